@@ -1,0 +1,3 @@
+from flux.surfaces.cli.main import main
+
+main()

@@ -1,0 +1,57 @@
+"""What a run has used, and what it carries for the program that started it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class Usage:
+    """`input_tokens` includes the cached ones, and `output_tokens` the reasoning ones."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    cache_creation_tokens: int = 0
+    cache_read_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def add(self, other: "Usage") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    def __iadd__(self, other: "Usage") -> Self:
+        self.add(other)
+        return self
+
+
+@dataclass
+class RunContext(Generic[T]):
+    user_context: T | None = None
+    usage: Usage = field(default_factory=Usage)
+    turn_count: int = 0
+    _metadata: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def get_metadata(self, key: str, default: Any = None) -> Any:
+        return self._metadata.get(key, default)
+
+    def set_metadata(self, key: str, value: Any) -> None:
+        self._metadata[key] = value
+
+
+@dataclass
+class ToolContext(Generic[T]):
+    run_context: RunContext[T]
+    tool_name: str
+    tool_call_id: str
+    tool_arguments: Any
+
+    @property
+    def user_context(self) -> T | None:
+        return self.run_context.user_context
+
+    @property
+    def usage(self) -> Usage:
+        return self.run_context.usage

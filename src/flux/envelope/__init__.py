@@ -1,0 +1,1 @@
+"""The path of every call: validate, authorize, approve, record, perform, redact, record."""

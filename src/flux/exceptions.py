@@ -1,0 +1,58 @@
+"""Every error that Flux raises on purpose. Its message is for the person who must fix it."""
+
+from typing import ClassVar
+
+
+class FluxError(Exception):
+    """The base of them all."""
+
+
+class UserError(FluxError):
+    """A request that is wrong as it stands. Nothing ran."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+
+
+class ConfigurationError(UserError):
+    """A setting, a model's name or a credential is wrong or missing. Nothing ran."""
+
+
+class JournalError(FluxError):
+    """The journal cannot be read or written. The run stops, and no flow can catch it."""
+
+
+class Divergence(FluxError):
+    """A resumed run reached a recorded step with another input. No flow can catch it."""
+
+
+class RunError(FluxError):
+    """A failure while a flow runs. These, and only these, are what a flow can catch."""
+
+    kind: ClassVar[str] = "failed"
+    where: str | None = None
+    """`file:line:column` of the innermost statement that failed."""
+
+
+class InvalidValue(RunError):
+    """A value of the wrong type or shape. Trying again would not help."""
+
+    kind = "invalid"
+
+
+class Denied(RunError):
+    """Policy, a guard, the approver or a stale receipt refused."""
+
+    kind = "denied"
+
+
+class ProviderError(RunError):
+    """A model's provider is down, or refused the request."""
+
+    def __init__(self, provider: str, message: str, status_code: int | None = None) -> None:
+        status = f" (HTTP {status_code})" if status_code else ""
+        super().__init__(f"{provider}{status}: {message}")
+        self.provider = provider
+        self.message = message
+        self.status_code = status_code

@@ -1,0 +1,1 @@
+"""Reads configuration and assembles the layers below into a runtime."""

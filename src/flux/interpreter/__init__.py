@@ -1,0 +1,1 @@
+"""Runs a checked program, giving every step a key that is the same on each resume."""

@@ -1,0 +1,1 @@
+"""One model protocol, one set of message types, and the providers behind them."""

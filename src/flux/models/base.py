@@ -1,0 +1,134 @@
+"""The one model protocol, and the message types that every surface and provider shares."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, runtime_checkable
+
+from flux.context import Usage
+
+
+@dataclass
+class ToolCall:
+    """`arguments` is JSON text, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass
+class ToolCallDelta:
+    id: str
+    name: str | None = None
+    arguments: str = ""
+
+
+@dataclass
+class Reasoning:
+    """A block that goes back unchanged to the provider that made it, and to no other."""
+
+    provider: str
+    block: dict[str, Any]
+
+
+@dataclass
+class Message:
+    """`role` is "system", "user", "assistant" or "tool"."""
+
+    role: str
+    content: str | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    reasoning: list[Reasoning] | None = None
+    is_error: bool = False
+
+
+@dataclass
+class ToolDef:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    strict: bool = True
+
+
+@dataclass
+class ModelSettings:
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    stop: list[str] | None = None
+    seed: int | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    effort: str | None = None
+
+    def resolve(self, override: "ModelSettings | None") -> "ModelSettings":
+        """These settings, with those that `override` sets in their place."""
+        if override is None:
+            return self
+        given = {name: value for name, value in vars(override).items() if value is not None}
+        return replace(self, **given | {"extra": self.extra | override.extra})
+
+
+@dataclass
+class ModelRequest:
+    messages: list[Message]
+    system_prompt: str | None = None
+    tools: list[ToolDef] | None = None
+    output_schema: dict[str, Any] | None = None
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    stream: bool = False
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class ModelResponse:
+    """Built-in models end with "stop", "tool_calls", "length" or "refusal"."""
+
+    content: str | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    usage: Usage | None = None
+    finish_reason: str | None = None
+    raw: Any = None
+    reasoning: list[Reasoning] = field(default_factory=list)
+
+
+@dataclass
+class StreamChunk:
+    """`tool_call` and `reasoning` are whole. `usage` is the call's total so far."""
+
+    delta_text: str | None = None
+    tool_call: ToolCall | None = None
+    usage: Usage | None = None
+    done: bool = False
+    raw: Any = None
+    tool_call_delta: ToolCallDelta | None = None
+    reasoning: Reasoning | None = None
+    finish_reason: str | None = None
+
+
+@runtime_checkable
+class Model(Protocol):
+    async def complete(self, request: ModelRequest) -> ModelResponse: ...
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]: ...
+
+
+async def collect(chunks: AsyncIterator[StreamChunk]) -> ModelResponse:
+    """The reply that a stream adds up to."""
+    response, text = ModelResponse(), []
+    async for chunk in chunks:
+        if chunk.delta_text:
+            text.append(chunk.delta_text)
+        if chunk.tool_call:
+            response.tool_calls.append(chunk.tool_call)
+        if chunk.reasoning:
+            response.reasoning.append(chunk.reasoning)
+        response.usage = chunk.usage or response.usage
+        response.finish_reason = chunk.finish_reason or response.finish_reason
+    response.content = "".join(text) or None
+    return response

@@ -1,0 +1,1 @@
+"""The built-in operations, a module for each family."""

@@ -1,0 +1,47 @@
+"""Values are JSON, and nobody changes one after it is made, so they are shared freely."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+"""null, a bool, a finite number, a string, a list of values, or an object with string keys."""
+
+Object: TypeAlias = dict[str, Json]
+
+MAX_VALUE_BYTES = 64 * 1024 * 1024
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def to_text(value: Json) -> str:
+    """A string as it is, and anything else as compact JSON."""
+    return value if isinstance(value, str) else to_json(value)
+
+
+def excerpt(value: Json, limit: int = 80) -> str:
+    """The start of a value's JSON, for a message."""
+    text = to_json(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def hash_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest(value: object) -> str:
+    """A hash of a value that does not depend on the order of its keys."""
+    return hash_bytes(msgspec.json.encode(value, order="sorted"))
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest known one, if any is near."""
+    from difflib import get_close_matches
+
+    spellings = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word.casefold(), spellings, n=1)
+    return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""
