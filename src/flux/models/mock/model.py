@@ -1,0 +1,65 @@
+"""The mock's reply is a function of the request, so a turn can resume in another process."""
+
+from collections.abc import AsyncIterator, Set
+
+from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
+from flux.models.mock.edit import Edit, requested_edit
+from flux.models.mock.survey import Survey
+from flux.models.mock.task import Call, Task
+from flux.models.offline import closing_chunks, text_chunks
+from flux.values import to_json
+
+_DISCLAIMER = "I am Flux's mock model: offline, and following fixed rules."
+
+
+class MockModel:
+    """Writes or appends to a file when asked to, and otherwise describes the workspace."""
+
+    async def complete(self, request: ModelRequest) -> ModelResponse:
+        return await collect(self.stream(request))
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
+        task = Task.current(request.messages)
+        offered = {tool.name for tool in request.tools or ()}
+        edit = requested_edit(task.prompt)
+        move = _edit(edit, task, offered) if edit else _survey(task, offered)
+        calls = []
+        if isinstance(move, str):
+            for chunk in text_chunks(f"{_DISCLAIMER}\n\n{move}"):
+                yield chunk
+        else:
+            calls = [
+                ToolCall(f"mock_{len(request.messages)}_{place}", call.name, to_json(call.input))
+                for place, call in enumerate(move)
+            ]
+        for chunk in closing_chunks(calls):
+            yield chunk
+
+
+def _edit(edit: Edit, task: Task, offered: Set[str]) -> str | list[Call]:
+    if result := task.last_result(edit.operation):
+        return edit.report(result)
+    if edit.operation in offered:
+        return [edit.call]
+    return _declare(task, offered, edit.summary, "workspace.write") or (
+        f"I was not offered `{edit.operation}`, so I have not changed {edit.path}."
+    )
+
+
+def _survey(task: Task, offered: Set[str]) -> str | list[Call]:
+    survey = Survey(task)
+    if calls := [call for call in survey.remaining_calls() if call.name in offered]:
+        return calls
+    if task.last_result("glob"):
+        return survey.report()
+    summary = "Survey the project's name, layout and tests"
+    return _declare(task, offered, summary, "workspace.read") or (
+        "I was not offered `glob`, so I have seen no files and can say nothing about them."
+    )
+
+
+def _declare(task: Task, offered: Set[str], summary: str, group: str) -> list[Call]:
+    """The call that asks for a group, unless asking is impossible or has not helped."""
+    if "declare_intent" not in offered or task.last_result("declare_intent"):
+        return []
+    return [Call("declare_intent", {"summary": summary, "capabilities": [group]})]

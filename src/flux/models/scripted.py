@@ -1,0 +1,124 @@
+"""A model that plays a script. The request says which reply is due, so it keeps no state."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from typing import Self
+
+import msgspec
+
+from flux.exceptions import ConfigurationError, ProviderError
+from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
+from flux.models.offline import closing_chunks, text_chunks
+from flux.values import Json, Object, excerpt, suggestion, to_json, to_text
+
+CALL_NUMBER = "flux.call"
+"""The key in `ModelRequest.extra` that counts the session's earlier calls to this model."""
+
+_Shape = dict[str, tuple[type | tuple[type, ...], str]]
+_SCRIPT: _Shape = {"replies": (list, "a list")}
+_REPLY: _Shape = {"text": (str, "a string"), "calls": (list, "a list"), "error": (str, "a string")}
+_CALL: _Shape = {
+    "name": (str, "a string"),
+    "input": ((dict, str), "an object or a string"),
+    "id": (str, "a string"),
+}
+
+
+class _Reply(msgspec.Struct, frozen=True):
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    error: str | None = None
+
+
+class ScriptedModel:
+    """Each reply is a string, or an object with any of `text`, `calls` and `error`."""
+
+    def __init__(self, replies: Sequence[str | Object], source: str = "the script") -> None:
+        self._source = source
+        self._replies = [
+            _read_reply(reply, f"{source}: reply {number}")
+            for number, reply in enumerate(replies, 1)
+        ]
+
+    @classmethod
+    def from_file(cls, path: str) -> Self:
+        source = f"script {path}"
+        script = _load(path, source)
+        if isinstance(script, dict):
+            script = _checked(script, _SCRIPT, source).get("replies")
+        if not isinstance(script, list):
+            raise ConfigurationError(f'{source}: expected a list of replies, or {{"replies": […]}}')
+        return cls(script, source)
+
+    async def complete(self, request: ModelRequest) -> ModelResponse:
+        return await collect(self.stream(request))
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
+        answered = sum(message.role == "assistant" for message in request.messages)
+        reply = self._reply(request.extra.get(CALL_NUMBER, answered))
+        for chunk in text_chunks(reply.text):
+            yield chunk
+        if reply.error is not None:
+            raise ProviderError("mock", reply.error)
+        calls = [
+            ToolCall(call.id or f"call_{answered}_{place}", call.name, call.arguments)
+            for place, call in enumerate(reply.calls)
+        ]
+        for chunk in closing_chunks(calls):
+            yield chunk
+
+    def _reply(self, index: int) -> _Reply:
+        if index >= len(self._replies):
+            raise ProviderError(
+                "mock",
+                f"{self._source} has run out of replies: "
+                f"it has {len(self._replies)}, and this is call {index + 1}",
+            )
+        return self._replies[index]
+
+
+def _load(path: str, source: str) -> Json:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            script = json.load(file)
+        to_json(script)  # `json` lets through half a surrogate pair, which nothing could store.
+    except OSError as error:
+        raise ConfigurationError(f"{source}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{source}: not UTF-8 text") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{source}: not valid JSON: {error}") from None
+    return script
+
+
+def _read_reply(reply: Json, where: str) -> _Reply:
+    if isinstance(reply, str):
+        return _Reply(reply)
+    if not isinstance(reply, dict):
+        raise ConfigurationError(f"{where}: expected a string or an object, got {excerpt(reply)}")
+    calls = [
+        _read_call(call, f"{where}, call {number}")
+        for number, call in enumerate(_checked(reply, _REPLY, where).get("calls", ()), 1)
+    ]
+    return _Reply(reply.get("text", ""), calls, reply.get("error"))
+
+
+def _read_call(call: Json, where: str) -> ToolCall:
+    if not isinstance(call, dict):
+        raise ConfigurationError(f"{where}: expected an object, got {excerpt(call)}")
+    if not _checked(call, _CALL, where).get("name"):
+        raise ConfigurationError(f"{where}: 'name' is missing")
+    return ToolCall(call.get("id", ""), call["name"], to_text(call.get("input", {})))
+
+
+def _checked(fields: Object, shape: _Shape, where: str) -> Object:
+    for key, value in fields.items():
+        if key not in shape:
+            raise ConfigurationError(
+                f"{where}: unknown key '{key}' (the keys are {', '.join(shape)})"
+                + suggestion(key, shape)
+            )
+        types, expected = shape[key]
+        if not isinstance(value, types):
+            raise ConfigurationError(f"{where}: '{key}' must be {expected}, got {excerpt(value)}")
+    return fields
