@@ -1,0 +1,194 @@
+"""Carrying out a rehearsed action, and telling afterwards whether it happened.
+
+An action runs only if it takes its files from the state that was approved to the state that was
+approved. The check is made on the open file, and nothing yields between it and the act.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from flux.changes import FileChange, Growth, Rewrite
+from flux.exceptions import Denied, RunError
+from flux.system import durable
+from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Write
+from flux.system.edits import patched
+from flux.system.files import (
+    Entry,
+    HardLinked,
+    Missing,
+    NotAFile,
+    NotAFolder,
+    ReadOnly,
+    TooLarge,
+    hash_rest,
+    read_whole,
+    size_of,
+)
+from flux.system.rehearsal import paths_of
+from flux.system.workspace import Workspace
+from flux.values import hash_bytes
+
+
+class Stale(Denied):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"'{path}' has changed since it was approved, so it was left alone")
+
+
+class Unapproved(Denied):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"this change to '{path}' is not the one that was approved")
+
+
+def apply(workspace: Workspace, action: FileAction, changes: Sequence[FileChange]) -> None:
+    paths = paths_of(action)
+    for path in paths:
+        workspace.check_writable(path)
+    if paths != tuple(change.path for change in changes):
+        raise Unapproved(paths[0])
+    match action, changes:
+        case Write(content=content), [Rewrite() as change]:
+            with _approved(workspace, change) as entry:
+                _replace(entry, _verify(entry, change.before), content, change)
+        case Patch() as patch, [Rewrite(before=str()) as change]:
+            with _approved(workspace, change) as entry:
+                _patch(entry, patch, change)
+        case Append(content=content), [change]:
+            with _approved(workspace, change) as entry:
+                _append(entry, content, change)
+        case Delete(), [Rewrite(before=str(), after=None) as change]:
+            with _approved(workspace, change) as entry:
+                _verify(entry, change.before)
+                durable.delete(entry)
+        case Move(), [Rewrite(before=str(), after=None) as gone, Rewrite(before=None) as made]:
+            _move(workspace, gone, made)
+        case _:
+            raise Unapproved(paths[0])
+
+
+@contextmanager
+def _approved(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
+    """The place of a change. What would have stopped its rehearsal shows that it is stale."""
+    try:
+        with workspace.entry(change.path, make_folders=_creates(change)) as entry:
+            yield entry
+    except (Missing, NotAFile, NotAFolder, TooLarge):
+        raise Stale(change.path) from None
+
+
+def _creates(change: FileChange) -> bool:
+    return (change.before if isinstance(change, Rewrite) else change.offset) is None
+
+
+def _verify(entry: Entry, expected: str | None) -> os.stat_result | None:
+    """The status of the file, which must have the expected hash, or be absent as expected."""
+    if expected is None:
+        if entry.status():
+            raise Stale(entry.path)
+        return None
+    with entry.open() as file:
+        status = os.fstat(file.fileno())
+        if hash_rest(file) != expected:
+            raise Stale(entry.path)
+        return status
+
+
+def _patch(entry: Entry, patch: Patch, change: Rewrite) -> None:
+    with entry.open() as file:
+        status = os.fstat(file.fileno())
+        data = read_whole(file, entry.path)
+    if hash_bytes(data) != change.before:
+        raise Stale(entry.path)
+    _replace(entry, status, patched(data, patch), change)
+
+
+def _replace(entry: Entry, status: os.stat_result | None, content: bytes, change: Rewrite) -> None:
+    if hash_bytes(content) != change.after:
+        raise Unapproved(entry.path)
+    if status and not entry.writable(status):
+        raise ReadOnly(entry.path)
+    with durable.replacing(entry, content, status):
+        # Syncing takes long enough for an editor to have saved meanwhile.
+        if _version(entry.status()) != _version(status):
+            raise Stale(entry.path)
+
+
+def _version(status: os.stat_result | None) -> tuple[int, int, int] | None:
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None
+
+
+def _append(entry: Entry, content: bytes, change: FileChange) -> None:
+    if isinstance(change, Growth):
+        if (len(content), hash_bytes(content)) != (change.length, change.added):
+            raise Unapproved(entry.path)
+        whole = Rewrite(entry.path, None, change.added)
+    else:
+        whole = change
+    if _creates(change):
+        _replace(entry, _verify(entry, None), content, whole)
+        return
+    if (status := entry.file_status()) and not entry.writable(status):
+        raise ReadOnly(entry.path)
+    with entry.open(os.O_RDWR | os.O_APPEND) as file:
+        if os.fstat(file.fileno()).st_nlink > 1:
+            raise HardLinked(entry.path)
+        _verify_before_append(file, content, change)
+        durable.append(file.fileno(), content)
+
+
+def _verify_before_append(file: BinaryIO, content: bytes, change: FileChange) -> None:
+    if isinstance(change, Growth):
+        if size_of(file) != change.offset:
+            raise Stale(change.path)
+        return
+    if hash_rest(file) != change.before:
+        raise Stale(change.path)
+    file.seek(0)
+    if hash_rest(file, followed_by=content) != change.after:
+        raise Unapproved(change.path)
+
+
+def _move(workspace: Workspace, gone: Rewrite, made: Rewrite) -> None:
+    if made.after != gone.before:
+        raise Unapproved(made.path)
+    with _approved(workspace, gone) as source:
+        _verify(source, gone.before)
+        with _approved(workspace, made) as target:
+            _verify(target, None)
+            durable.move(source, target)
+
+
+def settle(workspace: Workspace, changes: Sequence[FileChange]) -> Settlement:
+    verdicts = {_settle(workspace, change) for change in changes} or {"untouched"}
+    return verdicts.pop() if len(verdicts) == 1 else "unknown"
+
+
+def _settle(workspace: Workspace, change: FileChange) -> Settlement:
+    try:
+        with workspace.open(change.path) as file:
+            if isinstance(change, Growth):
+                return _settle_growth(file, change)
+            return _settle_rewrite(hash_rest(file), change)
+    except Missing:
+        if isinstance(change, Growth):
+            return "untouched" if change.offset is None else "unknown"
+        return _settle_rewrite(None, change)
+    except Denied:
+        raise
+    except RunError:
+        return "unknown"
+
+
+def _settle_rewrite(found: str | None, change: Rewrite) -> Settlement:
+    if found == change.after:
+        return "applied"
+    return "untouched" if found == change.before else "unknown"
+
+
+def _settle_growth(file: BinaryIO, change: Growth) -> Settlement:
+    size, start = size_of(file), change.offset or 0
+    file.seek(start)
+    if size == start + change.length and hash_rest(file) == change.added:
+        return "applied"
+    return "untouched" if size == change.offset else "unknown"

@@ -1,0 +1,67 @@
+"""Changes that are on disk when they return, and that leave the file as it was when they fail."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from flux.system.files import Entry
+
+
+@contextmanager
+def replacing(entry: Entry, content: bytes, previous: os.stat_result | None) -> Iterator[None]:
+    """Get `content` ready beside the file, and put it in place unless the body raises."""
+    temporary = f".flux-{os.urandom(8).hex()}.tmp"
+    # Until it has the old file's mode, the copy of what may be a private file stays private.
+    mode = 0o600 if previous else 0o666
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.folder)
+    try:
+        _write_all(descriptor, content)
+        if previous:
+            _inherit(descriptor, previous)
+        os.fsync(descriptor)
+        yield
+        os.rename(temporary, entry.name, src_dir_fd=entry.folder, dst_dir_fd=entry.folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary, dir_fd=entry.folder)
+        raise
+    finally:
+        os.close(descriptor)
+    os.fsync(entry.folder)
+
+
+def append(descriptor: int, content: bytes) -> None:
+    length = os.fstat(descriptor).st_size
+    try:
+        _write_all(descriptor, content)
+        os.fsync(descriptor)
+    except BaseException:
+        with suppress(OSError):
+            os.ftruncate(descriptor, length)
+            os.fsync(descriptor)
+        raise
+
+
+def delete(entry: Entry) -> None:
+    os.unlink(entry.name, dir_fd=entry.folder)
+    os.fsync(entry.folder)
+
+
+def move(source: Entry, target: Entry) -> None:
+    os.rename(source.name, target.name, src_dir_fd=source.folder, dst_dir_fd=target.folder)
+    os.fsync(target.folder)
+    os.fsync(source.folder)
+
+
+def _write_all(descriptor: int, content: bytes) -> None:
+    remaining = memoryview(content)
+    while remaining:
+        remaining = remaining[os.write(descriptor, remaining) :]
+
+
+def _inherit(descriptor: int, previous: os.stat_result) -> None:
+    # Only root may give a file away. The mode comes last, as a change of owner clears set-id bits.
+    with suppress(OSError):
+        os.fchown(descriptor, previous.st_uid if os.geteuid() == 0 else -1, previous.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(previous.st_mode))

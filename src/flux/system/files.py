@@ -1,0 +1,154 @@
+"""One name in one open folder.
+
+Nothing here follows a symbolic link, and only regular files are opened, so nothing can be led
+elsewhere and nothing blocks.
+"""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+from flux.exceptions import Denied, RunError
+from flux.values import MAX_VALUE_BYTES
+
+CHUNK_BYTES = 1024 * 1024
+
+_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
+
+
+class Missing(RunError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"'{path}' does not exist")
+
+
+class NotAFile(RunError):
+    def __init__(self, path: str, kind: str) -> None:
+        super().__init__(f"'{path}' is {kind}, not a regular file")
+
+
+class NotAFolder(RunError):
+    def __init__(self, path: str, obstacle: str) -> None:
+        super().__init__(f"'{path}' cannot be reached: '{obstacle}' is not a folder")
+
+
+class ReadOnly(RunError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"'{path}' is read-only")
+
+
+class TooLarge(RunError):
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(
+            f"'{path}' is too large to read or edit: "
+            f"it has {size:,} bytes, and the limit is {MAX_VALUE_BYTES:,}"
+        )
+
+
+class Symlink(Denied):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"'{path}' is a symbolic link, not a regular file or a folder")
+
+
+class HardLinked(Denied):
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"'{path}' has other hard links, which an append would change too; "
+            "write or edit it instead"
+        )
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Put what the operating system refuses in terms of the workspace."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            raise Missing(path) from None
+        if error.errno == errno.ELOOP:
+            raise Symlink(path) from None
+        if error.errno == errno.EXDEV:
+            raise RunError(f"'{path}' is on another file system") from None
+        raise RunError(f"'{path}': {(error.strerror or 'cannot be used').lower()}") from error
+
+
+class Entry(NamedTuple):
+    """A place for a file. It stays in its folder, whatever happens to the path that led there."""
+
+    folder: int
+    name: str
+    path: str
+
+    def status(self) -> os.stat_result | None:
+        """What is there, if anything."""
+        try:
+            status = os.stat(self.name, dir_fd=self.folder, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+        if stat.S_ISLNK(status.st_mode):
+            raise Symlink(self.path)
+        return status
+
+    def file_status(self) -> os.stat_result | None:
+        """The regular file that is there, if anything is."""
+        status = self.status()
+        if status is not None:
+            self._require_regular(status)
+        return status
+
+    def writable(self, status: os.stat_result) -> bool:
+        # The bits come first so that they bind root as well.
+        return bool(status.st_mode & 0o222) and os.access(self.name, os.W_OK, dir_fd=self.folder)
+
+    @contextmanager
+    def open(self, flags: int = os.O_RDONLY) -> Iterator[BinaryIO]:
+        # Look before as well as after: merely opening a pipe or a device has effects.
+        self.file_status()
+        descriptor = os.open(self.name, flags | _SAFELY, 0o666, dir_fd=self.folder)
+        try:
+            self._require_regular(os.fstat(descriptor))
+            with open(descriptor, "rb", closefd=False) as file:
+                yield file
+        finally:
+            os.close(descriptor)
+
+    def _require_regular(self, status: os.stat_result) -> None:
+        if not stat.S_ISREG(status.st_mode):
+            raise NotAFile(self.path, _KINDS.get(stat.S_IFMT(status.st_mode), "a device"))
+
+
+def size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def read_whole(file: BinaryIO, path: str) -> bytes:
+    if (size := size_of(file)) > MAX_VALUE_BYTES:
+        raise TooLarge(path, size)
+    return file.read()
+
+
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    while chunk := file.read(CHUNK_BYTES):
+        yield chunk
+
+
+def hash_rest(file: BinaryIO, followed_by: bytes = b"") -> str:
+    """The hash of the file from its position on, without holding it in memory."""
+    hasher = hashlib.sha256()
+    for chunk in chunks(file):
+        hasher.update(chunk)
+    hasher.update(followed_by)
+    return hasher.hexdigest()
+
+
+def count_lines(file: BinaryIO) -> int:
+    count, unfinished = 0, False
+    for chunk in chunks(file):
+        count += chunk.count(b"\n")
+        unfinished = not chunk.endswith(b"\n")
+    return count + unfinished

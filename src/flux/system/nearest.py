@@ -1,0 +1,55 @@
+"""The part of a file that looks most like a text that is not in it.
+
+The costly comparison sees only a few short candidates, however large the file or the text.
+"""
+
+import heapq
+
+REGION_BYTES = 256 * 1024
+MAX_LINES = 20
+MAX_LINE_BYTES = 200
+COMPARED_BYTES = 400
+CANDIDATES = 8
+MIN_LIKENESS = 0.5
+
+
+def nearest_text(data: bytes, wanted: bytes) -> tuple[int, str] | None:
+    """Its first line's number and its text, unless nothing comes near."""
+    from difflib import SequenceMatcher
+
+    wanted_lines = wanted.strip().split(b"\n", MAX_LINES)[:MAX_LINES]
+    clues = [line.strip()[:MAX_LINE_BYTES] for line in wanted_lines]
+    anchor = max(clues, key=len)
+    offset = _region_start(data, clues)
+    region = data[offset : offset + REGION_BYTES]
+    lines = [line[:MAX_LINE_BYTES] for line in region.split(b"\n")]
+    trigrams = _trigrams(anchor)
+
+    def overlap(index: int) -> float:
+        own = _trigrams(lines[index].strip())
+        return len(own & trigrams) / (len(own | trigrams) or 1)
+
+    def likeness(start: int) -> float:
+        found = b"\n".join(line.strip() for line in lines[start : start + len(clues)])
+        sought = b"\n".join(clues)
+        return SequenceMatcher(None, found[:COMPARED_BYTES], sought[:COMPARED_BYTES], False).ratio()
+
+    candidates = heapq.nlargest(CANDIDATES, range(len(lines)), key=overlap)
+    start = max((max(index - clues.index(anchor), 0) for index in candidates), key=likeness)
+    if not anchor or likeness(start) < MIN_LIKENESS:
+        return None
+    text = b"\n".join(lines[start : start + len(clues)]).decode(errors="replace")
+    return data.count(b"\n", 0, offset) + start + 1, text
+
+
+def _region_start(data: bytes, clues: list[bytes]) -> int:
+    """Where to look in a large file: around the longest of the clues that it holds."""
+    if len(data) > REGION_BYTES:
+        for clue in sorted(clues, key=len, reverse=True):
+            if (position := data.find(clue)) >= 0:
+                return data.rfind(b"\n", 0, max(position - REGION_BYTES // 2, 0)) + 1
+    return 0
+
+
+def _trigrams(text: bytes) -> set[bytes]:
+    return {text[index : index + 3] for index in range(len(text) - 2)}

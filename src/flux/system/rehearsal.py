@@ -1,0 +1,192 @@
+"""Playing file actions on an imagined workspace. The real one is only read, and only as needed."""
+
+from typing import assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.changes import Growth, Rewrite
+from flux.exceptions import Denied, RunError
+from flux.system.base import Append, Contents, Delete, FileAction, Move, Patch, Rehearsal, Write
+from flux.system.edits import patched
+from flux.system.files import (
+    HardLinked,
+    Missing,
+    NotAFile,
+    NotAFolder,
+    ReadOnly,
+    TooLarge,
+    hash_rest,
+)
+from flux.system.workspace import Workspace
+from flux.values import MAX_VALUE_BYTES, hash_bytes
+
+
+class Draft(Struct, frozen=True):
+    """A file as it would be: the bytes of `source` on disk, if it has one, and then `tail`."""
+
+    tail: bytes = b""
+    source: str | None = None
+    source_size: int = 0
+    read_only: bool = False
+    hard_linked: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.source_size + len(self.tail)
+
+
+class Snapshot(Struct, frozen=True):
+    """A draft's hash and, unless it is too large, its bytes. With neither, there is no file."""
+
+    hash: str | None = None
+    data: bytes | None = None
+
+    @property
+    def too_large(self) -> bool:
+        return self.hash is not None and self.data is None
+
+
+_NO_FILE = Snapshot()
+
+
+def paths_of(action: FileAction) -> tuple[str, ...]:
+    return (action.source, action.target) if isinstance(action, Move) else (action.path,)
+
+
+class Stage:
+    """The workspace as the actions so far would leave it. One that fails leaves no trace."""
+
+    def __init__(self, workspace: Workspace, *, whole: bool) -> None:
+        self._workspace = workspace
+        self._whole = whole
+        self._drafts: dict[str, Draft | None] = {}
+        self._folders: set[str] = set()
+
+    def play(self, action: FileAction) -> Rehearsal:
+        for path in paths_of(action):
+            self._workspace.check_writable(path)
+        try:
+            return self._play(action)
+        except Denied:
+            raise
+        except RunError as error:
+            return Rehearsal(problem=str(error))
+
+    def _play(self, action: FileAction) -> Rehearsal:
+        match action:
+            case Write(path, content):
+                return self._rewrite(path, self._writable(path), Draft(content))
+            case Append(path, content):
+                return self._append(path, content)
+            case Patch():
+                return self._patch(action)
+            case Delete(path):
+                return self._rewrite(path, self._existing(path), None)
+            case Move(source, target):
+                return self._move(source, target)
+            case _:
+                assert_never(action)
+
+    def _append(self, path: str, content: bytes) -> Rehearsal:
+        before = self._writable(path)
+        if before and before.hard_linked:
+            raise HardLinked(path)
+        after = replace(before, tail=before.tail + content) if before else Draft(content)
+        if self._whole:
+            return self._rewrite(path, before, after)
+        self._leave(path, after)
+        offset = before.size if before else None
+        return Rehearsal((Growth(path, offset, len(content), hash_bytes(content)),))
+
+    def _patch(self, patch: Patch) -> Rehearsal:
+        before = self._writable(patch.path)
+        if before is None:
+            raise Missing(patch.path)
+        if before.size > MAX_VALUE_BYTES:
+            raise TooLarge(patch.path, before.size)
+        data = self._read(before)
+        return self._rewrite(patch.path, Draft(data), Draft(patched(data, patch)))
+
+    def _move(self, source: str, target: str) -> Rehearsal:
+        draft = self._existing(source)
+        if self._find(target):
+            raise RunError(f"cannot move '{source}': '{target}' already exists")
+        moved = self._snapshot(draft)
+        self._leave(source, None)
+        self._leave(target, draft)
+        return _rehearsal((source, moved, _NO_FILE), (target, _NO_FILE, moved))
+
+    def _rewrite(self, path: str, before: Draft | None, after: Draft | None) -> Rehearsal:
+        rehearsal = _rehearsal((path, self._snapshot(before), self._snapshot(after)))
+        self._leave(path, after)
+        return rehearsal
+
+    def _leave(self, path: str, draft: Draft | None) -> None:
+        self._drafts[path] = draft
+        self._folders.update(_parents(path))
+
+    def _existing(self, path: str) -> Draft:
+        draft = self._find(path)
+        if draft is None:
+            raise Missing(path)
+        return draft
+
+    def _writable(self, path: str) -> Draft | None:
+        draft = self._find(path)
+        if draft and draft.read_only:
+            raise ReadOnly(path)
+        return draft
+
+    def _find(self, path: str) -> Draft | None:
+        if path in self._folders:
+            raise NotAFile(path, "a folder")
+        if path in self._drafts:
+            return self._drafts[path]
+        replaced = [parent for parent in _parents(path) if parent in self._drafts]
+        for parent in replaced:
+            if self._drafts[parent]:
+                raise NotAFolder(path, parent)
+        return None if replaced else self._find_on_disk(path)
+
+    def _find_on_disk(self, path: str) -> Draft | None:
+        try:
+            with self._workspace.entry(path) as entry:
+                status = entry.file_status()
+                if status is None:
+                    return None
+                return Draft(
+                    source=path,
+                    source_size=status.st_size,
+                    read_only=not entry.writable(status),
+                    hard_linked=status.st_nlink > 1,
+                )
+        except Missing:
+            return None
+
+    def _read(self, draft: Draft) -> bytes:
+        return self._workspace.read(draft.source) + draft.tail if draft.source else draft.tail
+
+    def _snapshot(self, draft: Draft | None) -> Snapshot:
+        if draft is None:
+            return _NO_FILE
+        if draft.source and draft.size > MAX_VALUE_BYTES:
+            with self._workspace.open(draft.source) as file:
+                return Snapshot(hash_rest(file, followed_by=draft.tail))
+        data = self._read(draft)
+        return Snapshot(hash_bytes(data), data)
+
+
+def _rehearsal(*steps: tuple[str, Snapshot, Snapshot]) -> Rehearsal:
+    return Rehearsal(
+        changes=tuple(Rewrite(path, before.hash, after.hash) for path, before, after in steps),
+        contents=tuple(
+            Contents(path, before.data, after.data)
+            for path, before, after in steps
+            if not (before.too_large or after.too_large)
+        ),
+    )
+
+
+def _parents(path: str) -> list[str]:
+    return [path[:index] for index, character in enumerate(path) if character == "/"]

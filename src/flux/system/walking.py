@@ -1,0 +1,89 @@
+"""Listing files. The walk follows no link to a folder, and names nothing that is hidden."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from flux.exceptions import RunError
+from flux.system.files import Missing
+from flux.system.globs import compile_glob
+from flux.system.ignores import RULE_FILES, Ignores
+from flux.system.protection import fold
+from flux.system.workspace import Workspace, is_utf8
+
+Kind: TypeAlias = Literal["file", "folder", "link", "other"]
+
+
+def glob(workspace: Workspace, path: str, pattern: str | None) -> list[str]:
+    matches = compile_glob("**" if pattern is None else pattern)
+    with workspace.entry(path) as entry:
+        status = entry.status()
+        if status is None:
+            raise Missing(path)
+        if not stat.S_ISDIR(status.st_mode):
+            return [path] if entry.file_status() and matches(posixpath.basename(path)) else []
+    start = len(_prefix(path))
+    return sorted(file for file in _walk(workspace, path) if matches(file[start:]))
+
+
+def _walk(workspace: Workspace, top: str) -> Iterator[str]:
+    pending = [(top, _inherited(workspace, top))]
+    while pending:
+        folder, ignores = pending.pop()
+        try:
+            entries = _entries(workspace, folder)
+        except RunError:
+            if folder == top:
+                raise
+            continue
+        prefix = _prefix(folder)
+        if ignores is not None:
+            ignores = ignores.entering(workspace, prefix, entries)
+        for name, kind in entries.items():
+            path = prefix + name
+            if not is_utf8(name) or fold(name) == ".git" or workspace.hides(path):
+                continue
+            if ignores is not None and ignores.cover(path, is_folder=kind == "folder"):
+                continue
+            if kind == "folder":
+                pending.append((path, ignores))
+            elif kind == "file" or (kind == "link" and _leads_to_file(workspace, path)):
+                yield path
+
+
+def _inherited(workspace: Workspace, folder: str) -> Ignores | None:
+    """The rules from above. None if they ignore the folder: whoever names it wants all of it."""
+    ignores, prefix = Ignores(), ""
+    for name in _prefix(folder).split("/")[:-1]:
+        ignores = ignores.entering(workspace, prefix, RULE_FILES)
+        if ignores.cover(prefix + name, is_folder=True):
+            return None
+        prefix += f"{name}/"
+    return ignores
+
+
+def _entries(workspace: Workspace, folder: str) -> dict[str, Kind]:
+    with workspace.folder(folder) as descriptor, os.scandir(descriptor) as entries:
+        return {entry.name: _kind(entry) for entry in entries}
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    if entry.is_symlink():
+        return "link"
+    if entry.is_file(follow_symlinks=False):
+        return "file"
+    return "folder" if entry.is_dir(follow_symlinks=False) else "other"
+
+
+def _leads_to_file(workspace: Workspace, link: str) -> bool:
+    try:
+        with workspace.entry(workspace.resolve(link)[-1]) as entry:
+            return entry.file_status() is not None
+    except RunError:
+        return False
+
+
+def _prefix(folder: str) -> str:
+    return "" if folder == "." else f"{folder}/"

@@ -1,0 +1,190 @@
+"""Confined paths: nothing outside the root, or in a hidden folder, is ever opened.
+
+`resolve` follows links by name and opens nothing. All else descends from the root one open folder
+at a time and follows no link, so a link that is swapped in between the two is refused.
+"""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from flux.exceptions import Denied, RunError
+from flux.system.files import Entry, NotAFolder, explained, read_whole
+from flux.system.protection import CONFIG_REASON, GIT_REASON, fold, write_protection
+from flux.values import excerpt
+
+MAX_LINKS = 40
+MAX_PATH_LENGTH = 4096
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Workspace:
+    def __init__(self, root: Path, hidden: Sequence[Path]) -> None:
+        self.root = os.path.realpath(root)
+        self._prefix = _as_prefix(self.root)
+        self._hidden = tuple(
+            fold(_as_prefix(spell(folder)))
+            for folder in hidden
+            for spell in (os.path.abspath, os.path.realpath)
+        )
+
+    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, ...]:
+        _check_spelling(path)
+        *aliases, real = map(self._relative, self._trace(path, follow))
+        if real is None:
+            raise Denied(f"'{path}' is outside the workspace")
+        names = dict.fromkeys(name for name in aliases if name is not None and name != real)
+        for name in (*names, real):
+            if self.hides(name):
+                raise _hidden(path)
+            if not is_utf8(name):
+                raise Denied(f"'{path}' leads to a name that is not valid UTF-8")
+        return (*names, real)
+
+    def hides(self, path: str) -> bool:
+        return fold(f"{self._prefix}{path}/").startswith(self._hidden)
+
+    def check(self, path: str) -> None:
+        """Refuse a path that `resolve` could not have returned."""
+        _check_spelling(path)
+        if path != "." and not {"", ".", ".."}.isdisjoint(path.split("/")):
+            raise Denied(f"'{path}' is not a resolved path inside the workspace")
+        if self.hides(path):
+            raise _hidden(path)
+
+    def check_writable(self, path: str) -> None:
+        self.check(path)
+        if reason := write_protection(path) or self._protection_elsewhere(path):
+            raise Denied(f"'{path}' cannot be written: {reason}")
+
+    @contextmanager
+    def entry(self, path: str, *, make_folders: bool = False) -> Iterator[Entry]:
+        """The place of `path` in its open folder. Failures in the body are explained too."""
+        self.check(path)
+        *folders, name = path.split("/")
+        with explained(path), self._descend(folders, path, make_folders) as folder:
+            yield Entry(folder, name, path)
+
+    @contextmanager
+    def folder(self, path: str) -> Iterator[int]:
+        self.check(path)
+        with explained(path), self._descend(path.split("/"), path, make=False) as folder:
+            yield folder
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        with self.entry(path) as entry, entry.open() as file:
+            yield file
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return read_whole(file, path)
+
+    @contextmanager
+    def _descend(self, names: list[str], path: str, make: bool) -> Iterator[int]:
+        folder = os.open(self.root, _FOLDER)
+        try:
+            for depth, name in enumerate(names, 1):
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=folder)
+                        os.fsync(folder)
+                try:
+                    parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+                except NotADirectoryError:
+                    obstacle = Entry(folder, name, "/".join(names[:depth]))
+                    obstacle.status()  # A link fails in the same way, and this refuses it.
+                    raise NotAFolder(path, obstacle.path) from None
+                os.close(parent)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def _trace(self, path: str, follow: bool) -> list[str]:
+        """The absolute name as it stands at each link on the way, and then the real one."""
+        reached = "/" if path.startswith("/") else self.root
+        ahead = _steps(path)
+        names: list[str] = []
+        while ahead:
+            name, *ahead = ahead
+            here = posixpath.normpath(posixpath.join(reached, name))
+            target = _link_target(here) if ahead or follow else None
+            if target is None:
+                reached = here
+                continue
+            if len(names) == MAX_LINKS:
+                raise Denied(f"'{path}' goes through a loop of symbolic links, or too many")
+            names.append(posixpath.normpath(posixpath.join(here, *ahead)))
+            reached = "/" if target.startswith("/") else reached
+            ahead = _steps(target) + ahead
+        return [*names, reached]
+
+    def _relative(self, absolute: str) -> str | None:
+        if absolute == self.root:
+            return "."
+        return absolute[len(self._prefix) :] if absolute.startswith(self._prefix) else None
+
+    def _protection_elsewhere(self, path: str) -> str | None:
+        """Why `path` cannot be written, if it is where a protected name really leads."""
+        written = fold(f"{self._prefix}{path}/")
+        for reason, place in self._protected_places(path):
+            if written.startswith(fold(_as_prefix(os.path.realpath(place)))):
+                return reason
+        return None
+
+    def _protected_places(self, path: str) -> Iterator[tuple[str, str]]:
+        yield CONFIG_REASON, f"{self._prefix}.flux/config.toml"
+        folder = ""
+        for name in path.split("/"):
+            git = f"{self._prefix}{folder}.git"
+            if os.path.lexists(git):
+                yield GIT_REASON, git
+            if os.path.isfile(git) and (target := self._git_pointer(f"{folder}.git")):
+                yield GIT_REASON, posixpath.join(self._prefix + folder, target)
+            folder += f"{name}/"
+
+    def _git_pointer(self, path: str) -> str | None:
+        """The folder that a `.git` file names, as that of a worktree or a submodule does."""
+        with suppress(RunError), self.open(self.resolve(path)[-1]) as file:
+            label, _, target = file.readline(MAX_PATH_LENGTH).partition(b": ")
+            if label == b"gitdir" and b"\0" not in target:
+                return os.fsdecode(target.rstrip(b"\r\n"))
+        return None
+
+
+def is_utf8(name: str) -> bool:
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _check_spelling(path: str) -> None:
+    if "\0" in path or not is_utf8(path):
+        raise Denied(f"{path[:80]!r} is not a path: it holds a NUL or is not valid UTF-8")
+    if len(path) > MAX_PATH_LENGTH:
+        raise Denied(f"{excerpt(path)} is too long for a path")
+
+
+def _hidden(path: str) -> Denied:
+    return Denied(f"'{path}' is part of Flux's own state, which operations cannot reach")
+
+
+def _as_prefix(folder: str) -> str:
+    return folder.rstrip("/") + "/"
+
+
+def _steps(path: str) -> list[str]:
+    return [name for name in path.split("/") if name not in ("", ".")]
+
+
+def _link_target(absolute: str) -> str | None:
+    try:
+        return os.readlink(absolute)
+    except OSError:
+        return None
