@@ -1,0 +1,213 @@
+"""Expressions, compiled to synchronous closures that read their symbols and change nothing.
+
+Only pure functions are called here: the interpreter lifts operations and `peek` out first, and
+leaves symbols such as `%0` in their place. Every fast path gives what `semantics` would.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeAlias, assert_never
+
+from msgspec import Struct
+
+from flux.exceptions import InvalidValue, RunError
+from flux.lang import tree
+from flux.lang.arguments import argument_problems, bind_arguments
+from flux.lang.functions import FUNCTIONS
+from flux.lang.functions.function import Input
+from flux.lang.interpolation import compile_template
+from flux.lang.limits import SAFE_BITS, bounded
+from flux.lang.semantics import OPERATORS, Operator, access, lookup, negate, truthy
+from flux.lang.spelling import Speller
+from flux.values import Json
+
+Env: TypeAlias = dict[str, Json]
+Compiled: TypeAlias = Callable[[Env], Json]
+
+_ON_INTEGERS: dict[str, Operator] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def compile_expression(node: tree.Expression) -> Compiled:
+    return _Compiler(in_formula=False).compile(node)
+
+
+@lru_cache(maxsize=256)
+def compile_formula(text: str) -> Compiled:
+    """A `where` or `expr` string: a missing field is null, and only `fmt` interpolates."""
+    from flux.lang.parser import parse_expression
+
+    return _Compiler(in_formula=True).compile(parse_expression(text))
+
+
+class _Compiler(Struct, frozen=True):
+    in_formula: bool
+
+    def compile(self, node: tree.Expression) -> Compiled:
+        match node:
+            case tree.Constant(value):
+                return _constant(value)
+            case tree.Text(template):
+                return _constant(template) if self.in_formula else compile_template(template)
+            case tree.Symbol(name):
+                return _symbol(name)
+            case tree.ListOf():
+                items = [self.compile(item) for item in node.items]
+                return lambda env: bounded([item(env) for item in items])
+            case tree.ObjectOf():
+                fields = [(field.name, self.compile(field.value)) for field in node.fields]
+                return lambda env: bounded({name: field(env) for name, field in fields})
+            case tree.Access():
+                return self.access(node, lenient=self.in_formula)
+            case tree.Unary():
+                return self.unary(node)
+            case tree.Binary():
+                return self.binary(node)
+            case tree.Call():
+                return self.call(node)
+            case tree.Thing(kind, selector):
+                selected = self.compile(node.value)
+                return lambda env: bounded({"kind": kind, "selector": {selector: selected(env)}})
+            case tree.JsonNode():
+                return self.compile(node.meaning)
+            case tree.Peek(name):
+                return _refusal(f"'peek {name}' is not pure, so it cannot stand here")
+            case tree.Invalid():
+                return _refusal("this expression has a syntax error")
+            case _:
+                assert_never(node)
+
+    def operand(self, node: tree.Expression) -> Compiled:
+        """As `compile`, but a field that is missing anywhere along the path is null."""
+        if isinstance(node, tree.Access):
+            return self.access(node, lenient=True)
+        return self.compile(node)
+
+    def access(self, node: tree.Access, *, lenient: bool) -> Compiled:
+        lenient = lenient or node.optional
+        target = self.operand(node.target) if lenient else self.compile(node.target)
+        read: Operator = lookup if lenient else access
+        if not (isinstance(node.key, tree.Constant) and isinstance(name := node.key.value, str)):
+            key = self.compile(node.key)
+            return lambda env: read(target(env), key(env))
+
+        def field(env: Env) -> Json:
+            value = target(env)
+            return value[name] if type(value) is dict and name in value else read(value, name)
+
+        return field
+
+    def unary(self, node: tree.Unary) -> Compiled:
+        operand = self.operand(node.operand)
+        if node.operator == "!":
+            return lambda env: not truthy(operand(env))
+        return lambda env: negate(operand(env))
+
+    def binary(self, node: tree.Binary) -> Compiled:
+        left, right = self.operand(node.left), self.operand(node.right)
+        if node.operator == "&&":
+            return lambda env: truthy(left(env)) and truthy(right(env))
+        if node.operator == "||":
+            return lambda env: truthy(left(env)) or truthy(right(env))
+        if node.operator in _ON_INTEGERS:
+            return _integers_first(node, left, right)
+        general = OPERATORS[node.operator]
+        return lambda env: general(left(env), right(env))
+
+    def call(self, node: tree.Call) -> Compiled:
+        function = FUNCTIONS.get(node.name)
+        if function is None:
+            return _refusal(f"'{node.name}' is not a pure function, so it cannot be called here")
+        if problems := argument_problems(node, function.signature, pure=True):
+            return _refusal(problems[0].message)
+        places = list(function.inputs)
+        defaults = [each.default for each in function.inputs.values()]
+        arguments = [
+            (places.index(name), self.argument(function.inputs[name], value))
+            for name, value in bind_arguments(node, function.signature, pure=True).items()
+        ]
+
+        def call(env: Env) -> Json:
+            values = defaults.copy()
+            for place, argument in arguments:
+                values[place] = argument(env)
+            return function.apply(values)
+
+        return call
+
+    def argument(self, wanted: Input, node: tree.Expression) -> Compiled:
+        if isinstance(node, tree.Text):
+            if wanted.formula:
+                return lambda env: compile_formula(node.template)
+            if wanted.function == "fmt":
+                return compile_template(node.template)
+        value, admit = self.compile(node), wanted.admit
+        if wanted.formula:
+            return lambda env: (
+                None if (text := admit(value(env))) is None else compile_formula(text)
+            )
+        return lambda env: admit(value(env))
+
+
+def _constant(value: Json) -> Compiled:
+    return lambda env: value
+
+
+def _symbol(name: str) -> Compiled:
+    def read(env: Env) -> Json:
+        try:
+            return env[name]
+        except KeyError:
+            hint = Speller().suggest(name, [known for known in env if not known.startswith("%")])
+            raise RunError(f"unbound symbol '{name}'{hint}") from None
+
+    return read
+
+
+def _refusal(message: str) -> Compiled:
+    def refuse(env: Env) -> Json:
+        raise InvalidValue(message)
+
+    return refuse
+
+
+def _integers_first(node: tree.Binary, left: Compiled, right: Compiled) -> Compiled:
+    """An operator that spares two integers every call it can, since loops are made of these."""
+    native, general = _ON_INTEGERS[node.operator], OPERATORS[node.operator]
+    name = node.left.name if isinstance(node.left, tree.Symbol) else ""
+    constant = node.right.value if isinstance(node.right, tree.Constant) else None
+
+    def symbol_and_integer(env: Env) -> Json:
+        a = env.get(name)
+        if type(a) is int and (result := native(a, constant)).bit_length() <= SAFE_BITS:
+            return result
+        return general(left(env), constant)
+
+    def symbol_and_any(env: Env) -> Json:
+        a = env.get(name)
+        if type(a) is not int:
+            return general(left(env), right(env))
+        b = right(env)
+        if type(b) is int and (result := native(a, b)).bit_length() <= SAFE_BITS:
+            return result
+        return general(a, b)
+
+    def any_and_any(env: Env) -> Json:
+        a, b = left(env), right(env)
+        if type(a) is int is type(b) and (result := native(a, b)).bit_length() <= SAFE_BITS:
+            return result
+        return general(a, b)
+
+    if not name:
+        return any_and_any
+    return symbol_and_integer if type(constant) is int else symbol_and_any

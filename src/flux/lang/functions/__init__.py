@@ -1,0 +1,15 @@
+"""The pure functions. They depend on their arguments alone, so no call of one is dispatched."""
+
+from collections.abc import Mapping
+
+from flux.lang.functions import conversions, lists
+from flux.lang.functions.function import Function
+
+__all__ = ["FUNCTIONS", "Function"]
+
+FUNCTIONS: Mapping[str, Function] = {
+    member.signature.name: member
+    for group in (conversions, lists)
+    for member in vars(group).values()
+    if isinstance(member, Function)
+}

@@ -1,0 +1,155 @@
+"""No value grows past the limits: each is refused where it is built, before it can do harm.
+
+Whatever exists can therefore be compared, encoded or shown. While a value is built its size is
+counted in characters, which is quick and never too high; `check_size` counts bytes.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias, TypeVar
+
+import msgspec
+
+from flux.exceptions import InvalidValue
+from flux.values import MAX_VALUE_BYTES, Json, Object
+
+MAX_DEPTH = 100
+MAX_DIGITS = 4300
+MAX_ROUNDS = 10_000_000
+SAFE_BITS = 14_277
+"""An integer of this many bits is within MAX_DIGITS, whatever its sign."""
+
+_TOO_HIGH = 10**MAX_DIGITS
+_TOO_LOW = -_TOO_HIGH // 10  # JSON decoding counts a minus sign among the digits.
+_BYTES_PER_CHARACTER = 6  # As in \u0000.
+
+_Extent: TypeAlias = tuple[int, int]
+"""A container's characters as JSON, and its levels of nesting."""
+
+Container = TypeVar("Container", bound=list[Json] | Object)
+
+
+def too_deep() -> InvalidValue:
+    return InvalidValue(f"a value may nest at most {MAX_DEPTH} levels, and this one is deeper")
+
+
+def too_many_digits() -> InvalidValue:
+    return InvalidValue(f"an integer may have at most {MAX_DIGITS} digits, and this one has more")
+
+
+def check_length(size: int) -> None:
+    """Refuses a value of this size. Ask before building one that may be huge."""
+    if size > MAX_VALUE_BYTES:
+        limit = f"{MAX_VALUE_BYTES >> 20} MiB"
+        raise InvalidValue(f"a value may be at most {limit} as JSON, and this one is larger")
+
+
+def check_digits(number: int) -> None:
+    if not _TOO_LOW < number < _TOO_HIGH:
+        raise too_many_digits()
+
+
+def check_size(value: Json) -> None:
+    """Refuses a value that is too large or too deep, however much structure it shares."""
+    size, _ = _measure(value) if isinstance(value, list | dict) else _weigh([value], _measure)
+    if size * _BYTES_PER_CHARACTER > MAX_VALUE_BYTES:
+        check_length(len(msgspec.json.encode(value)))
+
+
+def bounded(value: Container) -> Container:
+    """A container just built, if within the limits. Costs its own length, not its members'."""
+    size, depth = _weigh(value, _recent.extent)
+    if size > MAX_VALUE_BYTES or depth > MAX_DEPTH:
+        size, depth = _measure(value)  # An inherited extent may be too high.
+    _recent.keep(value, size, depth)
+    return value
+
+
+def gather(items: Iterable[Json]) -> list[Json]:
+    """A list of the items, refused as soon as it passes a limit."""
+    gathered, size = [], 0
+    for item in items:
+        gathered.append(item)
+        size += _weigh([item], _measure)[0] - 2
+        check_length(size)
+    return bounded(gathered)
+
+
+def inherit_extent(part: Json, whole: Json) -> None:
+    """Notes that `part` is no larger than `whole`, which saves measuring it."""
+    if isinstance(part, list | dict) and (known := _recent.entries.get(id(whole))):
+        _recent.keep(part, *known[1])
+
+
+def _weigh(value: list[Json] | Object, extent_of: Callable[[Json], _Extent]) -> _Extent:
+    size, depth = len(value) + 1, 0
+    items: Iterable[Json] = value
+    if isinstance(value, dict):
+        size += sum(map(len, value)) + 3 * len(value)
+        items = value.values()
+    for item in items:
+        if type(item) is int:
+            size += item.bit_length() * 3 // 10 or 1
+        elif isinstance(item, str):
+            size += len(item) + 2
+        elif isinstance(item, (list, dict)):
+            item_size, item_depth = extent_of(item)
+            size += item_size
+            if item_depth > depth:
+                depth = item_depth
+        else:
+            size += 4
+    return size, depth + 1
+
+
+def _measure(value: Json) -> _Extent:
+    """Visits each container once, and raises at the first that passes a limit."""
+    seen: dict[int, _Extent] = {}
+    level = 0
+
+    def extent_of(container: Json) -> _Extent:
+        nonlocal level
+        if extent := seen.get(id(container)):
+            return extent
+        level += 1
+        if level > MAX_DEPTH:
+            raise too_deep()
+        size, depth = seen[id(container)] = _weigh(container, extent_of)
+        level -= 1
+        check_length(size)
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        return size, depth
+
+    return extent_of(value)
+
+
+class _Recent:
+    """The extents of the large containers met lately, so that a loop measures each only once.
+
+    An entry holds its container, so that no other can take its `id`.
+    """
+
+    SMALLEST = 128
+    MOST = 256
+
+    def __init__(self) -> None:
+        self.entries: dict[int, tuple[Json, _Extent]] = {}
+        self.held = 0
+
+    def extent(self, container: Json) -> _Extent:
+        if known := self.entries.get(id(container)):
+            return known[1]
+        size, depth = _measure(container)
+        self.keep(container, size, depth)
+        return size, depth
+
+    def keep(self, container: Json, size: int, depth: int) -> None:
+        if size < self.SMALLEST:
+            return
+        if len(self.entries) >= self.MOST or self.held > 2 * MAX_VALUE_BYTES:
+            self.entries, self.held = {}, 0
+        self.entries[id(container)] = container, (size, depth)
+        self.held += size
+
+
+_recent = _Recent()
