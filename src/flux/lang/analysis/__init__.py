@@ -1,0 +1,1 @@
+"""The analyzer's parts. Each reports only what is certain, so a correct program always loads."""

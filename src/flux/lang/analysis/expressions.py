@@ -1,0 +1,182 @@
+"""Names, arguments and types in expressions. What is already wrong has any type, so that one
+mistake gives one error."""
+
+from collections.abc import Mapping
+from typing import assert_never
+
+from msgspec import Struct
+
+from flux.exceptions import InvalidValue
+from flux.lang import tree
+from flux.lang.analysis.symbols import Symbols
+from flux.lang.analysis.types import (
+    ANY,
+    BOOL,
+    LIST,
+    NULL,
+    NUMBER,
+    OBJECT,
+    STRING,
+    Types,
+    may_fit,
+    result_of,
+)
+from flux.lang.arguments import argument_problems, bind_arguments
+from flux.lang.diagnostics import Diagnostic
+from flux.lang.functions import FUNCTIONS, Function
+from flux.lang.parser import parse_expression
+from flux.lang.semantics import describe_types, json_type, json_types, spell_type
+from flux.lang.signature import Signature, Slot
+from flux.lang.spelling import Speller
+
+
+class Callees(Struct, frozen=True):
+    """What a program can call, and its flows, which it cannot."""
+
+    signatures: Mapping[str, Signature]
+    flows: frozenset[str]
+
+
+class Expressions(Struct, frozen=True):
+    """Checks expressions against `symbols` as they stand, and adds to `problems`."""
+
+    callees: Callees
+    symbols: Symbols
+    speller: Speller
+    problems: list[Diagnostic]
+    in_formula: bool = False
+
+    def report(self, at: tree.Span, message: str) -> None:
+        self.problems.append(Diagnostic(at, message))
+
+    def check(self, node: tree.Expression | None) -> Types:
+        match node:
+            case tree.Symbol():
+                return self.read(node.name, node.at)
+            case tree.Constant():
+                return frozenset([json_type(node.value)])
+            case tree.Text():
+                return STRING
+            case tree.Call():
+                return self.call(node)
+            case tree.Binary():
+                return result_of(node.operator, self.check(node.left), self.check(node.right))
+            case tree.Unary():
+                self.check(node.operand)
+                return BOOL if node.operator == "!" else NUMBER
+            case tree.Access():
+                self.check(node.target)
+                self.check(node.key)
+                return ANY
+            case tree.ListOf():
+                for item in node.items:
+                    self.check(item)
+                return LIST
+            case tree.ObjectOf():
+                for field in node.fields:
+                    self.check(field.value)
+                return OBJECT
+            case tree.Thing():
+                self.check(node.value)
+                return OBJECT
+            case tree.JsonNode():
+                return self.check(node.meaning)
+            case tree.Peek():
+                if self.in_formula:
+                    self.report(node.at, "'peek' is not pure; pass its value in 'vars'")
+                return ANY
+            case tree.Invalid() | None:
+                return ANY
+            case _:
+                assert_never(node)
+
+    def check_as(self, node: tree.Expression, declared: tree.Type | None, what: str) -> Types:
+        """Checks an expression whose type may be declared. A declaration has the last word."""
+        if declared is None:
+            return self.check(node)
+        if declared.item and isinstance(node, tree.ListOf) and json_types(declared) == LIST:
+            for item in node.items:
+                self.check_as(item, declared.item, f"an item of {what}")
+        elif not may_fit(found := self.check(node), json_types(declared)):
+            self._mismatch(node, what, spell_type(declared), found)
+        return json_types(declared)
+
+    def read(self, name: str, at: tree.Span) -> Types:
+        if name not in self.symbols.bound and self.symbols.complete:
+            hint = self.speller.suggest(name, self.symbols.bound)
+            if self.in_formula and not hint:
+                hint = "; only 'it' and the fields of 'vars' are bound there"
+            self.report(at, f"unbound symbol '{name}'{hint}")
+        return self.symbols.bound.get(name, ANY)
+
+    def call(self, node: tree.Call, *, piped: bool = False) -> Types:
+        signature, function = self.callees.signatures.get(node.name), FUNCTIONS.get(node.name)
+        if signature is None or (self.in_formula and function is None):
+            self.report(node.at, self._uncallable(node.name))
+            for argument in node.arguments:
+                self.check(argument.value)
+            return ANY
+        pure = function is not None
+        self.problems.extend(
+            argument_problems(node, signature, pure=pure, piped=piped, suggest=self.speller.suggest)
+        )
+        bound = bind_arguments(node, signature, pure=pure)
+        slots = {slot.name: slot for slot in signature.slots}
+        for name, value in bound.items():
+            self._argument(node, slots.get(name) or Slot(name), value)
+        if function:
+            self._literal_arguments(function, bound)
+        return signature.returns
+
+    def _uncallable(self, name: str) -> str:
+        signatures = self.callees.signatures
+        if name in signatures:
+            return f"'{name}' is an operation, and only pure functions can be called there"
+        left, minus, right = name.rpartition("-")
+        if name in self.callees.flows:
+            hint = "; a flow has that name: declare it as an 'op' to call it"
+        elif minus and (right in FUNCTIONS or left in self.symbols.bound):
+            hint = f"; to subtract, put spaces around the '-': {left} - {right}(…)"
+        else:
+            hint = self.speller.suggest(name, FUNCTIONS if self.in_formula else signatures)
+            if minus and not hint:
+                hint = "; if you meant to subtract, put spaces around the '-'"
+        return f"unknown operation '{name}'{hint}"
+
+    def _argument(self, call: tree.Call, slot: Slot, value: tree.Expression) -> None:
+        found = self.check(value)
+        fraction = isinstance(value, tree.Constant) and isinstance(value.value, float)
+        if may_fit(found, slot.types) and not (fraction and slot.types - NULL == {"integer"}):
+            return
+        if slot.required or found.isdisjoint(NULL):
+            what = f"argument '{slot.name}' of '{call.name}'"
+            self._mismatch(value, what, describe_types(slot.types), found)
+
+    def _mismatch(self, node: tree.Expression, what: str, wanted: str, found: Types) -> None:
+        self.report(node.at, f"type mismatch: {what} must be {wanted}, not {describe_types(found)}")
+
+    def _literal_arguments(self, function: Function, bound: dict[str, tree.Expression]) -> None:
+        for name, value in bound.items():
+            wanted = function.inputs.get(name)
+            if wanted is None or not isinstance(value, tree.Text):
+                continue
+            if wanted.formula:
+                for problem in self._formula_problems(value.template, bound.get("vars")):
+                    self.report(value.at, f"in the '{name}' string: {problem}")
+            elif wanted.choices and "{" not in value.template:
+                try:
+                    wanted.admit(value.template)
+                except InvalidValue as error:
+                    self.report(value.at, str(error))
+
+    def _formula_problems(self, text: str, extra: tree.Expression | None) -> list[str]:
+        try:
+            formula = parse_expression(text)
+        except InvalidValue as error:
+            return [str(error)]
+        names = [field.name for field in extra.fields] if isinstance(extra, tree.ObjectOf) else []
+        complete = extra is None or isinstance(extra, tree.ObjectOf)
+        symbols = Symbols(dict.fromkeys(["it", *names], ANY), complete=complete)
+        inside = Expressions(self.callees, symbols, self.speller, [], in_formula=True)
+        inside.check(formula)
+        return list(dict.fromkeys(problem.message for problem in inside.problems))

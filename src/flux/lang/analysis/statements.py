@@ -1,0 +1,154 @@
+"""Follows a flow's statements in the order they run, keeping track of what may be bound."""
+
+from collections.abc import Iterable
+from typing import assert_never
+
+from flux.lang import tree
+from flux.lang.analysis.expressions import Expressions
+from flux.lang.analysis.symbols import Bindings, names_bound
+from flux.lang.analysis.types import ANY, LIST, STRING
+from flux.lang.limits import MAX_ROUNDS
+from flux.lang.semantics import is_number, json_types
+
+
+class Statements:
+    def __init__(self, flow: tree.Flow, expressions: Expressions) -> None:
+        self._flow = flow
+        self._expressions = expressions
+        self._symbols = expressions.symbols
+
+    def block(self, block: tree.Block | None) -> None:
+        for statement in block or ():
+            self._statement(statement)
+
+    def _statement(self, node: tree.Statement) -> None:
+        expressions, bind = self._expressions, self._symbols.bind
+        check = expressions.check
+        match node:
+            case tree.Bind(name, value, declared) | tree.Memo(name, value, declared):
+                bind(name, expressions.check_as(value, declared, f"'{name}'"))
+            case tree.Evaluate():
+                check(node.value)
+            case tree.Return():
+                what = f"the result of '{self._flow.name}'"
+                expressions.check_as(node.value, self._flow.returns, what)
+            case tree.When():
+                check(node.condition)
+                self._one_of([node.body, node.otherwise])
+            case tree.Match() | tree.Route():
+                check(node.subject)
+                self._one_of([*(case.body for case in node.cases), node.default])
+            case tree.Each():
+                self._each(node)
+            case tree.Repeat():
+                self._count(node.count)
+                self._rounds(node.body, node.until)
+                bind(node.into, LIST)
+            case tree.Loop():
+                self._rounds(node.body, node.until)
+                bind(node.into)
+            case tree.Retry():
+                self._rounds(node.body)
+                bind(node.into)
+            case tree.Seq() | tree.Timeout() | tree.Budget() | tree.WithTools():
+                self.block(node.body)
+                bind(node.into)
+            case tree.Pipe():
+                result = ANY
+                for index, call in enumerate(node.calls):
+                    result = expressions.call(call, piped=index > 0)
+                bind(node.into, result)
+            case tree.Parallel():
+                for arm in node.arms:
+                    self._apart(arm.body)
+                for arm in node.arms:
+                    bind(arm.name)
+            case tree.Race():
+                self._one_of(arm.body for arm in node.arms)
+                bind(node.into)
+            case tree.Fallback():
+                for arm in node.arms:
+                    self._in_part(arm.body)
+                bind(node.into)
+            case tree.Try():
+                self._in_part(node.body)
+                with self._symbols.in_part():
+                    bind(node.error, STRING)
+                    self.block(node.handler)
+            case tree.Scope():
+                self.block((node.acquire,) if node.acquire else ())
+                self._in_part(node.body)
+                self.block(node.cleanup)
+            case tree.Saga():
+                for step in node.steps:
+                    self._in_part(step.body)
+                for step in reversed(node.steps):
+                    self._in_part(step.undo)
+            case tree.Assert():
+                check(node.condition)
+                check(node.message)
+            case tree.Verify():
+                check(node.subject)
+                check(node.expected)
+                check(node.message)
+            case tree.Confirm(label) | tree.Throttle(label) | tree.Debounce(label):
+                check(label)
+                self._in_part(node.body)
+            case tree.Once():
+                check(node.label)
+                self._in_part(node.body)
+                bind(node.into)
+            case tree.Await():
+                check(node.source)
+                check(node.condition)
+                bind(node.name, ANY if node.condition else json_types(node.type))
+            case tree.Pack():
+                for part in (node.purpose, *node.include):
+                    check(part)
+                bind(node.name)
+            case tree.Extend():
+                expressions.read(node.name, node.at)
+                for member in node.members:
+                    check(member)
+                bind(node.name)
+            case tree.Goal() | tree.Checkpoint():
+                pass
+            case _:
+                assert_never(node)
+
+    def _apart(self, block: tree.Block | None) -> Bindings:
+        with self._symbols.apart() as binds:
+            self.block(block)
+        return binds
+
+    def _one_of(self, blocks: Iterable[tree.Block | None]) -> None:
+        self._symbols.join([self._apart(block) for block in blocks])
+
+    def _in_part(self, block: tree.Block | None) -> None:
+        with self._symbols.in_part():
+            self.block(block)
+
+    def _rounds(self, body: tree.Block, until: tree.Expression | None = None) -> None:
+        """Any round may read what an earlier one bound."""
+        with self._symbols.in_part():
+            for name in names_bound(body):
+                self._symbols.bind(name)
+            self.block(body)
+            self._expressions.check(until)
+
+    def _each(self, node: tree.Each) -> None:
+        self._expressions.check(node.items)
+        self._expressions.check(node.parallel)
+        if node.parallel is None:
+            self._symbols.bind(node.name)
+            self._rounds(node.body)
+        else:
+            with self._symbols.apart():
+                self._symbols.bind(node.name)
+                self.block(node.body)
+        self._symbols.bind(node.into, LIST)
+
+    def _count(self, count: tree.Expression) -> None:
+        self._expressions.check(count)
+        if isinstance(count, tree.Constant) and is_number(count.value) and count.value > MAX_ROUNDS:
+            self._expressions.report(count.at, f"'repeat' may run at most {MAX_ROUNDS:,} rounds")

@@ -1,0 +1,81 @@
+"""The symbols that may be bound at a point of a flow, and the types that they may have.
+
+One table serves a whole flow. A branch is undone from a trail of its binds, never by copying, so
+it costs only what it binds.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from flux.lang import tree
+from flux.lang.analysis.types import ANY, Types, either
+
+Bindings: TypeAlias = dict[str, Types]
+
+
+class Symbols:
+    def __init__(self, bound: Bindings, *, complete: bool = True) -> None:
+        self.bound = bound
+        self.complete = complete
+        """Whether a symbol that is not listed is certainly unbound."""
+        self._trail: list[tuple[str, Types | None]] = []
+
+    def bind(self, name: str | None, types: Types = ANY) -> None:
+        if name is not None:
+            self._trail.append((name, self.bound.get(name)))
+            self.bound[name] = types
+
+    @contextmanager
+    def apart(self) -> Iterator[Bindings]:
+        """Undoes the binds made inside. On leaving, they are in the table that was yielded."""
+        start = len(self._trail)
+        binds: Bindings = {}
+        yield binds
+        while len(self._trail) > start:
+            name, before = self._trail.pop()
+            binds.setdefault(name, self.bound[name])
+            if before is None:
+                del self.bound[name]
+            else:
+                self.bound[name] = before
+
+    @contextmanager
+    def in_part(self) -> Iterator[None]:
+        """For code that may stop anywhere, or not run: what it binds may have any type after."""
+        with self.apart() as binds:
+            yield
+        for name in binds:
+            self.bind(name)
+
+    def join(self, branches: Sequence[Bindings]) -> None:
+        """Takes in the binds of branches, exactly one of which has run."""
+        joined: Bindings = {}
+        for branch in branches:
+            for name, types in branch.items():
+                joined[name] = either(joined.get(name, types), types)
+        binders = Counter(name for branch in branches for name in branch)
+        for name, types in joined.items():
+            before = self.bound.get(name, types if self.complete else ANY)
+            self.bind(name, types if binders[name] == len(branches) else either(before, types))
+
+
+def names_bound(block: Sequence[tree.Node]) -> set[str]:
+    """Every symbol that running the block may bind for the code after it."""
+    names: set[str | None] = set()
+    pending = list(block)
+    while pending:
+        match node := pending.pop():
+            case tree.Bind() | tree.Memo() | tree.Await() | tree.Pack() | tree.Extend():
+                names.add(node.name)
+            case tree.Parallel():
+                names.update(arm.name for arm in node.arms)
+            case tree.Each(parallel=width) if width is not None:
+                names.add(node.into)
+            case _ if not isinstance(node, tree.Expression):
+                names.add(getattr(node, "into", None))
+                names.add(node.name if isinstance(node, tree.Each) else None)
+                names.add(node.error if isinstance(node, tree.Try) else None)
+                pending.extend(tree.children(node))
+    return {name for name in names if name is not None}
