@@ -44,7 +44,7 @@ class RuleFile:
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         """Whether the last rule that matches ignores it, if any does."""
         for index in sorted(self._patterns.Match(path[len(self._prefix) :]) or (), reverse=True):
-            rule = self._rules[index]
+            rule: Rule = self._rules[index]
             if is_folder or not rule.folders_only:
                 return rule.ignores
         return None
@@ -79,6 +79,11 @@ class Ignores(NamedTuple):
             if (verdict := file.verdict(path, is_folder)) is not None:
                 return verdict
         return False
+
+    def cover_all(self, prefix: str) -> bool:
+        """Whether a rule such as `build/*` or `*` ignores a folder by way of its contents."""
+        # No rule names a NUL, so only one that takes any name at all matches it.
+        return all(self.cover(f"{prefix}\0", is_folder=kind) for kind in (False, True))
 
 
 def _read_rules(workspace: Workspace, path: str) -> str:

@@ -41,6 +41,8 @@ def _walk(workspace: Workspace, top: str) -> Iterator[str]:
         prefix = _prefix(folder)
         if ignores is not None:
             ignores = ignores.entering(workspace, prefix, entries)
+            if folder == top != "." and ignores.cover_all(prefix):
+                ignores = None
         for name, kind in entries.items():
             path = prefix + name
             if not is_utf8(name) or fold(name) == ".git" or workspace.hides(path):
