@@ -97,6 +97,7 @@ def _operation(cursor: Cursor) -> Expression:
             height = max(height, left_height) + 1
             if height > MAX_NESTING:
                 cursor.fail(TOO_DEEP, operator.at)
+                return node
         if not precedence:
             return node
         waiting.append((node, cursor.advance(), height))

@@ -43,8 +43,12 @@ def evaluate(cursor: Cursor) -> Statement:
         cursor.fail("values are immutable, so only a name can be bound; write '==' to compare")
     elif cursor.token.kind == "->":
         cursor.fail("'->' binds a block's result; for a value, write 'name = …'")
-    if cursor.token.kind != "end":
-        cursor.finish()
+    elif isinstance(value, tree.Symbol) and cursor.token.kind in ("string", "number", "symbol"):
+        cursor.fail(
+            f"unknown statement '{value.name}'; a call is written '{value.name}(…)'", first.at
+        )
+    cursor.finish()
+    if cursor.failed:
         value = tree.Invalid(at=first.at)
     return tree.Evaluate(value, at=first.at)
 
