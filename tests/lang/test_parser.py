@@ -156,6 +156,7 @@ MISTAKES = {
     "mtach a\n  case 1\n    b": "did you mean 'match'?",
     "match a +\n  case 1\n    b": "expected an expression",
     'print "a"': "a call is written 'print(…)'",
+    "given a\n  b\nelse\n  c": "expected the end of the line",
     "retrun a": "did you mean 'return'?",
     "try x\n  a\ncatch\n  b": "expected the end of the line",
     "repeat\n  a": "'repeat' needs a bound",

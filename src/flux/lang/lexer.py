@@ -50,7 +50,7 @@ class Token(Struct, gc=False):
     spaced: bool
 
 
-class Line(Struct):
+class Line(Struct, gc=False):
     """A line, continued through its brackets, and the lines indented beneath it.
 
     The last token is an `end`. `misplaced` says that its indentation has been reported.
@@ -68,7 +68,8 @@ def scan(source: str) -> tuple[list[list[Token]], list[Comment]]:
     comments: list[Comment] = []
     row: list[Token] = []
     line, margin, offset = 1, -1, 0
-    for space, text in _TOKEN.findall(source + "\n"):
+    for match in _TOKEN.finditer(source + "\n"):
+        space, text = match.groups()
         offset += len(space)
         width = len(text)
         kind = _KIND_BY_TEXT.get(text) or _KIND_BY_INITIAL.get(text[0], "unknown")

@@ -162,6 +162,8 @@ class Cursor:
 
     def at_call(self) -> bool:
         """Whether the name here begins a run that touches a `(`."""
+        if self.tokens[self.index + 1].kind == "(":
+            return not self.tokens[self.index + 1].spaced
         length = self.run_length()
         after = self.tokens[self.index + length]
         return after.kind == "(" and not after.spaced and self.peek(length - 1).kind != "-"
@@ -172,6 +174,8 @@ class Cursor:
         if self.token.kind not in ("name", "number"):
             self.expected(what)
             return "", at
+        if self.tokens[self.index + 1].kind not in _NAME_PARTS:
+            return self.advance().text, at
         name = "".join([self.advance().text for _ in range(self.run_length())])
         return name, Span(at.line, at.column, len(name))
 

@@ -21,6 +21,7 @@ PRECEDENCE = {
     **dict.fromkeys(("*", "/"), 6),
 }
 
+_IN_CALLS = frozenset("(.-")
 _LEVELS = (tree.ListOf, tree.ObjectOf, tree.Access, tree.Unary, tree.Binary, tree.Call, tree.Thing)
 
 
@@ -173,7 +174,7 @@ def _symbol(cursor: Cursor) -> Expression:
 
 def _word(cursor: Cursor) -> Expression:
     token, following = cursor.token, cursor.tokens[cursor.index + 1]
-    if not following.spaced and cursor.at_call():
+    if following.kind in _IN_CALLS and not following.spaced and cursor.at_call():
         name, at = cursor.long_name("an operation's name")
         return tree.Call(name, tuple([_argument(cursor) for _ in cursor.bracketed()]), at=at)
     cursor.advance()

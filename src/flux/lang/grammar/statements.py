@@ -86,7 +86,11 @@ def _statement(cursor: Cursor, rest: Lines) -> Statement:
     if not cursor.line.children:
         return statement
     # Stray lines stay in the tree, so that what they bind is not reported as unbound.
-    return tree.Seq((statement, *_optional_body(cursor)), at=at)
+    stray = _optional_body(cursor)
+    if clause := _clause(cursor, rest, "else") or _clause(cursor, rest, "catch"):
+        clause.quiet = True
+        stray += _optional_body(clause)
+    return tree.Seq((statement, *stray), at=at)
 
 
 def _keyword(cursor: Cursor) -> str | None:
