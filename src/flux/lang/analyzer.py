@@ -18,10 +18,11 @@ def analyze(program: Program, operations: Mapping[str, Signature]) -> list[Diagn
     flows = [each for each in program.declarations if isinstance(each, Flow)]
     callees, speller = _callees(flows, operations), Speller()
     problems = [*_repeated_declarations(program), *_shadowing(flows, operations)]
+    lines = program.source.split("\n")
     for flow in flows:
         problems += _repeated((f"parameter '{p.name}'", p.at) for p in flow.parameters)
         expressions = Expressions(callees, _symbols_at_start(flow), speller, problems)
-        Statements(flow, expressions).block(flow.body)
+        Statements(flow, lines, expressions).block(flow.body)
     return in_order(problems)
 
 
@@ -57,6 +58,7 @@ def _repeated_declarations(program: Program) -> Iterator[Diagnostic]:
     return _repeated(
         (f"{each.kind} '{each.name}'" if each.name else f"'{each.kind}'", each.at)
         for each in program.declarations
+        if each.name or each.kind == "permissions"
     )
 
 

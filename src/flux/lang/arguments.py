@@ -1,8 +1,12 @@
 """Which parameter each argument of a call fills.
 
 The analyzer and the interpreter both ask here, so they cannot disagree. Binding never raises: an
-argument that fits nowhere is left out, and `argument_problems` says why.
+argument that fits nowhere is left out, and `fit_arguments` says why.
 """
+
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS
@@ -10,7 +14,14 @@ from flux.lang.semantics import json_types
 from flux.lang.signature import Signature, Slot
 from flux.lang.spelling import Suggest
 from flux.lang.tree import Argument, Call, Expression, Flow, Invalid, ListOf, ObjectOf, Symbol
-from flux.values import suggestion
+
+
+class Fit(Struct, frozen=True):
+    """How a call's arguments meet a signature. The `strays` are those that fill no parameter."""
+
+    bound: dict[str, Expression]
+    strays: list[Expression]
+    problems: list[Diagnostic]
 
 
 def signature_of(flow: Flow) -> Signature:
@@ -26,11 +37,7 @@ def signature_of(flow: Flow) -> Signature:
 
 def bind_arguments(call: Call, signature: Signature, *, pure: bool) -> dict[str, Expression]:
     """The expression for each parameter that the call fills, in written order."""
-    bound: dict[str, Expression] = {}
-    for argument in _named(call, signature, pure):
-        if argument.name is not None and _accepts(signature, argument.name, pure):
-            bound.setdefault(argument.name, argument.value)
-    return bound
+    return fit_arguments(call, signature, pure=pure).bound
 
 
 def pipe_slot(call: Call, signature: Signature) -> str | None:
@@ -39,52 +46,51 @@ def pipe_slot(call: Call, signature: Signature) -> str | None:
     return next((s.name for s in signature.slots if s.required and s.name not in bound), None)
 
 
-def argument_problems(
+def fit_arguments(
     call: Call,
     signature: Signature,
     *,
     pure: bool,
     piped: bool = False,
-    suggest: Suggest = suggestion,
-) -> list[Diagnostic]:
-    """Unknown, repeated, unplaced and missing arguments. A `piped` call is given one more."""
-    if any(a.name is None and isinstance(a.value, Invalid) for a in call.arguments):
-        return []
+    suggest: Suggest | None = None,
+) -> Fit:
+    """Binds, and finds what is unknown, repeated or missing. A `piped` call is given one more."""
     names = [slot.name for slot in signature.slots]
-    takes = f"it takes {', '.join(names) or 'no arguments'}"
-    problems = []
-    filled: set[str] = set()
+    fit = Fit({}, [], [])
     for argument in _named(call, signature, pure):
-        if argument.name is None:
+        name = argument.name
+        if name is None:
             fault = "too many arguments" if pure or not names else "this argument needs a name"
-            message = f"{fault} for '{call.name}'; {takes}"
-        elif not _accepts(signature, argument.name, pure):
-            hint = suggest(argument.name, names) or f"; {takes}"
-            message = f"unknown argument '{argument.name}' for '{call.name}'{hint}"
-        elif argument.name in filled:
-            message = f"argument '{argument.name}' of '{call.name}' is given twice"
+            message = f"{fault} for '{call.name}'{_takes(names)}"
+        elif name not in names and (pure or not signature.open):
+            hint = (suggest and suggest(name, names)) or _takes(names)
+            message = f"unknown argument '{name}' for '{call.name}'{hint}"
+        elif name in fit.bound:
+            message = f"argument '{name}' of '{call.name}' is given twice"
         else:
-            filled.add(argument.name)
+            fit.bound[name] = argument.value
             continue
-        problems.append(Diagnostic(argument.at, message))
-    if problems:
-        return problems  # A misplaced argument is most likely the missing one.
-    missing = [s.name for s in signature.slots if s.required and s.name not in filled]
-    if piped and not missing:
-        message = f"'{call.name}' has no required parameter left for the piped value to fill"
-        return [Diagnostic(call.at, message)]
-    return [
-        Diagnostic(call.at, f"missing argument '{name}' for '{call.name}'")
-        for name in (missing[1:] if piped else missing)
-    ]
+        fit.strays.append(argument.value)
+        if not isinstance(argument.value, Invalid):
+            fit.problems.append(Diagnostic(argument.at, message))
+    if not fit.strays:  # A stray is most likely the argument that is missing.
+        missing = [s.name for s in signature.slots if s.required and s.name not in fit.bound]
+        if piped and not missing:
+            message = f"'{call.name}' has no required parameter left for the piped value to fill"
+            fit.problems.append(Diagnostic(call.at, message))
+        for name in missing[1:] if piped else missing:
+            fit.problems.append(Diagnostic(call.at, f"missing argument '{name}' for '{call.name}'"))
+    return fit
 
 
-def _accepts(signature: Signature, name: str, pure: bool) -> bool:
-    return (signature.open and not pure) or any(slot.name == name for slot in signature.slots)
+def _takes(names: list[str]) -> str:
+    return f"; it takes {', '.join(names) or 'no arguments'}"
 
 
-def _named(call: Call, signature: Signature, pure: bool) -> list[Argument]:
+def _named(call: Call, signature: Signature, pure: bool) -> Sequence[Argument]:
     """The arguments, each under the name of the parameter it is meant for, if that can be told."""
+    if all(argument.name for argument in call.arguments):
+        return call.arguments
     match call.arguments:
         case [Argument(None, ObjectOf(fields) as literal)] if _spreads(literal, signature):
             return [Argument(field.name, field.value, at=field.at) for field in fields]

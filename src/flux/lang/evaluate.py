@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue, RunError
 from flux.lang import tree
-from flux.lang.arguments import argument_problems, bind_arguments
+from flux.lang.arguments import fit_arguments
 from flux.lang.functions import FUNCTIONS
 from flux.lang.functions.function import Input
 from flux.lang.interpolation import compile_template
@@ -128,13 +128,14 @@ class _Compiler(Struct, frozen=True):
         function = FUNCTIONS.get(node.name)
         if function is None:
             return _refusal(f"'{node.name}' is not a pure function, so it cannot be called here")
-        if problems := argument_problems(node, function.signature, pure=True):
-            return _refusal(problems[0].message)
+        fit = fit_arguments(node, function.signature, pure=True)
+        if fit.problems:
+            return _refusal(fit.problems[0].message)
         places = list(function.inputs)
         defaults = [each.default for each in function.inputs.values()]
         arguments = [
             (places.index(name), self.argument(function.inputs[name], value))
-            for name, value in bind_arguments(node, function.signature, pure=True).items()
+            for name, value in fit.bound.items()
         ]
 
         def call(env: Env) -> Json:

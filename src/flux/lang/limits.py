@@ -76,8 +76,8 @@ def gather(items: Iterable[Json]) -> list[Json]:
 
 def inherit_extent(part: Json, whole: Json) -> None:
     """Notes that `part` is no larger than `whole`, which saves measuring it."""
-    if isinstance(part, list | dict) and (known := _recent.entries.get(id(whole))):
-        _recent.keep(part, *known[1])
+    if isinstance(part, list | dict) and (extent := _recent.recall(whole)):
+        _recent.keep(part, *extent)
 
 
 def _weigh(value: list[Json] | Object, extent_of: Callable[[Json], _Extent]) -> _Extent:
@@ -126,30 +126,39 @@ def _measure(value: Json) -> _Extent:
 class _Recent:
     """The extents of the large containers met lately, so that a loop measures each only once.
 
-    An entry holds its container, so that no other can take its `id`.
+    An entry holds its container, so that no other can take its `id`. One that goes unused for a
+    whole generation is forgotten.
     """
 
     SMALLEST = 128
-    MOST = 256
+    GENERATION = 128
 
     def __init__(self) -> None:
-        self.entries: dict[int, tuple[Json, _Extent]] = {}
-        self.held = 0
+        self._young: dict[int, tuple[Json, _Extent]] = {}
+        self._old: dict[int, tuple[Json, _Extent]] = {}
+        self._young_size = 0
+
+    def recall(self, container: Json) -> _Extent | None:
+        if entry := self._young.get(id(container)):
+            return entry[1]
+        if entry := self._old.get(id(container)):
+            self.keep(container, *entry[1])
+            return entry[1]
+        return None
 
     def extent(self, container: Json) -> _Extent:
-        if known := self.entries.get(id(container)):
-            return known[1]
-        size, depth = _measure(container)
-        self.keep(container, size, depth)
-        return size, depth
+        if (extent := self.recall(container)) is None:
+            extent = _measure(container)
+            self.keep(container, *extent)
+        return extent
 
     def keep(self, container: Json, size: int, depth: int) -> None:
         if size < self.SMALLEST:
             return
-        if len(self.entries) >= self.MOST or self.held > 2 * MAX_VALUE_BYTES:
-            self.entries, self.held = {}, 0
-        self.entries[id(container)] = container, (size, depth)
-        self.held += size
+        if len(self._young) >= self.GENERATION or self._young_size > MAX_VALUE_BYTES:
+            self._young, self._old, self._young_size = {}, self._young, 0
+        self._young[id(container)] = container, (size, depth)
+        self._young_size += size
 
 
 _recent = _Recent()

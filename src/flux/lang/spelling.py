@@ -7,7 +7,7 @@ from flux.values import suggestion
 
 Suggest: TypeAlias = Callable[[str, Collection[str]], str]
 
-_COMPARISONS = 12_000
+_COMPARISONS = 6_000
 _LONGEST_NAME = 64
 
 

@@ -21,7 +21,7 @@ from flux.lang.analysis.types import (
     may_fit,
     result_of,
 )
-from flux.lang.arguments import argument_problems, bind_arguments
+from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS, Function
 from flux.lang.parser import parse_expression
@@ -117,15 +117,15 @@ class Expressions(Struct, frozen=True):
                 self.check(argument.value)
             return ANY
         pure = function is not None
-        self.problems.extend(
-            argument_problems(node, signature, pure=pure, piped=piped, suggest=self.speller.suggest)
-        )
-        bound = bind_arguments(node, signature, pure=pure)
+        fit = fit_arguments(node, signature, pure=pure, piped=piped, suggest=self.speller.suggest)
+        self.problems.extend(fit.problems)
+        for stray in fit.strays:
+            self.check(stray)
         slots = {slot.name: slot for slot in signature.slots}
-        for name, value in bound.items():
+        for name, value in fit.bound.items():
             self._argument(node, slots.get(name) or Slot(name), value)
         if function:
-            self._literal_arguments(function, bound)
+            self._literal_arguments(function, fit.bound)
         return signature.returns
 
     def _uncallable(self, name: str) -> str:

@@ -1,19 +1,22 @@
 """Follows a flow's statements in the order they run, keeping track of what may be bound."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from flux.lang import tree
 from flux.lang.analysis.expressions import Expressions
-from flux.lang.analysis.symbols import Bindings, names_bound
+from flux.lang.analysis.symbols import Binders, Bindings
 from flux.lang.analysis.types import ANY, LIST, STRING
 from flux.lang.limits import MAX_ROUNDS
 from flux.lang.semantics import is_number, json_types
 
 
 class Statements:
-    def __init__(self, flow: tree.Flow, expressions: Expressions) -> None:
+    def __init__(self, flow: tree.Flow, lines: Sequence[str], expressions: Expressions) -> None:
         self._flow = flow
+        self._lines = lines
+        self._binders = Binders()
         self._expressions = expressions
         self._symbols = expressions.symbols
 
@@ -27,6 +30,10 @@ class Statements:
         match node:
             case tree.Bind(name, value, declared) | tree.Memo(name, value, declared):
                 bind(name, expressions.check_as(value, declared, f"'{name}'"))
+            case tree.Evaluate(tree.Invalid()):
+                # A line that could not be read may have been meant to bind any of its words.
+                for word in re.findall(r"\w+", self._lines[node.at.line - 1]):
+                    bind(word)
             case tree.Evaluate():
                 check(node.value)
             case tree.Return():
@@ -131,7 +138,7 @@ class Statements:
     def _rounds(self, body: tree.Block, until: tree.Expression | None = None) -> None:
         """Any round may read what an earlier one bound."""
         with self._symbols.in_part():
-            for name in names_bound(body):
+            for name in self._binders.within(body):
                 self._symbols.bind(name)
             self.block(body)
             self._expressions.check(until)

@@ -5,7 +5,7 @@ it costs only what it binds.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -23,7 +23,7 @@ class Symbols:
         self._trail: list[tuple[str, Types | None]] = []
 
     def bind(self, name: str | None, types: Types = ANY) -> None:
-        if name is not None:
+        if name is not None and self.bound.get(name) != types:
             self._trail.append((name, self.bound.get(name)))
             self.bound[name] = types
 
@@ -61,21 +61,32 @@ class Symbols:
             self.bind(name, types if binders[name] == len(branches) else either(before, types))
 
 
-def names_bound(block: Sequence[tree.Node]) -> set[str]:
-    """Every symbol that running the block may bind for the code after it."""
-    names: set[str | None] = set()
-    pending = list(block)
-    while pending:
-        match node := pending.pop():
-            case tree.Bind() | tree.Memo() | tree.Await() | tree.Pack() | tree.Extend():
+class Binders:
+    """The symbols that a statement may bind for the code after it, worked out once for each."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, set[str | None]] = {}
+
+    def within(self, nodes: Iterable[tree.Node]) -> set[str | None]:
+        names: set[str | None] = set()
+        for node in nodes:
+            match node:
+                case tree.Bind() | tree.Memo() | tree.Await() | tree.Pack() | tree.Extend():
+                    names.add(node.name)
+                case tree.Parallel():
+                    names.update(arm.name for arm in node.arms)
+                case tree.Each() if node.parallel is not None:
+                    names.add(node.into)
+                case _ if not isinstance(node, tree.Expression):
+                    names |= self._of_compound(node)
+        return names
+
+    def _of_compound(self, node: tree.Node) -> set[str | None]:
+        if id(node) not in self._known:
+            names = self._known[id(node)] = self.within(tree.children(node))
+            names.add(getattr(node, "into", None))
+            if isinstance(node, tree.Each):
                 names.add(node.name)
-            case tree.Parallel():
-                names.update(arm.name for arm in node.arms)
-            case tree.Each(parallel=width) if width is not None:
-                names.add(node.into)
-            case _ if not isinstance(node, tree.Expression):
-                names.add(getattr(node, "into", None))
-                names.add(node.name if isinstance(node, tree.Each) else None)
-                names.add(node.error if isinstance(node, tree.Try) else None)
-                pending.extend(tree.children(node))
-    return {name for name in names if name is not None}
+            elif isinstance(node, tree.Try):
+                names.add(node.error)
+        return self._known[id(node)]
