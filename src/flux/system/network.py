@@ -1,0 +1,243 @@
+"""We connect only to an address that we resolved and vetted, and a private one needs a grant.
+
+A name is resolved once for a request, and the connection goes to that very address, so a second
+answer from DNS cannot redirect it. TLS and the Host header still use the name.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import TypeAlias
+
+import httpx2
+import msgspec
+
+from flux.exceptions import Denied, RunError
+
+Resolver: TypeAlias = Callable[[str, int], Awaitable[Sequence[str]]]
+PoolFactory: TypeAlias = Callable[[str], httpx2.AsyncBaseTransport]
+"""From a URL's scheme to a transport that does no more than send a request where it points."""
+
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Not on the public internet, though `is_global` says so in some versions of Python.
+_SPECIAL = [
+    ip_network(network)
+    for network in (
+        "168.63.129.16/32",  # Azure's host agent
+        "192.0.0.0/24",  # protocol assignments
+        "192.88.99.0/24",  # 6to4 relays
+        "2001::/23",  # protocol assignments, with Teredo
+        "3fff::/20",  # documentation
+    )
+]
+
+
+class NetworkError(RunError):
+    """The server could not be reached, stalled, or broke the connection."""
+
+
+class Response(msgspec.Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]
+    body: AsyncIterator[bytes]
+
+
+def is_public(address: str) -> bool:
+    """An IPv6 spelling of an IPv4 address is judged by the address that it reaches."""
+    ip = ip_address(address)
+    if isinstance(ip, IPv6Address):
+        translated = IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
+        if embedded := ip.ipv4_mapped or ip.sixtofour or translated:
+            return is_public(str(embedded))
+        if ip not in _GLOBAL_UNICAST:
+            return False
+    return ip.is_global and not ip.is_multicast and not any(ip in net for net in _SPECIAL)
+
+
+async def system_resolver(host: str, port: int) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return [str(address[0]) for *_, address in found]
+
+
+def connection_pool(scheme: str) -> httpx2.AsyncBaseTransport:
+    # Loading the trusted certificates is slow, so plain HTTP gets a context that trusts none.
+    verify = True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
+    return httpx2.AsyncHTTPTransport(verify=verify, limits=limits)
+
+
+class _Site(msgspec.Struct):
+    """A name has its own pool, so a connection verified for one never serves another."""
+
+    pool: httpx2.AsyncBaseTransport
+    last_address: str | None = None
+
+
+class Network:
+    """An HTTP client behind the guard. It keeps connections, and follows no redirect."""
+
+    def __init__(
+        self,
+        resolver: Resolver = system_resolver,
+        new_pool: PoolFactory = connection_pool,
+        *,
+        connect_timeout: float = 10,
+        stall_timeout: float = 300,
+    ) -> None:
+        self._resolver = resolver
+        self._new_pool = new_pool
+        self._connect_timeout = connect_timeout
+        self._stall_timeout = stall_timeout
+        self._sites: dict[tuple[str, bytes], _Site] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        allow_private: bool = False,
+    ) -> AsyncIterator[Response]:
+        """Raises Denied before anything is sent, or NetworkError, while reading the body too."""
+        target = _parse(url)
+        addresses = await self._resolve(target)
+        if not allow_private:
+            _vet(target, addresses)
+        response = await self._send(method, target, addresses, headers, body)
+        async with aclosing(response), aclosing(self._read(target, response)) as content:
+            yield Response(response.status_code, response.headers, content)
+
+    async def aclose(self) -> None:
+        sites = self._live_sites()
+        while sites:
+            await sites.popitem()[1].pool.aclose()
+
+    async def _resolve(self, url: httpx2.URL) -> list[str]:
+        host = url.raw_host.decode()
+        if _is_address(host):
+            return [host]
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                found = await self._resolver(host, url.port or _default_port(url))
+        except (OSError, UnicodeError) as error:
+            raise NetworkError(f"cannot resolve {host}: {_cause(error)}") from error
+        if not found:
+            raise NetworkError(f"cannot resolve {host}: it has no address")
+        return list(dict.fromkeys(found))
+
+    async def _send(
+        self,
+        method: str,
+        url: httpx2.URL,
+        addresses: Sequence[str],
+        headers: Mapping[str, str],
+        body: bytes,
+    ) -> httpx2.Response:
+        site = self._site(url)
+        named = httpx2.Headers(headers)
+        named["host"] = _authority(url)
+        timeout = httpx2.Timeout(self._stall_timeout, connect=self._connect_timeout)
+        extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeout.as_dict()}
+        failures = []
+        for address in sorted(addresses, key=lambda address: address != site.last_address):
+            pinned = url.copy_with(host=address)
+            request = httpx2.Request(
+                method, pinned, headers=named, content=body, extensions=extensions
+            )
+            try:
+                response = await site.pool.handle_async_request(request)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+                # Nothing was sent, so another address cannot repeat the request.
+                failures.append(_cause(error))
+            except (httpx2.RequestError, OSError) as error:
+                raise self._broken(url, error) from error
+            else:
+                site.last_address = address
+                return response
+        causes = "; ".join(dict.fromkeys(failures))
+        raise NetworkError(f"cannot connect to {_authority(url)}: {causes}")
+
+    async def _read(self, url: httpx2.URL, response: httpx2.Response) -> AsyncGenerator[bytes]:
+        try:
+            async for data in response.aiter_bytes():
+                yield data
+        except (httpx2.RequestError, OSError) as error:
+            raise self._broken(url, error) from error
+
+    def _broken(self, url: httpx2.URL, error: Exception) -> NetworkError:
+        if isinstance(error, httpx2.TimeoutException):
+            return NetworkError(f"{_authority(url)} stalled for {self._stall_timeout:g} s")
+        return NetworkError(f"the connection to {_authority(url)} broke: {_cause(error)}")
+
+    def _site(self, url: httpx2.URL) -> _Site:
+        sites, key = self._live_sites(), (url.scheme, url.netloc)
+        if key not in sites:
+            try:
+                sites[key] = _Site(self._new_pool(url.scheme))
+            except OSError as error:
+                raise NetworkError(
+                    f"cannot load the trusted certificates: {_cause(error)}; "
+                    "check SSL_CERT_FILE and SSL_CERT_DIR"
+                ) from error
+        return sites[key]
+
+    def _live_sites(self) -> dict[tuple[str, bytes], _Site]:
+        """Connections die with their event loop, and a program may run one loop after another."""
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._loop, self._sites = loop, {}
+        return self._sites
+
+
+def _parse(url: str) -> httpx2.URL:
+    try:
+        parsed = httpx2.URL(url)
+    except (httpx2.InvalidURL, UnicodeError) as error:
+        raise NetworkError(f"malformed URL: {error}") from error
+    if parsed.scheme not in ("http", "https") or not parsed.raw_host:
+        raise Denied("a URL must start with http:// or https://, and name a host")
+    return parsed
+
+
+def _vet(url: httpx2.URL, addresses: Sequence[str]) -> None:
+    for address in addresses:
+        if not is_public(address):
+            raise Denied(
+                f"{_authority(url)} is at {address}, which is not a public address, "
+                "and private addresses need a grant"
+            )
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _authority(url: httpx2.URL) -> str:
+    return url.netloc.decode()
+
+
+def _default_port(url: httpx2.URL) -> int:
+    return 443 if url.scheme == "https" else 80
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason, since the outer ones say only that all attempts failed."""
+    if isinstance(error, TimeoutError | httpx2.TimeoutException):
+        return "timed out"
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused; is the server running?"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    inner = error.__cause__ or error.__context__
+    return _cause(inner) if inner else str(error) or "the server closed it"
