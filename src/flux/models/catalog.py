@@ -33,10 +33,10 @@ def _anthropic_messages(provider: str, model: str) -> Codec:
     return AnthropicMessages(provider, model)
 
 
-def _openai_chat(provider: str, model: str) -> Codec:
+def _openai_chat(_provider: str, model: str) -> Codec:
     from flux.models.openai_chat import OpenAIChat
 
-    return OpenAIChat(provider, model)
+    return OpenAIChat(model)
 
 
 VENDORS = {

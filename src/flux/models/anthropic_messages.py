@@ -1,0 +1,241 @@
+"""The Anthropic Messages wire. A thinking block goes back, unchanged, only to who signed it."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from flux.context import Usage
+from flux.models.base import Message, ModelRequest, ModelSettings, Reasoning, StreamChunk, ToolDef
+from flux.models.codec import Encoded, WireError, error_message
+from flux.models.decoding import PartialCall, ReplyDecoder
+from flux.models.history import wire_history
+from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.values import Object, to_json
+
+_HEADERS = {"anthropic-version": "2023-06-01", "accept": "text/event-stream"}
+_DEFAULT_MAX_TOKENS = 32_000
+_MAX_STRICT_TOOLS = 20
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+class AnthropicMessages:
+    def __init__(self, provider: str, model: str) -> None:
+        self._provider = provider
+        self._model = model
+
+    def encode(self, request: ModelRequest) -> Encoded:
+        names, settings, schema = ToolNames(request), request.settings, request.output_schema
+        history = list(wire_history(request.messages, names))
+        system = [request.system_prompt, *(m.content for m in history if m.role == "system")]
+        output: Object = {"effort": settings.effort} if settings.effort else {}
+        if schema and allows_strict(schema):
+            output["format"] = {"type": "json_schema", "schema": schema}
+        elif schema:
+            # This wire refuses a schema that it cannot enforce.
+            system.append(f"Answer with only JSON that matches this schema: {to_json(schema)}")
+        body = {
+            "model": self._model,
+            "stream": True,
+            "max_tokens": settings.max_tokens or _DEFAULT_MAX_TOKENS,
+            "system": "\n\n".join(text for text in system if text and text.strip()) or None,
+            "messages": self._turns(history),
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "stop_sequences": settings.stop or None,
+            "output_config": output or None,
+            **(_offer(request.tools, settings, names) if request.tools else _withhold(history)),
+            **settings.extra,
+        }
+        given = msgspec.json.encode({k: value for k, value in body.items() if value is not None})
+        return Encoded("/v1/messages", _HEADERS, given, _Decoder(self._provider, names))
+
+    def _turns(self, history: Sequence[Message]) -> list[Object]:
+        """Turns alternate, starting with the user, who also gives the tools' results."""
+        turns: list[Object] = [{"role": "user", "content": []}]
+        for message in history:
+            if message.role == "system":
+                continue
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += self._blocks(message)
+        if not turns[0]["content"]:
+            turns[0]["content"] = [{"type": "text", "text": "(start of conversation)"}]
+        return turns
+
+    def _blocks(self, message: Message) -> Iterator[Object]:
+        if message.role == "tool":
+            yield {
+                "type": "tool_result",
+                "tool_use_id": message.tool_call_id,
+                "content": message.content,
+                "is_error": message.is_error,
+            }
+            return
+        yield from (r.block for r in message.reasoning or () if r.provider == self._provider)
+        if message.content:
+            yield {"type": "text", "text": message.content}
+        for call in message.tool_calls or ():
+            arguments = msgspec.Raw(call.arguments.encode())
+            yield {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+
+
+def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) -> Object:
+    strict = [tool.name for tool in tools if tool.strict and allows_strict(tool.parameters)]
+    described = [
+        {
+            "name": names.to_wire(tool.name),
+            "description": tool.description,
+            "input_schema": object_schema(tool.parameters),
+            **({"strict": True} if tool.name in strict[:_MAX_STRICT_TOOLS] else {}),
+        }
+        for tool in tools
+    ]
+    return {"tools": described, "tool_choice": _tool_choice(settings, names)}
+
+
+def _withhold(history: Sequence[Message]) -> Object:
+    """A history with calls needs its tools defined, so they are defined and then forbidden."""
+    called = dict.fromkeys(call.name for m in history for call in m.tool_calls or ())
+    tools = [{"name": name, "input_schema": object_schema({})} for name in called]
+    return {"tools": tools, "tool_choice": {"type": "none"}} if tools else {}
+
+
+def _tool_choice(settings: ModelSettings, names: ToolNames) -> Object:
+    wanted = settings.tool_choice or "auto"
+    choice: Object
+    if name := chosen_tool(wanted):
+        choice = {"type": "tool", "name": names.to_wire(name)}
+    elif isinstance(wanted, str):
+        choice = {"type": "any" if wanted == "required" else wanted}
+    else:
+        choice = dict(wanted)
+    if settings.parallel_tool_calls is False and choice.get("type") != "none":
+        choice["disable_parallel_tool_use"] = True
+    return choice
+
+
+class _OutputDetails(msgspec.Struct):
+    thinking_tokens: int | None = None
+
+
+class _Counts(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens_details: _OutputDetails | None = None
+
+
+class _Start(msgspec.Struct):
+    usage: _Counts | None = None
+
+
+class _Block(msgspec.Struct):
+    type: str
+    text: str = ""
+    id: str | None = None
+    name: str = ""
+    input: Object | None = None
+    thinking: str = ""
+    signature: str | None = None
+    data: str = ""
+
+
+class _Delta(msgspec.Struct):
+    text: str = ""
+    partial_json: str = ""
+    thinking: str = ""
+    signature: str = ""
+    stop_reason: str | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str = ""
+    index: int = 0
+    message: _Start | str | None = None
+    content_block: _Block | None = None
+    delta: _Delta | None = None
+    usage: _Counts | None = None
+    error: object = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class _Decoder(ReplyDecoder):
+    def __init__(self, provider: str, names: ToolNames) -> None:
+        super().__init__(names)
+        self._provider = provider
+        self._counts = _Counts()
+        self._open_calls: dict[int, PartialCall] = {}
+        self._open_thoughts: dict[int, Object] = {}
+
+    def _read(self, data: bytes) -> Iterator[StreamChunk]:
+        event = _decode_event(data)
+        if event.error or event.type == "error":
+            raise WireError(error_message(data))
+        match event.type:
+            case "content_block_delta" if event.delta:
+                yield from self._extend_block(event.index, event.delta)
+            case "content_block_start" if event.content_block:
+                yield from self._start_block(event.index, event.content_block)
+            case "content_block_stop":
+                thought = self._open_thoughts.pop(event.index, None)
+                # Unsigned thinking, which compatible servers send, would be refused on its return.
+                if thought and thought["signature"]:
+                    yield StreamChunk(reasoning=Reasoning(self._provider, thought))
+            case "message_start" if isinstance(event.message, _Start):
+                yield from self._count(event.message.usage)
+            case "message_delta":
+                if event.delta and event.delta.stop_reason:
+                    self._finish_reason = _FINISH_REASONS.get(event.delta.stop_reason, "stop")
+                yield from self._count(event.usage)
+            case "message_stop":
+                yield from self._finish()
+
+    def _start_block(self, index: int, block: _Block) -> Iterator[StreamChunk]:
+        match block.type:
+            case "text" if block.text:
+                yield StreamChunk(delta_text=block.text)
+            case "tool_use":
+                call = self._open_calls[index] = self._begin_call(block.id, block.name)
+                yield call.announce()
+                if block.input:
+                    yield call.extend(to_json(block.input))
+            case "thinking":
+                self._open_thoughts[index] = {
+                    "type": block.type,
+                    "thinking": block.thinking,
+                    "signature": block.signature or "",
+                }
+            case "redacted_thinking":
+                sealed = {"type": block.type, "data": block.data}
+                yield StreamChunk(reasoning=Reasoning(self._provider, sealed))
+
+    def _extend_block(self, index: int, delta: _Delta) -> Iterator[StreamChunk]:
+        if delta.text:
+            yield StreamChunk(delta_text=delta.text)
+        elif delta.partial_json and index in self._open_calls:
+            yield self._open_calls[index].extend(delta.partial_json)
+        elif thought := self._open_thoughts.get(index):
+            thought["thinking"] += delta.thinking
+            thought["signature"] += delta.signature
+
+    def _count(self, update: _Counts | None) -> Iterator[StreamChunk]:
+        """Counts are running totals, and an update may leave out those that have not changed."""
+        if update is None:
+            return
+        given = {k: v for k, v in msgspec.structs.asdict(update).items() if v is not None}
+        counts = self._counts = msgspec.structs.replace(self._counts, **given)
+        written = counts.cache_creation_input_tokens or 0
+        read = counts.cache_read_input_tokens or 0
+        sent = (counts.input_tokens or 0) + written + read
+        received = counts.output_tokens or 0
+        thinking = (counts.output_tokens_details or _OutputDetails()).thinking_tokens or 0
+        self._usage = Usage(1, sent, received, sent + received, written, read, thinking)
+        yield StreamChunk(usage=self._usage)

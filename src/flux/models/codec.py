@@ -1,0 +1,49 @@
+"""A codec is pure: a request to bytes, and bytes to chunks. It never sends `request.extra`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import msgspec
+
+from flux.exceptions import FluxError
+from flux.models.base import ModelRequest, StreamChunk
+from flux.values import Json, to_text
+
+
+class WireError(FluxError):
+    """The stream reported an error, broke off, or is not what the wire promises."""
+
+
+class Decoder(Protocol):
+    """Reads one reply. It ends with exactly one chunk that is `done`, or with a WireError."""
+
+    def feed(self, data: bytes) -> Iterator[StreamChunk]: ...
+
+    def close(self) -> Iterator[StreamChunk]:
+        """No more bytes will come."""
+        ...
+
+
+class Encoded(msgspec.Struct, frozen=True):
+    path: str
+    """Below the provider's base URL."""
+    headers: Mapping[str, str]
+    body: bytes
+    decoder: Decoder
+    """For the reply to this very request, whose tool names it maps back."""
+
+
+class Codec(Protocol):
+    def encode(self, request: ModelRequest) -> Encoded: ...
+
+
+def error_message(body: bytes) -> str:
+    """The provider's own words in an error's body, on one line."""
+    try:
+        error: Json = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        error = body.decode(errors="replace")
+    for key in ("error", "detail", "message"):
+        if isinstance(error, dict) and error.get(key):
+            error = error[key]
+    return " ".join(to_text(error).split())

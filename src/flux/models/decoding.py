@@ -1,0 +1,77 @@
+"""What reading a reply takes on any SSE wire. A call comes out whole only once the reply has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import msgspec
+
+from flux.context import Usage
+from flux.models.base import StreamChunk, ToolCall, ToolCallDelta
+from flux.models.codec import WireError, error_message
+from flux.models.sse import SseDecoder
+from flux.models.tools import ToolNames, unique
+
+
+class PartialCall(msgspec.Struct):
+    id: str
+    name: str
+    pieces: list[str] = []
+
+    def extend(self, piece: str) -> StreamChunk:
+        self.pieces.append(piece)
+        return StreamChunk(tool_call_delta=ToolCallDelta(self.id, arguments=piece))
+
+    def announce(self) -> StreamChunk:
+        return StreamChunk(tool_call_delta=ToolCallDelta(self.id, self.name))
+
+
+class ReplyDecoder(ABC):
+    """A wire supplies `_read`, which sets `_finish_reason` and ends with `_finish`."""
+
+    def __init__(self, names: ToolNames) -> None:
+        self._names = names
+        self._events = SseDecoder()
+        self._calls: dict[str, PartialCall] = {}
+        self._usage = Usage(requests=1)
+        self._finish_reason: str | None = None
+        self._done = False
+
+    def feed(self, data: bytes) -> Iterator[StreamChunk]:
+        for event in self._events.feed(data):
+            if self._done:
+                return
+            try:
+                yield from self._read(event)
+            except (ValueError, RecursionError) as error:
+                raise WireError(f"a malformed event ({error}): {error_message(event)}") from None
+
+    def close(self) -> Iterator[StreamChunk]:
+        if self._done:
+            return
+        self._events.close()
+        if self._finish_reason:
+            yield from self._finish()
+        elif stray := error_message(self._events.stray):
+            raise WireError(f"expected a stream of events, and got: {stray}")
+        else:
+            raise WireError("the stream ended before the reply was complete")
+
+    @abstractmethod
+    def _read(self, data: bytes) -> Iterator[StreamChunk]: ...
+
+    def _begin_call(self, id: str | None, wire_name: str) -> PartialCall:
+        id = unique(id or f"call_{len(self._calls)}", self._calls)
+        call = self._calls[id] = PartialCall(id, self._names.from_wire(wire_name))
+        return call
+
+    def _finish(self) -> Iterator[StreamChunk]:
+        self._done = True
+        cut_off = self._finish_reason in ("length", "refusal")
+        for number, call in enumerate(self._calls.values(), 1):
+            # A call cut off before its arguments began must not pass for one that has none.
+            default = "{" if cut_off and number == len(self._calls) else "{}"
+            arguments = "".join(call.pieces).strip() or default
+            yield StreamChunk(tool_call=ToolCall(call.id, call.name, arguments))
+        # Some servers say "stop" after calls, so the calls themselves decide.
+        reason = self._finish_reason if cut_off else "tool_calls" if self._calls else "stop"
+        yield StreamChunk(done=True, usage=self._usage, finish_reason=reason)
