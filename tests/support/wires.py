@@ -1,0 +1,226 @@
+"""The server's side of each wire. It shares no code with the codecs, so it can judge them."""
+
+import json
+import re
+
+
+class Invalid(Exception):
+    """The vendor would answer this request with a 400."""
+
+
+def require(condition, problem):
+    if not condition:
+        raise Invalid(problem)
+
+
+def sse(data, event=None):
+    name = f"event: {event}\n" if event else ""
+    return f"{name}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
+
+
+def _pieces(text):
+    size = max(7, len(text) // 50)
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+def _require_text(text):
+    require(isinstance(text, str) and text.strip(), "content must not be empty")
+
+
+def _require_names(offered, called):
+    for name in (*offered, *called):
+        require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"bad tool name {name!r}")
+    require(len(set(offered)) == len(offered), "tool names must be unique")
+
+
+def _require_ids(ids, pattern):
+    for id in ids:
+        require(re.fullmatch(pattern, id), f"bad tool call id {id!r}")
+    require(len(set(ids)) == len(ids), "tool call ids must be unique")
+
+
+def _require_answers(calls, results):
+    require(
+        sorted(calls) == sorted(results),
+        f"each call needs exactly one result right after it: calls {calls}, results {results}",
+    )
+
+
+def _require_closed(schema):
+    require(schema.get("additionalProperties") is False, "a strict schema must be closed")
+
+
+class Anthropic:
+    path = "/v1/messages"
+
+    def env(self, origin, key):
+        return {"ANTHROPIC_API_KEY": key, "ANTHROPIC_BASE_URL": origin}
+
+    def authorized(self, headers, key):
+        return headers["x-api-key"] == key and headers["anthropic-version"]
+
+    def error(self, message):
+        return {"type": "error", "error": {"type": "api_error", "message": message}}
+
+    def validate(self, request):
+        require(request.get("max_tokens"), "max_tokens is required")
+        require(request["messages"], "messages must not be empty")
+        calls, waiting = [], []
+        for number, message in enumerate(request["messages"]):
+            require(message["role"] == ("user", "assistant")[number % 2], "roles must alternate")
+            blocks = message["content"]
+            require(blocks, "content must not be empty")
+            results = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
+            _require_answers(waiting, results)
+            leading = blocks[: len(results)]
+            require(all(b["type"] == "tool_result" for b in leading), "results must come first")
+            for block in blocks:
+                self._validate_block(block)
+            made = [block for block in blocks if block["type"] == "tool_use"]
+            calls += made
+            waiting = [call["id"] for call in made]
+        _require_answers(waiting, [])
+        tools = request.get("tools", [])
+        require(tools or not (calls or "tool_choice" in request), "tools must be defined")
+        _require_names([tool["name"] for tool in tools], [call["name"] for call in calls])
+        _require_ids([call["id"] for call in calls], r"[A-Za-z0-9_-]+")
+        for tool in tools:
+            require(tool["input_schema"].get("type") == "object", "a schema must be an object's")
+            if tool.get("strict"):
+                _require_closed(tool["input_schema"])
+
+    def _validate_block(self, block):
+        match block["type"]:
+            case "text":
+                _require_text(block["text"])
+            case "tool_result":
+                _require_text(block["content"])
+            case "tool_use":
+                require(isinstance(block["input"], dict), "input must be an object")
+            case "thinking":
+                require(block.get("signature"), "thinking must be signed")
+
+    def event(self, kind, **fields):
+        return sse({"type": kind, **fields}, kind)
+
+    def block(self, index, start, deltas):
+        yield self.event("content_block_start", index=index, content_block=start)
+        for delta in deltas:
+            yield self.event("content_block_delta", index=index, delta=delta)
+        yield self.event("content_block_stop", index=index)
+
+    def stream(self, reply):
+        usage = {
+            "input_tokens": 50,
+            "cache_creation_input_tokens": 20,
+            "cache_read_input_tokens": 30,
+            "output_tokens": 1,
+        }
+        message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "stand-in"}
+        yield self.event("message_start", message={**message, "content": [], "usage": usage})
+        yield self.event("ping")
+        text, calls = reply.get("text", ""), reply.get("calls", ())
+        if text:
+            deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(text)]
+            yield from self.block(0, {"type": "text", "text": ""}, deltas)
+        for index, call in enumerate(calls, int(bool(text))):
+            start = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": {}}
+            pieces = ["", *_pieces(call["arguments"])]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+            yield from self.block(index, start, deltas)
+        if "error" in reply:
+            yield sse(self.error(reply["error"]), "error")
+            return
+        reason = {"length": "max_tokens", "refusal": "refusal"}.get(reply.get("finish"))
+        yield self.event(
+            "message_delta",
+            delta={"stop_reason": reason or ("tool_use" if calls else "end_turn")},
+            usage={"output_tokens": 10, "output_tokens_details": {"thinking_tokens": 4}},
+        )
+        yield self.event("message_stop")
+
+
+class OpenAI:
+    path = "/v1/chat/completions"
+
+    def env(self, origin, key):
+        return {"OPENAI_API_KEY": key, "OPENAI_BASE_URL": f"{origin}/v1"}
+
+    def authorized(self, headers, key):
+        return headers["authorization"] == f"Bearer {key}"
+
+    def error(self, message):
+        return {"error": {"message": message, "type": "server_error", "code": None}}
+
+    def validate(self, request):
+        require(request["messages"], "messages must not be empty")
+        calls, waiting, results = [], [], []
+        for message in request["messages"]:
+            if not message.get("tool_calls") or message["content"] is not None:
+                _require_text(message["content"])
+            if message["role"] == "tool":
+                results.append(message["tool_call_id"])
+                continue
+            _require_answers(waiting, results)
+            require(message.get("tool_calls") != [], "tool_calls must not be empty")
+            made = message.get("tool_calls", [])
+            calls += made
+            waiting, results = [call["id"] for call in made], []
+        _require_answers(waiting, results)
+        _require_ids([call["id"] for call in calls], r".{1,40}")
+        for call in calls:
+            self._validate_arguments(call["function"]["arguments"])
+        self._validate_tools(request, [call["function"]["name"] for call in calls])
+
+    def _validate_arguments(self, arguments):
+        try:
+            require(isinstance(json.loads(arguments), dict), "arguments must be an object")
+        except ValueError:
+            raise Invalid("arguments must be JSON") from None
+
+    def _validate_tools(self, request, called):
+        tools = [tool["function"] for tool in request.get("tools", [])]
+        if not tools:
+            for key in ("tools", "tool_choice", "parallel_tool_calls"):
+                require(key not in request, f"{key} needs at least one tool")
+        _require_names([tool["name"] for tool in tools], called)
+        for schema in (tool["parameters"] for tool in tools if tool.get("strict")):
+            _require_closed(schema)
+            optional = set(schema["properties"]) - set(schema.get("required", ()))
+            require(not optional, "a strict schema must require every property")
+
+    def event(self, choices, **fields):
+        chunk = {"id": "chat_1", "object": "chat.completion.chunk", "created": 0}
+        return sse({**chunk, "model": "stand-in", "choices": choices, **fields})
+
+    def delta(self, finish_reason=None, **delta):
+        return self.event([{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def stream(self, reply):
+        yield self.delta(role="assistant", content="")
+        for piece in _pieces(reply.get("text", "")):
+            yield self.delta(content=piece)
+        calls = reply.get("calls", ())
+        for index, call in enumerate(calls):
+            start = {"index": index, "id": call["id"], "type": "function"}
+            function = {"name": call["name"], "arguments": ""}
+            yield self.delta(tool_calls=[{**start, "function": function}])
+            for piece in _pieces(call["arguments"]):
+                yield self.delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+        if "error" in reply:
+            yield sse(self.error(reply["error"]))
+            return
+        reason = {"length": "length", "refusal": "content_filter"}.get(reply.get("finish"))
+        yield self.delta(reason or ("tool_calls" if calls else "stop"))
+        usage = {
+            "prompt_tokens": 100,
+            "completion_tokens": 10,
+            "total_tokens": 110,
+            "prompt_tokens_details": {"cached_tokens": 30, "cache_write_tokens": 20},
+            "completion_tokens_details": {"reasoning_tokens": 4},
+        }
+        yield self.event([], usage=usage)
+        yield b"data: [DONE]\n\n"
+
+
+WIRES = {"anthropic": Anthropic(), "openai": OpenAI()}
