@@ -57,7 +57,8 @@ class Anthropic:
         return {"ANTHROPIC_API_KEY": key, "ANTHROPIC_BASE_URL": origin}
 
     def authorized(self, headers, key):
-        return headers["x-api-key"] == key and headers["anthropic-version"]
+        keyed = headers["x-api-key"] == key or headers["authorization"] == f"Bearer {key}"
+        return keyed and headers["anthropic-version"]
 
     def error(self, message):
         return {"type": "error", "error": {"type": "api_error", "message": message}}
