@@ -56,3 +56,9 @@ class ProviderError(RunError):
         self.provider = provider
         self.message = message
         self.status_code = status_code
+
+
+class LimitReached(RunError):
+    """A budget or a cap is spent. Trying again would not help."""
+
+    kind = "limit"

@@ -1,0 +1,123 @@
+"""One run's records, indexed by step, in the hands of the run's owner.
+
+Resuming is running again: whoever is about to do something that is not deterministic first looks
+here, and is served the record if there is one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
+
+from flux.exceptions import Divergence, JournalError
+from flux.journal.records import (
+    Answered,
+    Asked,
+    Closed,
+    Decided,
+    Finished,
+    Opened,
+    Receipt,
+    Record,
+    Resumed,
+    Started,
+    StepRecord,
+)
+from flux.journal.store import Lease, Store
+from flux.values import Json, Object, excerpt
+
+R = TypeVar("R", bound=StepRecord)
+V = TypeVar("V")
+
+
+class Parked(Exception):
+    """The run waits for a person. This is no error: nothing in a flow can catch it."""
+
+
+class Journal:
+    def __init__(self, store: Store, lease: Lease, listener: Callable[[Record], None]) -> None:
+        self.session, self.run = lease.info.session, lease.info.run
+        self.records: list[Record] = []
+        self.starts: Counter[str] = Counter()
+        self._store, self._lease, self._listener = store, lease, listener
+        self._index: dict[tuple[type, str], StepRecord] = {}
+        self._others: dict[int, list[Record]] = {}
+        self._views: dict[object, object] = {}
+        self._failure: JournalError | None = None
+        for record in store.records(self.session, self.run):
+            self._remember(record)
+        self.opened = cast(Opened, self.records[0])
+
+    def append(self, record: Record, *, sync: bool = False) -> None:
+        """What a person was asked or has said is always synced. One failure fails all later."""
+        if self._failure:
+            raise self._failure
+        try:
+            self._lease.append(record, sync=sync or isinstance(record, Asked | Answered | Closed))
+        except JournalError as error:
+            self._failure = error
+            raise
+        self._remember(record)
+        self._listener(record)
+
+    def find(self, kind: type[R], step: str) -> R | None:
+        return cast(R | None, self._index.get((kind, step)))
+
+    def recall(self, step: str, op: str, input: Object) -> tuple[Started | None, Finished | None]:
+        """The step's start and outcome. Raises `Divergence` if they are of another call."""
+        started, finished = self.find(Started, step), self.find(Finished, step)
+        if first := started or finished:
+            self.expect(step, [first.op, first.input], [op, input])
+        return started, finished
+
+    def expect(self, step: str, recorded: Json, given: Json) -> None:
+        if recorded != given:
+            raise Divergence(
+                f"the run has diverged from its record at step {step}\n"
+                f"  recorded: {excerpt(recorded, 2000)}\n"
+                f"  now:      {excerpt(given, 2000)}"
+            )
+
+    def decide(self, step: str, work_out: Callable[[], Json]) -> Json:
+        """What was decided at this step, worked out and recorded if this is the first time."""
+        decided = self.find(Decided, step)
+        if decided is None:
+            self.append(decided := Decided(step, work_out()))
+        return decided.value
+
+    def view(self, build: Callable[["Journal"], V]) -> V:
+        """The one view of this kind over this journal, built when it is first wanted."""
+        if build not in self._views:
+            self._views[build] = build(self)
+        return cast(V, self._views[build])
+
+    def other_runs(self) -> dict[int, list[Record]]:
+        """The records of the session's other runs as they stand now, by run."""
+        for info in self._store.runs(self.session):
+            if info.run != self.run:
+                known = self._others.setdefault(info.run, [])
+                known += self._store.records(self.session, info.run, len(known))
+        return self._others
+
+    def release(self) -> None:
+        self._lease.release()
+
+    def _remember(self, record: Record) -> None:
+        self.records.append(record)
+        if not isinstance(record, Opened | Resumed | Closed):
+            self._index[type(record), record.step] = record
+            if isinstance(record, Started):
+                self.starts[record.step] += 1
+
+
+def unanswered(records: Iterable[Record]) -> list[Asked]:
+    """The requests among one run's records that still wait for a person."""
+    waiting: dict[str, Asked] = {}
+    for record in records:
+        match record:
+            case Asked():
+                waiting[record.step] = record
+            case Answered() | Receipt() | Finished():
+                waiting.pop(record.step, None)
+            case Closed(status="done" | "failed" | "denied" | "cancelled"):
+                waiting.clear()
+    return list(waiting.values())

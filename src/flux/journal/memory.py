@@ -1,0 +1,64 @@
+"""A store that lasts as long as its process, for embedded runs and tests."""
+
+from flux.exceptions import JournalError
+from flux.journal.records import Closed, Opened, Record, Resumed
+from flux.journal.store import Lease, Owned, RunInfo
+
+
+class _Run:
+    def __init__(self, info: RunInfo, opened: Opened) -> None:
+        self.info = info
+        self.records: list[Record] = [opened]
+        self.owner: _Lease | None = None
+
+
+class _Lease:
+    def __init__(self, run: _Run) -> None:
+        self._run = run
+        run.owner = self
+
+    @property
+    def info(self) -> RunInfo:
+        return self._run.info
+
+    def append(self, record: Record, *, sync: bool) -> None:
+        run = self._run
+        if run.owner is not self:
+            raise JournalError(f"this is no longer the owner of session {run.info.session}")
+        run.records.append(record)
+        if isinstance(record, Resumed | Closed):
+            run.info = run.info.after(record)
+
+    def release(self) -> None:
+        if self._run.owner is self:
+            self._run.owner = None
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._sessions: dict[str, list[_Run]] = {}
+
+    def begin(self, session: str, opened: Opened) -> Lease:
+        runs = self._sessions.setdefault(session, [])
+        runs.append(_Run(RunInfo.of(session, len(runs) + 1, opened), opened))
+        return _Lease(runs[-1])
+
+    def claim(self, session: str, run: int) -> Lease:
+        if self.is_owned(session, run):
+            raise Owned(session)
+        return _Lease(self._sessions[session][run - 1])
+
+    def is_owned(self, session: str, run: int) -> bool:
+        return self._sessions[session][run - 1].owner is not None
+
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
+        return self._sessions[session][run - 1].records[skip:]
+
+    def runs(self, prefix: str = "") -> list[RunInfo]:
+        if prefix in self._sessions:
+            return [run.info for run in self._sessions[prefix]]
+        sessions = sorted(session for session in self._sessions if session.startswith(prefix))
+        return [run.info for session in sessions for run in self._sessions[session]]
+
+    def close(self) -> None:
+        """There is nothing to give back."""

@@ -1,0 +1,53 @@
+"""Records as rows: JSON, with each large string left out and stored once, by its hash.
+
+Where the strings go is listed beside the JSON and not marked inside it, so that no value of a
+user's can be mistaken for a reference.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias, cast
+
+import msgspec
+
+from flux.journal.records import Record
+from flux.values import Json, hash_bytes, to_json
+
+LARGE = 1024
+
+_Reference: TypeAlias = tuple[list[str | int], str]
+_record = msgspec.json.Decoder(Record)
+_references = msgspec.json.Decoder(list[_Reference])
+
+
+def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
+    """The record's JSON, its references, and the strings that they refer to."""
+    body = to_json(record)
+    if len(body) < LARGE:
+        return body, None, {}
+    references: list[_Reference] = []
+    strings: dict[str, str] = {}
+
+    def lift(holder: Json, path: list[str | int]) -> None:
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            if isinstance(value, dict | list):
+                lift(value, [*path, key])
+            elif isinstance(value, str) and len(value) >= LARGE:
+                name = hash_bytes(value.encode())
+                strings[name], holder[key] = value, ""
+                references.append(([*path, key], name))
+
+    tree = msgspec.json.decode(body)
+    lift(tree, [])
+    return (to_json(tree), to_json(references), strings) if references else (body, None, {})
+
+
+def unpack(body: str, references: str | None, fetch: Callable[[str], str]) -> Record:
+    if references is None:
+        return _record.decode(body)
+    tree = msgspec.json.decode(body)
+    for (*path, last), name in _references.decode(references):
+        holder = tree
+        for key in path:
+            holder = holder[key]
+        holder[last] = fetch(name)
+    return cast(Record, msgspec.convert(tree, Record))

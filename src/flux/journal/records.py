@@ -1,0 +1,232 @@
+"""The records of a run. This module is the stored format: a change here is a change of format.
+
+`step` is a structural path, unique within its run. Times are Unix milliseconds.
+"""
+
+import time
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from flux.changes import FileChange
+from flux.exceptions import Denied, InvalidValue, LimitReached, RunError
+from flux.values import Json, Object
+
+FORMAT = 1
+
+Status: TypeAlias = Literal[
+    "done", "failed", "denied", "cancelled", "awaiting", "awaiting_approval", "in_doubt"
+]
+ENDED = frozenset({"done", "failed", "denied", "cancelled"})
+
+MODEL_CALL = "model.call"
+"""The operation that every call to a model is."""
+
+_ERRORS = {error.kind: error for error in (InvalidValue, Denied, LimitReached)}
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """Something that records hold."""
+
+
+class Subject(Part, frozen=True):
+    """What a call touches. A path's `name` is relative to the workspace."""
+
+    kind: Literal["read", "write"]
+    name: str
+
+
+class ToolUse(Part, frozen=True):
+    """Which call of a thread's latest reply a step answers. The session's thread has no name."""
+
+    index: int
+    thread: str = ""
+
+
+class Failure(Part, frozen=True):
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, error: RunError) -> "Failure":
+        return cls(error.kind, str(error))
+
+    def error(self) -> RunError:
+        return _ERRORS.get(self.kind, RunError)(self.message)
+
+
+class Action(Part, frozen=True):
+    """A call, frozen as it is put to an approver. One with a `refusal` will not run."""
+
+    op: str
+    input: Object
+    use: ToolUse | None = None
+    refusal: Failure | None = None
+    subjects: tuple[Subject, ...] = ()
+    risk: str = "low"
+    asks: bool = False
+    rule: str = ""
+    changes: tuple[FileChange, ...] = ()
+    diff: str | None = None
+
+
+class Question(Part, frozen=True, tag="question"):
+    """An `await`. `schema` is the JSON Schema that its answer must meet."""
+
+    source: Json
+    schema: Object = {}
+
+
+class Approval(Part, frozen=True, tag="approval"):
+    actions: tuple[Action, ...]
+
+
+class Doubt(Part, frozen=True, tag="doubt"):
+    """An effect that was started, and whose outcome nobody knows."""
+
+    op: str
+    input: Object
+
+
+class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+    at: int = field(default_factory=now_ms)
+
+
+class Opened(Stamped, frozen=True, tag="run.start"):
+    """A run's first record: all that is needed to run it again."""
+
+    mode: Literal["turn", "flow"]
+    file: str
+    source: str
+    entry: str
+    inputs: Object
+    caller: str
+    workspace: str
+    catalogue: str
+    model: str | None = None
+    context: str | None = None
+    effort: str | None = None
+    max_model_calls: int | None = None
+
+    @property
+    def title(self) -> str:
+        return str(self.inputs["input"]) if self.mode == "turn" else self.entry
+
+
+class Resumed(Stamped, frozen=True, tag="run.resume"):
+    by: str
+    workspace: str
+    model: str | None = None
+
+
+class Closed(Stamped, frozen=True, tag="run.end"):
+    """The run has ended, or has parked until it is resumed."""
+
+    status: Status
+    result: Json = None
+    error: str | None = None
+
+
+class Started(Stamped, frozen=True, tag="step.start"):
+    """An effect is about to happen, or a container is entered. `by` approved it, if anyone did."""
+
+    step: str
+    op: str
+    input: Object
+    rule: str
+    by: str | None = None
+    changes: tuple[FileChange, ...] = ()
+    use: ToolUse | None = None
+
+
+class Finished(Stamped, frozen=True, tag="step.end"):
+    """A step's outcome. `input` and `rule` are here only when it has no start record.
+
+    `view` is what the model was shown, when a model made the call and saw other than the value.
+    """
+
+    step: str
+    op: str
+    input: Object | None = None
+    rule: str | None = None
+    value: Json = None
+    error: Failure | None = None
+    note: str | None = None
+    use: ToolUse | None = None
+    view: str | None = None
+    ms: int = 0
+
+
+class Decided(Stamped, frozen=True, tag="decision"):
+    """Something that depends on timing, policy or other runs, and so is never worked out again."""
+
+    step: str
+    value: Json
+
+
+class Asked(Stamped, frozen=True, tag="request"):
+    step: str
+    request: Question | Approval | Doubt
+
+
+class Answered(Stamped, frozen=True, tag="answer"):
+    """A person's answer to a question, or their word on a doubt."""
+
+    step: str
+    value: Json
+    by: str
+    waited_ms: int
+
+
+class Frozen(Stamped, frozen=True, tag="batch.frozen"):
+    step: str
+    actions: tuple[Action, ...]
+
+
+class Receipt(Stamped, frozen=True, tag="approval"):
+    """An approver's answer, good for one batch, session, caller and policy, and for one use."""
+
+    step: str
+    approved: bool
+    by: str
+    batch: str
+    session: str
+    run: int
+    caller: str
+    policy: str
+    waited_ms: int
+    reason: str | None = None
+
+
+class Spent(Stamped, frozen=True, tag="receipt.spent"):
+    """A step presented a receipt: it is used up, unless it was refused."""
+
+    step: str
+    receipt: str
+    refusal: str | None = None
+
+
+class Executed(Stamped, frozen=True, tag="batch"):
+    step: str
+    done: int
+    failed: int
+    skipped: int
+    duration_ms: int
+
+
+class Replied(Stamped, frozen=True, tag="reply"):
+    """The result of a tool call that the loop answers itself, as it does a question."""
+
+    step: str
+    use: ToolUse
+    text: str
+
+
+StepRecord: TypeAlias = (
+    Started | Finished | Decided | Asked | Answered | Frozen | Receipt | Spent | Executed | Replied
+)
+Record: TypeAlias = Opened | Resumed | Closed | StepRecord

@@ -1,0 +1,76 @@
+"""Where records are kept. A run has one owner at a time, and only its owner appends."""
+
+from typing import Protocol, runtime_checkable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.exceptions import UserError
+from flux.journal.records import Closed, Opened, Record, Resumed
+
+_TITLE_LENGTH = 500
+
+
+class RunInfo(Struct, frozen=True):
+    """A run's row in the index, which is derived from its records.
+
+    `status` is that of its last `Closed` record, or "running", whether or not its owner lives.
+    """
+
+    session: str
+    run: int
+    mode: str
+    title: str
+    workspace: str
+    status: str
+    started: int
+    updated: int
+
+    @classmethod
+    def of(cls, session: str, run: int, opened: Opened) -> "RunInfo":
+        title = opened.title[:_TITLE_LENGTH]
+        return cls(
+            session, run, opened.mode, title, opened.workspace, "running", opened.at, opened.at
+        )
+
+    def after(self, record: Resumed | Closed) -> "RunInfo":
+        if isinstance(record, Resumed):
+            return replace(self, status="running", workspace=record.workspace, updated=record.at)
+        return replace(self, status=record.status, updated=record.at)
+
+
+class Owned(UserError):
+    def __init__(self, session: str) -> None:
+        super().__init__(f"session {session} is running elsewhere; wait for it, or stop it there")
+
+
+class Lease(Protocol):
+    """The right to append to one run."""
+
+    @property
+    def info(self) -> RunInfo: ...
+
+    def append(self, record: Record, *, sync: bool) -> None:
+        """With `sync`, this record and all before it are on disk when the call returns."""
+
+    def release(self) -> None: ...
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Every method raises `JournalError` when the store fails."""
+
+    def begin(self, session: str, opened: Opened) -> Lease:
+        """Add a run to the session, which exists from then on."""
+
+    def claim(self, session: str, run: int) -> Lease:
+        """Take over a run, fencing off its former owner. Raises `Owned` while that one lives."""
+
+    def is_owned(self, session: str, run: int) -> bool: ...
+
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]: ...
+
+    def runs(self, prefix: str = "") -> list[RunInfo]:
+        """The runs of the sessions whose ids start with `prefix`, by session and then in order."""
+
+    def close(self) -> None: ...
