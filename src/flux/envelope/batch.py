@@ -1,0 +1,163 @@
+"""Batches: calls frozen in order, approved together, and run once under their receipt.
+
+A flow holds a batch and a receipt only as values, which it could alter. They count for nothing
+unless they equal what the journal holds.
+"""
+
+import time
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.envelope.approval import POLICY, Approvals, refusal_of
+from flux.envelope.dispatcher import Permit
+from flux.envelope.operation import Call
+from flux.envelope.run import Run
+from flux.envelope.site import Site
+from flux.exceptions import Denied, RunError
+from flux.journal.records import Action, Executed, Failure, Frozen, Receipt, Spent, ToolUse
+from flux.values import Json, Object, digest
+
+SKIPPED = Failure("skipped", "not run, because an earlier action in its batch did not succeed")
+
+
+class Proposal(Struct, frozen=True):
+    """A call that someone wants made. One with a `refusal` is already known to be wrong."""
+
+    op: str
+    input: Object
+    use: ToolUse | None = None
+    refusal: Failure | None = None
+
+
+class Batches:
+    def __init__(self, run: Run, approvals: Approvals) -> None:
+        self._run, self._approvals = run, approvals
+        self._spent = {
+            record.receipt
+            for record in run.journal.records
+            if isinstance(record, Spent) and not record.refusal
+        }
+
+    async def freeze(self, site: Site, proposals: Sequence[Proposal]) -> Object:
+        frozen = self._run.journal.find(Frozen, site.step)
+        if frozen is None:
+            frozen = Frozen(site.step, await self._actions(site, proposals))
+            self._run.journal.append(frozen)
+        return _batch_value(frozen)
+
+    async def approve(self, site: Site, batch: Json) -> Object:
+        frozen = self._frozen(batch)
+        if frozen is None:
+            raise Denied("the batch has changed since it was frozen")
+        step = site.at("review").step
+        return _receipt_value(await self._approvals.obtain(step, frozen.actions))
+
+    async def execute(self, site: Site, batch: Json, presented: Json) -> Object:
+        """Run the actions in order until one fails, and report on each."""
+        since = time.monotonic()
+        frozen, receipt = self._redeem(site, batch, presented)
+        by = None if receipt.by == POLICY else receipt.by
+        stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
+        reports = []
+        for index, action in enumerate(frozen.actions):
+            place = site.at(f"action:{index}", action.use)
+            report = await self._act(place, Permit(action, by), stop or action.refusal)
+            reports.append({"op": action.op} | report)
+            if report["status"] != "done" and stop is None:
+                stop = SKIPPED
+        if self._run.journal.find(Executed, site.step) is None:
+            statuses = [report["status"] for report in reports]
+            done, skipped = statuses.count("done"), statuses.count("skipped")
+            duration = round((time.monotonic() - since) * 1000)
+            failed = len(statuses) - done - skipped
+            self._run.journal.append(Executed(site.step, done, failed, skipped, duration))
+        return {"ok": stop is None, "actions": reports}
+
+    async def _act(self, site: Site, permit: Permit, refusal: Failure | None) -> Object:
+        action, dispatcher = permit.action, self._run.dispatcher
+        if refusal is None:
+            try:
+                operation = self._run.operations[action.op]
+                value = await dispatcher.dispatch(site, operation, action.input, permit)
+            except RunError as error:
+                refusal = Failure.of(error)
+            else:
+                return {"status": "done", "value": value}
+        failure = dispatcher.refuse(site, action.op, action.input, refusal)
+        status = failure.kind if failure.kind in ("denied", "skipped") else "failed"
+        return {"status": status, "error": failure.message}
+
+    async def _actions(self, site: Site, proposals: Sequence[Proposal]) -> tuple[Action, ...]:
+        """Nobody is asked about the actions after one that is sure to fail."""
+        gate, redact = self._run.gate, self._run.secrets.redact
+        calls: list[Call] = []
+        refusal = None
+        for proposal in proposals:
+            try:
+                if proposal.refusal:
+                    raise proposal.refusal.error()
+                operation = self._run.operations[proposal.op]
+                place = replace(site, use=proposal.use)
+                calls.append(await gate.examine(place, operation, redact(proposal.input)))
+            except RunError as error:
+                refusal = Failure(error.kind, redact(str(error)))
+                break
+        asks = any(call.verdict.decision == "ask" for call in calls)
+        actions = await gate.freeze(calls, shown=asks and not self._approvals.assume_yes)
+        for index, action in enumerate(actions):
+            if action.refusal:
+                actions, refusal = actions[:index], action.refusal
+                break
+        for proposal in proposals[len(actions) :]:
+            actions.append(Action(proposal.op, redact(proposal.input), proposal.use, refusal))
+            refusal = SKIPPED
+        return tuple(actions)
+
+    def _redeem(self, site: Site, batch: Json, presented: Json) -> tuple[Frozen, Receipt]:
+        """Spend the receipt on this step, which alone may come back to it after a resume."""
+        journal = self._run.journal
+        frozen, receipt = self._frozen(batch), journal.find(Receipt, _id(presented))
+        spent = journal.find(Spent, site.step)
+        if spent is None:
+            spent = Spent(site.step, _id(presented), self._objection(frozen, receipt, presented))
+            journal.append(spent)
+        if spent.refusal or frozen is None or receipt is None:
+            raise Denied(f"the receipt is refused: {spent.refusal}")
+        self._spent.add(receipt.step)
+        return frozen, receipt
+
+    def _objection(
+        self, frozen: Frozen | None, receipt: Receipt | None, presented: Json
+    ) -> str | None:
+        gate = self._run.gate
+        if receipt is None or presented != _receipt_value(receipt):
+            return "it was not issued in this run, or has been changed"
+        if frozen is None or digest(frozen.actions) != receipt.batch:
+            return "it is for another batch, or the batch has changed"
+        if receipt.step in self._spent:
+            return "it has been used already"
+        if receipt.caller != gate.caller.name:
+            return f"it was issued to {receipt.caller}"
+        if receipt.approved and receipt.policy != gate.policy.digest():
+            return "it is stale: the policy has changed since it was issued"
+        return None
+
+    def _frozen(self, batch: Json) -> Frozen | None:
+        frozen = self._run.journal.find(Frozen, _id(batch))
+        return frozen if frozen and batch == _batch_value(frozen) else None
+
+
+def _id(value: Json) -> str:
+    return str(value.get("id")) if isinstance(value, dict) else ""
+
+
+def _batch_value(frozen: Frozen) -> Object:
+    actions = [{"op": action.op, "input": action.input} for action in frozen.actions]
+    return {"id": frozen.step, "digest": digest(frozen.actions), "actions": actions}
+
+
+def _receipt_value(receipt: Receipt) -> Object:
+    fields = ("approved", "by", "reason", "batch", "session", "run", "caller", "policy")
+    return {"id": receipt.step} | {name: getattr(receipt, name) for name in fields}

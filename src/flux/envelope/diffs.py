@@ -1,0 +1,53 @@
+"""What a file action will do, as the approver sees it."""
+
+from collections.abc import Sequence
+from difflib import unified_diff
+
+from flux.envelope.secrets import Secrets
+from flux.system.base import Contents
+from flux.values import lines
+
+# difflib is quadratic at worst, so past this the changed part is shown as replaced whole.
+_MOST_LINES_COMPARED = 5000
+_CONTEXT = 3
+
+
+def diff(files: Sequence[Contents], secrets: Secrets) -> str:
+    match files:
+        case [Contents(source, moved, None), Contents(target, None, arrived)] if moved == arrived:
+            return f"rename from {source}\nrename to {target}\n"
+    return "".join(_diff(file, secrets) for file in files)
+
+
+def _diff(file: Contents, secrets: Secrets) -> str:
+    header = (
+        f"--- {'/dev/null' if file.before is None else 'a/' + file.path}\n"
+        f"+++ {'/dev/null' if file.after is None else 'b/' + file.path}\n"
+    )
+    if file.before and b"\0" in file.before:
+        header += f"(was binary, {len(file.before):,} bytes)\n"
+        file = Contents(file.path, b"", file.after)
+    # Redacted first: a diff's line marks would hide a secret that spans lines.
+    before, after = (
+        lines(secrets.redact((side or b"").decode(errors="replace")))
+        for side in (file.before, file.after)
+    )
+    return header + "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+        for line in _hunks(before, after)
+    )
+
+
+def _hunks(before: list[str], after: list[str]) -> list[str]:
+    if max(len(before), len(after)) <= _MOST_LINES_COMPARED:
+        return list(unified_diff(before, after, n=_CONTEXT))[2:]
+    head = _common(before, after)
+    tail = _common(before[head:][::-1], after[head:][::-1])
+    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
+    marker = f"@@ -{head + 1},{len(old)} +{head + 1},{len(new)} @@\n"
+    return [marker, *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+
+
+def _common(left: list[str], right: list[str]) -> int:
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(left), len(right)))

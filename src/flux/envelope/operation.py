@@ -1,0 +1,149 @@
+"""The contract of an operation. What it declares here, and never a prompt, decides how it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from msgspec import Struct
+
+from flux.changes import FileChange
+from flux.envelope.site import Site
+from flux.journal.records import Subject
+from flux.lang.signature import Signature, Slot
+from flux.system.base import FileAction
+from flux.values import Json, Object
+
+if TYPE_CHECKING:
+    from flux.envelope.policy import Verdict
+    from flux.envelope.run import Run
+
+Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
+Idempotency: TypeAlias = Literal["idempotent", "non_idempotent", "conditional"]
+Effect: TypeAlias = Literal[
+    "read",
+    "model",
+    "network",
+    "process",
+    "write_file",
+    "write_db",
+    "send_external",
+    "delete",
+    "money",
+    "human_visible",
+]
+
+_HARMLESS = frozenset({"read", "model"})
+
+
+class FileEffect(Struct, frozen=True):
+    """How an operation that changes files does it.
+
+    `value` needs only the arguments, so that a step found done after a crash has it too. With
+    `follow` false, a path that ends in a symbolic link means the link.
+    """
+
+    action: Callable[[Call], FileAction]
+    value: Callable[[Object], Json]
+    follow: bool = True
+
+    async def __call__(self, call: Call) -> Json:
+        await call.run.system.apply(self.action(call), call.changes)
+        return self.value(call.arguments)
+
+
+class Noted(Struct, frozen=True):
+    """A value with a word on what it leaves out, so that nothing is cut silently."""
+
+    value: Json
+    note: str
+
+
+class Operation(Struct, frozen=True, kw_only=True, eq=False):
+    """`group` is the capability under which a model is offered it; without one it never is.
+
+    A `container` only makes other calls, each of which is judged, so it is entered again on resume
+    and is never in doubt. An `internal` one belongs to the agent loop, and no scope applies to it.
+    """
+
+    name: str
+    description: str
+    schema: Object
+    perform: Callable[[Call], Awaitable[Json | Noted]]
+    returns: str | None = None
+    group: str | None = None
+    effects: frozenset[Effect] = frozenset()
+    risk: Risk = "low"
+    idempotency: Idempotency = "idempotent"
+    subjects: Callable[[Object], Iterable[Subject]] | None = None
+    view: Callable[[Json, Object], str] | None = None
+    container: bool = False
+    internal: bool = False
+
+    @property
+    def is_read(self) -> bool:
+        """Whether running it again does no harm, so that it needs no start record."""
+        return not self.container and self.effects <= _HARMLESS
+
+    @property
+    def files(self) -> FileEffect | None:
+        return self.perform if isinstance(self.perform, FileEffect) else None
+
+    @property
+    def usage(self) -> str:
+        """Such as `read(path, [offset], [limit])`."""
+        names = (slot.name if slot.required else f"[{slot.name}]" for slot in self.signature.slots)
+        return f"{self.name}({', '.join(names)})"
+
+    @property
+    def signature(self) -> Signature:
+        required = self.schema.get("required", ())
+        slots = tuple(
+            Slot(name, _types(schema), name in required)
+            for name, schema in self.schema.get("properties", {}).items()
+        )
+        is_open = self.schema.get("additionalProperties") is not False
+        return Signature(self.name, slots, _types({"type": self.returns}), is_open)
+
+
+class Call(Struct, frozen=True):
+    """A valid call, with its subjects resolved and its verdict.
+
+    `paths` maps each path as written to the real one that was judged.
+    """
+
+    operation: Operation
+    arguments: Object
+    site: Site
+    run: Run
+    subjects: tuple[Subject, ...]
+    paths: Mapping[str, str]
+    verdict: Verdict
+    changes: tuple[FileChange, ...] = ()
+
+    def path(self, parameter: str = "path") -> str:
+        return self.paths[self.arguments.get(parameter, ".")]
+
+
+def parameters(**schemas: Object) -> Object:
+    """The schema of an operation's input. A parameter is required unless `optional` made it."""
+    return {
+        "type": "object",
+        "properties": {name: schema.get("?", schema) for name, schema in schemas.items()},
+        "required": [name for name, schema in schemas.items() if "?" not in schema],
+        "additionalProperties": False,
+    }
+
+
+def typed(kind: str | None, description: str, **constraints: Json) -> Object:
+    """The schema of one parameter. With no `kind` it takes any value."""
+    return ({"type": kind} if kind else {}) | {"description": description} | constraints
+
+
+def optional(kind: str | None, description: str, **constraints: Json) -> Object:
+    return {"?": typed(kind, description, **constraints)}
+
+
+def _types(schema: Json) -> frozenset[str]:
+    names = schema.get("type") if isinstance(schema, dict) else None
+    return frozenset([names] if isinstance(names, str) else names or ())

@@ -1,0 +1,95 @@
+"""Who may do what: one pure function from a caller, an operation and its subjects to a verdict.
+
+For each subject the strictest matching rule decides, and where none matches, a default. The
+strictest subject then decides for the call.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from flux.envelope.operation import Operation
+from flux.envelope.rules import Decision, Rule
+from flux.journal.records import Subject
+from flux.system.protection import write_protection
+from flux.values import digest
+
+_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+
+
+class Caller(Struct, frozen=True):
+    name: str
+
+
+class Verdict(Struct, frozen=True):
+    """`rule` names what decided, in words for the person who may want to change it."""
+
+    decision: Decision
+    rule: str
+
+
+class Policy(Struct, frozen=True):
+    """`secret_files` are defaults, so that a configured rule can allow one."""
+
+    rules: tuple[Rule, ...] = ()
+    secret_files: tuple[Rule, ...] = ()
+
+    def adding(self, rules: Iterable[Rule]) -> "Policy":
+        return Policy((*self.rules, *rules), self.secret_files)
+
+    def digest(self) -> str:
+        """The same for the same rules, in any order and from any file."""
+        meanings = [
+            sorted({(rule.decision, str(rule), rule.caller or "") for rule in rules})
+            for rules in (self.rules, self.secret_files)
+        ]
+        return digest(meanings)
+
+
+_READS = Verdict("allow", "default: reads are allowed")
+_CONTAINERS = Verdict("allow", "default: the calls inside it are judged one by one")
+_WRITES = Verdict("ask", "default: writes ask")
+_SECRET_FILES = Verdict("ask", "default: secret_files ask")
+_OTHERS = Verdict("ask", "default: all but low-risk reads ask")
+_DESTRUCTIVE = Verdict("ask", "built in: destructive calls always ask")
+
+
+def decide(
+    policy: Policy, caller: Caller, operation: Operation, subjects: Sequence[Subject]
+) -> Verdict:
+    judged: Sequence[Subject | None] = subjects or [None]
+    verdicts = [_judge(policy, caller, operation, subject) for subject in judged]
+    if operation.risk == "critical":
+        verdicts.append(_DESTRUCTIVE)
+    # Among equals the last is named, and an operation lists what it changes last.
+    return max(reversed(verdicts), key=lambda verdict: _STRICTNESS[verdict.decision])
+
+
+def _judge(
+    policy: Policy, caller: Caller, operation: Operation, subject: Subject | None
+) -> Verdict:
+    if subject and subject.kind == "write" and (reason := write_protection(subject.name)):
+        return Verdict("deny", f"built in: {reason}")
+    matching = [
+        rule
+        for rule in policy.rules
+        if rule.caller in (None, caller.name) and rule.matches(operation.name, subject)
+    ]
+    if matching:
+        rule = max(matching, key=lambda rule: _STRICTNESS[rule.decision])
+        return Verdict(rule.decision, f"{rule.decision} {rule} in {rule.origin}")
+    return _default(policy, operation, subject)
+
+
+def _default(policy: Policy, operation: Operation, subject: Subject | None) -> Verdict:
+    if subject is None:
+        if operation.container:
+            return _CONTAINERS
+        if operation.files:
+            return _WRITES
+        return _READS if operation.is_read and operation.risk == "low" else _OTHERS
+    if subject.kind == "write":
+        return _WRITES
+    if any(rule.covers_path(subject.name) for rule in policy.secret_files):
+        return _SECRET_FILES
+    return _READS

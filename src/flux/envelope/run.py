@@ -1,0 +1,53 @@
+"""What an operation may reach while it runs. The host provides it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from flux.journal.records import Record
+
+if TYPE_CHECKING:
+    from flux.envelope.batch import Batches
+    from flux.envelope.dispatcher import Dispatcher
+    from flux.envelope.gate import Gate
+    from flux.envelope.operation import Operation
+    from flux.envelope.secrets import Secrets
+    from flux.journal.journal import Journal
+    from flux.models.base import Model
+    from flux.system.base import System
+
+
+class TextDelta(Struct, frozen=True):
+    """Some of a model's reply as it arrives, redacted. The journal keeps only the whole."""
+
+    step: str
+    text: str
+
+
+Event: TypeAlias = Record | TextDelta
+"""What a surface is told as a run goes: each new record, and text on its way."""
+
+
+class Run(Protocol):
+    @property
+    def operations(self) -> Mapping[str, Operation]: ...
+    @property
+    def system(self) -> System: ...
+    @property
+    def secrets(self) -> Secrets: ...
+    @property
+    def journal(self) -> Journal: ...
+    @property
+    def gate(self) -> Gate: ...
+    @property
+    def dispatcher(self) -> Dispatcher: ...
+    @property
+    def batches(self) -> Batches: ...
+
+    def model(self) -> Model:
+        """The run's model. Raises `ConfigurationError` if it has none, or no key for it."""
+
+    def emit(self, event: Event) -> None: ...
