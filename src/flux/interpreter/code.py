@@ -1,0 +1,62 @@
+"""Compiled code: closures. What never waits is also a plain function, which is much faster."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from flux.envelope.site import Site
+from flux.lang.evaluate import Env
+from flux.values import Json
+
+Plain: TypeAlias = Callable[[Env], Json]
+Waiting: TypeAlias = Callable[[Env, Site], Awaitable[Json]]
+
+
+class Code(Struct, frozen=True):
+    run: Waiting
+    plain: Plain | None = None
+
+
+class Returned(Exception):
+    """Carries a `return` out of its flow."""
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+
+
+def plain(function: Plain) -> Code:
+    async def run(env: Env, site: Site) -> Json:
+        return function(env)
+
+    return Code(run, function)
+
+
+def then(code: Code, follow: Callable[[Json, Env], Json]) -> Code:
+    """Code whose result is `follow` of this code's."""
+    if first := code.plain:
+        return plain(lambda env: follow(first(env), env))
+
+    async def run(env: Env, site: Site) -> Json:
+        return follow(await code.run(env, site), env)
+
+    return Code(run)
+
+
+def bound_to(name: str | None, code: Code) -> Code:
+    """Code that also binds its result, if it is given a name."""
+    if name is None:
+        return code
+    if value_of := code.plain:
+
+        def bind_plain(env: Env) -> Json:
+            value = env[name] = value_of(env)
+            return value
+
+        return plain(bind_plain)
+
+    async def bind(env: Env, site: Site) -> Json:
+        value = env[name] = await code.run(env, site)
+        return value
+
+    return Code(bind)

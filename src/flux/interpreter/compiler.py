@@ -1,0 +1,89 @@
+"""Compiles blocks, and names their steps.
+
+A step is named by its operation or construct, with `@2`, `@3` for later siblings of that name, and
+`:` before an iteration or an arm. Names are fixed here, before anything runs, so neither timing nor
+an edit to a line that makes no step can change one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from flux.envelope.run import Run
+from flux.envelope.site import Site
+from flux.exceptions import RunError
+from flux.interpreter.code import Code, plain
+from flux.lang import tree
+from flux.lang.evaluate import Env
+from flux.lang.functions import FUNCTIONS
+from flux.values import Json
+
+Translator: TypeAlias = Callable[["Compiler", Any], Code]
+
+_RECORDED = (tree.Peek, tree.Await)
+
+
+class Compiler:
+    """One for each block, since it counts the siblings there."""
+
+    def __init__(self, run: Run, file: str, translators: Mapping[type, Translator]) -> None:
+        self.run, self.file, self._translators = run, file, translators
+        self._siblings: Counter[str] = Counter()
+
+    def name(self, word: str, node: tree.Node) -> str:
+        if not makes_steps(node):
+            return word
+        self._siblings[word] += 1
+        place = self._siblings[word]
+        return word if place == 1 else f"{word}@{place}"
+
+    def inner(self) -> "Compiler":
+        return Compiler(self.run, self.file, self._translators)
+
+    def compile(self, node: tree.Node) -> Code:
+        """A statement or an expression among this block's siblings."""
+        return self._translators[type(node)](self, node)
+
+    def block(self, body: tree.Block) -> Code:
+        """A nested block, whose result is that of its last statement."""
+        inner = self.inner()
+        lines = [(inner.compile(node), self.where(node)) for node in body]
+        functions = [(code.plain, where) for code, where in lines if code.plain]
+
+        def run_plain(env: Env) -> Json:
+            result = None
+            try:
+                for function, where in functions:  # noqa: B007
+                    result = function(env)
+            except RunError as error:
+                error.where = error.where or where
+                raise
+            return result
+
+        async def run(env: Env, site: Site) -> Json:
+            result = None
+            try:
+                for code, where in lines:  # noqa: B007
+                    result = code.plain(env) if code.plain else await code.run(env, site)
+            except RunError as error:
+                error.where = error.where or where
+                raise
+            return result
+
+        return plain(run_plain) if len(functions) == len(lines) else Code(run)
+
+    def where(self, node: tree.Node) -> str:
+        return f"{self.file}:{node.at.line}:{node.at.column}"
+
+
+def is_dispatch(node: tree.Node) -> bool:
+    return isinstance(node, tree.Call) and node.name not in FUNCTIONS
+
+
+def makes_steps(node: tree.Node) -> bool:
+    """Whether anything at or under this node is journaled."""
+    return (
+        is_dispatch(node)
+        or isinstance(node, _RECORDED)
+        or any(map(makes_steps, tree.children(node)))
+    )
