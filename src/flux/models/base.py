@@ -6,6 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from flux.context import Usage
 
+CALL_NUMBER = "flux.call"
+"""The key in `ModelRequest.extra` that counts the session's earlier calls to this model."""
+
 
 @dataclass
 class ToolCall:
@@ -71,7 +74,8 @@ class ModelSettings:
         if override is None:
             return self
         given = {name: value for name, value in vars(override).items() if value is not None}
-        return replace(self, **given | {"extra": self.extra | override.extra})
+        given["extra"] = self.extra | override.extra
+        return replace(self, **given)
 
 
 @dataclass

@@ -7,12 +7,16 @@ from typing import Self
 import msgspec
 
 from flux.exceptions import ConfigurationError, ProviderError
-from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
+from flux.models.base import (
+    CALL_NUMBER,
+    ModelRequest,
+    ModelResponse,
+    StreamChunk,
+    ToolCall,
+    collect,
+)
 from flux.models.offline import closing_chunks, text_chunks
 from flux.values import Json, Object, excerpt, suggestion, to_json, to_text
-
-CALL_NUMBER = "flux.call"
-"""The key in `ModelRequest.extra` that counts the session's earlier calls to this model."""
 
 _Shape = dict[str, tuple[type | tuple[type, ...], str]]
 _SCRIPT: _Shape = {"replies": (list, "a list")}

@@ -1,0 +1,20 @@
+# One turn of the agent. Copy it with `flux loop eject`, and run yours with `flux run --loop`.
+agent_loop adaptive
+  step = detect_intent()
+
+  # Every round calls the model, so --max-model-calls is the bound that a turn meets.
+  repeat 100000
+    match step.kind
+      case "intent"
+        step = explore(state: step.state)
+      case "batch"
+        receipt = approve_batch(batch: step.batch)
+        report = execute_batch(batch: step.batch, receipt)
+        step = explore(state: step.state, report)
+      case "decision"
+        await decision = { question: step.question, options: step.options }
+        step = explore(state: step.state, decision)
+      default
+        return present_results(step)
+
+  present_results(step)

@@ -1,0 +1,172 @@
+"""One round of the agent loop: ask the model, run its leading reads, and freeze the rest."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from flux.envelope.batch import Proposal
+from flux.envelope.operation import Operation
+from flux.envelope.run import Run
+from flux.envelope.site import Site
+from flux.exceptions import Denied, InvalidValue, RunError
+from flux.interpreter.together import together
+from flux.journal.records import Decided, Failure, ToolUse
+from flux.lang.semantics import from_json
+from flux.loop.history import History
+from flux.loop.tools import ASK_USER, DECLARE_INTENT
+from flux.models.base import ModelRequest, ToolDef
+from flux.ops.model import ask_model
+from flux.values import Json, Object, suggestion
+
+Step: TypeAlias = Object
+"""What a stage gives its flow: a `kind`, the loop's `state`, and what goes with that kind."""
+
+_OWN_TOOLS = {tool.name: tool for tool in (DECLARE_INTENT, ASK_USER)}
+_ASK_ALONE = Failure("skipped", "not run: ask one question, in a reply with no other action")
+
+
+async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
+    """The step is of kind "intent" when there is nothing for the flow to do but go on."""
+    state = state | {"round": state["round"] + 1}
+    try:
+        reply = await _ask(run, site, stage, state)
+    except Denied:
+        raise
+    except RunError as error:
+        return {"kind": "error", "state": state, "message": str(error)}
+    if not reply["calls"]:
+        return _ending(reply, state)
+    proposals = [
+        _proposal(run, call, ToolUse(index, state["thread"]), reply["finish_reason"])
+        for index, call in enumerate(reply["calls"])
+    ]
+    own = [proposal for proposal in proposals if proposal.op in _OWN_TOOLS]
+    work = [proposal for proposal in proposals if proposal.op not in _OWN_TOOLS]
+    leading = await _leading_reads(run, site, work)
+    await together([_run_now(run, site, proposal) for proposal in work[:leading]])
+    step: Step = {"kind": "intent"}
+    if leading < len(work):
+        step = {
+            "kind": "batch",
+            "batch": await run.batches.freeze(site.at("batch"), work[leading:]),
+        }
+    for proposal in own:
+        if proposal.op == ASK_USER.name and step["kind"] != "intent":
+            proposal = Proposal(proposal.op, proposal.input, proposal.use, _ASK_ALONE)
+        if (value := await _run_now(run, site, proposal)) is None:
+            continue
+        if proposal.op == ASK_USER.name:
+            step, state = {"kind": "decision", **value}, state | {"asked": _index(proposal)}
+        else:
+            state = _widened(state, value)
+    return step | {"state": state}
+
+
+async def _ask(run: Run, site: Site, stage: str, state: Object) -> Object:
+    tools = state["tools"]
+
+    def request() -> ModelRequest:
+        return ModelRequest(
+            run.journal.view(History).conversation(state["thread"]).messages(),
+            run.journal.opened.context,
+            [
+                ToolDef(tool.name, tool.description, tool.schema, strict=False)
+                for name in tools
+                if (tool := _tool(run, name))
+            ],
+        )
+
+    about = {"stage": stage, "thread": state["thread"], "round": state["round"], "tools": tools}
+    return await ask_model(run, site.at("model"), about, request)
+
+
+def _ending(reply: Object, state: Object) -> Step:
+    text, reason = reply["text"], reply["finish_reason"]
+    if reason == "refusal":
+        problem = f"the model refused: {text}" if text else "the model refused"
+    elif reason == "length":
+        problem = "the model's reply was cut off at its output limit; ask it to go on"
+    elif not text.strip():
+        problem = "the model gave an empty reply"
+    else:
+        return {"kind": "chat", "state": state, "text": text}
+    return {"kind": "error", "state": state, "message": problem}
+
+
+def _tool(run: Run, name: str) -> Operation | None:
+    """What a model may name. It need not have been offered: policy decides what may run."""
+    operation = run.operations.get(name)
+    return operation if operation and operation.group else _OWN_TOOLS.get(name)
+
+
+def _proposal(run: Run, call: Object, use: ToolUse, finish_reason: str | None) -> Proposal:
+    name = call["name"]
+    try:
+        if _tool(run, name) is None:
+            known = [*(op.name for op in run.operations.values() if op.group), *_OWN_TOOLS]
+            raise InvalidValue(f"there is no tool '{name}'{suggestion(name, known)}")
+        return Proposal(name, _arguments(call["arguments"], finish_reason), use)
+    except RunError as error:
+        return Proposal(name, {}, use, Failure.of(error))
+
+
+def _arguments(text: str, finish_reason: str | None) -> Object:
+    try:
+        arguments = from_json(text.strip() or "{}")
+    except InvalidValue as error:
+        cause = "cut off by the output limit" if finish_reason == "length" else f"wrong: {error}"
+        raise InvalidValue(f"not run, because its arguments were {cause}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidValue("not run, because its arguments must be a JSON object")
+    return arguments
+
+
+async def _leading_reads(run: Run, site: Site, work: Sequence[Proposal]) -> int:
+    """How many calls come before the first that has an effect or asks.
+
+    That depends on the policy, which may differ on resume, so it is recorded.
+    """
+    step = site.at("reads").step
+    if decided := run.journal.find(Decided, step):
+        return int(decided.value)
+    leading = 0
+    while leading < len(work) and not await _must_wait(run, site, work[leading]):
+        leading += 1
+    if work:
+        run.journal.append(Decided(step, leading))
+    return leading
+
+
+async def _must_wait(run: Run, site: Site, proposal: Proposal) -> bool:
+    operation = _tool(run, proposal.op)
+    if operation is None or not operation.is_read:
+        return operation is not None
+    try:
+        call = await run.gate.examine(site, operation, proposal.input)
+    except RunError:
+        return False
+    return call.verdict.decision == "ask"
+
+
+async def _run_now(run: Run, site: Site, proposal: Proposal) -> Json:
+    """The call's value. An error is in the journal, from where it reaches the model."""
+    place, operation = site.at(f"call:{_index(proposal)}", proposal.use), _tool(run, proposal.op)
+    if proposal.refusal:
+        run.dispatcher.refuse(place, proposal.op, proposal.input, proposal.refusal)
+        return None
+    assert operation is not None
+    try:
+        return await run.dispatcher.dispatch(place, operation, proposal.input)
+    except RunError:
+        return None
+
+
+def _index(proposal: Proposal) -> int:
+    assert proposal.use is not None
+    return proposal.use.index
+
+
+def _widened(state: Object, intent: Object) -> Object:
+    def joined(key: str) -> list[str]:
+        return list(dict.fromkeys([*state[key], *intent[key]]))
+
+    return state | {key: joined(key) for key in ("capabilities", "tools")}

@@ -1,0 +1,123 @@
+"""The stages of the agent loop. They are containers that any flow can call, and no model sees."""
+
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.exceptions import InvalidValue, RunError
+from flux.journal.records import Replied, ToolUse
+from flux.values import Json, Object, to_text
+
+_NAMES = {"type": "array", "items": {"type": "string"}}
+_STATE = typed(
+    "object",
+    "The `state` of the step before.",
+    properties={
+        "thread": {"type": "string"},
+        "round": {"type": "integer"},
+        "capabilities": _NAMES,
+        "tools": _NAMES,
+        "asked": {"type": "integer", "minimum": 0},
+    },
+    required=["thread", "round", "capabilities", "tools"],
+)
+_BATCH = typed("object", "The `batch` of a step.")
+
+
+async def _detect_intent(call: Call) -> Object:
+    from flux.loop.rounds import play_round
+
+    if call.run.journal.opened.mode != "turn":
+        raise RunError("detect_intent needs a user's message; run this flow with `flux run --loop`")
+    state = {"thread": "", "round": 0, "capabilities": [], "tools": ["declare_intent"]}
+    return await play_round(call.run, call.site, "detect_intent", state)
+
+
+async def _explore(call: Call) -> Object:
+    from flux.loop.rounds import play_round
+
+    run, state = call.run, dict(call.arguments["state"])
+    asked = state.pop("asked", None)
+    if asked is not None and "decision" in call.arguments:
+        step = call.site.at("decision").step
+        if run.journal.find(Replied, step) is None:
+            text = to_text(call.arguments["decision"]) or "(an empty answer)"
+            run.journal.append(Replied(step, ToolUse(asked, state["thread"]), text))
+    if "declare_intent" in state["tools"] and "ask_user" not in state["tools"]:
+        state["tools"] = [*state["tools"], "ask_user"]
+    while True:
+        site = call.site.at(f"round:{state['round'] + 1}")
+        outcome = await play_round(run, site, "explore", state)
+        if outcome["kind"] != "intent":
+            return outcome
+        state = outcome["state"]
+
+
+async def _approve_batch(call: Call) -> Object:
+    return await call.run.batches.approve(call.site, call.arguments["batch"])
+
+
+async def _execute_batch(call: Call) -> Object:
+    batch, receipt = call.arguments["batch"], call.arguments["receipt"]
+    return await call.run.batches.execute(call.site, batch, receipt)
+
+
+async def _present_results(call: Call) -> str:
+    match call.arguments:
+        case {"step": {"kind": "chat", "text": text}}:
+            return to_text(text)
+        case {"step": {"kind": "error", "message": message}}:
+            raise RunError(message)
+        case {"step": {"kind": "decision", "question": question}}:
+            return to_text(question)
+        case {"step": {"kind": kind}}:
+            raise RunError(f"the loop ended at a step of kind {kind}, before the model answered")
+        case {"approval": {"approved": approved, "by": by}}:
+            return f"{by} {'approved' if approved else 'did not approve'} the batch."
+    raise InvalidValue("present_results needs a stage's step, or the approval of a batch")
+
+
+def _stage(returns: str = "object", **fields: Json) -> Operation:
+    return Operation(container=True, internal=True, returns=returns, **fields)
+
+
+OPERATIONS = (
+    _stage(
+        name="detect_intent",
+        description="Ask the model what it means to do, and which capabilities that needs.",
+        schema=parameters(),
+        effects=frozenset({"model"}),
+        perform=_detect_intent,
+    ),
+    _stage(
+        name="explore",
+        description="Let the model read until it answers, asks a question or proposes a batch.",
+        schema=parameters(
+            state=_STATE,
+            report=optional(
+                None, "The last batch's report, which the model gets from the journal."
+            ),
+            decision=optional(None, "The user's answer to the model's question."),
+        ),
+        effects=frozenset({"model"}),
+        perform=_explore,
+    ),
+    _stage(
+        name="approve_batch",
+        description="Put a batch to the approver, and give the receipt.",
+        schema=parameters(batch=_BATCH),
+        perform=_approve_batch,
+    ),
+    _stage(
+        name="execute_batch",
+        description="Spend a receipt to run its batch, and give the report.",
+        schema=parameters(batch=_BATCH, receipt=typed("object", "From approve_batch.")),
+        perform=_execute_batch,
+    ),
+    _stage(
+        name="present_results",
+        description="Give the text that ends a turn, or fail with the step's error.",
+        schema=parameters(
+            step=optional("object", "The last step."), approval=optional("object", "A receipt.")
+        ),
+        returns="string",
+        perform=_present_results,
+    ),
+)

@@ -1,0 +1,56 @@
+"""The two tools that belong to the loop itself: saying what is needed, and asking the user."""
+
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.values import Object
+
+
+async def _declare(call: Call) -> Object:
+    run, wanted = call.run, call.arguments["capabilities"]
+    offered = [
+        operation
+        for operation in run.operations.values()
+        if operation.group and run.gate.offers(call.site, operation)
+    ]
+    groups = list(dict.fromkeys(operation.group for operation in offered))
+    return {
+        "summary": call.arguments["summary"],
+        "capabilities": [group for group in groups if group in wanted],
+        "unavailable": [group for group in wanted if group not in groups],
+        "tools": [operation.name for operation in offered if operation.group in wanted],
+    }
+
+
+def _granted(intent: Object, arguments: Object) -> str:
+    told = f"You now have: {', '.join(intent['tools']) or 'no further tools'}."
+    missing = ", ".join(intent["unavailable"])
+    return f"{told} Not available here: {missing}." if missing else told
+
+
+async def _ask(call: Call) -> Object:
+    return {"question": call.arguments["question"], "options": call.arguments.get("options", [])}
+
+
+DECLARE_INTENT = Operation(
+    name="declare_intent",
+    description="Say what you mean to do, and get the tools of the capabilities that it needs.",
+    schema=parameters(
+        summary=typed("string", "The task, in one sentence."),
+        capabilities=typed("array", "The capabilities to add.", items={"type": "string"}),
+    ),
+    internal=True,
+    perform=_declare,
+    view=_granted,
+)
+
+ASK_USER = Operation(
+    name="ask_user",
+    description="Ask the user something that only they can decide, and wait for the answer.",
+    schema=parameters(
+        question=typed("string", "The question.", minLength=1),
+        options=optional("array", "Answers to choose from.", items={"type": "string"}),
+    ),
+    internal=True,
+    perform=_ask,
+    # The answer takes this result's place when it comes.
+    view=lambda value, arguments: "The user did not answer.",
+)

@@ -1,0 +1,90 @@
+"""A call to the run's model. It crosses the envelope like any read, and is recorded like one."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+
+from flux.context import Usage
+from flux.envelope.operation import Call, Operation
+from flux.envelope.run import Run, TextDelta
+from flux.envelope.secrets import SecretStream
+from flux.envelope.site import Site
+from flux.exceptions import LimitReached
+from flux.journal.journal import Journal
+from flux.journal.records import MODEL_CALL, Opened, Resumed
+from flux.journal.views import is_model_call
+from flux.models.base import CALL_NUMBER, ModelRequest, StreamChunk, collect
+from flux.values import Object, count, to_json
+
+
+async def ask_model(
+    run: Run, site: Site, about: Object, request: Callable[[], ModelRequest]
+) -> Object:
+    """The model's reply: its `text`, `calls`, `reasoning` and `finish_reason`, and what it took.
+
+    `about` is the step's input. It says what the request is made from, so that the request itself
+    is built only for a call that is not served from the journal, and is never stored.
+    """
+    operation = Operation(
+        name=MODEL_CALL,
+        description="Ask the run's model.",
+        schema={"type": "object"},
+        effects=frozenset({"model"}),
+        internal=True,
+        perform=lambda call: _exchange(call, request()),
+    )
+    reply: Object = await run.dispatcher.dispatch(site, operation, about)
+    return reply
+
+
+class _Tally:
+    """How many calls this run has made, and how many its model has had in the whole session."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.in_run = sum(map(is_model_call, journal.records))
+        self.model: str | None = None
+        called: list[str | None] = []
+        for records in (*journal.other_runs().values(), journal.records):
+            for record in records:
+                if isinstance(record, Opened | Resumed):
+                    self.model = record.model
+                elif is_model_call(record):
+                    called.append(self.model)
+        self.in_session = called.count(self.model)
+
+
+async def _exchange(call: Call, request: ModelRequest) -> Object:
+    run = call.run
+    opened, tally = run.journal.opened, run.journal.view(_Tally)
+    if opened.max_model_calls is not None and tally.in_run >= opened.max_model_calls:
+        made = count(tally.in_run, "model call")
+        raise LimitReached(f"stopped after {made}; --max-model-calls raises the limit")
+    request.stream, request.settings.effort = True, opened.effort
+    request.extra[CALL_NUMBER] = tally.in_session
+    tally.in_run += 1
+    tally.in_session += 1
+    since, first_token_ms = time.monotonic(), None
+
+    async def shown(chunks: AsyncIterator[StreamChunk]) -> AsyncIterator[StreamChunk]:
+        nonlocal first_token_ms
+        stream = SecretStream(run.secrets)
+        async for chunk in chunks:
+            if first_token_ms is None and not chunk.usage:
+                first_token_ms = round((time.monotonic() - since) * 1000)
+            if chunk.delta_text and (text := stream.feed(chunk.delta_text)):
+                run.emit(TextDelta(call.site.step, text))
+            yield chunk
+        if text := stream.finish():
+            run.emit(TextDelta(call.site.step, text))
+
+    response = await collect(shown(run.model().stream(request)))
+    return {
+        "model": tally.model,
+        "text": response.content or "",
+        "calls": [asdict(tool_call) for tool_call in response.tool_calls],
+        "reasoning": [asdict(block) for block in response.reasoning],
+        "finish_reason": response.finish_reason,
+        "usage": asdict(response.usage or Usage()) | {"requests": 1},
+        "first_token_ms": first_token_ms,
+        "schema_bytes": len(to_json(request.tools).encode()) if request.tools else 0,
+    }

@@ -1,0 +1,70 @@
+"""How values are shown to a model. Each cut says what is missing and how to get it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from flux.values import Object, count, lines
+
+_LINE_ENDS = "\r\n"
+_MOST_CHARACTERS = 50_000
+_MOST_LINES = 2000
+_LONGEST_LINE = 2000
+_MOST_PATHS = 500
+_MOST_FOLDERS = 40
+_MOST_MATCHES = 200
+_LONGEST_MATCH = 300
+
+
+def numbered(text: str, arguments: Object) -> str:
+    offset, every = arguments.get("offset") or 0, lines(text)
+    if not every:
+        return "[no lines at that offset]" if offset else "[the file is empty]"
+    shown = _fitting(
+        f"{number}\t{_shortened(line.rstrip(_LINE_ENDS), _LONGEST_LINE)}"
+        for number, line in enumerate(every[:_MOST_LINES], offset + 1)
+    )
+    if rest := len(every) - len(shown):
+        shown.append(f"[{count(rest, 'more line')}; read on with offset {offset + len(shown)}]")
+    return "\n".join(shown)
+
+
+def sections(text: str, arguments: Object) -> str:
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    rest = count(len(text) - _MOST_CHARACTERS, "more character")
+    return f"{text[:_MOST_CHARACTERS]}\n[{rest}; read the remaining files one at a time]"
+
+
+def listing(paths: list[str], arguments: Object) -> str:
+    shown = [count(len(paths), "file"), *paths[:_MOST_PATHS]]
+    if len(paths) > _MOST_PATHS:
+        folders = Counter(path.partition("/")[0] if "/" in path else "." for path in paths)
+        largest = ", ".join(f"{name}/ {n}" for name, n in folders.most_common(_MOST_FOLDERS))
+        shown.append(f"[{len(paths) - _MOST_PATHS} more; narrow the pattern or the path]")
+        shown.append(f"[by folder: {largest}]")
+    return "\n".join(shown)
+
+
+def matches(found: list[Object], arguments: Object) -> str:
+    shown = _fitting(
+        f"{match['path']}:{match['line']}:{_shortened(match['text'], _LONGEST_MATCH)}"
+        for match in found[:_MOST_MATCHES]
+    )
+    if rest := len(found) - len(shown):
+        shown.append(f"[{count(rest, 'more line')}; narrow the pattern, the path or the glob]")
+    return "\n".join(shown) or "no matches"
+
+
+def _shortened(line: str, limit: int) -> str:
+    if len(line) <= limit:
+        return line
+    return f"{line[:limit]} [{count(len(line) - limit, 'more character')} on this line]"
+
+
+def _fitting(candidates: Iterable[str]) -> list[str]:
+    shown, size = [], 0
+    for line in candidates:
+        if (size := size + len(line)) > _MOST_CHARACTERS:
+            break
+        shown.append(line)
+    return shown
