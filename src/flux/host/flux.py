@@ -1,0 +1,227 @@
+"""The runtime, assembled. Every surface starts its runs here.
+
+Whatever can be wrong with a request is found before its run is recorded, and raised as `UserError`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from flux.envelope.approval import Approver
+from flux.envelope.operation import Operation
+from flux.envelope.rules import Rule
+from flux.envelope.run import Event
+from flux.envelope.secrets import Secrets
+from flux.exceptions import ConfigurationError, InvalidValue, UserError
+from flux.host.answers import Answer, addressee
+from flux.host.config import Config
+from flux.host.files import shipped
+from flux.host.programs import BUILT_IN, calls_model, entry_of, signatures
+from flux.host.run import LOOP_FILE, LiveRun
+from flux.host.transport import HttpTransport
+from flux.interpreter.flows import check_inputs
+from flux.journal.journal import Journal, unanswered
+from flux.journal.records import ENDED, Closed, Opened, Resumed
+from flux.journal.store import Lease, RunInfo, Store
+from flux.lang import tree
+from flux.lang.check import load
+from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
+from flux.system.base import System
+from flux.values import Json, Object, to_json
+
+if TYPE_CHECKING:
+    from flux.models.base import Model
+
+MAX_MODEL_CALLS = 50
+_SHORTEST_KEY = 8  # Anything shorter is a placeholder, for a server that needs no key.
+_NO_MODEL = (
+    "no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/gpt-5`, or set `model` in"
+    " config.toml in your Flux home. To try Flux offline, use `-m mock`"
+)
+
+
+class Flux:
+    """`caller` starts runs and answers requests. A resumed run keeps the caller that it had."""
+
+    def __init__(
+        self,
+        workspace: str,
+        *,
+        system: System,
+        store: Store,
+        config: Config,
+        caller: str,
+        environ: Mapping[str, str],
+        approver: Approver | None = None,
+        assume_yes: bool = False,
+        listener: Callable[[Event], None] = lambda event: None,
+        save_rules: Callable[[Sequence[Rule]], None] = lambda rules: None,
+        operations: Sequence[Operation] = (),
+    ) -> None:
+        self.workspace, self.system, self.store, self.caller = workspace, system, store, caller
+        self.approver, self.assume_yes, self.listener = approver, assume_yes, listener
+        self.policy = config.policy
+        self.operations = {operation.name: operation for operation in operations} | dict(BUILT_IN)
+        self.secrets = Secrets()
+        self._config, self._environ, self._save_rules = config, environ, save_rules
+        self._transport = HttpTransport()
+        self._models: dict[str, Model] = {}
+        for name in (*config.secrets, *KEY_VARIABLES):
+            value = environ.get(name, "").strip()
+            if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
+                self.secrets.register(name, value)
+
+    def load(self, source: str, file: str) -> tree.Program:
+        """The checked program. Raises `InvalidProgram`, showing every error."""
+        return load(self.secrets.redact(source), file, signatures(self.operations))
+
+    def start_flow(
+        self,
+        program: tree.Program,
+        inputs: Object,
+        *,
+        entry: str | None = None,
+        session: str | None = None,
+        model: str | None = None,
+    ) -> LiveRun:
+        flow = entry_of(program, entry, ("flow",))
+        return self._start(program, flow, inputs, session, model, mode="flow")
+
+    def start_turn(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        model: str | None = None,
+        loop: tree.Program | None = None,
+        effort: str | None = None,
+        max_model_calls: int = MAX_MODEL_CALLS,
+    ) -> LiveRun:
+        """A turn that is still open in the session is ended: its calls will never run."""
+        if not prompt.strip():
+            raise UserError("the prompt is empty")
+        program = loop or self.load(shipped(LOOP_FILE), LOOP_FILE)
+        return self._start(
+            program,
+            entry_of(program, None, ("agent_loop", "flow")),
+            {"input": prompt},
+            session,
+            model,
+            mode="turn",
+            context=self._context(),
+            effort=effort,
+            max_model_calls=max_model_calls,
+        )
+
+    def resume(
+        self,
+        info: RunInfo,
+        answer: Answer | None = None,
+        *,
+        step: str | None = None,
+        model: str | None = None,
+    ) -> LiveRun:
+        """Take over a parked or interrupted run, in this host's workspace."""
+        with self._owning(self.store.claim(info.session, info.run)) as journal:
+            opened, last = journal.opened, journal.records[-1]
+            if isinstance(last, Closed) and last.status in ENDED:
+                raise UserError(
+                    f"session {info.session} has nothing to resume: it is {last.status}"
+                )
+            program = load(opened.source, opened.file, signatures(self.operations))
+            flow = entry_of(program, opened.entry, ("flow", "agent_loop"))
+            model = self._choose_model(model or _last_model(journal.records), program)
+            asked = answer and addressee(unanswered(journal.records), answer, step)
+            journal.append(Resumed(self.caller, self.workspace, model))
+            run = LiveRun(self, journal, flow, model)
+            if asked and answer:
+                run.answer(asked, answer, self.caller)
+            return run
+
+    def model(self, name: str | None) -> Model:
+        if name is None:
+            raise ConfigurationError(_NO_MODEL)
+        if name not in self._models:
+            self._models[name] = resolve_model(name, self._environ, self._transport)
+        return self._models[name]
+
+    def adopt(self, rules: Sequence[Rule]) -> None:
+        """Keep the rules that a person chose with "always"."""
+        self._save_rules(rules)
+        self.policy = self.policy.adding(rules)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def _start(
+        self,
+        program: tree.Program,
+        flow: tree.Flow,
+        inputs: Object,
+        session: str | None,
+        model: str | None,
+        **details: Json,
+    ) -> LiveRun:
+        is_turn = details["mode"] == "turn"
+        try:
+            check_inputs(flow, inputs, open=is_turn)
+        except InvalidValue as error:
+            raise UserError(self.secrets.redact(str(error))) from None
+        earlier = self.store.runs(session) if session else []
+        if model is None and earlier:
+            model = _last_model(self.store.records(earlier[-1].session, earlier[-1].run))
+        model = self._choose_model(model, program)
+        for info in earlier:
+            if is_turn and info.mode == "turn" and info.status not in ENDED:
+                with self._owning(self.store.claim(info.session, info.run)) as journal:
+                    journal.append(Closed("cancelled", error="a new message took its place"))
+                    journal.release()
+        opened = Opened(
+            file=program.file,
+            source=program.source,
+            entry=flow.name,
+            inputs=self.secrets.redact(inputs),
+            caller=self.caller,
+            workspace=self.workspace,
+            catalogue=to_json({name: op.schema for name, op in self.operations.items()}),
+            model=model,
+            **details,
+        )
+        with self._owning(self.store.begin(session or os.urandom(6).hex(), opened)) as journal:
+            self.listener(opened)
+            return LiveRun(self, journal, flow, model)
+
+    def _choose_model(self, name: str | None, program: tree.Program) -> str | None:
+        """A program that calls a model needs one that works, before it does anything else."""
+        name = self._config.model if name is None else name
+        if name is not None:
+            check_model_name(name)
+            name = canonical_name(name)
+        if any(calls_model(part, self.operations) for part in program.declarations):
+            self.model(name)
+        return name
+
+    def _context(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for operation in self.operations.values():
+            if operation.group:
+                groups.setdefault(operation.group, []).append(operation.name)
+        listed = "".join(f"- `{group}`: {', '.join(names)}\n" for group, names in groups.items())
+        facts = f"The capabilities:\n\n{listed}\nThe workspace is {self.workspace}.\n"
+        return str(self.secrets.redact(f"{shipped('instructions.md')}\n{facts}"))
+
+    @contextmanager
+    def _owning(self, lease: Lease) -> Iterator[Journal]:
+        """The run's journal. The lease is kept, unless the block fails."""
+        try:
+            yield Journal(self.store, lease, self.listener)
+        except BaseException:
+            lease.release()
+            raise
+
+
+def _last_model(records: Sequence[object]) -> str | None:
+    return next(r.model for r in reversed(records) if isinstance(r, Opened | Resumed))

@@ -1,0 +1,131 @@
+"""`flux flow`: run and check programs in Flux-Lang."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from flux.exceptions import InvalidValue, UserError
+from flux.host.files import read_text
+from flux.host.flux import Flux
+from flux.host.programs import BUILT_IN, entry_of, find_flow, signatures
+from flux.host.run import LiveRun
+from flux.lang import tree
+from flux.lang.check import check
+from flux.lang.diagnostics import render
+from flux.lang.semantics import from_json, spell_type
+from flux.surfaces.cli.options import Place, json_flag, json_option, placed
+from flux.surfaces.cli.terminal import err, out_json
+from flux.surfaces.cli.work import Work, WorkCommand, working
+from flux.values import Json, Object, count
+
+paths_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+
+
+@click.group()
+def flow() -> None:
+    """Run and check flows."""
+
+
+@flow.command("run", cls=WorkCommand)
+@click.argument("name", metavar="FILE|NAME")
+@click.option("--arg", "args", multiple=True, metavar="K=V", help="An input, read by its type.")
+@click.option("--inputs", metavar="JSON", help="Inputs, as one object.")
+@click.option("--entry", metavar="NAME", help="Which flow, when the file has several.")
+@click.option("--session", metavar="SESSION", help="Run it in this session.")
+@working
+def run_flow(
+    work: Work,
+    name: str,
+    args: tuple[str, ...],
+    inputs: str | None,
+    entry: str | None,
+    session: str | None,
+) -> int:
+    """Run a flow, and print its result."""
+    file = find_flow(name, work.place.home, work.place.workspace)
+    given = {} if inputs is None else json_option("--inputs", inputs)
+    if not isinstance(given, dict):
+        raise UserError("--inputs takes a JSON object")
+
+    def start(host: Flux) -> LiveRun:
+        program = host.load(read_text(file), str(file))
+        return host.start_flow(
+            program,
+            given | _arguments(args, entry_of(program, entry, ("flow",))),
+            entry=entry,
+            session=None if session is None else work.place.session(session)[0].session,
+            model=work.model,
+        )
+
+    return work.run(start)
+
+
+@flow.command("check")
+@paths_argument
+@click.option("--syntax-only", is_flag=True, help="Check the grammar, and not names or types.")
+@json_flag
+@placed
+def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_json: bool) -> int:
+    """Report every problem in these files and folders, without running anything."""
+    known = None if syntax_only else signatures(BUILT_IN)
+    files, found = list(flux_files(paths)), []
+    for file in files:
+        program, problems = check(read_text(file), str(file), known)
+        if problems and not as_json:
+            err(render(problems, program.file, program.source))
+        found += [
+            {
+                "file": str(file),
+                "line": problem.at.line,
+                "column": problem.at.column,
+                "severity": problem.severity,
+                "message": problem.message,
+            }
+            for problem in problems
+        ]
+    errors = sum(problem["severity"] == "error" for problem in found)
+    if as_json:
+        out_json(found)
+    else:
+        tally = f"{count(errors, 'error')}, {count(len(found) - errors, 'warning')}"
+        err(f"{count(len(files), 'file')} checked: {tally}", "red" if errors else "green")
+    return 2 if errors else 0
+
+
+def flux_files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif files := sorted(filter(Path.is_file, path.rglob("*.flux"))):
+            yield from files
+        else:
+            raise UserError(f"there is no .flux file under {path}")
+
+
+def _arguments(args: Sequence[str], flow: tree.Flow) -> Object:
+    types = {parameter.name: parameter.type for parameter in flow.parameters}
+    inputs: Object = {}
+    for arg in args:
+        name, equals, text = arg.partition("=")
+        if not equals:
+            raise UserError(f"--arg takes NAME=VALUE, not '{arg}'")
+        if name in inputs:
+            raise UserError(f"--arg {name} is given twice")
+        inputs[name] = _read_as(types[name], name, text) if name in types else text
+    return inputs
+
+
+def _read_as(type: tree.Type, name: str, text: str) -> Json:
+    if type.name == "String":
+        return text
+    try:
+        return from_json(text.lower() if type.name == "Bool" else text)
+    except InvalidValue:
+        example = {"Number": "3", "Bool": "true", "List": """'["a", "b"]'"""}.get(type.name)
+        if example is None:
+            return text
+        raise UserError(
+            f"the input '{name}' must be {spell_type(type)}, as in --arg {name}={example},"
+            f" not '{text}'"
+        ) from None

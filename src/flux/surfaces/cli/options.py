@@ -1,0 +1,100 @@
+"""The options that commands share, and what they stand for."""
+
+import getpass
+import os
+from collections.abc import Callable
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+from msgspec.structs import replace
+
+from flux.envelope.rules import parse_rule
+from flux.exceptions import InvalidValue, UserError
+from flux.host.config import Config, flux_home, load_config
+from flux.host.programs import BUILT_IN
+from flux.journal.sqlite import SQLiteStore
+from flux.journal.store import RunInfo
+from flux.journal.views import find_session
+from flux.lang.semantics import from_json
+from flux.surfaces.cli.terminal import err
+from flux.system.local import LocalSystem
+from flux.values import Json, suggestion
+
+Handler: TypeAlias = Callable[..., Any]
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+allow_flag = click.option(
+    "--allow", multiple=True, metavar="RULE", help="Allow this for now, as in 'write(docs/**)'."
+)
+
+
+class Place:
+    """Where a command stands: its workspace, Flux home, store and caller."""
+
+    def __init__(self, store: str | None, caller: str | None) -> None:
+        if store and "://" in store:
+            raise UserError("--store takes a folder; there is no store for a URL")
+        self.home = flux_home(os.environ)
+        self.store_folder = Path(store).expanduser().resolve() if store else self.home
+        self.caller = caller or _os_user()
+        try:
+            self.workspace = Path.cwd()
+            str(self.workspace).encode()
+        except (OSError, UnicodeError):
+            raise UserError("the current folder is gone, or its name is not UTF-8") from None
+
+    @cached_property
+    def store(self) -> SQLiteStore:
+        store = SQLiteStore(self.store_folder)
+        click.get_current_context().call_on_close(store.close)
+        return store
+
+    def system(self) -> LocalSystem:
+        return LocalSystem(self.workspace, hidden=(self.home, *self.store.paths))
+
+    def session(self, name: str) -> list[RunInfo]:
+        return find_session(self.store, name, str(self.workspace))
+
+    def config(self, allow: tuple[str, ...] = ()) -> Config:
+        config = load_config(self.home, self.workspace)
+        extra = [
+            parse_rule(text, "allow", "--allow", workspace=str(self.workspace)) for text in allow
+        ]
+        policy = config.policy.adding(extra)
+        for warning in config.warnings:
+            err(f"warning: {warning}", "yellow")
+        for rule in policy.rules:
+            if not any(map(rule.names, BUILT_IN)) and (hint := suggestion(rule.op, BUILT_IN)):
+                problem = f"{rule.origin}: there is no operation '{rule.op}'{hint}"
+                if rule in extra:
+                    raise UserError(problem)
+                err(f"warning: {problem}", "yellow")
+        return replace(config, policy=policy)
+
+
+def placed(handler: Handler) -> Handler:
+    """Give the command `--store` and `--caller`, and its handler a `Place`."""
+
+    @click.option("--store", envvar="FLUX_STORE", metavar="DIR", help="Keep sessions here.")
+    @click.option("--caller", metavar="NAME", help="Who is asking; the OS user by default.")
+    @wraps(handler)
+    def command(store: str | None, caller: str | None, **options: Any) -> Any:
+        return handler(Place(store, caller), **options)
+
+    return command
+
+
+def json_option(flag: str, text: str) -> Json:
+    try:
+        return from_json(text)
+    except InvalidValue as error:
+        raise UserError(f"""{flag}: {error}. Text needs quotes, as in '"yes"'""") from None
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid-{os.getuid()}"

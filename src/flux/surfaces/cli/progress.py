@@ -1,0 +1,70 @@
+"""Shows a run as it goes: all of a turn, and of a flow only its effects and its notes."""
+
+import sys
+
+from flux.envelope.run import Event, TextDelta
+from flux.journal.journal import Journal
+from flux.journal.records import MODEL_CALL, Finished, Receipt, Started
+from flux.surfaces.cli import phrases
+from flux.surfaces.cli.terminal import err, one_line, write
+
+
+class Progress:
+    """`streamed` is the last reply that was shown as it came, which need not be printed again."""
+
+    def __init__(self, *, show_loop: bool, streams: bool) -> None:
+        self._show_loop = show_loop
+        # Whether a reply is the answer is known only at its end, so a pipe gets none early.
+        self._streams = streams and sys.stdout.isatty()
+        self._journal: Journal | None = None
+        self._mid_line = False
+        self.streamed: str | None = None
+
+    def follow(self, journal: Journal) -> None:
+        self._journal = journal
+        self._streams &= journal.opened.mode == "turn"
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TextDelta() if self._streams:
+                write(sys.stdout, event.text, end="")
+                self._mid_line = not event.text.endswith("\n")
+            case Finished() if event.op == MODEL_CALL:
+                self._model_call(event)
+            case Finished(op="declare_intent", error=None):
+                self._line(f"intent: {event.value['summary']}", "cyan")
+                self._line(
+                    f"capabilities: {', '.join(event.value['capabilities']) or 'none'}", "cyan"
+                )
+            case Finished():
+                self._operation(event)
+            case Receipt(by=by) if by != "policy":
+                self._line(phrases.receipt(event), "dim")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            write(sys.stdout, "")
+            self._mid_line = False
+
+    def _model_call(self, event: Finished) -> None:
+        self.end_line()
+        if self._show_loop:
+            self._line(f"model.call {phrases.model_call(event)}", "dim")
+        if event.error:
+            return
+        if self._streams:
+            self.streamed = event.value["text"]
+        elif event.value["calls"] and event.value["text"].strip():
+            err(event.value["text"].strip())
+
+    def _operation(self, event: Finished) -> None:
+        assert self._journal is not None
+        started = self._journal.find(Started, event.step)
+        if (started or event.use or event.note) and (event.op != "ask_user" or event.error):
+            called = phrases.call(event.op, started.input if started else event.input or {})
+            mark, colour = ("✗", "red") if event.error else ("✓", None)
+            self._line(f"  {mark} {called} → {phrases.result(event)}", colour)
+
+    def _line(self, text: str, colour: str | None) -> None:
+        self.end_line()
+        err(one_line(text), colour)

@@ -1,0 +1,83 @@
+"""Shows a person what a run asks of them, and takes an approval on the terminal."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from typing import TypeAlias, assert_never
+
+from flux.envelope.approval import Request, Review
+from flux.journal.records import Action, Approval, Doubt, Question
+from flux.surfaces.cli.terminal import err, one_line
+from flux.values import count, to_json, to_text
+
+Printer: TypeAlias = Callable[[str, str | None], None]
+
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def show_request(request: Question | Approval | Doubt, show: Printer) -> None:
+    match request:
+        case Question(source={"question": question, "options": list(options)}):
+            show(f"Question: {to_text(question)}", "bold")
+            for option in options:
+                show(f"  - {one_line(to_text(option))}", None)
+        case Question():
+            show(f"Question: {to_text(request.source)}", "bold")
+        case Approval():
+            runnable = [action for action in request.actions if not action.refusal]
+            show(f"Approval is needed for {count(len(runnable), 'action')}:", "bold")
+            for number, action in enumerate(runnable, 1):
+                _show_action(number, action, show)
+        case Doubt():
+            show(f"In doubt: {request.op} was started, and may or may not have happened.", "bold")
+            show(f"  {to_json(request.input)}", None)
+        case _:
+            assert_never(request)
+
+
+def _show_action(number: int, action: Action, show: Printer) -> None:
+    """Nothing is cut: what a person approves, they have been shown."""
+    names = dict.fromkeys(subject.name for subject in action.subjects)
+    what = " → ".join(names) if action.diff else to_json(action.input)
+    show(one_line(f"{number}. {action.op} {what}  [{action.risk} risk; {action.rule}]"), "bold")
+    for line in action.diff.removesuffix("\n").split("\n") if action.diff else ():
+        show("   " + line.removesuffix("\r"), _DIFF_COLOURS.get(line[:1]))
+
+
+class TerminalApprover:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    async def review(self, request: Request) -> Review | None:
+        show_request(Approval(request.actions), err)
+        choices = "y/a/N" if request.always else "y/N"
+        if request.always:
+            rules = ", ".join(request.always)
+            err(one_line(f"a: always, saving {rules} for this workspace"), "dim")
+        while True:
+            err(f"Approve? [{choices}] ", "yellow", end="")
+            line = await _read_line()
+            if not line:  # End of input is no answer, so the run parks.
+                err("")
+                return None
+            word, _, reason = line.strip().partition(" ")
+            match word.lower().rstrip(",:"):
+                case "y" | "yes" if not reason:
+                    return Review(True, self._name)
+                case "a" | "always" if request.always and not reason:
+                    return Review(True, self._name, always=True)
+                case "" | "n" | "no":
+                    return Review(False, self._name, reason.strip() or None)
+            err("Answer y or n. A reason can follow n.")
+
+
+async def _read_line() -> str:
+    """Waits on the event loop, so that Ctrl-C and the run's other arms are not held up."""
+    loop, ready, descriptor = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
+    return os.read(descriptor, 4096).decode(errors="replace")

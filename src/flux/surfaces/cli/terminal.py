@@ -1,0 +1,59 @@
+"""All that is printed goes through here, so that no text becomes a control sequence."""
+
+import os
+import re
+import sys
+from typing import TextIO
+
+from flux.values import to_json
+
+# C0 and C1 controls but for tab and newline, and the marks that reorder or break text.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def inert(text: str) -> str:
+    """The text with each control character spelt out. A CR that ends a line is just dropped."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    if limit is not None and len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return text.replace("\n", "\\n").replace("\t", " ")
+
+
+def write(stream: TextIO, text: str, colour: str | None = None, end: str = "\n") -> None:
+    text = inert(text)
+    if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
+        text = f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+    stream.write(text + end)
+    stream.flush()
+
+
+def out(text: str, colour: str | None = None) -> None:
+    write(sys.stdout, text, colour)
+
+
+def err(text: str, colour: str | None = None, end: str = "\n") -> None:
+    write(sys.stderr, text, colour, end)
+
+
+def out_result(text: str) -> None:
+    """A pipe or a file gets the text exactly, with a last newline if it had none."""
+    if sys.stdout.isatty():
+        out(text.removesuffix("\n"))
+    else:
+        sys.stdout.write(text if text.endswith("\n") else f"{text}\n")
+
+
+def out_json(value: object) -> None:
+    out(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", to_json(value)))
+
+
+def out_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+    rows = [tuple(map(one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        out(line.rstrip(), "bold" if row is header else None)

@@ -1,0 +1,141 @@
+"""`flux run` and `flux resume`."""
+
+import os
+import select
+import stat
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from flux.envelope.approval import Review
+from flux.exceptions import UserError
+from flux.host.answers import Answer, Resolution, Value
+from flux.host.files import LARGEST, read_text
+from flux.host.flux import MAX_MODEL_CALLS, Flux
+from flux.host.run import LiveRun
+from flux.journal.records import ENDED
+from flux.journal.store import RunInfo
+from flux.surfaces.cli.options import json_option
+from flux.surfaces.cli.terminal import err
+from flux.surfaces.cli.work import Work, WorkCommand, working
+
+_EFFORTS = click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitive=False)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.command(cls=WorkCommand)
+@click.argument("prompt", nargs=-1)
+@click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session here.")
+@click.option("--session", metavar="SESSION", help="Continue this session.")
+@click.option("--loop", type=click.Path(path_type=Path), help="Drive the turn with this flow.")
+@click.option(
+    "--max-model-calls", type=click.IntRange(1, 100_000), default=MAX_MODEL_CALLS, show_default=True
+)
+@click.option("--effort", type=_EFFORTS, help="How hard the model should think.")
+@working
+def run(
+    work: Work,
+    prompt: tuple[str, ...],
+    latest: bool,
+    session: str | None,
+    loop: Path | None,
+    max_model_calls: int,
+    effort: str | None,
+) -> int:
+    """Run one turn of the agent. Piped input is added to the prompt.
+
+    In a session that is parked on a question, the prompt is the answer.
+    """
+    if latest and session is not None:
+        raise UserError("give -c or --session, not both")
+    session = "last" if latest else session
+    runs = [] if session is None else work.place.session(session)
+    message = "\n\n".join(filter(None, [" ".join(prompt), _piped_input()]))
+    if not message.strip():
+        raise UserError('give a prompt, as in: flux run "explain this repository"')
+    if asking := [info for info in runs if info.mode == "turn" and info.status == "awaiting"]:
+        return _resume(work, asking[-1], Value(message))
+
+    def start(host: Flux) -> LiveRun:
+        return host.start_turn(
+            message,
+            session=runs[0].session if runs else None,
+            model=work.model,
+            loop=host.load(read_text(loop), str(loop)) if loop else None,
+            effort=effort,
+            max_model_calls=max_model_calls,
+        )
+
+    return work.run(start)
+
+
+@click.command(cls=WorkCommand)
+@click.argument("session")
+@click.option("--value", metavar="JSON", help="Answer a question.")
+@click.option("--approve", is_flag=True, help="Approve what waits for approval.")
+@click.option("--deny", is_flag=True, help="Refuse it.")
+@click.option("--reason", help="Why it is refused; the model is told.")
+@click.option("--resolve", type=click.Choice(["retry", "done", "fail"]), help="Settle a doubt.")
+@click.option("--step", help="Which request the answer is for, when several wait.")
+@click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
+@click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
+@working
+def resume(
+    work: Work,
+    session: str,
+    value: str | None,
+    approve: bool,
+    deny: bool,
+    reason: str | None,
+    resolve: Literal["retry", "done", "fail"] | None,
+    step: str | None,
+    number: int | None,
+    workspace: Path | None,
+) -> int:
+    """Go on with a session that is parked or was interrupted."""
+    answers: list[Answer] = [
+        Review(approved, work.place.caller, reason)
+        for approved, given in ((True, approve), (False, deny))
+        if given
+    ]
+    if value is not None:
+        answers.append(Value(json_option("--value", value)))
+    if resolve:
+        answers.append(Resolution(resolve))
+    if len(answers) > 1 or (not answers and (step or reason)):
+        raise UserError("give one answer: --value, --approve, --deny or --resolve")
+    runs = [info for info in work.place.session(session) if number in (None, info.run)]
+    if not runs:
+        raise UserError(f"that session has no run {number}")
+    unfinished = [info for info in runs if info.status not in ENDED]
+    if len(unfinished) > 1 and answers:
+        numbers = ", ".join(str(info.run) for info in unfinished)
+        raise UserError(f"runs {numbers} of that session are unfinished; choose one with --run")
+    return _resume(work, (unfinished or runs)[-1], next(iter(answers), None), step, workspace)
+
+
+def _resume(
+    work: Work,
+    info: RunInfo,
+    answer: Answer | None,
+    step: str | None = None,
+    workspace: Path | None = None,
+) -> int:
+    work.place.workspace = workspace or Path(info.workspace)
+    if not work.place.workspace.is_dir():
+        raise UserError(f"its workspace {info.workspace} is gone; name another with --workspace")
+    return work.run(lambda host: host.resume(info, answer, step=step, model=work.model))
+
+
+def _piped_input() -> str:
+    mode = os.fstat(sys.stdin.fileno()).st_mode if sys.stdin else 0
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        return ""
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        err("waiting for piped input; add </dev/null if there is none", "dim")
+    data = sys.stdin.buffer.read(LARGEST + 1)
+    if len(data) > LARGEST:
+        raise UserError("the piped input is larger than 8 MiB, the limit for a prompt")
+    return data.decode("utf-8-sig", errors="replace")

@@ -1,0 +1,144 @@
+"""What the commands that run work share: their flags, their host, and how a run's end is told."""
+
+import asyncio
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import click
+from msgspec import Struct
+
+from flux.exceptions import FluxError
+from flux.host.answers import HOW_TO_ANSWER
+from flux.host.config import save_rules
+from flux.host.flux import Flux
+from flux.host.run import LiveRun, Outcome
+from flux.journal.journal import unanswered
+from flux.surfaces.cli import terminal
+from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, placed
+from flux.surfaces.cli.progress import Progress
+from flux.surfaces.cli.requests import TerminalApprover, show_request
+from flux.values import to_text
+
+EXIT_CODES = {
+    "done": 0,
+    "failed": 1,
+    "invalid": 2,
+    "denied": 3,
+    "awaiting": 4,
+    "awaiting_approval": 4,
+    "in_doubt": 5,
+    "cancelled": 130,
+}
+
+
+class Work(Struct):
+    """The flags of a command that runs work."""
+
+    place: Place
+    model: str | None
+    yes: bool
+    allow: tuple[str, ...]
+    as_json: bool
+    show_loop: bool
+
+    def run(self, start: Callable[[Flux], LiveRun]) -> int:
+        """Start a run, see it to its end, tell how it went, and give the exit code."""
+        progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
+        host = self._host(progress)
+        run = start(host)
+        progress.follow(run.journal)
+        outcome = asyncio.run(_finish(host, run))
+        progress.end_line()
+        if self.as_json:
+            terminal.out_json(outcome)
+        elif outcome.result is not None and outcome.result != progress.streamed:
+            terminal.out_result(to_text(outcome.result))
+        if outcome.error:
+            terminal.err(f"{outcome.status}: {outcome.error}", "red")
+        elif outcome.status == "cancelled":
+            terminal.err("cancelled", "yellow")
+        if outcome.pending:
+            self._explain_park(run)
+        return EXIT_CODES[outcome.status]
+
+    def _host(self, progress: Progress) -> Flux:
+        place = self.place
+        config = place.config(self.allow)
+        on_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        return Flux(
+            str(place.workspace),
+            system=place.system(),
+            store=place.store,
+            config=config,
+            caller=place.caller,
+            environ=os.environ,
+            approver=TerminalApprover(place.caller) if on_terminal else None,
+            assume_yes=self.yes,
+            listener=progress.show,
+            save_rules=partial(save_rules, place.home, place.workspace),
+        )
+
+    def _explain_park(self, run: LiveRun) -> None:
+        place, journal = self.place, run.journal
+        pending = unanswered(journal.records)
+        session = journal.session
+        if place.store_folder != place.home:
+            session += f" --store {shlex.quote(str(place.store_folder))}"
+        for asked in pending:
+            show_request(asked.request, terminal.err)
+            step = f" --step {asked.step}" if len(pending) > 1 else ""
+            command = f"flux resume {session}{step} {HOW_TO_ANSWER[type(asked.request)]}"
+            if journal.opened.mode == "turn" and run.outcome().status == "awaiting":
+                command = f'flux run --session {session} "your answer"'
+            terminal.err(f"Parked. To go on: {command}", "yellow")
+
+
+async def _finish(host: Flux, run: LiveRun) -> Outcome:
+    try:
+        return await run.finish()
+    except asyncio.CancelledError:
+        return run.outcome()
+    finally:
+        await host.aclose()
+
+
+class WorkCommand(click.Command):
+    """With `--json` it prints its one object even when nothing could run."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                terminal.out_json(Outcome(None, "invalid", error=error.format_message()))
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FluxError as error:
+            if ctx.params["as_json"]:
+                terminal.out_json(Outcome(None, "invalid", error=str(error)))
+            raise
+
+
+def working(handler: Handler) -> Handler:
+    """Give the command the flags of `Work`, and its handler their values."""
+
+    @click.option("-m", "--model", help="Such as sonnet, openai/gpt-5, or mock to stay offline.")
+    @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
+    @allow_flag
+    @click.option("--show-loop", is_flag=True, help="Print a line for each model call.")
+    @json_flag
+    @placed
+    @wraps(handler)
+    def command(place: Place, **options: Any) -> Any:
+        flags = {name: options.pop(name) for name in Work.__struct_fields__[1:]}
+        return handler(Work(place, **flags), **options)
+
+    return command
