@@ -35,7 +35,7 @@ class Batches:
     def __init__(self, run: Run, approvals: Approvals) -> None:
         self._run, self._approvals = run, approvals
         self._spent = {
-            record.receipt
+            record.batch
             for record in run.journal.records
             if isinstance(record, Spent) and not record.refusal
         }
@@ -121,11 +121,12 @@ class Batches:
         frozen, receipt = self._frozen(batch), journal.find(Receipt, _id(presented))
         spent = journal.find(Spent, site.step)
         if spent is None:
-            spent = Spent(site.step, _id(presented), self._objection(frozen, receipt, presented))
+            objection = self._objection(frozen, receipt, presented)
+            spent = Spent(site.step, _id(presented), _id(batch), objection)
             journal.append(spent)
         if spent.refusal or frozen is None or receipt is None:
             raise Denied(f"the receipt is refused: {spent.refusal}")
-        self._spent.add(receipt.step)
+        self._spent.add(frozen.step)
         return frozen, receipt
 
     def _objection(
@@ -136,8 +137,8 @@ class Batches:
             return "it was not issued in this run, or has been changed"
         if frozen is None or digest(frozen.actions) != receipt.batch:
             return "it is for another batch, or the batch has changed"
-        if receipt.step in self._spent:
-            return "it has been used already"
+        if frozen.step in self._spent:
+            return "it, or another for the same batch, has been used already"
         if receipt.caller != gate.caller.name:
             return f"it was issued to {receipt.caller}"
         if receipt.approved and receipt.policy != gate.policy.digest():

@@ -207,6 +207,7 @@ class Spent(Stamped, frozen=True, tag="receipt.spent"):
 
     step: str
     receipt: str
+    batch: str
     refusal: str | None = None
 
 

@@ -1,0 +1,48 @@
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flux.envelope.secrets import Secrets, SecretStream
+from tests.support.project import INTENT, call, reply
+from tests.support.providers import KEY, StandIn
+
+TOKEN = "tok-4f9a1c77e0b3"
+
+
+def test_a_secret_reaches_no_output_store_or_provider(project):
+    project.configure('secrets = ["DEPLOY_TOKEN"]')
+    project.write("notes", f"token={TOKEN}\nkey={KEY}\n")
+    replies = [
+        INTENT,
+        reply(call("read", path="notes"), call("read", path=TOKEN)),
+        reply(call("edit", path="notes", old_string="token=", new_string="t=")),
+        f"It is {TOKEN}",
+    ]
+    with StandIn("anthropic", replies) as api:
+        project.env |= api.env | {"DEPLOY_TOKEN": TOKEN}
+        parked = project.flux("run", "-m", api.model, f"Is it {TOKEN}?")
+        done = project.flux("resume", "last", "--approve")
+    assert done.stdout == "It is [redacted:DEPLOY_TOKEN]\n"
+    assert project.read("notes") == f"t={TOKEN}\nkey={KEY}\n"
+    seen = [parked.stderr, done.stderr, json.dumps(api.requests), repr(project.stored_bytes())]
+    assert not [text for text in seen if TOKEN in text or KEY in text]
+
+
+def test_a_flow_binds_the_mask_and_never_the_secret(project):
+    project.configure('secrets = ["DEPLOY_TOKEN"]')
+    project.env["DEPLOY_TOKEN"] = TOKEN
+    project.write("notes", TOKEN)
+    outcome = project.run('flow f\n  len(read("notes"))')
+    assert outcome.result == len("[redacted:DEPLOY_TOKEN]")
+
+
+@settings(derandomize=True, max_examples=300, database=None)
+@given(st.lists(st.text("abcd", max_size=5), max_size=8))
+def test_a_stream_is_redacted_as_its_whole_text_is(pieces):
+    secrets = Secrets()
+    for name, value in {"A": "abab", "B": "babcd", "C": "dddd"}.items():
+        secrets.register(name, value)
+    stream = SecretStream(secrets)
+    shown = "".join(map(stream.feed, pieces)) + stream.finish()
+    assert shown == secrets.redact("".join(pieces))

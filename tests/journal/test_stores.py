@@ -1,0 +1,115 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from flux.exceptions import JournalError
+from flux.host.answers import Value
+from flux.journal.memory import MemoryStore
+from flux.journal.records import Closed, Decided, Finished, Opened
+from flux.journal.sqlite import SQLiteStore
+from flux.journal.store import Owned, Store
+
+OPENED = Opened("flow", "f.flux", "flow f", "f", {}, "me", "/w", "{}")
+
+
+@pytest.fixture(params=["sqlite", "memory"])
+def store(request, tmp_path):
+    with closing(SQLiteStore(tmp_path) if request.param == "sqlite" else MemoryStore()) as store:
+        assert isinstance(store, Store)
+        yield store
+
+
+def test_records_come_back_as_they_went_in(store):
+    value = {"big": ["é" * 5000, {"": "x" * 2000}], "n": 10**40, "f": 0.5, "yes": True}
+    records = [Decided("a", value), Decided("b", None), Closed("done", value)]
+    lease = store.begin("s1", OPENED)
+    for record in records:
+        lease.append(record, sync=False)
+    assert store.records("s1", 1) == [OPENED, *records]
+    assert store.records("s1", 1, skip=3) == records[2:]
+    assert [(info.run, info.status) for info in store.runs("s")] == [(1, "done")]
+    assert store.runs("t") == []
+
+
+def test_a_run_has_one_owner_and_a_former_one_is_fenced_off(store):
+    first = store.begin("s1", OPENED)
+    with pytest.raises(Owned):
+        store.claim("s1", 1)
+    first.release()
+    assert not store.is_owned("s1", 1)
+    store.claim("s1", 1).append(Decided("a", "second"), sync=True)
+    with pytest.raises(JournalError):
+        first.append(Decided("a", "first"), sync=True)
+    assert [record.value for record in store.records("s1", 1, skip=1)] == ["second"]
+
+
+def test_a_large_value_is_stored_once(tmp_path):
+    with closing(SQLiteStore(tmp_path)) as store:
+        lease = store.begin("s1", OPENED)
+        for step in range(50):
+            lease.append(Decided(str(step), ["x" * 100_000]), sync=False)
+    assert (tmp_path / "journal.sqlite").stat().st_size < 200_000
+
+
+def test_the_store_is_for_its_owner_only(tmp_path):
+    with closing(SQLiteStore(tmp_path / "new")) as store:
+        store.begin("s1", OPENED)
+        made = [tmp_path / "new", *(tmp_path / "new").rglob("*")]
+        assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in made} == {0}
+
+
+def newer(file):
+    with closing(sqlite3.connect(file)) as db:
+        db.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"), [(newer, "format 99"), (lambda f: f.write_bytes(b"junk" * 999), "open")]
+)
+def test_a_newer_or_damaged_store_is_refused_and_left_untouched(tmp_path, spoil, message):
+    SQLiteStore(tmp_path).close()
+    file = tmp_path / "journal.sqlite"
+    spoil(file)
+    before = file.read_bytes()
+    with pytest.raises(JournalError, match=message):
+        SQLiteStore(tmp_path)
+    assert file.read_bytes() == before
+
+
+def test_steps_are_keyed_by_structure(project):
+    outcome = project.run("""
+        flow f
+          now()
+          when true
+            1
+          each n in [0, 1]
+            when n
+              now()
+              now()
+            else
+              cwd()
+    """)
+    steps = [record.step for record in project.records(outcome.session, Finished)]
+    assert steps == ["now", "each:0/when:else/cwd", "each:1/when/now", "each:1/when/now@2"]
+
+
+def test_a_resumed_run_is_served_what_it_saw(project):
+    project.write("a", "before")
+    parked = project.run(
+        'flow f\n  a = read("a")\n  await n: Number = "how many"\n  [a, n, read("a")]'
+    )
+    project.write("a", "after")
+    project.configure('permissions.ask = ["now"]')
+    assert project.resume(parked.session, Value(3)).result == ["before", 3, "after"]
+
+
+def test_a_step_whose_input_differs_from_its_record_is_a_loud_divergence(project):
+    project.write("a", "")
+    parked = project.run('flow f\n  read("a")\n  await "go"')
+    with closing(sqlite3.connect(project.home / "journal.sqlite")) as db, db:
+        db.execute("""UPDATE records SET body = replace(body, '"path":"a"', '"path":"b"')""")
+    outcome = project.resume(parked.session, Value(None))
+    assert outcome.status == "failed"
+    assert all(part in outcome.error for part in ("step read", '"path":"a"', '"path":"b"'))
