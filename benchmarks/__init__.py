@@ -1,0 +1,1 @@
+"""Flux's speed and memory, measured beside its peers in one run."""
