@@ -48,10 +48,10 @@ def digest(value: object) -> str:
     return hash_bytes(msgspec.json.encode(value, order="sorted"))
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """The tail of a message about an unknown name: the nearest known one, if any is near."""
     from difflib import get_close_matches
 
     spellings = {name.casefold(): name for name in known}
-    nearest = get_close_matches(word.casefold(), spellings, n=1)
+    nearest = get_close_matches(word.casefold(), spellings, n=1, cutoff=likeness)
     return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""

@@ -1,6 +1,7 @@
 import pytest
 
 from flux.envelope.operation import Operation, parameters
+from flux.journal.records import Subject
 
 CONFIG = """
     [permissions]
@@ -88,3 +89,42 @@ def test_a_projects_config_narrows_and_cannot_widen(project):
     assert widened.stdout.startswith("ask")
     assert "ignored: allow write" in widened.stderr
     assert project.json("policy", "explain", "read", "a")["decision"] == "deny"
+
+
+def test_an_operation_that_sends_a_file_away_asks_though_reading_it_would_not(project):
+    async def upload(call):
+        return "sent"
+
+    operation = Operation(
+        name="upload",
+        description="Upload.",
+        schema=parameters(),
+        perform=upload,
+        effects=frozenset({"send_external"}),
+        subjects=lambda arguments: [Subject("read", "a")],
+    )
+    assert project.run("flow f\n  upload()", operations=[operation]).status == "awaiting_approval"
+
+
+def test_approving_a_search_answers_only_the_rules_that_it_met(project):
+    project.configure('permissions.ask = ["grep", "read(private/**)"]')
+    for path in ("a", "private/b", ".env"):
+        project.write(path, "x")
+    source = 'flow f\n  map(items: grep(pattern: "x", path: "{}"), path: "path")'
+    assert project.run(source.format("."), assume_yes=True).result == ["a"]
+    assert project.run(source.format("private"), assume_yes=True).result == ["private/b"]
+
+
+def test_a_search_through_a_link_meets_the_rules_on_the_links_name(project):
+    project.configure('permissions.deny = ["read(alias/key)"]')
+    project.write("real/key", "x")
+    (project.root / "alias").symlink_to("real")
+    assert project.run('flow f\n  grep(pattern: "x", path: "alias")').result == []
+
+
+@pytest.mark.parametrize("rule", ["wrte(a)", "write(b, a)", "write(b/../a)", 'write("a")'])
+def test_a_mistyped_denial_never_leaves_the_door_open(project, rule):
+    project.configure(f"permissions.deny = ['{rule}']")
+    flow = project.flow_file('flow f\n  write(path: "a", content: "")')
+    assert project.flux("flow", "run", flow, "--yes").returncode in (2, 3)
+    assert project.files() == {}

@@ -97,3 +97,28 @@ def test_a_file_that_matches_neither_hash_is_in_doubt(project):
     project.write("a", "a third thing")
     assert project.resume(crashed.session, assume_yes=True).status == "in_doubt"
     assert project.read("a") == "a third thing"
+    project.resume(crashed.session, Resolution("retry"))
+    assert project.read("a") == "new"
+
+
+def test_what_yes_approved_before_a_crash_asks_again_without_it(tmp_path_factory):
+    for at in count():
+        project = Project(tmp_path_factory.mktemp("crash"))
+        crashed = project.turn(*TURN, store=Crashing(project.store, at), assume_yes=True)
+        before = project.files()
+        if before == {"a": b"123"}:
+            break
+        assert project.resume(crashed.session).status == "awaiting_approval"
+        assert project.files() == before
+    assert at > 10
+
+
+def test_an_operation_that_raises_is_a_recorded_failure(project):
+    async def perform(call):
+        raise ValueError("no such account")
+
+    broken = Operation(
+        name="broken", description="", schema=parameters(), perform=perform, effects=frozenset()
+    )
+    outcome = project.run("flow f\n  broken()", operations=[broken])
+    assert outcome.error == "test.flux:2:3: broken raised ValueError: no such account"

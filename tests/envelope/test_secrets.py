@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flux.envelope.secrets import Secrets, SecretStream
+from flux.host.answers import Value
 from tests.support.project import INTENT, call, reply
 from tests.support.providers import KEY, StandIn
 
@@ -46,3 +47,20 @@ def test_a_stream_is_redacted_as_its_whole_text_is(pieces):
     stream = SecretStream(secrets)
     shown = "".join(map(stream.feed, pieces)) + stream.finish()
     assert shown == secrets.redact("".join(pieces))
+
+
+def test_writing_a_file_back_never_replaces_a_secret_with_its_mask(project):
+    project.configure('secrets = ["DEPLOY_TOKEN"]')
+    project.env["DEPLOY_TOKEN"] = TOKEN
+    project.write("notes", TOKEN)
+    source = 'flow f\n  write(path: "notes", content: read("notes") + "more")'
+    assert "with its mask" in project.run(source, assume_yes=True).error
+    assert project.read("notes") == TOKEN
+
+
+def test_a_secret_registered_while_a_run_is_parked_does_not_break_its_record(project):
+    project.write(TOKEN, "")
+    parked = project.run('flow f\n  read(glob("*")[0])\n  await "go"\n  "done"')
+    project.configure('secrets = ["DEPLOY_TOKEN"]')
+    project.env["DEPLOY_TOKEN"] = TOKEN
+    assert project.resume(parked.session, Value(None)).result == "done"

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from flux.exceptions import UserError
 from flux.journal.records import Finished, Frozen
-from tests.support.project import INTENT, call, reply
+from tests.support.project import INTENT, call, finish, reply
 from tests.support.providers import StandIn
 
 wires = pytest.mark.parametrize("wire", ["anthropic", "openai"])
@@ -135,3 +136,18 @@ def test_the_mock_answers_from_the_repository(project):
     calls = project.json("show", "last", "--kind", "model.call")
     assert {record["kind"] for record in calls} == {"model.call"}
     assert done.stderr.count("model.call stage=") == len(calls) > 2
+
+
+def test_a_guards_refusal_goes_back_to_the_model(project):
+    (project.root / "link").symlink_to(project.write("a", ""))
+    batch = reply(call("write", path="b", content=""), call("delete", path="link"))
+    outcome = project.turn(INTENT, batch, "Done", assume_yes=True)
+    assert (outcome.status, set(project.files())) == ("done", {"a", "b", "link"})
+
+
+def test_turns_of_one_session_never_overlap(project):
+    host = project.host()
+    first = host.start_turn("one", model="mock")
+    with pytest.raises(UserError, match="running elsewhere"):
+        host.start_turn("two", model="mock", session=first.journal.session)
+    assert finish(first).status == "done"

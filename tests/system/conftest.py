@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from flux.exceptions import Denied
 from flux.system.base import FileAction, Rehearsal, System
 from flux.system.local import LocalSystem
 
@@ -44,7 +45,10 @@ def put(root: Path) -> Callable[..., Path]:
 @pytest.fixture
 def rehearse(system: System) -> Callable[..., Rehearsal]:
     def rehearse(action: FileAction, whole: bool = False) -> Rehearsal:
-        return asyncio.run(system.rehearse([action], whole=whole))[0]
+        (rehearsal,) = asyncio.run(system.rehearse([action], whole=whole))
+        if rehearsal.denied:
+            raise Denied(rehearsal.problem)
+        return rehearsal
 
     return rehearse
 

@@ -144,7 +144,7 @@ def test_a_stale_action_is_refused(system, root, put, rehearse, action, meanwhil
     if meanwhile == "made a folder":
         file.mkdir()
     before = tree(root)
-    with pytest.raises(Denied, match="'file' has changed since it was approved"):
+    with pytest.raises(Denied, match="'file' has changed since the action was proposed"):
         run(system.apply(action, changes))
     assert tree(root) == before
 

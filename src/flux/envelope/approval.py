@@ -5,16 +5,25 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from flux.envelope.operation import BY_POLICY, Call
 from flux.envelope.policy import decide
 from flux.envelope.rules import Rule, parse_rule, rule_for
 from flux.envelope.run import Run
+from flux.exceptions import Denied
 from flux.journal.journal import Parked
-from flux.journal.records import Action, Approval, Asked, Receipt, now_ms
+from flux.journal.records import Action, Approval, Asked, Grant, How, Receipt, now_ms
 from flux.values import digest
 
-ASSUMED = "--yes"
-POLICY = "policy"
+_BY_YES = Grant("yes", "--yes")
+
+
+class Permit(Struct, frozen=True):
+    """Leave to make one call: as it was frozen, if it was."""
+
+    grant: Grant
+    action: Action | None = None
 
 
 class Request(Struct, frozen=True):
@@ -55,25 +64,48 @@ class Approvals:
         self._run, self._approver, self._adopt = run, approver, adopt
         self._one_at_a_time = asyncio.Lock()
 
-    async def obtain(self, step: str, actions: tuple[Action, ...]) -> Receipt:
-        """The receipt for these actions, asking for it if need be. Parks if nobody answers."""
-        if receipt := self._run.journal.find(Receipt, step):
+    async def admit(self, call: Call, permit: Permit | None) -> Call:
+        """The call, bound to the file hashes that it may act on and to the word that it runs on."""
+        asks = call.verdict.decision == "ask"
+        if permit is None or (asks and not self._holds(permit.grant.how)):
+            permit = await self._permit(call, asks=asks)
+        if (action := permit.action) is None:
+            if not call.operation.files:
+                return replace(call, grant=permit.grant) if asks else call
+            action = await self._freeze(call, shown=False)
+        if (action.op, action.input, action.subjects) != (
+            call.operation.name,
+            call.arguments,
+            call.subjects,
+        ):
+            raise Denied(f"the approval is stale: {action.op} now leads elsewhere than was shown")
+        return replace(call, changes=action.changes, grant=permit.grant if asks else BY_POLICY)
+
+    async def obtain(self, step: str, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
+        """The receipt for these actions, asking for it if need be. Parks if nobody answers.
+
+        With `renew`, one that was issued under another policy or another process's `--yes` is
+        asked for again.
+        """
+        receipt = self._run.journal.find(Receipt, step)
+        if receipt and not (renew and self._has_lapsed(receipt)):
             return receipt
         async with self._one_at_a_time:
             if not any(map(self._asks, actions)):
-                review = Review(True, POLICY)
-            elif self.assume_yes:
-                review = Review(True, ASSUMED)
-            else:
-                review = await self._ask(step, actions)
-            return self.issue(step, actions, review)
+                return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
+            if self.assume_yes:
+                return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
+            return self.issue(step, actions, await self._ask(step, actions))
 
-    def issue(self, step: str, actions: tuple[Action, ...], review: Review) -> Receipt:
+    def issue(
+        self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"
+    ) -> Receipt:
         journal, gate = self._run.journal, self._run.gate
         asked = journal.find(Asked, step)
         receipt = Receipt(
             step,
             review.approved,
+            how,
             review.by,
             batch=digest(actions),
             session=journal.session,
@@ -86,9 +118,38 @@ class Approvals:
         journal.append(receipt, sync=asked is not None)
         return receipt
 
+    async def _permit(self, call: Call, *, asks: bool) -> Permit:
+        """A call that no batch's receipt covers is approved as a batch of one."""
+        asked = self._run.journal.find(Asked, call.site.step)
+        if asked and isinstance(asked.request, Approval):
+            (action,) = asked.request.actions
+        elif not asks or self.assume_yes:
+            return Permit(_BY_YES if asks else BY_POLICY)
+        else:
+            action = await self._freeze(call, shown=True)
+        receipt = await self.obtain(call.site.step, (action,), renew=True)
+        if not receipt.approved:
+            raise Denied(f"{action.op} was refused: {refusal_of(receipt)}")
+        return Permit(Grant(receipt.how, receipt.by), action)
+
+    async def _freeze(self, call: Call, *, shown: bool) -> Action:
+        (action,) = await self._run.gate.freeze([call], shown=shown)
+        if action.refusal:
+            raise action.refusal.error()
+        return action
+
+    def _holds(self, how: How) -> bool:
+        """Whether that word answers an `ask` in this process."""
+        return how == "person" or (how == "yes" and self.assume_yes)
+
+    def _has_lapsed(self, receipt: Receipt) -> bool:
+        if receipt.how == "yes" and not self.assume_yes:
+            return True
+        return receipt.approved and receipt.policy != self._run.gate.policy.digest()
+
     async def _ask(self, step: str, actions: tuple[Action, ...]) -> Review:
         journal = self._run.journal
-        if journal.find(Asked, step) is None:
+        if not journal.is_waiting(step):
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
             raise Parked

@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.envelope.approval import POLICY, Approvals, refusal_of
-from flux.envelope.dispatcher import Permit
+from flux.envelope.approval import Approvals, Permit, refusal_of
 from flux.envelope.operation import Call
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, RunError
-from flux.journal.records import Action, Executed, Failure, Frozen, Receipt, Spent, ToolUse
+from flux.journal.records import Action, Executed, Failure, Frozen, Grant, Receipt, Spent, ToolUse
 from flux.values import Json, Object, digest
 
 SKIPPED = Failure("skipped", "not run, because an earlier action in its batch did not succeed")
@@ -52,18 +51,20 @@ class Batches:
         if frozen is None:
             raise Denied("the batch has changed since it was frozen")
         step = site.at("review").step
-        return _receipt_value(await self._approvals.obtain(step, frozen.actions))
+        # Once the run has gone on with a receipt, it must be served that very one.
+        renew = self._run.journal.is_latest(step)
+        return _receipt_value(await self._approvals.obtain(step, frozen.actions, renew=renew))
 
     async def execute(self, site: Site, batch: Json, presented: Json) -> Object:
         """Run the actions in order until one fails, and report on each."""
         since = time.monotonic()
         frozen, receipt = self._redeem(site, batch, presented)
-        by = None if receipt.by == POLICY else receipt.by
+        grant = Grant(receipt.how, receipt.by)
         stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
         reports = []
         for index, action in enumerate(frozen.actions):
             place = site.at(f"action:{index}", action.use)
-            report = await self._act(place, Permit(action, by), stop or action.refusal)
+            report = await self._act(place, action, grant, stop or action.refusal)
             reports.append({"op": action.op} | report)
             if report["status"] != "done" and stop is None:
                 stop = SKIPPED
@@ -75,8 +76,10 @@ class Batches:
             self._run.journal.append(Executed(site.step, done, failed, skipped, duration))
         return {"ok": stop is None, "actions": reports}
 
-    async def _act(self, site: Site, permit: Permit, refusal: Failure | None) -> Object:
-        action, dispatcher = permit.action, self._run.dispatcher
+    async def _act(
+        self, site: Site, action: Action, grant: Grant, refusal: Failure | None
+    ) -> Object:
+        permit, dispatcher = Permit(grant, action), self._run.dispatcher
         if refusal is None:
             try:
                 operation = self._run.operations[action.op]

@@ -1,6 +1,7 @@
 """Validates and authorizes calls, and freezes them for approval. Nothing here has an effect."""
 
 from collections.abc import Sequence
+from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied
 from flux.journal.records import Action, Failure, Started, Subject
-from flux.system.base import System
+from flux.system.base import Rehearsal, System
 from flux.values import Object
 
 
@@ -30,6 +31,18 @@ class Gate:
     def judge(self, operation: Operation, subjects: Sequence[Subject]) -> Verdict:
         return decide(self.policy, self._caller, operation, subjects)
 
+    def readable(self, call: Call, paths: Sequence[str]) -> list[str]:
+        """Those of the files that a search found which it may read, under each name they go by."""
+        *aliases, real = (subject.name for subject in call.subjects)
+        policy = self.policy.answered(call.operation, call.subjects)
+
+        def allowed(path: str) -> bool:
+            names = [path, *(normpath(f"{alias}/{relpath(path, real)}") for alias in aliases)]
+            subjects = [Subject("read", name) for name in names]
+            return decide(policy, self._caller, call.operation, subjects).decision == "allow"
+
+        return [path for path in paths if path == real or allowed(path)]
+
     def offers(self, site: Site, operation: Operation) -> bool:
         """Whether some call of it could be permitted here."""
         return _in_scope(site, operation) and self.judge(operation, ()).decision != "deny"
@@ -45,12 +58,14 @@ class Gate:
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(paths))}" if paths else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")
-        return Call(operation, arguments, site, self._run, subjects, paths, verdict)
+        inside = site.entered() if operation.container else site
+        return Call(operation, arguments, inside, self._run, subjects, paths, verdict)
 
     def reenter(self, site: Site, operation: Operation, started: Started) -> Call:
         """The call of a container that was authorized when it was first entered."""
         arguments = check_arguments(operation.name, operation.schema, started.input)
-        return Call(operation, arguments, site, self._run, (), {}, Verdict("allow", started.rule))
+        verdict = Verdict("allow", started.rule)
+        return Call(operation, arguments, site.entered(), self._run, (), {}, verdict)
 
     async def freeze(self, calls: Sequence[Call], *, shown: bool) -> list[Action]:
         """The calls as actions, each bound to the files as the ones before it will leave them.
@@ -67,21 +82,30 @@ class Gate:
                 call.site.use,
                 subjects=call.subjects,
                 risk=call.operation.risk,
-                asks=call.verdict.decision == "ask",
                 rule=call.verdict.rule,
             )
             if call.operation.files:
-                rehearsal = next(rehearsals)
-                action = replace(action, changes=rehearsal.changes)
-                if rehearsal.problem:
-                    problem = self._run.secrets.redact(rehearsal.problem)
-                    action = replace(action, refusal=Failure("failed", problem))
-                elif shown:
-                    from flux.envelope.diffs import diff
-
-                    action = replace(action, diff=diff(rehearsal.contents, self._run.secrets))
+                action = self._rehearsed(action, next(rehearsals), shown=shown)
             actions.append(action)
         return actions
+
+    def _rehearsed(self, action: Action, rehearsal: Rehearsal, *, shown: bool) -> Action:
+        secrets = self._run.secrets
+        if rehearsal.problem:
+            kind = "denied" if rehearsal.denied else "failed"
+            return replace(action, refusal=Failure(kind, secrets.redact(rehearsal.problem)))
+        for file in rehearsal.contents:
+            if name := secrets.masked_over(file.before or b"", file.after or b""):
+                problem = (
+                    f"this would replace the secret {name} in {file.path} with its mask;"
+                    " edit the text around it instead"
+                )
+                return replace(action, refusal=Failure("denied", problem))
+        if not shown:
+            return replace(action, changes=rehearsal.changes)
+        from flux.envelope.diffs import diff
+
+        return replace(action, changes=rehearsal.changes, diff=diff(rehearsal.contents, secrets))
 
 
 async def resolve(

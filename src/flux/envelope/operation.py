@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from flux.changes import FileChange
 from flux.envelope.site import Site
-from flux.journal.records import Subject
+from flux.journal.records import Grant, Subject
 from flux.lang.signature import Signature, Slot
 from flux.system.base import FileAction
 from flux.values import Json, Object
@@ -33,6 +33,7 @@ Effect: TypeAlias = Literal[
     "human_visible",
 ]
 
+BY_POLICY = Grant("policy", "policy")
 _HARMLESS = frozenset({"read", "model"})
 
 
@@ -72,7 +73,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     perform: Callable[[Call], Awaitable[Json | Noted]]
     returns: str | None = None
     group: str | None = None
-    effects: frozenset[Effect] = frozenset()
+    effects: frozenset[Effect]
     risk: Risk = "low"
     idempotency: Idempotency = "idempotent"
     subjects: Callable[[Object], Iterable[Subject]] | None = None
@@ -84,6 +85,10 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     def is_read(self) -> bool:
         """Whether running it again does no harm, so that it needs no start record."""
         return not self.container and self.effects <= _HARMLESS
+
+    @property
+    def is_stage(self) -> bool:
+        return self.container and self.internal
 
     @property
     def files(self) -> FileEffect | None:
@@ -120,6 +125,7 @@ class Call(Struct, frozen=True):
     paths: Mapping[str, str]
     verdict: Verdict
     changes: tuple[FileChange, ...] = ()
+    grant: Grant = BY_POLICY
 
     def path(self, parameter: str = "path") -> str:
         return self.paths[self.arguments.get(parameter, ".")]

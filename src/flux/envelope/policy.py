@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from flux.envelope.operation import Operation
 from flux.envelope.rules import Decision, Rule
-from flux.journal.records import Subject
+from flux.journal.records import MODEL_CALL, Subject
 from flux.system.protection import write_protection
 from flux.values import digest
 
@@ -37,6 +37,15 @@ class Policy(Struct, frozen=True):
     def adding(self, rules: Iterable[Rule]) -> "Policy":
         return Policy((*self.rules, *rules), self.secret_files)
 
+    def answered(self, operation: Operation, subjects: Sequence[Subject]) -> "Policy":
+        """Without the `ask` rules that a person has answered by approving this call."""
+        asked = [
+            rule
+            for rule in self.rules
+            if rule.decision == "ask" and any(rule.matches(operation.name, s) for s in subjects)
+        ]
+        return Policy(tuple(rule for rule in self.rules if rule not in asked), self.secret_files)
+
     def digest(self) -> str:
         """The same for the same rules, in any order and from any file."""
         meanings = [
@@ -48,6 +57,7 @@ class Policy(Struct, frozen=True):
 
 _READS = Verdict("allow", "default: reads are allowed")
 _CONTAINERS = Verdict("allow", "default: the calls inside it are judged one by one")
+_LOOP = Verdict("allow", "built in: the agent loop's own calls are judged one by one")
 _WRITES = Verdict("ask", "default: writes ask")
 _SECRET_FILES = Verdict("ask", "default: secret_files ask")
 _OTHERS = Verdict("ask", "default: all but low-risk reads ask")
@@ -57,6 +67,8 @@ _DESTRUCTIVE = Verdict("ask", "built in: destructive calls always ask")
 def decide(
     policy: Policy, caller: Caller, operation: Operation, subjects: Sequence[Subject]
 ) -> Verdict:
+    if operation.internal and operation.name != MODEL_CALL:
+        return _LOOP
     judged: Sequence[Subject | None] = subjects or [None]
     verdicts = [_judge(policy, caller, operation, subject) for subject in judged]
     if operation.risk == "critical":
@@ -82,14 +94,11 @@ def _judge(
 
 
 def _default(policy: Policy, operation: Operation, subject: Subject | None) -> Verdict:
-    if subject is None:
-        if operation.container:
-            return _CONTAINERS
-        if operation.files:
-            return _WRITES
-        return _READS if operation.is_read and operation.risk == "low" else _OTHERS
-    if subject.kind == "write":
+    if subject.kind == "write" if subject else operation.files:
         return _WRITES
-    if any(rule.covers_path(subject.name) for rule in policy.secret_files):
+    if subject and any(rule.covers_path(subject.name) for rule in policy.secret_files):
         return _SECRET_FILES
-    return _READS
+    if operation.container:
+        return _CONTAINERS
+    # A file effect's reads go by themselves, since what it writes is judged too.
+    return _READS if operation.files or (operation.is_read and operation.risk == "low") else _OTHERS

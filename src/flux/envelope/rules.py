@@ -17,7 +17,8 @@ from flux.system.globs import compile_glob
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 
 _RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
-_WILDCARD = re.compile(r"[*?\[{}\\]")
+_QUOTED = re.compile(r"""^(["'])(.+)\1$""")
+_SPECIAL = re.compile(r"[*?\[{}\\()'\"\s]")
 
 
 class Rule(Struct, frozen=True):
@@ -56,7 +57,11 @@ def parse_rule(
             f"{origin}: '{text}' is not a rule; write an operation's name, or one with a subject"
             " such as write(docs/**)"
         )
-    op, pattern = found[1].lower(), found[2] and found[2].strip()
+    op, pattern = found[1].lower(), found[2] and _QUOTED.sub(r"\2", found[2].strip())
+    if pattern and ", " in pattern:
+        raise ConfigurationError(f"{origin}: '{text}' lists several subjects; give each a rule")
+    if pattern and ".." in pattern.split("/"):
+        raise ConfigurationError(f"{origin}: the rule '{text}' has '..'; give the path without it")
     try:
         covers = _path_matcher((pattern or "**").removeprefix(workspace), decision)
     except InvalidValue as error:
@@ -66,7 +71,7 @@ def parse_rule(
 
 def rule_for(subject: Subject) -> str:
     """The text of a rule that covers this subject and no other."""
-    literal = _WILDCARD.sub(r"\\\g<0>", subject.name)
+    literal = _SPECIAL.sub(r"\\\g<0>", subject.name)
     return f"{subject.kind}({literal})"
 
 
@@ -76,7 +81,11 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
         is_plain = "/" not in pattern and "*" not in pattern.replace("\\*", "")
         return compile_glob(f"/{pattern}" if is_plain else pattern)
     # Some file systems ignore letter case, so a restriction does too.
-    matches = compile_glob(pattern.rstrip("/") or "**", ignore_case=True)
+    # A rule on all that is in a folder is on the folder too, so that searching it meets the rule.
+    folder = pattern.removesuffix("/**")
+    if folder != pattern and "/" not in folder:
+        folder = f"/{folder}"
+    matches = compile_glob(folder.rstrip("/") or "**", ignore_case=True)
 
     def covers(path: str) -> bool:
         while path and not matches(path):

@@ -39,6 +39,16 @@ class Secrets:
             return {self._masked(key): self.redact(item) for key, item in value.items()}
         return value
 
+    def masked_over(self, before: bytes, after: bytes) -> str | None:
+        """The name of a secret that a change to a file would replace with its mask."""
+        for value, name in self._names.items():
+            secret, masked = value.encode(), mask(name).encode()
+            if after.count(masked) > before.count(masked) and before.count(secret) > after.count(
+                secret
+            ):
+                return name
+        return None
+
     def settled(self, text: str) -> int:
         """How much of a stream's text can be shown now: the rest may be the start of a secret."""
         longest = max(map(len, self._names), default=0)

@@ -1,4 +1,4 @@
-"""Writes the records of one dispatched call, and redacts whatever goes into them."""
+"""Reads and writes the records of one dispatched call, and redacts whatever goes into them."""
 
 import time
 
@@ -11,41 +11,52 @@ from flux.values import Json, Object, to_text
 
 
 class Step:
-    """A container that is entered again after it `finished` already has its records."""
+    """Raises `Divergence` if the journal has another call in this place.
 
-    def __init__(
-        self, run: Run, site: Site, operation: Operation, input: Object, finished: Finished | None
-    ) -> None:
-        self._run, self._site, self._operation, self._input = run, site, operation, input
-        self._silent = finished is not None
+    A stage keeps no records of its own: its children's say everything.
+    """
+
+    def __init__(self, run: Run, site: Site, operation: Operation, arguments: Object) -> None:
+        self._run, self._site, self._operation = run, site, operation
+        self.started = run.journal.find(Started, site.step)
+        self.finished = run.journal.find(Finished, site.step)
+        self.input = arguments
         self._rule: str | None = None
+        self._silent = operation.is_stage or self.finished is not None
         self._since = time.monotonic()
+        first = self.started or self.finished
+        # A secret may have been registered since, so what matches as it stands is left so.
+        if not (operation.is_stage or (first and first.input == arguments)):
+            self.input = run.secrets.redact(arguments)
+        if first:
+            run.journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
 
-    def start(self, call: Call, by: str | None) -> None:
-        operation, site = self._operation, self._site
+    def served(self) -> Json:
+        assert self.finished is not None
+        if self.finished.error:
+            raise self.finished.error.error()
+        return self.finished.value
+
+    def start(self, call: Call) -> None:
+        operation, site, rule = self._operation, self._site, call.verdict.rule
         self._since = time.monotonic()
-        if operation.container and operation.internal:
-            self._silent = True  # A stage's children say all that there is to say.
-        elif operation.is_read:
-            self._rule = call.verdict.rule
-        else:
-            started = Started(
-                site.step,
-                operation.name,
-                self._input,
-                call.verdict.rule,
-                by,
-                call.changes,
-                site.use,
+        if operation.is_read:
+            self._rule = rule
+        elif not operation.is_stage:
+            by = call.grant.by if call.grant.how != "policy" else None
+            self.started = Started(
+                site.step, operation.name, self.input, rule, by, call.changes, site.use
             )
             # Commit first: after a crash we must know that this may have run.
-            self._run.journal.append(started, sync=not operation.container)
+            self._run.journal.append(self.started, sync=not operation.container)
 
     def succeed(self, result: Json | Noted) -> Json:
+        if self._silent:
+            return self.served() if self.finished else result
         value, note = (result.value, result.note) if isinstance(result, Noted) else (result, None)
         redact, render = self._run.secrets.redact, self._operation.view
         value = redact(value)
-        view = render(value, self._input) if render and self._site.use else None
+        view = render(value, self.input) if render and self._site.use else None
         if view is not None and view == to_text(value):
             view = None
         self._finish(value=value, note=redact(note), view=view)
@@ -54,23 +65,20 @@ class Step:
     def fail(self, error: RunError) -> RunError:
         """The error as a resumed run will see it."""
         failure = Failure(error.kind, self._run.secrets.redact(str(error)))
-        self._finish(error=failure)
+        if not self._silent:
+            self._finish(error=failure)
         recorded = failure.error()
         recorded.where = error.where
         return recorded
 
     def _finish(self, **outcome: Json) -> None:
-        if self._silent:
-            return
-        journal, site = self._run.journal, self._site
-        journal.append(
-            Finished(
-                site.step,
-                self._operation.name,
-                None if site.step in journal.starts else self._input,
-                self._rule,
-                use=site.use,
-                ms=round((time.monotonic() - self._since) * 1000),
-                **outcome,
-            )
+        finished = Finished(
+            self._site.step,
+            self._operation.name,
+            None if self.started else self.input,
+            self._rule,
+            use=self._site.use,
+            ms=round((time.monotonic() - self._since) * 1000),
+            **outcome,
         )
+        self._run.journal.append(finished)

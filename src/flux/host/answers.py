@@ -1,26 +1,42 @@
 """A person's answer to a parked run, and the one request that it reaches."""
 
-from typing import Literal, TypeAlias
+from contextlib import suppress
+from typing import TypeAlias
 
 from msgspec import Struct
 
 from flux.envelope.approval import Review
+from flux.envelope.recovery import Settled
 from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, UserError
 from flux.journal.records import Approval, Asked, Doubt, Question
-from flux.values import Json
+from flux.lang.semantics import from_json
+from flux.values import Json, Object
 
 
 class Value(Struct, frozen=True):
-    """The answer to a question."""
+    """The answer to a question. Text that `is_typed` is read as JSON if text will not do."""
 
     value: Json
+    is_typed: bool = False
+
+    def meeting(self, schema: Object) -> Json:
+        """The value, if it is what the question asks for."""
+        value = self.value
+        if self.is_typed and schema.get("type", "string") != "string":
+            with suppress(InvalidValue):
+                value = from_json(value)
+        try:
+            check_value("the answer", schema, value)
+        except InvalidValue as error:
+            raise UserError(str(error)) from None
+        return value
 
 
 class Resolution(Struct, frozen=True):
     """What to make of an effect in doubt: run it again, or take it as done or as failed."""
 
-    value: Literal["retry", "done", "fail"]
+    value: Settled
 
 
 Answer: TypeAlias = Value | Review | Resolution
@@ -33,8 +49,11 @@ HOW_TO_ANSWER: dict[type, str] = {
 }
 
 
-def addressee(pending: list[Asked], answer: Answer, step: str | None) -> Asked:
-    """The request that the answer is for. Raises `UserError` unless there is exactly one."""
+def addressee(pending: list[Asked], answer: Answer, step: str | None) -> tuple[Asked, Answer]:
+    """The request that the answer is for, and the answer as it reads there.
+
+    Raises `UserError` unless there is exactly one.
+    """
     if not pending:
         raise UserError("this run waits for no answer; resume it without one")
     named = [asked for asked in pending if step in (None, asked.step)]
@@ -45,8 +64,5 @@ def addressee(pending: list[Asked], answer: Answer, step: str | None) -> Asked:
         raise UserError(f"{problem} that answer; the run waits for:{''.join(ways)}")
     (asked,) = fitting
     if isinstance(asked.request, Question) and isinstance(answer, Value):
-        try:
-            check_value("the answer", asked.request.schema, answer.value)
-        except InvalidValue as error:
-            raise UserError(str(error)) from None
-    return asked
+        return asked, Value(answer.meeting(asked.request.schema))
+    return asked, answer

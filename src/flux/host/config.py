@@ -16,6 +16,13 @@ from flux.host.files import read_text
 from flux.values import Json, suggestion
 
 PROJECT_FILE = ".flux/config.toml"
+_TERMS = {
+    "`$.": "`",
+    " | null": "",
+    "`str`": "`string`",
+    "`int`": "`integer`",
+    "`object`": "`table`",
+}
 _SECRET_FILES = (".env", ".env.local")
 
 
@@ -119,7 +126,10 @@ def _load(file: Path) -> _File:
     try:
         return msgspec.convert(_known_keys(tomllib.loads(read_text(file)), _File, ""), _File)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, KeyError) as error:
-        raise ConfigurationError(f"{file}: {error.args[0].replace('`$.', '`')}") from None
+        problem = error.args[0]
+        for python, toml in _TERMS.items():
+            problem = problem.replace(python, toml)
+        raise ConfigurationError(f"{file}: {problem}") from None
 
 
 def _known_keys(table: Json, shape: Json, path: str) -> Json:

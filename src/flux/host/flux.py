@@ -126,19 +126,17 @@ class Flux:
     ) -> LiveRun:
         """Take over a parked or interrupted run, in this host's workspace."""
         with self._owning(self.store.claim(info.session, info.run)) as journal:
-            opened, last = journal.opened, journal.records[-1]
-            if isinstance(last, Closed) and last.status in ENDED:
-                raise UserError(
-                    f"session {info.session} has nothing to resume: it is {last.status}"
-                )
+            opened = journal.opened
+            if journal.has_ended:
+                raise UserError(f"session {info.session} has nothing to resume: its run has ended")
             program = load(opened.source, opened.file, signatures(self.operations))
             flow = entry_of(program, opened.entry, ("flow", "agent_loop"))
             model = self._choose_model(model or _last_model(journal.records), program)
-            asked = answer and addressee(unanswered(journal.records), answer, step)
+            given = answer and addressee(unanswered(journal.records), answer, step)
             journal.append(Resumed(self.caller, self.workspace, model))
             run = LiveRun(self, journal, flow, model)
-            if asked and answer:
-                run.answer(asked, answer, self.caller)
+            if given:
+                run.answer(*given, self.caller)
             return run
 
     def model(self, name: str | None) -> Model:
@@ -169,7 +167,7 @@ class Flux:
         try:
             check_inputs(flow, inputs, open=is_turn)
         except InvalidValue as error:
-            raise UserError(self.secrets.redact(str(error))) from None
+            raise UserError(str(error)) from None
         earlier = self.store.runs(session) if session else []
         if model is None and earlier:
             model = _last_model(self.store.records(earlier[-1].session, earlier[-1].run))
@@ -177,7 +175,8 @@ class Flux:
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
                 with self._owning(self.store.claim(info.session, info.run)) as journal:
-                    journal.append(Closed("cancelled", error="a new message took its place"))
+                    if not journal.has_ended:
+                        journal.append(Closed("cancelled", error="a new message took its place"))
                     journal.release()
         opened = Opened(
             file=program.file,
@@ -198,7 +197,11 @@ class Flux:
         """A program that calls a model needs one that works, before it does anything else."""
         name = self._config.model if name is None else name
         if name is not None:
-            check_model_name(name)
+            try:
+                check_model_name(name)
+            except ConfigurationError as error:
+                origin = "`model` in config.toml: " if name == self._config.model else ""
+                raise ConfigurationError(f"{origin}{error}") from None
             name = canonical_name(name)
         if any(calls_model(part, self.operations) for part in program.declarations):
             self.model(name)

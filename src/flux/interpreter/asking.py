@@ -22,11 +22,12 @@ def await_(compiler: Compiler, node: tree.Await) -> Code:
         if condition and not truthy(await condition.run(env, site)):
             return env.get(node.name) if node.name else None
         step = site.at(name).step
-        question = Question(redact(await source.run(env, site)), schema)
-        if asked := journal.find(Asked, step):
-            journal.expect(step, asked.request, question)
-        else:
+        text = await source.run(env, site)
+        question, asked = Question(redact(text), schema), journal.find(Asked, step)
+        if asked is None:
             journal.append(Asked(step, question))
+        elif asked.request != Question(text, schema):
+            journal.expect(step, asked.request, question)
         if answer := journal.find(Answered, step):
             return answer.value
         raise Parked

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 from flux.exceptions import Divergence, JournalError
 from flux.journal.records import (
+    ENDED,
     Answered,
     Asked,
     Closed,
@@ -23,7 +24,7 @@ from flux.journal.records import (
     StepRecord,
 )
 from flux.journal.store import Lease, Store
-from flux.values import Json, Object, excerpt
+from flux.values import Json, excerpt
 
 R = TypeVar("R", bound=StepRecord)
 V = TypeVar("V")
@@ -41,11 +42,17 @@ class Journal:
         self._store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}
         self._others: dict[int, list[Record]] = {}
+        self._waiting: dict[str, Asked] = {}
+        self._latest: str | None = None
         self._views: dict[object, object] = {}
         self._failure: JournalError | None = None
         for record in store.records(self.session, self.run):
             self._remember(record)
         self.opened = cast(Opened, self.records[0])
+
+    @property
+    def has_ended(self) -> bool:
+        return self._lease.info.status in ENDED
 
     def append(self, record: Record, *, sync: bool = False) -> None:
         """What a person was asked or has said is always synced. One failure fails all later."""
@@ -62,12 +69,13 @@ class Journal:
     def find(self, kind: type[R], step: str) -> R | None:
         return cast(R | None, self._index.get((kind, step)))
 
-    def recall(self, step: str, op: str, input: Object) -> tuple[Started | None, Finished | None]:
-        """The step's start and outcome. Raises `Divergence` if they are of another call."""
-        started, finished = self.find(Started, step), self.find(Finished, step)
-        if first := started or finished:
-            self.expect(step, [first.op, first.input], [op, input])
-        return started, finished
+    def is_waiting(self, step: str) -> bool:
+        """Whether a request at this step has had no answer yet."""
+        return step in self._waiting
+
+    def is_latest(self, step: str) -> bool:
+        """Whether nothing has been recorded for any other step since this one."""
+        return self._latest == step
 
     def expect(self, step: str, recorded: Json, given: Json) -> None:
         if recorded != given:
@@ -103,8 +111,10 @@ class Journal:
 
     def _remember(self, record: Record) -> None:
         self.records.append(record)
+        _track(self._waiting, record)
         if not isinstance(record, Opened | Resumed | Closed):
             self._index[type(record), record.step] = record
+            self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1
 
@@ -113,11 +123,14 @@ def unanswered(records: Iterable[Record]) -> list[Asked]:
     """The requests among one run's records that still wait for a person."""
     waiting: dict[str, Asked] = {}
     for record in records:
-        match record:
-            case Asked():
-                waiting[record.step] = record
-            case Answered() | Receipt() | Finished():
-                waiting.pop(record.step, None)
-            case Closed(status="done" | "failed" | "denied" | "cancelled"):
-                waiting.clear()
+        _track(waiting, record)
     return list(waiting.values())
+
+
+def _track(waiting: dict[str, Asked], record: Record) -> None:
+    if isinstance(record, Asked):
+        waiting[record.step] = record
+    elif waiting and isinstance(record, Answered | Receipt | Finished):
+        waiting.pop(record.step, None)
+    elif waiting and isinstance(record, Closed) and record.status in ENDED:
+        waiting.clear()

@@ -2,7 +2,7 @@
 
 from flux.exceptions import JournalError
 from flux.journal.records import Closed, Opened, Record, Resumed
-from flux.journal.store import Lease, Owned, RunInfo
+from flux.journal.store import Lease, Owned, RunInfo, next_run
 
 
 class _Run:
@@ -40,7 +40,7 @@ class MemoryStore:
 
     def begin(self, session: str, opened: Opened) -> Lease:
         runs = self._sessions.setdefault(session, [])
-        runs.append(_Run(RunInfo.of(session, len(runs) + 1, opened), opened))
+        runs.append(_Run(next_run(session, [run.info for run in runs], opened), opened))
         return _Lease(runs[-1])
 
     def claim(self, session: str, run: int) -> Lease:

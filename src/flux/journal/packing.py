@@ -1,6 +1,6 @@
-"""Records as rows: JSON, with each large string left out and stored once, by its hash.
+"""Records as rows: JSON, with each large value left out and stored once, by its hash.
 
-Where the strings go is listed beside the JSON and not marked inside it, so that no value of a
+Where they go is listed beside the JSON and not marked inside it, so that no value of a
 user's can be mistaken for a reference.
 """
 
@@ -14,7 +14,8 @@ from flux.values import Json, hash_bytes, to_json
 
 LARGE = 1024
 
-_Reference: TypeAlias = tuple[list[str | int], str]
+_Reference: TypeAlias = tuple[list[str | int], str, bool]
+"""A path into the record, a hash, and whether what is stored under it is JSON or plain text."""
 _record = msgspec.json.Decoder(Record)
 _references = msgspec.json.Decoder(list[_Reference])
 
@@ -31,10 +32,12 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
         for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
             if isinstance(value, dict | list):
                 lift(value, [*path, key])
-            elif isinstance(value, str) and len(value) >= LARGE:
-                name = hash_bytes(value.encode())
-                strings[name], holder[key] = value, ""
-                references.append(([*path, key], name))
+            # Strings go from any depth, and lists and objects only as whole fields.
+            text = value if isinstance(value, str) else "" if path else to_json(value)
+            if len(text) >= LARGE:
+                name = hash_bytes(text.encode())
+                strings[name], holder[key] = text, None
+                references.append(([*path, key], name, text is not value))
 
     tree = msgspec.json.decode(body)
     lift(tree, [])
@@ -45,9 +48,9 @@ def unpack(body: str, references: str | None, fetch: Callable[[str], str]) -> Re
     if references is None:
         return _record.decode(body)
     tree = msgspec.json.decode(body)
-    for (*path, last), name in _references.decode(references):
+    for (*path, last), name, is_json in reversed(_references.decode(references)):
         holder = tree
         for key in path:
             holder = holder[key]
-        holder[last] = fetch(name)
+        holder[last] = msgspec.json.decode(fetch(name)) if is_json else fetch(name)
     return cast(Record, msgspec.convert(tree, Record))

@@ -17,6 +17,7 @@ FORMAT = 1
 Status: TypeAlias = Literal[
     "done", "failed", "denied", "cancelled", "awaiting", "awaiting_approval", "in_doubt"
 ]
+How: TypeAlias = Literal["policy", "yes", "person"]
 ENDED = frozenset({"done", "failed", "denied", "cancelled"})
 
 MODEL_CALL = "model.call"
@@ -41,10 +42,17 @@ class Subject(Part, frozen=True):
 
 
 class ToolUse(Part, frozen=True):
-    """Which call of a thread's latest reply a step answers. The session's thread has no name."""
+    """The tool call that a step answers: the step of the model's reply, and its place there."""
 
+    reply: str
     index: int
-    thread: str = ""
+
+
+class Grant(Part, frozen=True):
+    """On whose word a call runs: a rule's, `--yes`, or that of an approver, whom `by` names."""
+
+    how: How
+    by: str
 
 
 class Failure(Part, frozen=True):
@@ -68,7 +76,6 @@ class Action(Part, frozen=True):
     refusal: Failure | None = None
     subjects: tuple[Subject, ...] = ()
     risk: str = "low"
-    asks: bool = False
     rule: str = ""
     changes: tuple[FileChange, ...] = ()
     diff: str | None = None
@@ -192,6 +199,7 @@ class Receipt(Stamped, frozen=True, tag="approval"):
 
     step: str
     approved: bool
+    how: How
     by: str
     batch: str
     session: str

@@ -17,7 +17,7 @@ from flux.exceptions import JournalError
 from flux.journal import locks
 from flux.journal.packing import pack, unpack
 from flux.journal.records import FORMAT, Closed, Opened, Record, Resumed
-from flux.journal.store import Lease, Owned, RunInfo
+from flux.journal.store import Lease, Owned, RunInfo, next_run
 
 _APPLICATION = int.from_bytes(b"Flux")
 _BUSY_SECONDS = 60
@@ -65,10 +65,8 @@ class SQLiteStore:
 
     def begin(self, session: str, opened: Opened) -> Lease:
         with self._failing("write to"), self._transaction(sync=False):
-            (count,) = self._db.execute(
-                "SELECT count(*) FROM runs WHERE session = ?", (session,)
-            ).fetchone()
-            info = RunInfo.of(session, count + 1, opened)
+            earlier = [info for info in self.runs(session) if info.session == session]
+            info = next_run(session, earlier, opened)
             row = self._db.execute(
                 f"INSERT INTO runs (epoch, {_INFO}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
                 astuple(info),

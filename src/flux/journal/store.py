@@ -1,12 +1,13 @@
 """Where records are kept. A run has one owner at a time, and only its owner appends."""
 
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.exceptions import UserError
-from flux.journal.records import Closed, Opened, Record, Resumed
+from flux.journal.records import ENDED, Closed, Opened, Record, Resumed
 
 _TITLE_LENGTH = 500
 
@@ -26,13 +27,6 @@ class RunInfo(Struct, frozen=True):
     started: int
     updated: int
 
-    @classmethod
-    def of(cls, session: str, run: int, opened: Opened) -> "RunInfo":
-        title = opened.title[:_TITLE_LENGTH]
-        return cls(
-            session, run, opened.mode, title, opened.workspace, "running", opened.at, opened.at
-        )
-
     def after(self, record: Resumed | Closed) -> "RunInfo":
         if isinstance(record, Resumed):
             return replace(self, status="running", workspace=record.workspace, updated=record.at)
@@ -42,6 +36,16 @@ class RunInfo(Struct, frozen=True):
 class Owned(UserError):
     def __init__(self, session: str) -> None:
         super().__init__(f"session {session} is running elsewhere; wait for it, or stop it there")
+
+
+def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInfo:
+    """The row of a run that begins after these."""
+    if opened.mode == "turn" and any(i.mode == "turn" and i.status not in ENDED for i in earlier):
+        raise Owned(session)
+    title, at = opened.title[:_TITLE_LENGTH], opened.at
+    return RunInfo(
+        session, len(earlier) + 1, opened.mode, title, opened.workspace, "running", at, at
+    )
 
 
 class Lease(Protocol):
@@ -61,7 +65,10 @@ class Store(Protocol):
     """Every method raises `JournalError` when the store fails."""
 
     def begin(self, session: str, opened: Opened) -> Lease:
-        """Add a run to the session, which exists from then on."""
+        """Add a run to the session, which exists from then on.
+
+        Turns never overlap: raises `Owned` for one in a session whose last turn has not ended.
+        """
 
     def claim(self, session: str, run: int) -> Lease:
         """Take over a run, fencing off its former owner. Raises `Owned` while that one lives."""

@@ -1,12 +1,13 @@
 """What can be read off the records: usage, evidence, pending requests and lists of sessions."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from flux.exceptions import UserError
 from flux.journal.records import (
+    ENDED,
     MODEL_CALL,
     Approval,
     Asked,
@@ -78,6 +79,11 @@ def find_session(store: Store, name: str, workspace: str) -> list[RunInfo]:
     if len(sessions) > 1:
         raise UserError(f"'{name}' starts {len(sessions)} sessions: {', '.join(sessions[:5])}")
     return runs
+
+
+def current(runs: Sequence[RunInfo]) -> RunInfo:
+    """The run that a session is at: its last unfinished one, or else its last."""
+    return next((info for info in reversed(runs) if info.status not in ENDED), runs[-1])
 
 
 def live_status(store: Store, info: RunInfo) -> str:

@@ -21,7 +21,7 @@ def parse(source: str, file: str = "<source>") -> tuple[Program, list[Diagnostic
     """The program, and its syntax errors in the order of the text."""
     if _too_large(source):
         return Program(file, "", ()), [Diagnostic(Span(1, 1), _TOO_LARGE)]
-    source = source.removeprefix("\ufeff").replace("\r\n", "\n")
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     problems: list[Diagnostic] = []
     rows, comments = scan(source)
     found = tuple(declarations(outline(rows, source, problems), Reading(source, problems)))

@@ -3,6 +3,8 @@
 Every tool call in it has exactly one result, right after its reply, whatever ended its turn.
 """
 
+from collections import defaultdict
+
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Replied, Started, ToolUse
 from flux.models.base import Message, Reasoning, ToolCall
@@ -14,37 +16,27 @@ _UNKNOWN = "Interrupted after it had started. It may or may not have taken effec
 
 class Conversation:
     def __init__(self) -> None:
-        self._closed: list[Message] = []
-        self._results: list[Message] = []
+        self.messages: list[Message] = []
         self._ids: set[str] = set()
 
-    def messages(self) -> list[Message]:
-        return [*self._closed, *self._results]
-
-    def say(self, text: str) -> None:
-        self._add(Message("user", text))
-
-    def reply(self, reply: Object) -> None:
-        if not (reply["text"].strip() or reply["calls"]):
-            return
+    def reply(self, reply: Object) -> int:
+        """Add a reply, and a result for each of its calls. Gives the place of the first result."""
         calls = [
             ToolCall(self._unused(call["id"]), call["name"], call["arguments"])
             for call in reply["calls"]
         ]
-        reasoning = [Reasoning(**block) for block in reply["reasoning"]]
-        text = reply["text"] or None
-        self._add(Message("assistant", text, tool_calls=calls or None, reasoning=reasoning or None))
-        self._results = [Message("tool", _NOT_RUN, c.id, c.name, is_error=True) for c in calls]
+        if calls or reply["text"].strip():
+            reasoning = [Reasoning(**block) for block in reply["reasoning"]] or None
+            text = reply["text"] or None
+            self.messages.append(
+                Message("assistant", text, tool_calls=calls or None, reasoning=reasoning)
+            )
+        self.messages += [Message("tool", _NOT_RUN, c.id, c.name, is_error=True) for c in calls]
+        return len(self.messages) - len(calls)
 
-    def answer(self, use: ToolUse, text: str, *, is_error: bool) -> None:
-        if use.index < len(self._results):
-            call = self._results[use.index]
-            result = Message("tool", text, call.tool_call_id, call.name, is_error=is_error)
-            self._results[use.index] = result
-
-    def _add(self, message: Message) -> None:
-        self._closed += [*self._results, message]
-        self._results = []
+    def answer(self, place: int, text: str, *, is_error: bool) -> None:
+        old = self.messages[place]
+        self.messages[place] = Message("tool", text, old.tool_call_id, old.name, is_error=is_error)
 
     def _unused(self, given: str) -> str:
         """Some servers give no id, or repeat one."""
@@ -56,39 +48,49 @@ class Conversation:
 
 
 class History:
-    """Reads each record once, so that a round costs the same however long the session is."""
+    """Reads each record once, so that a round costs the same however long the session is.
+
+    The session's own conversation is the thread with no name. Any other belongs to one run.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._read = journal, 0
-        self._threads: dict[str, Conversation] = {}
+        self._threads: defaultdict[str, Conversation] = defaultdict(Conversation)
+        self._results: dict[ToolUse, tuple[Conversation, int]] = {}
         for number, records in journal.other_runs().items():
             if number < journal.run:
                 for record in records:
                     self._take(record)
-        # Any other thread belongs to a step of its own run.
-        self._threads = {"": self._thread("")}
 
-    def conversation(self, thread: str) -> Conversation:
+    def messages(self, thread: str) -> list[Message]:
         for record in self._journal.records[self._read :]:
             self._take(record)
         self._read = len(self._journal.records)
-        return self._thread(thread)
-
-    def _thread(self, name: str) -> Conversation:
-        return self._threads.get(name) or self._threads.setdefault(name, Conversation())
+        return list(self._threads[thread].messages)
 
     def _take(self, record: Record) -> None:
         match record:
-            case Opened(mode="turn"):
-                self._thread("").say(record.inputs["input"])
+            case Opened():
+                self._threads = defaultdict(Conversation, {"": self._threads[""]})
+                self._results.clear()
+                if record.mode == "turn":
+                    self._threads[""].messages.append(Message("user", record.inputs["input"]))
             case Finished(input={"thread": thread}, error=None) if record.op == MODEL_CALL:
-                self._thread(thread).reply(record.value)
+                conversation = self._threads[thread]
+                first = conversation.reply(record.value)
+                for index in range(len(record.value["calls"])):
+                    self._results[ToolUse(record.step, index)] = conversation, first + index
             case Finished(use=ToolUse() as use):
-                self._thread(use.thread).answer(use, _told(record), is_error=bool(record.error))
+                self._answer(use, _told(record), is_error=bool(record.error))
             case Started(use=ToolUse() as use):
-                self._thread(use.thread).answer(use, _UNKNOWN, is_error=True)
+                self._answer(use, _UNKNOWN, is_error=True)
             case Replied(use=use):
-                self._thread(use.thread).answer(use, record.text, is_error=False)
+                self._answer(use, record.text, is_error=False)
+
+    def _answer(self, use: ToolUse, text: str, *, is_error: bool) -> None:
+        if use in self._results:
+            conversation, place = self._results[use]
+            conversation.answer(place, text, is_error=is_error)
 
 
 def _told(finished: Finished) -> str:

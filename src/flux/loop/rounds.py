@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from msgspec.structs import astuple
+
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Operation
 from flux.envelope.run import Run
@@ -36,7 +38,7 @@ async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
     if not reply["calls"]:
         return _ending(reply, state)
     proposals = [
-        _proposal(run, call, ToolUse(index, state["thread"]), reply["finish_reason"])
+        _proposal(run, call, ToolUse(site.at("model").step, index), reply["finish_reason"])
         for index, call in enumerate(reply["calls"])
     ]
     own = [proposal for proposal in proposals if proposal.op in _OWN_TOOLS]
@@ -55,7 +57,10 @@ async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
         if (value := await _run_now(run, site, proposal)) is None:
             continue
         if proposal.op == ASK_USER.name:
-            step, state = {"kind": "decision", **value}, state | {"asked": _index(proposal)}
+            step, state = (
+                {"kind": "decision", **value},
+                state | {"asked": list(astuple(_use(proposal)))},
+            )
         else:
             state = _widened(state, value)
     return step | {"state": state}
@@ -66,7 +71,7 @@ async def _ask(run: Run, site: Site, stage: str, state: Object) -> Object:
 
     def request() -> ModelRequest:
         return ModelRequest(
-            run.journal.view(History).conversation(state["thread"]).messages(),
+            run.journal.view(History).messages(state["thread"]),
             run.journal.opened.context,
             [
                 ToolDef(tool.name, tool.description, tool.schema, strict=False)
@@ -149,7 +154,10 @@ async def _must_wait(run: Run, site: Site, proposal: Proposal) -> bool:
 
 async def _run_now(run: Run, site: Site, proposal: Proposal) -> Json:
     """The call's value. An error is in the journal, from where it reaches the model."""
-    place, operation = site.at(f"call:{_index(proposal)}", proposal.use), _tool(run, proposal.op)
+    place, operation = (
+        site.at(f"call:{_use(proposal).index}", proposal.use),
+        _tool(run, proposal.op),
+    )
     if proposal.refusal:
         run.dispatcher.refuse(place, proposal.op, proposal.input, proposal.refusal)
         return None
@@ -160,9 +168,9 @@ async def _run_now(run: Run, site: Site, proposal: Proposal) -> Json:
         return None
 
 
-def _index(proposal: Proposal) -> int:
+def _use(proposal: Proposal) -> ToolUse:
     assert proposal.use is not None
-    return proposal.use.index
+    return proposal.use
 
 
 def _widened(state: Object, intent: Object) -> Object:

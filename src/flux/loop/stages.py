@@ -1,6 +1,6 @@
 """The stages of the agent loop. They are containers that any flow can call, and no model sees."""
 
-from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.envelope.operation import Call, Effect, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Replied, ToolUse
 from flux.values import Json, Object, to_text
@@ -14,7 +14,7 @@ _STATE = typed(
         "round": {"type": "integer"},
         "capabilities": _NAMES,
         "tools": _NAMES,
-        "asked": {"type": "integer", "minimum": 0},
+        "asked": {"type": "array", "minItems": 2, "maxItems": 2},
     },
     required=["thread", "round", "capabilities", "tools"],
 )
@@ -39,7 +39,7 @@ async def _explore(call: Call) -> Object:
         step = call.site.at("decision").step
         if run.journal.find(Replied, step) is None:
             text = to_text(call.arguments["decision"]) or "(an empty answer)"
-            run.journal.append(Replied(step, ToolUse(asked, state["thread"]), text))
+            run.journal.append(Replied(step, ToolUse(*asked), text))
     if "declare_intent" in state["tools"] and "ask_user" not in state["tools"]:
         state["tools"] = [*state["tools"], "ask_user"]
     while True:
@@ -74,19 +74,22 @@ async def _present_results(call: Call) -> str:
     raise InvalidValue("present_results needs a stage's step, or the approval of a batch")
 
 
-def _stage(returns: str = "object", **fields: Json) -> Operation:
-    return Operation(container=True, internal=True, returns=returns, **fields)
+def _stage(*effects: Effect, returns: str = "object", **fields: Json) -> Operation:
+    return Operation(
+        container=True, internal=True, effects=frozenset(effects), returns=returns, **fields
+    )
 
 
 OPERATIONS = (
     _stage(
+        "model",
         name="detect_intent",
         description="Ask the model what it means to do, and which capabilities that needs.",
         schema=parameters(),
-        effects=frozenset({"model"}),
         perform=_detect_intent,
     ),
     _stage(
+        "model",
         name="explore",
         description="Let the model read until it answers, asks a question or proposes a batch.",
         schema=parameters(
@@ -96,7 +99,6 @@ OPERATIONS = (
             ),
             decision=optional(None, "The user's answer to the model's question."),
         ),
-        effects=frozenset({"model"}),
         perform=_explore,
     ),
     _stage(

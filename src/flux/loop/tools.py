@@ -37,6 +37,7 @@ DECLARE_INTENT = Operation(
         summary=typed("string", "The task, in one sentence."),
         capabilities=typed("array", "The capabilities to add.", items={"type": "string"}),
     ),
+    effects=frozenset(),
     internal=True,
     perform=_declare,
     view=_granted,
@@ -49,6 +50,7 @@ ASK_USER = Operation(
         question=typed("string", "The question.", minLength=1),
         options=optional("array", "Answers to choose from.", items={"type": "string"}),
     ),
+    effects=frozenset(),
     internal=True,
     perform=_ask,
     # The answer takes this result's place when it comes.

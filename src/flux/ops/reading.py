@@ -51,14 +51,7 @@ async def _read_many(call: Call) -> str:
 async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
     """The files under the call's path that it may read, and a note if there are others."""
     paths = await call.run.system.glob(call.path(), pattern)
-    # Whoever approved this search under a rule has answered for the files under that rule too.
-    approved = call.verdict if call.verdict.decision == "ask" else None
-    verdicts = (call.run.gate.judge(call.operation, [Subject("read", path)]) for path in paths)
-    allowed = [
-        path
-        for path, verdict in zip(paths, verdicts, strict=True)
-        if verdict.decision == "allow" or verdict == approved
-    ]
+    allowed = call.run.gate.readable(call, paths)
     left_out = len(paths) - len(allowed)
     note = f"left out {count(left_out, 'file')} that policy does not allow it to read"
     return allowed, [note] if left_out else []
@@ -165,7 +158,9 @@ OPERATIONS = (
             path=_FOLDER,
             glob=optional("string", "Search only the files that match this pattern."),
             literal=optional("boolean", "Take the pattern as plain text."),
-            max_results=optional("integer", "Stop after this many lines.", minimum=1),
+            max_results=optional(
+                "integer", "Stop after this many lines.", minimum=1, maximum=10**9
+            ),
         ),
         returns="array",
         subjects=reads_path,

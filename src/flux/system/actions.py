@@ -33,7 +33,9 @@ from flux.values import hash_bytes
 
 class Stale(Denied):
     def __init__(self, path: str) -> None:
-        super().__init__(f"'{path}' has changed since it was approved, so it was left alone")
+        super().__init__(
+            f"'{path}' has changed since the action was proposed, so it was left alone"
+        )
 
 
 class Unapproved(Denied):

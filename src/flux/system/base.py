@@ -59,11 +59,15 @@ class Contents(Struct, frozen=True):
 
 
 class Rehearsal(Struct, frozen=True):
-    """What an action would do, or why it would fail. Each `Rewrite` has its `Contents`."""
+    """What an action would do, or why it would fail or be `denied`.
+
+    Each `Rewrite` has its `Contents`, unless the file is too large to hold.
+    """
 
     changes: tuple[FileChange, ...] = ()
     contents: tuple[Contents, ...] = ()
     problem: str | None = None
+    denied: bool = False
 
 
 class FileStat(Struct, frozen=True):

@@ -64,14 +64,12 @@ class Stage:
         self._folders: set[str] = set()
 
     def play(self, action: FileAction) -> Rehearsal:
-        for path in paths_of(action):
-            self._workspace.check_writable(path)
         try:
+            for path in paths_of(action):
+                self._workspace.check_writable(path)
             return self._play(action)
-        except Denied:
-            raise
         except RunError as error:
-            return Rehearsal(problem=str(error))
+            return Rehearsal(problem=str(error), denied=isinstance(error, Denied))
 
     def _play(self, action: FileAction) -> Rehearsal:
         match action:

@@ -37,7 +37,7 @@ def sessions(place: Place, text: str, here: bool, limit: int, as_json: bool) -> 
     rows: list[Object] = [
         {
             "session": runs[0].session,
-            "status": views.live_status(place.store, runs[-1]),
+            "status": views.live_status(place.store, views.current(runs)),
             "title": runs[0].title,
             "runs": len(runs),
             "workspace": runs[-1].workspace,

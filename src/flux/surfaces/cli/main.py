@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when that command runs."""
 
+import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -48,6 +50,10 @@ def flux() -> None:
 def main() -> None:
     from flux.surfaces.cli.terminal import err
 
+    gc.set_threshold(50_000)  # Trees and records are many, small and free of cycles.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
     try:
         for argument in sys.argv[1:]:
             argument.encode()
@@ -65,11 +71,15 @@ def main() -> None:
         err(f"Try `{error.ctx.command_path if error.ctx else 'flux'} --help`.")
         code = 2
     except FluxError as error:
-        err(f"error: {error}", "red")
+        # A program's problems come with their own headings.
+        err(str(error) if ": error: " in str(error) else f"error: {error}", "red")
         code = 2
     except click.Abort:
         code = 130
-    except BrokenPipeError:  # Whoever was reading has seen enough.
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # That is a reader who has seen enough.
+            err(f"error: {error.filename or 'cannot write the output'}: {error.strerror}", "red")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 1
+    gc.freeze()  # Nothing is worth collecting on the way out.
     sys.exit(code)

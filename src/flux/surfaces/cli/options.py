@@ -38,6 +38,8 @@ class Place:
             raise UserError("--store takes a folder; there is no store for a URL")
         self.home = flux_home(os.environ)
         self.store_folder = Path(store).expanduser().resolve() if store else self.home
+        if caller is not None and not caller.strip():
+            raise UserError("--caller needs a name")
         self.caller = caller or _os_user()
         try:
             self.workspace = Path.cwd()
@@ -66,11 +68,9 @@ class Place:
         for warning in config.warnings:
             err(f"warning: {warning}", "yellow")
         for rule in policy.rules:
-            if not any(map(rule.names, BUILT_IN)) and (hint := suggestion(rule.op, BUILT_IN)):
-                problem = f"{rule.origin}: there is no operation '{rule.op}'{hint}"
-                if rule in extra:
-                    raise UserError(problem)
-                err(f"warning: {problem}", "yellow")
+            # A rule may name a program's own operation, but a typo must not leave a door open.
+            if not any(map(rule.names, BUILT_IN)) and (hint := suggestion(rule.op, BUILT_IN, 0.8)):
+                raise UserError(f"{rule.origin}: there is no operation '{rule.op}'{hint}")
         return replace(config, policy=policy)
 
 

@@ -38,7 +38,7 @@ class Progress:
                 )
             case Finished():
                 self._operation(event)
-            case Receipt(by=by) if by != "policy":
+            case Receipt(how="yes" | "person"):
                 self._line(phrases.receipt(event), "dim")
 
     def end_line(self) -> None:

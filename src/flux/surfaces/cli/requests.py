@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable
-from typing import TypeAlias, assert_never
+from typing import Self, TypeAlias, assert_never
 
 from flux.envelope.approval import Request, Review
 from flux.journal.records import Action, Approval, Doubt, Question
-from flux.surfaces.cli.terminal import err, one_line
+from flux.surfaces.cli.terminal import err, has_piped_input, one_line
 from flux.values import count, to_json, to_text
 
 Printer: TypeAlias = Callable[[str, str | None], None]
@@ -46,8 +45,15 @@ def _show_action(number: int, action: Action, show: Printer) -> None:
 
 
 class TerminalApprover:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, keyboard: int) -> None:
+        self._name, self._keyboard = name, keyboard
+
+    @classmethod
+    def if_present(cls, name: str) -> Self | None:
+        """With input piped in, the keyboard is that of the terminal which shows the prompt."""
+        if not (os.isatty(2) and (os.isatty(0) or has_piped_input())):
+            return None
+        return cls(name, 0 if os.isatty(0) else 2)
 
     async def review(self, request: Request) -> Review | None:
         show_request(Approval(request.actions), err)
@@ -57,7 +63,7 @@ class TerminalApprover:
             err(one_line(f"a: always, saving {rules} for this workspace"), "dim")
         while True:
             err(f"Approve? [{choices}] ", "yellow", end="")
-            line = await _read_line()
+            line = await _read_line(self._keyboard)
             if not line:  # End of input is no answer, so the run parks.
                 err("")
                 return None
@@ -69,12 +75,12 @@ class TerminalApprover:
                     return Review(True, self._name, always=True)
                 case "" | "n" | "no":
                     return Review(False, self._name, reason.strip() or None)
-            err("Answer y or n. A reason can follow n.")
+            err(f"Answer one of {choices.lower()}. A reason can follow n.")
 
 
-async def _read_line() -> str:
+async def _read_line(descriptor: int) -> str:
     """Waits on the event loop, so that Ctrl-C and the run's other arms are not held up."""
-    loop, ready, descriptor = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(descriptor, ready.set)
     try:
         await ready.wait()

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 import sys
+from contextlib import suppress
 from typing import TextIO
 
 from flux.values import to_json
@@ -10,6 +12,11 @@ from flux.values import to_json
 # C0 and C1 controls but for tab and newline, and the marks that reorder or break text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def has_piped_input() -> bool:
+    mode = os.fstat(sys.stdin.fileno()).st_mode if sys.stdin else 0
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
 def inert(text: str) -> str:
@@ -36,7 +43,9 @@ def out(text: str, colour: str | None = None) -> None:
 
 
 def err(text: str, colour: str | None = None, end: str = "\n") -> None:
-    write(sys.stderr, text, colour, end)
+    """Progress that nobody reads any more is no reason to stop a run."""
+    with suppress(OSError):
+        write(sys.stderr, text, colour, end)
 
 
 def out_result(text: str) -> None:

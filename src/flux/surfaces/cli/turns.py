@@ -1,15 +1,14 @@
 """`flux run` and `flux resume`."""
 
-import os
 import select
-import stat
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 import click
 
 from flux.envelope.approval import Review
+from flux.envelope.recovery import Settled
 from flux.exceptions import UserError
 from flux.host.answers import Answer, Resolution, Value
 from flux.host.files import LARGEST, read_text
@@ -17,8 +16,9 @@ from flux.host.flux import MAX_MODEL_CALLS, Flux
 from flux.host.run import LiveRun
 from flux.journal.records import ENDED
 from flux.journal.store import RunInfo
+from flux.journal.views import current
 from flux.surfaces.cli.options import json_option
-from flux.surfaces.cli.terminal import err
+from flux.surfaces.cli.terminal import err, has_piped_input
 from flux.surfaces.cli.work import Work, WorkCommand, working
 
 _EFFORTS = click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitive=False)
@@ -55,8 +55,10 @@ def run(
     message = "\n\n".join(filter(None, [" ".join(prompt), _piped_input()]))
     if not message.strip():
         raise UserError('give a prompt, as in: flux run "explain this repository"')
-    if asking := [info for info in runs if info.mode == "turn" and info.status == "awaiting"]:
-        return _resume(work, asking[-1], Value(message))
+    if runs and runs[-1].status == "awaiting":
+        return _resume(work, runs[-1], Value(message, is_typed=True))
+    if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):
+        err("The turn that was parked is withdrawn; what it proposed will not run.", "yellow")
 
     def start(host: Flux) -> LiveRun:
         return host.start_turn(
@@ -77,7 +79,7 @@ def run(
 @click.option("--approve", is_flag=True, help="Approve what waits for approval.")
 @click.option("--deny", is_flag=True, help="Refuse it.")
 @click.option("--reason", help="Why it is refused; the model is told.")
-@click.option("--resolve", type=click.Choice(["retry", "done", "fail"]), help="Settle a doubt.")
+@click.option("--resolve", type=click.Choice(get_args(Settled)), help="Settle a doubt.")
 @click.option("--step", help="Which request the answer is for, when several wait.")
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
 @click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
@@ -89,7 +91,7 @@ def resume(
     approve: bool,
     deny: bool,
     reason: str | None,
-    resolve: Literal["retry", "done", "fail"] | None,
+    resolve: Settled | None,
     step: str | None,
     number: int | None,
     workspace: Path | None,
@@ -113,7 +115,7 @@ def resume(
     if len(unfinished) > 1 and answers:
         numbers = ", ".join(str(info.run) for info in unfinished)
         raise UserError(f"runs {numbers} of that session are unfinished; choose one with --run")
-    return _resume(work, (unfinished or runs)[-1], next(iter(answers), None), step, workspace)
+    return _resume(work, current(runs), next(iter(answers), None), step, workspace)
 
 
 def _resume(
@@ -130,8 +132,7 @@ def _resume(
 
 
 def _piped_input() -> str:
-    mode = os.fstat(sys.stdin.fileno()).st_mode if sys.stdin else 0
-    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+    if not has_piped_input():
         return ""
     if not select.select([sys.stdin], [], [], 2)[0]:
         err("waiting for piped input; add </dev/null if there is none", "dim")

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from flux.exceptions import FluxError
+from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER
 from flux.host.config import save_rules
 from flux.host.flux import Flux
@@ -49,18 +48,23 @@ class Work(Struct):
         """Start a run, see it to its end, tell how it went, and give the exit code."""
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
         host = self._host(progress)
-        run = start(host)
+        try:
+            run = start(host)
+        except FluxError as error:
+            raise UserError(host.secrets.redact(str(error))) from None
         progress.follow(run.journal)
         outcome = asyncio.run(_finish(host, run))
         progress.end_line()
         if self.as_json:
             terminal.out_json(outcome)
         elif outcome.result is not None and outcome.result != progress.streamed:
-            terminal.out_result(to_text(outcome.result))
+            text, is_turn = to_text(outcome.result), run.journal.opened.mode == "turn"
+            # A model's words are made safe even for a pipe, which often ends at a terminal.
+            terminal.out_result(terminal.inert(text) if is_turn else text)
         if outcome.error:
             terminal.err(f"{outcome.status}: {outcome.error}", "red")
         elif outcome.status == "cancelled":
-            terminal.err("cancelled", "yellow")
+            terminal.err("\ncancelled", "yellow")
         if outcome.pending:
             self._explain_park(run)
         return EXIT_CODES[outcome.status]
@@ -68,7 +72,6 @@ class Work(Struct):
     def _host(self, progress: Progress) -> Flux:
         place = self.place
         config = place.config(self.allow)
-        on_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
         return Flux(
             str(place.workspace),
             system=place.system(),
@@ -76,7 +79,7 @@ class Work(Struct):
             config=config,
             caller=place.caller,
             environ=os.environ,
-            approver=TerminalApprover(place.caller) if on_terminal else None,
+            approver=TerminalApprover.if_present(place.caller),
             assume_yes=self.yes,
             listener=progress.show,
             save_rules=partial(save_rules, place.home, place.workspace),
@@ -90,7 +93,8 @@ class Work(Struct):
             session += f" --store {shlex.quote(str(place.store_folder))}"
         for asked in pending:
             show_request(asked.request, terminal.err)
-            step = f" --step {asked.step}" if len(pending) > 1 else ""
+            # Naming the step keeps a command that is run twice from answering the next request.
+            step = f" --step {asked.step}"
             command = f"flux resume {session}{step} {HOW_TO_ANSWER[type(asked.request)]}"
             if journal.opened.mode == "turn" and run.outcome().status == "awaiting":
                 command = f'flux run --session {session} "your answer"'
