@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from flux.changes import FileChange
 from flux.envelope.site import Site
 from flux.journal.records import Grant, Subject
+from flux.lang.effects import Effect, Idempotency, Risk
 from flux.lang.signature import Signature, Slot
 from flux.system.base import FileAction
 from flux.values import Json, Object
@@ -17,21 +18,6 @@ from flux.values import Json, Object
 if TYPE_CHECKING:
     from flux.envelope.policy import Verdict
     from flux.envelope.run import Run
-
-Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
-Idempotency: TypeAlias = Literal["idempotent", "non_idempotent", "conditional"]
-Effect: TypeAlias = Literal[
-    "read",
-    "model",
-    "network",
-    "process",
-    "write_file",
-    "write_db",
-    "send_external",
-    "delete",
-    "money",
-    "human_visible",
-]
 
 BY_POLICY = Grant("policy", "policy")
 _HARMLESS = frozenset({"read", "model"})
@@ -78,6 +64,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     idempotency: Idempotency = "idempotent"
     subjects: Callable[[Object], Iterable[Subject]] | None = None
     view: Callable[[Json, Object], str] | None = None
+    model_calls: int | None = 0
     container: bool = False
     internal: bool = False
 
@@ -108,7 +95,17 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
             for name, schema in self.schema.get("properties", {}).items()
         )
         is_open = self.schema.get("additionalProperties") is not False
-        return Signature(self.name, slots, _types({"type": self.returns}), is_open)
+        return Signature(
+            self.name,
+            slots,
+            _types({"type": self.returns}),
+            is_open,
+            self.effects,
+            self.risk,
+            self.idempotency,
+            None if self.is_stage and "model" in self.effects else self.model_calls,
+            self.internal,
+        )
 
 
 class Call(Struct, frozen=True):

@@ -12,9 +12,18 @@ class Slot(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
-    """`returns` is like a slot's `types`. An `open` callee also takes arguments not listed."""
+    """`returns` is like a slot's `types`. An `open` callee also takes arguments not listed.
+
+    The rest is for operations. `model_calls` is the most that one call of it makes, or None when
+    that depends on its arguments. An `internal` one is a loop stage, which no scope applies to.
+    """
 
     name: str
     slots: tuple[Slot, ...]
     returns: frozenset[str] = frozenset()
     open: bool = False
+    effects: frozenset[str] = frozenset()
+    risk: str = "low"
+    idempotency: str = "idempotent"
+    model_calls: int | None = 0
+    internal: bool = False

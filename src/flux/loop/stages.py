@@ -1,8 +1,9 @@
 """The stages of the agent loop. They are containers that any flow can call, and no model sees."""
 
-from flux.envelope.operation import Call, Effect, Operation, optional, parameters, typed
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Replied, ToolUse
+from flux.lang.effects import Effect
 from flux.values import Json, Object, to_text
 
 _NAMES = {"type": "array", "items": {"type": "string"}}

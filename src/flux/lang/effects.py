@@ -1,0 +1,28 @@
+"""The words for what an operation does and how much is at stake, in every accepted spelling."""
+
+from typing import Literal, TypeAlias, get_args
+
+Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
+Idempotency: TypeAlias = Literal["idempotent", "non_idempotent", "conditional"]
+Effect: TypeAlias = Literal[
+    "read",
+    "model",
+    "network",
+    "process",
+    "write_file",
+    "write_db",
+    "send_external",
+    "delete",
+    "money",
+    "human_visible",
+]
+
+RISKS: dict[str, Risk] = {risk: risk for risk in get_args(Risk)} | {"destructive": "critical"}
+"""From the least to the greatest."""
+
+EFFECTS: dict[str, frozenset[Effect]] = {
+    **{effect: frozenset({effect}) for effect in get_args(Effect)},
+    "pure": frozenset(),
+    "write": frozenset({"write_file"}),
+    "local_system": frozenset({"process"}),
+}
