@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from flux.exceptions import RunError
-from flux.system.regexes import re2_options
+from flux.regexes import re2_options
 from flux.system.workspace import Workspace
 
 # Each entry that signals a file of rules, and that file, the weaker first.

@@ -1,30 +1,16 @@
-"""Patterns from outside run on RE2, whose time is linear in the text. It loads on first use."""
+"""A pattern matches within one line, however many lines RE2 is given at once."""
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from flux.exceptions import InvalidValue
-from flux.values import excerpt
-
-# With RE2's default, a large pattern outgrows its DFA and runs hundreds of times slower.
-MAX_MEMORY_BYTES = 64 * 1024 * 1024
+from flux.regexes import bad_pattern, re2_options
 
 Finder: TypeAlias = Callable[[bytes, int], int | None]
 """Where the first match in some lines starts, from a position on."""
 
 _ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.", re.DOTALL)
 _WITHIN_A_LINE = {r"\A": "^", r"\z": "$", r"\C": "."}
-
-
-def re2_options() -> Any:
-    import re2
-
-    options = re2.Options()
-    options.max_mem = MAX_MEMORY_BYTES
-    options.log_errors = False
-    options.never_capture = True
-    return options
 
 
 def line_finder(pattern: str, *, literal: bool) -> Finder:
@@ -41,7 +27,7 @@ def line_finder(pattern: str, *, literal: bool) -> Finder:
         search = re2.compile(source.encode(), options).search
     except re2.error as error:
         reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
-        raise InvalidValue(f"{excerpt(pattern)} is not a valid RE2 pattern: {reason}") from None
+        raise bad_pattern(pattern, reason) from None
 
     def find(lines: bytes, position: int) -> int | None:
         match = search(lines, position)
