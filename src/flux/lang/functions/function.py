@@ -2,6 +2,7 @@
 
 A trailing underscore is dropped from a name, so `len_` is `len` and `as_` is `as`. `float` means
 any Number, `*rest` makes the function variadic, and a `Literal` lists the Strings allowed.
+Arguments are within the limits already, so only a function that multiplies them need look ahead.
 """
 
 from collections.abc import Callable
