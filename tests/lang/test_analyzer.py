@@ -1,9 +1,18 @@
-"""Programs with the expected error beside each guilty line, after `#!`. No other line has one."""
+"""In problems/, a guilty line ends in `#!` and its error, or `#?` and its warning.
+
+No other line has a problem.
+"""
+
+import gc
+import re
+from pathlib import Path
 
 import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
 from flux.lang.check import check, load
-from flux.lang.diagnostics import InvalidProgram
+from flux.lang.diagnostics import InvalidProgram, render
 from flux.lang.signature import Signature, Slot
 
 STRING = frozenset({"string"})
@@ -12,153 +21,95 @@ OPERATIONS = {
     "read": Signature("read", (Slot("path", STRING), LIMIT), STRING),
     "write": Signature("write", (Slot("path", STRING), Slot("content", STRING))),
     "now": Signature("now", ()),
+    "append": Signature(
+        "append",
+        (Slot("path", STRING), Slot("content", STRING, required=False)),
+        effects=frozenset({"write_file"}),
+        idempotency="non_idempotent",
+    ),
+    "detect_intent": Signature("detect_intent", (), internal=True),
 }
 
-PROGRAMS = {
-    "calls": """
-flow main(n: Number, path: String)
-  raed(path)                         #! unknown operation 'raed'; did you mean 'read'?
-  n-len(path)                        #! put spaces around the '-'
-  main(n, path)                      #! declare it as an 'op'
-  read(pth: "a")                     #! unknown argument 'pth' for 'read'; did you mean 'path'?
-  read(path, path: "a")              #! given twice
-  write(path)                        #! missing argument 'content' for 'write'
-  now(1)                             #! too many arguments for 'now'
-  len(path, n)                       #! too many arguments for 'len'
-  write("a", "b")                    #! needs a name #! needs a name
-  read(path, extra: [nothing])       #! unknown argument 'extra' #! unbound symbol 'nothing'
-  do read path
-  greet(who: path)
-  pipe -> size
-    read(path)
-    write(path)
-    len()
-    now()                            #! no required parameter left
-  read(path: size, limit: null)
-op greet(who: String, times?: Number) -> String
-  return who
-""",
-    "types": """
-flow main(n: Number, word?: String, claim: Claim) -> Number
-  read(n)                            #! 'path' of 'read' must be String, not Number
-  read(n > 1)                        #! not Bool
-  read(path: word, limit: n / 2)
-  read(path: claim, limit: 1.5)      #! must be whole Number
-  read(n + claim)
-  size: Number = read("a" + n)       #! 'size' must be Number, not String
-  names: List<String> = ["a", 1]     #! an item of 'names' must be String
-  parse(n, as: "int")                #! one of i64
-  x = 1
-  read(x)                            #! not Number
-  when n
-    x = "a"
-  read(x)
-  y = 1
-  repeat 2
-    when n
-      read(y)
-    y = "a"
-  try
-    z = "a"
-    now()
-    z = 1
-  catch problem
-    read(z)
-    count: Number = problem          #! not String
-  return "done"                      #! the result of 'main' must be Number
-""",
-    "symbols": """
-flow main(total: Number)
-  totl + 1                           #! unbound symbol 'totl'; did you mean 'total'?
-  "{nobody}" + peek earlier
-  when total
-    some = 1
-  else
-    some                             #! unbound symbol 'some'
-  some
-  repeat 3, until: done -> rounds
-    when total
-      [last, inner, rounds]          #! unbound symbol 'rounds'
-    each item in [1]
-      inner = item
-    last = 1
-    done = true
-  parallel
-    branch left
-      private = 1
-    branch right
-      left                           #! unbound symbol 'left'
-  [left, right, private]             #! unbound symbol 'private'
-  each one in rounds, parallel: 2 -> all
-    hidden = one
-  [all, hidden]                      #! unbound symbol 'hidden'
-  race 1s -> won
-    branch a
-      mine = 1
-    branch b
-      mine                           #! unbound symbol 'mine'
-  saga
-    step
-      booked = won
-    undo
-      booked
-  scope held = now()
-    used = held
-  finally
-    [used, mine]
-  await answer = "person"
-  ctx pack
-    include answer, absent           #! unbound symbol 'absent'
-  pack += held
-  other += held                      #! unbound symbol 'other'
-  repeat 10000001                    #! at most 10,000,000
-    input                            #! unbound symbol 'input'
-agent_loop turn
-  input
-journey greet
-  flow
-    anything
-""",
-    "formulas": """
-flow main(xs: List<Any>, limit: Number, more: Any)
-  filter(xs, where: "len(it) > limit", vars: { limit })
-  filter(xs, where: "it > limit", vars: more)
-  filter(xs, where: "it > limit")    #! only 'it' and the fields of 'vars'
-  filter(xs, where: "it >")          #! expected an expression
-  map(xs, expr: "read(it)")          #! only pure functions
-  map(xs, expr: "lenn(it)")          #! did you mean 'len'?
-""",
-    "declarations": """
-flow main(a: Any, a: Any)            #! parameter 'a' is already declared
-flow main                            #! flow 'main' is already declared on line 2
-op read                              #! already an operation
-  1
-op len                               #! already a pure function
-  1
-agent main
-""",
-    "syntax errors do not cascade": """
-flow main
-  x = 1 +                            #! expected an expression
-  now() -> moment                    #! binds a block's result
-  write(path: x, content: moment)
-  nothing                            #! unbound symbol 'nothing'
-""",
-}
+PROGRAMS = sorted(Path(__file__).with_name("problems").glob("*.flux"))
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_each_problem_is_reported_on_its_line_and_nothing_else(name: str) -> None:
-    source = PROGRAMS[name]
+def problems_of(source):
+    return check(source, "main.flux", OPERATIONS)[1]
+
+
+def shown(source):
+    return render(problems_of(source), "main.flux", source).split("\n")
+
+
+def chain(length, last):
+    ops = "".join(f"op step{n}\n  step{n + 1}()\n" for n in range(1, length))
+    return f"{ops}op step{length}\n  {last}\n"
+
+
+@pytest.mark.parametrize("file", PROGRAMS, ids=lambda file: file.stem)
+def test_each_problem_is_reported_on_its_line_and_nothing_else(file: Path) -> None:
+    source = file.read_text()
     expected = [
-        (number, fragment.strip())
+        (number, "error" if mark == "!" else "warning", fragment.strip())
         for number, line in enumerate(source.split("\n"), 1)
-        for fragment in line.split("#!")[1:]
+        for mark, fragment in re.findall(r"#([!?])([^#]*)", line)
     ]
-    _, problems = check(source, "main.flux", OPERATIONS)
-    assert [p.at.line for p in problems] == [number for number, _ in expected], problems
-    for problem, (_, fragment) in zip(problems, expected, strict=True):
+    problems = problems_of(source)
+    assert [(p.at.line, p.severity) for p in problems] == [each[:2] for each in expected], problems
+    for problem, (*_, fragment) in zip(problems, expected, strict=True):
         assert fragment in problem.message
+
+
+@seed(3)
+@settings(max_examples=200, deadline=None, database=None)
+@given(st.sampled_from(PROGRAMS), st.randoms(use_true_random=True))
+def test_a_damaged_program_is_still_analyzed_and_shown(file: Path, random) -> None:
+    words = re.findall(r"\w+|\W", re.sub(r" *#[!?].*", "", file.read_text()))
+    for _ in range(8):
+        words[random.randrange(len(words))] = random.choice(["", *words])
+    assert len(shown("".join(words))) == 3 * len(problems_of("".join(words)))
+
+
+def test_ops_nest_sixteen_deep_and_a_longer_chain_is_one_error() -> None:
+    assert problems_of(chain(16, "now()")) == []
+    for length in (17, 3000):
+        [problem] = problems_of(chain(length, "now()"))
+        assert "nest at most 16 deep" in problem.message
+    [problem] = problems_of(chain(3000, "step1()"))
+    assert "step20 -> … -> step3000 -> step1" in problem.message
+
+
+def test_the_deepest_nesting_in_the_deepest_ops_is_looked_through() -> None:
+    blocks = "".join(f"{' ' * depth}retry 2\n" for depth in range(1, 99))
+    calls = [*(f"step{n}()" for n in range(1, 16)), "append('a', content: 'b')"]
+    ops = "".join(f"op step{n}\n{blocks}{' ' * 99}{call}\n" for n, call in enumerate(calls))
+    [problem] = problems_of(f"{ops}flow main\n  retry 2\n    step0()\n    now()\n")
+    assert "'append', which 'step0' calls," in problem.message
+
+
+def test_a_warning_does_not_stop_loading_and_the_collector_is_left_running() -> None:
+    assert load("flow main\n  return 1\n  2\n", "main.flux", OPERATIONS).declarations
+    assert gc.isenabled()
+
+
+def test_the_caret_is_under_the_guilty_word_of_a_list() -> None:
+    assert shown("agent a\n  tools [read,\n    web.fetch] # web.fetch\n")[1:] == [
+        "  3 |     web.fetch] # web.fetch",
+        "    |     ^^^^^^^^^",
+    ]
+
+
+def test_carets_line_up_past_tabs_and_wide_characters() -> None:
+    assert shown("flow main\n  ['日本e\u0301\x1b',\tnope]")[1:] == [
+        "  2 |   ['日本e\u0301\ufffd',    nope]",
+        "    | " + " " * 16 + "^^^^",
+    ]
+
+
+def test_a_long_line_is_shown_as_a_window_around_the_caret() -> None:
+    _, line, carets = shown(f"flow main\n  [{'1, ' * 5000}nope{', 1' * 5000}]")
+    assert line.startswith("  2 | …") and line.endswith("…") and len(line) < 200
+    assert line[carets.index("^") : len(carets)] == "nope"
 
 
 def test_loading_shows_every_error_and_syntax_alone_needs_no_operations() -> None:

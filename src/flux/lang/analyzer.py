@@ -1,70 +1,67 @@
-"""Finds a program's mistakes in names and arguments, all in one pass and before anything runs."""
+"""Finds a program's mistakes, all in one pass and before anything runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from flux.lang.analysis.expressions import Callees, Expressions
+from flux.lang.analysis.callees import Callees
+from flux.lang.analysis.composites import CallGraph
+from flux.lang.analysis.declarations import Declarations
+from flux.lang.analysis.expressions import Expressions
+from flux.lang.analysis.findings import Findings
+from flux.lang.analysis.retries import Retries
 from flux.lang.analysis.statements import Statements
+from flux.lang.analysis.structure import check_structure
 from flux.lang.analysis.symbols import Symbols
 from flux.lang.analysis.types import ANY
 from flux.lang.arguments import signature_of
 from flux.lang.diagnostics import Diagnostic
-from flux.lang.functions import FUNCTIONS
 from flux.lang.signature import Signature
-from flux.lang.spelling import Speller
-from flux.lang.tree import Flow, Program, Span
+from flux.lang.tree import Call, Flow, Program, Retry, WithTools
 
 
-def analyze(program: Program, operations: Mapping[str, Signature]) -> list[Diagnostic]:
-    flows = [each for each in program.declarations if isinstance(each, Flow)]
-    callees, speller = _callees(flows, operations), Speller()
-    problems = [*_repeated_declarations(program), *_shadowing(flows, operations)]
-    lines = program.source.split("\n")
-    for flow in flows:
-        problems += _repeated((f"parameter '{p.name}'", p.at) for p in flow.parameters)
-        expressions = Expressions(callees, _symbols_at_start(flow), speller, problems)
-        Statements(flow, lines, expressions).block(flow.body)
-    return in_order(problems)
+def analyze(
+    program: Program,
+    operations: Mapping[str, Signature],
+    syntax_errors: Sequence[Diagnostic] = (),
+) -> list[Diagnostic]:
+    """The errors and warnings, in order, without those that only follow from `syntax_errors`."""
+    callees, findings = Callees(program, operations), Findings(program, syntax_errors)
+    Declarations(program, callees, findings).check()
+    calls: dict[str, list[Call]] = {}
+    scopes: list[tuple[WithTools, list[Call]]] = []
+    retries: list[Retry] = []
+    for flow in (each for each in program.declarations if isinstance(each, Flow)):
+        check_structure(flow, findings)
+        statements = _follow(flow, callees, findings)
+        scopes += statements.scopes
+        retries += statements.retries
+        if callees.composites.get(flow.name) is flow:
+            calls[flow.name] = statements.calls
+    graph = CallGraph(calls, callees, findings)
+    graph.check_nesting()
+    for scope, inside in scopes:
+        graph.check_scope(scope, inside)
+    if retries:
+        repeats = Retries(graph.depths, callees, findings)
+        for retry in retries:
+            repeats.check(retry)
+    return in_order(findings.problems)
 
 
 def in_order(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
     return sorted(problems, key=lambda problem: (problem.at.line, problem.at.column))
 
 
-def _callees(flows: list[Flow], operations: Mapping[str, Signature]) -> Callees:
-    functions = {name: function.signature for name, function in FUNCTIONS.items()}
-    composites = {flow.name: signature_of(flow) for flow in reversed(flows) if flow.kind == "op"}
-    return Callees(
-        {**operations, **functions, **composites},
-        frozenset(flow.name for flow in flows if flow.kind == "flow"),
-    )
-
-
-def _symbols_at_start(flow: Flow) -> Symbols:
+def _follow(flow: Flow, callees: Callees, findings: Findings) -> Statements:
+    is_journey = flow.kind == "journey"
     given = {"input": ANY} if flow.kind == "agent_loop" else {}
     parameters = {slot.name: slot.types for slot in signature_of(flow).slots}
-    return Symbols(given | parameters, complete=flow.kind != "journey")
-
-
-def _shadowing(flows: list[Flow], operations: Mapping[str, Signature]) -> Iterator[Diagnostic]:
-    for flow in flows:
-        if flow.kind == "op" and (flow.name in FUNCTIONS or flow.name in operations):
-            owner = "a pure function" if flow.name in FUNCTIONS else "an operation"
-            yield Diagnostic(
-                flow.at, f"'{flow.name}' is already {owner}; give this op another name"
-            )
-
-
-def _repeated_declarations(program: Program) -> Iterator[Diagnostic]:
-    return _repeated(
-        (f"{each.kind} '{each.name}'" if each.name else f"'{each.kind}'", each.at)
-        for each in program.declarations
-        if each.name or each.kind == "permissions"
+    expressions = Expressions(
+        callees.in_journeys if is_journey else callees.anywhere,
+        callees.flows,
+        Symbols(given | parameters, complete=not is_journey),
+        findings.speller,
+        findings.problems,
     )
-
-
-def _repeated(declared: Iterable[tuple[str, Span]]) -> Iterator[Diagnostic]:
-    lines: dict[str, int] = {}
-    for what, at in declared:
-        if what in lines:
-            yield Diagnostic(at, f"{what} is already declared on line {lines[what]}")
-        lines.setdefault(what, at.line)
+    statements = Statements(flow, findings.lines, expressions)
+    statements.block(flow.body)
+    return statements

@@ -1,6 +1,8 @@
 """From source text to a checked program. A program with any error is never handed out to run."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from flux.lang.analyzer import analyze, in_order
 from flux.lang.diagnostics import Diagnostic, InvalidProgram, render
@@ -13,9 +15,10 @@ def check(
     source: str, file: str, operations: Mapping[str, Signature] | None
 ) -> tuple[Program, list[Diagnostic]]:
     """The program and all its problems, in order. Without `operations`, only those of syntax."""
-    program, problems = parse(source, file)
-    if operations is not None:
-        problems = [*problems, *analyze(program, operations)]
+    with _collector_paused():
+        program, problems = parse(source, file)
+        if operations is not None:
+            problems = [*problems, *analyze(program, operations, problems)]
     return program, in_order(problems)
 
 
@@ -24,3 +27,15 @@ def load(source: str, file: str, operations: Mapping[str, Signature] | None) -> 
     if errors := [problem for problem in problems if problem.severity == "error"]:
         raise InvalidProgram(render(errors, file, program.source))
     return program
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A growing tree holds no garbage, yet the collector would walk all of it again and again."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()

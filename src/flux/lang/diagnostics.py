@@ -1,4 +1,7 @@
-"""Problems found in source text, and how they are shown."""
+"""Problems found in source text, and how they are shown.
+
+Showing one takes bounded time and space, however long its line.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -7,6 +10,9 @@ from msgspec import Struct
 
 from flux.exceptions import UserError
 from flux.lang.tree import Span
+
+_WINDOW = 160
+_LONGEST_MESSAGE = 1000
 
 
 class Diagnostic(Struct, frozen=True):
@@ -24,8 +30,41 @@ def render(diagnostics: Sequence[Diagnostic], file: str, source: str) -> str:
     lines = source.split("\n")
     shown = []
     for problem in diagnostics:
-        at, margin = problem.at, " " * len(str(problem.at.line))
-        shown.append(f"{file}:{at.line}:{at.column}: {problem.severity}: {problem.message}")
-        shown.append(f"  {at.line} | {lines[at.line - 1]}")
-        shown.append(f"  {margin} | {' ' * (at.column - 1)}{'^' * at.width}")
+        at, margin, message = problem.at, " " * len(str(problem.at.line)), problem.message
+        if len(message) > _LONGEST_MESSAGE:
+            message = message[:_LONGEST_MESSAGE] + "…"
+        before, guilty, after = map(_visible, _window(lines[at.line - 1], at))
+        shown.append(f"{file}:{at.line}:{at.column}: {problem.severity}: {_visible(message)}")
+        shown.append(f"  {at.line} | {before}{guilty}{after}")
+        shown.append(f"  {margin} | {' ' * _cells(before)}{'^' * max(_cells(guilty), 1)}")
     return "\n".join(shown)
+
+
+def _window(line: str, at: Span) -> tuple[str, str, str]:
+    """What is shown before, above and after the carets."""
+    caret = at.column - 1
+    start = max(0, min(caret - _WINDOW // 2, len(line) - _WINDOW))
+    end = start + _WINDOW
+    past = min(caret + at.width, end)
+    lead, tail = "…" if start else "", "…" if end < len(line) else ""
+    return lead + line[start:caret], line[caret:past], line[past:end] + tail
+
+
+def _visible(text: str) -> str:
+    """Without the characters that would move a terminal's cursor or reorder the line."""
+    if text.isprintable():
+        return text
+    from unicodedata import category
+
+    spaced = text.replace("\t", "    ")
+    return "".join(c if c.isprintable() or category(c) == "Zs" else "\ufffd" for c in spaced)
+
+
+def _cells(text: str) -> int:
+    """How many columns of a terminal the text fills."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import category, east_asian_width
+
+    spacing = (c for c in text if category(c) not in ("Mn", "Me"))
+    return sum(2 if east_asian_width(c) in ("W", "F") else 1 for c in spacing)

@@ -15,6 +15,8 @@ from flux.lang.diagnostics import Diagnostic
 from flux.lang.tree import Comment, Span
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
+NAME_PARTS = frozenset({"name", "number", "-", "."})
+"""The kinds of token that make one name when they touch, as in `web.fetch-all`."""
 
 _TOKEN = re.compile(
     r"""([ \t\r]*+)(

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.lang import tree
+from flux.lang.analysis.callees import APP_OPERATIONS
 from flux.lang.analysis.symbols import Symbols
 from flux.lang.analysis.types import (
     ANY,
@@ -20,6 +21,7 @@ from flux.lang.analysis.types import (
     Types,
     may_fit,
     result_of,
+    unmet_need,
 )
 from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
@@ -30,21 +32,19 @@ from flux.lang.signature import Signature, Slot
 from flux.lang.spelling import Speller
 
 
-class Callees(Struct, frozen=True):
-    """What a program can call, and its flows, which it cannot."""
+class Expressions(Struct, frozen=True):
+    """Checks expressions against `symbols` as they stand, and adds to `problems`.
+
+    `flows` cannot be called. `calls` gathers the calls of operations, as they are met.
+    """
 
     signatures: Mapping[str, Signature]
     flows: frozenset[str]
-
-
-class Expressions(Struct, frozen=True):
-    """Checks expressions against `symbols` as they stand, and adds to `problems`."""
-
-    callees: Callees
     symbols: Symbols
     speller: Speller
     problems: list[Diagnostic]
     in_formula: bool = False
+    calls: list[tree.Call] = []
 
     def report(self, at: tree.Span, message: str) -> None:
         self.problems.append(Diagnostic(at, message))
@@ -60,10 +60,13 @@ class Expressions(Struct, frozen=True):
             case tree.Call():
                 return self.call(node)
             case tree.Binary():
-                return result_of(node.operator, self.check(node.left), self.check(node.right))
+                return self._binary(node)
             case tree.Unary():
-                self.check(node.operand)
-                return BOOL if node.operator == "!" else NUMBER
+                if node.operator == "!":
+                    self.check(node.operand)
+                    return BOOL
+                self.expect(node.operand, NUMBER, "the operand of '-'")
+                return NUMBER
             case tree.Access():
                 self.check(node.target)
                 self.check(node.key)
@@ -73,8 +76,7 @@ class Expressions(Struct, frozen=True):
                     self.check(item)
                 return LIST
             case tree.ObjectOf():
-                for field in node.fields:
-                    self.check(field.value)
+                self._fields(node.fields)
                 return OBJECT
             case tree.Thing():
                 self.check(node.value)
@@ -89,6 +91,26 @@ class Expressions(Struct, frozen=True):
                 return ANY
             case _:
                 assert_never(node)
+
+    def _binary(self, node: tree.Binary) -> Types:
+        left, right = self.check(node.left), self.check(node.right)
+        if need := unmet_need(node.operator, left, right):
+            found = " and ".join(describe_types(each) if each else "Any" for each in (left, right))
+            self.report(node.at, f"type mismatch: '{node.operator}' takes {need}, not {found}")
+            return ANY
+        return result_of(node.operator, left, right)
+
+    def _fields(self, fields: tuple[tree.Field, ...]) -> None:
+        names = set()
+        for field in fields:
+            if field.name in names:
+                self.report(field.at, f"field '{field.name}' is given twice; remove one")
+            names.add(field.name)
+            self.check(field.value)
+
+    def expect(self, node: tree.Expression, wanted: Types, what: str) -> None:
+        if not may_fit(found := self.check(node), wanted):
+            self._mismatch(node, what, describe_types(wanted), found)
 
     def check_as(self, node: tree.Expression, declared: tree.Type | None, what: str) -> Types:
         """Checks an expression whose type may be declared. A declaration has the last word."""
@@ -110,7 +132,7 @@ class Expressions(Struct, frozen=True):
         return self.symbols.bound.get(name, ANY)
 
     def call(self, node: tree.Call, *, piped: bool = False) -> Types:
-        signature, function = self.callees.signatures.get(node.name), FUNCTIONS.get(node.name)
+        signature, function = self.signatures.get(node.name), FUNCTIONS.get(node.name)
         if signature is None or (self.in_formula and function is None):
             self.report(node.at, self._uncallable(node.name))
             for argument in node.arguments:
@@ -126,15 +148,19 @@ class Expressions(Struct, frozen=True):
             self._argument(node, slots.get(name) or Slot(name), value)
         if function:
             self._literal_arguments(function, fit.bound)
+        else:
+            self.calls.append(node)
         return signature.returns
 
     def _uncallable(self, name: str) -> str:
-        signatures = self.callees.signatures
+        signatures = self.signatures
         if name in signatures:
             return f"'{name}' is an operation, and only pure functions can be called there"
         left, minus, right = name.rpartition("-")
-        if name in self.callees.flows:
+        if name in self.flows:
             hint = "; a flow has that name: declare it as an 'op' to call it"
+        elif name in APP_OPERATIONS:
+            hint = "; only a journey can call it"
         elif minus and (right in FUNCTIONS or left in self.symbols.bound):
             hint = f"; to subtract, put spaces around the '-': {left} - {right}(…)"
         else:
@@ -177,6 +203,8 @@ class Expressions(Struct, frozen=True):
         names = [field.name for field in extra.fields] if isinstance(extra, tree.ObjectOf) else []
         complete = extra is None or isinstance(extra, tree.ObjectOf)
         symbols = Symbols(dict.fromkeys(["it", *names], ANY), complete=complete)
-        inside = Expressions(self.callees, symbols, self.speller, [], in_formula=True)
+        inside = Expressions(
+            self.signatures, self.flows, symbols, self.speller, [], in_formula=True
+        )
         inside.check(formula)
         return list(dict.fromkeys(problem.message for problem in inside.problems))

@@ -7,9 +7,8 @@ from typing import assert_never
 from flux.lang import tree
 from flux.lang.analysis.expressions import Expressions
 from flux.lang.analysis.symbols import Binders, Bindings
-from flux.lang.analysis.types import ANY, LIST, STRING
-from flux.lang.limits import MAX_ROUNDS
-from flux.lang.semantics import is_number, json_types
+from flux.lang.analysis.types import ANY, LIST, NUMBER, STRING
+from flux.lang.semantics import json_types
 
 
 class Statements:
@@ -19,6 +18,11 @@ class Statements:
         self._binders = Binders()
         self._expressions = expressions
         self._symbols = expressions.symbols
+        self.calls = expressions.calls
+        self.scopes: list[tuple[tree.WithTools, list[tree.Call]]] = []
+        """Each with the calls inside it, an inner one before the one around it."""
+        self.retries: list[tree.Retry] = []
+        """An outer one before those inside it."""
 
     def block(self, block: tree.Block | None) -> None:
         for statement in block or ():
@@ -48,17 +52,23 @@ class Statements:
             case tree.Each():
                 self._each(node)
             case tree.Repeat():
-                self._count(node.count)
+                expressions.expect(node.count, NUMBER, "the count of 'repeat'")
                 self._rounds(node.body, node.until)
                 bind(node.into, LIST)
             case tree.Loop():
                 self._rounds(node.body, node.until)
                 bind(node.into)
             case tree.Retry():
+                self.retries.append(node)
                 self._rounds(node.body)
                 bind(node.into)
-            case tree.Seq() | tree.Timeout() | tree.Budget() | tree.WithTools():
+            case tree.Seq() | tree.Timeout() | tree.Budget():
                 self.block(node.body)
+                bind(node.into)
+            case tree.WithTools():
+                start = len(self.calls)
+                self.block(node.body)
+                self.scopes.append((node, self.calls[start:]))
                 bind(node.into)
             case tree.Pipe():
                 result = ANY
@@ -144,18 +154,13 @@ class Statements:
             self._expressions.check(until)
 
     def _each(self, node: tree.Each) -> None:
-        self._expressions.check(node.items)
-        self._expressions.check(node.parallel)
+        self._expressions.expect(node.items, LIST, "what 'each' goes through")
         if node.parallel is None:
             self._symbols.bind(node.name)
             self._rounds(node.body)
         else:
+            self._expressions.expect(node.parallel, NUMBER, "'parallel'")
             with self._symbols.apart():
                 self._symbols.bind(node.name)
                 self.block(node.body)
         self._symbols.bind(node.into, LIST)
-
-    def _count(self, count: tree.Expression) -> None:
-        self._expressions.check(count)
-        if isinstance(count, tree.Constant) and is_number(count.value) and count.value > MAX_ROUNDS:
-            self._expressions.report(count.at, f"'repeat' may run at most {MAX_ROUNDS:,} rounds")

@@ -26,6 +26,18 @@ def may_fit(found: Types, wanted: Types) -> bool:
     return bool(found & _NUMERIC and wanted & _NUMERIC)
 
 
+def unmet_need(operator: str, left: Types, right: Types) -> str | None:
+    """What the operator needs, if these operands are certainly not that."""
+    if operator in ("==", "!=", "&&", "||") or (may_fit(left, NUMBER) and may_fit(right, NUMBER)):
+        return None
+    if operator in ("-", "*", "/"):
+        return "two Numbers"
+    texts = may_fit(left, STRING), may_fit(right, STRING)
+    if operator == "+":
+        return None if any(texts) else "two Numbers, or a String on either side"
+    return None if all(texts) else "two Numbers or two Strings"
+
+
 def result_of(operator: str, left: Types, right: Types) -> Types:
     if operator != "+":
         return NUMBER if operator in ("-", "*", "/") else BOOL

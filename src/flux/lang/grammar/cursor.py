@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec import Struct
 
 from flux.lang.diagnostics import Diagnostic
-from flux.lang.lexer import CLOSERS, Line, Token
+from flux.lang.lexer import CLOSERS, NAME_PARTS, Line, Token
 from flux.lang.tree import Span
 from flux.values import suggestion
 
@@ -17,7 +17,6 @@ MAX_NESTING = 100
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING} levels; give inner parts names"
 SYMBOLS = ("name", "symbol")
 
-_NAME_PARTS = frozenset({"name", "number", "-", "."})
 _HINTS = {
     "and": "write '&&' for 'and'",
     "or": "write '||' for 'or'",
@@ -156,7 +155,7 @@ class Cursor:
     def run_length(self) -> int:
         """How many touching tokens from here make one name, such as `web.fetch-all`."""
         end = self.index + 1
-        while (token := self.tokens[end]).kind in _NAME_PARTS and not token.spaced:
+        while (token := self.tokens[end]).kind in NAME_PARTS and not token.spaced:
             end += 1
         return end - self.index
 
@@ -174,7 +173,7 @@ class Cursor:
         if self.token.kind not in ("name", "number"):
             self.expected(what)
             return "", at
-        if self.tokens[self.index + 1].kind not in _NAME_PARTS:
+        if self.tokens[self.index + 1].kind not in NAME_PARTS:
             return self.advance().text, at
         name = "".join([self.advance().text for _ in range(self.run_length())])
         return name, Span(at.line, at.column, len(name))

@@ -141,7 +141,9 @@ def data(cursor: Cursor, *, setting: bool = False) -> Json:
         case "{":
             fields = {}
             for _ in cursor.bracketed():
-                name = field_name(cursor)
+                at, name = cursor.token.at, field_name(cursor)
+                if name in fields:
+                    cursor.report(f"field '{name}' is given twice; remove one", at)
                 cursor.expect(":", "after a field's name")
                 fields[name] = data(cursor, setting=setting)
             return fields

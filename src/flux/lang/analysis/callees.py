@@ -1,0 +1,61 @@
+"""What a program can call. A built-in name always means the built-in."""
+
+from collections.abc import Iterable, Mapping
+
+from flux.lang import tree
+from flux.lang.analysis.findings import Findings
+from flux.lang.analysis.types import LIST, NULL, STRING
+from flux.lang.arguments import signature_of
+from flux.lang.functions import FUNCTIONS
+from flux.lang.signature import Signature, Slot
+
+
+def _effect(name: str, effect: str, *slots: Slot) -> Signature:
+    return Signature(name, slots, effects=frozenset({effect}), idempotency="non_idempotent")
+
+
+APP_OPERATIONS = {
+    signature.name: signature
+    for signature in (
+        _effect("emit", "write_db", Slot("event", STRING), Slot("payload", required=False)),
+        _effect("send", "send_external", Slot("channel", STRING), Slot("message")),
+        _effect("ask", "send_external", Slot("channel", STRING), Slot("message")),
+        _effect("spawn", "write_db", Slot("run", STRING), Slot("input", required=False)),
+        Signature(
+            "search",
+            (
+                Slot("query", STRING),
+                Slot("source", STRING | NULL, required=False),
+                Slot("limit", frozenset({"integer"}) | NULL, required=False),
+            ),
+            LIST,
+            effects=frozenset({"read"}),
+        ),
+    )
+}
+"""What an app gives to its journeys."""
+
+
+class Callees:
+    def __init__(self, program: tree.Program, operations: Mapping[str, Signature]) -> None:
+        flows = [each for each in program.declarations if isinstance(each, tree.Flow)]
+        is_app = any(
+            isinstance(each, tree.Section) or each.kind == "journey"
+            for each in program.declarations
+        )
+        of_app = APP_OPERATIONS if is_app else {}
+        built_in = {**operations, **{name: each.signature for name, each in FUNCTIONS.items()}}
+        self.flows = frozenset(flow.name for flow in flows if flow.kind == "flow")
+        self.composites: dict[str, tree.Flow] = {}
+        for flow in flows:
+            if flow.kind == "op" and flow.name not in built_in and flow.name not in of_app:
+                self.composites.setdefault(flow.name, flow)
+        self.anywhere = built_in | {name: signature_of(op) for name, op in self.composites.items()}
+        self.in_journeys = of_app | self.anywhere
+
+    def check_listed(self, names: Iterable[str], at: tree.Span, findings: Findings) -> None:
+        """For a list of operations' names, which starts just after `at`."""
+        for name in dict.fromkeys(names):
+            if name not in self.in_journeys:
+                hint = findings.speller.suggest(name, self.in_journeys)
+                findings.error(findings.word_after(at, name), f"unknown operation '{name}'{hint}")
