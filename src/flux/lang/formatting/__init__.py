@@ -1,0 +1,34 @@
+"""Source text to its canonical form.
+
+What is returned has been parsed again, and has the meaning and the comments of what was given.
+"""
+
+from collections.abc import Mapping
+
+from flux.exceptions import UserError
+from flux.lang.check import load
+from flux.lang.formatting.meaning import Callees, same_comments, same_meaning
+from flux.lang.formatting.page import page
+from flux.lang.parser import parse
+from flux.lang.signature import Signature
+
+__all__ = ["format_source"]
+
+
+def format_source(source: str, file: str, operations: Mapping[str, Signature]) -> str:
+    """Raises `InvalidProgram` on a syntax error, and `UserError` rather than damage a program."""
+    program = load(source, file, None)
+    callees = Callees(program, operations)
+    text = page(program, callees)
+    if text == program.source:
+        return text
+    formatted, problems = parse(text, file)
+    if problems:
+        fault = f"would not parse: {problems[0].message}"
+    elif not same_meaning(program, formatted, callees):
+        fault = "would have another meaning"
+    elif not same_comments(program, formatted):
+        fault = "would not keep every comment"
+    else:
+        return text
+    raise UserError(f"cannot format {file}: its canonical form {fault}")

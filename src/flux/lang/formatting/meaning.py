@@ -1,0 +1,71 @@
+"""Which spellings mean the same. Places count for nothing, and nor does a call's spelling."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+
+from flux.lang import tree
+from flux.lang.analysis import callees as analysis
+from flux.lang.arguments import fit_arguments
+from flux.lang.functions import FUNCTIONS
+from flux.lang.signature import Signature
+
+
+class Callees:
+    """All whose parameters are known: operations, pure functions and the program's own ops."""
+
+    def __init__(self, program: tree.Program, operations: Mapping[str, Signature]) -> None:
+        self.signatures = analysis.Callees(program, operations).anywhere
+
+    def plain(self, call: tree.Call) -> tree.Call:
+        """`op({ a: 1 })` as `op(a: 1)` if the two are sure to bind alike, or else the call."""
+        match call.arguments, self.signatures.get(call.name):
+            case [tree.Argument(None, tree.ObjectOf(fields))], Signature() as signature:
+                named = tuple(tree.Argument(each.name, each.value, at=each.at) for each in fields)
+                spread, pure = tree.Call(call.name, named, at=call.at), call.name in FUNCTIONS
+                before, after = (fit_arguments(c, signature, pure=pure) for c in (call, spread))
+                alike = (before.bound, before.strays) == (after.bound, after.strays)
+                if alike and all(is_identifier(each.name) for each in fields):
+                    return spread
+        return call
+
+
+def is_identifier(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
+
+
+def same_meaning(one: tree.Program, other: tree.Program, callees: Callees) -> bool:
+    pairs = zip_longest(_outline(one, callees), _outline(other, callees))
+    return all(left == right for left, right in pairs)
+
+
+def same_comments(one: tree.Program, other: tree.Program) -> bool:
+    return Counter(c.text for c in one.comments) == Counter(c.text for c in other.comments)
+
+
+def _outline(program: tree.Program, callees: Callees) -> Iterator[tuple[type, object]]:
+    """The tree as a flat sequence. Each part comes with its type, so `true` is never `1`."""
+    pending: list[object] = [program.declarations]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, tree.Call):
+            part = callees.plain(part)
+        elif isinstance(part, tree.Unary):
+            part = _signed(part)
+        if isinstance(part, tree.Node):
+            pending += [getattr(part, name) for name in part.__struct_fields__ if name != "at"]
+            yield type(part), None
+        elif isinstance(part, tuple | list | dict):
+            pending += part.items() if isinstance(part, dict) else part
+            yield type(part), len(part)
+        else:
+            yield type(part), part
+
+
+def _signed(node: tree.Expression) -> tree.Expression:
+    """`- 1` as the constant `-1`."""
+    if isinstance(node, tree.Unary) and node.operator == "-":
+        operand = _signed(node.operand)
+        if isinstance(operand, tree.Constant) and type(operand.value) in (int, float):
+            return tree.Constant(-operand.value, at=node.at)
+    return node

@@ -1,0 +1,59 @@
+"""`flux flow fmt`. A file is replaced whole or not at all, and a bad one stops no other."""
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from flux.exceptions import UserError
+from flux.host.files import read_text
+from flux.host.programs import BUILT_IN, signatures
+from flux.lang.diagnostics import InvalidProgram
+from flux.surfaces.cli.sources import flux_files, paths_argument
+from flux.surfaces.cli.terminal import err
+
+
+@click.command()
+@paths_argument
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a file would change.")
+def fmt(paths: tuple[Path, ...], check: bool) -> int:
+    """Rewrite these files, and those in these folders, in canonical form."""
+    from flux.lang.formatting import format_source
+
+    operations = signatures(BUILT_IN)
+    failed = changed = False
+    for file in dict.fromkeys(flux_files(paths)):
+        try:
+            content = format_source(read_text(file), str(file), operations).encode()
+            if not file.is_file():
+                raise UserError(f"cannot format {file} in place: it is not a regular file")
+            if content == file.read_bytes():
+                continue
+            if not check:
+                _replace(file, content)
+            err(f"would format {file}" if check else f"formatted {file}")
+            changed = True
+        except UserError as error:
+            err(str(error) if isinstance(error, InvalidProgram) else f"error: {error}", "red")
+            failed = True
+    return 2 if failed else int(check and changed)
+
+
+def _replace(file: Path, content: bytes) -> None:
+    from tempfile import mkstemp
+
+    target = file.resolve()
+    try:
+        descriptor, draft = mkstemp(dir=target.parent, prefix=".flux-fmt-")
+        try:
+            with open(descriptor, "wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(descriptor)
+            shutil.copymode(target, draft)
+            os.replace(draft, target)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from None
