@@ -1,25 +1,33 @@
 """Finds programs, checks them against the catalogue, and picks the flow to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from flux.envelope.operation import Operation
 from flux.exceptions import UserError
+from flux.host.files import read_text
 from flux.lang import tree
+from flux.lang.entries import entry_of as entry_of
+from flux.lang.entries import flows_of
 from flux.lang.signature import Signature
-from flux.loop import stages
-from flux.ops import reading, writing
+from flux.loop import segment, stages
+from flux.ops import batches, cognition, evidence, flows, reading, writing
 from flux.values import suggestion
 
 BUILT_IN: Mapping[str, Operation] = {
     operation.name: operation
-    for family in (reading, writing, stages)
+    for family in (reading, writing, flows, stages, cognition, evidence, batches, segment)
     for operation in family.OPERATIONS
 }
 
 
 def signatures(operations: Mapping[str, Operation]) -> dict[str, Signature]:
     return {name: operation.signature for name, operation in operations.items()}
+
+
+def user_flows(home: Path) -> dict[str, Callable[[], str]]:
+    return {file.stem: partial(read_text, file) for file in (home / "flows").glob("*.flux")}
 
 
 def saved_flows(home: Path, workspace: Path) -> dict[str, Path]:
@@ -38,26 +46,17 @@ def find_flow(name: str, home: Path, workspace: Path) -> Path:
     return saved[name]
 
 
-def entry_of(program: tree.Program, name: str | None, kinds: tuple[str, ...]) -> tree.Flow:
-    """The flow called `name`, or else the only one of the first kind there is, or else `main`."""
-    flows = [flow for flow in program.declarations if isinstance(flow, tree.Flow)]
-    runnable = {flow.name: flow for flow in flows if flow.kind in kinds}
-    if not runnable:
-        raise UserError(f"{program.file} has no {' or '.join(kinds)} to run")
-    if name is None:
-        kind = min((flow.kind for flow in runnable.values()), key=kinds.index)
-        names = [flow.name for flow in runnable.values() if flow.kind == kind]
-        if len(names) > 1 and "main" not in names:
-            raise UserError(f"{program.file} has {', '.join(names)}; choose one with --entry")
-        name = "main" if len(names) > 1 else names[0]
-    if name not in runnable:
-        hint = suggestion(name, runnable) or f"; it has {', '.join(runnable)}"
-        raise UserError(f"{program.file} has no {kinds[0]} '{name}'{hint}")
-    return runnable[name]
-
-
-def calls_model(node: tree.Node, operations: Mapping[str, Operation]) -> bool:
-    operation = operations.get(node.name) if isinstance(node, tree.Call) else None
-    if operation and "model" in operation.effects:
-        return True
-    return any(calls_model(child, operations) for child in tree.children(node))
+def calls_model(
+    program: tree.Program, flow: tree.Flow, operations: Mapping[str, Operation]
+) -> bool:
+    """Whether the flow, or an op of its program that it reaches, has a call to a model in it."""
+    unseen, nodes = flows_of(program, ("op",)), list[tree.Node]([flow])
+    while nodes:
+        node = nodes.pop()
+        nodes += tree.children(node)
+        if isinstance(node, tree.Call):
+            if node.name in operations and "model" in operations[node.name].effects:
+                return True
+            if node.name in unseen:
+                nodes.append(unseen.pop(node.name))
+    return False

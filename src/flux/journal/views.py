@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 import msgspec
 
@@ -12,13 +13,19 @@ from flux.journal.records import (
     Approval,
     Asked,
     Doubt,
+    Executed,
     Finished,
     Question,
+    Receipt,
     Record,
     Status,
 )
 from flux.journal.store import RunInfo, Store
 from flux.values import Object
+
+OBSERVE = "observe"
+RECORD_KINDS = (MODEL_CALL, *(str(kind.__struct_config__.tag) for kind in get_args(Record)))
+_HOST_EVIDENCE = (MODEL_CALL, "approval", "batch")
 
 # The most pressing first: a run with several requests has the status of that one.
 _PARKED_AS: dict[type, Status] = {
@@ -51,13 +58,60 @@ def usage(records: Iterable[Record]) -> dict[str, int] | None:
     return dict(total) or None
 
 
+def observation(record: Record) -> Object | None:
+    """The `kind` and `data` that a flow observed, if this is the record of that."""
+    if isinstance(record, Finished) and record.op == OBSERVE and record.input and not record.error:
+        return {"kind": _observed_as(record.input["kind"]), "data": record.input.get("data")}
+    return None
+
+
+def _observed_as(kind: str) -> str:
+    """No observation can pass for a record that the host wrote."""
+    return f"observed.{kind}" if kind in RECORD_KINDS else kind
+
+
+def evidence(records: Iterable[Record], kind: str | None = None) -> list[Object]:
+    """Observations, model calls, approvals and batches, each as its `kind` and `data`."""
+    if kind is not None and kind not in _HOST_EVIDENCE:
+        kind = _observed_as(kind)
+    return [
+        found
+        for record in records
+        if kind in (None, kind_of(record)) and (found := _evidence_in(record))
+    ]
+
+
+def _evidence_in(record: Record) -> Object | None:
+    match record:
+        case Finished() if is_model_call(record):
+            about, reply = record.input or {}, record.value or {}
+            data = {
+                "step": record.step,
+                **{key: about.get(key) for key in ("stage", "round")},
+                **{key: reply.get(key) for key in ("model", "usage", "first_token_ms")},
+                "duration_ms": record.ms,
+                "error": record.error.message if record.error else None,
+            }
+        case Receipt():
+            fields: Sequence[str] = ("step", "approved", "how", "by", "reason", "waited_ms")
+            data = {name: getattr(record, name) for name in fields}
+        case Executed():
+            fields = ("step", "done", "failed", "skipped", "duration_ms")
+            data = {name: getattr(record, name) for name in fields}
+        case _:
+            return observation(record)
+    return {"kind": kind_of(record), "data": data}
+
+
 def kind_of(record: Record) -> str:
+    if observed := observation(record):
+        return str(observed["kind"])
     return MODEL_CALL if is_model_call(record) else str(record.__struct_config__.tag)
 
 
 def describe(record: Record) -> Object:
     fields: Object = msgspec.json.decode(msgspec.json.encode(record))
-    return fields | {"kind": kind_of(record)}
+    return fields | (observation(record) or {"kind": kind_of(record)})
 
 
 def describe_request(asked: Asked) -> Object:

@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Replied, Started, ToolUse
+from flux.loop.segment import SEGMENT
 from flux.models.base import Message, Reasoning, ToolCall
 from flux.values import Object, to_text
 
@@ -75,6 +76,8 @@ class History:
                 self._results.clear()
                 if record.mode == "turn":
                     self._threads[""].messages.append(Message("user", record.inputs["input"]))
+            case Started(input={"goal": goal}) if record.op == SEGMENT:
+                self._threads[record.step].messages.append(Message("user", goal))
             case Finished(input={"thread": thread}, error=None) if record.op == MODEL_CALL:
                 conversation = self._threads[thread]
                 first = conversation.reply(record.value)

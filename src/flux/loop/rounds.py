@@ -11,12 +11,12 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.together import together
-from flux.journal.records import Decided, Failure, ToolUse
+from flux.journal.records import Decided, Failure, Finished, ToolUse
 from flux.lang.semantics import from_json
 from flux.loop.history import History
 from flux.loop.tools import ASK_USER, DECLARE_INTENT
 from flux.models.base import ModelRequest, ToolDef
-from flux.ops.model import ask_model
+from flux.ops.model import ask_model, shortfall
 from flux.values import Json, Object, suggestion
 
 Step: TypeAlias = Object
@@ -30,15 +30,20 @@ async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
     """The step is of kind "intent" when there is nothing for the flow to do but go on."""
     state = state | {"round": state["round"] + 1}
     try:
-        reply = await _ask(run, site, stage, state)
+        reply = await ask_round(run, site, stage, state, run.journal.opened.context)
     except Denied:
         raise
     except RunError as error:
         return {"kind": "error", "state": state, "message": str(error)}
+    return await follow_reply(run, site, reply, state)
+
+
+async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> Step:
+    """The second half of a round: run the reply's leading reads, and freeze its other calls."""
     if not reply["calls"]:
         return _ending(reply, state)
     proposals = [
-        _proposal(run, call, ToolUse(site.at("model").step, index), reply["finish_reason"])
+        _proposal(run, call, ToolUse(site.at("model").step, index), reply["finish_reason"], state)
         for index, call in enumerate(reply["calls"])
     ]
     own = [proposal for proposal in proposals if proposal.op in _OWN_TOOLS]
@@ -52,7 +57,7 @@ async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
             "batch": await run.batches.freeze(site.at("batch"), work[leading:]),
         }
     for proposal in own:
-        if proposal.op == ASK_USER.name and step["kind"] != "intent":
+        if proposal.op == ASK_USER.name and step["kind"] != "intent" and not proposal.refusal:
             proposal = Proposal(proposal.op, proposal.input, proposal.use, _ASK_ALONE)
         if (value := await _run_now(run, site, proposal)) is None:
             continue
@@ -66,13 +71,16 @@ async def play_round(run: Run, site: Site, stage: str, state: Object) -> Step:
     return step | {"state": state}
 
 
-async def _ask(run: Run, site: Site, stage: str, state: Object) -> Object:
+async def ask_round(
+    run: Run, site: Site, stage: str, state: Object, instructions: str | None
+) -> Object:
+    """The first half of a round: the model's reply to the conversation so far."""
     tools = state["tools"]
 
     def request() -> ModelRequest:
         return ModelRequest(
             run.journal.view(History).messages(state["thread"]),
-            run.journal.opened.context,
+            instructions,
             [
                 ToolDef(tool.name, tool.description, tool.schema, strict=False)
                 for name in tools
@@ -84,16 +92,21 @@ async def _ask(run: Run, site: Site, stage: str, state: Object) -> Object:
     return await ask_model(run, site.at("model"), about, request)
 
 
+def read_values(run: Run, site: Site, reply: Object) -> list[Json]:
+    """The values of the reply's calls that ran at once and succeeded, in order."""
+    steps = (site.at(f"call:{index}").step for index in range(len(reply["calls"])))
+    outcomes = (run.journal.find(Finished, step) for step in steps)
+    return [outcome.value for outcome in outcomes if outcome and not outcome.error]
+
+
 def _ending(reply: Object, state: Object) -> Step:
-    text, reason = reply["text"], reply["finish_reason"]
-    if reason == "refusal":
-        problem = f"the model refused: {text}" if text else "the model refused"
-    elif reason == "length":
-        problem = "the model's reply was cut off at its output limit; ask it to go on"
-    elif not text.strip():
+    problem = shortfall(reply)
+    if problem is None:
+        if reply["text"].strip():
+            return {"kind": "chat", "state": state, "text": reply["text"]}
         problem = "the model gave an empty reply"
-    else:
-        return {"kind": "chat", "state": state, "text": text}
+    elif reply["finish_reason"] == "length" and not state["thread"]:
+        problem += "; ask it to go on"
     return {"kind": "error", "state": state, "message": problem}
 
 
@@ -103,11 +116,16 @@ def _tool(run: Run, name: str) -> Operation | None:
     return operation if operation and operation.group else _OWN_TOOLS.get(name)
 
 
-def _proposal(run: Run, call: Object, use: ToolUse, finish_reason: str | None) -> Proposal:
+def _proposal(
+    run: Run, call: Object, use: ToolUse, finish_reason: str | None, state: Object
+) -> Proposal:
     name = call["name"]
+    # A model that cannot ask for more tools has only those of the loop's own that it was given.
+    is_open = DECLARE_INTENT.name in state["tools"]
+    own = [tool for tool in _OWN_TOOLS if is_open or tool in state["tools"]]
     try:
-        if _tool(run, name) is None:
-            known = [*(op.name for op in run.operations.values() if op.group), *_OWN_TOOLS]
+        if _tool(run, name) is None or (name in _OWN_TOOLS and name not in own):
+            known = [*(op.name for op in run.operations.values() if op.group), *own]
             raise InvalidValue(f"there is no tool '{name}'{suggestion(name, known)}")
         return Proposal(name, _arguments(call["arguments"], finish_reason), use)
     except RunError as error:

@@ -37,6 +37,15 @@ async def ask_model(
     return reply
 
 
+def shortfall(reply: Object) -> str | None:
+    """Why a reply is no answer, if the model refused or was cut off."""
+    if reply["finish_reason"] == "refusal":
+        return f"the model refused: {reply['text']}" if reply["text"] else "the model refused"
+    if reply["finish_reason"] == "length":
+        return "the model's reply was cut off at its output limit"
+    return None
+
+
 class _Tally:
     """How many calls this run has made, and how many its model has had in the whole session."""
 

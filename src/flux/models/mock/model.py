@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Set
 
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
 from flux.models.mock.edit import Edit, requested_edit
+from flux.models.mock.instances import instance
+from flux.models.mock.opinions import DISCLAIMER, opinion
 from flux.models.mock.survey import Survey
 from flux.models.mock.task import Call, Task
 from flux.models.offline import closing_chunks, text_chunks
 from flux.values import to_json
-
-_DISCLAIMER = "I am Flux's mock model: offline, and following fixed rules."
 
 
 class MockModel:
@@ -19,13 +19,10 @@ class MockModel:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
-        task = Task.current(request.messages)
-        offered = {tool.name for tool in request.tools or ()}
-        edit = requested_edit(task.prompt)
-        move = _edit(edit, task, offered) if edit else _survey(task, offered)
+        move = opinion(request) or _move(request)
         calls = []
         if isinstance(move, str):
-            for chunk in text_chunks(f"{_DISCLAIMER}\n\n{move}"):
+            for chunk in text_chunks(move):
                 yield chunk
         else:
             calls = [
@@ -34,6 +31,18 @@ class MockModel:
             ]
         for chunk in closing_chunks(calls):
             yield chunk
+
+
+def _move(request: ModelRequest) -> str | list[Call]:
+    task = Task.current(request.messages)
+    offered = {tool.name for tool in request.tools or ()}
+    edit = requested_edit(task.prompt)
+    move = _edit(edit, task, offered) if edit else _survey(task, offered)
+    if not isinstance(move, str):
+        return move
+    if request.output_schema:
+        return to_json(instance(request.output_schema, DISCLAIMER))
+    return f"{DISCLAIMER}\n\n{move}"
 
 
 def _edit(edit: Edit, task: Task, offered: Set[str]) -> str | list[Call]:
