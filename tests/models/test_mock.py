@@ -7,7 +7,9 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 import pytest
+from jsonschema_rs import validator_for
 
+from flux.exceptions import ProviderError
 from flux.models.base import Message, ModelRequest, ToolDef
 from flux.models.mock import MockModel
 
@@ -186,3 +188,42 @@ def test_the_task_is_the_last_message_and_ids_never_repeat():
     assert "I found 1 file." in loop.turn(INSPECT)
     ids = [message.tool_call_id for message in loop.messages if message.role == "tool"]
     assert len(ids) == len(set(ids))
+
+
+def structured(schema):
+    request = ModelRequest([Message("user", "Go")], output_schema=schema)
+    return json.loads(asyncio.run(MockModel().complete(request)).content)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        True,
+        {"enum": [3, 4]},
+        {"const": None},
+        {"type": ["null", "string"]},
+        {"type": "string", "minLength": 90, "maxLength": 95},
+        {"type": "string", "format": "date-time"},
+        {"type": "string", "pattern": r"^(?:BUG|TASK)-\d{3,}(\.[a-z]+)?$"},
+        {"type": "integer", "exclusiveMinimum": 100, "multipleOf": 7},
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        {"type": "integer", "exclusiveMaximum": -20},
+        {"type": "array", "items": {"type": "string"}, "minItems": 3, "uniqueItems": True},
+        {"type": "array", "prefixItems": [{"type": "boolean"}], "minItems": 2},
+        {"type": "object", "minProperties": 2, "additionalProperties": {"type": "integer"}},
+        {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
+        {"oneOf": [{"type": "integer"}, {"type": "number"}, {"type": "boolean"}]},
+        {"allOf": [{"$ref": "#/$defs/named"}, {"required": ["other"]}]},
+        {"not": {"type": "string"}},
+    ],
+    ids=json.dumps,
+)
+def test_an_output_schema_gets_a_valid_instance(field):
+    named = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    schema = {"properties": {"x": field}, "required": ["x"], "$defs": {"named": named}}
+    validator_for(schema, validate_formats=True).validate(structured(schema))
+
+
+def test_a_schema_that_nothing_meets_is_an_error():
+    with pytest.raises(ProviderError, match="found no value"):
+        structured({"type": "integer", "minimum": 2, "maximum": 1})
