@@ -40,7 +40,7 @@ def of(body, others="", head="flow main(xs: List<Any>, n: Number)", **saved):
         return parsed(saved[target], f"{target}.flux")
 
     source = f"{head}\n{indent(dedent(body).strip(), '  ')}\n{dedent(others)}"
-    return footprint(*parsed(source, "main.flux"), OPERATIONS, load)
+    return footprint(*parsed(source, "main.flux"), OPERATIONS, load, {"workspace.read": ["read"]})
 
 
 R = 'read("a")'
@@ -141,7 +141,7 @@ def test_an_unknown_bound_names_the_call(call, cause):
 
 def test_model_calls():
     assert str(of('each x in xs\n  ai.reason("?")').model_calls) == "2·len(xs)"
-    segment = of('ai_segment(goal: "g", tools: ["read"], max_rounds: 4)')
+    segment = of('ai_segment(goal: "g", tools: ["workspace.read"], max_rounds: 4)')
     assert (str(segment.dispatches), str(segment.model_calls)) == ("unknown", "4")
     assert {use.op for use in segment.uses} == {"ai_segment", "read"}
     nested = of('ai_segment(goal: "g", tools: ["ai.reason"], max_rounds: 4)')

@@ -6,6 +6,7 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.lang.effects import RISKS
 from flux.lang.footprint.bounds import ZERO, Bound, capped, larger, plus, times
 
 
@@ -13,9 +14,11 @@ class Cost(Struct, frozen=True):
     dispatches: Bound = ZERO
     model_calls: Bound = ZERO
     effects: frozenset[str] = frozenset()
+    risk: str = "low"
 
     def repeated(self, rounds: Bound) -> "Cost":
-        return Cost(times(rounds, self.dispatches), times(rounds, self.model_calls), self.effects)
+        dispatches, model_calls = times(rounds, self.dispatches), times(rounds, self.model_calls)
+        return Cost(dispatches, model_calls, self.effects, self.risk)
 
     def within(self, budget: int) -> "Cost":
         return replace(self, dispatches=capped(self.dispatches, budget))
@@ -31,7 +34,11 @@ def one_of(costs: Iterable[Cost]) -> Cost:
 
 def _combined(join: Callable[[Bound, Bound], Bound], costs: Iterable[Cost]) -> Cost:
     def both(a: Cost, b: Cost) -> Cost:
-        dispatches = join(a.dispatches, b.dispatches)
-        return Cost(dispatches, join(a.model_calls, b.model_calls), a.effects | b.effects)
+        return Cost(
+            join(a.dispatches, b.dispatches),
+            join(a.model_calls, b.model_calls),
+            a.effects | b.effects,
+            max(a.risk, b.risk, key=list(RISKS).index),
+        )
 
     return reduce(both, costs, Cost())

@@ -19,7 +19,10 @@ class Line(Struct, frozen=True):
 
 
 class Use(Struct, frozen=True):
-    """A call that can be reached. Each argument it is given is in `literal` or in `computed`."""
+    """A call that can be reached. Each argument it is given is in `literal` or in `computed`.
+
+    A composite op has the file that it is `declared_in`.
+    """
 
     op: str
     line: Line
@@ -27,7 +30,7 @@ class Use(Struct, frozen=True):
     risk: str
     literal: Object
     computed: frozenset[str]
-    composite: bool = False
+    declared_in: str | None = None
 
 
 class Wait(Struct, frozen=True):

@@ -24,6 +24,9 @@ from flux.values import Object
 Loader: TypeAlias = Callable[[str, str], tuple[tree.Program, tree.Flow]]
 """Given `"name"` or `"path"` and its value, the checked flow that `flow_run` would load."""
 
+Groups: TypeAlias = Mapping[str, Iterable[str]]
+"""The operations of each capability that `ai_segment` may name."""
+
 Arguments: TypeAlias = Mapping[str, tree.Expression | None]
 """None stands for a value that has no expression, such as one that is piped in."""
 
@@ -33,9 +36,13 @@ _ONE_DISPATCH = Cost(exactly(1))
 
 
 def footprint(
-    program: tree.Program, flow: tree.Flow, operations: Mapping[str, Signature], load: Loader
+    program: tree.Program,
+    flow: tree.Flow,
+    operations: Mapping[str, Signature],
+    load: Loader,
+    groups: Groups,
 ) -> Footprint:
-    walk = _Walk(program, operations, load)
+    walk = _Walk(program, operations, load, groups)
     cost = walk.block(flow.body, _Frame(program, Sizes(flow, None), ((program.file, flow.name),)))
     return Footprint(
         tuple(walk.uses),
@@ -63,12 +70,16 @@ class _Frame(Struct, frozen=True):
 
 class _Walk:
     def __init__(
-        self, program: tree.Program, operations: Mapping[str, Signature], load: Loader
+        self,
+        program: tree.Program,
+        operations: Mapping[str, Signature],
+        load: Loader,
+        groups: Groups,
     ) -> None:
         self.uses: list[Use] = []
         self.waits: list[Wait] = []
         self.openings: list[Opening] = []
-        self._file, self._operations, self._load = program.file, operations, load
+        self._root, self._operations, self._load, self._groups = program, operations, load, groups
         self._followed: dict[Hashable, Cost] = {}
         self._declared: dict[str, dict[tuple[str, str], tree.Flow]] = {}
         self._depth = 0
@@ -155,13 +166,12 @@ class _Walk:
         composite = self._declaration("op", op.name, frame)
         if composite:
             inside = self._composite(composite, given, line, frame)
-            risk = RISKS.get(str(_settings(composite).get("risk")), "low")
-            op = replace(op, effects=inside.effects, risk=risk)
+            op = replace(op, effects=inside.effects, risk=inside.risk)
         else:
             inside = self._inside(op, given, line, frame)
         use = _use(op, given, line, frame)
-        self.uses.append(replace(use, composite=composite is not None))
-        return all_of([Cost(exactly(0 if op.internal else 1), effects=use.effects), inside])
+        self.uses.append(replace(use, declared_in=frame.program.file) if composite else use)
+        return all_of([Cost(exactly(0 if op.internal else 1), ZERO, use.effects, use.risk), inside])
 
     def _inside(self, op: Signature, given: Arguments, line: Line, frame: _Frame) -> Cost:
         if op.name == "flow_run":
@@ -171,7 +181,7 @@ class _Walk:
         if op.name == "ai_segment":
             return self._segment(given, line, frame)
         if op.internal or op.name == "task":
-            return self._opening(op.name, line, "leaves its calls to a model", frame)
+            return self._opening(op.name, line, "leads to calls that a model chooses", frame)
         if op.model_calls is None:
             return Cost(ZERO, Unknown(f"{op.name} at {line} has no limit on its model calls"))
         return Cost(ZERO, exactly(op.model_calls))
@@ -183,7 +193,10 @@ class _Walk:
         if isinstance(limits, dict) and type(limits.get("dispatches")) is int:
             cost = cost.within(limits["dispatches"])
         tags = _effects(declared if isinstance(declared, list) else ())
-        return replace(cost, effects=cost.effects | tags)
+        # An inner call that is critical asks for itself, so the op as a whole need not.
+        cost = replace(cost, risk="high") if cost.risk == "critical" else cost
+        risk = RISKS.get(str(settings.get("risk")).lower(), "low")
+        return all_of([cost, Cost(effects=tags, risk=risk)])
 
     def _flow_run(self, given: Arguments, line: Line, frame: _Frame) -> Cost:
         targets = [(by, literal(given[by])) for by in ("name", "path") if by in given]
@@ -197,18 +210,19 @@ class _Walk:
             problem = str(error).partition("\n")[0]
             return self._opening("flow_run", line, f"cannot load its flow now: {problem}", frame)
         inputs = members(given.get("inputs")) or {}
-        return self._follow("flow_run", program, flow, inputs, line, frame)
+        loading = Cost() if nearby else Cost(effects=EFFECTS["read"])
+        return all_of([loading, self._follow("flow_run", program, flow, inputs, line, frame)])
 
     def _batch(self, actions: tree.Expression | None, line: Line, frame: _Frame) -> Cost:
         if not isinstance(actions, tree.ListOf):
             return self._opening("batch.run", line, "runs actions that are computed", frame)
-        costs = []
+        costs, outermost = [], self._in_root(frame)
         for action in actions.items:
             fields = members(action) or {}
             name = literal(fields.get("op"))
-            if isinstance(name, str) and (op := self._signature(name, frame)):
+            if isinstance(name, str) and (op := self._signature(name, outermost)):
                 given = members(fields["input"]) if "input" in fields else {}
-                costs.append(self._dispatch(op, given, self._line(action, frame), frame))
+                costs.append(self._dispatch(op, given, self._line(action, frame), outermost))
             else:
                 reason = "has an action whose op is computed or unknown"
                 costs.append(self._opening("batch.run", line, reason, frame))
@@ -216,12 +230,13 @@ class _Walk:
 
     def _segment(self, given: Arguments, line: Line, frame: _Frame) -> Cost:
         names = literal(given.get("tools"))
-        listed = names if isinstance(names, list) else [None]
-        tools = [op for name in listed if (op := self._signature(str(name), frame))]
-        if len(tools) < len(listed):
-            return self._opening("ai_segment", line, "has computed or unknown tools", frame)
+        if not isinstance(names, list):
+            return self._opening("ai_segment", line, "has tools that are computed", frame)
+        listed = [tool for name in map(str, names) for tool in (name, *self._groups.get(name, ()))]
+        inner = self._in_root(frame).narrowed(listed)
+        tools = [op for name in listed if (op := self._signature(name, inner))]
         often = Unknown(f"ai_segment at {line} calls its tools as often as the model asks")
-        calls = all_of([self._dispatch(op, None, line, frame) for op in tools]).repeated(often)
+        calls = all_of([self._dispatch(op, None, line, inner) for op in tools]).repeated(often)
         return all_of([Cost(ZERO, _count(given.get("max_rounds"), line, frame)), calls])
 
     def _follow(
@@ -259,6 +274,10 @@ class _Walk:
         unknown = Unknown(str(opening))
         return Cost(unknown, unknown, frozenset().union(*(use.effects for use in uses)))
 
+    def _in_root(self, frame: _Frame) -> _Frame:
+        """An op that is named by a value is looked up in the run's own program."""
+        return replace(frame, program=self._root)
+
     def _signature(self, name: str, frame: _Frame) -> Signature | None:
         composite = self._declaration("op", name, frame)
         return signature_of(composite) if composite else self._operations.get(name)
@@ -272,7 +291,7 @@ class _Walk:
 
     def _line(self, node: tree.Node, frame: _Frame) -> Line:
         file = frame.program.file
-        return Line(node.at.line, None if file == self._file else file)
+        return Line(node.at.line, None if file == self._root.file else file)
 
 
 def _count(node: tree.Expression | None, line: Line, frame: _Frame) -> Bound:
@@ -292,4 +311,4 @@ def _settings(flow: tree.Flow) -> Object:
 
 
 def _effects(tags: Iterable[object]) -> frozenset[str]:
-    return frozenset(effect for tag in map(str, tags) for effect in EFFECTS.get(tag, {tag}))
+    return frozenset(effect for tag in map(str, tags) for effect in EFFECTS.get(tag.lower(), {tag}))
