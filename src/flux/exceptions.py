@@ -58,6 +58,12 @@ class ProviderError(RunError):
         self.status_code = status_code
 
 
+class Interrupted(RunError):
+    """An effect was cancelled after its start, so it may or may not have happened."""
+
+    kind = "interrupted"
+
+
 class LimitReached(RunError):
     """A budget or a cap is spent. Trying again would not help."""
 

@@ -7,13 +7,15 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.envelope.operation import BY_POLICY, Call
+from flux.envelope.halting import halt_if_cut
+from flux.envelope.operation import BY_POLICY, Call, Operation
 from flux.envelope.policy import decide
 from flux.envelope.rules import Rule, parse_rule, rule_for
 from flux.envelope.run import Run
+from flux.envelope.site import Site
 from flux.exceptions import Denied
 from flux.journal.journal import Parked
-from flux.journal.records import Action, Approval, Asked, Grant, How, Receipt, now_ms
+from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
 from flux.values import digest
 
 _BY_YES = Grant("yes", "--yes")
@@ -81,21 +83,24 @@ class Approvals:
             raise Denied(f"the approval is stale: {action.op} now leads elsewhere than was shown")
         return replace(call, changes=action.changes, grant=permit.grant if asks else BY_POLICY)
 
-    async def obtain(self, step: str, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
+    async def obtain(self, site: Site, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
         """The receipt for these actions, asking for it if need be. Parks if nobody answers.
 
         With `renew`, one that was issued under another policy or another process's `--yes` is
         asked for again.
         """
+        step = site.step
         receipt = self._run.journal.find(Receipt, step)
         if receipt and not (renew and self._has_lapsed(receipt)):
             return receipt
-        async with self._one_at_a_time:
-            if not any(map(self._asks, actions)):
-                return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
-            if self.assume_yes:
-                return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
-            return self.issue(step, actions, await self._ask(step, actions))
+        halt_if_cut(self._run.journal, site)
+        with site.waiting_for_a_person():
+            async with self._one_at_a_time:
+                if not any(map(self._asks, actions)):
+                    return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
+                if self.assume_yes:
+                    return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
+                return self.issue(step, actions, await self._ask(step, actions))
 
     def issue(
         self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"
@@ -127,7 +132,7 @@ class Approvals:
             return Permit(_BY_YES if asks else BY_POLICY)
         else:
             action = await self._freeze(call, shown=True)
-        receipt = await self.obtain(call.site.step, (action,), renew=True)
+        receipt = await self.obtain(call.site, (action,), renew=True)
         if not receipt.approved:
             raise Denied(f"{action.op} was refused: {refusal_of(receipt)}")
         return Permit(Grant(receipt.how, receipt.by), action)
@@ -168,23 +173,28 @@ class Approvals:
         """Judged afresh, since the run may have been resumed under other rules."""
         if action.refusal:
             return False
-        operation = self._run.operations.get(action.op)
+        operation = self._operation(action)
         return not operation or self._run.gate.judge(operation, action.subjects).decision != "allow"
+
+    def _operation(self, action: Action) -> Operation | None:
+        """As it was called: a flow can add to an operation's effects. A `confirm` has none."""
+        operation = self._run.operations.get(action.op) if action.op != CONFIRM else None
+        return operation and replace(operation, effects=frozenset(action.effects))
 
     def _always(self, actions: Sequence[Action]) -> list[Rule]:
         """The narrowest rules that allow the actions, or none where a stricter one would win."""
-        gate, operations = self._run.gate, self._run.operations
-        asking = [action for action in actions if self._asks(action)]
-        if any(action.op not in operations for action in asking):
+        gate = self._run.gate
+        asking = [(self._operation(action), action) for action in actions if self._asks(action)]
+        calls = [(operation, action.subjects) for operation, action in asking if operation]
+        if len(calls) < len(asking):
             return []
         texts: list[str] = []
-        for action in asking:
-            operation = operations[action.op]
-            unsettled = (s for s in action.subjects if gate.judge(operation, [s]).decision == "ask")
-            texts += map(rule_for, unsettled) if action.subjects else [action.op]
+        for operation, subjects in calls:
+            unsettled = (s for s in subjects if gate.judge(operation, [s]).decision == "ask")
+            texts += map(rule_for, unsettled) if subjects else [operation.name]
         rules = [parse_rule(text, "allow", "an earlier approval") for text in dict.fromkeys(texts)]
         policy = gate.policy.adding(rules)
-        verdicts = (decide(policy, gate.caller, operations[a.op], a.subjects) for a in asking)
+        verdicts = (decide(policy, gate.caller, *call) for call in calls)
         return rules if all(verdict.decision == "allow" for verdict in verdicts) else []
 
 

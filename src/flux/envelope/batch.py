@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Permit, refusal_of
+from flux.envelope.halting import halt_if_cut
 from flux.envelope.operation import Call
 from flux.envelope.run import Run
 from flux.envelope.site import Site
@@ -42,6 +43,7 @@ class Batches:
     async def freeze(self, site: Site, proposals: Sequence[Proposal]) -> Object:
         frozen = self._run.journal.find(Frozen, site.step)
         if frozen is None:
+            halt_if_cut(self._run.journal, site)
             frozen = Frozen(site.step, await self._actions(site, proposals))
             self._run.journal.append(frozen)
         return _batch_value(frozen)
@@ -50,10 +52,10 @@ class Batches:
         frozen = self._frozen(batch)
         if frozen is None:
             raise Denied("the batch has changed since it was frozen")
-        step = site.at("review").step
+        review = site.at("review")
         # Once the run has gone on with a receipt, it must be served that very one.
-        renew = self._run.journal.is_latest(step)
-        return _receipt_value(await self._approvals.obtain(step, frozen.actions, renew=renew))
+        renew = self._run.journal.is_latest(review.step)
+        return _receipt_value(await self._approvals.obtain(review, frozen.actions, renew=renew))
 
     async def execute(self, site: Site, batch: Json, presented: Json) -> Object:
         """Run the actions in order until one fails, and report on each."""

@@ -5,7 +5,10 @@
 A step that has an outcome is served from the journal, and is neither authorized nor redacted again.
 """
 
+from asyncio import CancelledError
+
 from flux.envelope.approval import Approvals, Permit
+from flux.envelope.halting import halt_if_cut
 from flux.envelope.operation import Call, Noted, Operation
 from flux.envelope.recovery import Happened, recover
 from flux.envelope.run import Run
@@ -30,8 +33,11 @@ class Dispatcher:
         try:
             if step.started and operation.container:
                 return step.succeed(await _perform(run.gate.reenter(site, operation, step.started)))
+            if not operation.is_stage:
+                halt_if_cut(run.journal, site)
             if step.started:
                 permit = await recover(run, operation, step.started, permit)
+            step.charge()
             call = await run.gate.examine(site, operation, step.input)
             call = await self._approvals.admit(call, permit)
             step.start(call)
@@ -40,12 +46,16 @@ class Dispatcher:
             return step.succeed(operation.files.value(step.input) if operation.files else None)
         except RunError as error:
             raise step.fail(error) from None
+        except CancelledError:
+            step.cancel()
+            raise
 
     def refuse(self, site: Site, name: str, arguments: Object, failure: Failure) -> Failure:
         """Record a call that will not be dispatched. Gives the failure that stands for it."""
         journal, redact = self._run.journal, self._run.secrets.redact
         finished = journal.find(Finished, site.step)
         if finished is None:
+            halt_if_cut(journal, site)
             failure = Failure(failure.kind, redact(failure.message))
             finished = Finished(site.step, name, redact(arguments), error=failure, use=site.use)
             journal.append(finished)

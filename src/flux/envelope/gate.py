@@ -81,6 +81,7 @@ class Gate:
                 call.arguments,
                 call.site.use,
                 subjects=call.subjects,
+                effects=tuple(sorted(call.operation.effects)),
                 risk=call.operation.risk,
                 rule=call.verdict.rule,
             )

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from flux.envelope.operation import Operation
 from flux.envelope.rules import Decision, Rule
-from flux.journal.records import MODEL_CALL, Subject
+from flux.journal.records import Subject
 from flux.system.protection import write_protection
 from flux.values import digest
 
@@ -67,7 +67,7 @@ _DESTRUCTIVE = Verdict("ask", "built in: destructive calls always ask")
 def decide(
     policy: Policy, caller: Caller, operation: Operation, subjects: Sequence[Subject]
 ) -> Verdict:
-    if operation.internal and operation.name != MODEL_CALL:
+    if operation.is_stage or (operation.internal and not operation.effects):
         return _LOOP
     judged: Sequence[Subject | None] = subjects or [None]
     verdicts = [_judge(policy, caller, operation, subject) for subject in judged]

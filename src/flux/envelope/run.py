@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from msgspec import Struct
 from flux.journal.records import Record
 
 if TYPE_CHECKING:
+    from flux.envelope.approval import Approvals
     from flux.envelope.batch import Batches
     from flux.envelope.dispatcher import Dispatcher
     from flux.envelope.gate import Gate
@@ -33,7 +34,13 @@ Event: TypeAlias = Record | TextDelta
 
 class Run(Protocol):
     @property
-    def operations(self) -> Mapping[str, Operation]: ...
+    def catalogue(self) -> Mapping[str, Operation]:
+        """The host's operations."""
+
+    @property
+    def operations(self) -> Mapping[str, Operation]:
+        """Those, and the ones that the run's program declares."""
+
     @property
     def system(self) -> System: ...
     @property
@@ -43,11 +50,16 @@ class Run(Protocol):
     @property
     def gate(self) -> Gate: ...
     @property
+    def approvals(self) -> Approvals: ...
+    @property
     def dispatcher(self) -> Dispatcher: ...
     @property
     def batches(self) -> Batches: ...
 
     def model(self) -> Model:
         """The run's model. Raises `ConfigurationError` if it has none, or no key for it."""
+
+    def user_flows(self) -> Mapping[str, Callable[[], str]]:
+        """The flows saved in the user's Flux home, by name, each with a way to read it."""
 
     def emit(self, event: Event) -> None: ...

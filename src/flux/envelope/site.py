@@ -1,23 +1,73 @@
 """Where a call is made from. Authority travels in this value, and only ever narrows."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.exceptions import LimitReached
 from flux.journal.records import ToolUse
+from flux.lang.tree import Program
 
 MAX_CONTAINERS = 16
 
 
+class Meter(Struct, frozen=True):
+    """At most `most` dispatches under a name: in the run, or the session's last `window` ms."""
+
+    name: str
+    most: int
+    refusal: str
+    window: int | None = None
+
+
+class Watch:
+    """Measures a deadline in milliseconds, and stands still while a person is being asked."""
+
+    def __init__(self, spent: float = 0) -> None:
+        self._spent, self._since, self._holds = spent, time.monotonic(), 0
+
+    def elapsed(self) -> float:
+        return self._spent + (0 if self._holds else (time.monotonic() - self._since) * 1000)
+
+    def set(self, spent: float) -> None:
+        self._spent, self._since = spent, time.monotonic()
+
+    def hold(self, change: int) -> None:
+        self.set(self.elapsed())
+        self._holds += change
+
+
+class Cut(Struct):
+    """Once `made`, what runs under it is still served its records, and stops where they end.
+
+    A loop with no steps has no records to end, so it is given `patience` milliseconds.
+    """
+
+    patience: float
+    made: bool = False
+
+
 class Site(Struct, frozen=True):
-    """`step` is the structural path, and `scope` the only operations allowed here, if any."""
+    """`step` is the structural path, and `scope` the only operations allowed here, if any.
+
+    `program` is the one whose flow is running, where `flow_run` looks first for a name.
+    """
 
     step: str = ""
     scope: frozenset[str] | None = None
     containers: int = 0
     use: ToolUse | None = None
+    meters: tuple[Meter, ...] = ()
+    watches: tuple[Watch, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    program: Program | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return any(cut.made for cut in self.cuts)
 
     def at(self, name: str, use: ToolUse | None = None) -> "Site":
         """The site of the child called `name`."""
@@ -32,3 +82,26 @@ class Site(Struct, frozen=True):
         if self.containers >= MAX_CONTAINERS:
             raise LimitReached(f"operations and flows nest {MAX_CONTAINERS} deep at most")
         return replace(self, containers=self.containers + 1)
+
+    def metered(self, meter: Meter) -> "Site":
+        return replace(self, meters=(*self.meters, meter))
+
+    def watched(self, watch: Watch) -> "Site":
+        return replace(self, watches=(*self.watches, watch))
+
+    def under(self, cut: Cut) -> "Site":
+        return replace(self, cuts=(*self.cuts, cut))
+
+    def uncut(self) -> "Site":
+        """The site of a clean-up, which runs to its end whatever was cancelled."""
+        return replace(self, cuts=())
+
+    @contextmanager
+    def waiting_for_a_person(self) -> Iterator[None]:
+        for watch in self.watches:
+            watch.hold(+1)
+        try:
+            yield
+        finally:
+            for watch in self.watches:
+                watch.hold(-1)

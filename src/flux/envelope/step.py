@@ -2,10 +2,12 @@
 
 import time
 
+from flux.envelope.halting import halt_if_cut
+from flux.envelope.meters import Meters
 from flux.envelope.operation import Call, Noted, Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
-from flux.exceptions import RunError
+from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Failure, Finished, Started
 from flux.values import Json, Object, to_text
 
@@ -22,6 +24,7 @@ class Step:
         self.finished = run.journal.find(Finished, site.step)
         self.input = arguments
         self._rule: str | None = None
+        self._meters: tuple[str, ...] = ()
         self._silent = operation.is_stage or self.finished is not None
         self._since = time.monotonic()
         first = self.started or self.finished
@@ -33,9 +36,16 @@ class Step:
 
     def served(self) -> Json:
         assert self.finished is not None
+        if self.finished.was_interrupted:
+            halt_if_cut(self._run.journal, self._site)
         if self.finished.error:
             raise self.finished.error.error()
         return self.finished.value
+
+    def charge(self) -> None:
+        """Count it against the budgets and throttles around it, once however often it resumes."""
+        if self._site.meters and not (self.started or self._operation.internal):
+            self._meters = self._run.journal.view(Meters).charge(self._site.meters)
 
     def start(self, call: Call) -> None:
         operation, site, rule = self._operation, self._site, call.verdict.rule
@@ -45,7 +55,14 @@ class Step:
         elif not operation.is_stage:
             by = call.grant.by if call.grant.how != "policy" else None
             self.started = Started(
-                site.step, operation.name, self.input, rule, by, call.changes, site.use
+                site.step,
+                operation.name,
+                self.input,
+                rule,
+                by,
+                call.changes,
+                site.use,
+                self._meters,
             )
             # Commit first: after a crash we must know that this may have run.
             self._run.journal.append(self.started, sync=not operation.container)
@@ -71,6 +88,12 @@ class Step:
         recorded.where = error.where
         return recorded
 
+    def cancel(self) -> None:
+        """An effect that was under way may have happened, and must not be run again unseen."""
+        operation = self._operation
+        if self.started and not operation.container and operation.idempotency != "idempotent":
+            self.fail(Interrupted(f"{operation.name} was cancelled, and may have taken effect"))
+
     def _finish(self, **outcome: Json) -> None:
         finished = Finished(
             self._site.step,
@@ -79,6 +102,7 @@ class Step:
             self._rule,
             use=self._site.use,
             ms=round((time.monotonic() - self._since) * 1000),
+            meters=() if self.started else self._meters,
             **outcome,
         )
         self._run.journal.append(finished)

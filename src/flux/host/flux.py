@@ -19,7 +19,7 @@ from flux.exceptions import ConfigurationError, InvalidValue, UserError
 from flux.host.answers import Answer, addressee
 from flux.host.config import Config
 from flux.host.files import shipped
-from flux.host.programs import BUILT_IN, calls_model, entry_of, signatures
+from flux.host.programs import BUILT_IN, calls_model, signatures
 from flux.host.run import LOOP_FILE, LiveRun
 from flux.host.transport import HttpTransport
 from flux.interpreter.flows import check_inputs
@@ -28,6 +28,7 @@ from flux.journal.records import ENDED, Closed, Opened, Resumed
 from flux.journal.store import Lease, RunInfo, Store
 from flux.lang import tree
 from flux.lang.check import load
+from flux.lang.entries import entry_of
 from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
 from flux.system.base import System
 from flux.values import Json, Object, to_json
@@ -60,10 +61,11 @@ class Flux:
         listener: Callable[[Event], None] = lambda event: None,
         save_rules: Callable[[Sequence[Rule]], None] = lambda rules: None,
         operations: Sequence[Operation] = (),
+        user_flows: Callable[[], Mapping[str, Callable[[], str]]] = dict,
     ) -> None:
         self.workspace, self.system, self.store, self.caller = workspace, system, store, caller
         self.approver, self.assume_yes, self.listener = approver, assume_yes, listener
-        self.policy = config.policy
+        self.policy, self.user_flows = config.policy, user_flows
         self.operations = {operation.name: operation for operation in operations} | dict(BUILT_IN)
         self.secrets = Secrets()
         self._config, self._environ, self._save_rules = config, environ, save_rules
@@ -131,10 +133,10 @@ class Flux:
                 raise UserError(f"session {info.session} has nothing to resume: its run has ended")
             program = load(opened.source, opened.file, signatures(self.operations))
             flow = entry_of(program, opened.entry, ("flow", "agent_loop"))
-            model = self._choose_model(model or _last_model(journal.records), program)
+            model = self._choose_model(model or _last_model(journal.records), program, flow)
             given = answer and addressee(unanswered(journal.records), answer, step)
             journal.append(Resumed(self.caller, self.workspace, model))
-            run = LiveRun(self, journal, flow, model)
+            run = LiveRun(self, journal, program, flow, model)
             if given:
                 run.answer(*given, self.caller)
             return run
@@ -171,7 +173,7 @@ class Flux:
         earlier = self.store.runs(session) if session else []
         if model is None and earlier:
             model = _last_model(self.store.records(earlier[-1].session, earlier[-1].run))
-        model = self._choose_model(model, program)
+        model = self._choose_model(model, program, flow)
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
                 with self._owning(self.store.claim(info.session, info.run)) as journal:
@@ -191,10 +193,10 @@ class Flux:
         )
         with self._owning(self.store.begin(session or os.urandom(6).hex(), opened)) as journal:
             self.listener(opened)
-            return LiveRun(self, journal, flow, model)
+            return LiveRun(self, journal, program, flow, model)
 
-    def _choose_model(self, name: str | None, program: tree.Program) -> str | None:
-        """A program that calls a model needs one that works, before it does anything else."""
+    def _choose_model(self, name: str | None, program: tree.Program, flow: tree.Flow) -> str | None:
+        """A flow that calls a model needs one that works, before it does anything else."""
         name = self._config.model if name is None else name
         if name is not None:
             try:
@@ -203,7 +205,7 @@ class Flux:
                 origin = "`model` in config.toml: " if name == self._config.model else ""
                 raise ConfigurationError(f"{origin}{error}") from None
             name = canonical_name(name)
-        if any(calls_model(part, self.operations) for part in program.declarations):
+        if calls_model(program, flow, self.operations):
             self.model(name)
         return name
 

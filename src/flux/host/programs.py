@@ -8,7 +8,6 @@ from flux.envelope.operation import Operation
 from flux.exceptions import UserError
 from flux.host.files import read_text
 from flux.lang import tree
-from flux.lang.entries import entry_of as entry_of
 from flux.lang.entries import flows_of
 from flux.lang.signature import Signature
 from flux.loop import segment, stages

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Review
 from flux.envelope.batch import Batches
@@ -15,13 +16,14 @@ from flux.envelope.gate import Gate
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
 from flux.envelope.run import Event
-from flux.envelope.site import Site
+from flux.envelope.site import Cut, Site
 from flux.exceptions import Denied, FluxError, RunError
 from flux.host.answers import Answer
-from flux.interpreter.flows import run_flow
+from flux.interpreter.flows import Interpreter
+from flux.interpreter.together import undisturbed
 from flux.journal import views
 from flux.journal.journal import Journal, Parked, unanswered
-from flux.journal.records import Answered, Approval, Asked, Closed, Status, now_ms
+from flux.journal.records import Answered, Approval, Asked, Closed, Decided, Status, now_ms
 from flux.lang import tree
 from flux.values import Json, Object
 
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from flux.models.base import Model
 
 LOOP_FILE = "adaptive.flux"
+_CANCELLED = ":cancelled"
+_PATIENCE_MS = 1000
 
 
 class Outcome(Struct, frozen=True):
@@ -46,19 +50,31 @@ class Outcome(Struct, frozen=True):
 class LiveRun:
     """Implements `envelope.run.Run`. It owns the run until `finish` returns."""
 
-    def __init__(self, host: Flux, journal: Journal, flow: tree.Flow, model: str | None) -> None:
+    def __init__(
+        self,
+        host: Flux,
+        journal: Journal,
+        program: tree.Program,
+        flow: tree.Flow,
+        model: str | None,
+    ) -> None:
         self._host, self._flow, self._model = host, flow, model
-        self.journal = journal
-        self.operations, self.system, self.secrets = host.operations, host.system, host.secrets
+        self.journal, self.system, self.secrets = journal, host.system, host.secrets
+        self._interpreter = Interpreter(self, program, host.operations)
+        self.catalogue, self.operations = host.operations, self._interpreter.operations
         self.gate = Gate(self, Caller(journal.opened.caller), host.policy)
-        self._approvals = Approvals(
+        self.approvals = Approvals(
             self, host.approver, assume_yes=host.assume_yes, adopt=self._adopt
         )
-        self.dispatcher = Dispatcher(self, self._approvals)
-        self.batches = Batches(self, self._approvals)
+        self.dispatcher = Dispatcher(self, self.approvals)
+        self.batches = Batches(self, self.approvals)
+        self._cut = Cut(_PATIENCE_MS, made=journal.find(Decided, _CANCELLED) is not None)
 
     def model(self) -> Model:
         return self._host.model(self._model)
+
+    def user_flows(self) -> Mapping[str, Callable[[], str]]:
+        return self._host.user_flows()
 
     def emit(self, event: Event) -> None:
         self._host.listener(event)
@@ -66,18 +82,20 @@ class LiveRun:
     def answer(self, asked: Asked, answer: Answer, by: str) -> None:
         if isinstance(answer, Review):
             assert isinstance(asked.request, Approval)
-            self._approvals.issue(asked.step, asked.request.actions, answer)
+            self.approvals.issue(asked.step, asked.request.actions, answer)
         else:
             value = self.secrets.redact(answer.value)
             self.journal.append(Answered(asked.step, value, by, now_ms() - asked.at))
 
     async def finish(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
+        running = asyncio.create_task(self._run())
         try:
-            self.journal.append(await self._run())
-        except asyncio.CancelledError:
-            self.journal.append(Closed("cancelled"))
-            raise
+            try:
+                self.journal.append(await asyncio.shield(running))
+            except asyncio.CancelledError:
+                await undisturbed(self._cancel(running))
+                raise
         except FluxError as error:
             # The journal, the record or the set-up is at fault, so the run stays open to resume.
             return Outcome(self.journal.session, "failed", error=self.secrets.redact(str(error)))
@@ -95,18 +113,45 @@ class LiveRun:
             self.journal.session, closed.status, closed.result, closed.error, pending, usage
         )
 
-    async def _run(self) -> Closed:
-        opened = self.journal.opened
+    async def _cancel(self, running: asyncio.Task[Closed]) -> None:
+        """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
         try:
-            result = await run_flow(self, opened.file, self._flow, opened.inputs, Site())
+            self.journal.append(Decided(_CANCELLED, True))
+        finally:
+            self._cut.made = True
+            running.cancel()
+            await asyncio.wait([running])
+        if self.journal.waiting_under(""):  # What had parked has yet to clean up.
+            self.journal.append(await self._run())
+        else:
+            self.journal.append(Closed("cancelled") if running.cancelled() else running.result())
+
+    async def _run(self) -> Closed:
+        opened, env = self.journal.opened, dict(self.journal.opened.inputs)
+        before = len(self.journal.records)
+        try:
+            result = await self._interpreter.run(self._flow, env, Site().under(self._cut))
+            closed = Closed("done", self.secrets.redact(result))
+        except asyncio.CancelledError:
+            if not self._cut.made:
+                raise
+            closed = Closed("cancelled")
         except Parked:
-            return Closed(views.parked_status(unanswered(self.journal.records)))
+            if pending := unanswered(self.journal.records):
+                closed = Closed(views.parked_status(pending))
+            elif len(self.journal.records) > before:
+                # An arm parked behind another at a `once`, and that one has since gone on.
+                return await self._run()
+            else:
+                closed = Closed("failed", error="two arms each wait for the other at a `once`")
         except RunError as error:
             is_ours = opened.mode == "turn" and opened.file == LOOP_FILE
             message = str(error) if is_ours or not error.where else f"{error.where}: {error}"
             status: Status = "denied" if isinstance(error, Denied) else "failed"
-            return Closed(status, error=self.secrets.redact(message))
-        return Closed("done", self.secrets.redact(result))
+            closed = Closed(status, error=self.secrets.redact(message))
+        return (
+            closed if opened.mode == "turn" else replace(closed, symbols=self.secrets.redact(env))
+        )
 
     def _adopt(self, rules: Sequence[Rule]) -> None:
         self._host.adopt(rules)

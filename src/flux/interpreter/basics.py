@@ -1,6 +1,7 @@
 """Statements that run straight through: binds, `return`, checks and branches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from flux.envelope.site import Site
@@ -8,13 +9,24 @@ from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to, plain, then
 from flux.interpreter.compiler import Compiler
 from flux.lang import tree
+from flux.lang.arguments import bind_arguments
+from flux.lang.effects import EFFECTS
 from flux.lang.evaluate import Env
 from flux.lang.semantics import conform, equal, truthy
 from flux.values import Json, excerpt, to_text
 
 
 def bind(compiler: Compiler, node: tree.Bind) -> Code:
-    return bound_to(node.name, typed(compiler.compile(node.value), node.type, node.name))
+    with declaring(compiler, node.effects):
+        return bound_to(node.name, typed(compiler.compile(node.value), node.type, node.name))
+
+
+@contextmanager
+def declaring(compiler: Compiler, tags: Sequence[str]) -> Iterator[None]:
+    """Add the effects of a statement's `@effect` lines to the calls compiled meanwhile."""
+    compiler.effects = frozenset(effect for tag in tags for effect in EFFECTS[tag.lower()])
+    yield
+    compiler.effects = frozenset()
 
 
 def typed(code: Code, type: tree.Type | None, what: str) -> Code:
@@ -57,6 +69,18 @@ def assert_(compiler: Compiler, node: tree.Assert) -> Code:
     return branch(condition, truthy, [(None, then(message, fail)), (None, plain(lambda env: True))])
 
 
+def verify(compiler: Compiler, node: tree.Verify) -> Code:
+    def check(values: Json, env: Env) -> bool:
+        subject, expected, *message = map(to_text, values)
+        if expected not in subject:
+            usual = f"{excerpt(subject, 200)} does not contain {excerpt(expected)}"
+            raise RunError(message[0] if message else f"verify failed: {usual}")
+        return True
+
+    parts = (node.subject, node.expected, *filter(None, [node.message]))
+    return then(compiler.compile(tree.ListOf(parts, at=node.at)), check)
+
+
 def when(compiler: Compiler, node: tree.When) -> Code:
     condition = compiler.compile(node.condition)
     name = compiler.name("unless" if node.negated else "when", node)
@@ -69,11 +93,24 @@ def when(compiler: Compiler, node: tree.When) -> Code:
 
 def match(compiler: Compiler, node: tree.Match) -> Code:
     subject = compiler.compile(node.subject)
-    return cases(compiler, compiler.name("match", node), subject, node)
+    return _cases(compiler, compiler.name("match", node), subject, node)
 
 
-def cases(compiler: Compiler, name: str, subject: Code, node: tree.Match | tree.Route) -> Code:
-    values = [case.value for case in node.cases]
+def route(compiler: Compiler, node: tree.Route) -> Code:
+    """When the subject is a question to the model, the model is told the labels."""
+    subject = node.subject
+    if isinstance(subject, tree.Call) and subject.name == "ai.reason":
+        labels = tree.Constant([to_text(case.value) for case in node.cases], at=node.at)
+        signature = compiler.unit.operations[subject.name].signature
+        given = {"labels": labels} | bind_arguments(subject, signature, pure=False)
+        named = (tree.Argument(name, value, at=value.at) for name, value in given.items())
+        subject = tree.Call(subject.name, tuple(named), at=subject.at)
+    answer = then(compiler.compile(subject), lambda value, env: to_text(value).strip())
+    return _cases(compiler, compiler.name("route", node), answer, node)
+
+
+def _cases(compiler: Compiler, name: str, subject: Code, node: tree.Match | tree.Route) -> Code:
+    values = [to_text(c.value) if isinstance(node, tree.Route) else c.value for c in node.cases]
     arms = [(f"{name}:{index}", compiler.block(case.body)) for index, case in enumerate(node.cases)]
     arms.append((f"{name}:default", compiler.block(node.default or ())))
 

@@ -1,7 +1,7 @@
 """Compiled code: closures. What never waits is also a plain function, which is much faster."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from flux.lang.evaluate import Env
 from flux.values import Json
 
 Plain: TypeAlias = Callable[[Env], Json]
-Waiting: TypeAlias = Callable[[Env, Site], Awaitable[Json]]
+Waiting: TypeAlias = Callable[[Env, Site], Coroutine[Any, Any, Json]]
 
 
 class Code(Struct, frozen=True):

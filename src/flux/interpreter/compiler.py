@@ -9,25 +9,44 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from msgspec import Struct
+
+from flux.envelope.operation import Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
 from flux.lang import tree
+from flux.lang.effects import Effect
 from flux.lang.evaluate import Env
 from flux.lang.functions import FUNCTIONS
 from flux.values import Json
 
 Translator: TypeAlias = Callable[["Compiler", Any], Code]
 
-_RECORDED = (tree.Peek, tree.Await)
+_RECORDED = (
+    *(tree.Await, tree.Checkpoint, tree.Confirm, tree.Debounce, tree.Loop, tree.Memo, tree.Once),
+    *(tree.Pack, tree.Extend, tree.Peek, tree.Race, tree.Retry, tree.Scope, tree.Timeout),
+)
+
+
+class Unit(Struct, frozen=True):
+    """A program as it is compiled: its file, and the operations that it can call."""
+
+    file: str
+    operations: Mapping[str, Operation]
+    translators: Mapping[type, Translator]
 
 
 class Compiler:
-    """One for each block, since it counts the siblings there."""
+    """One for each block, since it counts the siblings there.
 
-    def __init__(self, run: Run, file: str, translators: Mapping[type, Translator]) -> None:
-        self.run, self.file, self._translators = run, file, translators
+    `effects` are those that an `@effect` line adds to the calls now being compiled.
+    """
+
+    def __init__(self, run: Run, unit: Unit) -> None:
+        self.run, self.unit = run, unit
+        self.effects: frozenset[Effect] = frozenset()
         self._siblings: Counter[str] = Counter()
 
     def name(self, word: str, node: tree.Node) -> str:
@@ -38,42 +57,49 @@ class Compiler:
         return word if place == 1 else f"{word}@{place}"
 
     def inner(self) -> "Compiler":
-        return Compiler(self.run, self.file, self._translators)
+        return Compiler(self.run, self.unit)
 
     def compile(self, node: tree.Node) -> Code:
         """A statement or an expression among this block's siblings."""
-        return self._translators[type(node)](self, node)
+        return self.unit.translators[type(node)](self, node)
 
     def block(self, body: tree.Block) -> Code:
         """A nested block, whose result is that of its last statement."""
+        return sequence(self.lines(body))
+
+    def lines(self, body: tree.Block) -> list[tuple[Code, str]]:
         inner = self.inner()
-        lines = [(inner.compile(node), self.where(node)) for node in body]
-        functions = [(code.plain, where) for code, where in lines if code.plain]
-
-        def run_plain(env: Env) -> Json:
-            result = None
-            try:
-                for function, where in functions:  # noqa: B007
-                    result = function(env)
-            except RunError as error:
-                error.where = error.where or where
-                raise
-            return result
-
-        async def run(env: Env, site: Site) -> Json:
-            result = None
-            try:
-                for code, where in lines:  # noqa: B007
-                    result = code.plain(env) if code.plain else await code.run(env, site)
-            except RunError as error:
-                error.where = error.where or where
-                raise
-            return result
-
-        return plain(run_plain) if len(functions) == len(lines) else Code(run)
+        return [(inner.compile(node), self.where(node)) for node in body]
 
     def where(self, node: tree.Node) -> str:
-        return f"{self.file}:{node.at.line}:{node.at.column}"
+        return f"{self.unit.file}:{node.at.line}:{node.at.column}"
+
+
+def sequence(lines: list[tuple[Code, str]]) -> Code:
+    """Code that runs statements in order, and gives an error the place of the one that failed."""
+    functions = [(code.plain, where) for code, where in lines if code.plain]
+
+    def run_plain(env: Env) -> Json:
+        result = None
+        try:
+            for function, where in functions:  # noqa: B007
+                result = function(env)
+        except RunError as error:
+            error.where = error.where or where
+            raise
+        return result
+
+    async def run(env: Env, site: Site) -> Json:
+        result = None
+        try:
+            for code, where in lines:  # noqa: B007
+                result = code.plain(env) if code.plain else await code.run(env, site)
+        except RunError as error:
+            error.where = error.where or where
+            raise
+        return result
+
+    return plain(run_plain) if len(functions) == len(lines) else Code(run)
 
 
 def is_dispatch(node: tree.Node) -> bool:

@@ -4,14 +4,18 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from flux.envelope.operation import Operation
 from flux.envelope.site import Site
-from flux.interpreter.code import Code, plain
+from flux.interpreter.code import Code, bound_to, plain
 from flux.interpreter.compiler import Compiler, is_dispatch, makes_steps
 from flux.lang import tree
-from flux.lang.arguments import bind_arguments
+from flux.lang.arguments import bind_arguments, pipe_slot
 from flux.lang.evaluate import Env, compile_expression
+from flux.lang.functions import FUNCTIONS
 from flux.lang.semantics import check_size
 from flux.values import Json, Object
+
+_PIPED = "%piped"
 
 
 def expression(compiler: Compiler, node: tree.Expression) -> Code:
@@ -24,12 +28,11 @@ def expression(compiler: Compiler, node: tree.Expression) -> Code:
     lifted: dict[str, Code] = {}
 
     def lift(part: tree.Node) -> tree.Node:
-        if not (is_dispatch(part) or _short_circuits(part)):
+        if not (is_dispatch(part) or _short_circuits(part) or isinstance(part, tree.Peek)):
             return tree.map_children(part, lift)
         name = f"%{len(lifted)}"
         lifted[name] = compiler.compile(part)
-        # A name that stands alone among arguments means a parameter, so this one must not.
-        return tree.JsonNode("", tree.Symbol(name, at=part.at), at=part.at)
+        return tree.Symbol(name, at=part.at)
 
     rest = compile_expression(tree.map_children(node, lift))
 
@@ -41,7 +44,7 @@ def expression(compiler: Compiler, node: tree.Expression) -> Code:
 
 def arguments(compiler: Compiler, node: tree.Call) -> Code:
     """Code that gives the call's arguments by name."""
-    signature = compiler.run.operations[node.name].signature
+    signature = compiler.unit.operations[node.name].signature
     bound = bind_arguments(node, signature, pure=False)
     codes = {name: compiler.compile(value) for name, value in bound.items()}
 
@@ -56,8 +59,35 @@ def arguments(compiler: Compiler, node: tree.Call) -> Code:
     return Code(run)
 
 
+def operation_of(compiler: Compiler, node: tree.Call) -> Operation:
+    operation = compiler.unit.operations[node.name]
+    return replace(operation, effects=operation.effects | compiler.effects)
+
+
+def pipe(compiler: Compiler, node: tree.Pipe) -> Code:
+    first, *rest = node.calls
+    calls = (first, *(_piped(compiler, call) for call in rest))
+    name = compiler.name("pipe", node)
+    body = compiler.block(tuple(tree.Bind(_PIPED, call, at=call.at) for call in calls))
+
+    async def run(env: Env, site: Site) -> Json:
+        return await body.run(dict(env), site.at(name))
+
+    return bound_to(node.into, Code(run))
+
+
+def _piped(compiler: Compiler, call: tree.Call) -> tree.Call:
+    """The call with every argument named, and the last result as one more."""
+    pure = not is_dispatch(call)
+    signature = (FUNCTIONS if pure else compiler.unit.operations)[call.name].signature
+    bound = bind_arguments(call, signature, pure=pure)
+    bound[str(pipe_slot(call, signature))] = tree.Symbol(_PIPED, at=call.at)
+    named = (tree.Argument(name, value, at=value.at) for name, value in bound.items())
+    return replace(call, arguments=tuple(named))
+
+
 def _call(compiler: Compiler, node: tree.Call) -> Code:
-    operation, dispatch = compiler.run.operations[node.name], compiler.run.dispatcher.dispatch
+    operation, dispatch = operation_of(compiler, node), compiler.run.dispatcher.dispatch
     given = arguments(compiler, node).run
     name = compiler.name(node.name, node)
 

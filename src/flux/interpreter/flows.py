@@ -1,14 +1,31 @@
-"""Runs one flow of a checked program."""
+"""Runs the flows of a checked program."""
 
+from collections.abc import Mapping
 from typing import get_args
 
+from msgspec.structs import replace
+
+from flux.envelope.operation import Call, Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
-from flux.interpreter import asking, basics, expressions, loops
-from flux.interpreter.code import Returned
-from flux.interpreter.compiler import Compiler, Translator
+from flux.interpreter import (
+    asking,
+    basics,
+    bounds,
+    checkpoints,
+    concurrency,
+    errors,
+    expressions,
+    loops,
+    packs,
+    remembering,
+)
+from flux.interpreter.code import Code, Returned
+from flux.interpreter.compiler import Compiler, Translator, Unit
+from flux.interpreter.composites import add_composites
 from flux.lang import tree
+from flux.lang.evaluate import Env
 from flux.lang.semantics import check_size, conform
 from flux.values import Json, Object, suggestion
 
@@ -17,14 +34,74 @@ _TRANSLATORS: dict[type, Translator] = {
     tree.Assert: basics.assert_,
     tree.Await: asking.await_,
     tree.Bind: basics.bind,
+    tree.Budget: bounds.budget,
+    tree.Checkpoint: checkpoints.checkpoint,
+    tree.Confirm: asking.confirm,
+    tree.Debounce: remembering.debounce,
     tree.Each: loops.each,
     tree.Evaluate: basics.evaluate,
+    tree.Extend: packs.extend,
+    tree.Fallback: errors.fallback,
     tree.Goal: basics.goal,
+    tree.Loop: loops.loop,
     tree.Match: basics.match,
+    tree.Memo: remembering.memo,
+    tree.Once: remembering.once,
+    tree.Pack: packs.pack,
+    tree.Parallel: concurrency.parallel,
+    tree.Peek: remembering.peek,
+    tree.Pipe: expressions.pipe,
+    tree.Race: concurrency.race,
     tree.Repeat: loops.repeat,
+    tree.Retry: errors.retry,
     tree.Return: basics.return_,
+    tree.Route: basics.route,
+    tree.Saga: errors.saga,
+    tree.Scope: errors.scope,
+    tree.Seq: bounds.seq,
+    tree.Throttle: bounds.throttle,
+    tree.Timeout: concurrency.timeout,
+    tree.Try: errors.try_,
+    tree.Verify: basics.verify,
     tree.When: basics.when,
+    tree.WithTools: bounds.with_tools,
 }
+
+
+class Interpreter:
+    """One program in one run. Its `operations` are those given, and the program's own."""
+
+    def __init__(self, run: Run, program: tree.Program, given: Mapping[str, Operation]) -> None:
+        self.operations, self._program = dict(given), program
+        add_composites(program, self.operations, self._run_composite)
+        self._compiler = Compiler(run, Unit(program.file, self.operations, _TRANSLATORS))
+        self._composites: dict[str, Code] = {}
+
+    async def run(self, flow: tree.Flow, env: Env, site: Site) -> Json:
+        """Run it on `env`, which holds its checked inputs, and then whatever it binds."""
+        compile = Compiler.block if site.step else checkpoints.from_checkpoint
+        return await self._run(flow, compile(self._compiler, flow.body), env, site)
+
+    async def _run_composite(self, flow: tree.Flow, call: Call) -> Json:
+        if flow.name not in self._composites:
+            self._composites[flow.name] = self._compiler.block(flow.body)
+        return await self._run(flow, self._composites[flow.name], dict(call.arguments), call.site)
+
+    async def _run(self, flow: tree.Flow, body: Code, env: Env, site: Site) -> Json:
+        for parameter in flow.parameters:
+            env.setdefault(parameter.name, None)
+        try:
+            result = await body.run(env, replace(site, program=self._program))
+        except Returned as returned:
+            result = returned.value
+        try:
+            check_size(result)
+            if flow.returns:
+                conform(result, flow.returns, f"the result of {flow.name}")
+        except RunError as error:
+            error.where = self._compiler.where(flow)
+            raise
+        return result
 
 
 def check_inputs(flow: tree.Flow, inputs: Object, *, open: bool = False) -> None:
@@ -44,21 +121,3 @@ def check_inputs(flow: tree.Flow, inputs: Object, *, open: bool = False) -> None
         if parameter.name not in inputs:
             raise InvalidValue(f"{flow.name} needs the input '{parameter.name}'")
         conform(inputs[parameter.name], parameter.type, f"the input '{parameter.name}'")
-
-
-async def run_flow(run: Run, file: str, flow: tree.Flow, inputs: Object, site: Site) -> Json:
-    """Run it on inputs that have been checked."""
-    compiler = Compiler(run, file, _TRANSLATORS)
-    body = compiler.block(flow.body)
-    try:
-        result = await body.run(dict.fromkeys(p.name for p in flow.parameters) | inputs, site)
-    except Returned as returned:
-        result = returned.value
-    try:
-        check_size(result)
-        if flow.returns:
-            conform(result, flow.returns, f"the result of {flow.name}")
-    except RunError as error:
-        error.where = compiler.where(flow)
-        raise
-    return result

@@ -1,13 +1,16 @@
-"""`repeat` and `each`. A loop gives way now and then, so that even a pure one can be cancelled."""
+"""`repeat`, `each` and `loop`. Each gives way now and then, so that it can be cancelled."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable
 
-from flux.envelope.site import Site
+from flux.envelope.site import Site, Watch
 from flux.exceptions import InvalidValue, LimitReached
 from flux.interpreter.code import Code, bound_to
-from flux.interpreter.compiler import Compiler
+from flux.interpreter.compiler import Compiler, makes_steps
+from flux.interpreter.concurrency import each_at_once
+from flux.interpreter.decisions import decide_after
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.lang.limits import MAX_ROUNDS
@@ -32,7 +35,39 @@ def repeat(compiler: Compiler, node: tree.Repeat) -> Code:
 
 def each(compiler: Compiler, node: tree.Each) -> Code:
     items = compiler.compile(node.items)
-    return _loop(compiler, node, compiler.name("each", node), items, as_list)
+    if node.parallel is None:
+        return _loop(compiler, node, compiler.name("each", node), items, as_list)
+    width = compiler.compile(node.parallel)
+    name, body = compiler.name("each", node), compiler.block(node.body)
+
+    async def run(env: Env, site: Site) -> Json:
+        every, most = as_list(await items.run(env, site)), await width.run(env, site)
+        results = await each_at_once(body, node.name, every, most, env, site, name)
+        return collected(results, flat=node.flat)
+
+    return bound_to(node.into, Code(run))
+
+
+def loop(compiler: Compiler, node: tree.Loop) -> Code:
+    name, journal = compiler.name("loop", node), compiler.run.journal
+    body = compiler.block(node.body)
+    until = node.until and compiler.inner().compile(node.until)
+
+    async def run(env: Env, site: Site) -> Json:
+        watch, index = Watch(), 0
+        while True:
+            here = site.at(f"{name}:{index}").watched(watch)
+            result = await body.run(env, here)
+            if until and truthy(await until.run(env, here.at("until"))):
+                return result
+            wait = max(0, min(node.every, node.duration - watch.elapsed()))
+            elapsed = await decide_after(journal, here, wait, lambda: math.ceil(watch.elapsed()))
+            if elapsed >= node.duration:
+                return result
+            watch.set(elapsed)
+            index += 1
+
+    return bound_to(node.into, Code(run))
 
 
 def as_list(items: Json) -> list[Json]:
@@ -63,9 +98,12 @@ def _loop(
     # A `repeat` that binds nothing keeps only its last result, however many rounds it has.
     keeps = is_each or node.into is not None
 
+    is_pure = not makes_steps(node)
+
     async def run(env: Env, site: Site) -> Json:
         results: list[Json] = []
-        result, function, pause = None, body.plain, time.monotonic() + _SLICE_SECONDS
+        result, function, since = None, body.plain, time.monotonic()
+        pause = since + _SLICE_SECONDS
         for index, item in enumerate(expand(await source.run(env, site))):
             if symbol:
                 env[symbol] = item
@@ -79,8 +117,16 @@ def _loop(
             ):
                 break
             if not (function and index % _ROUNDS_PER_LOOK) and time.monotonic() > pause:
-                await asyncio.sleep(0)
+                await _give_way(site, since if is_pure else None)
                 pause = time.monotonic() + _SLICE_SECONDS
         return collected(results, flat=flat) if keeps else result
 
     return bound_to(node.into, Code(run))
+
+
+async def _give_way(site: Site, pure_since: float | None) -> None:
+    await asyncio.sleep(0)
+    if pure_since is not None:
+        running_ms = (time.monotonic() - pure_since) * 1000
+        if any(cut.made and running_ms > cut.patience for cut in site.cuts):
+            raise asyncio.CancelledError

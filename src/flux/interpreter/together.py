@@ -1,7 +1,7 @@
 """Runs things at once, and never leaves one running behind."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from flux.exceptions import RunError
@@ -9,16 +9,38 @@ from flux.journal.journal import Parked
 
 T = TypeVar("T")
 
+# A parked arm has not finished, so neither a cancellation nor an error may unwind past it.
+_ORDER = (Parked, asyncio.CancelledError, RunError)
+
 
 async def together(arms: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-    """Every arm's result, in order, once all have finished or parked.
-
-    What stops the whole run is raised first, then a park, and only then the first error: a parked
-    arm has not finished, and an error would unwind past it.
-    """
+    """Every arm's result, in order, once all have finished or parked."""
     if len(arms) == 1:
         return [await arms[0]]
     outcomes = await asyncio.gather(*arms, return_exceptions=True)
     if raised := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise min(raised, key=lambda e: 2 if isinstance(e, RunError) else isinstance(e, Parked))
+        raise most_pressing(raised)
     return outcomes  # type: ignore[return-value]
+
+
+def most_pressing(raised: Iterable[BaseException]) -> BaseException:
+    """What stops the whole run comes first, and among equals the first that is given."""
+
+    def rank(error: BaseException) -> int:
+        return next((place for place, kind in enumerate(_ORDER) if isinstance(error, kind)), -1)
+
+    return min(raised, key=rank)
+
+
+async def undisturbed(work: Coroutine[Any, Any, T]) -> T:
+    """Its result. A cancellation that comes meanwhile waits until it has ended."""
+    task, cancelled = asyncio.create_task(work), False
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            cancelled = True
+    result = task.result()
+    if cancelled:
+        raise asyncio.CancelledError
+    return result

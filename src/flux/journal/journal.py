@@ -14,7 +14,6 @@ from flux.journal.records import (
     Answered,
     Asked,
     Closed,
-    Decided,
     Finished,
     Opened,
     Receipt,
@@ -22,6 +21,7 @@ from flux.journal.records import (
     Resumed,
     Started,
     StepRecord,
+    Withdrawn,
 )
 from flux.journal.store import Lease, Store
 from flux.values import Json, excerpt
@@ -39,6 +39,7 @@ class Journal:
         self.session, self.run = lease.info.session, lease.info.run
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
+        self.interrupted: list[str] = []
         self._store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}
         self._others: dict[int, list[Record]] = {}
@@ -73,6 +74,13 @@ class Journal:
         """Whether a request at this step has had no answer yet."""
         return step in self._waiting
 
+    def waiting_under(self, step: str) -> list[str]:
+        return [asked for asked in self._waiting if is_under(asked, step)]
+
+    def withdraw(self, step: str) -> None:
+        for asked in self.waiting_under(step):
+            self.append(Withdrawn(asked))
+
     def is_latest(self, step: str) -> bool:
         """Whether nothing has been recorded for any other step since this one."""
         return self._latest == step
@@ -85,13 +93,6 @@ class Journal:
                 f"  now:      {excerpt(given, 2000)}"
             )
 
-    def decide(self, step: str, work_out: Callable[[], Json]) -> Json:
-        """What was decided at this step, worked out and recorded if this is the first time."""
-        decided = self.find(Decided, step)
-        if decided is None:
-            self.append(decided := Decided(step, work_out()))
-        return decided.value
-
     def view(self, build: Callable[["Journal"], V]) -> V:
         """The one view of this kind over this journal, built when it is first wanted."""
         if build not in self._views:
@@ -103,8 +104,21 @@ class Journal:
         for info in self._store.runs(self.session):
             if info.run != self.run:
                 known = self._others.setdefault(info.run, [])
-                known += self._store.records(self.session, info.run, len(known))
+                if not (known and isinstance(known[-1], Closed) and known[-1].status in ENDED):
+                    known += self._store.records(self.session, info.run, len(known))
         return self._others
+
+    def news(self) -> Callable[[], list[tuple[int, Record]]]:
+        """A function that gives the other runs' records which it has not given before, by run."""
+        seen: Counter[int] = Counter()
+
+        def unseen() -> list[tuple[int, Record]]:
+            runs = self.other_runs().items()
+            fresh = [(run, record) for run, records in runs for record in records[seen[run] :]]
+            seen.update(run for run, _ in fresh)
+            return fresh
+
+        return unseen
 
     def release(self) -> None:
         self._lease.release()
@@ -117,6 +131,13 @@ class Journal:
             self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1
+            elif isinstance(record, Finished) and record.was_interrupted:
+                self.interrupted.append(record.step)
+
+
+def is_under(step: str, ancestor: str) -> bool:
+    """Whether the step is that one, or within it. Every step is under the run's own, ""."""
+    return not ancestor or step == ancestor or step.startswith(f"{ancestor}/")
 
 
 def unanswered(records: Iterable[Record]) -> list[Asked]:
@@ -130,7 +151,7 @@ def unanswered(records: Iterable[Record]) -> list[Asked]:
 def _track(waiting: dict[str, Asked], record: Record) -> None:
     if isinstance(record, Asked):
         waiting[record.step] = record
-    elif waiting and isinstance(record, Answered | Receipt | Finished):
+    elif waiting and isinstance(record, Answered | Receipt | Withdrawn | Finished):
         waiting.pop(record.step, None)
     elif waiting and isinstance(record, Closed) and record.status in ENDED:
         waiting.clear()

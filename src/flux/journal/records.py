@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct, field
 
 from flux.changes import FileChange
-from flux.exceptions import Denied, InvalidValue, LimitReached, RunError
+from flux.exceptions import Denied, Interrupted, InvalidValue, LimitReached, RunError
 from flux.values import Json, Object
 
 FORMAT = 1
@@ -23,7 +23,10 @@ ENDED = frozenset({"done", "failed", "denied", "cancelled"})
 MODEL_CALL = "model.call"
 """The operation that every call to a model is."""
 
-_ERRORS = {error.kind: error for error in (InvalidValue, Denied, LimitReached)}
+CONFIRM = "confirm"
+"""What a `confirm` is called among the actions that are put to an approver."""
+
+_ERRORS = {error.kind: error for error in (InvalidValue, Denied, Interrupted, LimitReached)}
 
 
 def now_ms() -> int:
@@ -75,6 +78,7 @@ class Action(Part, frozen=True):
     use: ToolUse | None = None
     refusal: Failure | None = None
     subjects: tuple[Subject, ...] = ()
+    effects: tuple[str, ...] = ()
     risk: str = "low"
     rule: str = ""
     changes: tuple[FileChange, ...] = ()
@@ -131,11 +135,12 @@ class Resumed(Stamped, frozen=True, tag="run.resume"):
 
 
 class Closed(Stamped, frozen=True, tag="run.end"):
-    """The run has ended, or has parked until it is resumed."""
+    """The run has ended, or has parked until it is resumed. `symbols` are a flow's, for `peek`."""
 
     status: Status
     result: Json = None
     error: str | None = None
+    symbols: Object = {}
 
 
 class Started(Stamped, frozen=True, tag="step.start"):
@@ -148,10 +153,11 @@ class Started(Stamped, frozen=True, tag="step.start"):
     by: str | None = None
     changes: tuple[FileChange, ...] = ()
     use: ToolUse | None = None
+    meters: tuple[str, ...] = ()
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):
-    """A step's outcome. `input` and `rule` are here only when it has no start record.
+    """A step's outcome. `input`, `rule` and `meters` are here only when it has no start record.
 
     `view` is what the model was shown, when a model made the call and saw other than the value.
     """
@@ -166,12 +172,25 @@ class Finished(Stamped, frozen=True, tag="step.end"):
     use: ToolUse | None = None
     view: str | None = None
     ms: int = 0
+    meters: tuple[str, ...] = ()
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.error is not None and self.error.kind == Interrupted.kind
 
 
 class Decided(Stamped, frozen=True, tag="decision"):
     """Something that depends on timing, policy or other runs, and so is never worked out again."""
 
     step: str
+    value: Json
+
+
+class Kept(Stamped, frozen=True, tag="kept"):
+    """Something that a step leaves under a key, for later steps and runs of the session."""
+
+    step: str
+    key: str
     value: Json
 
 
@@ -187,6 +206,12 @@ class Answered(Stamped, frozen=True, tag="answer"):
     value: Json
     by: str
     waited_ms: int
+
+
+class Withdrawn(Stamped, frozen=True, tag="withdrawn"):
+    """The request at this step needs no answer any more: its arm was cancelled."""
+
+    step: str
 
 
 class Frozen(Stamped, frozen=True, tag="batch.frozen"):
@@ -236,6 +261,17 @@ class Replied(Stamped, frozen=True, tag="reply"):
 
 
 StepRecord: TypeAlias = (
-    Started | Finished | Decided | Asked | Answered | Frozen | Receipt | Spent | Executed | Replied
+    Started
+    | Finished
+    | Decided
+    | Kept
+    | Asked
+    | Answered
+    | Withdrawn
+    | Frozen
+    | Receipt
+    | Spent
+    | Executed
+    | Replied
 )
 Record: TypeAlias = Opened | Resumed | Closed | StepRecord

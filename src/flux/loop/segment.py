@@ -5,6 +5,7 @@ It has a conversation of its own, only the tools that it names, and one model ca
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError
+from flux.interpreter.decisions import decide
 from flux.lang.evaluate import Compiled, compile_formula
 from flux.lang.semantics import truthy
 from flux.ops.batches import carry_out
@@ -30,7 +31,7 @@ async def _segment(call: Call) -> Object:
     run, bound = call.run, int(call.arguments["max_rounds"])
     until = compile_formula(call.arguments["until"]) if "until" in call.arguments else None
     # What is offered depends on the policy, which may differ on resume.
-    tools = run.journal.decide(call.site.at("tools").step, lambda: _offered(call))
+    tools = decide(run.journal, call.site.at("tools"), lambda: _offered(call))
     instructions = _INSTRUCTIONS.format(replies=count(bound, "round"))
     said = ""
     for number in range(1, bound + 1):

@@ -6,6 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from flux.context import Usage
 
+ASKED_BY = "flux.asked_by"
+"""The key in `ModelRequest.extra` that holds the asking operation's name and arguments."""
+
 CALL_NUMBER = "flux.call"
 """The key in `ModelRequest.extra` that counts the session's earlier calls to this model."""
 

@@ -8,8 +8,7 @@ from flux.envelope.operation import Call
 from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.semantics import from_json
-from flux.models.base import Message, ModelRequest
-from flux.models.mock.opinions import ASKED_BY
+from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.ops.model import ask_model, shortfall
 from flux.values import Json, Object, digest, to_text
 

@@ -18,7 +18,7 @@ def reads_path(arguments: Object) -> list[Subject]:
     return [Subject("read", arguments.get("path", "."))]
 
 
-async def _text(call: Call, path: str) -> str:
+async def text_of(call: Call, path: str) -> str:
     data = await call.run.system.read(call.paths[path])
     if b"\0" in data:
         raise RunError(f"{path} is a binary file ({len(data):,} bytes)")
@@ -31,7 +31,7 @@ async def _text(call: Call, path: str) -> str:
 
 
 async def _read(call: Call) -> str:
-    text = await _text(call, call.arguments["path"])
+    text = await text_of(call, call.arguments["path"])
     offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
     if not offset and limit is None:
         return text
@@ -41,7 +41,7 @@ async def _read(call: Call) -> str:
 async def _read_many(call: Call) -> str:
     sections, size = [], 0
     for path in call.arguments["paths"]:
-        text = await _text(call, path)
+        text = await text_of(call, path)
         sections.append(f"==> {path} <==\n{text}" + ("" if text.endswith("\n") else "\n"))
         if (size := size + len(text)) > MAX_VALUE_BYTES:
             raise LimitReached("these files come to more than 64 MiB, the limit for a value")

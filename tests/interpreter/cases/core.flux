@@ -73,7 +73,7 @@ flow each-collects-and-flattens
   [all, none]  #=> [[1, 2, 3], []]
 
 flow each-needs-a-list
-  each x in read("a.txt")  #! each needs a list
+  each x in first([read("a.txt")])  #! each needs a list
     x
 
 flow assert-names-its-values

@@ -2,12 +2,9 @@
 
 import re
 
-from flux.models.base import ModelRequest
+from flux.models.base import ASKED_BY, ModelRequest
 from flux.models.mock.instances import instance
 from flux.values import Json, Object, count, excerpt, to_json, to_text
-
-ASKED_BY = "flux.asked_by"
-"""The key in `ModelRequest.extra` that holds the asking operation's name and arguments."""
 
 DISCLAIMER = "I am Flux's mock model: offline, and following fixed rules."
 

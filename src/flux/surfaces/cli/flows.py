@@ -1,6 +1,6 @@
 """`flux flow`: run and check programs in Flux-Lang."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -8,23 +8,30 @@ import click
 from flux.exceptions import InvalidValue, UserError
 from flux.host.files import read_text
 from flux.host.flux import Flux
-from flux.host.programs import BUILT_IN, entry_of, find_flow, signatures
+from flux.host.programs import BUILT_IN, find_flow, signatures
 from flux.host.run import LiveRun
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import render
+from flux.lang.entries import entry_of
 from flux.lang.semantics import from_json, spell_type
+from flux.surfaces.cli.lazy import LazyGroup
 from flux.surfaces.cli.options import Place, json_flag, json_option, placed
+from flux.surfaces.cli.sources import flux_files, paths_argument
 from flux.surfaces.cli.terminal import err, out_json
 from flux.surfaces.cli.work import Work, WorkCommand, working
 from flux.values import Json, Object, count
 
-paths_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+_ELSEWHERE = {
+    "fmt": "formatting.fmt",
+    "explain": "explaining.explain",
+    "list": "explaining.list_flows",
+}
 
 
-@click.group()
+@click.group(cls=LazyGroup, lazy=_ELSEWHERE)
 def flow() -> None:
-    """Run and check flows."""
+    """Run, check, format and explain flows."""
 
 
 @flow.command("run", cls=WorkCommand)
@@ -91,16 +98,6 @@ def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_jso
         tally = f"{count(errors, 'error')}, {count(len(found) - errors, 'warning')}"
         err(f"{count(len(files), 'file')} checked: {tally}", "red" if errors else "green")
     return 2 if errors else 0
-
-
-def flux_files(paths: Sequence[Path]) -> Iterator[Path]:
-    for path in paths:
-        if not path.is_dir():
-            yield path
-        elif files := sorted(filter(Path.is_file, path.rglob("*.flux"))):
-            yield from files
-        else:
-            raise UserError(f"there is no .flux file under {path}")
 
 
 def _arguments(args: Sequence[str], flow: tree.Flow) -> Object:

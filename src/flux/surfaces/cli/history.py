@@ -1,7 +1,6 @@
 """`flux sessions`, `flux show` and `flux approvals`: views over the store, which change nothing."""
 
 from itertools import groupby
-from typing import get_args
 
 import click
 
@@ -14,8 +13,6 @@ from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.requests import show_request
 from flux.surfaces.cli.terminal import err, one_line, out, out_json, out_table
 from flux.values import Object, excerpt, suggestion
-
-_KINDS = [r.MODEL_CALL, *(kind.__struct_config__.tag for kind in get_args(r.Record))]
 
 
 @click.command()
@@ -63,21 +60,24 @@ def _row(session: Object) -> tuple[str, ...]:
 
 @click.command()
 @click.argument("session")
-@click.option("--kind", "kinds", multiple=True, help=f"Only these: {', '.join(_KINDS)}.")
+@click.option(
+    "--kind", "kinds", multiple=True, help="Only records of this kind, such as model.call."
+)
 @json_flag
 @placed
 def show(place: Place, session: str, kinds: tuple[str, ...], as_json: bool) -> None:
     """Show a session's records, in order."""
-    for kind in kinds:
-        if kind not in _KINDS:
-            hint = suggestion(kind, _KINDS) or f"; the kinds are {', '.join(_KINDS)}"
-            raise UserError(f"no record is of kind '{kind}'{hint}")
-    chosen = [
+    every = [
         (info.run, record)
         for info in place.session(session)
         for record in place.store.records(info.session, info.run)
-        if not kinds or views.kind_of(record) in kinds
     ]
+    known = dict.fromkeys([*views.RECORD_KINDS, *(views.kind_of(record) for _, record in every)])
+    for kind in kinds:
+        if kind not in known:
+            hint = suggestion(kind, known) or f"; the kinds are {', '.join(known)}"
+            raise UserError(f"no record is of kind '{kind}'{hint}")
+    chosen = [(run, record) for run, record in every if not kinds or views.kind_of(record) in kinds]
     if as_json:
         out_json([views.describe(record) | {"run": run} for run, record in chosen])
         return

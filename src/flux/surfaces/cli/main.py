@@ -1,44 +1,32 @@
-"""The entry point. A command's module is imported only when that command runs."""
+"""The entry point."""
 
 import gc
 import io
 import os
 import sys
-from importlib import import_module
 
 import click
 
 from flux import __version__
 from flux.exceptions import FluxError
+from flux.surfaces.cli.lazy import LazyGroup
 
 _COMMANDS = {
-    "run": "turns",
-    "resume": "turns",
-    "flow": "flows",
-    "sessions": "history",
-    "show": "history",
-    "approvals": "history",
-    "ops": "inspection",
-    "policy": "inspection",
-    "loop": "inspection",
+    "run": "turns.run",
+    "resume": "turns.resume",
+    "flow": "flows.flow",
+    "sessions": "history.sessions",
+    "show": "history.show",
+    "approvals": "history.approvals",
+    "ops": "inspection.ops",
+    "policy": "inspection.policy",
+    "loop": "inspection.loop",
 }
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in _COMMANDS:
-            from flux.values import suggestion
-
-            ctx.fail(f"no command '{cmd_name}'{suggestion(cmd_name, _COMMANDS)}")
-        module = import_module(f"{__package__}.{_COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup, lazy=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, message="flux %(version)s")
 def flux() -> None:
     """Run agents and flows. Every effect is authorized, approved and recorded.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self, TypeAlias, assert_never
 
 from flux.envelope.approval import Request, Review
-from flux.journal.records import Action, Approval, Doubt, Question
+from flux.journal.records import CONFIRM, Action, Approval, Doubt, Question
 from flux.surfaces.cli.terminal import err, has_piped_input, one_line
 from flux.values import count, to_json, to_text
 
@@ -37,6 +37,9 @@ def show_request(request: Question | Approval | Doubt, show: Printer) -> None:
 
 def _show_action(number: int, action: Action, show: Printer) -> None:
     """Nothing is cut: what a person approves, they have been shown."""
+    if action.op == CONFIRM:
+        show(f"{number}. {action.input['message']}  [{action.risk} risk]", "bold")
+        return
     names = dict.fromkeys(subject.name for subject in action.subjects)
     what = " → ".join(names) if action.diff else to_json(action.input)
     show(one_line(f"{number}. {action.op} {what}  [{action.risk} risk; {action.rule}]"), "bold")

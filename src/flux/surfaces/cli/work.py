@@ -14,6 +14,7 @@ from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER
 from flux.host.config import save_rules
 from flux.host.flux import Flux
+from flux.host.programs import user_flows
 from flux.host.run import LiveRun, Outcome
 from flux.journal.journal import unanswered
 from flux.surfaces.cli import terminal
@@ -83,6 +84,7 @@ class Work(Struct):
             assume_yes=self.yes,
             listener=progress.show,
             save_rules=partial(save_rules, place.home, place.workspace),
+            user_flows=partial(user_flows, place.home),
         )
 
     def _explain_park(self, run: LiveRun) -> None:

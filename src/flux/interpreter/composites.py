@@ -1,0 +1,82 @@
+"""A program's own `op`s, as operations. Each is a container: its inner calls are judged."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import TypeAlias, cast
+
+from msgspec.structs import replace
+
+from flux.envelope.operation import Call, Operation
+from flux.lang import tree
+from flux.lang.effects import EFFECTS, RISKS, Effect, Idempotency, Risk
+from flux.lang.semantics import json_types, schema_of
+from flux.values import Json, Object
+
+GROUP = "flows"
+
+Runner: TypeAlias = Callable[[tree.Flow, Call], Awaitable[Json]]
+
+
+def add_composites(program: tree.Program, operations: dict[str, Operation], runner: Runner) -> None:
+    flows = {
+        flow.name: flow
+        for flow in program.declarations
+        if isinstance(flow, tree.Flow) and flow.kind == "op"
+    }
+
+    def define(name: str) -> Operation:
+        if flow := flows.pop(name, None):
+            called = [
+                define(inner) for inner in _called(flow) if inner in flows or inner in operations
+            ]
+            operations[name] = _composite(flow, called, runner)
+        return operations[name]
+
+    for name in list(flows):
+        define(name)
+
+
+def _composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Operation:
+    """Whatever it declares, it has the effects of its body, and no less risk."""
+    settings: Object = {setting.key: setting.value for setting in flow.settings}
+    declared = [EFFECTS[word.lower()] for word in settings.get("effects", ())]
+    effects: frozenset[Effect] = frozenset().union(*declared, *(op.effects for op in called))
+    # An inner call that is critical asks for itself, and one question is enough.
+    inner: list[Risk] = ["high" if op.risk == "critical" else op.risk for op in called]
+    risk = max([RISKS[settings.get("risk", "low").lower()], *inner], key=list(RISKS).index)
+    idempotency = cast(Idempotency, settings.get("idempotency", "idempotent").lower())
+    if idempotency == "idempotent" and any(op.idempotency != idempotency for op in called):
+        idempotency = "non_idempotent"
+    bounded = replace(flow, body=_limited(flow, settings.get("limits", {})))
+    return Operation(
+        name=flow.name,
+        description=settings.get("description", ""),
+        schema={
+            "type": "object",
+            "properties": {p.name: schema_of(p.type) for p in flow.parameters},
+            "required": [p.name for p in flow.parameters if not p.optional],
+            "additionalProperties": False,
+        },
+        returns=next(iter(json_types(flow.returns)), None),
+        group=GROUP if settings.get("expose") else None,
+        effects=effects,
+        risk=risk,
+        idempotency=idempotency,
+        container=True,
+        perform=lambda call: runner(bounded, call),
+    )
+
+
+def _limited(flow: tree.Flow, limits: Mapping[str, Json]) -> tree.Block:
+    body = flow.body
+    if "dispatches" in limits:
+        body = (tree.Budget(limits["dispatches"], body, at=flow.at),)
+    if "timeout_ms" in limits:
+        body = (tree.Timeout(limits["timeout_ms"], body, at=flow.at),)
+    return body
+
+
+def _called(node: tree.Node) -> Iterator[str]:
+    if isinstance(node, tree.Call):
+        yield node.name
+    for child in tree.children(node):
+        yield from _called(child)

@@ -1,0 +1,106 @@
+"""`parallel`, `each … parallel`, `race` and `timeout`. Each arm has bindings of its own."""
+
+import asyncio
+
+from flux.envelope.site import Site
+from flux.exceptions import InvalidValue, RunError
+from flux.interpreter.code import Code, bound_to
+from flux.interpreter.compiler import Compiler
+from flux.interpreter.contest import ALL_FAILED, Arm, Contest
+from flux.interpreter.errors import is_final
+from flux.interpreter.together import most_pressing, together
+from flux.journal.journal import Parked, is_under
+from flux.lang import tree
+from flux.lang.evaluate import Env
+from flux.lang.limits import bounded
+from flux.values import Json, excerpt
+
+
+def parallel(compiler: Compiler, node: tree.Parallel) -> Code:
+    name = compiler.name("parallel", node)
+    arms = {str(arm.name): compiler.block(arm.body) for arm in node.arms}
+
+    async def run(env: Env, site: Site) -> Json:
+        running = [code.run(dict(env), site.at(f"{name}:{arm}")) for arm, code in arms.items()]
+        results = dict(zip(arms, await together(running), strict=True))
+        env.update(results)
+        return bounded(results)
+
+    return Code(run)
+
+
+async def each_at_once(
+    body: Code, symbol: str, items: list[Json], width: Json, env: Env, site: Site, name: str
+) -> list[Json]:
+    """Every item runs, whatever becomes of the others: which ran must not depend on timing."""
+    if type(width) is not int or width < 1:
+        raise InvalidValue(f"parallel needs a whole number of at least 1, not {excerpt(width)}")
+    results: list[Json] = [None] * len(items)
+    raised: dict[int, BaseException] = {}
+    waiting = enumerate(items)
+
+    async def work() -> None:
+        task = asyncio.current_task()
+        for index, item in waiting:
+            try:
+                results[index] = await body.run(env | {symbol: item}, site.at(f"{name}:{index}"))
+            except (RunError, Parked) as error:
+                raised[index] = error
+            except asyncio.CancelledError as error:
+                # On resume an item stops by itself, and later ones may still have to clean up.
+                if task and task.cancelling():
+                    raise
+                raised[index] = error
+
+    await together([work() for _ in range(min(width, len(items)))])
+    if raised:
+        raise most_pressing(raised[index] for index in sorted(raised))
+    return results
+
+
+def race(compiler: Compiler, node: tree.Race) -> Code:
+    name, journal = compiler.name("race", node), compiler.run.journal
+    labels = [arm.name or str(index) for index, arm in enumerate(node.arms)]
+    bodies = [compiler.block(arm.body) for arm in node.arms]
+
+    async def run(env: Env, site: Site) -> Json:
+        arms = [
+            Arm(site.at(f"{name}:{arm}"), b, env) for arm, b in zip(labels, bodies, strict=True)
+        ]
+        contest = Contest(journal, site.at(name), node.duration, arms, errors_win=False)
+        verdict = await contest.hold()
+        if isinstance(verdict, int):
+            return _adopt(contest, verdict, env)
+        if verdict != ALL_FAILED:
+            raise RunError(f"the race timed out after {node.duration}ms")
+        errors = [ending.error for ending in contest.endings if ending]
+        causes = "; ".join(f"{label}: {error}" for label, error in zip(labels, errors, strict=True))
+        # What must not be retried on its own must not be retried as part of a race.
+        kind = next((type(e) for e in errors if isinstance(e, RunError) and is_final(e)), RunError)
+        raise kind(f"all branches of the race failed: {causes}")
+
+    return bound_to(node.into, Code(run))
+
+
+def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
+    name, journal = compiler.name("timeout", node), compiler.run.journal
+    body = compiler.block(node.body)
+
+    async def run(env: Env, site: Site) -> Json:
+        here = site.at(name)
+        contest = Contest(journal, here, node.duration, [Arm(here, body, env)], errors_win=True)
+        if await contest.hold() == 0:
+            return _adopt(contest, 0, env)
+        cut_short = any(is_under(step, here.step) for step in journal.interrupted)
+        note = "; an effect was interrupted, and may have happened" if cut_short else ""
+        raise RunError(f"timed out after {node.duration}ms{note}")
+
+    return bound_to(node.into, Code(run))
+
+
+def _adopt(contest: Contest, winner: int, env: Env) -> Json:
+    """Only an arm that won leaves its binds: how far another had got is a matter of timing."""
+    ending = contest.endings[winner]
+    assert ending is not None
+    env.update(ending.env)
+    return ending.unwrap()

@@ -1,0 +1,57 @@
+"""What a session remembers across its runs: a view over `Kept` records and ended flows."""
+
+import asyncio
+from collections import Counter
+
+from msgspec import Struct
+
+from flux.journal.journal import Journal
+from flux.journal.records import ENDED, Closed, Kept, Record
+from flux.values import Json, Object
+
+
+class Holder(Struct, frozen=True):
+    """The step that has begun the work for a key, and has not finished it."""
+
+    run: int
+    step: str
+
+
+class SessionMemory:
+    """A key's `Kept` values are {"claim": true}, then {"result": …, "returned": …} or {"claim": false}.
+
+    Any other value only counts as an arrival at the key.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._news, self._read = journal, journal.news(), 0
+        self.results: dict[str, Json] = {}
+        self.holders: dict[str, Holder] = {}
+        self.arrivals: Counter[str] = Counter()
+        self.symbols: Object = {}
+        self.working: dict[str, asyncio.Event] = {}
+        """The keys whose holders are running in this process, each set when it stops."""
+
+    def refreshed(self) -> "SessionMemory":
+        for run, record in self._news():
+            self._take(run, record)
+        for record in self._journal.records[self._read :]:
+            self._take(self._journal.run, record)
+        self._read = len(self._journal.records)
+        return self
+
+    def _take(self, run: int, record: Record) -> None:
+        match record:
+            case Kept(value={"result": _}):
+                self.results[record.key] = record.value
+                self.holders.pop(record.key, None)
+            case Kept(value={"claim": True}):
+                self.holders[record.key] = Holder(run, record.step)
+            case Kept(value={"claim": False}):
+                self.holders.pop(record.key, None)
+            case Kept():
+                self.arrivals[record.key] += 1
+            case Closed() if run != self._journal.run:
+                self.symbols |= record.symbols
+                if record.status in ENDED:
+                    self.holders = {key: at for key, at in self.holders.items() if at.run != run}
