@@ -5,13 +5,16 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from benchmarks import cold_start, grep
+from benchmarks import cold_start, grep, language
 from benchmarks.measuring import Bench, WorkNotDone, scratch_bench
 from benchmarks.report import Row, table
 
 BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "cold-start": cold_start.measure,
     "grep": grep.measure,
+    "check": language.measure_checking,
+    "compute": language.measure_computing,
+    "fan-out": language.measure_fan_out,
 }
 
 

@@ -1,5 +1,6 @@
 """What benchmarks measure with. No figure is reported for work that was not seen to happen."""
 
+import asyncio
 import json
 import os
 import reprlib
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,8 +16,14 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import launcher
+from flux.envelope.operation import Operation
+from flux.host.config import load_config
+from flux.host.flux import Flux
+from flux.host.run import Outcome
 from flux.journal.records import Finished
 from flux.journal.sqlite import SQLiteStore
+from flux.journal.store import Store
+from flux.system.local import LocalSystem
 from flux.values import Json
 
 MEGABYTE = 1_000_000
@@ -118,6 +126,31 @@ class Bench:
             records = store.records(run.session, run.run)
         steps = [record for record in records if isinstance(record, Finished)]
         return FlowRun(process, outcome["result"], steps)
+
+    def run_embedded(
+        self, source: str, *operations: Operation, **inputs: Json
+    ) -> tuple[Outcome, float]:
+        """Run a flow in this process, on SQLite and under `--yes`. Gives its seconds too."""
+        with closing(SQLiteStore(self.home)) as store:
+            host = self.host(store, *operations)
+            program = host.load(source, "benchmark.flux")
+            since = time.perf_counter()
+            outcome = asyncio.run(host.start_flow(program, inputs).finish())
+            seconds = time.perf_counter() - since
+        expect("the flow's error", outcome.error, None)
+        return outcome, seconds
+
+    def host(self, store: Store, *operations: Operation) -> Flux:
+        return Flux(
+            str(self.workspace),
+            system=LocalSystem(self.workspace),
+            store=store,
+            config=load_config(self.home, self.workspace),
+            caller="benchmark",
+            environ={},
+            assume_yes=True,
+            operations=operations,
+        )
 
 
 @contextmanager

@@ -8,10 +8,11 @@ COLUMNS = ("Work", "Flux", "Peer or baseline", "Ratio", "Target", "Met")
 
 @dataclass(frozen=True)
 class Target:
-    """The most that Flux's figure may be, or its ratio to the peer's."""
+    """The most that Flux's figure, or its ratio to the peer's, may be; or else the least."""
 
     limit: float
     of_peer: bool = False
+    at_least: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,24 +20,28 @@ class Row:
     work: str
     unit: str
     ours: float
-    peer: str
-    theirs: float
-    target: Target
+    peer: str = ""
+    theirs: float | None = None
+    target: Target | None = None
 
     def cells(self) -> tuple[str, ...]:
-        ratio, limit = self.ours / self.theirs, self.target.limit
-        if self.target.of_peer:
+        ratio = self.ours / self.theirs if self.theirs else None
+        beside = ("", "")
+        if self.theirs:
+            beside = (f"{self.peer}: {self._amount(self.theirs)}", f"{ratio:.2f}")
+        return (self.work, self._amount(self.ours), *beside, *self._verdict(ratio))
+
+    def _verdict(self, ratio: float | None) -> tuple[str, str]:
+        if self.target is None:
+            return "", ""
+        limit = self.target.limit
+        if self.target.of_peer and ratio is not None:
             target, met = f"ratio ≤ {limit:g}", ratio <= limit
+        elif self.target.at_least:
+            target, met = f"≥ {self._amount(limit)}", self.ours >= limit
         else:
             target, met = f"≤ {self._amount(limit)}", self.ours <= limit
-        return (
-            self.work,
-            self._amount(self.ours),
-            f"{self.peer}: {self._amount(self.theirs)}",
-            f"{ratio:.2f}",
-            target,
-            "yes" if met else "**no**",
-        )
+        return target, "yes" if met else "**no**"
 
     def _amount(self, value: float) -> str:
         digits = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -18,7 +18,7 @@ class Holder(Struct, frozen=True):
 
 
 class SessionMemory:
-    """A key's `Kept` values are {"claim": true}, then {"result": …, "returned": …} or {"claim": false}.
+    """A key's `Kept` values are {"claim": true}, and then {"claim": false} or one with a "result".
 
     Any other value only counts as an arrival at the key.
     """
