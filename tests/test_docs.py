@@ -1,0 +1,105 @@
+"""The manual's snippets are true.
+
+A `flux` snippet passes analysis, unless it is marked `flux invalid`, and is in canonical form. One
+with a `#=>` comment gives that result. A `console` snippet is replayed, where the page's earlier
+flows are saved under their names.
+"""
+
+import json
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from flux.exceptions import UserError
+from flux.host.config import load_config
+from flux.host.programs import BUILT_IN, signatures
+from flux.lang.formatting import format_source
+from tests.support.project import FLUX
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PARKED = 4
+
+
+def snippets(page):
+    """The line, language and text of each."""
+    text = PAGES[page].read_text()
+    for found in re.finditer(r"(?ms)^```([^\n]*)\n(.*?)^```$", text):
+        yield text.count("\n", 0, found.start()) + 1, found[1], found[2]
+
+
+def written_in(wanted):
+    return [
+        pytest.param(text, id=f"{page}:{line}")
+        for page in PAGES
+        for line, language, text in snippets(page)
+        if language == wanted
+    ]
+
+
+@pytest.mark.parametrize("source", written_in("flux"))
+def test_a_flux_snippet_is_valid_and_gives_the_result_it_shows(project, source):
+    project.host().load(source, "snippet.flux")
+    assert format_source(source, "snippet.flux", signatures(BUILT_IN)) == source
+    if shown := re.search(r"#=> (.*)", source):
+        outcome = project.run(source)
+        assert (outcome.status, outcome.result) == ("done", json.loads(shown[1]))
+
+
+@pytest.mark.parametrize("source", written_in("flux invalid"))
+def test_a_snippet_shown_as_invalid_is_refused(project, source):
+    with pytest.raises(UserError):
+        project.host().load(source, "snippet.flux")
+
+
+@pytest.mark.parametrize("text", written_in("toml"))
+def test_a_toml_snippet_is_a_config(project, text):
+    project.configure(text)
+    assert load_config(project.home, project.root).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in PAGES[page].read_text()]
+)
+def test_commands_print_what_the_page_shows(project, page):
+    for _, language, text in snippets(page):
+        if language.startswith("flux") and (flow := re.search(r"(?m)^flow ([\w-]+)", text)):
+            project.write(f"{flow[1]}.flux", text)
+        elif language == "console":
+            for step in re.split(r"(?m)^\$ ", text)[1:]:
+                command, _, shown = step.partition("\n")
+                assert printed_by(project, command).strip() == shown.strip(), command
+
+
+def printed_by(project, command):
+    """Pages leave out stderr, which holds progress and session ids, unless the command fails."""
+    done = subprocess.run(
+        f'flux() {{ {shlex.join(FLUX)} "$@"; }}; {command}',
+        shell=True,
+        cwd=project.root,
+        env=project.env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    return done.stdout if done.returncode in (0, PARKED) else done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_tables_of_operations_and_functions_are_up_to_date():
+    refreshed = runpy.run_path(str(ROOT / "tools" / "reference.py"))["refreshed"]
+    page = PAGES["operations.md"].read_text()
+    assert page == refreshed(page), "run `make docs`"
