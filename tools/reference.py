@@ -30,7 +30,7 @@ def _operations() -> str:
     families: defaultdict[str, list[Sequence[str]]] = defaultdict(list)
     for operation in BUILT_IN.values():
         effects = ", ".join(sorted(operation.effects)) or "none of its own"
-        risk = operation.risk
+        risk: str = operation.risk
         if operation.idempotency != "idempotent":
             risk += f", {operation.idempotency}"
         row = (f"`{operation.usage}`", operation.description, effects, risk)
