@@ -88,7 +88,12 @@ def when(compiler: Compiler, node: tree.When) -> Code:
         (f"{name}:else", compiler.block(node.otherwise or ())),
         (name, compiler.block(node.body)),
     ]
-    return branch(condition, truthy, arms[::-1] if node.negated else arms)
+    if node.negated:
+        arms.reverse()
+    test, no, yes = condition.plain, arms[0][1].plain, arms[1][1].plain
+    if test and no and yes:  # The common case in a loop, spared a call for each part.
+        return plain(lambda env: yes(env) if (v := test(env)) is True or truthy(v) else no(env))
+    return branch(condition, truthy, arms)
 
 
 def match(compiler: Compiler, node: tree.Match) -> Code:

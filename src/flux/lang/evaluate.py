@@ -18,7 +18,7 @@ from flux.lang.functions import FUNCTIONS
 from flux.lang.functions.function import Input
 from flux.lang.interpolation import compile_template
 from flux.lang.limits import SAFE_BITS, bounded
-from flux.lang.semantics import OPERATORS, Operator, access, lookup, negate, truthy
+from flux.lang.semantics import NUMBERS, OPERATORS, Operator, access, lookup, negate, truthy
 from flux.lang.spelling import Speller
 from flux.values import Json
 
@@ -29,6 +29,8 @@ _ON_INTEGERS: dict[str, Operator] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
+}
+_ON_NUMBERS: dict[str, Operator] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -122,6 +124,8 @@ class _Compiler(Struct, frozen=True):
         if node.operator in _ON_INTEGERS:
             return _integers_first(node, left, right)
         general = OPERATORS[node.operator]
+        if node.operator in _ON_NUMBERS:
+            return _numbers_first(_ON_NUMBERS[node.operator], general, left, right)
         return lambda env: general(left(env), right(env))
 
     def call(self, node: tree.Call) -> Compiled:
@@ -180,6 +184,16 @@ def _refusal(message: str) -> Compiled:
         raise InvalidValue(message)
 
     return refuse
+
+
+def _numbers_first(
+    native: Operator, general: Operator, left: Compiled, right: Compiled
+) -> Compiled:
+    def compare(env: Env) -> Json:
+        a, b = left(env), right(env)
+        return native(a, b) if type(a) in NUMBERS and type(b) in NUMBERS else general(a, b)
+
+    return compare
 
 
 def _integers_first(node: tree.Binary, left: Compiled, right: Compiled) -> Compiled:

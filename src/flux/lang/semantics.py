@@ -40,7 +40,7 @@ _MOST_FIELDS_LISTED = 30
 
 
 def truthy(value: Json) -> bool:
-    return bool(value) and value != "false" and value != "0"
+    return value is True or (bool(value) and value != "false" and value != "0")
 
 
 def equal(a: Json, b: Json) -> bool:
@@ -123,13 +123,16 @@ def _misfit(value: Json, type: Type) -> tuple[str, Json] | None:
 # Numbers and JSON text
 
 
+NUMBERS: Final = frozenset({int, float})
+
+
 def is_number(value: Json) -> bool:
-    return isinstance(value, (int, float)) and not isinstance(value, bool)
+    return type(value) in NUMBERS
 
 
 def normalise(number: float) -> float:
     """The number as the language holds it: finite, printable, and an int if it is whole."""
-    if isinstance(number, int):
+    if type(number) is int:
         check_digits(number)
         return number
     if not math.isfinite(number):
@@ -168,10 +171,12 @@ def negate(value: Json) -> Json:
 
 def _arithmetic(symbol: str, compute: Operator, takes: str = "two Numbers") -> Operator:
     def apply(a: Json, b: Json) -> Json:
-        if not (is_number(a) and is_number(b)):
+        if type(a) not in NUMBERS or type(b) not in NUMBERS:
             raise _wrong_operands(symbol, takes, a, b)
         try:
-            return normalise(compute(a, b))
+            result = compute(a, b)
+            # Only a finite float with a fraction has a remainder above 0, and it needs no more.
+            return result if type(result) is float and result % 1 > 0 else normalise(result)
         except OverflowError:
             raise InvalidValue(
                 f"{excerpt(a)} {symbol} {excerpt(b)} is too large to hold: it must be finite"
@@ -196,15 +201,14 @@ def _wrong_operands(symbol: str, takes: str, a: Json, b: Json) -> InvalidValue:
 def _quotient(a: Json, b: Json) -> Json:
     if b == 0:
         raise RunError(f"cannot divide {excerpt(a)} by zero")
-    exact = isinstance(a, int) and isinstance(b, int) and a % b == 0
-    return a // b if exact else a / b
+    return a // b if type(a) is int is type(b) and not a % b else a / b
 
 
 _sum = _arithmetic("+", operator.add, "two Numbers, or a String on either side")
 
 
 def add(a: Json, b: Json) -> Json:
-    if not (isinstance(a, str) or isinstance(b, str)):
+    if type(a) is not str and type(b) is not str:
         return _sum(a, b)
     left, right = to_text(a), to_text(b)
     check_length(len(left) + len(right))
