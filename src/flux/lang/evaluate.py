@@ -155,7 +155,7 @@ class _Compiler(Struct, frozen=True):
             if wanted.formula:
                 return lambda env: compile_formula(node.template)
             if wanted.function == "fmt":
-                return compile_template(node.template)
+                return compile_template(node.template, lenient=self.in_formula)
         value, admit = self.compile(node), wanted.admit
         if wanted.formula:
             return lambda env: (

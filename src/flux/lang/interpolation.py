@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Callable
+from functools import reduce
 
 from msgspec import Struct
 
 from flux.lang.limits import check_length
-from flux.lang.semantics import MISSING, follow
+from flux.lang.semantics import MISSING, access, follow
 from flux.values import Object, to_text
 
-_PATH = r"\$?[A-Za-z_]\w*(?:\.\w+)*"
+_PATH = r"\$?[A-Za-z_]\w*(?:(?:\.\w+)+\??)?"
 _BRACE = re.compile(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.ASCII)
 
 
 class Hole(Struct, frozen=True):
-    """`{symbol.path}`. It gives `unfilled` when that leads nowhere."""
+    """`{symbol.path}`. It gives `unfilled` if the symbol is unbound, or cannot have the path."""
 
     symbol: str
     path: str
+    optional: bool
     unfilled: str
 
 
@@ -31,8 +33,8 @@ def split_template(template: str) -> list[str | Hole]:
         text.append(template[position : brace.start()])
         position = brace.end()
         if written := brace[1] or brace[2]:
-            symbol, _, path = written.removeprefix("$").partition(".")
-            parts += "".join(text), Hole(symbol, path, f"{{{written}}}")
+            symbol, _, path = written.removeprefix("$").removesuffix("?").partition(".")
+            parts += "".join(text), Hole(symbol, path, written.endswith("?"), f"{{{written}}}")
             text = []
             continue
         text.append(brace[0][0])
@@ -46,7 +48,8 @@ def split_template(template: str) -> list[str | Hole]:
     return [*parts, "".join(text) + template[position:]]
 
 
-def compile_template(template: str) -> Callable[[Object], str]:
+def compile_template(template: str, *, lenient: bool = False) -> Callable[[Object], str]:
+    """If `lenient`, every path reads as though it ended in `?`."""
     parts = split_template(template)
     if len(parts) == 1 and isinstance(whole := parts[0], str):
         return lambda env: whole
@@ -55,7 +58,7 @@ def compile_template(template: str) -> Callable[[Object], str]:
     def fill(env: Object) -> str:
         pieces, size = [], 0
         for part in parts:
-            piece = part if isinstance(part, str) else _filled(part, env)
+            piece = part if isinstance(part, str) else _filled(part, env, lenient)
             pieces.append(piece)
             size += len(piece)
             check_length(size)
@@ -64,8 +67,13 @@ def compile_template(template: str) -> Callable[[Object], str]:
     return fill
 
 
-def _filled(hole: Hole, env: Object) -> str:
+def _filled(hole: Hole, env: Object, lenient: bool) -> str:
     value = env.get(hole.symbol, MISSING)
-    if hole.path:
+    if hole.path and isinstance(value, list | dict):
+        if lenient or hole.optional:
+            value = follow(value, hole.path)
+        else:
+            value = reduce(access, hole.path.split("."), value)
+    elif hole.path:
         value = follow(value, hole.path, MISSING)
     return hole.unfilled if value is MISSING else to_text(value)

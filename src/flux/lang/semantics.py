@@ -148,7 +148,16 @@ def from_json(text: str | bytes) -> Json:
         return _decode(text)
     except (msgspec.DecodeError, UnicodeError) as error:
         start = text[:80] if isinstance(text, str) else text[:80].decode(errors="replace")
-        raise InvalidValue(f"cannot read {start!r} as JSON: {error}") from None
+        raise InvalidValue(f"cannot read {start!r} as JSON: {_cause(error, start)}") from None
+
+
+def _cause(error: Exception, start: str) -> str:
+    """The decoder calls a text truncated even if it is only a word too short to be `null`."""
+    if "truncated" not in str(error):
+        return str(error)
+    if start.lstrip().startswith(("{", "[", '"')):
+        return "it ends before its closing bracket or quote"
+    return "it is not a JSON value; a String needs double quotes"
 
 
 def _decode(text: str | bytes) -> Json:

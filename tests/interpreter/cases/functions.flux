@@ -125,7 +125,7 @@ flow regex-matches-anywhere
   [regex_match("ab1", "\\d"), regex_match("ab1", "^\\d")]  #=> [true, false]
 
 flow regex-is-re2
-  regex_match("a", "(?=a)")  #! is not a valid RE2 pattern
+  regex_match("a", "(?=" + "a)")  #! is not a valid RE2 pattern
 
 flow regex-extract-first
   [regex_extract("é v12", "v(\\d+)"), regex_extract("x", "y")]  #=> ["v12", null]

@@ -14,3 +14,11 @@ agent helper
 op broken
   risk "low                          #! unterminated string
   now()
+flow headers
+  while true                         #! there is no 'while' statement
+    now()
+  retry 2 backoff linear delay 5000 -> $r junk  #! expected an option
+    now()
+  each x in [r] -> flat all junk     #! expected an option
+    x
+  all

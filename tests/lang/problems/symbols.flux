@@ -18,10 +18,10 @@ flow main(total: Number)
       private = 1
     branch right
       left                           #! unbound symbol 'left'
-  [left, right, private]             #! unbound symbol 'private'
+  [left, right, private]             #! 'private'; binds stay inside a branch of 'parallel'
   each one in rounds, parallel: 2 -> all
     hidden = one
-  [all, hidden]                      #! unbound symbol 'hidden'
+  [all, hidden]                      #! 'hidden'; binds stay inside the body of a parallel 'each'
   race 1s -> won
     branch a
       mine = 1
@@ -41,6 +41,9 @@ flow main(total: Number)
     include answer, absent           #! unbound symbol 'absent'
   pack += held
   other += held                      #! unbound symbol 'other'
+  sum = 0
+  each n in [1]
+    sum += n                         #! write 'sum = sum + n'
   repeat 10000001                    #! at most 10,000,000
     input                            #! unbound symbol 'input'
 agent_loop turn

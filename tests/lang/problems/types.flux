@@ -2,7 +2,7 @@ flow main(n: Number, word?: String, claim: Claim) -> Number
   read(n)                            #! 'path' of 'read' must be String, not Number
   read(n > 1)                        #! not Bool
   read(path: word, limit: n / 2)
-  read(path: claim, limit: 1.5)      #! must be whole Number
+  read(path: claim, limit: 1.5)      #! must be whole Number, but it is the Number 1.5
   read(n + claim)
   size: Number = read("a" + n)       #! 'size' must be Number, not String
   names: List<String> = ["a", 1]     #! an item of 'names' must be String

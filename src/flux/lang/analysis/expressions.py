@@ -26,8 +26,10 @@ from flux.lang.analysis.types import (
 from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS, Function
+from flux.lang.functions.patterns import check_pattern
+from flux.lang.interpolation import split_template
 from flux.lang.parser import parse_expression
-from flux.lang.semantics import describe_types, json_type, json_types, spell_type
+from flux.lang.semantics import describe, describe_types, json_type, json_types, spell_type
 from flux.lang.signature import Signature, Slot
 from flux.lang.spelling import Speller
 
@@ -126,7 +128,9 @@ class Expressions(Struct, frozen=True):
     def read(self, name: str, at: tree.Span) -> Types:
         if name not in self.symbols.bound and self.symbols.complete:
             hint = self.speller.suggest(name, self.symbols.bound)
-            if self.in_formula and not hint:
+            if inside := self.symbols.confined.get(name):
+                hint = f"; binds stay inside {inside}, so make the value its result"
+            elif self.in_formula and not hint:
                 hint = "; only 'it' and the fields of 'vars' are bound there"
             self.report(at, f"unbound symbol '{name}'{hint}")
         return self.symbols.bound.get(name, ANY)
@@ -179,7 +183,11 @@ class Expressions(Struct, frozen=True):
             self._mismatch(value, what, describe_types(slot.types), found)
 
     def _mismatch(self, node: tree.Expression, what: str, wanted: str, found: Types) -> None:
-        self.report(node.at, f"type mismatch: {what} must be {wanted}, not {describe_types(found)}")
+        if isinstance(node, tree.Constant) and isinstance(node.value, float):
+            actual = f"but it is {describe(node.value)}"
+        else:
+            actual = f"not {describe_types(found)}"
+        self.report(node.at, f"type mismatch: {what} must be {wanted}, {actual}")
 
     def _literal_arguments(self, function: Function, bound: dict[str, tree.Expression]) -> None:
         for name, value in bound.items():
@@ -189,11 +197,21 @@ class Expressions(Struct, frozen=True):
             if wanted.formula:
                 for problem in self._formula_problems(value.template, bound.get("vars")):
                     self.report(value.at, f"in the '{name}' string: {problem}")
-            elif wanted.choices and "{" not in value.template:
-                try:
+                continue
+            try:
+                if wanted.choices and "{" not in value.template:
                     wanted.admit(value.template)
-                except InvalidValue as error:
-                    self.report(value.at, str(error))
+                elif name == "pattern" and (pattern := self._certain_text(value)) is not None:
+                    check_pattern(pattern)
+            except InvalidValue as error:
+                self.report(value.at, str(error))
+
+    def _certain_text(self, node: tree.Text) -> str | None:
+        """A literal's value, unless it has a hole to fill."""
+        match [node.template] if self.in_formula else split_template(node.template):
+            case [str(text)]:
+                return text
+        return None
 
     def _formula_problems(self, text: str, extra: tree.Expression | None) -> list[str]:
         try:

@@ -7,8 +7,8 @@ from typing import assert_never
 from flux.lang import tree
 from flux.lang.analysis.expressions import Expressions
 from flux.lang.analysis.symbols import Binders, Bindings
-from flux.lang.analysis.types import ANY, LIST, NUMBER, STRING
-from flux.lang.semantics import json_types
+from flux.lang.analysis.types import ANY, LIST, NUMBER, OBJECT, STRING, may_fit
+from flux.lang.semantics import describe_types, json_types
 
 
 class Statements:
@@ -77,7 +77,8 @@ class Statements:
                 bind(node.into, result)
             case tree.Parallel():
                 for arm in node.arms:
-                    self._apart(arm.body)
+                    with self._symbols.concurrently("a branch of 'parallel'"):
+                        self.block(arm.body)
                 for arm in node.arms:
                     bind(arm.name)
             case tree.Race():
@@ -124,10 +125,7 @@ class Statements:
                     check(part)
                 bind(node.name)
             case tree.Extend():
-                expressions.read(node.name, node.at)
-                for member in node.members:
-                    check(member)
-                bind(node.name)
+                self._extend(node)
             case tree.Goal() | tree.Checkpoint():
                 pass
             case _:
@@ -153,6 +151,16 @@ class Statements:
             self.block(body)
             self._expressions.check(until)
 
+    def _extend(self, node: tree.Extend) -> None:
+        name, expressions = node.name, self._expressions
+        if not may_fit(found := expressions.read(name, node.at), OBJECT) and node.members:
+            problem = f"'+=' adds to a context pack, and '{name}' is {describe_types(found)}"
+            advice = f"write '{name} = {name} + {node.members[0].name}'"
+            expressions.report(node.at, f"{problem}; {advice}")
+        for member in node.members:
+            expressions.check(member)
+        self._symbols.bind(name)
+
     def _each(self, node: tree.Each) -> None:
         self._expressions.expect(node.items, LIST, "what 'each' goes through")
         if node.parallel is None:
@@ -160,7 +168,7 @@ class Statements:
             self._rounds(node.body)
         else:
             self._expressions.expect(node.parallel, NUMBER, "'parallel'")
-            with self._symbols.apart():
+            with self._symbols.concurrently("the body of a parallel 'each'"):
                 self._symbols.bind(node.name)
                 self.block(node.body)
         self._symbols.bind(node.into, LIST)

@@ -20,6 +20,8 @@ class Symbols:
         self.bound = bound
         self.complete = complete
         """Whether a symbol that is not listed is certainly unbound."""
+        self.confined: dict[str, str] = {}
+        """For each symbol that concurrent code bound in its own copy, what that code is."""
         self._trail: list[tuple[str, Types | None]] = []
 
     def bind(self, name: str | None, types: Types = ANY) -> None:
@@ -40,6 +42,13 @@ class Symbols:
                 del self.bound[name]
             else:
                 self.bound[name] = before
+
+    @contextmanager
+    def concurrently(self, what: str) -> Iterator[None]:
+        """For code whose binds stay inside it."""
+        with self.apart() as binds:
+            yield
+        self.confined.update(dict.fromkeys(binds, what))
 
     @contextmanager
     def in_part(self) -> Iterator[None]:
@@ -71,7 +80,7 @@ class Binders:
         names: set[str | None] = set()
         for node in nodes:
             match node:
-                case tree.Bind() | tree.Memo() | tree.Await() | tree.Pack() | tree.Extend():
+                case tree.Bind() | tree.Memo() | tree.Await() | tree.Pack():
                     names.add(node.name)
                 case tree.Parallel():
                     names.update(arm.name for arm in node.arms)

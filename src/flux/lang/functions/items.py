@@ -1,8 +1,9 @@
 """How functions check, tell apart and order the items of a list, always in agreement with `==`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
-from flux.exceptions import InvalidValue
+from flux.exceptions import InvalidValue, RunError
+from flux.lang.functions.function import Formula
 from flux.lang.semantics import describe, describe_types, is_number, json_type, normalise
 from flux.values import Json, Object, excerpt
 
@@ -21,9 +22,14 @@ def check_count(function: str, parameter: str, number: int) -> None:
         raise InvalidValue(f"{what} must be 0 or more, but it is {excerpt(number)}")
 
 
-def symbols(item: Json, vars: Object | None) -> Object:
-    """What a `where` or `expr` string can read."""
-    return {**vars, "it": item} if vars else {"it": item}
+def results(name: str, formula: Formula, items: list[Json], vars: Object | None) -> Iterator[Json]:
+    """What a `where` or `expr` string gives for each item. An error names its item."""
+    for index, item in enumerate(items):
+        try:
+            result = formula({**vars, "it": item} if vars else {"it": item})
+        except RunError as error:
+            raise type(error)(f"in '{name}', for item {index} ({excerpt(item)}): {error}") from None
+        yield result
 
 
 def identity(value: Json) -> Hashable:

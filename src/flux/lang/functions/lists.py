@@ -1,12 +1,12 @@
 """Functions of lists. None changes its arguments, and a path that leads nowhere gives null."""
 
 from collections.abc import Hashable, Iterator
-from itertools import chain
+from itertools import chain, compress
 from typing import Literal
 
 from flux.exceptions import InvalidValue
 from flux.lang.functions.function import Formula, pure, selector
-from flux.lang.functions.items import check_count, check_items, identity, rank, symbols
+from flux.lang.functions.items import check_count, check_items, identity, rank, results
 from flux.lang.limits import gather
 from flux.lang.semantics import MISSING, equal, follow, truthy
 from flux.values import Json, Object
@@ -91,7 +91,7 @@ def map_(
 ) -> list[Json]:
     """For each item, the value at `path` or the result of `expr`."""
     if expr is not None and path is None:
-        return gather(expr(symbols(item, vars)) for item in items)
+        return gather(results("expr", expr, items, vars))
     if path is not None and expr is None:
         return [follow(item, path) for item in items]
     raise InvalidValue("'map' takes exactly one of 'path' and 'expr'")
@@ -107,7 +107,7 @@ def filter_(
 ) -> list[Json]:
     """The items for which `where` holds, or whose value at `by` is true or `equals` a value."""
     if where is not None:
-        items = [item for item in items if truthy(where(symbols(item, vars)))]
+        items = list(compress(items, map(truthy, results("where", where, items, vars))))
     if equals is not MISSING:
         return [item for item in items if equal(follow(item, by or ""), equals)]
     if by is not None or where is None:

@@ -29,6 +29,11 @@ def regex_extract(s: str, pattern: str, group: int | str = 0, all: bool = False)
     return list(found) if all else next(found, None)
 
 
+def check_pattern(pattern: str) -> None:
+    """Refuses what no function would take as its `pattern`."""
+    _compile(pattern, capture=False)
+
+
 @lru_cache(maxsize=32)
 def _compile(pattern: str, *, capture: bool) -> Any:
     import re2

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator
 
 from flux.lang.functions.function import Formula, pure
-from flux.lang.functions.items import check_items, identity, rank, symbols
+from flux.lang.functions.items import check_items, identity, rank, results
 from flux.lang.semantics import equal, follow, truthy
 from flux.values import Json, Object
 
@@ -54,7 +54,7 @@ def group_by(items: list[Json], path: str) -> list[Json]:
 
 
 def _verdicts(items: list[Json], where: Formula | None, vars: Object | None) -> Iterator[bool]:
-    return (truthy(where(symbols(item, vars)) if where else item) for item in items)
+    return map(truthy, results("where", where, items, vars) if where else items)
 
 
 def _groups(items: list[Json], path: str) -> list[tuple[Json, list[Json]]]:

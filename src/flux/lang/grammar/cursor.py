@@ -25,6 +25,7 @@ _HINTS = {
     "|": "write '||' for 'or'",
     "=": "write '==' to compare",
     ";": "a statement ends with its line, so remove the ';'",
+    "\u00a0": "write an ordinary space",
     "?": "'?' may only follow a field or an item, as in 'x.f?'",
     **dict.fromkeys("\u2018\u2019\u201c\u201d`", "a string takes straight quotes"),
 }
@@ -206,4 +207,8 @@ def _describe(token: Token) -> str:
         return "the end of the line"
     if token.kind == "string":
         return "a string"
+    if token.kind == "unknown" and not token.text.isprintable():
+        from unicodedata import name
+
+        return f"U+{ord(token.text):04X} ({name(token.text, 'an invisible character').lower()})"
     return repr(token.text if len(token.text) <= 40 else token.text[:39] + "…")

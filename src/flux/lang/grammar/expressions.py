@@ -23,6 +23,10 @@ PRECEDENCE = {
 
 _IN_CALLS = frozenset("(.-")
 _LEVELS = (tree.ListOf, tree.ObjectOf, tree.Access, tree.Unary, tree.Binary, tree.Call, tree.Thing)
+_TOO_LONG = (
+    f"this chain of operators is too long: each takes one of the {MAX_NESTING} levels allowed; "
+    "split it by binding a part to a name, as in 'part = a + b'"
+)
 
 
 def expression(cursor: Cursor) -> Expression:
@@ -69,16 +73,17 @@ def _checked(cursor: Cursor, first: Token, node: Expression) -> Expression:
     room = MAX_NESTING - cursor.depth
     # A level takes at least a character, so a short expression needs no measuring.
     if not cursor.failed and cursor.token.offset - first.offset > room and _height(node) > room:
-        cursor.fail(TOO_DEEP, first.at)
+        mostly_operators = _height(node, (tree.Binary,)) > MAX_NESTING // 2
+        cursor.fail(_TOO_LONG if mostly_operators else TOO_DEEP, first.at)
     return tree.Invalid(at=first.at) if cursor.failed else node
 
 
-def _height(root: Expression) -> int:
+def _height(root: Expression, levels: tuple[type, ...] = _LEVELS) -> int:
     height = 0
     pending: list[tuple[tree.Node, int]] = [(root, 0)]
     while pending:
         node, level = pending.pop()
-        level += isinstance(node, _LEVELS)
+        level += isinstance(node, levels)
         height = max(height, level)
         pending += [(child, level) for child in tree.children(node)]
     return height
@@ -97,7 +102,7 @@ def _operation(cursor: Cursor) -> Expression:
             node = tree.Binary(operator.kind, left, node, at=operator.at)
             height = max(height, left_height) + 1
             if height > MAX_NESTING:
-                cursor.fail(TOO_DEEP, operator.at)
+                cursor.fail(_TOO_LONG, operator.at)
                 return node
         if not precedence:
             return node
@@ -153,7 +158,7 @@ def _unary(cursor: Cursor) -> Expression:
     cursor.depth -= 1
     if operator.kind == "-" and touches_number and isinstance(operand, tree.Constant):
         at = Span(operator.at.line, operator.at.column, operand.at.width + 1)
-        return tree.Constant(-operand.value, at=at)
+        return tree.Constant(literals.within_limit(cursor, -operand.value, at), at=at)
     return tree.Unary(operator.kind, operand, at=operator.at)
 
 

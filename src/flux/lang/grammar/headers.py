@@ -69,4 +69,5 @@ def _salvage_result(cursor: Cursor, found: dict[str, Any]) -> None:
     """A broken header still binds its result, or every later use would be an error too."""
     arrows = [index for index, token in enumerate(cursor.tokens) if token.kind == "->"]
     if arrows and (names := [t for t in cursor.tokens[arrows[-1] :] if t.kind in SYMBOLS]):
-        found["into"] = names[-1].text.removeprefix("$")
+        name = names[1] if names[0].text == "flat" and len(names) > 1 else names[0]
+        found["into"] = name.text.removeprefix("$")

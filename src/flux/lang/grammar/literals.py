@@ -5,14 +5,18 @@ Every value made here can be written as JSON: numbers are finite, and strings ar
 
 import math
 import re
+from typing import TypeVar
 
+from flux.exceptions import InvalidValue
 from flux.lang.grammar.cursor import SYMBOLS, Cursor
 from flux.lang.lexer import Token
+from flux.lang.limits import MAX_DIGITS, check_digits
 from flux.lang.tree import Secret, Span, Type
 from flux.values import Json
 
+Number = TypeVar("Number", bound=float)
+
 CONSTANTS: dict[str, Json] = {"true": True, "false": False, "null": None}
-MAX_NUMBER_LENGTH = 400
 
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 _TYPES = {name.lower(): name for name in ("String", "Number", "Bool", "Any", "List")}
@@ -61,8 +65,8 @@ def _unescape(cursor: Cursor, token: Token, text: str) -> str:
 
 def number(cursor: Cursor) -> int | float:
     token = cursor.advance()
-    if len(token.text) > MAX_NUMBER_LENGTH:
-        cursor.fail(f"a number is longer than the limit of {MAX_NUMBER_LENGTH} digits", token.at)
+    if len(token.text) > MAX_DIGITS:
+        cursor.fail(f"a number is longer than the limit of {MAX_DIGITS} digits", token.at)
         return 0
     if token.text.isdigit():
         return int(token.text)
@@ -77,6 +81,17 @@ def number(cursor: Cursor) -> int | float:
     return int(Decimal(token.text))
 
 
+def within_limit(cursor: Cursor, value: Number, at: Span) -> Number | int:
+    """For a number that its sign or its unit has made longer than it was written."""
+    try:
+        if isinstance(value, int):
+            check_digits(value)
+    except InvalidValue as error:
+        cursor.fail(str(error), at)
+        return 1
+    return value
+
+
 def whole_number(cursor: Cursor, what: str = "a whole number") -> int:
     if not (cursor.token.kind == "number" and cursor.token.text.isdigit()):
         cursor.expected(what)
@@ -85,10 +100,12 @@ def whole_number(cursor: Cursor, what: str = "a whole number") -> int:
 
 
 def duration(cursor: Cursor) -> int:
+    at = cursor.token.at
     amount = whole_number(cursor, "a duration such as 250ms, 5s, 2m or 1h")
     if cursor.token.kind != "name" or cursor.token.spaced:
         return amount
-    return amount * _MILLISECONDS.get(cursor.choice("a unit of time", _MILLISECONDS), 1)
+    unit = _MILLISECONDS.get(cursor.choice("a unit of time", _MILLISECONDS), 1)
+    return within_limit(cursor, amount * unit, at)
 
 
 def type_name(cursor: Cursor) -> Type:
@@ -135,7 +152,7 @@ def data(cursor: Cursor, *, setting: bool = False) -> Json:
             return number(cursor)
         case "-" if cursor.peek().kind == "number":
             cursor.advance()
-            return -number(cursor)
+            return within_limit(cursor, -number(cursor), token.at)
         case "[":
             return [data(cursor, setting=setting) for _ in cursor.bracketed()]
         case "{":

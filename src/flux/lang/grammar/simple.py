@@ -29,7 +29,12 @@ def assignment(cursor: Cursor) -> Statement:
     if cursor.peek().kind != "+=":
         return bind(cursor)
     at, name = cursor.token.at, cursor.symbol()
-    cursor.advance()
+    mark = cursor.advance()
+    added = cursor.tokens[cursor.index : -1]
+    if any(token.kind not in (*SYMBOLS, ",") for token in added):
+        term = added[0].text if len(added) == 1 and added[0].kind == "number" else "…"
+        advice = f"write '{name} = {name} + {term}'"
+        cursor.fail(f"'+=' only adds symbols to a context pack; {advice}", mark.at)
     return tree.Extend(name, _members(cursor), at=at)
 
 

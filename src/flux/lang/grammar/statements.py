@@ -257,6 +257,8 @@ def _rounds(cursor: Cursor, until: tree.Expression | None) -> tuple[Block, tree.
 def _repeat(cursor: Cursor, at: Span, rest: Lines) -> Statement:
     _need_bound(cursor, at, "repeat 10", "until")
     count = expression(cursor)
+    if cursor.tokens[0].text == "while":  # What follows it was never meant as a count.
+        count = tree.Invalid(at=count.at)
     found = headers.options(cursor, {"until": expression}, into=True)
     return tree.Repeat(count, *_rounds(cursor, found.get("until")), found.get("into"), at=at)
 
