@@ -96,11 +96,11 @@ class Approvals:
         halt_if_cut(self._run.journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
-                if not any(map(self._asks, actions)):
+                if not any(self._asks(site, action) for action in actions):
                     return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
                 if self.assume_yes:
                     return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
-                return self.issue(step, actions, await self._ask(step, actions))
+                return self.issue(step, actions, await self._ask(site, actions))
 
     def issue(
         self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"
@@ -152,13 +152,13 @@ class Approvals:
             return True
         return receipt.approved and receipt.policy != self._run.gate.policy.digest()
 
-    async def _ask(self, step: str, actions: tuple[Action, ...]) -> Review:
-        journal = self._run.journal
+    async def _ask(self, site: Site, actions: tuple[Action, ...]) -> Review:
+        journal, step = self._run.journal, site.step
         if not journal.is_waiting(step):
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
             raise Parked
-        rules = self._always(actions)
+        rules = self._always(site, actions)
         request = Request(
             journal.session, step, self._run.gate.caller.name, actions, tuple(map(str, rules))
         )
@@ -169,22 +169,19 @@ class Approvals:
             self._adopt(rules)
         return review
 
-    def _asks(self, action: Action) -> bool:
+    def _asks(self, site: Site, action: Action) -> bool:
         """Judged afresh, since the run may have been resumed under other rules."""
         if action.refusal:
             return False
-        operation = self._operation(action)
+        operation = _operation(site, action)
         return not operation or self._run.gate.judge(operation, action.subjects).decision != "allow"
 
-    def _operation(self, action: Action) -> Operation | None:
-        """As it was called: a flow can add to an operation's effects. A `confirm` has none."""
-        operation = self._run.operations.get(action.op) if action.op != CONFIRM else None
-        return operation and replace(operation, effects=frozenset(action.effects))
-
-    def _always(self, actions: Sequence[Action]) -> list[Rule]:
+    def _always(self, site: Site, actions: Sequence[Action]) -> list[Rule]:
         """The narrowest rules that allow the actions, or none where a stricter one would win."""
         gate = self._run.gate
-        asking = [(self._operation(action), action) for action in actions if self._asks(action)]
+        asking = [
+            (_operation(site, action), action) for action in actions if self._asks(site, action)
+        ]
         calls = [(operation, action.subjects) for operation, action in asking if operation]
         if len(calls) < len(asking):
             return []
@@ -196,6 +193,12 @@ class Approvals:
         policy = gate.policy.adding(rules)
         verdicts = (decide(policy, gate.caller, *call) for call in calls)
         return rules if all(verdict.decision == "allow" for verdict in verdicts) else []
+
+
+def _operation(site: Site, action: Action) -> Operation | None:
+    """As it was called: a flow can add to an operation's effects. A `confirm` has none."""
+    operation = site.operations.get(action.op) if action.op != CONFIRM else None
+    return operation and replace(operation, effects=frozenset(action.effects))
 
 
 def refusal_of(receipt: Receipt) -> str:

@@ -84,7 +84,7 @@ class Batches:
         permit, dispatcher = Permit(grant, action), self._run.dispatcher
         if refusal is None:
             try:
-                operation = self._run.operations[action.op]
+                operation = site.operations[action.op]
                 value = await dispatcher.dispatch(site, operation, action.input, permit)
             except RunError as error:
                 refusal = Failure.of(error)
@@ -103,7 +103,7 @@ class Batches:
             try:
                 if proposal.refusal:
                     raise proposal.refusal.error()
-                operation = self._run.operations[proposal.op]
+                operation = site.operations[proposal.op]
                 place = replace(site, use=proposal.use)
                 calls.append(await gate.examine(place, operation, redact(proposal.input)))
             except RunError as error:

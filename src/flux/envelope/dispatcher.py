@@ -5,10 +5,9 @@
 A step that has an outcome is served from the journal, and is neither authorized nor redacted again.
 """
 
-from asyncio import CancelledError
-
 from flux.envelope.approval import Approvals, Permit
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.halting import Halted, halt_if_cut
+from flux.envelope.meters import Meters
 from flux.envelope.operation import Call, Noted, Operation
 from flux.envelope.recovery import Happened, recover
 from flux.envelope.run import Run
@@ -37,7 +36,8 @@ class Dispatcher:
                 halt_if_cut(run.journal, site)
             if step.started:
                 permit = await recover(run, operation, step.started, permit)
-            step.charge()
+            if site.meters and not operation.internal:
+                run.journal.view(Meters).charge(site)
             call = await run.gate.examine(site, operation, step.input)
             call = await self._approvals.admit(call, permit)
             step.start(call)
@@ -46,7 +46,7 @@ class Dispatcher:
             return step.succeed(operation.files.value(step.input) if operation.files else None)
         except RunError as error:
             raise step.fail(error) from None
-        except CancelledError:
+        except Halted:
             step.cancel()
             raise
 
@@ -65,7 +65,7 @@ class Dispatcher:
 async def _perform(call: Call) -> Json | Noted:
     try:
         return await call.operation.perform(call)
-    except (FluxError, Parked):
+    except (FluxError, Parked, Halted):
         raise
     except Exception as error:  # Unrecorded, it would meet every resume of the run again.
         raise RunError(f"{call.operation.name} raised {type(error).__name__}: {error}") from error

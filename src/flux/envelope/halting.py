@@ -1,13 +1,19 @@
-"""Where a cancelled arm stops: at its first step that has no record, live or on resume alike."""
+"""How cancelled work is wound up: it is run again, cut, and stops where its records end.
 
-from asyncio import CancelledError
+Cancelling a task only gets it out of the way. All the cleaning up happens in that second pass,
+which is the same whether it follows at once or after a crash.
+"""
 
 from flux.envelope.site import Site
 from flux.journal.journal import Journal
 
 
+class Halted(Exception):
+    """Cut work has reached the end of its records. Only a `finally` notices it pass."""
+
+
 def halt_if_cut(journal: Journal, site: Site) -> None:
     """For a step that is about to do something new. What it had asked a person is withdrawn."""
-    if site.cuts and site.is_cut:
+    if site.cut:
         journal.withdraw(site.step)
-        raise CancelledError
+        raise Halted

@@ -71,7 +71,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def is_read(self) -> bool:
         """Whether running it again does no harm, so that it needs no start record."""
-        return not self.container and self.effects <= _HARMLESS
+        return not self.container and self.effects <= _HARMLESS and self.idempotency == "idempotent"
 
     @property
     def is_stage(self) -> bool:

@@ -38,10 +38,6 @@ class Run(Protocol):
         """The host's operations."""
 
     @property
-    def operations(self) -> Mapping[str, Operation]:
-        """Those, and the ones that the run's program declares."""
-
-    @property
     def system(self) -> System: ...
     @property
     def secrets(self) -> Secrets: ...

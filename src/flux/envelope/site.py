@@ -1,17 +1,22 @@
 """Where a call is made from. Authority travels in this value, and only ever narrows."""
 
+from __future__ import annotations
+
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.exceptions import LimitReached
 from flux.journal.records import ToolUse
+from flux.lang.limits import MAX_CONTAINERS
 from flux.lang.tree import Program
 
-MAX_CONTAINERS = 16
+if TYPE_CHECKING:
+    from flux.envelope.operation import Operation
 
 
 class Meter(Struct, frozen=True):
@@ -40,20 +45,16 @@ class Watch:
         self._holds += change
 
 
-class Cut(Struct):
-    """Once `made`, what runs under it is still served its records, and stops where they end.
+class Cut(Struct, frozen=True):
+    """Marks work that was cancelled. A loop with no record of where is given `patience_ms`."""
 
-    A loop with no steps has no records to end, so it is given `patience` milliseconds.
-    """
-
-    patience: float
-    made: bool = False
+    patience_ms: float
 
 
 class Site(Struct, frozen=True):
     """`step` is the structural path, and `scope` the only operations allowed here, if any.
 
-    `program` is the one whose flow is running, where `flow_run` looks first for a name.
+    `program` is the one whose flow is running, and `operations` all that it can call.
     """
 
     step: str = ""
@@ -62,39 +63,37 @@ class Site(Struct, frozen=True):
     use: ToolUse | None = None
     meters: tuple[Meter, ...] = ()
     watches: tuple[Watch, ...] = ()
-    cuts: tuple[Cut, ...] = ()
+    cut: Cut | None = None
     program: Program | None = None
+    operations: Mapping[str, Operation] = {}
 
-    @property
-    def is_cut(self) -> bool:
-        return any(cut.made for cut in self.cuts)
-
-    def at(self, name: str, use: ToolUse | None = None) -> "Site":
+    def at(self, name: str, use: ToolUse | None = None) -> Site:
         """The site of the child called `name`."""
         return replace(self, step=f"{self.step}/{name}" if self.step else name, use=use)
 
-    def narrowed(self, operations: Iterable[str]) -> "Site":
+    def narrowed(self, operations: Iterable[str]) -> Site:
         scope = frozenset(operations)
         return replace(self, scope=scope if self.scope is None else scope & self.scope)
 
-    def entered(self) -> "Site":
+    def entered(self) -> Site:
         """The site from which a container makes its own calls."""
         if self.containers >= MAX_CONTAINERS:
             raise LimitReached(f"operations and flows nest {MAX_CONTAINERS} deep at most")
         return replace(self, containers=self.containers + 1)
 
-    def metered(self, meter: Meter) -> "Site":
+    def metered(self, meter: Meter) -> Site:
         return replace(self, meters=(*self.meters, meter))
 
-    def watched(self, watch: Watch) -> "Site":
+    def watched(self, watch: Watch) -> Site:
         return replace(self, watches=(*self.watches, watch))
 
-    def under(self, cut: Cut) -> "Site":
-        return replace(self, cuts=(*self.cuts, cut))
+    def cut_after(self, elapsed_ms: float) -> Site:
+        """The site from which to wind up what was cancelled after running for so long."""
+        return replace(self, cut=Cut(3 * elapsed_ms + 200))
 
-    def uncut(self) -> "Site":
+    def uncut(self) -> Site:
         """The site of a clean-up, which runs to its end whatever was cancelled."""
-        return replace(self, cuts=())
+        return replace(self, cut=None)
 
     @contextmanager
     def waiting_for_a_person(self) -> Iterator[None]:

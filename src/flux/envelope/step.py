@@ -3,7 +3,6 @@
 import time
 
 from flux.envelope.halting import halt_if_cut
-from flux.envelope.meters import Meters
 from flux.envelope.operation import Call, Noted, Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
@@ -24,7 +23,6 @@ class Step:
         self.finished = run.journal.find(Finished, site.step)
         self.input = arguments
         self._rule: str | None = None
-        self._meters: tuple[str, ...] = ()
         self._silent = operation.is_stage or self.finished is not None
         self._since = time.monotonic()
         first = self.started or self.finished
@@ -42,11 +40,6 @@ class Step:
             raise self.finished.error.error()
         return self.finished.value
 
-    def charge(self) -> None:
-        """Count it against the budgets and throttles around it, once however often it resumes."""
-        if self._site.meters and not (self.started or self._operation.internal):
-            self._meters = self._run.journal.view(Meters).charge(self._site.meters)
-
     def start(self, call: Call) -> None:
         operation, site, rule = self._operation, self._site, call.verdict.rule
         self._since = time.monotonic()
@@ -55,14 +48,7 @@ class Step:
         elif not operation.is_stage:
             by = call.grant.by if call.grant.how != "policy" else None
             self.started = Started(
-                site.step,
-                operation.name,
-                self.input,
-                rule,
-                by,
-                call.changes,
-                site.use,
-                self._meters,
+                site.step, operation.name, self.input, rule, by, call.changes, site.use
             )
             # Commit first: after a crash we must know that this may have run.
             self._run.journal.append(self.started, sync=not operation.container)
@@ -102,7 +88,6 @@ class Step:
             self._rule,
             use=self._site.use,
             ms=round((time.monotonic() - self._since) * 1000),
-            meters=() if self.started else self._meters,
             **outcome,
         )
         self._run.journal.append(finished)

@@ -13,18 +13,21 @@ from flux.envelope.approval import Approvals, Review
 from flux.envelope.batch import Batches
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
+from flux.envelope.halting import Halted
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
 from flux.envelope.run import Event
-from flux.envelope.site import Cut, Site
+from flux.envelope.site import Site, Watch
 from flux.exceptions import Denied, FluxError, RunError
 from flux.host.answers import Answer
+from flux.interpreter.compiler import makes_steps
 from flux.interpreter.flows import Interpreter
 from flux.interpreter.together import undisturbed
 from flux.journal import views
 from flux.journal.journal import Journal, Parked, unanswered
-from flux.journal.records import Answered, Approval, Asked, Closed, Decided, Status, now_ms
+from flux.journal.records import Answered, Approval, Asked, Closed, Decided, Kept, Status, now_ms
 from flux.lang import tree
+from flux.lang.limits import size_of
 from flux.values import Json, Object
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
 
 LOOP_FILE = "adaptive.flux"
 _CANCELLED = ":cancelled"
-_PATIENCE_MS = 1000
+_LARGEST_SYMBOL = 1024 * 1024
 
 
 class Outcome(Struct, frozen=True):
@@ -61,14 +64,13 @@ class LiveRun:
         self._host, self._flow, self._model = host, flow, model
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self._interpreter = Interpreter(self, program, host.operations)
-        self.catalogue, self.operations = host.operations, self._interpreter.operations
+        self.catalogue = host.operations
         self.gate = Gate(self, Caller(journal.opened.caller), host.policy)
         self.approvals = Approvals(
             self, host.approver, assume_yes=host.assume_yes, adopt=self._adopt
         )
         self.dispatcher = Dispatcher(self, self.approvals)
         self.batches = Batches(self, self.approvals)
-        self._cut = Cut(_PATIENCE_MS, made=journal.find(Decided, _CANCELLED) is not None)
 
     def model(self) -> Model:
         return self._host.model(self._model)
@@ -89,12 +91,12 @@ class LiveRun:
 
     async def finish(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
-        running = asyncio.create_task(self._run())
+        running, watch = asyncio.create_task(self._run()), Watch()
         try:
             try:
                 self.journal.append(await asyncio.shield(running))
             except asyncio.CancelledError:
-                await undisturbed(self._cancel(running))
+                await undisturbed(self._cancel(running, watch))
                 raise
         except FluxError as error:
             # The journal, the record or the set-up is at fault, so the run stays open to resume.
@@ -113,33 +115,28 @@ class LiveRun:
             self.journal.session, closed.status, closed.result, closed.error, pending, usage
         )
 
-    async def _cancel(self, running: asyncio.Task[Closed]) -> None:
+    async def _cancel(self, running: asyncio.Task[Closed], watch: Watch) -> None:
         """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
         try:
-            self.journal.append(Decided(_CANCELLED, True))
+            self.journal.append(Decided(_CANCELLED, round(watch.elapsed())))
         finally:
-            self._cut.made = True
             running.cancel()
-            await asyncio.wait([running])
-        if self.journal.waiting_under(""):  # What had parked has yet to clean up.
-            self.journal.append(await self._run())
-        else:
-            self.journal.append(Closed("cancelled") if running.cancelled() else running.result())
+            await asyncio.gather(running, return_exceptions=True)
+        self.journal.append(await self._run() if makes_steps(self._flow) else Closed("cancelled"))
 
     async def _run(self) -> Closed:
-        opened, env = self.journal.opened, dict(self.journal.opened.inputs)
-        before = len(self.journal.records)
+        opened, cancelled = self.journal.opened, self.journal.find(Decided, _CANCELLED)
+        site = Site().cut_after(cancelled.value) if cancelled else Site()
+        env, progress = dict(opened.inputs), self._progress()
         try:
-            result = await self._interpreter.run(self._flow, env, Site().under(self._cut))
+            result = await self._interpreter.run(self._flow, env, site)
             closed = Closed("done", self.secrets.redact(result))
-        except asyncio.CancelledError:
-            if not self._cut.made:
-                raise
+        except Halted:
             closed = Closed("cancelled")
         except Parked:
             if pending := unanswered(self.journal.records):
                 closed = Closed(views.parked_status(pending))
-            elif len(self.journal.records) > before:
+            elif self._progress() > progress:
                 # An arm parked behind another at a `once`, and that one has since gone on.
                 return await self._run()
             else:
@@ -149,9 +146,14 @@ class LiveRun:
             message = str(error) if is_ours or not error.where else f"{error.where}: {error}"
             status: Status = "denied" if isinstance(error, Denied) else "failed"
             closed = Closed(status, error=self.secrets.redact(message))
-        return (
-            closed if opened.mode == "turn" else replace(closed, symbols=self.secrets.redact(env))
-        )
+        if opened.mode == "turn":
+            return closed
+        kept = {name: value for name, value in env.items() if size_of(value) <= _LARGEST_SYMBOL}
+        too_large = tuple(name for name in env if name not in kept)
+        return replace(closed, symbols=self.secrets.redact(kept), too_large=too_large)
+
+    def _progress(self) -> int:
+        return sum(isinstance(record, Kept) for record in self.journal.records)
 
     def _adopt(self, rules: Sequence[Rule]) -> None:
         self._host.adopt(rules)

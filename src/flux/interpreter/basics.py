@@ -56,12 +56,12 @@ def return_(compiler: Compiler, node: tree.Return) -> Code:
 
 
 def assert_(compiler: Compiler, node: tree.Assert) -> Code:
+    names = {part.name: None for part in tree.walk(node.condition) if isinstance(part, tree.Symbol)}
+
     def fail(message: Json, env: Env) -> NoReturn:
         if node.message:
             raise RunError(to_text(message))
-        read = [
-            f"{name} is {excerpt(env[name])}" for name in _symbols(node.condition) if name in env
-        ]
+        read = [f"{name} is {excerpt(env[name])}" for name in names if name in env]
         raise RunError("assertion failed" + (f": {', '.join(read)}" if read else ""))
 
     condition = compiler.compile(node.condition)
@@ -146,9 +146,3 @@ def branch(
         return await code.run(env, site.at(name) if name else site)
 
     return Code(run)
-
-
-def _symbols(node: tree.Node) -> list[str]:
-    if isinstance(node, tree.Symbol):
-        return [node.name]
-    return list(dict.fromkeys(name for child in tree.children(node) for name in _symbols(child)))

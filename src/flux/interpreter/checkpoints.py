@@ -1,5 +1,7 @@
 """`checkpoint`: a flow that is run again, unfinished, starts after the last one that it passed."""
 
+import re
+
 from flux.envelope.site import Site
 from flux.interpreter.code import Code
 from flux.interpreter.compiler import Compiler, sequence
@@ -11,6 +13,7 @@ from flux.lang.evaluate import Env
 from flux.values import Json, Object
 
 _START = "checkpoint:start"
+_MARK = re.compile(r"checkpoint(@\d+|:start)?")
 
 
 def checkpoint(compiler: Compiler, node: tree.Checkpoint) -> Code:
@@ -53,7 +56,7 @@ def _last_passed(journal: Journal) -> Object | None:
             if records and isinstance(records[-1], Closed) and records[-1].status == "done":
                 return None
             marks = (r for r in reversed(records) if isinstance(r, Decided))
-            if mark := next((r for r in marks if r.step.startswith("checkpoint")), None):
+            if mark := next((r for r in marks if _MARK.fullmatch(r.step)), None):
                 passed: Object | None = mark.value
                 return passed
     return None

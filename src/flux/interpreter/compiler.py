@@ -51,7 +51,7 @@ class Compiler:
 
     def name(self, word: str, node: tree.Node) -> str:
         if not makes_steps(node):
-            return word
+            word += "~"  # Counted apart, so that adding one renames no step.
         self._siblings[word] += 1
         place = self._siblings[word]
         return word if place == 1 else f"{word}@{place}"
@@ -108,8 +108,4 @@ def is_dispatch(node: tree.Node) -> bool:
 
 def makes_steps(node: tree.Node) -> bool:
     """Whether anything at or under this node is journaled."""
-    return (
-        is_dispatch(node)
-        or isinstance(node, _RECORDED)
-        or any(map(makes_steps, tree.children(node)))
-    )
+    return any(is_dispatch(part) or isinstance(part, _RECORDED) for part in tree.walk(node))

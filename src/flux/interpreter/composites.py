@@ -1,6 +1,6 @@
 """A program's own `op`s, as operations. Each is a container: its inner calls are judged."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias, cast
 
 from msgspec.structs import replace
@@ -25,9 +25,8 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
 
     def define(name: str) -> Operation:
         if flow := flows.pop(name, None):
-            called = [
-                define(inner) for inner in _called(flow) if inner in flows or inner in operations
-            ]
+            names = (node.name for node in tree.walk(flow) if isinstance(node, tree.Call))
+            called = [define(inner) for inner in names if inner in flows or inner in operations]
             operations[name] = _composite(flow, called, runner)
         return operations[name]
 
@@ -73,10 +72,3 @@ def _limited(flow: tree.Flow, limits: Mapping[str, Json]) -> tree.Block:
     if "timeout_ms" in limits:
         body = (tree.Timeout(limits["timeout_ms"], body, at=flow.at),)
     return body
-
-
-def _called(node: tree.Node) -> Iterator[str]:
-    if isinstance(node, tree.Call):
-        yield node.name
-    for child in tree.children(node):
-        yield from _called(child)

@@ -1,18 +1,17 @@
 """`parallel`, `each … parallel`, `race` and `timeout`. Each arm has bindings of its own."""
 
-import asyncio
-
+from flux.envelope.halting import Halted
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.code import Code, bound_to
-from flux.interpreter.compiler import Compiler
+from flux.interpreter.compiler import Compiler, makes_steps
 from flux.interpreter.contest import ALL_FAILED, Arm, Contest
 from flux.interpreter.errors import is_final
 from flux.interpreter.together import most_pressing, together
-from flux.journal.journal import Parked, is_under
+from flux.journal.journal import Parked
 from flux.lang import tree
 from flux.lang.evaluate import Env
-from flux.lang.limits import bounded
+from flux.lang.limits import Tally, bounded
 from flux.values import Json, excerpt
 
 
@@ -37,20 +36,15 @@ async def each_at_once(
         raise InvalidValue(f"parallel needs a whole number of at least 1, not {excerpt(width)}")
     results: list[Json] = [None] * len(items)
     raised: dict[int, BaseException] = {}
-    waiting = enumerate(items)
+    waiting, tally = enumerate(items), Tally()
 
     async def work() -> None:
-        task = asyncio.current_task()
         for index, item in waiting:
             try:
                 results[index] = await body.run(env | {symbol: item}, site.at(f"{name}:{index}"))
-            except (RunError, Parked) as error:
-                raised[index] = error
-            except asyncio.CancelledError as error:
-                # On resume an item stops by itself, and later ones may still have to clean up.
-                if task and task.cancelling():
-                    raise
-                raised[index] = error
+                tally.add(results[index])
+            except (RunError, Parked, Halted) as error:
+                results[index], raised[index] = None, error
 
     await together([work() for _ in range(min(width, len(items)))])
     if raised:
@@ -61,11 +55,12 @@ async def each_at_once(
 def race(compiler: Compiler, node: tree.Race) -> Code:
     name, journal = compiler.name("race", node), compiler.run.journal
     labels = [arm.name or str(index) for index, arm in enumerate(node.arms)]
-    bodies = [compiler.block(arm.body) for arm in node.arms]
+    bodies = [(compiler.block(arm.body), makes_steps(arm)) for arm in node.arms]
 
     async def run(env: Env, site: Site) -> Json:
         arms = [
-            Arm(site.at(f"{name}:{arm}"), b, env) for arm, b in zip(labels, bodies, strict=True)
+            Arm(site.at(f"{name}:{label}"), body, env, has_steps)
+            for label, (body, has_steps) in zip(labels, bodies, strict=True)
         ]
         contest = Contest(journal, site.at(name), node.duration, arms, errors_win=False)
         verdict = await contest.hold()
@@ -73,7 +68,7 @@ def race(compiler: Compiler, node: tree.Race) -> Code:
             return _adopt(contest, verdict, env)
         if verdict != ALL_FAILED:
             raise RunError(f"the race timed out after {node.duration}ms")
-        errors = [ending.error for ending in contest.endings if ending]
+        errors = [contest.endings[index].error for index in range(len(arms))]
         causes = "; ".join(f"{label}: {error}" for label, error in zip(labels, errors, strict=True))
         # What must not be retried on its own must not be retried as part of a race.
         kind = next((type(e) for e in errors if isinstance(e, RunError) and is_final(e)), RunError)
@@ -84,14 +79,15 @@ def race(compiler: Compiler, node: tree.Race) -> Code:
 
 def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
     name, journal = compiler.name("timeout", node), compiler.run.journal
-    body = compiler.block(node.body)
+    body, has_steps = compiler.block(node.body), any(map(makes_steps, node.body))
 
     async def run(env: Env, site: Site) -> Json:
         here = site.at(name)
-        contest = Contest(journal, here, node.duration, [Arm(here, body, env)], errors_win=True)
+        arms = [Arm(here, body, env, has_steps)]
+        contest = Contest(journal, here, node.duration, arms, errors_win=True)
         if await contest.hold() == 0:
             return _adopt(contest, 0, env)
-        cut_short = any(is_under(step, here.step) for step in journal.interrupted)
+        cut_short = journal.was_interrupted(here.step)
         note = "; an effect was interrupted, and may have happened" if cut_short else ""
         raise RunError(f"timed out after {node.duration}ms{note}")
 
@@ -101,6 +97,7 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
 def _adopt(contest: Contest, winner: int, env: Env) -> Json:
     """Only an arm that won leaves its binds: how far another had got is a matter of timing."""
     ending = contest.endings[winner]
-    assert ending is not None
     env.update(ending.env)
-    return ending.unwrap()
+    if ending.error:
+        raise ending.error
+    return ending.value

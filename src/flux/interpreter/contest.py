@@ -1,20 +1,21 @@
-"""Arms that run against a clock, and may be cancelled: the ground under `race` and `timeout`.
+"""Arms that run against a clock: the ground under `race` and `timeout`.
 
-The verdict is recorded before anything is cancelled. On resume there is no clock and nothing to
-cancel: the losers start out cut, so they stop where their records end, and clean up as they did.
+The verdict is recorded before anything is cancelled. The losers are then wound up, and once that
+is recorded too, a resumed run is served the winner alone.
 """
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from msgspec import Struct
 
-from flux.envelope.halting import halt_if_cut
-from flux.envelope.site import Cut, Site, Watch
+from flux.envelope.halting import Halted
+from flux.envelope.site import Site, Watch
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned
-from flux.interpreter.together import most_pressing
+from flux.interpreter.together import most_pressing, together
 from flux.journal.journal import Journal, Parked
 from flux.journal.records import Decided
 from flux.lang.evaluate import Env
@@ -34,17 +35,13 @@ class Arm(Struct, frozen=True):
     site: Site
     body: Code
     env: Env
+    makes_steps: bool
 
 
 class Ending(Struct, frozen=True):
     env: Env
     value: Json = None
     error: RunError | Returned | None = None
-
-    def unwrap(self) -> Json:
-        if self.error:
-            raise self.error
-        return self.value
 
 
 class Contest:
@@ -55,80 +52,89 @@ class Contest:
     ) -> None:
         self._journal, self._site, self._limit, self._arms = journal, site, limit, arms
         self._errors_win = errors_win
-        spent = journal.find(Decided, site.at("elapsed").step)
+        spent = journal.find(Decided, f"{site.step}/:elapsed")
         self._watch = Watch(spent.value if spent else 0)
-        self._cuts = [Cut(limit) for _ in arms]
         self._tasks: list[asyncio.Task[None]] = []
-        self.endings: list[Ending | None] = [None] * len(arms)
-        self._verdict: Verdict | None = None
-        if decided := journal.find(Decided, site.step):
-            self._cut_losers(decided.value)
+        self.endings: dict[int, Ending] = {}
 
     async def hold(self) -> Verdict:
-        timer = asyncio.create_task(self._expire()) if self._verdict is None else None
-        self._tasks = [asyncio.create_task(self._attempt(i)) for i in range(len(self._arms))]
+        places = range(len(self._arms))
+        if self._decision():
+            verdict = self._decision()["verdict"]
+            await together([self._attempt(i) for i in places if verdict in (i, ALL_FAILED)])
+        elif self._site.cut:
+            await together([self._attempt(i) for i in places])
+            raise Halted
+        else:
+            await self._contend()
+        verdict, elapsed = self._decision()["verdict"], self._decision()["elapsed_ms"]
+        losers = [arm for i, arm in enumerate(self._arms) if verdict not in (i, ALL_FAILED)]
+        await self._wind_up([arm for arm in losers if arm.makes_steps], elapsed)
+        return verdict  # type: ignore[no-any-return]
+
+    async def _contend(self) -> None:
+        self._tasks = [asyncio.create_task(self._compete(i)) for i in range(len(self._arms))]
+        timer = asyncio.create_task(self._expire())
         try:
             outcomes = await asyncio.gather(*self._tasks, return_exceptions=True)
         finally:
-            if timer:
-                timer.cancel()
-        if timer and timer.done() and not timer.cancelled():
+            timer.cancel()
+        if timer.done() and not timer.cancelled():
             timer.result()
-        raised = [
-            error
-            for index, outcome in enumerate(outcomes)
-            if (error := await self._unwound(index, outcome))
-        ]
-        if raised:
+        expected = (Parked, asyncio.CancelledError) if self._decision() else ()
+        if raised := [error for error in outcomes if error and not isinstance(error, expected)]:
             error = most_pressing(raised)
-            if isinstance(error, Parked) and self._verdict is None and not self._site.is_cut:
-                self._journal.append(Decided(self._site.at("elapsed").step, self._elapsed()))
+            if isinstance(error, Parked):
+                self._journal.append(Decided(f"{self._site.step}/:elapsed", self._elapsed()))
             raise error
-        return self._settle(ALL_FAILED)
+        self._settle(ALL_FAILED)
+
+    async def _compete(self, index: int) -> None:
+        await self._attempt(index)
+        if not self._arms[index].makes_steps and self._elapsed() > self._limit:
+            self._settle(TIMED_OUT)  # One long pure call gives the timer no turn.
+        elif self._errors_win or self.endings[index].error is None:
+            self._settle(index)
 
     async def _attempt(self, index: int) -> None:
         arm = self._arms[index]
-        env, site = dict(arm.env), arm.site.watched(self._watch).under(self._cuts[index])
+        env = dict(arm.env)
         try:
-            ending = Ending(env, await arm.body.run(env, site))
+            self.endings[index] = Ending(
+                env, await arm.body.run(env, arm.site.watched(self._watch))
+            )
         except (RunError, Returned) as error:
-            ending = Ending(env, error=error)
-        self.endings[index] = ending
-        if self._errors_win or ending.error is None:
-            self._settle(index)
+            self.endings[index] = Ending(env, error=error)
 
     async def _expire(self) -> None:
         while (left := self._limit - self._elapsed()) > 0:
             await asyncio.sleep(max(min(left, 10**12), _LEAST_SLEEP_MS) / 1000)
         self._settle(TIMED_OUT)
 
+    def _settle(self, verdict: Verdict) -> None:
+        if self._decision():
+            return
+        try:
+            decision = {"verdict": verdict, "elapsed_ms": self._elapsed()}
+            self._journal.append(Decided(self._site.step, decision))
+        finally:  # If that failed the run is over, and no arm is waited for.
+            for task in self._tasks:
+                if task is not asyncio.current_task():
+                    task.cancel()
+
+    async def _wind_up(self, losers: list[Arm], elapsed: int) -> None:
+        async def wind_up(arm: Arm) -> None:
+            with suppress(Halted, RunError, Returned):
+                await arm.body.run(dict(arm.env), arm.site.cut_after(elapsed))
+
+        step = f"{self._site.step}/:wound-up"
+        if losers and self._journal.find(Decided, step) is None:
+            await together([wind_up(arm) for arm in losers])
+            self._journal.append(Decided(step, True))
+
+    def _decision(self) -> Json:
+        decided = self._journal.find(Decided, self._site.step)
+        return decided and decided.value
+
     def _elapsed(self) -> int:
         return int(self._watch.elapsed())
-
-    def _settle(self, verdict: Verdict) -> Verdict:
-        """The verdict that stands, which is this one if it is the first."""
-        if self._verdict is not None:
-            return self._verdict
-        halt_if_cut(self._journal, self._site)
-        try:
-            self._journal.append(Decided(self._site.step, verdict))
-        finally:  # If that failed the run is over, and the arms are not waited for.
-            self._cut_losers(verdict)
-            for task, cut in zip(self._tasks, self._cuts, strict=True):
-                if cut.made:
-                    task.cancel()
-        return verdict
-
-    def _cut_losers(self, verdict: Verdict) -> None:
-        self._verdict = verdict
-        for index, cut in enumerate(self._cuts):
-            cut.made = verdict not in (index, ALL_FAILED)
-
-    async def _unwound(self, index: int, outcome: BaseException | None) -> BaseException | None:
-        """What an arm raised, if that still matters once a loser has cleaned up."""
-        if not self._cuts[index].made:
-            return outcome
-        if self._journal.waiting_under(self._arms[index].site.step):
-            # What had parked was not there to be cancelled. Run again, it finds itself cut.
-            (outcome,) = await asyncio.gather(self._attempt(index), return_exceptions=True)
-        return None if isinstance(outcome, asyncio.CancelledError) else outcome

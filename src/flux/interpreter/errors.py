@@ -1,15 +1,14 @@
 """Statements that handle failure. They catch `RunError` alone, and so never see a park."""
 
-import asyncio
 from contextlib import suppress
 
+from flux.envelope.halting import Halted
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to
-from flux.interpreter.compiler import Compiler, makes_steps
+from flux.interpreter.compiler import Compiler, is_dispatch
 from flux.interpreter.decisions import decide, decide_after
 from flux.interpreter.together import undisturbed
-from flux.journal.journal import is_under
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.values import Json
@@ -79,7 +78,7 @@ def retry(compiler: Compiler, node: tree.Retry) -> Code:
             try:
                 return await body.run(env, here)
             except RunError as error:
-                if is_final(error) or any(is_under(s, here.step) for s in journal.interrupted):
+                if is_final(error) or journal.was_interrupted(here.step):
                     raise
             await decide_after(journal, site.at(f"{name}:{attempt}:wait"), wait(attempt + 1))
         return await body.run(env, site.at(f"{name}:{node.attempts - 1}"))
@@ -91,24 +90,25 @@ def scope(compiler: Compiler, node: tree.Scope) -> Code:
     acquire = node.acquire and compiler.compile(node.acquire)
     name, journal = compiler.name("scope", node), compiler.run.journal
     body, cleanup = compiler.block(node.body), compiler.block(node.cleanup or ())
-    leaves_a_record = node.acquire is not None and makes_steps(node.acquire)
+    acquires_by_call = node.acquire is not None and is_dispatch(node.acquire.value)
 
     async def run(env: Env, site: Site) -> Json:
+        here = site.at(name)
         if acquire:
             await acquire.run(env, site)
-        if not leaves_a_record:
-            # A cancelled arm must clean up on resume only if it had come this far.
-            decide(journal, site.at(name), lambda: "entered")
+        # Being wound up, it cleans up only if it had come this far. Nothing can come between an
+        # acquire's last record and this one but a crash, after which it has acquired all the same.
+        if not (site.cut and acquires_by_call):
+            decide(journal, here, lambda: "entered")
         last = site.at(f"{name}:finally").uncut()
         try:
-            result = await body.run(env, site.at(name))
+            result = await body.run(env, here)
         except Returned:
             await undisturbed(cleanup.run(env, last))
             raise
-        except (RunError, asyncio.CancelledError) as error:
-            if isinstance(error, RunError) or site.is_cut:
-                with suppress(RunError, Returned):
-                    await undisturbed(cleanup.run(env, last))
+        except (RunError, Halted):
+            with suppress(RunError, Returned):
+                await undisturbed(cleanup.run(env, last))
             raise
         await undisturbed(cleanup.run(env, last))
         return result

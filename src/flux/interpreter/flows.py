@@ -1,5 +1,6 @@
 """Runs the flows of a checked program."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import get_args
 
@@ -69,12 +70,12 @@ _TRANSLATORS: dict[type, Translator] = {
 
 
 class Interpreter:
-    """One program in one run. Its `operations` are those given, and the program's own."""
+    """One program in one run. It can call the operations that it is given, and its own."""
 
     def __init__(self, run: Run, program: tree.Program, given: Mapping[str, Operation]) -> None:
-        self.operations, self._program = dict(given), program
-        add_composites(program, self.operations, self._run_composite)
-        self._compiler = Compiler(run, Unit(program.file, self.operations, _TRANSLATORS))
+        self._operations, self._program = dict(given), program
+        add_composites(program, self._operations, self._run_composite)
+        self._compiler = Compiler(run, Unit(program.file, self._operations, _TRANSLATORS))
         self._composites: dict[str, Code] = {}
 
     async def run(self, flow: tree.Flow, env: Env, site: Site) -> Json:
@@ -91,7 +92,11 @@ class Interpreter:
         for parameter in flow.parameters:
             env.setdefault(parameter.name, None)
         try:
-            result = await body.run(env, replace(site, program=self._program))
+            running = body.run(
+                env, replace(site, program=self._program, operations=self._operations)
+            )
+            # In a task of its own, a flow that another calls starts on an empty Python stack.
+            result = await (asyncio.create_task(running) if site.step else running)
         except Returned as returned:
             result = returned.value
         try:

@@ -1,23 +1,23 @@
-"""`repeat`, `each` and `loop`. Each gives way now and then, so that it can be cancelled."""
+"""`repeat`, `each` and `loop`."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable
 
+from flux.envelope.halting import Halted
 from flux.envelope.site import Site, Watch
 from flux.exceptions import InvalidValue, LimitReached
 from flux.interpreter.code import Code, bound_to
-from flux.interpreter.compiler import Compiler, makes_steps
+from flux.interpreter.compiler import Compiler
 from flux.interpreter.concurrency import each_at_once
 from flux.interpreter.decisions import decide_after
+from flux.interpreter.pacing import Pacer
 from flux.lang import tree
 from flux.lang.evaluate import Env
-from flux.lang.limits import MAX_ROUNDS
+from flux.lang.limits import MAX_ROUNDS, Tally
 from flux.lang.semantics import check_size, truthy, type_name
 from flux.values import Json, excerpt
 
-_SLICE_SECONDS = 0.005
 _ROUNDS_PER_LOOK = 16
 
 
@@ -98,35 +98,29 @@ def _loop(
     # A `repeat` that binds nothing keeps only its last result, however many rounds it has.
     keeps = is_each or node.into is not None
 
-    is_pure = not makes_steps(node)
+    journal = compiler.run.journal
 
     async def run(env: Env, site: Site) -> Json:
         results: list[Json] = []
-        result, function, since = None, body.plain, time.monotonic()
-        pause = since + _SLICE_SECONDS
-        for index, item in enumerate(expand(await source.run(env, site))):
+        items = expand(await source.run(env, site))
+        result, function, pacer, tally = None, body.plain, Pacer(journal, site, name), Tally()
+        last = pacer.last
+        for index, item in enumerate(items):
             if symbol:
                 env[symbol] = item
             result = function(env) if function else await body.run(env, site.at(f"{name}:{index}"))
             if keeps:
-                results.append(result)
+                results.append(tally.add(result))
             if until and truthy(
                 until.plain(env)
                 if until.plain
                 else await until.run(env, site.at(f"{name}:{index}/until"))
             ):
                 break
-            if not (function and index % _ROUNDS_PER_LOOK) and time.monotonic() > pause:
-                await _give_way(site, since if is_pure else None)
-                pause = time.monotonic() + _SLICE_SECONDS
+            if last is not None and index >= last:
+                raise Halted
+            if not (function and index % _ROUNDS_PER_LOOK) and time.monotonic() > pacer.due:
+                await pacer.give_way(index)
         return collected(results, flat=flat) if keeps else result
 
     return bound_to(node.into, Code(run))
-
-
-async def _give_way(site: Site, pure_since: float | None) -> None:
-    await asyncio.sleep(0)
-    if pure_since is not None:
-        running_ms = (time.monotonic() - pure_since) * 1000
-        if any(cut.made and running_ms > cut.patience for cut in site.cuts):
-            raise asyncio.CancelledError

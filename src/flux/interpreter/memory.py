@@ -9,6 +9,8 @@ from flux.journal.journal import Journal
 from flux.journal.records import ENDED, Closed, Kept, Record
 from flux.values import Json, Object
 
+TOO_LARGE = object()
+
 
 class Holder(Struct, frozen=True):
     """The step that has begun the work for a key, and has not finished it."""
@@ -18,7 +20,8 @@ class Holder(Struct, frozen=True):
 
 
 class SessionMemory:
-    """A key's `Kept` values are {"claim": true}, and then {"claim": false} or one with a "result".
+    """A key's `Kept` values are {"claim": true}, and then {"claim": false}, or else one
+    with a "result" or a "refusal" that every later arrival is given.
 
     Any other value only counts as an arrival at the key.
     """
@@ -42,7 +45,7 @@ class SessionMemory:
 
     def _take(self, run: int, record: Record) -> None:
         match record:
-            case Kept(value={"result": _}):
+            case Kept(value={"result": _} | {"refusal": _}):
                 self.results[record.key] = record.value
                 self.holders.pop(record.key, None)
             case Kept(value={"claim": True}):
@@ -52,6 +55,6 @@ class SessionMemory:
             case Kept():
                 self.arrivals[record.key] += 1
             case Closed() if run != self._journal.run:
-                self.symbols |= record.symbols
+                self.symbols |= record.symbols | dict.fromkeys(record.too_large, TOO_LARGE)
                 if record.status in ENDED:
                     self.holders = {key: at for key, at in self.holders.items() if at.run != run}

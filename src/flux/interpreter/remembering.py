@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-import msgspec
-
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.halting import Halted, halt_if_cut
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Interrupted, RunError
@@ -14,22 +12,24 @@ from flux.interpreter.code import Code, Returned, bound_to
 from flux.interpreter.compiler import Compiler, is_dispatch
 from flux.interpreter.decisions import decide, decide_after
 from flux.interpreter.expressions import arguments, operation_of
-from flux.interpreter.memory import SessionMemory
+from flux.interpreter.memory import TOO_LARGE, SessionMemory
 from flux.journal.journal import Journal, Parked
-from flux.journal.records import Decided, Kept
+from flux.journal.records import Decided, Finished, Kept
 from flux.lang import tree
 from flux.lang.evaluate import Env
-from flux.values import Json, digest, to_text
+from flux.values import Json, Object, digest, to_text
+
+_INTERRUPTED = {"refusal": "an effect in this was interrupted earlier, and may have happened"}
 
 
 def once(compiler: Compiler, node: tree.Once) -> Code:
     label = compiler.compile(node.label)
     name, body = compiler.name("once", node), compiler.block(node.body)
-    source = digest(_without_places(msgspec.to_builtins([_kinds(node), node.body])))
+    source = _fingerprint(node.body)
 
     async def run(env: Env, site: Site) -> Json:
         here, text = site.at(name), to_text(await label.run(env, site))
-        key = f"once {compiler.run.secrets.redact(text)} {source[:16]}"
+        key = f"once {compiler.run.secrets.redact(text)} {source}"
         return await _remembered(compiler.run, here, key, lambda: body.run(env, here))
 
     return bound_to(node.into, Code(run))
@@ -41,11 +41,21 @@ def memo(compiler: Compiler, node: tree.Memo) -> Code:
     with declaring(compiler, node.effects):
         operation, given = operation_of(compiler, node.call), arguments(compiler, node.call)
     name, dispatch = compiler.name("memo", node), compiler.run.dispatcher.dispatch
+    journal = compiler.run.journal
 
     async def run(env: Env, site: Site) -> Json:
         here, values = site.at(name), await given.run(env, site)
-        key = f"memo {operation.name} {digest(values)[:32]}"
+        # What a container gives depends on the program too.
+        source = site.program.source if operation.container and site.program else None
+        key = f"memo {operation.name} {digest([values, source])[:32]}"
         call = here.at(operation.name)
+        if journal.find(Kept, here.step) is None and journal.find(Finished, call.step):
+            return await dispatch(call, operation, values)
+        if not (journal.find(Decided, here.step) or journal.find(Kept, here.step)):
+            try:
+                await compiler.run.gate.examine(call, operation, values)
+            except RunError:  # A call that would be refused gets no old result either.
+                return await dispatch(call, operation, values)
         return await _remembered(compiler.run, here, key, lambda: dispatch(call, operation, values))
 
     return bound_to(node.name, typed(Code(run), node.type, node.name))
@@ -73,10 +83,17 @@ def debounce(compiler: Compiler, node: tree.Debounce) -> Code:
 def peek(compiler: Compiler, node: tree.Peek) -> Code:
     name, journal = compiler.name("peek", node), compiler.run.journal
 
+    def earlier() -> Object | None:
+        value = _memory(journal).symbols.get(node.name)
+        return None if value is TOO_LARGE else {"value": value}
+
     async def run(env: Env, site: Site) -> Json:
         if node.name in env:
             return env[node.name]
-        return decide(journal, site.at(name), lambda: _memory(journal).symbols.get(node.name))
+        found = decide(journal, site.at(name), earlier)
+        if found is None:
+            raise RunError(f"{node.name} was too large to keep from its run: peek keeps 1 MiB")
+        return found["value"]
 
     return Code(run)
 
@@ -85,27 +102,23 @@ async def _remembered(run: Run, site: Site, key: str, work: Callable[[], Awaitab
     """The result that the session has for the key. Only one step at a time works it out."""
     journal = run.journal
     if journal.find(Kept, site.step) is None:
-        if journal.find(Decided, site.step) or await _is_known(journal, site, key):
-            known = decide(journal, site, lambda: _memory(journal).results[key])
-            if known["returned"]:
-                raise Returned(known["result"])
-            return known["result"]
+        decided = journal.find(Decided, site.step)
+        if known := decided.value if decided else await _known(journal, site, key):
+            return _reuse(decide(journal, site, lambda: known))
         journal.append(Kept(site.step, key, {"claim": True}))
 
     def leave(value: Json) -> None:
         if journal.find(Kept, f"{site.step}:end") is None:
             journal.append(Kept(f"{site.step}:end", key, run.secrets.redact(value)))
 
-    working = journal.view(SessionMemory).working
-    stopped = working[key] = asyncio.Event()
+    stopped = journal.view(SessionMemory).working[key] = asyncio.Event()
     try:
         result = await work()
     except Returned as returned:
         leave({"result": returned.value, "returned": True})
         raise
-    except (RunError, asyncio.CancelledError) as error:
-        if isinstance(error, RunError) or site.is_cut:
-            leave({"claim": False})
+    except (RunError, Halted):
+        leave(_INTERRUPTED if journal.was_interrupted(site.step) else {"claim": False})
         raise
     else:
         leave({"result": result, "returned": False})
@@ -114,19 +127,25 @@ async def _remembered(run: Run, site: Site, key: str, work: Callable[[], Awaitab
         stopped.set()
 
 
-async def _is_known(journal: Journal, site: Site, key: str) -> bool:
-    """Whether the key has a result, once whoever was working on it has stopped."""
+def _reuse(known: Object) -> Json:
+    if "refusal" in known:
+        raise Interrupted(known["refusal"])
+    if known["returned"]:
+        raise Returned(known["result"])
+    return known["result"]
+
+
+async def _known(journal: Journal, site: Site, key: str) -> Object | None:
+    """What there is for the key, once whoever was working on it has stopped."""
     while True:
         halt_if_cut(journal, site)
         memory = _memory(journal)
         if key in memory.results or key not in memory.holders:
-            return key in memory.results
+            return memory.results.get(key)
         if (run := memory.holders[key].run) != journal.run:
-            raise Interrupted(
-                f"run {run} of this session has begun this and not finished; resume it"
-            )
+            return {"refusal": f"run {run} of this session began this and has not ended; resume it"}
         if key not in memory.working or memory.working[key].is_set():
-            raise Parked  # The holder is parked, and this arm with it.
+            raise Parked  # The holder is parked or is being wound up, so this arm comes back later.
         await memory.working[key].wait()
 
 
@@ -134,12 +153,6 @@ def _memory(journal: Journal) -> SessionMemory:
     return journal.view(SessionMemory).refreshed()
 
 
-def _kinds(node: tree.Node) -> Json:
-    return [type(node).__name__, *map(_kinds, tree.children(node))]
-
-
-def _without_places(value: Json) -> Json:
+def _fingerprint(part: object) -> str:
     """Moving a block, or adding a comment to it, does not make it another one."""
-    if isinstance(value, dict):
-        return {key: _without_places(item) for key, item in value.items() if key != "at"}
-    return [_without_places(item) for item in value] if isinstance(value, list | tuple) else value
+    return digest([(kind.__name__, value) for kind, value in tree.outline(part)])[:16]

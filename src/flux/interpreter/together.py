@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
+from flux.envelope.halting import Halted
 from flux.exceptions import RunError
 from flux.journal.journal import Parked
 
 T = TypeVar("T")
 
-# A parked arm has not finished, so neither a cancellation nor an error may unwind past it.
-_ORDER = (Parked, asyncio.CancelledError, RunError)
+# A parked arm has not finished, so neither a halt nor an error may unwind past it.
+_ORDER = (Parked, Halted, RunError)
 
 
 async def together(arms: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
@@ -40,7 +41,7 @@ async def undisturbed(work: Coroutine[Any, Any, T]) -> T:
             await asyncio.wait([task])
         except asyncio.CancelledError:
             cancelled = True
-    result = task.result()
     if cancelled:
+        task.exception()  # Whatever it was, winding up meets it again.
         raise asyncio.CancelledError
-    return result
+    return task.result()

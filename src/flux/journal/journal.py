@@ -39,7 +39,7 @@ class Journal:
         self.session, self.run = lease.info.session, lease.info.run
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
-        self.interrupted: list[str] = []
+        self._interrupted: list[str] = []
         self._store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}
         self._others: dict[int, list[Record]] = {}
@@ -74,11 +74,12 @@ class Journal:
         """Whether a request at this step has had no answer yet."""
         return step in self._waiting
 
-    def waiting_under(self, step: str) -> list[str]:
-        return [asked for asked in self._waiting if is_under(asked, step)]
+    def was_interrupted(self, step: str) -> bool:
+        """Whether an effect at or under this step was cancelled after its start."""
+        return any(_is_under(interrupted, step) for interrupted in self._interrupted)
 
     def withdraw(self, step: str) -> None:
-        for asked in self.waiting_under(step):
+        for asked in [asked for asked in self._waiting if _is_under(asked, step)]:
             self.append(Withdrawn(asked))
 
     def is_latest(self, step: str) -> bool:
@@ -132,12 +133,11 @@ class Journal:
             if isinstance(record, Started):
                 self.starts[record.step] += 1
             elif isinstance(record, Finished) and record.was_interrupted:
-                self.interrupted.append(record.step)
+                self._interrupted.append(record.step)
 
 
-def is_under(step: str, ancestor: str) -> bool:
-    """Whether the step is that one, or within it. Every step is under the run's own, ""."""
-    return not ancestor or step == ancestor or step.startswith(f"{ancestor}/")
+def _is_under(step: str, ancestor: str) -> bool:
+    return step == ancestor or step.startswith(f"{ancestor}/")
 
 
 def unanswered(records: Iterable[Record]) -> list[Asked]:

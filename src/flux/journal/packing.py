@@ -13,6 +13,8 @@ from flux.journal.records import Record
 from flux.values import Json, hash_bytes, to_json
 
 LARGE = 1024
+_DEEPEST = 5
+_WIDEST = 200
 
 _Reference: TypeAlias = tuple[list[str | int], str, bool]
 """A path into the record, a hash, and whether what is stored under it is JSON or plain text."""
@@ -30,9 +32,10 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
 
     def lift(holder: Json, path: list[str | int]) -> None:
         for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-            if isinstance(value, dict | list):
+            # Only the top of a record is searched, which keeps a huge value quick to store.
+            if isinstance(value, dict | list) and len(path) < _DEEPEST and len(value) <= _WIDEST:
                 lift(value, [*path, key])
-            # Strings go from any depth, and lists and objects only as whole fields.
+            # Lists and objects go only as whole fields.
             text = value if isinstance(value, str) else "" if path else to_json(value)
             if len(text) >= LARGE:
                 name = hash_bytes(text.encode())

@@ -135,12 +135,16 @@ class Resumed(Stamped, frozen=True, tag="run.resume"):
 
 
 class Closed(Stamped, frozen=True, tag="run.end"):
-    """The run has ended, or has parked until it is resumed. `symbols` are a flow's, for `peek`."""
+    """The run has ended, or has parked until it is resumed.
+
+    A flow's `symbols` are kept for `peek`, but for those that are `too_large`.
+    """
 
     status: Status
     result: Json = None
     error: str | None = None
     symbols: Object = {}
+    too_large: tuple[str, ...] = ()
 
 
 class Started(Stamped, frozen=True, tag="step.start"):
@@ -153,11 +157,10 @@ class Started(Stamped, frozen=True, tag="step.start"):
     by: str | None = None
     changes: tuple[FileChange, ...] = ()
     use: ToolUse | None = None
-    meters: tuple[str, ...] = ()
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):
-    """A step's outcome. `input`, `rule` and `meters` are here only when it has no start record.
+    """A step's outcome. `input` and `rule` are here only when it has no start record.
 
     `view` is what the model was shown, when a model made the call and saw other than the value.
     """
@@ -172,7 +175,6 @@ class Finished(Stamped, frozen=True, tag="step.end"):
     use: ToolUse | None = None
     view: str | None = None
     ms: int = 0
-    meters: tuple[str, ...] = ()
 
     @property
     def was_interrupted(self) -> bool:
@@ -184,6 +186,13 @@ class Decided(Stamped, frozen=True, tag="decision"):
 
     step: str
     value: Json
+
+
+class Charged(Stamped, frozen=True, tag="charge"):
+    """A dispatch counted against these budgets and throttles."""
+
+    step: str
+    meters: tuple[str, ...]
 
 
 class Kept(Stamped, frozen=True, tag="kept"):
@@ -264,6 +273,7 @@ StepRecord: TypeAlias = (
     Started
     | Finished
     | Decided
+    | Charged
     | Kept
     | Asked
     | Answered

@@ -13,6 +13,7 @@ from flux.exceptions import InvalidValue
 from flux.values import MAX_VALUE_BYTES, Json, Object
 
 MAX_DEPTH = 100
+MAX_CONTAINERS = 16
 MAX_DIGITS = 4300
 MAX_ROUNDS = 10_000_000
 SAFE_BITS = 14_277
@@ -64,14 +65,25 @@ def bounded(value: Container) -> Container:
     return value
 
 
+def size_of(value: Json) -> int:
+    """About how many characters it has as JSON."""
+    return _weigh([value], _recent.extent)[0] - 2
+
+
+class Tally:
+    """The size of a list that is being collected, refused as soon as it passes the limit."""
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    def add(self, item: Json) -> Json:
+        self._size += 1 if type(item) is int and -10 < item < 10**9 else size_of(item)
+        check_length(self._size)
+        return item
+
+
 def gather(items: Iterable[Json]) -> list[Json]:
-    """A list of the items, refused as soon as it passes a limit."""
-    gathered, size = [], 0
-    for item in items:
-        gathered.append(item)
-        size += _weigh([item], _measure)[0] - 2
-        check_length(size)
-    return bounded(gathered)
+    return bounded(list(map(Tally().add, items)))
 
 
 def inherit_extent(part: Json, whole: Json) -> None:

@@ -462,6 +462,31 @@ def children(node: Node) -> Iterator[Node]:
             yield from (item for item in value if isinstance(item, Node))
 
 
+def walk(node: Node) -> Iterator[Node]:
+    """The node and all under it, in written order."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(children(node)))
+
+
+def outline(
+    part: object, respell: Callable[[object], object] = lambda part: part
+) -> Iterator[tuple[type, object]]:
+    """A tree as a flat sequence without places. Each part has its type, so `true` is never `1`."""
+    pending = [part]
+    while pending:
+        part = respell(pending.pop())
+        if isinstance(part, Node):
+            pending += [getattr(part, name) for name in part.__struct_fields__ if name != "at"]
+            yield type(part), None
+        elif isinstance(part, tuple | list | dict):
+            pending += part.items() if isinstance(part, dict) else part
+            yield type(part), len(part)
+        else:
+            yield type(part), part
+
+
 N = TypeVar("N", bound=Node)
 
 

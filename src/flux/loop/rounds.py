@@ -43,7 +43,7 @@ async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> St
     if not reply["calls"]:
         return _ending(reply, state)
     proposals = [
-        _proposal(run, call, ToolUse(site.at("model").step, index), reply["finish_reason"], state)
+        _proposal(site, call, ToolUse(site.at("model").step, index), reply["finish_reason"], state)
         for index, call in enumerate(reply["calls"])
     ]
     own = [proposal for proposal in proposals if proposal.op in _OWN_TOOLS]
@@ -84,7 +84,7 @@ async def ask_round(
             [
                 ToolDef(tool.name, tool.description, tool.schema, strict=False)
                 for name in tools
-                if (tool := _tool(run, name))
+                if (tool := _tool(site, name))
             ],
         )
 
@@ -110,22 +110,22 @@ def _ending(reply: Object, state: Object) -> Step:
     return {"kind": "error", "state": state, "message": problem}
 
 
-def _tool(run: Run, name: str) -> Operation | None:
+def _tool(site: Site, name: str) -> Operation | None:
     """What a model may name. It need not have been offered: policy decides what may run."""
-    operation = run.operations.get(name)
+    operation = site.operations.get(name)
     return operation if operation and operation.group else _OWN_TOOLS.get(name)
 
 
 def _proposal(
-    run: Run, call: Object, use: ToolUse, finish_reason: str | None, state: Object
+    site: Site, call: Object, use: ToolUse, finish_reason: str | None, state: Object
 ) -> Proposal:
     name = call["name"]
     # A model that cannot ask for more tools has only those of the loop's own that it was given.
     is_open = DECLARE_INTENT.name in state["tools"]
     own = [tool for tool in _OWN_TOOLS if is_open or tool in state["tools"]]
     try:
-        if _tool(run, name) is None or (name in _OWN_TOOLS and name not in own):
-            known = [*(op.name for op in run.operations.values() if op.group), *own]
+        if _tool(site, name) is None or (name in _OWN_TOOLS and name not in own):
+            known = [*(op.name for op in site.operations.values() if op.group), *own]
             raise InvalidValue(f"there is no tool '{name}'{suggestion(name, known)}")
         return Proposal(name, _arguments(call["arguments"], finish_reason), use)
     except RunError as error:
@@ -160,7 +160,7 @@ async def _leading_reads(run: Run, site: Site, work: Sequence[Proposal]) -> int:
 
 
 async def _must_wait(run: Run, site: Site, proposal: Proposal) -> bool:
-    operation = _tool(run, proposal.op)
+    operation = _tool(site, proposal.op)
     if operation is None or not operation.is_read:
         return operation is not None
     try:
@@ -174,7 +174,7 @@ async def _run_now(run: Run, site: Site, proposal: Proposal) -> Json:
     """The call's value. An error is in the journal, from where it reaches the model."""
     place, operation = (
         site.at(f"call:{_use(proposal).index}", proposal.use),
-        _tool(run, proposal.op),
+        _tool(site, proposal.op),
     )
     if proposal.refusal:
         run.dispatcher.refuse(place, proposal.op, proposal.input, proposal.refusal)

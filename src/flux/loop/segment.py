@@ -55,10 +55,10 @@ async def _segment(call: Call) -> Object:
 
 def _offered(call: Call) -> list[str]:
     run, wanted = call.run, call.arguments["tools"]
-    tools = [operation for operation in run.operations.values() if operation.group]
+    tools = [operation for operation in call.site.operations.values() if operation.group]
     known = {name for tool in tools for name in (tool.name, tool.group) if name}
     for name in wanted:
-        if name in run.operations and name not in known:
+        if name in call.site.operations and name not in known:
             raise InvalidValue(f"{SEGMENT}: {name} is never offered to a model")
         if name not in known:
             hint = suggestion(name, sorted(known))

@@ -8,7 +8,7 @@ async def _declare(call: Call) -> Object:
     run, wanted = call.run, call.arguments["capabilities"]
     offered = [
         operation
-        for operation in run.operations.values()
+        for operation in call.site.operations.values()
         if operation.group and run.gate.offers(call.site, operation)
     ]
     groups = list(dict.fromkeys(operation.group for operation in offered))

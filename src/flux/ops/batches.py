@@ -17,20 +17,20 @@ async def carry_out(run: Run, site: Site, batch: Object) -> Object:
 
 async def _run(call: Call) -> Object | Noted:
     run, site = call.run, call.site
-    proposals = [_proposal(run, action) for action in call.arguments["actions"]]
+    proposals = [_proposal(site, action) for action in call.arguments["actions"]]
     report = await carry_out(run, site, await run.batches.freeze(site.at("batch"), proposals))
     return report if report["ok"] else Noted(report, _what_stopped(report["actions"]))
 
 
-def _proposal(run: Run, action: Object) -> Proposal:
+def _proposal(site: Site, action: Object) -> Proposal:
     name, arguments = action["op"], action.get("input", {})
-    operation = run.operations.get(name)
+    operation = site.operations.get(name)
     if operation and not operation.internal:
         return Proposal(name, arguments)
     if operation:
         problem = f"{name} is a stage of the agent loop, and cannot be in a batch"
     else:
-        known = (other.name for other in run.operations.values() if not other.internal)
+        known = (other.name for other in site.operations.values() if not other.internal)
         problem = f"there is no operation '{name}'{suggestion(name, known)}"
     return Proposal(name, arguments, refusal=Failure.of(InvalidValue(problem)))
 

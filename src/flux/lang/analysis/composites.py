@@ -9,8 +9,7 @@ from functools import cache
 from flux.lang import tree
 from flux.lang.analysis.callees import Callees
 from flux.lang.analysis.findings import Findings
-
-MAX_DEPTH = 16
+from flux.lang.limits import MAX_CONTAINERS
 
 _LONGEST_CYCLE_SHOWN = 20
 
@@ -59,13 +58,13 @@ class CallGraph:
         if any(call.name not in self.depths for call in inner):
             return  # The cause has been reported further in.
         deepest = max(inner, key=lambda call: self.depths[call.name], default=None)
-        if deepest is None or self.depths[deepest.name] < MAX_DEPTH:
+        if deepest is None or self.depths[deepest.name] < MAX_CONTAINERS:
             self.depths[op] = self.depths[deepest.name] + 1 if deepest else 1
             return
         self._findings.error(
             deepest.at,
-            f"composite ops nest at most {MAX_DEPTH} deep, "
-            f"and this call makes '{op}' {MAX_DEPTH + 1} deep",
+            f"composite ops nest at most {MAX_CONTAINERS} deep, "
+            f"and this call makes '{op}' {MAX_CONTAINERS + 1} deep",
         )
 
     def check_scope(self, scope: tree.WithTools, calls: Sequence[tree.Call]) -> None:

@@ -216,13 +216,13 @@ class _Walk:
     def _batch(self, actions: tree.Expression | None, line: Line, frame: _Frame) -> Cost:
         if not isinstance(actions, tree.ListOf):
             return self._opening("batch.run", line, "runs actions that are computed", frame)
-        costs, outermost = [], self._in_root(frame)
+        costs = []
         for action in actions.items:
             fields = members(action) or {}
             name = literal(fields.get("op"))
-            if isinstance(name, str) and (op := self._signature(name, outermost)):
+            if isinstance(name, str) and (op := self._signature(name, frame)):
                 given = members(fields["input"]) if "input" in fields else {}
-                costs.append(self._dispatch(op, given, self._line(action, frame), outermost))
+                costs.append(self._dispatch(op, given, self._line(action, frame), frame))
             else:
                 reason = "has an action whose op is computed or unknown"
                 costs.append(self._opening("batch.run", line, reason, frame))
@@ -233,7 +233,7 @@ class _Walk:
         if not isinstance(names, list):
             return self._opening("ai_segment", line, "has tools that are computed", frame)
         listed = [tool for name in map(str, names) for tool in (name, *self._groups.get(name, ()))]
-        inner = self._in_root(frame).narrowed(listed)
+        inner = frame.narrowed(listed)
         tools = [op for name in listed if (op := self._signature(name, inner))]
         often = Unknown(f"ai_segment at {line} calls its tools as often as the model asks")
         calls = all_of([self._dispatch(op, None, line, inner) for op in tools]).repeated(often)
@@ -273,10 +273,6 @@ class _Walk:
         self.uses += uses
         unknown = Unknown(str(opening))
         return Cost(unknown, unknown, frozenset().union(*(use.effects for use in uses)))
-
-    def _in_root(self, frame: _Frame) -> _Frame:
-        """An op that is named by a value is looked up in the run's own program."""
-        return replace(frame, program=self._root)
 
     def _signature(self, name: str, frame: _Frame) -> Signature | None:
         composite = self._declaration("op", name, frame)

@@ -1,7 +1,7 @@
 """Which spellings mean the same. Places count for nothing, and nor does a call's spelling."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import zip_longest
 
 from flux.lang import tree
@@ -35,31 +35,17 @@ def is_identifier(text: str) -> bool:
 
 
 def same_meaning(one: tree.Program, other: tree.Program, callees: Callees) -> bool:
-    pairs = zip_longest(_outline(one, callees), _outline(other, callees))
+    def respell(part: object) -> object:
+        if isinstance(part, tree.Call):
+            return callees.plain(part)
+        return _signed(part) if isinstance(part, tree.Unary) else part
+
+    pairs = zip_longest(*(tree.outline(each.declarations, respell) for each in (one, other)))
     return all(left == right for left, right in pairs)
 
 
 def same_comments(one: tree.Program, other: tree.Program) -> bool:
     return Counter(c.text for c in one.comments) == Counter(c.text for c in other.comments)
-
-
-def _outline(program: tree.Program, callees: Callees) -> Iterator[tuple[type, object]]:
-    """The tree as a flat sequence. Each part comes with its type, so `true` is never `1`."""
-    pending: list[object] = [program.declarations]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, tree.Call):
-            part = callees.plain(part)
-        elif isinstance(part, tree.Unary):
-            part = _signed(part)
-        if isinstance(part, tree.Node):
-            pending += [getattr(part, name) for name in part.__struct_fields__ if name != "at"]
-            yield type(part), None
-        elif isinstance(part, tuple | list | dict):
-            pending += part.items() if isinstance(part, dict) else part
-            yield type(part), len(part)
-        else:
-            yield type(part), part
 
 
 def _signed(node: tree.Expression) -> tree.Expression:
