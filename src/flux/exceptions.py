@@ -27,6 +27,10 @@ class Divergence(FluxError):
     """A resumed run reached a recorded step with another input. No flow can catch it."""
 
 
+class InDoubt(FluxError):
+    """An effect was asked for, and whether it happened cannot be told. The run parks."""
+
+
 class RunError(FluxError):
     """A failure while a flow runs. These, and only these, are what a flow can catch."""
 

@@ -8,12 +8,12 @@ A step that has an outcome is served from the journal, and is neither authorized
 from flux.envelope.approval import Approvals, Permit
 from flux.envelope.halting import Halted, halt_if_cut
 from flux.envelope.meters import Meters
-from flux.envelope.operation import Call, Noted, Operation
-from flux.envelope.recovery import Happened, recover
+from flux.envelope.operation import Aborted, Call, Noted, Operation
+from flux.envelope.recovery import Happened, doubt, recover
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.envelope.step import Step
-from flux.exceptions import FluxError, RunError
+from flux.exceptions import FluxError, InDoubt, RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Failure, Finished
 from flux.values import Json, Object
@@ -46,8 +46,12 @@ class Dispatcher:
             return step.succeed(operation.files.value(step.input) if operation.files else None)
         except RunError as error:
             raise step.fail(error) from None
-        except Halted:
-            step.cancel()
+        except InDoubt as error:
+            if step.started is None:
+                raise step.fail(RunError(str(error))) from None
+            raise doubt(run, step.started, str(error)) from None
+        except (Halted, Aborted) as stop:
+            step.cancel(stop.partial if isinstance(stop, Aborted) else "")
             raise
 
     def refuse(self, site: Site, name: str, arguments: Object, failure: Failure) -> Failure:

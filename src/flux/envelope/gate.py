@@ -52,11 +52,11 @@ class Gate:
         if not _in_scope(site, operation):
             raise Denied(f"{operation.name} is not among the tools allowed here")
         arguments = check_arguments(operation.name, operation.schema, arguments)
-        written = operation.subjects(arguments) if operation.subjects else ()
-        subjects, paths = await resolve(self._run.system, operation, list(written))
+        written = list(operation.subjects(arguments)) if operation.subjects else []
+        subjects, paths = await resolve(self._run.system, operation, written)
         verdict = self.judge(operation, subjects)
         if verdict.decision == "deny":
-            on = f" on {', '.join(dict.fromkeys(paths))}" if paths else ""
+            on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")
         inside = site.entered() if operation.container else site
         return Call(operation, arguments, inside, self._run, subjects, paths, verdict)
@@ -114,8 +114,12 @@ async def resolve(
 ) -> tuple[tuple[Subject, ...], dict[str, str]]:
     """The subjects under every name that they go by, and the real path of each as written."""
     follow = operation.files is None or operation.files.follow
-    names = {subject.name: await system.resolve(subject.name, follow=follow) for subject in written}
-    subjects = (Subject(subject.kind, name) for subject in written for name in names[subject.name])
+    names = {s.name: await system.resolve(s.name, follow=follow) for s in written if s.is_path}
+    subjects = (
+        replace(subject, name=name)
+        for subject in written
+        for name in (names[subject.name] if subject.is_path else [subject.name])
+    )
     return tuple(dict.fromkeys(subjects)), {path: known[-1] for path, known in names.items()}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -46,8 +47,17 @@ class Noted(Struct, frozen=True):
     note: str
 
 
+class Aborted(CancelledError):
+    """A cancellation, with what the operation had got so far, for the record."""
+
+    def __init__(self, partial: str) -> None:
+        self.partial = partial
+
+
 class Operation(Struct, frozen=True, kw_only=True, eq=False):
     """`group` is the capability under which a model is offered it; without one it never is.
+
+    With `markers`, it is offered only where the workspace has one of those files.
 
     A `container` only makes other calls, each of which is judged, so it is entered again on resume
     and is never in doubt. An `internal` one belongs to the agent loop, and no scope applies to it.
@@ -65,6 +75,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     subjects: Callable[[Object], Iterable[Subject]] | None = None
     view: Callable[[Json, Object], str] | None = None
     model_calls: int | None = 0
+    markers: tuple[str, ...] = ()
     container: bool = False
     internal: bool = False
 

@@ -20,7 +20,7 @@ async def recover(
     run: Run, operation: Operation, started: Started, permit: Permit | None
 ) -> Permit | None:
     """The permit to run it again under, if it may be. Parks where nobody can tell."""
-    step = f"{started.step}/doubt:{run.journal.starts[started.step]}"
+    step = _doubt_step(run, started)
     match run.journal.find(Answered, step):
         case Answered(value="retry", by=by):
             return Permit(Grant("person", by))
@@ -28,14 +28,30 @@ async def recover(
             raise Happened
         case Answered(by=by):
             raise RunError(f"{operation.name} was interrupted, and {by} marked it as failed")
-    if run.journal.find(Asked, step) is None:
-        if started.changes:
+    if started.changes:
+        try:
             settlement = await run.system.settle(started.changes)
-            if settlement == "applied":
-                raise Happened
-            if settlement == "untouched":
-                return permit
-        elif operation.idempotency == "idempotent":
-            return permit
-        run.journal.append(Asked(step, Doubt(started.op, started.input)))
-    raise Parked
+        except RunError as error:
+            raise doubt(run, started, f"its files cannot be checked: {error}") from None
+        if settlement == "unknown":
+            raise doubt(run, started, "its files are neither as before it nor as after it")
+        run.journal.withdraw(step)
+        if settlement == "applied":
+            raise Happened
+    elif operation.idempotency == "idempotent":
+        run.journal.withdraw(step)
+    else:
+        raise doubt(run, started, "Flux stopped while it was under way")
+    return permit
+
+
+def doubt(run: Run, started: Started, why: str) -> Parked:
+    """Ask a person what became of the effect."""
+    step = _doubt_step(run, started)
+    if not run.journal.is_waiting(step):
+        run.journal.append(Asked(step, Doubt(started.op, started.input, run.secrets.redact(why))))
+    return Parked()
+
+
+def _doubt_step(run: Run, started: Started) -> str:
+    return f"{started.step}/doubt:{run.journal.starts[started.step]}"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flux.envelope.gate import Gate
     from flux.envelope.operation import Operation
     from flux.envelope.secrets import Secrets
+    from flux.envelope.settings import Settings
     from flux.journal.journal import Journal
     from flux.models.base import Model
     from flux.system.base import System
@@ -39,6 +40,8 @@ class Run(Protocol):
 
     @property
     def system(self) -> System: ...
+    @property
+    def settings(self) -> Settings: ...
     @property
     def secrets(self) -> Secrets: ...
     @property

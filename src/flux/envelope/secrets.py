@@ -28,6 +28,14 @@ class Secrets:
         self._names.setdefault(value, name)
         self._finder = None
 
+    def value_of(self, name: str) -> str | None:
+        """Only for sending it where the user has said that it may go."""
+        return next((value for value, known in self._names.items() if known == name), None)
+
+    def redact_cut(self, head: str, tail: str) -> tuple[str, str]:
+        """The text on either side of a cut, without any part of a secret that lay across it."""
+        return self._masked(head[: self.settled(head)]), self._masked(tail)
+
     def redact(self, value: Json) -> Json:
         if not self._names:
             return value

@@ -74,11 +74,12 @@ class Step:
         recorded.where = error.where
         return recorded
 
-    def cancel(self) -> None:
+    def cancel(self, partial: str) -> None:
         """An effect that was under way may have happened, and must not be run again unseen."""
         operation = self._operation
         if self.started and not operation.container and operation.idempotency != "idempotent":
-            self.fail(Interrupted(f"{operation.name} was cancelled, and may have taken effect"))
+            message = f"{operation.name} was cancelled, and may have taken effect"
+            self.fail(Interrupted(f"{message}\n{partial}" if partial else message))
 
     def _finish(self, **outcome: Json) -> None:
         finished = Finished(

@@ -11,6 +11,7 @@ from msgspec.structs import fields
 
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Decision, Rule, parse_rule
+from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError
 from flux.host.files import read_text
 from flux.values import Json, suggestion
@@ -51,6 +52,7 @@ class Config(Struct, frozen=True):
     model: str | None = None
     secrets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    settings: Settings = Settings()
 
 
 def flux_home(environ: Mapping[str, str]) -> Path:

@@ -67,7 +67,7 @@ class Flux:
         self.approver, self.assume_yes, self.listener = approver, assume_yes, listener
         self.policy, self.user_flows = config.policy, user_flows
         self.operations = {operation.name: operation for operation in operations} | dict(BUILT_IN)
-        self.secrets = Secrets()
+        self.secrets, self.settings = Secrets(), config.settings
         self._config, self._environ, self._save_rules = config, environ, save_rules
         self._transport = HttpTransport()
         self._models: dict[str, Model] = {}
@@ -155,6 +155,7 @@ class Flux:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+        await self.system.aclose()
 
     def _start(
         self,

@@ -64,7 +64,7 @@ class LiveRun:
         self._host, self._flow, self._model = host, flow, model
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self._interpreter = Interpreter(self, program, host.operations)
-        self.catalogue = host.operations
+        self.catalogue, self.settings = host.operations, host.settings
         self.gate = Gate(self, Caller(journal.opened.caller), host.policy)
         self.approvals = Approvals(
             self, host.approver, assume_yes=host.assume_yes, adopt=self._adopt

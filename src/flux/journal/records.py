@@ -38,10 +38,20 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class Subject(Part, frozen=True):
-    """What a call touches. A path's `name` is relative to the workspace."""
+    """What a call touches: a path in the workspace, a command as a shell would quote it, or a host.
 
-    kind: Literal["read", "write"]
+    No allow rule covers one that is not `plain`, since it may do more than its name says. The first
+    `fixed` words of a command come from the operation itself, so its own rules can leave them out.
+    """
+
+    kind: Literal["read", "write", "process", "host"]
     name: str
+    plain: bool = True
+    fixed: int = 0
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("read", "write")
 
 
 class ToolUse(Part, frozen=True):
@@ -101,6 +111,14 @@ class Doubt(Part, frozen=True, tag="doubt"):
 
     op: str
     input: Object
+    why: str
+
+
+class Remote(Part, frozen=True):
+    """Where a run's effects land, if not here, and the file of certificates that vouch for it."""
+
+    url: str
+    ca: str | None = None
 
 
 class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -118,6 +136,7 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     caller: str
     workspace: str
     catalogue: str
+    remote: Remote | None = None
     model: str | None = None
     context: str | None = None
     effort: str | None = None

@@ -2,9 +2,11 @@
 
 Only `resolve` takes a path as someone spelt it. Every other method takes what `resolve` returned,
 which is what policy judged, and raises `Denied` if any part of it has since become a symbolic
-link. A path that a guard refuses raises `Denied`, and any other failure `RunError`.
+link. A path that a guard refuses raises `Denied`, and any other failure `RunError`. An effect
+whose outcome cannot be told raises `InDoubt`.
 """
 
+from asyncio import CancelledError
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -90,6 +92,72 @@ class Machine(Struct, frozen=True):
     cpus: int
 
 
+class Sandbox(Struct, frozen=True):
+    """`writable` lists folders besides the workspace and a private temporary one; `~` is home."""
+
+    network: bool = False
+    writable: tuple[str, ...] = ()
+
+
+class Command(Struct, frozen=True):
+    """An argument vector. Its environment is a clean one, the variables in `inherit`, and `env`.
+
+    With `git`, it is Flux's own call of git, which reads, writes or pushes the repository.
+    """
+
+    argv: tuple[str, ...]
+    cwd: str = "."
+    env: dict[str, str] = {}
+    inherit: tuple[str, ...] = ()
+    stdin: bytes = b""
+    timeout: float | None = None
+    sandbox: Sandbox | None = None
+    git: Literal["read", "write", "push"] | None = None
+
+
+class Output(Struct, frozen=True):
+    """Both ends of a stream, and how many bytes between them were dropped."""
+
+    head: bytes = b""
+    omitted: int = 0
+    tail: bytes = b""
+
+
+class Exit(Struct, frozen=True):
+    """`code` is 128 plus the signal for a process that one ended, and None while it runs."""
+
+    code: int | None
+    stdout: Output = Output()
+    stderr: Output = Output()
+    timed_out: bool = False
+
+
+class Killed(CancelledError):
+    """How `run` is cancelled: the whole process tree has ended, and this is what it had printed."""
+
+    def __init__(self, exit: Exit) -> None:
+        self.exit = exit
+
+
+class Fetch(Struct, frozen=True):
+    """One HTTP exchange. `grants` are the hosts, addresses and networks that may be private."""
+
+    method: str
+    url: str
+    headers: dict[str, str] = {}
+    body: bytes = b""
+    timeout: float = 30
+    grants: tuple[str, ...] = ()
+
+
+class Fetched(Struct, frozen=True):
+    """Header names are in lower case, and the body is decompressed."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
 Settlement: TypeAlias = Literal["applied", "untouched", "unknown"]
 
 
@@ -111,8 +179,8 @@ class System(Protocol):
 
     async def exists(self, path: str) -> bool: ...
 
-    async def glob(self, path: str, pattern: str | None) -> list[str]:
-        """The files at or under `path` that match and that git does not ignore, sorted."""
+    async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
+        """The files at or under `path` that match, sorted; with `ignored`, also those git skips."""
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
@@ -130,3 +198,20 @@ class System(Protocol):
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
         """Whether an action that was started has happened, by the look of its files."""
+
+    async def sandbox_problem(self) -> str | None:
+        """Why a command cannot be confined here and how to mend that, or None if it can."""
+
+    async def run(self, command: Command) -> Exit:
+        """Run it to its end or its timeout. No process of its tree is left, however it ends."""
+
+    async def start(self, command: Command) -> str:
+        """Start it in the background, and give its id. It ends when this system is closed."""
+
+    async def poll(self, id: str, *, stop: bool) -> Exit | None:
+        """All that it has printed so far, or None for an id that this system never gave."""
+
+    async def fetch(self, request: Fetch) -> Fetched:
+        """Follows no redirect. Time and size are bounded."""
+
+    async def aclose(self) -> None: ...

@@ -1,28 +1,60 @@
 """The `System` of this machine.
 
-Searches run in a thread. All else runs inline and never yields, so no other task comes between
-a check and the act that it allows.
+Searches run in a thread. Other file operations run inline and never yield, so no other task comes
+between a check and the act that it allows.
 """
+
+from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flux.changes import FileChange
 from flux.system import searching, walking
 from flux.system.actions import apply, settle
-from flux.system.base import FileAction, FileStat, Machine, Match, Rehearsal, Settlement
+from flux.system.base import (
+    Command,
+    Exit,
+    Fetch,
+    Fetched,
+    FileAction,
+    FileStat,
+    Machine,
+    Match,
+    Rehearsal,
+    Settlement,
+)
 from flux.system.files import Missing, NotAFolder, count_lines
 from flux.system.rehearsal import Stage
 from flux.system.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flux.system.network import Network
+    from flux.system.processes import Processes
 
 
 class LocalSystem:
     """The files under `root`, except those in the `hidden` folders, which hold Flux's own state."""
 
-    def __init__(self, root: Path, hidden: Sequence[Path] = ()) -> None:
-        self._workspace = Workspace(root, hidden)
+    def __init__(
+        self,
+        root: Path,
+        hidden: Sequence[Path] = (),
+        environ: Mapping[str, str] = os.environ,
+        network: Network | None = None,
+    ) -> None:
+        self._workspace, self._hidden, self._environ = Workspace(root, hidden), hidden, environ
+        self._network = network
+
+    @cached_property
+    def _processes(self) -> Processes:
+        from flux.system.processes import Processes
+
+        return Processes(self._workspace, self._hidden, self._environ)
 
     async def describe(self) -> Machine:
         system = os.uname()
@@ -52,8 +84,8 @@ class LocalSystem:
         except (Missing, NotAFolder):
             return False
 
-    async def glob(self, path: str, pattern: str | None) -> list[str]:
-        return await asyncio.to_thread(walking.glob, self._workspace, path, pattern)
+    async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
+        return await asyncio.to_thread(walking.glob, self._workspace, path, pattern, ignored)
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
@@ -71,3 +103,28 @@ class LocalSystem:
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
         return settle(self._workspace, changes)
+
+    async def sandbox_problem(self) -> str | None:
+        return await self._processes.sandbox_problem()
+
+    async def run(self, command: Command) -> Exit:
+        return await self._processes.run(command)
+
+    async def start(self, command: Command) -> str:
+        return await self._processes.start(command)
+
+    async def poll(self, id: str, *, stop: bool) -> Exit | None:
+        return await self._processes.poll(id, stop=stop)
+
+    async def fetch(self, request: Fetch) -> Fetched:
+        from flux.system.fetching import fetch
+        from flux.system.network import Network
+
+        self._network = self._network or Network()
+        return await fetch(self._network, request)
+
+    async def aclose(self) -> None:
+        if "_processes" in vars(self):
+            await self._processes.aclose()
+        if self._network:
+            await self._network.aclose()

@@ -16,7 +16,7 @@ from flux.system.workspace import Workspace, is_utf8
 Kind: TypeAlias = Literal["file", "folder", "link", "other"]
 
 
-def glob(workspace: Workspace, path: str, pattern: str | None) -> list[str]:
+def glob(workspace: Workspace, path: str, pattern: str | None, ignored: bool) -> list[str]:
     matches = compile_glob("**" if pattern is None else pattern)
     with workspace.entry(path) as entry:
         status = entry.status()
@@ -25,11 +25,11 @@ def glob(workspace: Workspace, path: str, pattern: str | None) -> list[str]:
         if not stat.S_ISDIR(status.st_mode):
             return [path] if entry.file_status() and matches(posixpath.basename(path)) else []
     start = len(_prefix(path))
-    return sorted(file for file in _walk(workspace, path) if matches(file[start:]))
+    return sorted(file for file in _walk(workspace, path, ignored) if matches(file[start:]))
 
 
-def _walk(workspace: Workspace, top: str) -> Iterator[str]:
-    pending = [(top, _inherited(workspace, top))]
+def _walk(workspace: Workspace, top: str, ignored: bool) -> Iterator[str]:
+    pending = [(top, None if ignored else _inherited(workspace, top))]
     while pending:
         folder, ignores = pending.pop()
         try:

@@ -31,6 +31,7 @@ def show_request(request: Question | Approval | Doubt, show: Printer) -> None:
         case Doubt():
             show(f"In doubt: {request.op} was started, and may or may not have happened.", "bold")
             show(f"  {to_json(request.input)}", None)
+            show(f"  Nobody can tell, because {request.why}.", None)
         case _:
             assert_never(request)
 

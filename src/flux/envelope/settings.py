@@ -1,0 +1,21 @@
+"""What the user has said about processes and the network, for the operations that use them."""
+
+from msgspec import Struct
+
+from flux.system.base import Sandbox
+
+
+class Settings(Struct, frozen=True):
+    """`private_web` lists what may be private, and `web_secrets` each secret's hosts."""
+
+    inherit: tuple[str, ...] = ()
+    sandbox: Sandbox = Sandbox()
+    always_sandbox: bool = False
+    no_sandbox: bool = False
+    private_web: tuple[str, ...] = ()
+    web_secrets: dict[str, tuple[str, ...]] = {}
+
+    def confinement(self, *, unattended: bool) -> Sandbox | None:
+        """The sandbox for a process, if it needs one. `unattended` means on the word of `--yes`."""
+        confined = self.always_sandbox or (unattended and not self.no_sandbox)
+        return self.sandbox if confined else None
