@@ -1,0 +1,272 @@
+"""What git is given when Flux runs it.
+
+A read runs no program that a setting names. In the sandbox, what git would later run or believe
+stays read-only, and keys, credentials and the network are withheld wherever a program that the
+workspace can edit might run. Git's setting `flux.hazard` then names that program, so that an
+operation can explain itself on any system.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, TypeAlias
+
+from flux.system.profile import Profile
+from flux.system.repository import Repository, children, within
+
+Mode: TypeAlias = Literal["read", "write", "push"]
+
+HAZARD = "flux.hazard"
+
+_UNATTENDED = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "false",
+}
+# An empty list of protocols stops a lazy fetch in a git too old for GIT_NO_LAZY_FETCH.
+_READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+_ALWAYS = {
+    "core.fsmonitor": "false",
+    "safe.bareRepository": "explicit",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+
+_CONFIG = r"HOME|XDG_CONFIG_HOME|GIT_CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|GIT_CEILING_DIRECTORIES"
+_IDENTITY = r"EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)"
+_AGENTS = r"SSH_AUTH_SOCK|GNUPGHOME|XDG_RUNTIME_DIR"
+_TRANSPORT = (
+    r"GIT_SSH(_COMMAND|_VARIANT)?|GIT_SSL_\w+|SSL_CERT_(FILE|DIR)|(?i:(https?|all|no)_proxy)"
+    r"|GH_(TOKEN|CONFIG_DIR)|GITHUB_TOKEN|XDG_CACHE_HOME|DBUS_SESSION_BUS_ADDRESS"
+)
+_PASSED = {
+    "read": _CONFIG,
+    "write": f"{_CONFIG}|{_IDENTITY}",
+    "push": f"{_CONFIG}|{_IDENTITY}|{_AGENTS}|{_TRANSPORT}",
+}
+
+_FILTER = r"filter\..*\.(clean|smudge|process)"
+_SIGNER = r"gpg\.(.*\.)?(program|defaultkeycommand)"
+_CARRIER = r"core\.(sshcommand|gitproxy)|credential\.(.*\.)?helper|remote\..*\.receivepack"
+_REMOTE = r"remote\..*\.(push)?url"
+_PUSH_HOOKS = ("pre-push", "reference-transaction")
+_BELIEVED = ("config", "config.worktree", "commondir", "gitdir", "hooks", "info", "modules")
+_STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential")
+
+
+def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
+    env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": _search_path(root, environ)}
+    if mode == "read":
+        env |= _READING
+    repository = Repository.find(root, env | _as_variables(_ALWAYS))
+    overrides = _ALWAYS | (_inert(repository) if mode == "read" else {})
+    if repository is None:
+        return Profile(env | _as_variables(overrides))
+
+    signs = mode != "read" and _signs(repository, mode)
+    if signs:
+        env |= _passed(_AGENTS, environ)
+    hazard = next(_hazards(repository, mode, signs), "")
+    env |= _as_variables(overrides | {HAZARD: hazard})
+    readable = [*_work_tree(repository), *_user_files(repository, env)]
+    if mode == "read":
+        return Profile(env, _present(repository, readable))
+
+    writable, frozen = _git_folders(repository), list(_believed(repository))
+    online = mode == "push" and not hazard
+    if signs and not hazard:
+        readable += _signing_keys(repository, env)
+        writable += _keyrings(repository, env)
+    if online:
+        readable += _credentials(repository, env)
+        writable += _local_remotes(repository)
+    return Profile(
+        env,
+        _present(repository, readable),
+        _present(repository, writable),
+        tuple(path for path in dict.fromkeys(frozen) if os.path.exists(path)),
+        network=online,
+    )
+
+
+def _passed(names: str, environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if re.fullmatch(names, name)}
+
+
+def _search_path(root: str, environ: Mapping[str, str]) -> str:
+    """Without the workspace's folders, where a `git` or an `ssh` could be planted."""
+    return os.pathsep.join(
+        folder
+        for folder in os.get_exec_path(environ)
+        if os.path.isabs(folder)
+        and not any(within(name, root) for name in (folder, os.path.realpath(folder)))
+    )
+
+
+def _as_variables(overrides: Mapping[str, str]) -> dict[str, str]:
+    variables = {"GIT_CONFIG_COUNT": str(len(overrides))}
+    for index, (key, value) in enumerate(overrides.items()):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
+
+
+def _inert(repository: Repository | None) -> dict[str, str]:
+    overrides = {"core.hooksPath": os.devnull, "diff.autoRefreshIndex": "false"}
+    for setting in repository.settings if repository else ():
+        if re.fullmatch(_FILTER, setting.key):
+            overrides |= {setting.key: "", f"{setting.key.rpartition('.')[0]}.required": "false"}
+    return overrides
+
+
+def is_on(value: str) -> bool:
+    """Whether git takes this value of a setting for true."""
+    return value.lower() not in ("", "false", "no", "off", "0")
+
+
+def _signs(repository: Repository, mode: Mode) -> bool:
+    setting = repository.get("push.gpgsign" if mode == "push" else "commit.gpgsign")
+    return setting is not None and is_on(setting.value)
+
+
+def _hazards(repository: Repository, mode: Mode, signs: bool) -> Iterator[str]:
+    """What may run the workspace's code. Any hook may, since it can call a tracked script."""
+    for setting in repository.settings:
+        if not setting.trusted:
+            yield f"the settings in {os.path.normpath(setting.file)}"
+        elif setting.is_include and repository.editable(repository.included(setting)):
+            yield f"the included settings {setting.value}"
+    if mode == "read":
+        return
+    hooks = _hooks(repository)
+    for hook in children(hooks):
+        name = os.path.basename(hook)
+        fires = name in _PUSH_HOOKS if mode == "push" else name != "pre-push" and "." not in name
+        if fires and (os.access(hook, os.X_OK) or os.path.islink(hook)):
+            yield f"the hook {hook}"
+    if repository.editable(hooks):
+        yield f"the hooks in {hooks}"
+    programs = f"{_SIGNER}|{_CARRIER}" if mode == "push" else _SIGNER
+    for setting in repository.settings:
+        if re.fullmatch(programs, setting.key) and _names_own_file(repository, setting.value):
+            yield f"the program in {setting.key}"
+        if mode == "write" and re.fullmatch(_FILTER, setting.key):
+            if not setting.value.startswith("git-lfs "):
+                yield f"the program in {setting.key}"
+    if mode == "push":
+        for remote in filter(repository.editable, _local_remotes(repository)):
+            yield f"the hooks of the remote {remote}"
+    elif signs and repository.has_submodules():
+        yield "the settings of a submodule"
+
+
+def _names_own_file(repository: Repository, command: str) -> bool:
+    for word in _words(command):
+        path = repository.path(word)
+        if repository.editable(path) and (os.path.isfile(path) or word.startswith((".", "/"))):
+            return True
+    return False
+
+
+def _words(command: str) -> list[str]:
+    return re.findall(r"""[^\s!"'=;&|<>()]+""", command)
+
+
+def _hooks(repository: Repository) -> str:
+    setting = repository.get("core.hookspath")
+    return repository.path(setting.value) if setting else f"{repository.common}/hooks"
+
+
+def _values(repository: Repository, keys: str) -> list[str]:
+    """Only trusted ones, or the workspace could have any file uncovered by naming it."""
+    return [s.value for s in repository.settings if s.trusted and re.fullmatch(keys, s.key)]
+
+
+def _config_home(repository: Repository, env: Mapping[str, str]) -> str:
+    return env.get("XDG_CONFIG_HOME") or repository.path("~/.config")
+
+
+def _work_tree(repository: Repository) -> list[str]:
+    """Of a repository that holds the whole home folder, only the git folder."""
+    above = repository.top != repository.root
+    shown = above and not within(os.path.realpath(repository.home), repository.top)
+    return [repository.top] * shown + [repository.common, f"{repository.top}/.git"]
+
+
+def _config_files(repository: Repository) -> Iterator[str]:
+    for setting in repository.settings:
+        if setting.trusted:
+            yield repository.included(setting) if setting.is_include else setting.file
+            yield setting.file
+
+
+def _user_files(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
+    yield from _config_files(repository)
+    yield from (f"{_config_home(repository, env)}/git/{name}" for name in ("ignore", "attributes"))
+    yield from map(repository.path, _values(repository, r"core\.(excludes|attributes)file"))
+    # Git passes over a hook that it cannot see, without a word.
+    for folder in (f"{repository.common}/hooks", *_values(repository, r"core\.hookspath")):
+        yield repository.path(folder)
+        yield from filter(os.path.islink, children(repository.path(folder)))
+
+
+def _git_folders(repository: Repository) -> list[str]:
+    """Each is a mount of its own, so that none can be renamed and replaced."""
+    return [repository.common, f"{repository.common}/worktrees", repository.folder]
+
+
+def _believed(repository: Repository) -> Iterator[str]:
+    """The places in the git folder that say what to run."""
+    for folder in (repository.common, repository.folder):
+        yield from (f"{folder}/{name}" for name in _BELIEVED)
+    others = children(f"{repository.common}/worktrees")
+    yield from (folder for folder in others if folder != repository.folder)
+    named = (_hooks(repository), *children(_hooks(repository)), *_config_files(repository))
+    for path in map(os.path.realpath, named):
+        if within(path, repository.common):
+            yield path
+
+
+def _signing_keys(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
+    yield env.get("SSH_AUTH_SOCK", "")
+    for value in _values(repository, rf"user\.signingkey|{_SIGNER}"):
+        yield from map(repository.path, (value, value.removesuffix(".pub")))
+
+
+def _keyrings(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
+    """GnuPG writes locks and sockets beside its keys."""
+    yield env.get("GNUPGHOME") or repository.path("~/.gnupg")
+    yield f"/run/user/{os.getuid()}/gnupg"
+
+
+def _credentials(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
+    yield from map(repository.path, _STORES)
+    yield from (f"{_config_home(repository, env)}/{name}" for name in ("git/credentials", "gh"))
+    if runtime := env.get("XDG_RUNTIME_DIR"):
+        yield f"{runtime}/bus"
+    settings = _values(repository, rf"{_CARRIER}|http\.(.*\.)?(ssl(cert|key|cainfo)|cookiefile)")
+    variables = _passed(r"SSH_AUTH_SOCK|GH_CONFIG_DIR|GIT_SS[HL].*|SSL_CERT_.*", env).values()
+    for text in (*settings, *variables):
+        yield from (repository.path(word) for word in _words(text) if word.startswith(("/", "~/")))
+
+
+def _local_remotes(repository: Repository) -> Iterator[str]:
+    for url in _values(repository, _REMOTE):
+        path = url.removeprefix("file://")
+        if ":" not in path.partition("/")[0]:
+            yield repository.path(path)
+
+
+def _present(repository: Repository, paths: Iterable[str]) -> tuple[str, ...]:
+    """Those that exist and that the workspace cannot redirect, by name and by real name."""
+    home = os.path.realpath(repository.home)
+    names = (
+        name
+        for path in paths
+        if os.path.isabs(path) and os.path.exists(path) and not repository.editable(path)
+        for name in (os.path.realpath(path), os.path.normpath(path))
+        if not within(home, name)
+    )
+    return tuple(dict.fromkeys(names))
