@@ -1,0 +1,95 @@
+"""What a process inherits, and where its program is found. No variable passes unless named."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from flux.exceptions import InvalidValue, RunError
+from flux.system.base import Command
+from flux.values import excerpt
+
+TOOLCHAIN_FOLDERS = (
+    *("ASDF_DATA_DIR", "CONDA_PREFIX", "PYENV_ROOT", "VIRTUAL_ENV", "RBENV_ROOT", "GEM_HOME"),
+    *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME", "DOTNET_ROOT"),
+    *("NVM_DIR", "PNPM_HOME", "VOLTA_HOME", "SSL_CERT_DIR", "SSL_CERT_FILE"),
+)
+_PASSED = frozenset(
+    (
+        *("HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
+        *("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOPATH", "GOCACHE", "GOTOOLCHAIN"),
+        *("CC", "CXX", "PKG_CONFIG_PATH", "DEVELOPER_DIR", "SDKROOT", *TOOLCHAIN_FOLDERS),
+    )
+)
+_PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def check_spelling(command: Command) -> None:
+    if not command.argv or not command.argv[0]:
+        raise InvalidValue("the command names no program")
+    for name in command.env:
+        if not name or "=" in name:
+            raise InvalidValue(f"{excerpt(name)} cannot be the name of an environment variable")
+    if any("\0" in text for text in (*command.argv, *command.env, *command.env.values())):
+        raise InvalidValue("an argument or an environment variable holds a NUL")
+
+
+def environment(
+    command: Command, root: str, environ: Mapping[str, str], extra: Mapping[str, str]
+) -> dict[str, str]:
+    passed = {
+        name: value
+        for name, value in environ.items()
+        if name in _PASSED or name in command.inherit or name.startswith("LC_")
+    }
+    if command.git:
+        folders = path_outside(root, environ)
+    else:
+        folders = [*_project_folders(root, command.cwd), *_path(environ)]
+    return {**passed, "PATH": os.pathsep.join(folders), **extra, **command.env}
+
+
+def path_outside(root: str, environ: Mapping[str, str]) -> list[str]:
+    """The folders on the path that nothing in the workspace has a say in."""
+    return [folder for folder in _path(environ) if is_outside(folder, root)]
+
+
+def is_outside(path: str, root: str) -> bool:
+    """Whether a path is absolute and neither ends in the workspace nor passes through it."""
+    steps = (Path(path), *Path(path).parents)
+    return os.path.isabs(path) and not any(within(os.path.realpath(at), root) for at in steps)
+
+
+def find_outside(name: str, root: str, environ: Mapping[str, str]) -> str | None:
+    found = (shutil.which(name, path=folder) for folder in path_outside(root, environ))
+    return next((program for program in found if program and is_outside(program, root)), None)
+
+
+def find_program(name: str, cwd: str, path: str) -> str:
+    folders = [""] if "/" in name else path.split(os.pathsep)
+    places = [os.path.join(cwd, folder, name) for folder in folders]
+    for place in places:
+        if os.path.isfile(place) and os.access(place, os.X_OK):
+            return place
+    if any(map(os.path.exists, places)):
+        raise RunError(f"cannot run {excerpt(name)}: it is not an executable file")
+    hint = "; name the program alone, and give its arguments apart" if " " in name else ""
+    raise RunError(f"cannot run {excerpt(name)}: there is no such program{hint}")
+
+
+def _path(environ: Mapping[str, str]) -> list[str]:
+    """A relative entry is dropped, since it would mean whatever folder the command runs in."""
+    return list(filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep)))
+
+
+def _project_folders(root: str, cwd: str) -> list[str]:
+    upwards = (Path(cwd), *Path(cwd).parents)
+    nearest = (
+        next(filter(os.path.isdir, (str(Path(root, folder, name)) for folder in upwards)), None)
+        for name in _PROJECT_PROGRAMS
+    )
+    return [folder for folder in nearest if folder]

@@ -1,0 +1,170 @@
+"""What the sandbox has of the host's files. It starts empty, so what is not named here is absent.
+
+Nothing in the workspace, and nothing in a call, can cause more to be uncovered.
+"""
+
+import os
+import pwd
+import stat
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from glob import glob
+from pathlib import Path
+
+from flux.exceptions import Denied
+from flux.system.base import Sandbox
+from flux.system.environment import TOOLCHAIN_FOLDERS, is_outside, within
+from flux.system.mounts import Mounts
+from flux.system.profile import Profile
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
+    *("/nix/store", "/gnu/store", "/snap", "/home/linuxbrew/.linuxbrew"),
+)
+# Root can read these by owning them, even without its capabilities.
+_SYSTEM_SECRETS = ("/etc/*shadow*", "/etc/ssh/*_key", "/etc/ssl/private")
+_TOOLCHAINS = (
+    *(".pyenv", ".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv/python"),
+    *(".local/share/uv/tools", ".local/share/virtualenvs", ".cache/pypoetry/virtualenvs"),
+    *(".virtualenvs", ".conda/envs", "miniconda3", "miniforge3", "anaconda3"),
+    *(".nvm", ".volta", ".bun", ".local/share/fnm", ".local/share/pnpm", ".cache/node/corepack"),
+    *(".cargo", ".rustup", "go/bin", "go/pkg", ".m2/repository", ".sdkman/candidates"),
+    *(".rbenv", ".asdf", ".tool-versions", ".local/share/mise"),
+)
+_BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_TOOLCHAIN_SECRETS = ("credentials", "credentials.toml", ".condarc", ".npmrc", "etc/npmrc")
+_PROTECTED = (".git", ".flux", ".flux/config.toml")
+_PROJECT_DOTFILES = (".git", ".gitignore", ".gitattributes", ".flux", ".venv")
+
+
+def expose(
+    root: str,
+    hidden: Sequence[Path],
+    environ: Mapping[str, str],
+    sandbox: Sandbox,
+    profile: Profile,
+    held: ExitStack,
+) -> list[str]:
+    """Bubblewrap's arguments for the mounts. Each step here overrides those before it."""
+    mounts, homes = Mounts(held), _homes(environ)
+    for folder in _SYSTEM:
+        mounts.put(folder, "read")
+    for folder in ("/tmp", *(home for home in homes if not within(os.path.realpath(home), root))):
+        mounts.put(folder, "scratch")
+    mounts.put(root, "write")
+    writable = list(_writable(sandbox, root, homes))
+    for folder in writable:
+        mounts.put(folder, "write")
+    for home in homes:
+        _hide_dotfiles(mounts, os.path.realpath(home))
+    _uncover_toolchains(mounts, root, homes, environ)
+    for secret in (path for pattern in _SYSTEM_SECRETS for path in glob(pattern)):
+        mounts.hide(secret)
+    for socket in _listening_sockets():
+        mounts.hide(socket)
+    _protect_project(mounts, root)
+    if sandbox.network or profile.network:
+        mounts.uncover("/etc/resolv.conf")
+    _apply(mounts, profile)
+    for state in map(os.path.abspath, hidden):
+        mounts.reserve(state)
+        mounts.hide(state)
+    return mounts.arguments()
+
+
+def _homes(environ: Mapping[str, str]) -> list[str]:
+    """`$HOME`, and the account's own folder if that is another."""
+    homes = [environ.get("HOME", "")]
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    named = map(os.path.normpath, filter(os.path.isabs, homes))
+    return [home for home in dict.fromkeys(named) if home not in ("/", *_SYSTEM)]
+
+
+def _writable(sandbox: Sandbox, root: str, homes: Sequence[str]) -> Iterator[str]:
+    for name in sandbox.writable:
+        spelt = homes[0] + name[1:] if homes and name.partition("/")[0] == "~" else name
+        folder = os.path.normpath(os.path.join(root, spelt))
+        if _is_fixed(folder, root):
+            if not os.path.exists(folder):
+                os.makedirs(folder)
+            yield folder
+
+
+def _is_fixed(path: str, root: str) -> bool:
+    """Whether no link in the workspace, which a process could have made, bends this path."""
+    return is_outside(path, root) or os.path.realpath(path) == path
+
+
+def _hide_dotfiles(mounts: Mounts, home: str) -> None:
+    """Where the home folder is itself writable, the credentials in it must still be covered."""
+    if mounts.access(home) == "write" and os.path.isdir(home):
+        for name in os.listdir(home):
+            real = os.path.realpath(os.path.join(home, name))
+            is_private = name.startswith(".") and name not in _PROJECT_DOTFILES
+            if is_private and real not in mounts and mounts.access(real) == "write":
+                mounts.put(real, "hidden")
+
+
+def _uncover_toolchains(
+    mounts: Mounts, root: str, homes: Sequence[str], environ: Mapping[str, str]
+) -> None:
+    programs = [folder for folder in environ.get("PATH", "").split(os.pathsep) if folder]
+    prefixes = [os.path.dirname(folder) for folder in programs if folder.endswith("/bin")]
+    places = [
+        *(f"{home}/{name}" for home in homes for name in _TOOLCHAINS),
+        *(environ[name] for name in TOOLCHAIN_FOLDERS if name in environ),
+        sys.base_prefix,
+        *programs,
+        *(f"{prefix}/{name}" for prefix in prefixes for name in _BESIDE_PROGRAMS),
+    ]
+    private = ["/tmp", "/run", *map(os.path.realpath, homes)]
+    found = [
+        place
+        for place in map(os.path.normpath, dict.fromkeys(places))
+        if os.path.isabs(place) and os.path.exists(place) and _is_fixed(place, root)
+        if not any(within(folder, os.path.realpath(place)) for folder in private)
+    ]
+    for place in found:
+        mounts.uncover(place)
+    for secret in (f"{place}/{name}" for place in found for name in _TOOLCHAIN_SECRETS):
+        if os.path.isfile(secret):
+            mounts.hide(secret)
+
+
+def _listening_sockets() -> Iterator[str]:
+    """A read-only mount does not stop a connection, so each of the host's sockets is covered."""
+    with suppress(FileNotFoundError), open("/proc/net/unix", "rb") as table:
+        for path in {
+            os.fsdecode(row.rstrip(b"\n").split(None, 7)[-1]) for row in table if b"/" in row
+        }:
+            with suppress(OSError):
+                if os.path.isabs(path) and stat.S_ISSOCK(os.lstat(path).st_mode):
+                    yield path
+
+
+def _protect_project(mounts: Mounts, root: str) -> None:
+    for name in _PROTECTED:
+        path = os.path.join(root, name)
+        if os.path.islink(path):
+            raise Denied(
+                f"the sandbox cannot keep {name} read-only, since it is a symbolic link; put the"
+                " real one there, or pass --no-sandbox"
+            )
+        mounts.reserve(path)
+        mounts.freeze(path)
+    if os.path.isfile(pointer := os.path.join(root, ".git")):
+        with open(pointer, "rb") as file:
+            target = os.fsdecode(file.readline(4096).partition(b"\0")[0].rstrip())
+        if target.startswith("gitdir: "):
+            mounts.freeze(os.path.join(root, target.removeprefix("gitdir: ")))
+
+
+def _apply(mounts: Mounts, profile: Profile) -> None:
+    for path in profile.readable:
+        mounts.uncover(path)
+    for path in profile.writable:
+        mounts.put(path, "write")
+    for path in profile.frozen:
+        mounts.freeze(path)

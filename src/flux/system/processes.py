@@ -1,0 +1,129 @@
+"""Runs commands. One that asks for the sandbox runs in it or not at all, and none leaves a process
+behind."""
+
+import asyncio
+import marshal
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from flux.exceptions import Denied, LimitReached, RunError
+from flux.system.base import Command, Exit, Killed
+from flux.system.environment import check_spelling, environment, find_outside, find_program
+from flux.system.profile import Profile
+from flux.system.sandbox import Bubblewrap
+from flux.system.tree import Launch, Tree
+from flux.system.workspace import Workspace
+from flux.values import excerpt
+
+MAX_BACKGROUND = 64
+
+# The real interpreter: a virtual environment's is a link, which may lie in the workspace.
+_KEEPER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+
+
+class Processes:
+    def __init__(
+        self, workspace: Workspace, hidden: Sequence[Path], environ: Mapping[str, str]
+    ) -> None:
+        self._workspace, self._environ = workspace, environ
+        self._bubblewrap = Bubblewrap(workspace.root, hidden, environ)
+        self._foreground: set[Tree] = set()
+        self._background: dict[str, Tree] = {}
+
+    async def sandbox_problem(self) -> str | None:
+        return await self._bubblewrap.problem()
+
+    async def run(self, command: Command) -> Exit:
+        tree = await self._spawn(command)
+        self._foreground.add(tree)
+        try:
+            exit = await tree.wait()
+        except asyncio.CancelledError:
+            tree.kill()
+            with suppress(asyncio.CancelledError):
+                await tree.wait()
+            raise Killed(tree.exit()) from None
+        finally:
+            self._foreground.remove(tree)
+        if tree.never_started():
+            raise _cannot_run(command, exit.stderr.head.decode(errors="replace").strip())
+        return exit
+
+    async def start(self, command: Command) -> str:
+        if sum(tree.running for tree in self._background.values()) >= MAX_BACKGROUND:
+            raise LimitReached(f"{MAX_BACKGROUND} background processes are running; stop one first")
+        # Random, so that an id from before a resume never names another process.
+        id = f"proc-{os.urandom(6).hex()}"
+        self._background[id] = await self._spawn(command)
+        return id
+
+    async def poll(self, id: str, *, stop: bool) -> Exit | None:
+        tree = self._background.get(id)
+        if tree and stop:
+            tree.kill()
+            await tree.wait()
+        return tree.exit() if tree else None
+
+    async def aclose(self) -> None:
+        trees = [*self._foreground, *self._background.values()]
+        for tree in trees:
+            tree.kill()
+        for tree in trees:
+            await tree.wait()
+
+    async def _spawn(self, command: Command) -> Tree:
+        check_spelling(command)
+        if command.sandbox and (problem := await self.sandbox_problem()):
+            raise Denied(f"{excerpt(command.argv[0])} must run in the sandbox, but {problem}")
+        with self._workspace.folder(command.cwd):
+            cwd = str(Path(self._workspace.root, command.cwd))
+        profile = self._profile(command)
+        env = environment(command, self._workspace.root, self._environ, profile.env)
+        program = self._program(command, cwd, env["PATH"])
+        try:
+            with ExitStack() as held:
+                if command.sandbox:
+                    argv = (program, *command.argv[1:])
+                    sandbox = command.sandbox
+                    if command.git:
+                        sandbox = replace(sandbox, network=False)
+                    launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held)
+                else:
+                    launch = _kept(program, command.argv[1:], env | {"PWD": cwd})
+                return Tree(launch, cwd, command.stdin, command.timeout, held)
+        except (OSError, UnicodeError) as error:
+            raise _cannot_run(command, str(error)) from None
+
+    def _profile(self, command: Command) -> Profile:
+        if command.git is None:
+            return Profile()
+        from flux.system.git import git_profile
+
+        return git_profile(self._workspace.root, command.git, self._environ)
+
+    def _program(self, command: Command, cwd: str, path: str) -> str:
+        if command.git is None:
+            return find_program(command.argv[0], cwd, path)
+        if program := find_outside(command.argv[0], self._workspace.root, self._environ):
+            return program
+        raise RunError("cannot run git: there is no such program outside the workspace; install it")
+
+
+def _kept(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Launch:
+    argv = [os.fsencode(word) for word in (program, *arguments)]
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    return Launch(
+        lambda line, orders: [*_KEEPER, str(orders), str(line)],
+        inputs=(marshal.dumps((argv[0], argv, variables)),),
+        heeds_line=True,
+    )
+
+
+def _cannot_run(command: Command, reason: str) -> RunError:
+    where = " in the sandbox" if command.sandbox else ""
+    return RunError(f"cannot run {excerpt(command.argv[0])}{where}: {reason}")

@@ -1,0 +1,133 @@
+"""Confinement by bubblewrap.
+
+Bubblewrap runs unconfined, so neither the workspace nor a call has a say in which program that is,
+or in the environment that it starts with.
+"""
+
+import asyncio
+import errno
+import os
+import struct
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from flux.exceptions import Denied
+from flux.system.base import Sandbox
+from flux.system.environment import find_outside
+from flux.system.exposure import expose
+from flux.system.profile import Profile
+from flux.system.tree import Launch
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_KERNEL_FOLDERS = ("--dev", "/dev", "--proc", "/proc")
+_OTHERWISE = "pass --no-sandbox to run processes unconfined"
+
+# For each processor: how seccomp names it, and the numbers of `socket` and `socketpair`.
+_SYSTEM_CALLS = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199)}
+
+
+class Bubblewrap:
+    def __init__(self, root: str, hidden: Sequence[Path], environ: Mapping[str, str]) -> None:
+        self._root, self._hidden, self._environ = root, hidden, environ
+        self._program = ""
+
+    async def problem(self) -> str | None:
+        if self._program:
+            return None
+        if sys.platform != "linux":
+            return f"the sandbox needs bubblewrap, which runs only on Linux; {_OTHERWISE}"
+        program = find_outside("bwrap", self._root, self._environ)
+        if program is None:
+            return f"bwrap is not on the PATH; install bubblewrap, or {_OTHERWISE}"
+        if failure := await asyncio.to_thread(_probe, program):
+            return (
+                f"bubblewrap does not work here ({failure}); allow it to make user namespaces,"
+                f" or {_OTHERWISE}"
+            )
+        self._program = program
+        return None
+
+    def launch(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        sandbox: Sandbox,
+        profile: Profile,
+        held: ExitStack,
+    ) -> Launch:
+        """Only once `problem` has found none. `held` must last as long as the process."""
+        mounts = expose(self._root, self._hidden, self._environ, sandbox, profile, held)
+        network = ["--share-net"] if sandbox.network or profile.network else []
+        variables = b"".join(
+            os.fsencode(f"--setenv\0{name}\0{value}\0")
+            for name, value in {**env, "TMPDIR": "/tmp"}.items()
+        )
+
+        def command_line(line: int, variables: int, rules: int | None = None) -> list[str]:
+            return [
+                *(self._program, *_ISOLATION, *network, *_KERNEL_FOLDERS, *mounts),
+                *(("--seccomp", str(rules)) if rules else ()),
+                *("--args", str(variables), "--json-status-fd", str(line)),
+                *("--chdir", cwd, "--", *argv),
+            ]
+
+        inputs = (variables, _no_unix_sockets()) if sandbox.network else (variables,)
+        return Launch(command_line, inputs, heeds_line=False)
+
+
+def _probe(program: str) -> str | None:
+    argv = [program, *_ISOLATION, "--ro-bind", "/", "/", *_KERNEL_FOLDERS, "/bin/sh", "-c", ":"]
+    try:
+        done = subprocess.run(
+            argv, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    if done.returncode == 0:
+        return None
+    return done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
+
+
+def _no_unix_sockets() -> bytes:
+    """A seccomp program that leaves a process no Unix socket but a connected pair.
+
+    The host's network comes with its abstract sockets, such as X11's, which no mount can hide.
+    """
+    machine = os.uname().machine
+    if machine not in _SYSTEM_CALLS:
+        raise Denied(f"the sandbox cannot share the network on {machine}; {_OTHERWISE}")
+    processor, socket, socketpair = _SYSTEM_CALLS[machine]
+    load, mask, equals, at_least, answer = 0x20, 0x54, 0x15, 0x35, 0x06
+    io_uring_setup, x32_calls, unix, stream, seqpacket = 425, 0x40000000, 1, 1, 5
+    call_at, processor_at, family_at, type_at = 0, 4, 16, 24
+    # A label, an instruction, where to go if it holds and if not, and its operand.
+    program = (
+        ("", load, "", "", processor_at),
+        ("", equals, "", "refuse", processor),
+        ("", load, "", "", call_at),
+        ("", at_least, "refuse", "", x32_calls),
+        ("", equals, "refuse", "", io_uring_setup),  # It makes sockets without a system call.
+        ("", equals, "socket", "", socket),
+        ("", equals, "", "allow", socketpair),
+        ("", load, "", "", type_at),
+        ("", mask, "", "", 0xF),
+        ("", equals, "allow", "", stream),  # Half of a datagram pair can send anywhere.
+        ("", equals, "allow", "refuse", seqpacket),
+        ("socket", load, "", "", family_at),
+        ("", equals, "refuse", "allow", unix),
+        ("allow", answer, "", "", 0x7FFF0000),
+        ("refuse", answer, "", "", 0x00050000 | errno.EPERM),
+    )
+    labels = [row[0] for row in program]
+
+    def jump(at: int, label: str) -> int:
+        return labels.index(label) - at - 1 if label else 0
+
+    return b"".join(
+        struct.pack("HBBI", code, jump(at, yes), jump(at, no), operand)
+        for at, (_, code, yes, no, operand) in enumerate(program)
+    )
