@@ -1,96 +1,128 @@
-"""Registered secrets, and their removal from every value before it is bound, stored or shown."""
+"""Registered secrets, and their removal from every value before it is bound, stored or shown.
 
-from collections.abc import Iterator
+Text is redacted before it is cut, or else by `redact_cut`. Redacting twice changes nothing.
+"""
 
-from ahocorasick_rs import AhoCorasick, Implementation
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
 
+from flux.envelope.secret_forms import forms_of, to_bytes, to_str, unbroken
+from flux.envelope.secret_matcher import Matcher, Secret, Span, mask
 from flux.exceptions import ConfigurationError
-from flux.values import Json
+from flux.values import Json, lines
 
 SHORTEST = 4
 
-
-def mask(name: str) -> str:
-    return f"[redacted:{name}]"
+_BROKEN_CHARACTER = "\ufffd"
+_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+_WITHIN_A_LINE = re.compile(rb"[^\r\n]+")
+_MASK_OPENING = mask("").removesuffix("]").encode()
 
 
 class Secrets:
+    """A value is masked under the first name that it was given. A name may have several values."""
+
     def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-        self._finder: AhoCorasick | None = None
+        self._secrets: dict[str, Secret] = {}
+        self._first_values: dict[str, str] = {}
+        self._numbers: dict[float, str] = {}
 
     def register(self, name: str, value: str) -> None:
-        if len(value) < SHORTEST:
+        if len(value) - value.count("\n") - value.count("\r") < SHORTEST:
             raise ConfigurationError(
                 f"the secret {name} is shorter than {SHORTEST} characters, and masking it would"
                 " garble ordinary text"
             )
-        self._names.setdefault(value, name)
-        self._finder = None
+        self._first_values.setdefault(name, value)
+        if value not in self._secrets:
+            self._secrets[value] = Secret(name, value)
+            vars(self).pop("_matcher", None)
+            if (number := _as_number(value)) is not None:
+                self._numbers.setdefault(number, name)
 
     def value_of(self, name: str) -> str | None:
         """Only for sending it where the user has said that it may go."""
-        return next((value for value, known in self._names.items() if known == name), None)
-
-    def redact_cut(self, head: str, tail: str) -> tuple[str, str]:
-        """The text on either side of a cut, without any part of a secret that lay across it."""
-        return self._masked(head[: self.settled(head)]), self._masked(tail)
+        return self._first_values.get(name)
 
     def redact(self, value: Json) -> Json:
-        if not self._names:
+        if not self._secrets:
             return value
         if isinstance(value, str):
-            return self._masked(value)
+            return self._masked(value, _one_mask)
         if isinstance(value, list):
             return [self.redact(item) for item in value]
         if isinstance(value, dict):
-            return {self._masked(key): self.redact(item) for key, item in value.items()}
+            return {self.redact(key): self.redact(item) for key, item in value.items()}
+        if isinstance(value, int | float) and value in self._numbers:
+            return mask(self._numbers[value])
         return value
 
-    def masked_over(self, before: bytes, after: bytes) -> str | None:
-        """The name of a secret that a change to a file would replace with its mask."""
-        for value, name in self._names.items():
-            secret, masked = value.encode(), mask(name).encode()
-            if after.count(masked) > before.count(masked) and before.count(secret) > after.count(
-                secret
-            ):
-                return name
-        return None
+    def redact_lines(self, text: str) -> list[str]:
+        """Its lines, each still at its number: a secret leaves a mask on every line it was on."""
+        return lines(self._masked(text, _a_mask_a_line) if self._secrets else text)
+
+    def may_run_over(self, line: str) -> bool:
+        """Whether a line needs its neighbours to be redacted, as far as a quick look can tell."""
+        return bool(self._secrets) and self._matcher.may_run_over(to_bytes(line))
+
+    def redact_cut(self, head: str, tail: str) -> tuple[str, str]:
+        """The text on either side of a cut, without any part of a secret that lay across it."""
+        if not self._secrets:
+            return head, tail
+        return self._before_cut(head), self._after_cut(tail)
 
     def settled(self, text: str) -> int:
         """How much of a stream's text can be shown now: the rest may be the start of a secret."""
-        longest = max(map(len, self._names), default=0)
-        tails = range(max(0, len(text) - longest + 1), len(text))
-        cut = next(
-            (at for at in tails if any(secret.startswith(text[at:]) for secret in self._names)),
-            len(text),
-        )
-        return min([cut, *(start for start, end, _ in self._spans(text) if start < cut < end)])
+        if not self._secrets:
+            return len(text)
+        data = to_bytes(text)
+        return len(to_str(data[: self._matcher.settled(data)]))
 
-    def _masked(self, text: str) -> str:
-        pieces, position = [], 0
-        for start, end, name in self._spans(text):
-            pieces += [text[position:start], mask(name)]
-            position = end
-        return "".join([*pieces, text[position:]]) if pieces else text
+    def masked_over(self, before: bytes, after: bytes) -> str | None:
+        """The name of a secret that a change to a file would replace with a mask."""
+        if not self._secrets or _MASK_OPENING not in after:
+            return None
+        if not _masked_lines(after) - _masked_lines(before):
+            return None
+        return next((secret.name for secret in self._held(before) - self._held(after)), None)
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """Where the secrets are, in order. Those that overlap are one span."""
-        if not self._names:
-            return
-        if self._finder is None:
-            self._finder = AhoCorasick(list(self._names), implementation=Implementation.DFA)
-        found = self._finder.find_matches_as_indexes(text, overlapping=True)
-        first = last = 0
-        name = ""
-        for start, end in sorted(((s, e) for _, s, e in found), key=lambda at: (at[0], -at[1])):
-            if start >= last:
-                if name:
-                    yield first, last, name
-                first, name = start, self._names[text[start:end]]
-            last = max(last, end)
-        if name:
-            yield first, last, name
+    @cached_property
+    def _matcher(self) -> Matcher:
+        latest_first = reversed(self._secrets.values())
+        return Matcher({form: secret for secret in latest_first for form in forms_of(secret.value)})
+
+    def _masked(self, text: str, cover: Callable[[bytes, Secret], bytes]) -> str:
+        data = to_bytes(text)
+        spans = self._matcher.spans(data)
+        return to_str(_replaced(data, spans, cover)) if spans else text
+
+    def _before_cut(self, head: str) -> str:
+        data = to_bytes(head.rstrip(_BROKEN_CHARACTER))
+        cut = self._matcher.unfinished(data)
+        if cut == len(data):
+            return self._masked(head, _one_mask)
+        spans = [span for span in self._matcher.spans(data) if span.start < cut]
+        return to_str(_replaced(data[:cut], spans, _one_mask))
+
+    def _after_cut(self, tail: str) -> str:
+        data = to_bytes(tail.lstrip(_BROKEN_CHARACTER))
+        cut = self._matcher.unbegun(data)
+        if not cut:
+            return self._masked(tail, _one_mask)
+        spans = [span for span in self._matcher.spans(data) if span.end > cut]
+        return to_str(_replaced(data, spans, _one_mask, position=cut))
+
+    def _held(self, content: bytes) -> Counter[Secret]:
+        """How many bytes of each secret a file shows to someone who reads it as text."""
+        data = content.decode(errors="replace").encode()
+        held: Counter[Secret] = Counter()
+        for start, end, secret in self._matcher.spans(data):
+            assert secret
+            held[secret] += len(unbroken(data[start:end]))
+        return held
 
 
 class SecretStream:
@@ -109,3 +141,36 @@ class SecretStream:
     def finish(self) -> str:
         rest, self._held = self._held, ""
         return str(self._secrets.redact(rest))
+
+
+def _replaced(
+    data: bytes, spans: Iterable[Span], cover: Callable[[bytes, Secret], bytes], position: int = 0
+) -> bytes:
+    """`data` from `position` on, with what `cover` makes of each span in its place."""
+    pieces = []
+    for start, end, secret in spans:
+        assert secret
+        pieces += [data[position:start], cover(data[start:end], secret)]
+        position = end
+    return b"".join([*pieces, data[position:]])
+
+
+def _one_mask(found: bytes, secret: Secret) -> bytes:
+    return to_bytes(mask(secret.name))
+
+
+def _a_mask_a_line(found: bytes, secret: Secret) -> bytes:
+    return _WITHIN_A_LINE.sub(lambda part: _one_mask(part[0], secret), found)
+
+
+def _masked_lines(content: bytes) -> Counter[bytes]:
+    return Counter(line for line in content.splitlines() if _MASK_OPENING in line)
+
+
+def _as_number(value: str) -> float | None:
+    """The JSON number that a secret is, unless it would be a short one, as 0001 would."""
+    if found := _NUMBER.fullmatch(value):
+        with suppress(ValueError):  # Python refuses an integer of thousands of digits.
+            number = float(value) if found[1] else int(value)
+            return number if len(str(number).removesuffix(".0")) >= SHORTEST else None
+    return None

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
 from flux.envelope.run import Run, TextDelta
-from flux.envelope.secrets import SecretStream
+from flux.envelope.secrets import Secrets, SecretStream
 from flux.envelope.site import Site
-from flux.exceptions import LimitReached
+from flux.exceptions import LimitReached, ProviderError
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Opened, Resumed
 from flux.journal.views import is_model_call
@@ -62,6 +62,14 @@ class _Tally:
         self.in_session = called.count(self.model)
 
 
+def _without_cut_secret(error: ProviderError, secrets: Secrets) -> ProviderError:
+    """A provider shortens a long message knowing only its own key, and that only as it is sent."""
+    if not error.message.endswith("…"):
+        return error
+    kept, _ = secrets.redact_cut(error.message.removesuffix("…"), "")
+    return ProviderError(error.provider, f"{kept}…", error.status_code)
+
+
 async def _exchange(call: Call, request: ModelRequest) -> Object:
     run = call.run
     opened, tally = run.journal.opened, run.journal.view(_Tally)
@@ -86,7 +94,10 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
         if text := stream.finish():
             run.emit(TextDelta(call.site.step, text))
 
-    response = await collect(shown(run.model().stream(request)))
+    try:
+        response = await collect(shown(run.model().stream(request)))
+    except ProviderError as error:
+        raise _without_cut_secret(error, run.secrets) from None
     return {
         "model": tally.model,
         "text": response.content or "",

@@ -2,11 +2,15 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from posixpath import normpath
 
 from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
+from flux.envelope.secret_files import is_secret_file, register_content, register_paths
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Subject
 from flux.ops import views
+from flux.system.base import Match
 from flux.values import MAX_VALUE_BYTES, Json, Object, count, lines
 
 GROUP = "workspace.read"
@@ -19,7 +23,10 @@ def reads_path(arguments: Object) -> list[Subject]:
 
 
 async def text_of(call: Call, path: str) -> str:
-    data = await call.run.system.read(call.paths[path])
+    run, real = call.run, call.paths[path]
+    data = await run.system.read(real)
+    if any(is_secret_file(run.gate.policy, name) for name in (normpath(path), real)):
+        register_content(run.secrets, data)
     if b"\0" in data:
         raise RunError(f"{path} is a binary file ({len(data):,} bytes)")
     try:
@@ -35,7 +42,7 @@ async def _read(call: Call) -> str:
     offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
     if not offset and limit is None:
         return text
-    return "".join(lines(text)[offset:][:limit])
+    return "".join(call.run.secrets.redact_lines(text)[offset:][:limit])
 
 
 async def _read_many(call: Call) -> str:
@@ -68,7 +75,10 @@ async def _glob(call: Call) -> Json | Noted:
 async def _grep(call: Call) -> Json | Noted:
     arguments, most = call.arguments, call.arguments.get("max_results")
     paths, notes = await _find(call, arguments.get("glob"))
-    found = await call.run.system.grep(
+    run = call.run
+    secret_files = [path for path in paths if is_secret_file(run.gate.policy, path)]
+    await register_paths(run.system, run.secrets, secret_files)
+    found = await run.system.grep(
         paths,
         arguments["pattern"],
         literal=arguments.get("literal", False),
@@ -76,7 +86,32 @@ async def _grep(call: Call) -> Json | Noted:
     )
     if most and len(found) > most:
         notes.append(f"stopped at max_results ({most}); there are more matches")
-    return _noted([{"path": m.path, "line": m.line, "text": m.text} for m in found[:most]], notes)
+    shown = [
+        {"path": path, "line": line, "text": text}
+        for path, matches in groupby(found[:most], lambda match: match.path)
+        for line, text in (await _redacted_in_place(call, path, list(matches))).items()
+    ]
+    return _noted(shown, notes)
+
+
+async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dict[int, str]:
+    """One file's matches by line, without their parts of secrets that run over several lines."""
+    secrets, texts = call.run.secrets, {match.line: match.text for match in matches}
+    doubtful = [line for line, text in texts.items() if secrets.may_run_over(text)]
+    if not doubtful:
+        return texts
+    try:
+        whole = (await call.run.system.read(path)).decode("utf-8-sig", errors="replace")
+    except RunError:
+        whole = ""
+    whole = whole.replace("\r\n", "\n")
+    plain, redacted = lines(whole), secrets.redact_lines(whole)
+    for line in doubtful:
+        if line <= len(plain) and plain[line - 1].removesuffix("\n") == texts[line]:
+            texts[line] = redacted[line - 1].removesuffix("\n")
+        else:  # The file has changed since the search, or is too large to hold.
+            texts[line] = "[left out: it may hold part of a secret]"
+    return texts
 
 
 async def _file_stat(call: Call) -> Object:

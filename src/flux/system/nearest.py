@@ -1,9 +1,11 @@
 """The part of a file that looks most like a text that is not in it.
 
 The costly comparison sees only a few short candidates, however large the file or the text.
+Secrets are redacted only later, so a line is shown whole or not at all.
 """
 
 import heapq
+import re
 
 REGION_BYTES = 256 * 1024
 MAX_LINES = 20
@@ -11,6 +13,10 @@ MAX_LINE_BYTES = 200
 COMPARED_BYTES = 400
 CANDIDATES = 8
 MIN_LIKENESS = 0.5
+MAX_SHOWN_BYTES = 1000
+WRAPPED_BYTES = 60
+
+_ENCODED = re.compile(rb"(?=.*[A-Za-z0-9])[\w+/-]{%d}" % WRAPPED_BYTES)
 
 
 def nearest_text(data: bytes, wanted: bytes) -> tuple[int, str] | None:
@@ -38,8 +44,20 @@ def nearest_text(data: bytes, wanted: bytes) -> tuple[int, str] | None:
     start = max((max(index - clues.index(anchor), 0) for index in candidates), key=likeness)
     if not anchor or likeness(start) < MIN_LIKENESS:
         return None
-    text = b"\n".join(lines[start : start + len(clues)]).decode(errors="replace")
-    return data.count(b"\n", 0, offset) + start + 1, text
+    first = data.count(b"\n", 0, offset) + start
+    # From the file again, since the region's last line may be cut.
+    begin = offset + len(region) - len(region.split(b"\n", start)[-1])
+    shown = data[begin:].split(b"\n", len(clues))[: len(clues)]
+    above = [data[max(begin - 1 - WRAPPED_BYTES, 0) : max(begin - 1, 0)], *shown]
+    return first + 1, "\n".join(map(_shown, shown, above))
+
+
+def _shown(line: bytes, above: bytes) -> str:
+    """Wrapped base64 is left out too: a secret in it may go on past the lines that are shown."""
+    is_wrapped = any(_ENCODED.fullmatch(text[-WRAPPED_BYTES:]) for text in (above, line))
+    if is_wrapped or len(line) > MAX_SHOWN_BYTES:
+        return f"[a line of {len(line):,} bytes]"
+    return line.decode(errors="replace")
 
 
 def _region_start(data: bytes, clues: list[bytes]) -> int:

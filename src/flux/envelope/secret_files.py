@@ -1,0 +1,85 @@
+"""The secrets in files such as `.env`, registered before any of their text is shown.
+
+A file that is missing, unreadable or not text has none, and never stops a run.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from io import StringIO
+from urllib.parse import unquote
+
+from flux.envelope.policy import Policy
+from flux.envelope.secrets import Secrets
+from flux.exceptions import RunError
+from flux.system.base import System
+
+SHORTEST = 12
+
+_WILDCARD = re.compile(r"[*?\[{\\]|/$")
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_SECRET_NAME = re.compile(
+    r"secret|passw(or)?d|passphrase|(key|token|(?<![a-z])pass|.pwd)s?(?![a-z])", re.IGNORECASE
+)
+_REFERENCE = re.compile(r"\$\{\w+\}")
+# A password may hold `@` or `/` unescaped, so it runs to the last `@` before the next URL.
+_URL_PASSWORD = re.compile(r"://[^\s:/]*:(?!\d+/)((?:(?!://)[^\s\"])+)@")
+_LOOSE_SETTING = re.compile(r"""[\s#]*+(?:(?:export|set)\s+)?"?([\w.-]++)"?\s*[=:]\s*(\S+)""")
+_QUOTED = re.compile(r"""=\s*(["'])((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
+
+
+async def register_secret_files(system: System, policy: Policy, secrets: Secrets) -> None:
+    for pattern in dict.fromkeys(rule.pattern for rule in policy.secret_files if rule.pattern):
+        with suppress(RunError):
+            await register_paths(system, secrets, await _paths(system, pattern))
+
+
+async def register_paths(system: System, secrets: Secrets, paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(RunError):
+            *_, real = await system.resolve(path)
+            register_content(secrets, await system.read(real))
+
+
+def is_secret_file(policy: Policy, path: str) -> bool:
+    return any(rule.covers_path(path) for rule in policy.secret_files)
+
+
+def register_content(secrets: Secrets, content: bytes) -> None:
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    if "\0" in text:
+        return
+    for name, value in _settings(text):
+        passwords = _URL_PASSWORD.findall(value)
+        found = [*passwords, *map(unquote, passwords)]
+        if _SECRET_NAME.search(_WORD_START.sub("_", name)):
+            found.append(value)
+        for secret in map(str.strip, found):
+            if len("".join(secret.splitlines())) >= SHORTEST and not _REFERENCE.fullmatch(secret):
+                secrets.register(name, secret)
+
+
+async def _paths(system: System, pattern: str) -> list[str]:
+    if pattern.startswith("/"):
+        pattern = pattern.removeprefix(f"{(await system.describe()).workspace}/")
+    if _WILDCARD.search(pattern):
+        return await system.glob(".", pattern, ignored=True)
+    return [pattern.lstrip("/")]
+
+
+def _settings(text: str) -> Iterator[tuple[str, str]]:
+    """Each value as a program gets it and, where escapes make that differ, as the file has it."""
+    from dotenv.parser import parse_stream
+
+    for binding in parse_stream(StringIO(text)):
+        source = binding.original.string
+        if binding.key and binding.value:
+            yield binding.key, binding.value
+            if quoted := _QUOTED.match(source, source.index("=")):
+                yield binding.key, quoted[2]
+            continue
+        # A key that is commented out, or whose line is malformed, is a key all the same.
+        for line in source.splitlines():
+            if loose := _LOOSE_SETTING.match(line):
+                yield loose[1], loose[2].strip("\"',")
