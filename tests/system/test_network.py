@@ -6,7 +6,7 @@ import socket
 import httpx2
 import pytest
 
-from flux.exceptions import Denied, ProviderError
+from flux.exceptions import Denied, InvalidValue, ProviderError
 from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest
 from flux.models.catalog import resolve_model
@@ -120,7 +120,7 @@ def test_failures_name_the_host_and_the_cause():
         World().get("https://site.test/")
     with pytest.raises(NetworkError, match=r"cannot connect to site\.test: timed out"):
         World([PUBLIC], failures={PUBLIC: httpx2.ConnectTimeout("")}).get("https://site.test/")
-    with pytest.raises(Denied, match="must start with http"):
+    with pytest.raises(InvalidValue, match="must start with http"):
         World().get("ftp://site.test/")
 
 

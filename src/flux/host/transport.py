@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from flux import __version__
-from flux.exceptions import Denied, RunError
+from flux.exceptions import Denied, InvalidValue, RunError
 from flux.models.transport import HttpRequest, HttpResponse, TransportError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class HttpTransport:
                 yield HttpResponse(response.status, response.headers, _Body(response.body))
         except Denied as error:
             raise TransportError(f"{error}; to grant it, set the provider's base URL") from error
-        except NetworkError as error:
+        except (NetworkError, InvalidValue) as error:
             raise TransportError(str(error)) from error
 
     async def aclose(self) -> None:

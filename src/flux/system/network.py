@@ -15,7 +15,8 @@ from typing import TypeAlias
 import httpx2
 import msgspec
 
-from flux.exceptions import Denied, RunError
+from flux.exceptions import Denied, InvalidValue, RunError
+from flux.system.urls import Url, as_address, is_listed, parse_url
 
 Resolver: TypeAlias = Callable[[str, int], Awaitable[Sequence[str]]]
 PoolFactory: TypeAlias = Callable[[str], httpx2.AsyncBaseTransport]
@@ -38,6 +39,22 @@ _SPECIAL = [
 
 class NetworkError(RunError):
     """The server could not be reached, stalled, or broke the connection."""
+
+
+class Stalled(NetworkError):
+    """The server took too long."""
+
+
+class Progress(msgspec.Struct):
+    """Whether any of a request may have left, for a caller whose request failed or was cut off."""
+
+    sent: bool = False
+
+    async def trace(self, event: str, details: object) -> None:
+        if event.endswith("connect_tcp.started"):
+            self.sent = False
+        elif event.endswith("send_request_headers.started"):
+            self.sent = True
 
 
 class Response(msgspec.Struct, frozen=True):
@@ -92,7 +109,7 @@ class Network:
         self._new_pool = new_pool
         self._connect_timeout = connect_timeout
         self._stall_timeout = stall_timeout
-        self._sites: dict[tuple[str, bytes], _Site] = {}
+        self._sites: dict[str, _Site] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @asynccontextmanager
@@ -104,13 +121,20 @@ class Network:
         body: bytes = b"",
         *,
         allow_private: bool = False,
+        grants: Sequence[str] = (),
+        progress: Progress | None = None,
     ) -> AsyncIterator[Response]:
-        """Raises Denied before anything is sent, or NetworkError, while reading the body too."""
-        target = _parse(url)
+        """Raises Denied before anything is sent, or NetworkError, while reading the body too.
+
+        `grants` lists what may be private. A malformed URL or body raises InvalidValue.
+        """
+        target = parse_url(url)
         addresses = await self._resolve(target)
         if not allow_private:
-            _vet(target, addresses)
-        response = await self._send(method, target, addresses, headers, body)
+            _vet(target, addresses, grants)
+        response = await self._send(
+            method, target, addresses, headers, body, progress or Progress()
+        )
         async with aclosing(response), aclosing(self._read(target, response)) as content:
             yield Response(response.status_code, response.headers, content)
 
@@ -119,13 +143,13 @@ class Network:
         while sites:
             await sites.popitem()[1].pool.aclose()
 
-    async def _resolve(self, url: httpx2.URL) -> list[str]:
-        host = url.raw_host.decode()
-        if _is_address(host):
+    async def _resolve(self, url: Url) -> list[str]:
+        host = url.host
+        if as_address(host):
             return [host]
         try:
             async with asyncio.timeout(self._connect_timeout):
-                found = await self._resolver(host, url.port or _default_port(url))
+                found = await self._resolver(host, url.port)
         except (OSError, UnicodeError) as error:
             raise NetworkError(f"cannot resolve {host}: {_cause(error)}") from error
         if not found:
@@ -135,26 +159,35 @@ class Network:
     async def _send(
         self,
         method: str,
-        url: httpx2.URL,
+        url: Url,
         addresses: Sequence[str],
         headers: Mapping[str, str],
         body: bytes,
+        progress: Progress,
     ) -> httpx2.Response:
         site = self._site(url)
         named = httpx2.Headers(headers)
-        named["host"] = _authority(url)
+        named["host"] = url.authority
         timeout = httpx2.Timeout(self._stall_timeout, connect=self._connect_timeout)
-        extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeout.as_dict()}
+        extensions = {
+            "sni_hostname": url.host,
+            "timeout": timeout.as_dict(),
+            "trace": progress.trace,
+        }
         failures = []
         for address in sorted(addresses, key=lambda address: address != site.last_address):
-            pinned = url.copy_with(host=address)
+            pinned = httpx2.URL(
+                scheme=url.scheme, host=address, port=url.port, raw_path=url.target.encode()
+            )
             request = httpx2.Request(
                 method, pinned, headers=named, content=body, extensions=extensions
             )
+            progress.sent = True  # Unless the transport says that it is still connecting.
             try:
                 response = await site.pool.handle_async_request(request)
             except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                 # Nothing was sent, so another address cannot repeat the request.
+                progress.sent = False
                 failures.append(_cause(error))
             except (httpx2.RequestError, OSError) as error:
                 raise self._broken(url, error) from error
@@ -162,22 +195,26 @@ class Network:
                 site.last_address = address
                 return response
         causes = "; ".join(dict.fromkeys(failures))
-        raise NetworkError(f"cannot connect to {_authority(url)}: {causes}")
+        raise NetworkError(f"cannot connect to {url.authority}: {causes}")
 
-    async def _read(self, url: httpx2.URL, response: httpx2.Response) -> AsyncGenerator[bytes]:
+    async def _read(self, url: Url, response: httpx2.Response) -> AsyncGenerator[bytes]:
         try:
             async for data in response.aiter_bytes():
                 yield data
+        except httpx2.DecodingError as error:
+            raise InvalidValue(
+                f"the response from {url.authority} cannot be decompressed: {error}"
+            ) from error
         except (httpx2.RequestError, OSError) as error:
             raise self._broken(url, error) from error
 
-    def _broken(self, url: httpx2.URL, error: Exception) -> NetworkError:
+    def _broken(self, url: Url, error: Exception) -> NetworkError:
         if isinstance(error, httpx2.TimeoutException):
-            return NetworkError(f"{_authority(url)} stalled for {self._stall_timeout:g} s")
-        return NetworkError(f"the connection to {_authority(url)} broke: {_cause(error)}")
+            return Stalled(f"{url.authority} stalled for {self._stall_timeout:g} s")
+        return NetworkError(f"the connection to {url.authority} broke: {_cause(error)}")
 
-    def _site(self, url: httpx2.URL) -> _Site:
-        sites, key = self._live_sites(), (url.scheme, url.netloc)
+    def _site(self, url: Url) -> _Site:
+        sites, key = self._live_sites(), url.origin
         if key not in sites:
             try:
                 sites[key] = _Site(self._new_pool(url.scheme))
@@ -188,7 +225,7 @@ class Network:
                 ) from error
         return sites[key]
 
-    def _live_sites(self) -> dict[tuple[str, bytes], _Site]:
+    def _live_sites(self) -> dict[str, _Site]:
         """Connections die with their event loop, and a program may run one loop after another."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
@@ -196,39 +233,11 @@ class Network:
         return self._sites
 
 
-def _parse(url: str) -> httpx2.URL:
-    try:
-        parsed = httpx2.URL(url)
-    except (httpx2.InvalidURL, UnicodeError) as error:
-        raise NetworkError(f"malformed URL: {error}") from error
-    if parsed.scheme not in ("http", "https") or not parsed.raw_host:
-        raise Denied("a URL must start with http:// or https://, and name a host")
-    return parsed
-
-
-def _vet(url: httpx2.URL, addresses: Sequence[str]) -> None:
+def _vet(url: Url, addresses: Sequence[str], grants: Sequence[str]) -> None:
     for address in addresses:
-        if not is_public(address):
-            raise Denied(
-                f"{_authority(url)} is at {address}, which is not a public address, "
-                "and private addresses need a grant"
-            )
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True
-
-
-def _authority(url: httpx2.URL) -> str:
-    return url.netloc.decode()
-
-
-def _default_port(url: httpx2.URL) -> int:
-    return 443 if url.scheme == "https" else 80
+        if not (is_public(address) or is_listed(url.host, grants) or is_listed(address, grants)):
+            place = address if address == url.host else f"{url.host} is at {address}, which"
+            raise Denied(f"{place} is not a public address, and private addresses need a grant")
 
 
 def _cause(error: BaseException) -> str:

@@ -1,0 +1,89 @@
+"""`web.fetch` and `http.request`. Their subject is the host, as the code that connects reads it.
+
+Every command imports this module, so what makes a request is loaded by the first one.
+"""
+
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.exceptions import RunError
+from flux.journal.records import Subject
+from flux.values import Json, Object, count, to_text
+
+_TIMEOUT = 30
+_LONGEST_TIMEOUT = 3600
+_MOST_CHARACTERS = 50_000
+_URL = typed("string", "An http:// or https:// URL.")
+_SECRET = 'A value may be {"$secret": "NAME"}, with an optional "prefix" such as "Bearer ".'
+
+
+async def _fetch(call: Call) -> str:
+    from flux.ops import web_bodies, web_hops, web_requests
+
+    response = await web_hops.follow(call, web_requests.prepare(call), _TIMEOUT)
+    if response.status >= 400:
+        raise RunError(f"web.fetch of {call.arguments['url']} got HTTP {response.status}")
+    if call.arguments.get("raw"):
+        return web_bodies.as_text(response)
+    return await web_bodies.as_page(response, call.run.secrets)
+
+
+async def _request(call: Call) -> Object:
+    from flux.ops import web_bodies, web_hops, web_requests
+
+    timeout = call.arguments.get("timeout", _TIMEOUT)
+    response = await web_hops.follow(call, web_requests.prepare(call), timeout)
+    body = web_bodies.as_value(response)
+    return {"status": response.status, "headers": response.headers, "body": body}
+
+
+def _host(arguments: Object) -> list[Subject]:
+    from flux.system.urls import parse_url
+
+    return [Subject("host", parse_url(arguments["url"]).host)]
+
+
+def _view(value: Json, arguments: Object) -> str:
+    text = to_text(value)
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    rest = count(len(text) - _MOST_CHARACTERS, "more character")
+    return f"{text[:_MOST_CHARACTERS]}\n[{rest}; request a smaller page or a narrower query]"
+
+
+OPERATIONS = (
+    Operation(
+        name="web.fetch",
+        description="Get the text at a URL. HTML comes as Markdown. An error status fails.",
+        schema=parameters(url=_URL, raw=optional("boolean", "Leave HTML as it is.")),
+        perform=_fetch,
+        returns="string",
+        group="web",
+        effects=frozenset({"network"}),
+        subjects=_host,
+        view=_view,
+    ),
+    Operation(
+        name="http.request",
+        description="Send an HTTP request. Any status gives {status, headers, body}, JSON parsed.",
+        schema=parameters(
+            url=_URL,
+            method=optional("string", "GET by default."),
+            query=optional("object", f"Added to the URL; nulls are dropped. {_SECRET}"),
+            headers=optional("object", f"By name. {_SECRET}"),
+            body=optional(None, "Text is sent as it is, and anything else as JSON."),
+            timeout=optional(
+                "number",
+                f"Seconds for the whole exchange; {_TIMEOUT} by default.",
+                exclusiveMinimum=0,
+                maximum=_LONGEST_TIMEOUT,
+            ),
+        ),
+        perform=_request,
+        returns="object",
+        group="web",
+        effects=frozenset({"network", "send_external"}),
+        risk="medium",
+        idempotency="conditional",
+        subjects=_host,
+        view=_view,
+    ),
+)

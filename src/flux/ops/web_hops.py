@@ -1,0 +1,118 @@
+"""Sees a request through its redirects and its 429s, within one timeout.
+
+Policy judges every hop, the system vets it, and no credential or body leaves its origin.
+"""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from urllib.parse import unquote, unquote_plus
+
+from msgspec.structs import replace
+
+from flux.envelope.operation import Call
+from flux.exceptions import Denied, Interrupted, InvalidValue, LimitReached, RunError
+from flux.journal.records import Subject
+from flux.ops.web_requests import Request
+from flux.system.base import Fetch, Fetched
+from flux.system.urls import SAFE_METHODS, parse_url
+
+_MOST_REDIRECTS = 10
+_MOST_RETRIES = 5
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_TOO_MANY_REQUESTS = 429
+_HARMLESS_HEADERS = frozenset({"accept", "accept-language", "cache-control", "range", "user-agent"})
+
+
+async def follow(call: Call, first: Request, timeout: float) -> Fetched:
+    request, deadline = first, time.monotonic() + timeout
+    for _ in range(_MOST_REDIRECTS + 1):
+        try:
+            response = await _send(call, request, deadline)
+        except RunError as error:
+            if request is first or first.method in SAFE_METHODS or error.kind != RunError.kind:
+                raise
+            # As an ordinary failure, it would have `retry` send the first request again.
+            raise Interrupted(f"the {first.method} was redirected, and then: {error}") from None
+        if response.status not in _REDIRECTS or "location" not in response.headers:
+            return response
+        request = _redirected(request, response.status, response.headers["location"])
+        _authorize(call, request, approved=first.url.host)
+    raise LimitReached(f"{first.url.authority} redirects more than {_MOST_REDIRECTS} times")
+
+
+async def _send(call: Call, request: Request, deadline: float) -> Fetched:
+    async def attempt() -> Fetched:
+        left, grants = max(0, deadline - time.monotonic()), call.run.settings.private_web
+        return await call.run.system.fetch(
+            Fetch(request.method, str(request.url), request.headers, request.body, left, grants)
+        )
+
+    response = await attempt()
+    for _ in range(_MOST_RETRIES):
+        wait = _retry_after(response)
+        if wait is None or time.monotonic() + wait >= deadline:
+            break
+        await asyncio.sleep(wait)
+        response = await attempt()
+    return response
+
+
+def _retry_after(response: Fetched) -> float | None:
+    if response.status != _TOO_MANY_REQUESTS:
+        return None
+    value = response.headers.get("retry-after", "")
+    if value.isdecimal():
+        return float(value)
+    try:
+        date = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
+        return None
+    return max(0, (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+
+
+def _redirected(request: Request, status: int, location: str) -> Request:
+    server = request.url.authority
+    try:
+        url = parse_url(location, request.url)
+    except InvalidValue as error:
+        raise InvalidValue(f"{server} redirects to a {error}") from None
+    if (status == 303 and request.method != "HEAD") or (status < 303 and request.method == "POST"):
+        headers = {k: v for k, v in request.headers.items() if not k.startswith("content-")}
+        request = replace(request, method="GET", headers=headers, body=b"")
+    if url.origin == request.url.origin:
+        return replace(request, url=url)
+    # A server often copies the query into its redirect.
+    if name := _secret_in(location, request):
+        raise Denied(f"{server} redirects to another origin, with the secret {name} in the URL")
+    if request.body:
+        raise Denied(
+            f"{server} redirects to {url}, and a body never follows to another origin;"
+            " request that URL to send it there"
+        )
+    harmless = {
+        name: value
+        for name, value in request.headers.items()
+        if name in _HARMLESS_HEADERS and not _secret_in(value, request)
+    }
+    return replace(request, url=url, headers=harmless)
+
+
+def _secret_in(text: str, request: Request) -> str | None:
+    readings = f"{text}\n{unquote(text)}\n{unquote_plus(text)}\n{unquote(unquote(text))}".lower()
+    return next(
+        (name for name, value in request.secrets.items() if value.lower() in readings), None
+    )
+
+
+def _authorize(call: Call, request: Request, *, approved: str) -> None:
+    """Nobody can be asked in the middle of an effect, so a new host needs a call of its own."""
+    url = request.url
+    verdict = call.run.gate.judge(call.operation, [Subject("host", url.host)])
+    if verdict.decision == "deny":
+        raise Denied(f"the redirect to {url.host} is denied ({verdict.rule})")
+    if verdict.decision == "ask" and url.host != approved and not call.run.approvals.assume_yes:
+        raise Denied(
+            f"the redirect to {url.host} needs its own approval; to ask, {request.method} {url}"
+        )
