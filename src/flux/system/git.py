@@ -11,12 +11,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
+from flux.system.environment import path_outside, within
 from flux.system.profile import Profile
-from flux.system.repository import Repository, children, within
+from flux.system.repository import Repository, children
 
 Mode: TypeAlias = Literal["read", "write", "push"]
 
 HAZARD = "flux.hazard"
+LOOSE = "flux.loose"
+"""Names a place in the git folder that says what to run, and that no mount can protect."""
 
 _UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -58,7 +61,8 @@ _STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential"
 
 
 def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
-    env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": _search_path(root, environ)}
+    path = os.pathsep.join(path_outside(root, environ))
+    env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": path}
     if mode == "read":
         env |= _READING
     repository = Repository.find(root, env | _as_variables(_ALWAYS))
@@ -70,7 +74,7 @@ def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
     if signs:
         env |= _passed(_AGENTS, environ)
     hazard = next(_hazards(repository, mode, signs), "")
-    env |= _as_variables(overrides | {HAZARD: hazard})
+    env |= _as_variables(overrides | {HAZARD: hazard, LOOSE: next(_loose(repository), "")})
     readable = [*_work_tree(repository), *_user_files(repository, env)]
     if mode == "read":
         return Profile(env, _present(repository, readable))
@@ -94,16 +98,6 @@ def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
 
 def _passed(names: str, environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if re.fullmatch(names, name)}
-
-
-def _search_path(root: str, environ: Mapping[str, str]) -> str:
-    """Without the workspace's folders, where a `git` or an `ssh` could be planted."""
-    return os.pathsep.join(
-        folder
-        for folder in os.get_exec_path(environ)
-        if os.path.isabs(folder)
-        and not any(within(name, root) for name in (folder, os.path.realpath(folder)))
-    )
 
 
 def _as_variables(overrides: Mapping[str, str]) -> dict[str, str]:
@@ -152,9 +146,9 @@ def _hazards(repository: Repository, mode: Mode, signs: bool) -> Iterator[str]:
     for setting in repository.settings:
         if re.fullmatch(programs, setting.key) and _names_own_file(repository, setting.value):
             yield f"the program in {setting.key}"
-        if mode == "write" and re.fullmatch(_FILTER, setting.key):
-            if not setting.value.startswith("git-lfs "):
-                yield f"the program in {setting.key}"
+        filters = mode == "write" and re.fullmatch(_FILTER, setting.key)
+        if filters and not setting.value.startswith("git-lfs "):
+            yield f"the program in {setting.key}"
     if mode == "push":
         for remote in filter(repository.editable, _local_remotes(repository)):
             yield f"the hooks of the remote {remote}"
@@ -198,8 +192,9 @@ def _work_tree(repository: Repository) -> list[str]:
 def _config_files(repository: Repository) -> Iterator[str]:
     for setting in repository.settings:
         if setting.trusted:
-            yield repository.included(setting) if setting.is_include else setting.file
             yield setting.file
+            if setting.is_include:
+                yield repository.included(setting)
 
 
 def _user_files(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
@@ -226,6 +221,16 @@ def _believed(repository: Repository) -> Iterator[str]:
     named = (_hooks(repository), *children(_hooks(repository)), *_config_files(repository))
     for path in map(os.path.realpath, named):
         if within(path, repository.common):
+            yield path
+
+
+def _loose(repository: Repository) -> Iterator[str]:
+    """A link can be replaced, and a missing file can be made."""
+    usual = [f"{at}/{name}" for at in (repository.common, repository.folder) for name in _BELIEVED]
+    yield from filter(os.path.islink, usual)
+    for path in map(os.path.normpath, (_hooks(repository), *_config_files(repository))):
+        unusual = within(path, repository.common) and path not in usual
+        if unusual and (os.path.islink(path) or not os.path.exists(path)):
             yield path
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from flux.exceptions import Denied, RunError
+from flux.system.environment import within
 from flux.system.workspace import MAX_LINKS, MAX_PATH_LENGTH
 
 _PATIENCE_SECS = 10
@@ -124,10 +125,6 @@ class Repository:
         if done.returncode:
             raise RunError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
         return os.fsdecode(done.stdout).split("\0")
-
-
-def within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(folder.rstrip("/") + "/")
 
 
 def children(folder: str) -> list[str]:

@@ -1,0 +1,159 @@
+"""How the git operations call git: a question runs nothing else, and a change is confined.
+
+A change is confined wherever `--yes` would confine a process, even if a rule allowed it, because
+it runs hooks and filters.
+"""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from flux.envelope.operation import Aborted, Call
+from flux.exceptions import Denied, LimitReached, RunError
+from flux.ops.outputs import printed, shortened, streams
+from flux.system.base import Command, Exit, Killed, Sandbox
+from flux.system.git import HAZARD, LOOSE, Mode
+
+_READ_SECS = 120
+_CHANGE_SECS = 600
+
+# Only what exists can be made read-only, and a new `commondir` would point git at other settings.
+# So while a confined git runs, these exist, and say nothing.
+_PIN = """
+cd "$1" && mkdir -p hooks info modules || exit
+for file in config.worktree "$2/config.worktree"; do [ -e "$file" ] || : > "$file"; done
+[ -e commondir ] || echo ./ > commondir
+"""
+_UNPIN = """
+cd "$1" && rm -f commondir || exit
+rmdir modules
+for file in config.worktree "$2/config.worktree"; do [ -s "$file" ] || rm -f "$file"; done
+"""
+
+
+def literal(path: str, *magic: str) -> str:
+    """The pathspec for exactly this path."""
+    return f":({','.join(('literal', *magic))}){path}"
+
+
+class Git:
+    """`prefix` leads from the top of the work tree to the workspace."""
+
+    def __init__(self, call: Call) -> None:
+        self._run = call.run
+        self._sandbox = call.run.settings.confinement(unattended=call.run.approvals.assume_yes)
+        self._read_sandbox: Sandbox | None = None
+        self.prefix = self._folder = self._common = ""
+
+    @classmethod
+    async def open(cls, call: Call) -> "Git":
+        git = cls(call)
+        await git._locate()
+        return git
+
+    @property
+    def confined(self) -> bool:
+        return self._sandbox is not None
+
+    async def show(self, *arguments: str) -> str:
+        """What a read prints, for a person."""
+        return self._stdout(self._checked(arguments, await self._read(arguments)))
+
+    async def ask(self, *arguments: str, separator: str = "\0") -> list[str]:
+        """The whole answer, as fields."""
+        output = self._checked(arguments, await self._read(arguments)).stdout
+        if output.omitted:
+            raise LimitReached(f"git {arguments[0]} lists too many files to check; narrow the call")
+        return os.fsdecode(output.head + output.tail).split(separator)[:-1]
+
+    async def holds(self, *arguments: str) -> bool:
+        return (await self._read(arguments)).code == 0
+
+    async def setting(self, key: str, *options: str, mode: Mode = "read") -> str:
+        arguments = ("config", *options, "--default", "", "--get", key)
+        command = Command(("git", *arguments), timeout=_READ_SECS, git=mode)
+        return self._stdout(self._checked(arguments, await self._run.system.run(command)))
+
+    async def require_trust(self, mode: Mode, need: str, fix: str) -> None:
+        """Refuse what needs something that the sandbox withholds from the workspace's programs."""
+        if self.confined and (hazard := await self.setting(HAZARD, mode=mode)):
+            raise Denied(
+                f"{need}, which the sandbox withholds because {hazard} could run the workspace's"
+                f" code; {fix}, or approve the call yourself, without --yes or sandbox.always"
+            )
+
+    async def change(self, *arguments: str, stdin: bytes = b"", mode: Mode = "write") -> str:
+        """All that git and its hooks said."""
+        command = Command(
+            ("git", *arguments),
+            inherit=self._run.settings.inherit,
+            stdin=stdin,
+            timeout=_CHANGE_SECS,
+            sandbox=self._sandbox,
+            git=mode,
+        )
+        async with self._pinned():
+            try:
+                return self._said(self._checked(arguments, await self._run.system.run(command)))
+            except Killed as killed:
+                raise Aborted(self._said(killed.exit)) from None
+
+    async def _locate(self) -> None:
+        system = self._run.system
+        # Settings that the workspace can edit could gain a filter after the filters were listed.
+        if self.confined and await self.setting(HAZARD) and not await system.sandbox_problem():
+            self._read_sandbox = self._sandbox
+        inside, self.prefix, self._folder, self._common, *_ = await self.ask(
+            "rev-parse",
+            "--is-inside-work-tree",
+            "--show-prefix",
+            "--path-format=absolute",
+            "--git-dir",
+            "--git-common-dir",
+            separator="\n",
+        )
+        if inside != "true":
+            raise Denied(
+                "the workspace is not in its repository's work tree; see core.worktree and"
+                " core.bare in git's settings"
+            )
+
+    async def _read(self, arguments: Sequence[str]) -> Exit:
+        return await self._run.system.run(
+            Command(("git", *arguments), timeout=_READ_SECS, sandbox=self._read_sandbox, git="read")
+        )
+
+    @asynccontextmanager
+    async def _pinned(self) -> AsyncIterator[None]:
+        if not self.confined:
+            yield
+            return
+        if loose := await self.setting(LOOSE):
+            raise Denied(
+                f"the sandbox cannot keep {loose} from git's hooks, since it is missing or a"
+                " symbolic link; put the real one there, or pass --no-sandbox"
+            )
+        await self._script(_PIN, self._sandbox)
+        try:
+            yield
+        finally:
+            await self._script(_UNPIN, None)
+
+    async def _script(self, script: str, sandbox: Sandbox | None) -> None:
+        argv = ("/bin/sh", "-c", script, "sh", self._common, self._folder)
+        command = Command(argv, timeout=_READ_SECS, sandbox=sandbox, git="write")
+        exit = await self._run.system.run(command)
+        if exit.code:
+            raise RunError(f"cannot protect {self._common}: {self._said(exit)}")
+
+    def _checked(self, arguments: Sequence[str], exit: Exit) -> Exit:
+        if exit.timed_out or exit.code:
+            how = "timed out" if exit.timed_out else "failed"
+            raise RunError(f"git {arguments[0]} {how}: {self._said(exit) or f'exit {exit.code}'}")
+        return exit
+
+    def _said(self, exit: Exit) -> str:
+        return shortened(printed(exit, self._run.secrets)).rstrip()
+
+    def _stdout(self, exit: Exit) -> str:
+        return streams(exit, self._run.secrets)["stdout"].removesuffix("\n")
