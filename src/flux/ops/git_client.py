@@ -4,7 +4,6 @@ A change is confined wherever `--yes` would confine a process, even if a rule al
 it runs hooks and filters.
 """
 
-import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -64,7 +63,7 @@ class Git:
         output = self._checked(arguments, await self._read(arguments)).stdout
         if output.omitted:
             raise LimitReached(f"git {arguments[0]} lists too many files to check; narrow the call")
-        return os.fsdecode(output.head + output.tail).split(separator)[:-1]
+        return (output.head + output.tail).decode(errors="surrogateescape").split(separator)[:-1]
 
     async def holds(self, *arguments: str) -> bool:
         return (await self._read(arguments)).code == 0
@@ -156,4 +155,4 @@ class Git:
         return shortened(printed(exit, self._run.secrets)).rstrip()
 
     def _stdout(self, exit: Exit) -> str:
-        return streams(exit, self._run.secrets)["stdout"].removesuffix("\n")
+        return str(streams(exit, self._run.secrets)["stdout"]).removesuffix("\n")

@@ -1,6 +1,5 @@
 """Git's changes. An argument is only ever a name, and policy on files holds through git too."""
 
-import os
 from collections.abc import Iterable
 from typing import Literal
 
@@ -93,7 +92,7 @@ async def _pathspecs(call: Call) -> list[str]:
 
 
 def _joined(paths: Iterable[str]) -> bytes:
-    return os.fsencode("\0".join(paths))
+    return "\0".join(paths).encode()
 
 
 async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) -> None:
