@@ -58,7 +58,7 @@ def expose(
         mounts.put(folder, "write")
     for home in homes:
         _hide_dotfiles(mounts, os.path.realpath(home))
-    _uncover_toolchains(mounts, root, homes, environ)
+    _uncover_toolchains(mounts, [root, *writable], homes, environ)
     for secret in (path for pattern in _SYSTEM_SECRETS for path in glob(pattern)):
         mounts.hide(secret)
     for socket in _listening_sockets():
@@ -92,9 +92,9 @@ def _writable(sandbox: Sandbox, root: str, homes: Sequence[str]) -> Iterator[str
             yield folder
 
 
-def _is_fixed(path: str, root: str) -> bool:
-    """Whether no link in the workspace, which a process could have made, bends this path."""
-    return is_outside(path, root) or os.path.realpath(path) == path
+def _is_fixed(path: str, writable: str) -> bool:
+    """Whether no link in a writable folder, which a process could have made, bends this path."""
+    return os.path.realpath(path) == path or is_outside(path, writable)
 
 
 def _hide_dotfiles(mounts: Mounts, home: str) -> None:
@@ -108,7 +108,7 @@ def _hide_dotfiles(mounts: Mounts, home: str) -> None:
 
 
 def _uncover_toolchains(
-    mounts: Mounts, root: str, homes: Sequence[str], environ: Mapping[str, str]
+    mounts: Mounts, writable: Sequence[str], homes: Sequence[str], environ: Mapping[str, str]
 ) -> None:
     programs = [folder for folder in environ.get("PATH", "").split(os.pathsep) if folder]
     prefixes = [os.path.dirname(folder) for folder in programs if folder.endswith("/bin")]
@@ -123,7 +123,8 @@ def _uncover_toolchains(
     found = [
         place
         for place in map(os.path.normpath, dict.fromkeys(places))
-        if os.path.isabs(place) and os.path.exists(place) and _is_fixed(place, root)
+        if os.path.isabs(place) and os.path.exists(place)
+        if all(_is_fixed(place, os.path.realpath(folder)) for folder in writable)
         if not any(within(folder, os.path.realpath(place)) for folder in private)
     ]
     for place in found:

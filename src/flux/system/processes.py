@@ -1,5 +1,4 @@
-"""Runs commands. One that asks for the sandbox runs in it or not at all, and none leaves a process
-behind."""
+"""Runs commands. One that asks for the sandbox runs in it or not at all."""
 
 import asyncio
 import marshal
@@ -9,10 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from flux.exceptions import Denied, LimitReached, RunError
-from flux.system.base import Command, Exit, Killed
+from flux.system.base import Command, Exit, Killed, Sandbox
 from flux.system.environment import check_spelling, environment, find_outside, find_program
 from flux.system.profile import Profile
 from flux.system.sandbox import Bubblewrap
@@ -89,9 +86,8 @@ class Processes:
             with ExitStack() as held:
                 if command.sandbox:
                     argv = (program, *command.argv[1:])
-                    sandbox = command.sandbox
-                    if command.git:
-                        sandbox = replace(sandbox, network=False)
+                    # Git's profile alone says what git may reach.
+                    sandbox = Sandbox() if command.git else command.sandbox
                     launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held)
                 else:
                     launch = _kept(program, command.argv[1:], env | {"PWD": cwd})

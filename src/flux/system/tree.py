@@ -6,6 +6,7 @@ thread serves the pipes, so a process goes on while the event loop is busy or wa
 
 import asyncio
 import os
+import re
 import selectors
 import signal
 import socket
@@ -25,6 +26,7 @@ from flux.system.base import Exit, Output
 KEPT_BYTES = 256 * 1024
 _CHUNK_BYTES = 64 * 1024
 _LINGER_SECONDS = 0.25
+_NAMESPACE_SECONDS = 5
 
 
 class Launch(Struct, frozen=True):
@@ -142,6 +144,7 @@ class Tree:
                 self.kill()
         with self._reaping:
             code = self._process.wait()
+        _await_namespace(self._report.output().head)
         # A process that could not be killed may hold a pipe for ever.
         linger = time.monotonic() + _LINGER_SECONDS
         while self._pipes.get_map() and self._transfer(linger):
@@ -169,3 +172,15 @@ class Tree:
             self._pipes.register(key.fileobj, key.events, rest)
         else:
             cast(FileIO, key.fileobj).close()
+
+
+def _await_namespace(report: bytes) -> None:
+    """Bubblewrap ends a moment before its processes do. The child that it names is their last."""
+    if child := re.search(rb'"child-pid": (\d+)', report):
+        with (
+            suppress(OSError),
+            FileIO(os.pidfd_open(int(child[1]))) as ended,
+            selectors.DefaultSelector() as selector,
+        ):
+            selector.register(ended, selectors.EVENT_READ)
+            selector.select(_NAMESPACE_SECONDS)
