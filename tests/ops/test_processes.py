@@ -52,6 +52,11 @@ def test_any_exit_code_is_a_result(allowed):
     assert outcome["result"] == {"exit_code": 3, "stdout": "text in a\n", "stderr": "\ufffd"}
 
 
+def test_a_variable_that_the_user_names_is_passed_on_and_redacted(allowed):
+    printed = approved(allowed, shell("printenv DEPLOY_TOKEN FLUX_HOME"))["result"]["stdout"]
+    assert printed == "[redacted:DEPLOY_TOKEN]\n"
+
+
 def test_a_folder_outside_the_workspace_is_refused(allowed):
     assert "outside the workspace" in allowed.run(shell("true", cwd="..")).error
 
@@ -64,7 +69,8 @@ def test_a_rule_covers_leading_arguments_but_no_call_that_sets_variables(project
 
 
 def test_a_timeout_is_an_error_with_the_output_and_no_half_of_a_secret(allowed):
-    script = "echo begun; printenv DEPLOY_TOKEN | head -c 15; sleep 600"
+    allowed.write("token", SECRET)
+    script = "echo begun; head -c 15 token; sleep 600"
     error = allowed.run(shell(script, timeout_secs=1)).error
     assert "timed out after 1 s:\nbegun" in error
     assert SECRET[:15] not in error

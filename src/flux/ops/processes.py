@@ -7,11 +7,8 @@ from flux.envelope.operation import Aborted, Call, Noted, Operation, optional, p
 from flux.exceptions import RunError
 from flux.journal.records import Subject
 from flux.ops import outputs
-from flux.ops.outputs import printed
 from flux.system.base import Command, Exit, Killed, Sandbox
 from flux.values import Json, Object, excerpt
-
-__all__ = ["OPERATIONS", "SHELL", "printed"]
 
 GROUP = "process"
 DEFAULT_TIMEOUT_SECONDS = 600
@@ -80,7 +77,7 @@ async def _finish(call: Call, argv: Sequence[str]) -> Exit:
     try:
         exit = await call.run.system.run(command)
     except Killed as killed:
-        raise Aborted(printed(killed.exit, call.run.secrets)) from None
+        raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
     if exit.timed_out:
         raise _failure(call, exit, f"{excerpt(argv[0])} timed out after {command.timeout:g} s")
     return exit
@@ -88,7 +85,7 @@ async def _finish(call: Call, argv: Sequence[str]) -> Exit:
 
 def _failure(call: Call, exit: Exit, reason: str) -> RunError:
     hint = _sandbox_hint(call)
-    output = outputs.shortened(printed(exit, call.run.secrets))
+    output = outputs.shortened(outputs.printed(exit, call.run.secrets))
     return RunError(reason + (f" ({hint})" if hint else "") + (f":\n{output}" if output else ""))
 
 
@@ -128,7 +125,7 @@ async def _bash(call: Call) -> Json | Noted:
     exit = await _finish(call, ("bash", "-c", "--", call.arguments["command"]))
     if exit.code:
         raise _failure(call, exit, f"the command ended with exit code {exit.code}")
-    return outputs.noted(printed(exit, call.run.secrets), exit)
+    return outputs.noted(outputs.printed(exit, call.run.secrets), exit)
 
 
 def _watcher(name: str, description: str, *, stop: bool) -> Operation:
