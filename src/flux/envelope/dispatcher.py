@@ -16,6 +16,7 @@ from flux.envelope.step import Step
 from flux.exceptions import FluxError, InDoubt, RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Failure, Finished
+from flux.system.base import Linked
 from flux.values import Json, Object
 
 
@@ -38,6 +39,12 @@ class Dispatcher:
                 permit = await recover(run, operation, step.started, permit)
             if site.meters and not operation.internal:
                 run.journal.view(Meters).charge(site)
+            if permit is None and (call := await run.gate.presume(site, operation, step.input)):
+                try:
+                    step.start(call)
+                    return step.succeed(await _perform(call))
+                except Linked:  # Nothing was read through the link. Judge where it leads.
+                    step = Step(run, site, operation, arguments)
             call = await run.gate.examine(site, operation, step.input)
             call = await self._approvals.admit(call, permit)
             step.start(call)

@@ -11,9 +11,12 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied
-from flux.journal.records import Action, Failure, Started, Subject
+from flux.journal.records import Action, Asked, Failure, Started, Subject
 from flux.system.base import Rehearsal, System
 from flux.values import Object
+
+# These hand their paths to `System` alone, which refuses one that has a link in it.
+_PLAIN_READS = frozenset({"read", "read_many", "file_stat", "path_exists", "glob", "grep"})
 
 
 class Gate:
@@ -47,13 +50,30 @@ class Gate:
         """Whether some call of it could be permitted here."""
         return _in_scope(site, operation) and self.judge(operation, ()).decision != "deny"
 
-    async def examine(self, site: Site, operation: Operation, arguments: Object) -> Call:
+    async def presume(self, site: Site, operation: Operation, arguments: Object) -> Call | None:
+        """A read that is allowed outright if its paths have no links, as performing it checks.
+
+        This spares a remote system the round trip of resolving them.
+        """
+        if operation.name not in _PLAIN_READS or not operation.is_read:
+            return None
+        if self._run.journal.find(Asked, site.step):
+            return None
+        try:
+            call = await self.examine(site, operation, arguments, assume=True)
+        except Denied:
+            return None
+        return call if call.verdict.decision == "allow" else None
+
+    async def examine(
+        self, site: Site, operation: Operation, arguments: Object, *, assume: bool = False
+    ) -> Call:
         """The call, if it is valid and not denied."""
         if not _in_scope(site, operation):
             raise Denied(f"{operation.name} is not among the tools allowed here")
         arguments = check_arguments(operation.name, operation.schema, arguments)
         written = list(operation.subjects(arguments)) if operation.subjects else []
-        subjects, paths = await resolve(self._run.system, operation, written)
+        subjects, paths = await resolve(self._run.system, operation, written, assume=assume)
         verdict = self.judge(operation, subjects)
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
@@ -110,11 +130,12 @@ class Gate:
 
 
 async def resolve(
-    system: System, operation: Operation, written: Sequence[Subject]
+    system: System, operation: Operation, written: Sequence[Subject], *, assume: bool = False
 ) -> tuple[tuple[Subject, ...], dict[str, str]]:
     """The subjects under every name that they go by, and the real path of each as written."""
     follow = operation.files is None or operation.files.follow
-    names = {s.name: await system.resolve(s.name, follow=follow) for s in written if s.is_path}
+    paths = (subject.name for subject in written if subject.is_path)
+    names = {path: await system.resolve(path, follow=follow, assume=assume) for path in paths}
     subjects = (
         replace(subject, name=name)
         for subject in written

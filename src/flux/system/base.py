@@ -1,7 +1,7 @@
 """The seam between operations and the world.
 
 Only `resolve` takes a path as someone spelt it. Every other method takes what `resolve` returned,
-which is what policy judged, and raises `Denied` if any part of it has since become a symbolic
+which is what policy judged, and raises `Linked` if any part of it has since become a symbolic
 link. A path that a guard refuses raises `Denied`, and any other failure `RunError`. An effect
 whose outcome cannot be told raises `InDoubt`.
 """
@@ -13,6 +13,11 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 from msgspec import Struct
 
 from flux.changes import FileChange
+from flux.exceptions import Denied
+
+
+class Linked(Denied):
+    """A path that was taken for a real one has a symbolic link in it, which was not followed."""
 
 
 class Write(Struct, frozen=True, tag=True):
@@ -165,12 +170,17 @@ Settlement: TypeAlias = Literal["applied", "untouched", "unknown"]
 class System(Protocol):
     async def describe(self) -> Machine: ...
 
-    async def resolve(self, path: str, *, follow: bool = True) -> tuple[str, ...]:
+    async def resolve(
+        self, path: str, *, follow: bool = True, assume: bool = False
+    ) -> tuple[str, ...]:
         """The workspace-relative names that `path` goes by, its real one last ("." is the root).
 
         A path that goes through symbolic links has the name as written first, then the name after
         each link, so that a rule on any of them holds. The file need not exist. With `follow`
         false, a link in the last place is not followed.
+
+        With `assume`, a system that would have to ask may take a plain path for its own real name.
+        Using that name raises `Linked` if it was not.
         """
 
     async def read(self, path: str) -> bytes: ...

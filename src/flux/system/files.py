@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from flux.exceptions import Denied, RunError
+from flux.system.base import Linked
 from flux.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 1024 * 1024
@@ -49,7 +50,7 @@ class TooLarge(RunError):
         )
 
 
-class Symlink(Denied):
+class Symlink(Linked):
     def __init__(self, path: str) -> None:
         super().__init__(f"'{path}' is a symbolic link, not a regular file or a folder")
 

@@ -66,7 +66,9 @@ class LocalSystem:
             cpus=os.cpu_count() or 1,
         )
 
-    async def resolve(self, path: str, *, follow: bool = True) -> tuple[str, ...]:
+    async def resolve(
+        self, path: str, *, follow: bool = True, assume: bool = False
+    ) -> tuple[str, ...]:
         return self._workspace.resolve(path, follow=follow)
 
     async def read(self, path: str) -> bytes:
