@@ -1,7 +1,9 @@
 """The contract suite's fixtures. Each implementation of `System` is one entry of `SYSTEMS`."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,19 @@ import pytest
 from flux.exceptions import Denied
 from flux.system.base import FileAction, Rehearsal, System
 from flux.system.local import LocalSystem
+from flux.system.remote.client import RemoteSystem
+from tests.support.remote import TOKEN, served_in_a_thread
 
-SYSTEMS = {"local": LocalSystem}
+
+def _local(new_system: Callable[[], System], servers: ExitStack) -> System:
+    return new_system()
+
+
+def _remote(new_system: Callable[[], System], servers: ExitStack) -> System:
+    return RemoteSystem(servers.enter_context(served_in_a_thread(new_system)), TOKEN)
+
+
+SYSTEMS = {"local": _local, "remote": _remote}
 
 
 @pytest.fixture
@@ -20,12 +33,18 @@ def root(tmp_path: Path) -> Path:
 
 
 @pytest.fixture(params=SYSTEMS)
-def open_system(request: pytest.FixtureRequest) -> Callable[[Path, Sequence[Path]], System]:
-    return SYSTEMS[request.param]
+def open_system(request: pytest.FixtureRequest) -> Iterator[Callable[..., System]]:
+    """Takes the arguments of `LocalSystem`, and gives the system that reaches such a one."""
+    with ExitStack() as servers:
+
+        def open_system(*args: object, **options: object) -> System:
+            return SYSTEMS[request.param](partial(LocalSystem, *args, **options), servers)
+
+        yield open_system
 
 
 @pytest.fixture
-def system(open_system: Callable[[Path, Sequence[Path]], System], root: Path) -> System:
+def system(open_system: Callable[..., System], root: Path) -> System:
     return open_system(root, [root / "state"])
 
 

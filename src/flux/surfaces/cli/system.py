@@ -1,0 +1,96 @@
+"""`flux system`: lend this machine's files, processes and network to a Flux that runs elsewhere."""
+
+import asyncio
+import os
+import signal
+from contextlib import closing
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from flux.exceptions import ConfigurationError, UserError
+from flux.host.config import PROJECT_FILE, flux_home, load_config
+from flux.surfaces.cli.terminal import err, out
+from flux.system.local import LocalSystem
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.group()
+def system() -> None:
+    """Serve a workspace to a Flux that runs elsewhere."""
+
+
+@system.command()
+@click.option("--workspace", required=True, type=_FOLDER, metavar="DIR", help="What to serve.")
+@click.option("--bind", required=True, metavar="HOST:PORT", help="Port 0 takes any free one.")
+@click.option("--cert", type=_FILE, help="The TLS certificate, needed off loopback.")
+@click.option("--key", type=_FILE, help="Its private key.")
+@click.option("--no-sandbox", is_flag=True, help="Confine a command only if its client asks.")
+@click.option("--sandbox-network", is_flag=True, help="Let confined commands use the network.")
+def serve(
+    workspace: Path,
+    bind: str,
+    cert: Path | None,
+    key: Path | None,
+    no_sandbox: bool,
+    sandbox_network: bool,
+) -> None:
+    """Serve DIR to clients that have the token in FLUX_REMOTE_SYSTEM_TOKEN, and print the URL."""
+    from flux.surfaces.system_server import server
+    from flux.surfaces.system_server.app import App
+    from flux.surfaces.system_server.bounds import Bounds
+    from flux.surfaces.system_server.ledger import Ledger
+    from flux.surfaces.system_server.service import Service
+
+    token, (host, port) = _take_token(), _address(bind)
+    if (cert is None) != (key is None):
+        raise UserError("--cert and --key go together")
+    tls = server.tls_context(cert, key) if cert and key else None
+    home = flux_home(os.environ)
+    config = load_config(home, workspace)
+    if config.untrusted:
+        err(f"warning: until `flux trust` there, {PROJECT_FILE} can only narrow", "yellow")
+    sandbox = config.settings.sandbox
+    sandbox = replace(sandbox, network=sandbox.network or sandbox_network)
+    bounds = Bounds(replace(config.settings, sandbox=sandbox, no_sandbox=no_sandbox))
+    new_system = partial(LocalSystem, workspace, hidden=(home, key) if key else (home,))
+    listener = server.listen(host, port, secure=tls is not None)
+    url = f"{'https' if tls else 'http'}://{bind.rpartition(':')[0]}:{listener.getsockname()[1]}"
+
+    async def until_signalled(service: Service) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        if not no_sandbox and (problem := await new_system().sandbox_problem()):
+            err(f"warning: commands will be refused: {problem}", "yellow")
+        out(url)
+        await server.serve(App(service, token), service, listener, tls, stop)
+
+    name = sha256(os.fsencode(workspace)).hexdigest()[:16]
+    with listener, closing(Ledger.open(home / "deliveries" / f"{name}.sqlite")) as ledger:
+        asyncio.run(until_signalled(Service(new_system, bounds, ledger)))
+
+
+def _take_token() -> str:
+    """It leaves the environment, so that no child can inherit it."""
+    from flux.system.remote import wire
+
+    token = os.environ.pop(wire.TOKEN_VARIABLE, "")
+    if problem := wire.token_problem(token):
+        raise ConfigurationError(problem)
+    return token
+
+
+def _address(bind: str) -> tuple[str, int]:
+    host, _, port = bind.rpartition(":")
+    bracketed = host.startswith("[") and host.endswith("]")
+    has_port = port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16
+    if not host or not has_port or (":" in host and not bracketed):
+        raise UserError(f"--bind takes HOST:PORT, such as 127.0.0.1:8443 or [::1]:0, not '{bind}'")
+    return host[1:-1] if bracketed else host, int(port)

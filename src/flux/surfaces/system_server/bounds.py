@@ -1,0 +1,61 @@
+"""What the server allows, whatever a client asks. A client can only narrow it."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from flux.envelope.settings import Settings
+from flux.exceptions import Denied
+from flux.surfaces.system_server import git_calls
+from flux.system.base import Command, Exit, Fetch, Fetched, Sandbox, System
+from flux.system.urls import is_listed
+
+
+class Bounds:
+    """With `settings.no_sandbox`, a command is confined only as its client asks."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._one_git_change = asyncio.Lock()
+
+    def narrowed(self, command: Command) -> Command:
+        command = replace(command, inherit=_shared(command.inherit, self._settings.inherit))
+        if self._settings.no_sandbox:
+            return command
+        own = self._settings.sandbox
+        asked = command.sandbox or own
+        sandbox = Sandbox(own.network and asked.network, _shared(asked.writable, own.writable))
+        return replace(command, sandbox=sandbox)
+
+    async def run(self, command: Command, system: System) -> Exit:
+        narrowed = self.narrowed(command)
+        if command.git is None or self._settings.no_sandbox:
+            return await system.run(narrowed)
+        if git_calls.is_pinning(command):
+            return Exit(0)
+        await git_calls.check(command, system)
+        if command.git == "read" or git_calls.asks_for_a_setting(command):
+            if await system.sandbox_problem():  # A read runs no other program.
+                narrowed = replace(narrowed, sandbox=command.sandbox)
+            return await system.run(narrowed)
+        async with self._one_git_change, git_calls.pinned(system):
+            return await system.run(narrowed)
+
+    async def start(self, command: Command, system: System) -> str:
+        if command.git:
+            raise Denied("the git operations run nothing in the background")
+        return await system.start(self.narrowed(command))
+
+    async def fetch(self, request: Fetch, system: System) -> Fetched:
+        ours, theirs = self._settings.private_web, request.grants
+        grants = (*_covered(theirs, ours), *_covered(ours, theirs))
+        return await system.fetch(replace(request, grants=grants))
+
+
+def _shared(asked: tuple[str, ...], own: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(item for item in asked if item in own)
+
+
+def _covered(grants: tuple[str, ...], others: tuple[str, ...]) -> list[str]:
+    """The grants that the other end has too, or whose one host falls under one of its own."""
+    return [g for g in grants if g in others or ("/" not in g and is_listed(g, others))]

@@ -1,0 +1,120 @@
+"""Git's profile reaches `.git`, keys and the network, so only the git operations' calls get it.
+
+Git will run any program that an option names, so what is not listed here is refused.
+"""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from flux.exceptions import Denied, RunError
+from flux.ops.git_client import _PIN, _UNPIN
+from flux.system.base import Command, Sandbox, System
+from flux.system.git import LOOSE
+from flux.values import excerpt
+
+_SECONDS = 120
+_STYLE = ["-c", "status.relativePaths=true", "-c", "color.status=false"]
+_NAME = r"[^-].*"
+_PATH = r"--|\.|:\(literal(,exclude)?\).*"
+_STDIN = r"--pathspec-from-file=-|--pathspec-file-nul"
+_SHALLOW = r"--ignore-submodules=dirty"
+
+# For each mode and subcommand, what every argument must look like.
+_CALLS = {
+    "read": {
+        "branch": r"--show-current",
+        "check-ref-format": _NAME,
+        "diff": rf"--no-(ext-diff|textconv|color)|--submodule=short|{_SHALLOW}|-z|{_PATH}"
+        r"|--(relative|find-renames|cached|numstat|name-only)|--(src|dst)-prefix=[ab]/",
+        "diff-tree": rf"-r|-z|--|--name-only|{_NAME}",
+        "for-each-ref": rf"--format=%\(refname\)|{_NAME}",
+        "log": r"--no-(show-signature|color|follow)|--format=%h %as %an: %s|--max-count=\d+"
+        rf"|{_PATH}",
+        "ls-files": rf"-z|--(modified|others|exclude-standard|deduplicate)|{_PATH}",
+        "ls-tree": rf"-r|-z|--name-only|--full-tree|{_NAME}",
+        "remote": r"",
+        "rev-parse": r"--(is-inside-work-tree|show-prefix|git-dir|git-common-dir|verify|quiet)"
+        r"|--path-format=absolute|HEAD",
+        "show-ref": rf"--verify|--quiet|{_NAME}",
+        "status": rf"--short|--branch|--untracked-files=normal|{_SHALLOW}|{_PATH}",
+    },
+    "write": {
+        "add": _STDIN,
+        "branch": rf"--|--delete|--no-track|{_NAME}",
+        "commit": r"--cleanup=whitespace|--file=-",
+        "reset": rf"--quiet|{_STDIN}",
+        "switch": r"--no-(guess|recurse-submodules|overwrite-ignore|track)|--track|--create|--"
+        rf"|{_NAME}",
+    },
+    "push": {"push": r"--no-follow-tags|--recurse-submodules=no|--|[^-+:].*"},
+}
+
+
+async def check(command: Command, system: System) -> None:
+    program, *arguments = command.argv or ("",)
+    plain = program == "git" and not command.env and command.cwd == "."
+    if not (
+        plain and (asks_for_a_setting(command) or await _is_listed(command, arguments, system))
+    ):
+        raise Denied(
+            f"{excerpt(' '.join(command.argv))} is not a call that the git operations make, "
+            "so the remote system does not give it git's access"
+        )
+
+
+def asks_for_a_setting(command: Command) -> bool:
+    match [word for word in command.argv if word != "--type=bool"]:
+        case ["git", "config", "--default", "", "--get", key]:
+            return not key.startswith("-")
+    return False
+
+
+def is_pinning(command: Command) -> bool:
+    """Whether it is a client's own protection of `.git`, which `pinned` makes needless."""
+    return command.argv[:3] in (("/bin/sh", "-c", _PIN), ("/bin/sh", "-c", _UNPIN))
+
+
+@asynccontextmanager
+async def pinned(system: System) -> AsyncIterator[None]:
+    """Protect `.git` for a confined change, as a client does only if it knows of the sandbox."""
+    if loose := (await _output(system, ("git", "config", "--default", "", "--get", LOOSE))).strip():
+        raise Denied(
+            f"the remote sandbox cannot keep {loose} from git's hooks, since it is missing or a"
+            " symbolic link; put the real one there, or start the server with --no-sandbox"
+        )
+    where = ("git", "rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
+    folders = (await _output(system, where)).splitlines()
+    await _output(system, ("/bin/sh", "-c", _PIN, "sh", *folders), Sandbox())
+    try:
+        yield
+    finally:
+        await _output(system, ("/bin/sh", "-c", _UNPIN, "sh", *folders))
+
+
+async def _is_listed(command: Command, arguments: list[str], system: System) -> bool:
+    if arguments[: len(_STYLE)] == _STYLE:
+        arguments = arguments[len(_STYLE) :]
+    name, *rest = arguments or [""]
+    pattern = _CALLS[command.git or "read"].get(name)
+    if pattern is None or not all(re.fullmatch(pattern, word, re.DOTALL) for word in rest):
+        return False
+    if name == "diff":
+        return rest[:2] == ["--no-ext-diff", "--no-textconv"]
+    if name == "push":
+        # Git takes any other word for a path, and would run the hooks that it finds there.
+        remotes = (await _output(system, ("git", "remote"))).splitlines()
+        return next((word for word in rest if not word.startswith("-")), None) in remotes
+    return True
+
+
+async def _output(system: System, argv: tuple[str, ...], sandbox: Sandbox | None = None) -> str:
+    command = Command(
+        argv, timeout=_SECONDS, sandbox=sandbox, git="read" if argv[0] == "git" else "write"
+    )
+    exit = await system.run(command)
+    if exit.code:
+        said = exit.stderr.head.decode(errors="replace").strip()
+        raise RunError(f"the remote system cannot prepare git: {said or f'exit {exit.code}'}")
+    return os.fsdecode(exit.stdout.head)

@@ -1,0 +1,94 @@
+"""Listens and serves. Only loopback goes without TLS, and no process outlives an orderly stop."""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from flux.exceptions import ConfigurationError
+from flux.surfaces.system_server.app import App
+from flux.surfaces.system_server.service import Service
+from flux.system.remote import wire
+
+_SWEEP_SECONDS = 30
+# Longer than a client keeps one, so that we never close a connection that it is about to use.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are left to our caller, since processes must end before connections do."""
+        yield
+
+
+def tls_context(cert: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise ConfigurationError(
+            f"{cert} and {key} are not a PEM certificate and its unencrypted key"
+        ) from None
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {cert} or {key}: {error.strerror}") from None
+    return context
+
+
+def listen(host: str, port: int, *, secure: bool) -> socket.socket:
+    if not secure and not wire.is_loopback(host):
+        raise ConfigurationError(
+            f"{host} is not on loopback, so it needs TLS: give --cert and --key"
+        )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        raise ConfigurationError(f"cannot listen on {host}:{port}: {error}") from None
+    # Connections inherit this. Without it, a reply's body waits for its head to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def serve(
+    app: App,
+    service: Service,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    stop: asyncio.Event,
+) -> None:
+    config = uvicorn.Config(
+        app,
+        http="h11",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=2,
+        ssl_context_factory=(lambda config, default: tls) if tls else None,
+    )
+    server = _Uvicorn(config)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server.serve([listener]))
+        sweeping = tasks.create_task(_sweep(service))
+        try:
+            await stop.wait()
+        finally:
+            await service.stop()
+        sweeping.cancel()
+        server.should_exit = True
+
+
+async def _sweep(service: Service) -> None:
+    while True:
+        await asyncio.shield(service.sweep(time.time()))
+        await asyncio.sleep(_SWEEP_SECONDS)

@@ -1,0 +1,160 @@
+"""Answers requests. An effect runs once, in a task of its own that outlives its connection."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from typing import assert_never
+
+from msgspec import Struct
+
+from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
+from flux.surfaces.system_server.bounds import Bounds
+from flux.surfaces.system_server.ledger import Ledger
+from flux.system.base import Exit, Killed, System
+from flux.system.remote import wire
+
+IDLE_SECONDS = 3600
+MAX_CLIENTS = 64
+
+_NEVER_STARTED = Exit(128 + signal.SIGKILL)
+
+
+class _Client(Struct):
+    """It has a system of its own for background processes, which no other client can reach."""
+
+    system: System
+    seen: float
+
+
+class _Delivery(Struct):
+    work: asyncio.Task[bytes]
+    reply: asyncio.Task[bytes]
+    client: str
+
+
+class Service:
+    def __init__(self, new_system: Callable[[], System], bounds: Bounds, ledger: Ledger) -> None:
+        self._new_system, self._bounds, self._ledger = new_system, bounds, ledger
+        self._system = new_system()
+        self._clients: dict[str, _Client] = {}
+        self._under_way: dict[str, _Delivery] = {}
+        self._stopping = False
+
+    async def answer(self, message: wire.Message) -> bytes:
+        request = message.request
+        self._see(message.client)
+        if not isinstance(request, wire.Effect):
+            return await self._attempt(message)
+        if delivery := self._under_way.get(request.delivery):
+            if isinstance(request, wire.Kill) and not delivery.work.cancelling():
+                delivery.work.cancel()
+            return await asyncio.shield(delivery.reply)
+        try:
+            if reply := self._ledger.begin(request.delivery):
+                return reply
+        except (RunError, InDoubt) as error:
+            return wire.failure(error)
+        work = asyncio.create_task(self._attempt(message))
+        recorded = asyncio.create_task(self._record(request.delivery, work))
+        self._under_way[request.delivery] = _Delivery(work, recorded, message.client)
+        return await asyncio.shield(recorded)
+
+    async def sweep(self, now: float) -> None:
+        """Erase old outcomes, and end what a client that never closed has left running."""
+        self._ledger.sweep(now)
+        busy = {delivery.client for delivery in self._under_way.values()}
+        for name, client in list(self._clients.items()):
+            if name not in busy and now - client.seen > IDLE_SECONDS:
+                await self._close(name)
+
+    async def stop(self) -> None:
+        """End every process, and take on no more effects."""
+        self._stopping = True
+        deliveries = list(self._under_way.values())
+        for delivery in deliveries:
+            delivery.work.cancel()
+        await asyncio.gather(*(delivery.reply for delivery in deliveries))
+        await asyncio.gather(*map(self._close, list(self._clients)), self._system.aclose())
+
+    async def _record(self, delivery: str, work: asyncio.Task[bytes]) -> bytes:
+        await asyncio.wait([work])
+        reply = self._cancelled(_NEVER_STARTED) if work.cancelled() else work.result()
+        self._ledger.finish(delivery, reply)
+        self._see(self._under_way.pop(delivery).client)
+        return reply
+
+    async def _attempt(self, message: wire.Message) -> bytes:
+        try:
+            if self._stopping:
+                raise RunError("the remote system is stopping")
+            return wire.success(await self._perform(message.client, message.request))
+        except Killed as killed:
+            return self._cancelled(killed.exit)
+        except (RunError, InDoubt) as error:
+            return wire.failure(error)
+        except Exception as error:
+            kind = InDoubt if isinstance(message.request, wire.Effect) else RunError
+            return wire.failure(kind(f"the remote system raised {type(error).__name__}: {error}"))
+
+    def _cancelled(self, exit: Exit) -> bytes:
+        if self._stopping:
+            return wire.failure(Interrupted("the remote system stopped while this was under way"))
+        return wire.success(exit)
+
+    async def _perform(self, name: str, request: wire.Request) -> object:
+        system, bounds = self._system, self._bounds
+        match request:
+            case wire.Describe():
+                return await system.describe()
+            case wire.Resolve(path, follow):
+                return await system.resolve(path, follow=follow)
+            case wire.Read(path):
+                return await system.read(path)
+            case wire.Stat(path):
+                return await system.stat(path)
+            case wire.Exists(path):
+                return await system.exists(path)
+            case wire.Glob(path, pattern, ignored):
+                return await system.glob(path, pattern, ignored=ignored)
+            case wire.Grep(paths, pattern, literal, limit):
+                return await system.grep(paths, pattern, literal=literal, limit=limit)
+            case wire.Rehearse(actions, whole):
+                return await system.rehearse(actions, whole=whole)
+            case wire.Settle(changes):
+                return await system.settle(changes)
+            case wire.SandboxProblem():
+                return await system.sandbox_problem()
+            case wire.Apply(action=action, changes=changes):
+                await system.apply(action, changes)
+            case wire.Run(command=command):
+                return await bounds.run(command, system)
+            case wire.Kill():
+                return _NEVER_STARTED
+            case wire.Start(command=command):
+                return await bounds.start(command, self._client(name).system)
+            case wire.Poll(id=id) | wire.Stop(id=id):
+                if client := self._clients.get(name):
+                    return await client.system.poll(id, stop=isinstance(request, wire.Stop))
+            case wire.Send(fetch=fetch):
+                return await bounds.fetch(fetch, system)
+            case wire.Close():
+                await self._close(name)
+            case _:
+                assert_never(request)
+        return None
+
+    def _client(self, name: str) -> _Client:
+        if name not in self._clients:
+            if len(self._clients) >= MAX_CLIENTS:
+                raise LimitReached(f"{MAX_CLIENTS} clients already have background processes there")
+            self._clients[name] = _Client(self._new_system(), time.time())
+        return self._clients[name]
+
+    def _see(self, name: str) -> None:
+        if client := self._clients.get(name):
+            client.seen = time.time()
+
+    async def _close(self, name: str) -> None:
+        if client := self._clients.pop(name, None):
+            await client.system.aclose()

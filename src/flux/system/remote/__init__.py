@@ -1,0 +1,1 @@
+"""A `System` on another machine: the messages, the link that carries them, and the client."""

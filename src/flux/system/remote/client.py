@@ -1,0 +1,165 @@
+"""The `System` of another machine. Nothing falls back to this one.
+
+An effect whose reply is lost is sent again under the same delivery id, which the server runs once.
+If that brings no outcome either, it is in doubt.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec import DecodeError, msgpack
+
+from flux.changes import FileChange
+from flux.exceptions import InDoubt, RunError
+from flux.system.base import (
+    Command,
+    Exit,
+    Fetch,
+    Fetched,
+    FileAction,
+    FileStat,
+    Killed,
+    Machine,
+    Match,
+    Rehearsal,
+    Settlement,
+)
+from flux.system.remote import wire
+from flux.system.remote.link import Link, Lost
+
+T = TypeVar("T")
+
+_RESEND_SECONDS = 2
+_RESEND_PAUSE = 0.2
+_PARTING_SECONDS = 5
+
+
+class RemoteSystem:
+    """`ca` is a PEM file, trusted in place of the machine's certificates.
+
+    The link counts as lost after `silence` seconds without a heartbeat.
+    """
+
+    def __init__(self, url: str, token: str, ca: str | None = None, *, silence: float = 30) -> None:
+        self._link = Link(url, token, ca, silence)
+        self._name = os.urandom(16).hex()
+        self._has_processes = False
+
+    async def describe(self) -> Machine:
+        return await self._call(wire.Describe(), Machine)
+
+    async def resolve(
+        self, path: str, *, follow: bool = True, assume: bool = False
+    ) -> tuple[str, ...]:
+        if assume and (path == "." or {"", ".", ".."}.isdisjoint(path.split("/"))):
+            return (path,)
+        return await self._call(wire.Resolve(path, follow), tuple[str, ...])
+
+    async def read(self, path: str) -> bytes:
+        return await self._call(wire.Read(path), bytes)
+
+    async def stat(self, path: str) -> FileStat:
+        return await self._call(wire.Stat(path), FileStat)
+
+    async def exists(self, path: str) -> bool:
+        return await self._call(wire.Exists(path), bool)
+
+    async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
+        return await self._call(wire.Glob(path, pattern, ignored), list[str])
+
+    async def grep(
+        self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
+    ) -> list[Match]:
+        return await self._call(wire.Grep(tuple(paths), pattern, literal, limit), list[Match])
+
+    async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
+        return await self._call(wire.Rehearse(tuple(actions), whole), list[Rehearsal])
+
+    async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
+        request = wire.Apply(_delivery(), action, tuple(changes))
+        try:
+            await self._value(request, None)
+        except asyncio.CancelledError:
+            # Whoever settles it next must not find it still on its way.
+            await self._part_with(request, None)
+            raise
+
+    async def settle(self, changes: Sequence[FileChange]) -> Settlement:
+        settlement: Settlement = await self._value(wire.Settle(tuple(changes)), Settlement)
+        return settlement
+
+    async def sandbox_problem(self) -> str | None:
+        problem: str | None = await self._value(wire.SandboxProblem(), str | None)
+        return problem
+
+    async def run(self, command: Command) -> Exit:
+        delivery = _delivery()
+        try:
+            return await self._call(wire.Run(delivery, command), Exit)
+        except asyncio.CancelledError:
+            if exit := await self._part_with(wire.Kill(delivery), Exit):
+                raise Killed(exit) from None
+            raise
+
+    async def start(self, command: Command) -> str:
+        self._has_processes = True
+        return await self._call(wire.Start(_delivery(), command), str)
+
+    async def poll(self, id: str, *, stop: bool) -> Exit | None:
+        request = wire.Stop(_delivery(), id) if stop else wire.Poll(id)
+        exit: Exit | None = await self._value(request, Exit | None)
+        return exit
+
+    async def fetch(self, request: Fetch) -> Fetched:
+        return await self._call(wire.Send(_delivery(), request), Fetched)
+
+    async def aclose(self) -> None:
+        if self._has_processes:
+            self._has_processes = False
+            await self._part_with(wire.Close(), None)
+        await self._link.aclose()
+
+    async def _call(self, request: wire.Request, result: type[T]) -> T:
+        value: T = await self._value(request, result)
+        return value
+
+    async def _value(self, request: wire.Request, shape: Any) -> Any:
+        message = wire.Message(self._name, request)
+        try:
+            reply = await self._link.exchange(message)
+        except Lost as lost:
+            reply = await self._send_again(message, lost)
+        if reply.problem:
+            raise reply.problem.error()
+        try:
+            return msgpack.decode(reply.value, type=shape)
+        except DecodeError as error:
+            raise self._unanswered(request, f"its reply is malformed: {error}") from None
+
+    async def _send_again(self, message: wire.Message, lost: Lost) -> wire.Reply:
+        deadline = time.monotonic() + _RESEND_SECONDS
+        while time.monotonic() < deadline:
+            # A refusal now says nothing about the first attempt.
+            with suppress(RunError):
+                return await self._link.exchange(message)
+            await asyncio.sleep(_RESEND_PAUSE)
+        raise self._unanswered(message.request, str(lost))
+
+    async def _part_with(self, request: wire.Request, shape: Any) -> Any:
+        """Its value, or None if there is none soon: someone is waiting for us to stop."""
+        with suppress(RunError, InDoubt, TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                return await self._value(request, shape)
+        return None
+
+    def _unanswered(self, request: wire.Request, why: str) -> RunError | InDoubt:
+        error = InDoubt if isinstance(request, wire.Effect) else RunError
+        return error(f"the link to {self._link.name} was lost: {why}")
+
+
+def _delivery() -> str:
+    return f"{time.time_ns():016x}{os.urandom(12).hex()}"

@@ -1,0 +1,190 @@
+"""What a client and a system server say to each other. Any change to it takes a new `VERSION`.
+
+A request is one MessagePack value in an HTTP POST. Its answer is any number of heartbeats, which
+show that the link is alive while the work goes on, and then one `Reply`.
+"""
+
+from typing import TypeAlias
+
+from msgspec import Raw, Struct, msgpack
+
+from flux.changes import FileChange
+from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached, RunError
+from flux.system.base import Command, Fetch, FileAction, Linked
+from flux.values import MAX_VALUE_BYTES
+
+VERSION = "1"
+VERSION_HEADER = "flux-protocol"
+TOKEN_VARIABLE = "FLUX_REMOTE_SYSTEM_TOKEN"
+MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
+NIL = HEARTBEAT = msgpack.encode(None)
+
+# A subclass comes before its base.
+_ERRORS: dict[str, type[RunError | InDoubt]] = {
+    "linked": Linked,
+    "denied": Denied,
+    "invalid": InvalidValue,
+    "interrupted": Interrupted,
+    "limit": LimitReached,
+    "failed": RunError,
+    "unknown": InDoubt,
+}
+
+
+class Query(Struct, frozen=True, tag=True):
+    """A request that does no harm when it is repeated."""
+
+
+class Effect(Struct, frozen=True, tag=True):
+    """A request that runs once, however often its `delivery` is sent. Those ids sort by time."""
+
+    delivery: str
+
+
+class Describe(Query, frozen=True):
+    pass
+
+
+class Resolve(Query, frozen=True):
+    path: str
+    follow: bool
+
+
+class Read(Query, frozen=True):
+    path: str
+
+
+class Stat(Query, frozen=True):
+    path: str
+
+
+class Exists(Query, frozen=True):
+    path: str
+
+
+class Glob(Query, frozen=True):
+    path: str
+    pattern: str | None
+    ignored: bool
+
+
+class Grep(Query, frozen=True):
+    paths: tuple[str, ...]
+    pattern: str
+    literal: bool
+    limit: int | None
+
+
+class Rehearse(Query, frozen=True):
+    actions: tuple[FileAction, ...]
+    whole: bool
+
+
+class Settle(Query, frozen=True):
+    changes: tuple[FileChange, ...]
+
+
+class SandboxProblem(Query, frozen=True):
+    pass
+
+
+class Poll(Query, frozen=True):
+    id: str
+
+
+class Close(Query, frozen=True):
+    """Ends the client's background processes."""
+
+
+class Apply(Effect, frozen=True):
+    action: FileAction
+    changes: tuple[FileChange, ...]
+
+
+class Run(Effect, frozen=True):
+    command: Command
+
+
+class Kill(Effect, frozen=True):
+    """Shares the delivery of a `Run`, and its outcome. If it comes first, that never starts."""
+
+
+class Start(Effect, frozen=True):
+    command: Command
+
+
+class Stop(Effect, frozen=True):
+    id: str
+
+
+class Send(Effect, frozen=True):
+    fetch: Fetch
+
+
+Request: TypeAlias = (
+    Describe
+    | Resolve
+    | Read
+    | Stat
+    | Exists
+    | Glob
+    | Grep
+    | Rehearse
+    | Settle
+    | SandboxProblem
+    | Poll
+    | Close
+    | Apply
+    | Run
+    | Kill
+    | Start
+    | Stop
+    | Send
+)
+
+
+class Message(Struct, frozen=True):
+    """`client` is a random name, under which the server keeps its background processes."""
+
+    client: str
+    request: Request
+
+
+class Problem(Struct, frozen=True):
+    kind: str
+    message: str
+
+    def error(self) -> RunError | InDoubt:
+        return _ERRORS.get(self.kind, RunError)(self.message)
+
+
+class Reply(Struct, frozen=True):
+    value: Raw = Raw(NIL)
+    problem: Problem | None = None
+
+
+def success(value: object) -> bytes:
+    return msgpack.encode({"value": value})
+
+
+def failure(error: RunError | InDoubt) -> bytes:
+    kind = next(kind for kind, base in _ERRORS.items() if isinstance(error, base))
+    message = str(error).encode(errors="backslashreplace").decode()
+    return msgpack.encode(Reply(problem=Problem(kind, message)))
+
+
+def is_loopback(host: str) -> bool:
+    from ipaddress import ip_address
+
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def token_problem(token: str) -> str | None:
+    if not token:
+        return f"a remote system needs a token; set {TOKEN_VARIABLE}"
+    if not all("!" <= character <= "~" for character in token):
+        return f"{TOKEN_VARIABLE} must be printable ASCII, with no spaces or line breaks"
+    return None
