@@ -59,7 +59,7 @@ def test_a_snippet_shown_as_invalid_is_refused(project, source):
 @pytest.mark.parametrize("text", written_in("toml"))
 def test_a_toml_snippet_is_a_config(project, text):
     project.configure(text)
-    assert load_config(project.home, project.root).warnings == ()
+    assert load_config(project.home, project.root).untrusted == ()
 
 
 @pytest.mark.parametrize(
@@ -103,3 +103,10 @@ def test_the_tables_of_operations_and_functions_are_up_to_date():
     refreshed = runpy.run_path(str(ROOT / "tools" / "reference.py"))["refreshed"]
     page = PAGES["operations.md"].read_text()
     assert page == refreshed(page), "run `make docs`"
+
+
+def test_every_test_that_the_security_page_names_exists():
+    tests = Path(__file__).parent
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", (tests.parent / "docs/security.md").read_text())
+    assert len(named) > 30
+    assert [name for file, name in named if f"def {name}(" not in (tests / file).read_text()] == []

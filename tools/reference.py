@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from flux.envelope.operation import Operation
-from flux.host.programs import BUILT_IN
+from flux.host.programs import WITH_SHELL
 from flux.lang.functions import FUNCTIONS, Function
 
 PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
@@ -28,7 +28,7 @@ def refreshed(page: str) -> str:
 
 def _operations() -> str:
     families: defaultdict[str, list[Sequence[str]]] = defaultdict(list)
-    for operation in BUILT_IN.values():
+    for operation in WITH_SHELL.values():
         effects = ", ".join(sorted(operation.effects)) or "none of its own"
         risk: str = operation.risk
         if operation.idempotency != "idempotent":

@@ -87,7 +87,7 @@ def test_a_projects_config_narrows_and_cannot_widen(project):
     project.write(".flux/config.toml", 'permissions = { allow = ["write"], deny = ["read(a)"] }')
     widened = project.flux("policy", "explain", "write", "b")
     assert widened.stdout.startswith("ask")
-    assert "ignored: allow write" in widened.stderr
+    assert "cannot: allow write" in widened.stderr
     assert project.json("policy", "explain", "read", "a")["decision"] == "deny"
 
 

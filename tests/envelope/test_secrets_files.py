@@ -116,3 +116,9 @@ def test_a_shortened_provider_error_shows_no_part_of_a_secret(project):
         failed = project.flux("run", "-m", api.model, "Go")
     assert f"{MASK} …" in failed.stderr
     assert "tok-" not in failed.stderr
+
+
+def test_the_diff_of_a_nested_file_that_was_never_read_shows_no_key(project):
+    project.write("api/.env", "API_TOKEN=never-read-before-now\n")
+    parked = project.run('flow f\n  write(path: "api/.env", content: "")')
+    assert "-API_TOKEN=[redacted:API_TOKEN]" in parked.pending[0]["actions"][0]["diff"]

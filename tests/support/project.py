@@ -91,7 +91,7 @@ class Project:
 
     def host(self, **options):
         defaults = {
-            "system": LocalSystem(self.root, hidden=[self.home]),
+            "system": LocalSystem(self.root, hidden=[self.home], environ=self.env),
             "store": self.store,
             "config": load_config(self.home, self.root),
             "caller": "tester",

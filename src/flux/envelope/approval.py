@@ -188,7 +188,7 @@ class Approvals:
         texts: list[str] = []
         for operation, subjects in calls:
             unsettled = (s for s in subjects if gate.judge(operation, [s]).decision == "ask")
-            texts += map(rule_for, unsettled) if subjects else [operation.name]
+            texts += [rule_for(operation.name, s) for s in unsettled] or [operation.name]
         rules = [parse_rule(text, "allow", "an earlier approval") for text in dict.fromkeys(texts)]
         policy = gate.policy.adding(rules)
         verdicts = (decide(policy, gate.caller, *call) for call in calls)

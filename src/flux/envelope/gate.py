@@ -8,15 +8,13 @@ from msgspec.structs import replace
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
 from flux.envelope.run import Run
+from flux.envelope.secret_files import is_secret_file, register_paths
 from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied
 from flux.journal.records import Action, Asked, Failure, Started, Subject
 from flux.system.base import Rehearsal, System
 from flux.values import Object
-
-# These hand their paths to `System` alone, which refuses one that has a link in it.
-_PLAIN_READS = frozenset({"read", "read_many", "file_stat", "path_exists", "glob", "grep"})
 
 
 class Gate:
@@ -55,7 +53,7 @@ class Gate:
 
         This spares a remote system the round trip of resolving them.
         """
-        if operation.name not in _PLAIN_READS or not operation.is_read:
+        if not (operation.opens_paths and operation.is_read):
             return None
         if self._run.journal.find(Asked, site.step):
             return None
@@ -92,6 +90,10 @@ class Gate:
 
         Actions that will be `shown` to a person carry their diffs.
         """
+        subjects = (subject for call in calls for subject in call.subjects if subject.is_path)
+        secret_files = {s.name for s in subjects if is_secret_file(self.policy, s.name)}
+        # A diff, or the error of an edit, quotes the file.
+        await register_paths(self._run.system, self._run.secrets, sorted(secret_files))
         steps = [files.action(call) for call in calls if (files := call.operation.files)]
         rehearsals = iter(await self._run.system.rehearse(steps, whole=shown) if steps else ())
         actions = []

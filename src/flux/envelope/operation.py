@@ -57,7 +57,9 @@ class Aborted(CancelledError):
 class Operation(Struct, frozen=True, kw_only=True, eq=False):
     """`group` is the capability under which a model is offered it; without one it never is.
 
-    With `markers`, it is offered only where the workspace has one of those files.
+    With `markers`, it is offered only where the workspace has one of those files. One that
+    `opens_paths` hands them to `System` alone, which refuses any with a link in it. `counts` are
+    the fields of its value that are Flux's own numbers, which no numeric secret may mask.
 
     A `container` only makes other calls, each of which is judged, so it is entered again on resume
     and is never in doubt. An `internal` one belongs to the agent loop, and no scope applies to it.
@@ -76,6 +78,8 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     view: Callable[[Json, Object], str] | None = None
     model_calls: int | None = 0
     markers: tuple[str, ...] = ()
+    opens_paths: bool = False
+    counts: tuple[str, ...] = ()
     container: bool = False
     internal: bool = False
 

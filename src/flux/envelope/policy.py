@@ -59,6 +59,8 @@ _READS = Verdict("allow", "default: reads are allowed")
 _CONTAINERS = Verdict("allow", "default: the calls inside it are judged one by one")
 _LOOP = Verdict("allow", "built in: the agent loop's own calls are judged one by one")
 _WRITES = Verdict("ask", "default: writes ask")
+_PROCESSES = Verdict("ask", "default: processes ask")
+_HOSTS = Verdict("ask", "default: hosts ask")
 _SECRET_FILES = Verdict("ask", "default: secret_files ask")
 _OTHERS = Verdict("ask", "default: all but low-risk reads ask")
 _DESTRUCTIVE = Verdict("ask", "built in: destructive calls always ask")
@@ -96,6 +98,8 @@ def _judge(
 def _default(policy: Policy, operation: Operation, subject: Subject | None) -> Verdict:
     if subject.kind == "write" if subject else operation.files:
         return _WRITES
+    if subject and not subject.is_path:
+        return _HOSTS if subject.kind == "host" else _PROCESSES
     if subject and any(rule.covers_path(subject.name) for rule in policy.secret_files):
         return _SECRET_FILES
     if operation.container:

@@ -1,9 +1,10 @@
-"""A permission rule: `op`, or `op(subject)`.
+"""A permission rule: `op`, or `op(subject)` with a path glob, leading arguments or a host.
 
 Where a rule can be read two ways, one that allows is read narrowly and one that restricts widely.
 """
 
 import re
+import shlex
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Literal, TypeAlias
@@ -16,9 +17,19 @@ from flux.system.globs import compile_glob
 
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 
+# A rule on one of these stands for every operation with that kind of subject.
+_FAMILIES = {
+    "read": "read",
+    "write": "write",
+    "proc.run": "process",
+    "web.fetch": "host",
+    "http.request": "host",
+}
+_TAKES_A_COMMAND = re.compile(r"proc\..*|bash")
 _RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
-_QUOTED = re.compile(r"""^(["'])(.+)\1$""")
-_SPECIAL = re.compile(r"[*?\[{}\\()'\"\s]")
+_QUOTED = re.compile(r"""^(["'])([^"']+)\1$""")
+_SPECIAL_IN_PATHS = re.compile(r"[*?\[{}\\()'\"\s]")
+_SPECIAL_IN_WORDS = re.compile(r"[*?\[]")
 
 
 class Rule(Struct, frozen=True):
@@ -38,13 +49,20 @@ class Rule(Struct, frozen=True):
         return fnmatchcase(op.lower(), self.op)
 
     def matches(self, op: str, subject: Subject | None) -> bool:
-        named = self.names(op)
+        named, allows = self.names(op), self.decision == "allow"
         if subject is None:
             return named and self.pattern is None
-        # `read` and `write` also stand for every operation that reads or changes a file.
-        family = self.op == subject.kind
+        if allows and not subject.plain:
+            return False
+        family = _FAMILIES.get(self.op) == subject.kind
         if self.pattern is None:
-            return named or (family and self.decision != "allow")
+            return named or (family and not allows)
+        if subject.kind == "host":
+            return (named or (family and not allows)) and _covers_host(self.pattern, subject.name)
+        if subject.kind == "process":
+            wanted, words = _words(self.pattern), _words(subject.name)
+            readings = [words] * (named or family) + [words[subject.fixed :]] * named
+            return any(_covers_command(wanted, given, narrowly=allows) for given in readings)
         return (named or family) and self.covers_path(subject.name)
 
 
@@ -58,33 +76,43 @@ def parse_rule(
             " such as write(docs/**)"
         )
     op, pattern = found[1].lower(), found[2] and _QUOTED.sub(r"\2", found[2].strip())
-    if pattern and ", " in pattern:
-        raise ConfigurationError(f"{origin}: '{text}' lists several subjects; give each a rule")
-    if pattern and ".." in pattern.split("/"):
-        raise ConfigurationError(f"{origin}: the rule '{text}' has '..'; give the path without it")
     try:
-        covers = _path_matcher((pattern or "**").removeprefix(workspace), decision)
+        if pattern and _FAMILIES.get(op) == "host":
+            from flux.system.urls import check_entry
+
+            check_entry(pattern.replace("*", "x"))
+        path = "**" if pattern is None or _TAKES_A_COMMAND.fullmatch(op) else pattern
+        covers = _path_matcher(path.removeprefix(workspace), decision)
     except InvalidValue as error:
         raise ConfigurationError(f"{origin}: in the rule '{text}': {error}") from None
     return Rule(decision, op, pattern, origin, caller, covers)
 
 
-def rule_for(subject: Subject) -> str:
-    """The text of a rule that covers this subject and no other."""
-    literal = _SPECIAL.sub(r"\\\g<0>", subject.name)
-    return f"{subject.kind}({literal})"
+def rule_for(op: str, subject: Subject) -> str:
+    """The text of the narrowest rule that covers this subject."""
+    if subject.is_path:
+        literal = _SPECIAL_IN_PATHS.sub(r"\\\g<0>", subject.name)
+        return f"{subject.kind}({literal})"
+    if subject.kind == "host":
+        return f"{op}({subject.name})"
+    words = (_SPECIAL_IN_WORDS.sub(r"[\g<0>]", word) for word in _words(subject.name))
+    return f"proc.run({shlex.join(words)})"
 
 
 def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
+    if ", " in pattern:
+        raise InvalidValue("it lists several subjects; give each a rule")
+    if ".." in pattern.split("/"):
+        raise InvalidValue("give the path without '..'")
     if decision == "allow":
         # A plain name is that one file, and not its namesakes in other folders.
         is_plain = "/" not in pattern and "*" not in pattern.replace("\\*", "")
         return compile_glob(f"/{pattern}" if is_plain else pattern)
-    # Some file systems ignore letter case, so a restriction does too.
     # A rule on all that is in a folder is on the folder too, so that searching it meets the rule.
     folder = pattern.removesuffix("/**")
     if folder != pattern and "/" not in folder:
         folder = f"/{folder}"
+    # Some file systems ignore letter case, so a restriction does too.
     matches = compile_glob(folder.rstrip("/") or "**", ignore_case=True)
 
     def covers(path: str) -> bool:
@@ -93,3 +121,31 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
         return bool(path)
 
     return covers
+
+
+def _covers_host(pattern: str, host: str) -> bool:
+    from flux.system.urls import is_listed
+
+    return is_listed(host, [pattern]) or fnmatchcase(host, pattern.lower())
+
+
+def _covers_command(wanted: list[str], given: list[str], *, narrowly: bool) -> bool:
+    """Narrowly, the command starts with those words.
+
+    Widely, the program is known by its file's name, and other arguments may come between them.
+    """
+    if not wanted or len(given) < len(wanted):
+        return False
+    if narrowly:
+        return all(map(fnmatchcase, given, wanted))
+    program, name = (words[0].rpartition("/")[2].lower() for words in (given, wanted))
+    rest = iter(given[1:])
+    found = (any(fnmatchcase(word, pattern) for word in rest) for pattern in wanted[1:])
+    return fnmatchcase(program, name) and all(found)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # An open quote, in a shell's text or in a rule.
+        return command.split()

@@ -58,7 +58,8 @@ class Step:
             return self.served() if self.finished else result
         value, note = (result.value, result.note) if isinstance(result, Noted) else (result, None)
         redact, render = self._run.secrets.redact, self._operation.view
-        value = redact(value)
+        counts = {name: value[name] for name in self._operation.counts}
+        value = redact(value) | counts if counts else redact(value)
         view = render(value, self.input) if render and self._site.use else None
         if view is not None and view == to_text(value):
             view = None

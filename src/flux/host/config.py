@@ -1,162 +1,109 @@
-"""The user's and the project's `config.toml`. The project's can only narrow what is allowed."""
+"""The user's and the project's settings, joined. Until it is trusted, a project's only narrow."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
-import msgspec
 from msgspec import Struct
-from msgspec.structs import fields
 
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Decision, Rule, parse_rule
 from flux.envelope.settings import Settings
-from flux.exceptions import ConfigurationError
-from flux.host.files import read_text
-from flux.values import Json, suggestion
+from flux.host.config_file import ConfigFile, Lists, Permissions, read_config
+from flux.host.trust import is_trusted
+from flux.system.base import Sandbox
 
 PROJECT_FILE = ".flux/config.toml"
-_TERMS = {
-    "`$.": "`",
-    " | null": "",
-    "`str`": "`string`",
-    "`int`": "`integer`",
-    "`object`": "`table`",
-}
 _SECRET_FILES = (".env", ".env.local")
 
 
-class _Lists(Struct):
-    allow: list[str] = []
-    ask: list[str] = []
-    deny: list[str] = []
-
-
-class _Permissions(_Lists):
-    callers: dict[str, _Lists] = {}
-    workspaces: dict[str, _Lists] = {}
-
-
-class _File(Struct):
-    model: str | None = None
-    secrets: list[str] = []
-    secret_files: list[str] | None = None
-    permissions: _Permissions = msgspec.field(default_factory=_Permissions)
-
-
 class Config(Struct, frozen=True):
-    """`secrets` names environment variables. `warnings` says what was set and has no effect."""
+    """`secrets` names environment variables. `untrusted` is what the project asks for in vain."""
 
     policy: Policy
-    model: str | None = None
-    secrets: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     settings: Settings = Settings()
+    model: str | None = None
+    enable_shell: bool = False
+    secrets: tuple[str, ...] = ()
+    untrusted: tuple[str, ...] = ()
 
 
 def flux_home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("FLUX_HOME") or "~/.flux").expanduser().resolve()
 
 
+def read_project(home: Path, workspace: Path) -> tuple[ConfigFile, str]:
+    """In the home folder the two files are one, and it is the user's."""
+    file = workspace / PROJECT_FILE
+    return (ConfigFile(), "") if file == home / "config.toml" else read_config(file)
+
+
 def load_config(home: Path, workspace: Path) -> Config:
-    user_file, project_file = home / "config.toml", workspace / PROJECT_FILE
-    user = _load(user_file)
-    # In the home folder the two are one file, and it is the user's.
-    project = _File() if project_file == user_file else _load(project_file)
-    rules = list(_rules(user.permissions, str(user_file), workspace))
-    ignored = ["model"] if project.model else []
-    for rule in _rules(project.permissions, PROJECT_FILE, workspace):
-        if rule.decision == "allow":
-            ignored.append(f"allow {rule}")
-        else:
-            rules.append(rule)
+    user, _ = read_config(home / "config.toml")
+    project, text = read_project(home, workspace)
+    wider = widenings(project, workspace)
+    trusted = not wider or is_trusted(home, workspace, text)
+    # Whatever widens is read from `granting`, and whatever narrows from both files.
+    granting = (user, project) if trusted else (user,)
+    rules = [
+        *_rules(user.permissions, str(home / "config.toml"), workspace),
+        *(
+            rule
+            for rule in _rules(project.permissions, PROJECT_FILE, workspace)
+            if trusted or rule.decision != "allow"
+        ),
+    ]
     patterns = _SECRET_FILES if user.secret_files is None else user.secret_files
     secret_files = (
         parse_rule(f"read({pattern})", "ask", "secret_files", workspace=str(workspace))
         for pattern in (*patterns, *(project.secret_files or ()))
     )
-    warning = f"{PROJECT_FILE} can only narrow, so this is ignored: {', '.join(ignored)}"
+    settings = _settings(granting, project)
     return Config(
         Policy(tuple(rules), tuple(secret_files)),
-        user.model,
-        (*user.secrets, *project.secrets),
-        (warning,) if ignored else (),
+        settings,
+        model=granting[-1].model or user.model,
+        enable_shell=any(f.enable_shell for f in granting) and project.enable_shell is not False,
+        secrets=(*user.secrets, *project.secrets, *settings.web_secrets),
+        untrusted=() if trusted else tuple(wider),
     )
 
 
-def save_rules(home: Path, workspace: Path, rules: Sequence[Rule]) -> None:
-    """Add allow rules for this workspace to the user's file, keeping its comments and layout."""
-    import tomlkit
-
-    file = (home / "config.toml").resolve()
-    document = tomlkit.parse(read_text(file) if file.exists() else "")
-    table: Json = document
-    for key in ("permissions", "workspaces"):
-        table = table.setdefault(_spelling(table, key), _table_within(table, implied=True))
-    table = table.setdefault(str(workspace), _table_within(table, implied=False))
-    table.setdefault(_spelling(table, "allow"), []).extend(map(str, rules))
-    draft = file.with_name(f"{file.name}.{os.getpid()}")
-    try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.touch(mode=0o600)
-        draft.write_text(tomlkit.dumps(document), encoding="utf-8", newline="")
-        draft.replace(file)
-    except OSError as error:
-        raise ConfigurationError(f"cannot save the rule in {file}: {error.strerror}") from None
+def widenings(project: ConfigFile, workspace: Path) -> list[str]:
+    """All in a project's file that would let more happen, in words."""
+    rules = _rules(project.permissions, PROJECT_FILE, workspace)
+    switches = {
+        f"use the model {project.model}": project.model,
+        "enable the shell": project.enable_shell,
+        "give the sandbox the network": project.sandbox.network,
+    }
+    return [
+        *(f"allow {rule}" for rule in rules if rule.decision == "allow"),
+        *(words for words, wanted in switches.items() if wanted),
+        *(f"pass {name} to processes" for name in project.process.env),
+        *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
+        *(f"reach the private host {host}" for host in project.private_net.web),
+        *(f"send {name} to {', '.join(hosts)}" for name, hosts in project.web.secrets.items()),
+    ]
 
 
-def _spelling(table: Json, key: str) -> str:
-    return next((str(name) for name in table if name.lower() == key), key)
+def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings:
+    network = any(f.sandbox.network for f in granting) and project.sandbox.network is not False
+    web_secrets: dict[str, tuple[str, ...]] = {}
+    for file in granting:
+        for name, hosts in file.web.secrets.items():
+            web_secrets[name] = (*web_secrets.get(name, ()), *hosts)
+    return Settings(
+        inherit=tuple(name for file in granting for name in file.process.env),
+        sandbox=Sandbox(network, tuple(p for file in granting for p in file.sandbox.writable)),
+        always_sandbox=granting[0].sandbox.always or project.sandbox.always,
+        private_web=tuple(host for file in granting for host in file.private_net.web),
+        web_secrets=web_secrets,
+    )
 
 
-def _table_within(parent: Json, *, implied: bool) -> Json:
-    import tomlkit.items
-
-    if isinstance(parent, tomlkit.items.InlineTable):
-        return tomlkit.inline_table()
-    return tomlkit.table(is_super_table=implied)
-
-
-def _load(file: Path) -> _File:
-    if not file.exists():
-        return _File()
-    if not file.is_file():
-        raise ConfigurationError(f"{file} is not a file")
-    import tomllib
-
-    try:
-        return msgspec.convert(_known_keys(tomllib.loads(read_text(file)), _File, ""), _File)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, KeyError) as error:
-        problem = error.args[0]
-        for python, toml in _TERMS.items():
-            problem = problem.replace(python, toml)
-        raise ConfigurationError(f"{file}: {problem}") from None
-
-
-def _known_keys(table: Json, shape: Json, path: str) -> Json:
-    """The table with its keys in lower case. Raises `KeyError` for one that `shape` lacks."""
-    if not isinstance(table, dict):
-        return table
-    if getattr(shape, "__origin__", None) is dict:
-        _, inner = get_args(shape)
-        return {key: _known_keys(value, inner, f"{path}{key}.") for key, value in table.items()}
-    if not (isinstance(shape, type) and issubclass(shape, Struct)):
-        return table
-    shapes, known = {field.name: field.type for field in fields(shape)}, {}
-    for key, value in table.items():
-        name = key.lower()
-        if name not in shapes:
-            hint = suggestion(name, shapes) or f"; the keys here are {', '.join(shapes)}"
-            raise KeyError(f"unknown key '{path}{key}'{hint}")
-        if name in known:
-            raise KeyError(f"'{path}{name}' is given twice, in different letter case")
-        known[name] = _known_keys(value, shapes[name], f"{path}{name}.")
-    return known
-
-
-def _rules(permissions: _Permissions, origin: str, workspace: Path) -> Iterator[Rule]:
-    groups: list[tuple[str | None, _Lists]] = [(None, permissions), *permissions.callers.items()]
+def _rules(permissions: Permissions, origin: str, workspace: Path) -> Iterator[Rule]:
+    groups: list[tuple[str | None, Lists]] = [(None, permissions), *permissions.callers.items()]
     groups += [
         (None, lists)
         for path, lists in permissions.workspaces.items()

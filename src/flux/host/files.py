@@ -1,5 +1,6 @@
 """The files that people hand to Flux itself: flows and configuration."""
 
+import os
 from pathlib import Path
 
 from flux.exceptions import UserError
@@ -23,3 +24,15 @@ def read_text(path: Path) -> str:
 def shipped(name: str) -> str:
     """A file of the agent loop: a flow, or a prompt."""
     return read_text(Path(__file__).parent.parent / "loop" / name)
+
+
+def replace_text(file: Path, text: str) -> None:
+    """Write one of Flux's own files, whole or not at all, for its owner only."""
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.touch(mode=0o600)
+        draft.write_text(text, encoding="utf-8", newline="")
+        draft.replace(file)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from None

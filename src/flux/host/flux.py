@@ -14,17 +14,18 @@ from flux.envelope.approval import Approver
 from flux.envelope.operation import Operation
 from flux.envelope.rules import Rule
 from flux.envelope.run import Event
+from flux.envelope.secret_files import register_secret_files
 from flux.envelope.secrets import Secrets
-from flux.exceptions import ConfigurationError, InvalidValue, UserError
+from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
 from flux.host.answers import Answer, addressee
 from flux.host.config import Config
 from flux.host.files import shipped
-from flux.host.programs import BUILT_IN, calls_model, signatures
+from flux.host.programs import calls_model, catalogue, signatures
 from flux.host.run import LOOP_FILE, LiveRun
 from flux.host.transport import HttpTransport
 from flux.interpreter.flows import check_inputs
 from flux.journal.journal import Journal, unanswered
-from flux.journal.records import ENDED, Closed, Opened, Resumed
+from flux.journal.records import ENDED, Closed, Opened, Remote, Resumed
 from flux.journal.store import Lease, RunInfo, Store
 from flux.lang import tree
 from flux.lang.check import load
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from flux.models.base import Model
 
 MAX_MODEL_CALLS = 50
+REMOTE_TOKEN = "FLUX_REMOTE_SYSTEM_TOKEN"
 _SHORTEST_KEY = 8  # Anything shorter is a placeholder, for a server that needs no key.
 _NO_MODEL = (
     "no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/gpt-5`, or set `model` in"
@@ -60,21 +62,33 @@ class Flux:
         assume_yes: bool = False,
         listener: Callable[[Event], None] = lambda event: None,
         save_rules: Callable[[Sequence[Rule]], None] = lambda rules: None,
+        remote: Remote | None = None,
         operations: Sequence[Operation] = (),
         user_flows: Callable[[], Mapping[str, Callable[[], str]]] = dict,
     ) -> None:
         self.workspace, self.system, self.store, self.caller = workspace, system, store, caller
         self.approver, self.assume_yes, self.listener = approver, assume_yes, listener
         self.policy, self.user_flows = config.policy, user_flows
-        self.operations = {operation.name: operation for operation in operations} | dict(BUILT_IN)
+        self.operations = {operation.name: operation for operation in operations} | dict(
+            catalogue(config)
+        )
         self.secrets, self.settings = Secrets(), config.settings
         self._config, self._environ, self._save_rules = config, environ, save_rules
         self._transport = HttpTransport()
+        self._remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
-        for name in (*config.secrets, *KEY_VARIABLES):
+        for name in (*config.secrets, *KEY_VARIABLES, REMOTE_TOKEN):
             value = environ.get(name, "").strip()
             if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
                 self.secrets.register(name, value)
+
+    async def prepare(self) -> None:
+        """Before any run: reach the system, and register the secrets in its secret files."""
+        try:
+            self._root = (await self.system.describe()).workspace
+        except RunError as error:
+            raise ConfigurationError(str(error)) from None
+        await register_secret_files(self.system, self.policy, self.secrets)
 
     def load(self, source: str, file: str) -> tree.Program:
         """The checked program. Raises `InvalidProgram`, showing every error."""
@@ -131,6 +145,9 @@ class Flux:
             opened = journal.opened
             if journal.has_ended:
                 raise UserError(f"session {info.session} has nothing to resume: its run has ended")
+            if (opened.remote and opened.remote.url) != (self._remote and self._remote.url):
+                where = f"on {opened.remote.url}" if opened.remote else "on this machine"
+                raise UserError(f"that run works {where}, and cannot go on anywhere else")
             program = load(opened.source, opened.file, signatures(self.operations))
             flow = entry_of(program, opened.entry, ("flow", "agent_loop"))
             model = self._choose_model(model or _last_model(journal.records), program, flow)
@@ -189,6 +206,7 @@ class Flux:
             caller=self.caller,
             workspace=self.workspace,
             catalogue=to_json({name: op.schema for name, op in self.operations.items()}),
+            remote=self._remote,
             model=model,
             **details,
         )
@@ -216,7 +234,7 @@ class Flux:
             if operation.group:
                 groups.setdefault(operation.group, []).append(operation.name)
         listed = "".join(f"- `{group}`: {', '.join(names)}\n" for group, names in groups.items())
-        facts = f"The capabilities:\n\n{listed}\nThe workspace is {self.workspace}.\n"
+        facts = f"The capabilities:\n\n{listed}\nThe workspace is {self._root}.\n"
         return str(self.secrets.redact(f"{shipped('instructions.md')}\n{facts}"))
 
     @contextmanager

@@ -6,19 +6,38 @@ from pathlib import Path
 
 from flux.envelope.operation import Operation
 from flux.exceptions import UserError
+from flux.host.config import Config
 from flux.host.files import read_text
 from flux.lang import tree
 from flux.lang.entries import flows_of
 from flux.lang.signature import Signature
 from flux.loop import segment, stages
-from flux.ops import batches, cognition, evidence, flows, reading, writing
+from flux.ops import (
+    batches,
+    cognition,
+    evidence,
+    flows,
+    git,
+    processes,
+    reading,
+    toolchains,
+    web,
+    writing,
+)
 from flux.values import suggestion
 
+_FAMILIES = (
+    *(reading, writing, processes, toolchains, git, web),
+    *(flows, stages, cognition, evidence, batches, segment),
+)
 BUILT_IN: Mapping[str, Operation] = {
-    operation.name: operation
-    for family in (reading, writing, flows, stages, cognition, evidence, batches, segment)
-    for operation in family.OPERATIONS
+    operation.name: operation for family in _FAMILIES for operation in family.OPERATIONS
 }
+WITH_SHELL: Mapping[str, Operation] = {**BUILT_IN, **{op.name: op for op in processes.SHELL}}
+
+
+def catalogue(config: Config) -> Mapping[str, Operation]:
+    return WITH_SHELL if config.enable_shell else BUILT_IN
 
 
 def signatures(operations: Mapping[str, Operation]) -> dict[str, Signature]:

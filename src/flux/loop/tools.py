@@ -1,6 +1,8 @@
 """The two tools that belong to the loop itself: saying what is needed, and asking the user."""
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.exceptions import Denied
+from flux.system.base import System
 from flux.values import Object
 
 
@@ -12,12 +14,22 @@ async def _declare(call: Call) -> Object:
         if operation.group and run.gate.offers(call.site, operation)
     ]
     groups = list(dict.fromkeys(operation.group for operation in offered))
+    offered = [operation for operation in offered if operation.group in wanted]
+    markers = {marker for operation in offered for marker in operation.markers}
+    present = {marker for marker in markers if await _exists(run.system, marker)}
     return {
         "summary": call.arguments["summary"],
         "capabilities": [group for group in groups if group in wanted],
         "unavailable": [group for group in wanted if group not in groups],
-        "tools": [operation.name for operation in offered if operation.group in wanted],
+        "tools": [op.name for op in offered if not op.markers or present.intersection(op.markers)],
     }
+
+
+async def _exists(system: System, path: str) -> bool:
+    try:
+        return await system.exists(path)
+    except Denied:  # It is a link, and that will do.
+        return True
 
 
 def _granted(intent: Object, arguments: Object) -> str:

@@ -18,12 +18,12 @@ _CHANGE_SECS = 600
 
 # Only what exists can be made read-only, and a new `commondir` would point git at other settings.
 # So while a confined git runs, these exist, and say nothing.
-_PIN = """
+PIN = """
 cd "$1" && mkdir -p hooks info modules || exit
 for file in config.worktree "$2/config.worktree"; do [ -e "$file" ] || : > "$file"; done
 [ -e commondir ] || echo ./ > commondir
 """
-_UNPIN = """
+UNPIN = """
 cd "$1" && rm -f commondir || exit
 rmdir modules
 for file in config.worktree "$2/config.worktree"; do [ -s "$file" ] || rm -f "$file"; done
@@ -132,11 +132,11 @@ class Git:
                 f"the sandbox cannot keep {loose} from git's hooks, since it is missing or a"
                 " symbolic link; put the real one there, or pass --no-sandbox"
             )
-        await self._script(_PIN, self._sandbox)
+        await self._script(PIN, self._sandbox)
         try:
             yield
         finally:
-            await self._script(_UNPIN, None)
+            await self._script(UNPIN, None)
 
     async def _script(self, script: str, sandbox: Sandbox | None) -> None:
         argv = ("/bin/sh", "-c", script, "sh", self._common, self._folder)

@@ -30,6 +30,7 @@ async def ask_model(
         description="Ask the run's model.",
         schema={"type": "object"},
         effects=frozenset({"model"}),
+        counts=("usage", "first_token_ms", "schema_bytes"),
         internal=True,
         perform=lambda call: _exchange(call, request()),
     )

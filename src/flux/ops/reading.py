@@ -147,7 +147,7 @@ def _reads_paths(arguments: Object) -> Iterable[Subject]:
 
 
 def _reader(**fields: Json) -> Operation:
-    return Operation(group=GROUP, effects=frozenset({"read"}), **fields)
+    return Operation(group=GROUP, opens_paths=True, effects=frozenset({"read"}), **fields)
 
 
 OPERATIONS = (

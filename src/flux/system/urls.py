@@ -92,6 +92,18 @@ def is_listed(host: str, entries: Iterable[str]) -> bool:
     return any(_covers(entry, host) for entry in entries)
 
 
+def check_entry(entry: str) -> None:
+    """Refuse what `is_listed` could never match, rather than let it grant or deny nothing."""
+    try:
+        ip_network(entry, strict=False) if "/" in entry else canonical_host(
+            entry.removeprefix("*.")
+        )
+    except ValueError:
+        raise InvalidValue(
+            "give a host, *.suffix, an address or a network, with no scheme, port or path"
+        ) from None
+
+
 def _covers(entry: str, host: str) -> bool:
     address = as_address(host)
     try:

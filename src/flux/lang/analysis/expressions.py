@@ -165,6 +165,8 @@ class Expressions(Struct, frozen=True):
             hint = "; a flow has that name: declare it as an 'op' to call it"
         elif name in APP_OPERATIONS:
             hint = "; only a journey can call it"
+        elif name == "bash":
+            hint = "; it is off unless your config sets enable_shell = true"
         elif minus and (right in FUNCTIONS or left in self.symbols.bound):
             hint = f"; to subtract, put spaces around the '-': {left} - {right}(…)"
         else:

@@ -15,7 +15,7 @@ from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Verdict, decide
 from flux.exceptions import FluxError, RunError, UserError
 from flux.host.files import read_text
-from flux.host.programs import BUILT_IN, find_flow, saved_flows, signatures
+from flux.host.programs import WITH_SHELL, find_flow, saved_flows, signatures
 from flux.interpreter.composites import add_composites
 from flux.journal.records import Subject
 from flux.lang import tree
@@ -78,7 +78,7 @@ def list_flows(place: Place, as_json: bool) -> None:
 
 
 def _program(file: Path) -> tree.Program:
-    return load(read_text(file), str(file), signatures(BUILT_IN))
+    return load(read_text(file), str(file), signatures(WITH_SHELL))
 
 
 def _listed(name: str, file: Path, place: Place) -> Object:
@@ -118,7 +118,7 @@ class _Review:
         for operation in self._operations[self._program.file].values():
             if operation.group:
                 groups.setdefault(operation.group, []).append(operation.name)
-        found = footprint(self._program, flow, signatures(BUILT_IN), self._load, groups)
+        found = footprint(self._program, flow, signatures(WITH_SHELL), self._load, groups)
         by_op: dict[tuple[str, str], list[Use]] = {}
         for use in found.uses:
             by_op.setdefault((use.op, use.declared_in or ""), []).append(use)
@@ -192,7 +192,7 @@ def _operations_of(program: tree.Program) -> dict[str, Operation]:
     async def refuse(flow: tree.Flow, call: Call) -> Json:
         raise RunError(f"{flow.name} is being explained, not run")
 
-    operations = dict(BUILT_IN)
+    operations = dict(WITH_SHELL)
     add_composites(program, operations, refuse)
     return operations
 

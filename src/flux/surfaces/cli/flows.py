@@ -8,7 +8,7 @@ import click
 from flux.exceptions import InvalidValue, UserError
 from flux.host.files import read_text
 from flux.host.flux import Flux
-from flux.host.programs import BUILT_IN, find_flow, signatures
+from flux.host.programs import catalogue, find_flow, signatures
 from flux.host.run import LiveRun
 from flux.lang import tree
 from flux.lang.check import check
@@ -55,13 +55,17 @@ def run_flow(
     if not isinstance(given, dict):
         raise UserError("--inputs takes a JSON object")
 
+    runs = [] if session is None else work.place.session(session)
+    if runs:
+        work.stay_with(runs[-1])
+
     def start(host: Flux) -> LiveRun:
         program = host.load(read_text(file), str(file))
         return host.start_flow(
             program,
             given | _arguments(args, entry_of(program, entry, ("flow",))),
             entry=entry,
-            session=None if session is None else work.place.session(session)[0].session,
+            session=runs[0].session if runs else None,
             model=work.model,
         )
 
@@ -75,7 +79,7 @@ def run_flow(
 @placed
 def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_json: bool) -> int:
     """Report every problem in these files and folders, without running anything."""
-    known = None if syntax_only else signatures(BUILT_IN)
+    known = None if syntax_only else signatures(catalogue(place.config()))
     files, found = list(flux_files(paths)), []
     for file in files:
         program, problems = check(read_text(file), str(file), known)

@@ -8,7 +8,7 @@ import click
 
 from flux.exceptions import UserError
 from flux.host.files import read_text
-from flux.host.programs import BUILT_IN, signatures
+from flux.host.programs import WITH_SHELL, signatures
 from flux.lang.diagnostics import InvalidProgram
 from flux.surfaces.cli.sources import flux_files, paths_argument
 from flux.surfaces.cli.terminal import err
@@ -21,7 +21,7 @@ def fmt(paths: tuple[Path, ...], check: bool) -> int:
     """Rewrite these files, and those in these folders, in canonical form."""
     from flux.lang.formatting import format_source
 
-    operations = signatures(BUILT_IN)
+    operations = signatures(WITH_SHELL)
     failed = changed = False
     for file in dict.fromkeys(flux_files(paths)):
         try:

@@ -1,6 +1,7 @@
 """`flux ops`, `flux policy` and `flux loop`: what an agent can do here, and how it is driven."""
 
 import asyncio
+import shlex
 from pathlib import Path
 
 import click
@@ -10,7 +11,7 @@ from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, Verdict, decide
 from flux.exceptions import Denied, RunError, UserError
 from flux.host.files import shipped
-from flux.host.programs import BUILT_IN
+from flux.host.programs import WITH_SHELL, catalogue
 from flux.host.run import LOOP_FILE
 from flux.journal.records import Subject
 from flux.surfaces.cli.options import Place, allow_flag, json_flag, placed
@@ -26,7 +27,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 @placed
 def ops(place: Place, name: str | None, as_json: bool) -> None:
     """List the operations, or describe one."""
-    chosen = list(BUILT_IN.values()) if name is None else [_operation(name)]
+    chosen = list(catalogue(place.config()).values()) if name is None else [_operation(name)]
     if as_json:
         out_json([_described(operation) for operation in chosen])
         return
@@ -46,9 +47,9 @@ def _described(operation: Operation) -> Object:
 
 
 def _operation(name: str) -> Operation:
-    if name not in BUILT_IN:
-        raise UserError(f"no operation '{name}'{suggestion(name, BUILT_IN)}")
-    return BUILT_IN[name]
+    if name not in WITH_SHELL:
+        raise UserError(f"no operation '{name}'{suggestion(name, WITH_SHELL)}")
+    return WITH_SHELL[name]
 
 
 @click.group()
@@ -66,16 +67,18 @@ def explain(
     place: Place, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
 ) -> None:
     """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
-    operation, rules = _operation(op), place.config(allow).policy
+    operation, config = _operation(op), place.config(allow)
     if subject is not None and operation.subjects is None:
         raise UserError(f"{op} takes no subject")
-    written = [] if subject is None else _subjects(operation, subject)
     try:
+        if op not in catalogue(config):
+            raise Denied(f"{op} is off unless enable_shell is set")
+        written = [] if subject is None else _subjects(operation, subject)
         subjects, _ = asyncio.run(resolve(place.system(), operation, written))
-        verdict = decide(rules, Caller(place.caller), operation, subjects)
+        verdict = decide(config.policy, Caller(place.caller), operation, subjects)
     except Denied as error:
         verdict = Verdict("deny", f"built in: {error}")
-    except RunError as error:
+    except (RunError, ValueError) as error:
         raise UserError(str(error)) from None
     if as_json:
         out_json({"op": op, "subject": subject, "decision": verdict.decision, "rule": verdict.rule})
@@ -84,12 +87,22 @@ def explain(
 
 
 def _subjects(operation: Operation, subject: str) -> list[Subject]:
-    """Those of a call that has `subject` for every argument."""
+    """Those of a call on `subject`: a path, a command, a toolchain's arguments or a host."""
     assert operation.subjects is not None
-    arguments = {
-        name: [subject] if schema.get("type") == "array" else subject
-        for name, schema in operation.schema["properties"].items()
-    }
+    schemas = operation.schema["properties"]
+    arguments: Object
+    if "url" in schemas:
+        arguments = {"url": subject if "://" in subject else f"https://{subject}"}
+    elif "program" in schemas:
+        program, *args = shlex.split(subject)
+        arguments = {"program": program, "args": args}
+    elif "args" in schemas:
+        arguments = {"args": shlex.split(subject)}
+    else:
+        arguments = {
+            name: [subject] if schema.get("type") == "array" else subject
+            for name, schema in schemas.items()
+        }
     return list(operation.subjects(arguments))
 
 

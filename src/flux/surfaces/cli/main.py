@@ -21,6 +21,9 @@ _COMMANDS = {
     "ops": "inspection.ops",
     "policy": "inspection.policy",
     "loop": "inspection.loop",
+    "trust": "setup.trust",
+    "doctor": "setup.doctor",
+    "system": "system.system",
 }
 
 

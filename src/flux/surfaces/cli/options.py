@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from flux.envelope.rules import parse_rule
 from flux.exceptions import InvalidValue, UserError
-from flux.host.config import Config, flux_home, load_config
-from flux.host.programs import BUILT_IN
+from flux.host.config import PROJECT_FILE, Config, flux_home, load_config
+from flux.host.programs import WITH_SHELL
 from flux.journal.sqlite import SQLiteStore
 from flux.journal.store import RunInfo
 from flux.journal.views import find_session
 from flux.lang.semantics import from_json
-from flux.surfaces.cli.terminal import err
+from flux.surfaces.cli.terminal import err, one_line
 from flux.system.local import LocalSystem
 from flux.values import Json, suggestion
 
@@ -65,11 +65,14 @@ class Place:
             parse_rule(text, "allow", "--allow", workspace=str(self.workspace)) for text in allow
         ]
         policy = config.policy.adding(extra)
-        for warning in config.warnings:
-            err(f"warning: {warning}", "yellow")
+        if config.untrusted:
+            ignored = one_line("; ".join(config.untrusted), 200)
+            err(f"warning: until `flux trust`, {PROJECT_FILE} cannot: {ignored}", "yellow")
         for rule in policy.rules:
             # A rule may name a program's own operation, but a typo must not leave a door open.
-            if not any(map(rule.names, BUILT_IN)) and (hint := suggestion(rule.op, BUILT_IN, 0.8)):
+            if not any(map(rule.names, WITH_SHELL)) and (
+                hint := suggestion(rule.op, WITH_SHELL, 0.8)
+            ):
                 raise UserError(f"{rule.origin}: there is no operation '{rule.op}'{hint}")
         return replace(config, policy=policy)
 

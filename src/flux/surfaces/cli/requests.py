@@ -41,9 +41,10 @@ def _show_action(number: int, action: Action, show: Printer) -> None:
     if action.op == CONFIRM:
         show(f"{number}. {action.input['message']}  [{action.risk} risk]", "bold")
         return
-    names = dict.fromkeys(subject.name for subject in action.subjects)
-    what = " → ".join(names) if action.diff else to_json(action.input)
+    what = " → ".join(dict.fromkeys(subject.name for subject in action.subjects))
     show(one_line(f"{number}. {action.op} {what}  [{action.risk} risk; {action.rule}]"), "bold")
+    if not action.diff and action.input:
+        show(f"   {to_json(action.input)}", None)
     for line in action.diff.removesuffix("\n").split("\n") if action.diff else ():
         show("   " + line.removesuffix("\r"), _DIFF_COLOURS.get(line[:1]))
 

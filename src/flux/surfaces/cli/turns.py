@@ -60,6 +60,9 @@ def run(
     if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):
         err("The turn that was parked is withdrawn; what it proposed will not run.", "yellow")
 
+    if runs:
+        work.stay_with(runs[-1])
+
     def start(host: Flux) -> LiveRun:
         return host.start_turn(
             message,
@@ -128,6 +131,7 @@ def _resume(
     work.place.workspace = workspace or Path(info.workspace)
     if not work.place.workspace.is_dir():
         raise UserError(f"its workspace {info.workspace} is gone; name another with --workspace")
+    work.stay_with(info)
     return work.run(lambda host: host.resume(info, answer, step=step, model=work.model))
 
 

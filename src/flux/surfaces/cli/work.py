@@ -4,25 +4,31 @@ import asyncio
 import os
 import shlex
 from collections.abc import Callable
+from contextlib import aclosing
 from functools import partial, wraps
 from typing import Any
 
 import click
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER
-from flux.host.config import save_rules
-from flux.host.flux import Flux
+from flux.host.config_file import save_rules
+from flux.host.flux import REMOTE_TOKEN, Flux
 from flux.host.programs import user_flows
 from flux.host.run import LiveRun, Outcome
 from flux.journal.journal import unanswered
+from flux.journal.records import Opened, Remote
+from flux.journal.store import RunInfo
 from flux.surfaces.cli import terminal
 from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, placed
 from flux.surfaces.cli.progress import Progress
 from flux.surfaces.cli.requests import TerminalApprover, show_request
+from flux.system.base import System
 from flux.values import to_text
 
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 EXIT_CODES = {
     "done": 0,
     "failed": 1,
@@ -44,17 +50,21 @@ class Work(Struct):
     allow: tuple[str, ...]
     as_json: bool
     show_loop: bool
+    no_sandbox: bool
+    sandbox_network: bool
+    remote: str | None
+    remote_ca: str | None
+
+    def stay_with(self, info: RunInfo) -> None:
+        """Go on where that run's effects landed, unless --remote names a place."""
+        opened = self.place.store.records(info.session, info.run)[0]
+        if isinstance(opened, Opened) and opened.remote and not self.remote:
+            self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
     def run(self, start: Callable[[Flux], LiveRun]) -> int:
         """Start a run, see it to its end, tell how it went, and give the exit code."""
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
-        host = self._host(progress)
-        try:
-            run = start(host)
-        except FluxError as error:
-            raise UserError(host.secrets.redact(str(error))) from None
-        progress.follow(run.journal)
-        outcome = asyncio.run(_finish(host, run))
+        run, outcome = asyncio.run(_see_through(self._host(progress), start, progress))
         progress.end_line()
         if self.as_json:
             terminal.out_json(outcome)
@@ -73,11 +83,15 @@ class Work(Struct):
     def _host(self, progress: Progress) -> Flux:
         place = self.place
         config = place.config(self.allow)
+        sandbox = config.settings.sandbox
+        sandbox = replace(sandbox, network=sandbox.network or self.sandbox_network)
+        settings = replace(config.settings, sandbox=sandbox, no_sandbox=self.no_sandbox)
         return Flux(
             str(place.workspace),
-            system=place.system(),
+            system=self._system(),
+            remote=Remote(self.remote, self.remote_ca) if self.remote else None,
             store=place.store,
-            config=config,
+            config=replace(config, settings=settings),
             caller=place.caller,
             environ=os.environ,
             approver=TerminalApprover.if_present(place.caller),
@@ -86,6 +100,17 @@ class Work(Struct):
             save_rules=partial(save_rules, place.home, place.workspace),
             user_flows=partial(user_flows, place.home),
         )
+
+    def _system(self) -> System:
+        if self.remote is None:
+            if self.remote_ca:
+                raise UserError("--remote-ca goes with --remote")
+            return self.place.system()
+        from flux.system.remote.client import RemoteSystem
+
+        if not (token := os.environ.get(REMOTE_TOKEN, "").strip()):
+            raise UserError(f"set {REMOTE_TOKEN} to the token of {self.remote}")
+        return RemoteSystem(self.remote, token, self.remote_ca)
 
     def _explain_park(self, run: LiveRun) -> None:
         place, journal = self.place, run.journal
@@ -103,13 +128,20 @@ class Work(Struct):
             terminal.err(f"Parked. To go on: {command}", "yellow")
 
 
-async def _finish(host: Flux, run: LiveRun) -> Outcome:
-    try:
-        return await run.finish()
-    except asyncio.CancelledError:
-        return run.outcome()
-    finally:
-        await host.aclose()
+async def _see_through(
+    host: Flux, start: Callable[[Flux], LiveRun], progress: Progress
+) -> tuple[LiveRun, Outcome]:
+    async with aclosing(host):
+        try:
+            await host.prepare()
+            run = start(host)
+        except FluxError as error:
+            raise UserError(host.secrets.redact(str(error))) from None
+        progress.follow(run.journal)
+        try:
+            return run, await run.finish()
+        except asyncio.CancelledError:
+            return run, run.outcome()
 
 
 class WorkCommand(click.Command):
@@ -139,6 +171,10 @@ def working(handler: Handler) -> Handler:
     @click.option("-m", "--model", help="Such as sonnet, openai/gpt-5, or mock to stay offline.")
     @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
     @allow_flag
+    @click.option("--no-sandbox", is_flag=True, help="Run what --yes approves unconfined.")
+    @click.option("--sandbox-network", is_flag=True, help="Give the sandbox the network.")
+    @click.option("--remote", metavar="URL", help="Have effects land on a `flux system serve`.")
+    @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")
     @click.option("--show-loop", is_flag=True, help="Print a line for each model call.")
     @json_flag
     @placed

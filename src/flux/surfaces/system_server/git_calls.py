@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from flux.exceptions import Denied, RunError
-from flux.ops.git_client import _PIN, _UNPIN
+from flux.ops.git_client import PIN, UNPIN
 from flux.system.base import Command, Sandbox, System
 from flux.system.git import LOOSE
 from flux.values import excerpt
@@ -73,7 +73,7 @@ def asks_for_a_setting(command: Command) -> bool:
 
 def is_pinning(command: Command) -> bool:
     """Whether it is a client's own protection of `.git`, which `pinned` makes needless."""
-    return command.argv[:3] in (("/bin/sh", "-c", _PIN), ("/bin/sh", "-c", _UNPIN))
+    return command.argv[:3] in (("/bin/sh", "-c", PIN), ("/bin/sh", "-c", UNPIN))
 
 
 @asynccontextmanager
@@ -86,11 +86,11 @@ async def pinned(system: System) -> AsyncIterator[None]:
         )
     where = ("git", "rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
     folders = (await _output(system, where)).splitlines()
-    await _output(system, ("/bin/sh", "-c", _PIN, "sh", *folders), Sandbox())
+    await _output(system, ("/bin/sh", "-c", PIN, "sh", *folders), Sandbox())
     try:
         yield
     finally:
-        await _output(system, ("/bin/sh", "-c", _UNPIN, "sh", *folders))
+        await _output(system, ("/bin/sh", "-c", UNPIN, "sh", *folders))
 
 
 async def _is_listed(command: Command, arguments: list[str], system: System) -> bool:

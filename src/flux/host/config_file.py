@@ -1,0 +1,144 @@
+"""The shape of a `config.toml`: reading one, and adding a rule to one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import fields
+
+from flux.envelope.rules import Rule
+from flux.exceptions import ConfigurationError, InvalidValue
+from flux.host.files import read_text, replace_text
+from flux.values import Json, suggestion
+
+_TERMS = {
+    "`$.": "`",
+    " | null": "",
+    "`str`": "`string`",
+    "`int`": "`integer`",
+    "`object`": "`table`",
+}
+
+
+class Lists(Struct):
+    allow: list[str] = []
+    ask: list[str] = []
+    deny: list[str] = []
+
+
+class Permissions(Lists):
+    callers: dict[str, Lists] = {}
+    workspaces: dict[str, Lists] = {}
+
+
+class _Process(Struct):
+    env: list[str] = []
+
+
+class _Sandbox(Struct):
+    always: bool = False
+    network: bool | None = None
+    writable: list[str] = []
+
+
+class _PrivateNet(Struct):
+    web: list[str] = []
+
+    def __post_init__(self) -> None:
+        _check_hosts(self.web)
+
+
+class _Web(Struct):
+    secrets: dict[str, list[str]] = {}
+
+    def __post_init__(self) -> None:
+        _check_hosts([host for hosts in self.secrets.values() for host in hosts])
+
+
+class ConfigFile(Struct):
+    model: str | None = None
+    enable_shell: bool | None = None
+    secrets: list[str] = []
+    secret_files: list[str] | None = None
+    permissions: Permissions = field(default_factory=Permissions)
+    process: _Process = field(default_factory=_Process)
+    sandbox: _Sandbox = field(default_factory=_Sandbox)
+    private_net: _PrivateNet = field(default_factory=_PrivateNet)
+    web: _Web = field(default_factory=_Web)
+
+
+def read_config(file: Path) -> tuple[ConfigFile, str]:
+    """What the file says, and the very text that says it. No file says nothing."""
+    if not file.exists():
+        return ConfigFile(), ""
+    if not file.is_file():
+        raise ConfigurationError(f"{file} is not a file")
+    import tomllib
+
+    text = read_text(file)
+    try:
+        return msgspec.convert(_known_keys(tomllib.loads(text), ConfigFile, ""), ConfigFile), text
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, KeyError) as error:
+        problem = error.args[0]
+        for python, toml in _TERMS.items():
+            problem = problem.replace(python, toml)
+        raise ConfigurationError(f"{file}: {problem}") from None
+
+
+def save_rules(home: Path, workspace: Path, rules: Sequence[Rule]) -> None:
+    """Add allow rules for this workspace to the user's file, keeping its comments and layout."""
+    import tomlkit
+
+    file = (home / "config.toml").resolve()
+    document = tomlkit.parse(read_text(file) if file.exists() else "")
+    table: Json = document
+    for key in ("permissions", "workspaces"):
+        table = table.setdefault(_spelling(table, key), _table_within(table, implied=True))
+    table = table.setdefault(str(workspace), _table_within(table, implied=False))
+    table.setdefault(_spelling(table, "allow"), []).extend(map(str, rules))
+    replace_text(file, tomlkit.dumps(document))
+
+
+def _spelling(table: Json, key: str) -> str:
+    return next((str(name) for name in table if name.lower() == key), key)
+
+
+def _table_within(parent: Json, *, implied: bool) -> Json:
+    import tomlkit.items
+
+    if isinstance(parent, tomlkit.items.InlineTable):
+        return tomlkit.inline_table()
+    return tomlkit.table(is_super_table=implied)
+
+
+def _check_hosts(entries: Sequence[str]) -> None:
+    for entry in entries:
+        from flux.system.urls import check_entry
+
+        try:
+            check_entry(entry)
+        except InvalidValue as error:
+            raise ValueError(f"'{entry}' will not do: {error}") from None
+
+
+def _known_keys(table: Json, shape: Json, path: str) -> Json:
+    """The table with its keys in lower case. Raises `KeyError` for one that `shape` lacks."""
+    if not isinstance(table, dict):
+        return table
+    if getattr(shape, "__origin__", None) is dict:
+        _, inner = get_args(shape)
+        return {key: _known_keys(value, inner, f"{path}{key}.") for key, value in table.items()}
+    if not (isinstance(shape, type) and issubclass(shape, Struct)):
+        return table
+    shapes, known = {each.name: each.type for each in fields(shape)}, {}
+    for key, value in table.items():
+        name = key.lower()
+        if name not in shapes:
+            hint = suggestion(name, shapes) or f"; the keys here are {', '.join(shapes)}"
+            raise KeyError(f"unknown key '{path}{key}'{hint}")
+        if name in known:
+            raise KeyError(f"'{path}{name}' is given twice, in different letter case")
+        known[name] = _known_keys(value, shapes[name], f"{path}{name}.")
+    return known

@@ -1,0 +1,121 @@
+"""`flux trust` and `flux doctor`."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+import click
+from msgspec import Struct
+
+from flux.exceptions import FluxError, UserError
+from flux.host import trust as trusted
+from flux.host.config import PROJECT_FILE, Config, load_config, read_project, widenings
+from flux.host.transport import HttpTransport
+from flux.models.catalog import resolve_model
+from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.terminal import err, one_line, out, out_json
+from flux.values import count
+
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+@placed
+def trust(place: Place, yes: bool, revoke: bool) -> int:
+    """Let this project's config widen what is allowed, until that file changes."""
+    if revoke:
+        trusted.revoke(place.home, place.workspace)
+        out(f"{PROJECT_FILE} is not trusted.")
+        return 0
+    project, text = read_project(place.home, place.workspace)
+    if not (wider := widenings(project, place.workspace)):
+        out(f"There is nothing to trust: {PROJECT_FILE} widens nothing here.")
+        return 0
+    err(f"{PROJECT_FILE} asks to:", "bold")
+    for words in wider:
+        err(f"  {one_line(words)}")
+    if not yes and not (sys.stdin and sys.stdin.isatty()):
+        raise UserError("there is no terminal to ask on; `flux trust --yes` trusts it unasked")
+    if not (yes or click.confirm("Trust it?", err=True)):
+        return 3
+    trusted.trust(place.home, place.workspace, text)
+    out(f"{PROJECT_FILE} is trusted until it changes.")
+    return 0
+
+
+class _Finding(Struct):
+    topic: str
+    status: str
+    detail: str
+
+
+@click.command()
+@json_flag
+@placed
+def doctor(place: Place, as_json: bool) -> int:
+    """Say what is confined here, and how to mend what is not."""
+    findings = list(_examine(place))
+    if as_json:
+        out_json(findings)
+    else:
+        for finding in findings:
+            line = f"{finding.status:<8} {finding.topic:<10} {finding.detail}"
+            out(one_line(line), _COLOURS[finding.status])
+    return int(any(finding.status == "problem" for finding in findings))
+
+
+def _examine(place: Place) -> Iterator[_Finding]:
+    try:
+        config = load_config(place.home, place.workspace)
+        sandbox_problem = asyncio.run(place.system().sandbox_problem())
+    except FluxError as error:
+        yield _Finding("set-up", "problem", str(error))
+        return
+    yield _Finding("files", "ok", f"file operations are confined to {place.workspace}")
+    yield from _processes(config, sandbox_problem)
+    grants = ", ".join(config.settings.private_web)
+    private = f"refused, except {grants}" if grants else "refused"
+    yield _Finding("network", "note" if grants else "ok", f"private addresses are {private}")
+    if config.untrusted:
+        asks = count(len(config.untrusted), "setting")
+        yield _Finding("project", "note", f"{asks} in {PROJECT_FILE} wait for `flux trust`")
+    for name in config.secrets:
+        if not os.environ.get(name):
+            yield _Finding("secrets", "note", f"{name} is listed as a secret, and is not set")
+    for folder in dict.fromkeys([place.home, place.store_folder]):
+        if folder.exists() and folder.stat().st_mode & 0o077:
+            yield _Finding("state", "note", f"others can list {folder}; run chmod 700 on it")
+    if shutil.which("git") is None:
+        yield _Finding("git", "note", "git is not installed, so the git operations will fail")
+    yield _model(config)
+
+
+def _processes(config: Config, sandbox_problem: str | None) -> Iterator[_Finding]:
+    settings = config.settings
+    if sandbox_problem:
+        yield _Finding("sandbox", "problem", f"what needs it is refused: {sandbox_problem}")
+    else:
+        writable = ", ".join(["the workspace", "a private /tmp", *settings.sandbox.writable])
+        network = "the whole network" if settings.sandbox.network else "no network"
+        yield _Finding("sandbox", "ok", f"bubblewrap works: writes to {writable}; {network}")
+    if settings.always_sandbox:
+        yield _Finding("processes", "ok", "every process runs in the sandbox")
+    else:
+        detail = "confined under --yes, but not when you or a rule approve them"
+        yield _Finding("processes", "note", f"{detail}; [sandbox] always = true confines all")
+    shell = ("note", "bash is enabled") if config.enable_shell else ("ok", "bash is off")
+    yield _Finding("shell", *shell)
+
+
+def _model(config: Config) -> _Finding:
+    if config.model is None:
+        return _Finding("model", "note", "none is set: pass -m, or set `model` in config.toml")
+    try:
+        resolve_model(config.model, os.environ, HttpTransport())
+    except UserError as error:
+        return _Finding("model", "problem", str(error))
+    return _Finding("model", "ok", f"{config.model} is set up; nothing was sent to check it")
