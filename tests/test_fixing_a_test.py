@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from flux.host.answers import Resolution
+from tests.support.crashes import Crashing
 from tests.support.project import call, reply
 from tests.support.remote import Server
 from tests.support.sandbox import needs_sandbox
@@ -78,3 +80,27 @@ def test_on_a_remote_system_over_tls(project):
     assert list(project.root.iterdir()) == []
     gone = project.flux("run", "-c", "--yes", "Again")
     assert (gone.returncode, "cannot connect" in gone.stderr) == (2, True)
+
+
+def test_rules_hold_on_a_remote_system_by_its_own_paths_and_its_projects_file(project):
+    server = Server(project.folder / "server")
+    (server.root / ".flux").mkdir()
+    (server.root / ".flux/config.toml").write_text('permissions.deny = ["write(theirs)"]')
+    project.configure(f'permissions.deny = ["write({server.root}/mine)"]')
+    project.env["FLUX_REMOTE_SYSTEM_TOKEN"] = server.token
+    flow = project.flow_file('flow f(path: String)\n  write(path, content: "")')
+    with server:
+        remote = ["--yes", "--remote", server.url, "--remote-ca", str(server.ca)]
+        codes = [
+            project.flux("flow", "run", flow, "--arg", f"path={path}", *remote).returncode
+            for path in ("mine", "theirs", "other")
+        ]
+    assert codes == [3, 3, 0]
+
+
+def test_a_retry_after_a_crash_stays_in_the_sandbox(project):
+    source = f'flow f\n  proc.run(program: "touch", args: ["{project.folder}/outside"])'
+    crashed = project.run(source, store=Crashing(project.store, 1), assume_yes=True)
+    assert project.resume(crashed.session).status == "in_doubt"
+    assert project.resume(crashed.session, Resolution("retry")).status == "done"
+    assert not (project.folder / "outside").exists()

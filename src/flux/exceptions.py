@@ -72,3 +72,9 @@ class LimitReached(RunError):
     """A budget or a cap is spent. Trying again would not help."""
 
     kind = "limit"
+
+
+def error_of(kind: str, message: str) -> RunError:
+    """The error that was stored or sent as its `kind` and its message."""
+    kinds = (InvalidValue, Denied, Interrupted, LimitReached)
+    return next((error for error in kinds if error.kind == kind), RunError)(message)

@@ -122,7 +122,13 @@ def test_a_search_through_a_link_meets_the_rules_on_the_links_name(project):
     assert project.run('flow f\n  grep(pattern: "x", path: "alias")').result == []
 
 
-@pytest.mark.parametrize("rule", ["wrte(a)", "write(b, a)", "write(b/../a)", 'write("a")'])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *("wrte(a)", "file.write(a)", "write(b, a)", "write(b/../a)", 'write("a")'),
+        *("write(~/workspace/a)", "write(~/**)", "git_push(main)"),
+    ],
+)
 def test_a_mistyped_denial_never_leaves_the_door_open(project, rule):
     project.configure(f"permissions.deny = ['{rule}']")
     flow = project.flow_file('flow f\n  write(path: "a", content: "")')

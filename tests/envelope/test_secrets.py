@@ -64,3 +64,9 @@ def test_a_secret_registered_while_a_run_is_parked_does_not_break_its_record(pro
     project.configure('secrets = ["DEPLOY_TOKEN"]')
     project.env["DEPLOY_TOKEN"] = TOKEN
     assert project.resume(parked.session, Value(None)).result == "done"
+
+
+def test_a_copy_that_holds_a_mask_says_so(project):
+    project.write(".env", f"API_KEY={TOKEN}\n")
+    flow = project.flow_file('flow f\n  write(path: "backup", content: read(".env"))')
+    assert "the mask of API_KEY" in project.flux("flow", "run", flow, "--yes").stderr

@@ -37,7 +37,10 @@ class FileEffect(Struct, frozen=True):
 
     async def __call__(self, call: Call) -> Json:
         await call.run.system.apply(self.action(call), call.changes)
-        return self.value(call.arguments)
+        value = self.value(call.arguments)
+        if name := call.run.secrets.masked_in(call.arguments.get("content", "")):
+            return Noted(value, f"it holds the mask of {name}, and not the secret itself")
+        return value
 
 
 class Noted(Struct, frozen=True):

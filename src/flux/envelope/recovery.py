@@ -23,7 +23,7 @@ async def recover(
     step = _doubt_step(run, started)
     match run.journal.find(Answered, step):
         case Answered(value="retry", by=by):
-            return Permit(Grant("person", by))
+            return Permit(Grant("person", by, started.unattended))
         case Answered(value="done"):
             raise Happened
         case Answered(by=by):

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from posixpath import expanduser
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -45,6 +46,12 @@ class Rule(Struct, frozen=True):
     def __str__(self) -> str:
         return self.op if self.pattern is None else f"{self.op}({self.pattern})"
 
+    def at(self, workspace: str) -> "Rule":
+        """The rule as it reads for a workspace with that absolute path."""
+        return parse_rule(
+            str(self), self.decision, self.origin, caller=self.caller, workspace=workspace
+        )
+
     def names(self, op: str) -> bool:
         return fnmatchcase(op.lower(), self.op)
 
@@ -82,7 +89,7 @@ def parse_rule(
 
             check_entry(pattern.replace("*", "x"))
         path = "**" if pattern is None or _TAKES_A_COMMAND.fullmatch(op) else pattern
-        covers = _path_matcher(path.removeprefix(workspace), decision)
+        covers = _rooted(expanduser(path), decision, workspace)
     except InvalidValue as error:
         raise ConfigurationError(f"{origin}: in the rule '{text}': {error}") from None
     return Rule(decision, op, pattern, origin, caller, covers)
@@ -97,6 +104,16 @@ def rule_for(op: str, subject: Subject) -> str:
         return f"{op}({subject.name})"
     words = (_SPECIAL_IN_WORDS.sub(r"[\g<0>]", word) for word in _words(subject.name))
     return f"proc.run({shlex.join(words)})"
+
+
+def _rooted(pattern: str, decision: Decision, workspace: str) -> Callable[[str], bool]:
+    """A leading `/` is the workspace's root, and for a restriction the machine's as well."""
+    if pattern.startswith(f"{workspace}/"):
+        return _path_matcher(pattern.removeprefix(workspace), decision)
+    covers = _path_matcher(pattern, decision)
+    if decision == "allow" or not pattern.startswith("/"):
+        return covers
+    return lambda path: covers(path) or covers(f"{workspace}/{path}".strip("/"))
 
 
 def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:

@@ -81,6 +81,10 @@ class Secrets:
         data = to_bytes(text)
         return len(to_str(data[: self._matcher.settled(data)]))
 
+    def masked_in(self, text: str) -> str | None:
+        """The name of a secret whose mask the text holds."""
+        return next((name for name in self._first_values if mask(name) in text), None)
+
     def masked_over(self, before: bytes, after: bytes) -> str | None:
         """The name of a secret that a change to a file would replace with a mask."""
         if not self._secrets or _MASK_OPENING not in after:

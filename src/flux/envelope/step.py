@@ -48,7 +48,14 @@ class Step:
         elif not operation.is_stage:
             by = call.grant.by if call.grant.how != "policy" else None
             self.started = Started(
-                site.step, operation.name, self.input, rule, by, call.changes, site.use
+                site.step,
+                operation.name,
+                self.input,
+                rule,
+                by,
+                call.changes,
+                site.use,
+                call.grant.unattended,
             )
             # Commit first: after a crash we must know that this may have run.
             self._run.journal.append(self.started, sync=not operation.container)

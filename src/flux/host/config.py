@@ -9,9 +9,10 @@ from msgspec import Struct
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Decision, Rule, parse_rule
 from flux.envelope.settings import Settings
-from flux.host.config_file import ConfigFile, Lists, Permissions, read_config
+from flux.exceptions import RunError
+from flux.host.config_file import ConfigFile, Lists, Permissions, parse_config, read_config
 from flux.host.trust import is_trusted
-from flux.system.base import Sandbox
+from flux.system.base import Sandbox, System
 
 PROJECT_FILE = ".flux/config.toml"
 _SECRET_FILES = (".env", ".env.local")
@@ -67,6 +68,22 @@ def load_config(home: Path, workspace: Path) -> Config:
         secrets=(*user.secrets, *project.secrets, *settings.web_secrets),
         untrusted=() if trusted else tuple(wider),
     )
+
+
+async def remote_policy(policy: Policy, system: System, root: str) -> Policy:
+    """The policy for a workspace on a remote system, narrowed by the project's file there."""
+    try:
+        data = await system.read((await system.resolve(PROJECT_FILE))[-1])
+    except RunError:
+        if await system.exists(PROJECT_FILE):
+            raise
+        data = b""
+    origin = f"the remote {PROJECT_FILE}"
+    project = parse_config(data.decode("utf-8-sig", errors="replace"), origin)
+    theirs = (
+        rule for rule in _rules(project.permissions, origin, Path(root)) if rule.decision != "allow"
+    )
+    return Policy((*(rule.at(root) for rule in policy.rules), *theirs), policy.secret_files)
 
 
 def widenings(project: ConfigFile, workspace: Path) -> list[str]:

@@ -36,11 +36,21 @@ class Permissions(Lists):
 class _Process(Struct):
     env: list[str] = []
 
+    def __post_init__(self) -> None:
+        for name in self.env:
+            if not name.isidentifier():
+                raise ValueError(f"'{name}' is not the name of a variable")
+
 
 class _Sandbox(Struct):
     always: bool = False
     network: bool | None = None
     writable: list[str] = []
+
+    def __post_init__(self) -> None:
+        for path in self.writable:
+            if "$" in path:
+                raise ValueError(f"variables are not expanded in '{path}'; write ~ for your home")
 
 
 class _PrivateNet(Struct):
@@ -75,11 +85,15 @@ def read_config(file: Path) -> tuple[ConfigFile, str]:
         return ConfigFile(), ""
     if not file.is_file():
         raise ConfigurationError(f"{file} is not a file")
+    text = read_text(file)
+    return parse_config(text, str(file)), text
+
+
+def parse_config(text: str, file: str) -> ConfigFile:
     import tomllib
 
-    text = read_text(file)
     try:
-        return msgspec.convert(_known_keys(tomllib.loads(text), ConfigFile, ""), ConfigFile), text
+        return msgspec.convert(_known_keys(tomllib.loads(text), ConfigFile, ""), ConfigFile)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, KeyError) as error:
         problem = error.args[0]
         for python, toml in _TERMS.items():

@@ -18,7 +18,7 @@ from flux.envelope.secret_files import register_secret_files
 from flux.envelope.secrets import Secrets
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
 from flux.host.answers import Answer, addressee
-from flux.host.config import Config
+from flux.host.config import Config, remote_policy
 from flux.host.files import shipped
 from flux.host.programs import calls_model, catalogue, signatures
 from flux.host.run import LOOP_FILE, LiveRun
@@ -86,6 +86,8 @@ class Flux:
         """Before any run: reach the system, and register the secrets in its secret files."""
         try:
             self._root = (await self.system.describe()).workspace
+            if self._remote:
+                self.policy = await remote_policy(self.policy, self.system, self._root)
         except RunError as error:
             raise ConfigurationError(str(error)) from None
         await register_secret_files(self.system, self.policy, self.secrets)

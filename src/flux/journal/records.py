@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct, field
 
 from flux.changes import FileChange
-from flux.exceptions import Denied, Interrupted, InvalidValue, LimitReached, RunError
+from flux.exceptions import Interrupted, RunError, error_of
 from flux.values import Json, Object
 
 FORMAT = 1
@@ -25,8 +25,6 @@ MODEL_CALL = "model.call"
 
 CONFIRM = "confirm"
 """What a `confirm` is called among the actions that are put to an approver."""
-
-_ERRORS = {error.kind: error for error in (InvalidValue, Denied, Interrupted, LimitReached)}
 
 
 def now_ms() -> int:
@@ -66,6 +64,12 @@ class Grant(Part, frozen=True):
 
     how: How
     by: str
+    repeats_unattended: bool = False
+
+    @property
+    def unattended(self) -> bool:
+        """Whether only `--yes` has approved what it does. To retry it is not to approve that."""
+        return self.how == "yes" or self.repeats_unattended
 
 
 class Failure(Part, frozen=True):
@@ -77,7 +81,7 @@ class Failure(Part, frozen=True):
         return cls(error.kind, str(error))
 
     def error(self) -> RunError:
-        return _ERRORS.get(self.kind, RunError)(self.message)
+        return error_of(self.kind, self.message)
 
 
 class Action(Part, frozen=True):
@@ -176,6 +180,7 @@ class Started(Stamped, frozen=True, tag="step.start"):
     by: str | None = None
     changes: tuple[FileChange, ...] = ()
     use: ToolUse | None = None
+    unattended: bool = False
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import click
 from msgspec.structs import replace
 
-from flux.envelope.rules import parse_rule
+from flux.envelope.rules import Rule, parse_rule
 from flux.exceptions import InvalidValue, UserError
 from flux.host.config import PROJECT_FILE, Config, flux_home, load_config
 from flux.host.programs import WITH_SHELL
@@ -69,12 +69,21 @@ class Place:
             ignored = one_line("; ".join(config.untrusted), 200)
             err(f"warning: until `flux trust`, {PROJECT_FILE} cannot: {ignored}", "yellow")
         for rule in policy.rules:
-            # A rule may name a program's own operation, but a typo must not leave a door open.
-            if not any(map(rule.names, WITH_SHELL)) and (
-                hint := suggestion(rule.op, WITH_SHELL, 0.8)
-            ):
-                raise UserError(f"{rule.origin}: there is no operation '{rule.op}'{hint}")
+            _check_rule(rule)
         return replace(config, policy=policy)
+
+
+def _check_rule(rule: Rule) -> None:
+    """A rule that can match nothing must not pass for a closed door."""
+    named = [operation for name, operation in WITH_SHELL.items() if rule.names(name)]
+    if not named:
+        problem = f"{rule.origin}: there is no built-in operation '{rule.op}'"
+        if hint := suggestion(rule.op, WITH_SHELL, 0.8):
+            raise UserError(problem + hint)
+        if rule.pattern:  # A program's own op can have that name, but it has no subjects.
+            raise UserError(f"{problem}; `flux ops` lists them")
+    elif rule.pattern and not any(operation.subjects for operation in named):
+        raise UserError(f"{rule.origin}: {rule.op} has no subject; write the rule as '{rule.op}'")
 
 
 def placed(handler: Handler) -> Handler:

@@ -7,6 +7,7 @@ from flux.surfaces.cli.terminal import one_line
 from flux.values import Json, Object, count, excerpt, lines
 
 _LONGEST_ARGUMENT = 60
+_LAST_LINES = 5
 
 
 def call(op: str, input: Object) -> str:
@@ -16,11 +17,23 @@ def call(op: str, input: Object) -> str:
 
 def result(finished: Finished) -> str:
     if finished.error:
-        return one_line(f"{finished.error.kind}: {finished.error.message}", 300)
+        return one_line(f"{finished.error.kind}: {finished.error.message}".split("\n")[0], 300)
     return _value(finished.value) + (f" ({finished.note})" if finished.note else "")
 
 
+def last_output(finished: Finished) -> list[str]:
+    """The end of what went with a failure: an error's later lines, or a failed process's output."""
+    match finished.error, finished.value:
+        case None, {"exit_code": int(code), "stdout": str(out), "stderr": str(err)} if code:
+            text = out + err
+        case error, _:
+            text = error.message.partition("\n")[2] if error else ""
+    return [one_line(line, 200) for line in text.strip().splitlines()[-_LAST_LINES:]]
+
+
 def _value(value: Json) -> str:
+    if isinstance(value, dict) and value.keys() == {"exit_code", "stdout", "stderr"}:
+        return f"exit {value['exit_code']}"
     if isinstance(value, list):
         return count(len(value), "item")
     if isinstance(value, str):

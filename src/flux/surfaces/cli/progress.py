@@ -64,6 +64,8 @@ class Progress:
             called = phrases.call(event.op, started.input if started else event.input or {})
             mark, colour = ("✗", "red") if event.error else ("✓", None)
             self._line(f"  {mark} {called} → {phrases.result(event)}", colour)
+            for line in phrases.last_output(event):
+                self._line(f"      {line}", "dim")
 
     def _line(self, text: str, colour: str | None) -> None:
         self.end_line()

@@ -31,7 +31,7 @@ def show_request(request: Question | Approval | Doubt, show: Printer) -> None:
         case Doubt():
             show(f"In doubt: {request.op} was started, and may or may not have happened.", "bold")
             show(f"  {to_json(request.input)}", None)
-            show(f"  Nobody can tell, because {request.why}.", None)
+            show(f"  Nobody can tell, because {request.why.rstrip('.')}.", None)
         case _:
             assert_never(request)
 
@@ -42,7 +42,12 @@ def _show_action(number: int, action: Action, show: Printer) -> None:
         show(f"{number}. {action.input['message']}  [{action.risk} risk]", "bold")
         return
     what = " → ".join(dict.fromkeys(subject.name for subject in action.subjects))
-    show(one_line(f"{number}. {action.op} {what}  [{action.risk} risk; {action.rule}]"), "bold")
+    show(
+        one_line(
+            f"{number}. {action.op}{': ' * bool(what)}{what}  [{action.risk} risk; {action.rule}]"
+        ),
+        "bold",
+    )
     if not action.diff and action.input:
         show(f"   {to_json(action.input)}", None)
     for line in action.diff.removesuffix("\n").split("\n") if action.diff else ():
@@ -65,7 +70,8 @@ class TerminalApprover:
         choices = "y/a/N" if request.always else "y/N"
         if request.always:
             rules = ", ".join(request.always)
-            err(one_line(f"a: always, saving {rules} for this workspace"), "dim")
+            wide = ": with any further arguments, and not confined by --yes" * ("proc.run" in rules)
+            err(one_line(f"a: always, saving {rules} for this workspace{wide}"), "dim")
         while True:
             err(f"Approve? [{choices}] ", "yellow", end="")
             line = await _read_line(self._keyboard)
