@@ -4,30 +4,16 @@ A change is confined wherever `--yes` would confine a process, even if a rule al
 it runs hooks and filters.
 """
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 
 from flux.envelope.operation import Aborted, Call
 from flux.exceptions import Denied, LimitReached, RunError
 from flux.ops.outputs import printed, shortened, streams
 from flux.system.base import Command, Exit, Killed, Sandbox
-from flux.system.git import HAZARD, LOOSE, Mode
+from flux.system.git import HAZARD, Mode
 
 _READ_SECS = 120
 _CHANGE_SECS = 600
-
-# Only what exists can be made read-only, and a new `commondir` would point git at other settings.
-# So while a confined git runs, these exist, and say nothing.
-PIN = """
-cd "$1" && mkdir -p hooks info modules || exit
-for file in config.worktree "$2/config.worktree"; do [ -e "$file" ] || : > "$file"; done
-[ -e commondir ] || echo ./ > commondir
-"""
-UNPIN = """
-cd "$1" && rm -f commondir || exit
-rmdir modules
-for file in config.worktree "$2/config.worktree"; do [ -s "$file" ] || rm -f "$file"; done
-"""
 
 
 def literal(path: str, *magic: str) -> str:
@@ -42,7 +28,7 @@ class Git:
         self._run = call.run
         self._sandbox = call.run.settings.confinement(unattended=call.run.approvals.assume_yes)
         self._read_sandbox: Sandbox | None = None
-        self.prefix = self._folder = self._common = ""
+        self.prefix = ""
 
     @classmethod
     async def open(cls, call: Call) -> "Git":
@@ -91,26 +77,18 @@ class Git:
             sandbox=self._sandbox,
             git=mode,
         )
-        async with self._pinned():
-            try:
-                return self._said(self._checked(arguments, await self._run.system.run(command)))
-            except Killed as killed:
-                raise Aborted(self._said(killed.exit)) from None
+        try:
+            return self._said(self._checked(arguments, await self._run.system.run(command)))
+        except Killed as killed:
+            raise Aborted(self._said(killed.exit)) from None
 
     async def _locate(self) -> None:
         system = self._run.system
         # Settings that the workspace can edit could gain a filter after the filters were listed.
         if self.confined and await self.setting(HAZARD) and not await system.sandbox_problem():
             self._read_sandbox = self._sandbox
-        inside, self.prefix, self._folder, self._common, *_ = await self.ask(
-            "rev-parse",
-            "--is-inside-work-tree",
-            "--show-prefix",
-            "--path-format=absolute",
-            "--git-dir",
-            "--git-common-dir",
-            separator="\n",
-        )
+        where = ("rev-parse", "--is-inside-work-tree", "--show-prefix")
+        inside, self.prefix, *_ = *await self.ask(*where, separator="\n"), ""
         if inside != "true":
             raise Denied(
                 "the workspace is not in its repository's work tree; see core.worktree and"
@@ -121,29 +99,6 @@ class Git:
         return await self._run.system.run(
             Command(("git", *arguments), timeout=_READ_SECS, sandbox=self._read_sandbox, git="read")
         )
-
-    @asynccontextmanager
-    async def _pinned(self) -> AsyncIterator[None]:
-        if not self.confined:
-            yield
-            return
-        if loose := await self.setting(LOOSE):
-            raise Denied(
-                f"the sandbox cannot keep {loose} from git's hooks, since it is missing or a"
-                " symbolic link; put the real one there, or pass --no-sandbox"
-            )
-        await self._script(PIN, self._sandbox)
-        try:
-            yield
-        finally:
-            await self._script(UNPIN, None)
-
-    async def _script(self, script: str, sandbox: Sandbox | None) -> None:
-        argv = ("/bin/sh", "-c", script, "sh", self._common, self._folder)
-        command = Command(argv, timeout=_READ_SECS, sandbox=sandbox, git="write")
-        exit = await self._run.system.run(command)
-        if exit.code:
-            raise RunError(f"cannot protect {self._common}: {self._said(exit)}")
 
     def _checked(self, arguments: Sequence[str], exit: Exit) -> Exit:
         if exit.timed_out or exit.code:

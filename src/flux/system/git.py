@@ -9,17 +9,18 @@ operation can explain itself on any system.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Literal, TypeAlias
 
+from flux.exceptions import Denied
 from flux.system.environment import path_outside, within
+from flux.system.git_pins import pinned
 from flux.system.profile import Profile
 from flux.system.repository import Repository, children
 
 Mode: TypeAlias = Literal["read", "write", "push"]
 
 HAZARD = "flux.hazard"
-LOOSE = "flux.loose"
-"""Names a place in the git folder that says what to run, and that no mount can protect."""
 
 _UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -60,7 +61,10 @@ _BELIEVED = ("config", "config.worktree", "commondir", "gitdir", "hooks", "info"
 _STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential")
 
 
-def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
+def git_profile(
+    root: str, mode: Mode, environ: Mapping[str, str], held: ExitStack | None = None
+) -> Profile:
+    """A confined git gives `held`, which must last as long as its process."""
     path = os.pathsep.join(path_outside(root, environ))
     env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": path}
     if mode == "read":
@@ -74,11 +78,18 @@ def git_profile(root: str, mode: Mode, environ: Mapping[str, str]) -> Profile:
     if signs:
         env |= _passed(_AGENTS, environ)
     hazard = next(_hazards(repository, mode, signs), "")
-    env |= _as_variables(overrides | {HAZARD: hazard, LOOSE: next(_loose(repository), "")})
+    env |= _as_variables(overrides | {HAZARD: hazard})
     readable = [*_work_tree(repository), *_user_files(repository, env)]
     if mode == "read":
         return Profile(env, _present(repository, readable))
 
+    if held is not None:
+        _refuse_loose(repository)
+        held.enter_context(pinned(repository))
+    if hazard:
+        # The workspace's code may run as it is, and the sandbox then withholds all credentials.
+        folders = environ.get("PATH", os.defpath).split(os.pathsep)
+        env["PATH"] = os.pathsep.join(filter(os.path.isabs, folders))
     writable, frozen = _git_folders(repository), list(_believed(repository))
     online = mode == "push" and not hazard
     if signs and not hazard:
@@ -222,6 +233,14 @@ def _believed(repository: Repository) -> Iterator[str]:
     for path in map(os.path.realpath, named):
         if within(path, repository.common):
             yield path
+
+
+def _refuse_loose(repository: Repository) -> None:
+    if loose := next(_loose(repository), None):
+        raise Denied(
+            f"the sandbox cannot keep {loose} from git's hooks, since it is missing or a"
+            " symbolic link; put the real one there, or pass --no-sandbox"
+        )
 
 
 def _loose(repository: Repository) -> Iterator[str]:

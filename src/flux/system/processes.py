@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flux.exceptions import Denied, LimitReached, RunError
-from flux.system.base import Command, Exit, Killed, Sandbox
+from flux.system.base import Command, Exit, Killed, Output, Sandbox
 from flux.system.environment import check_spelling, environment, find_outside, find_program
+from flux.system.history import history_profile
 from flux.system.profile import Profile
-from flux.system.sandbox import Bubblewrap
+from flux.system.sandbox import Bubblewrap, in_plain_words
 from flux.system.tree import Launch, Tree
 from flux.system.workspace import Workspace
 from flux.values import excerpt
@@ -39,7 +42,7 @@ class Processes:
         tree = await self._spawn(command)
         self._foreground.add(tree)
         try:
-            exit = await tree.wait()
+            await tree.wait()
         except asyncio.CancelledError:
             tree.kill()
             with suppress(asyncio.CancelledError):
@@ -47,6 +50,7 @@ class Processes:
             raise Killed(tree.exit()) from None
         finally:
             self._foreground.remove(tree)
+        exit = _exit(tree)
         if tree.never_started():
             raise _cannot_run(command, exit.stderr.head.decode(errors="replace").strip())
         return exit
@@ -62,9 +66,8 @@ class Processes:
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         tree = self._background.get(id)
         if tree and stop:
-            tree.kill()
-            await tree.wait()
-        return tree.exit() if tree else None
+            await tree.stop()
+        return _exit(tree) if tree else None
 
     async def aclose(self) -> None:
         trees = [*self._foreground, *self._background.values()]
@@ -79,11 +82,11 @@ class Processes:
             raise Denied(f"{excerpt(command.argv[0])} must run in the sandbox, but {problem}")
         with self._workspace.folder(command.cwd):
             cwd = str(Path(self._workspace.root, command.cwd))
-        profile = self._profile(command)
-        env = environment(command, self._workspace.root, self._environ, profile.env)
-        program = self._program(command, cwd, env["PATH"])
         try:
             with ExitStack() as held:
+                profile = self._profile(command, held)
+                env = environment(command, self._workspace.root, self._environ, profile.env)
+                program = self._program(command, cwd, env["PATH"])
                 if command.sandbox:
                     argv = (program, *command.argv[1:])
                     # Git's profile alone says what git may reach.
@@ -95,12 +98,14 @@ class Processes:
         except (OSError, UnicodeError) as error:
             raise _cannot_run(command, str(error)) from None
 
-    def _profile(self, command: Command) -> Profile:
+    def _profile(self, command: Command, held: ExitStack) -> Profile:
         if command.git is None:
-            return Profile()
+            root = self._workspace.root
+            return history_profile(root, self._environ) if command.sandbox else Profile()
         from flux.system.git import git_profile
 
-        return git_profile(self._workspace.root, command.git, self._environ)
+        confined = held if command.sandbox else None
+        return git_profile(self._workspace.root, command.git, self._environ, confined)
 
     def _program(self, command: Command, cwd: str, path: str) -> str:
         if command.git is None:
@@ -108,6 +113,13 @@ class Processes:
         if program := find_outside(command.argv[0], self._workspace.root, self._environ):
             return program
         raise RunError("cannot run git: there is no such program outside the workspace; install it")
+
+
+def _exit(tree: Tree) -> Exit:
+    exit = tree.exit()
+    if tree.never_started():
+        return replace(exit, stderr=Output(in_plain_words(exit.stderr.head)))
+    return exit
 
 
 def _kept(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Launch:

@@ -1,7 +1,5 @@
 """What the server allows, whatever a client asks. A client can only narrow it."""
 
-import asyncio
-
 from msgspec.structs import replace
 
 from flux.envelope.settings import Settings
@@ -16,7 +14,6 @@ class Bounds:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._one_git_change = asyncio.Lock()
 
     def narrowed(self, command: Command) -> Command:
         command = replace(command, inherit=_shared(command.inherit, self._settings.inherit))
@@ -31,15 +28,11 @@ class Bounds:
         narrowed = self.narrowed(command)
         if command.git is None or self._settings.no_sandbox:
             return await system.run(narrowed)
-        if git_calls.is_pinning(command):
-            return Exit(0)
         await git_calls.check(command, system)
-        if command.git == "read" or git_calls.asks_for_a_setting(command):
-            if await system.sandbox_problem():  # A read runs no other program.
-                narrowed = replace(narrowed, sandbox=command.sandbox)
-            return await system.run(narrowed)
-        async with self._one_git_change, git_calls.pinned(system):
-            return await system.run(narrowed)
+        runs_nothing_else = command.git == "read" or git_calls.asks_for_a_setting(command)
+        if runs_nothing_else and await system.sandbox_problem():
+            narrowed = replace(narrowed, sandbox=command.sandbox)
+        return await system.run(narrowed)
 
     async def start(self, command: Command, system: System) -> str:
         if command.git:

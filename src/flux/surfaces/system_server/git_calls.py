@@ -5,13 +5,9 @@ Git will run any program that an option names, so what is not listed here is ref
 
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from flux.exceptions import Denied, RunError
-from flux.ops.git_client import PIN, UNPIN
-from flux.system.base import Command, Sandbox, System
-from flux.system.git import LOOSE
+from flux.system.base import Command, System
 from flux.values import excerpt
 
 _SECONDS = 120
@@ -35,8 +31,7 @@ _CALLS = {
         "ls-files": rf"-z|--(modified|others|exclude-standard|deduplicate)|{_PATH}",
         "ls-tree": rf"-r|-z|--name-only|--full-tree|{_NAME}",
         "remote": r"",
-        "rev-parse": r"--(is-inside-work-tree|show-prefix|git-dir|git-common-dir|verify|quiet)"
-        r"|--path-format=absolute|HEAD",
+        "rev-parse": r"--(is-inside-work-tree|show-prefix|verify|quiet)|HEAD",
         "show-ref": rf"--verify|--quiet|{_NAME}",
         "status": rf"--short|--branch|--untracked-files=normal|{_SHALLOW}|{_PATH}",
     },
@@ -71,28 +66,6 @@ def asks_for_a_setting(command: Command) -> bool:
     return False
 
 
-def is_pinning(command: Command) -> bool:
-    """Whether it is a client's own protection of `.git`, which `pinned` makes needless."""
-    return command.argv[:3] in (("/bin/sh", "-c", PIN), ("/bin/sh", "-c", UNPIN))
-
-
-@asynccontextmanager
-async def pinned(system: System) -> AsyncIterator[None]:
-    """Protect `.git` for a confined change, as a client does only if it knows of the sandbox."""
-    if loose := (await _output(system, ("git", "config", "--default", "", "--get", LOOSE))).strip():
-        raise Denied(
-            f"the remote sandbox cannot keep {loose} from git's hooks, since it is missing or a"
-            " symbolic link; put the real one there, or start the server with --no-sandbox"
-        )
-    where = ("git", "rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
-    folders = (await _output(system, where)).splitlines()
-    await _output(system, ("/bin/sh", "-c", PIN, "sh", *folders), Sandbox())
-    try:
-        yield
-    finally:
-        await _output(system, ("/bin/sh", "-c", UNPIN, "sh", *folders))
-
-
 async def _is_listed(command: Command, arguments: list[str], system: System) -> bool:
     if arguments[: len(_STYLE)] == _STYLE:
         arguments = arguments[len(_STYLE) :]
@@ -104,17 +77,14 @@ async def _is_listed(command: Command, arguments: list[str], system: System) -> 
         return rest[:2] == ["--no-ext-diff", "--no-textconv"]
     if name == "push":
         # Git takes any other word for a path, and would run the hooks that it finds there.
-        remotes = (await _output(system, ("git", "remote"))).splitlines()
+        remotes = await _remotes(system)
         return next((word for word in rest if not word.startswith("-")), None) in remotes
     return True
 
 
-async def _output(system: System, argv: tuple[str, ...], sandbox: Sandbox | None = None) -> str:
-    command = Command(
-        argv, timeout=_SECONDS, sandbox=sandbox, git="read" if argv[0] == "git" else "write"
-    )
-    exit = await system.run(command)
+async def _remotes(system: System) -> list[str]:
+    exit = await system.run(Command(("git", "remote"), timeout=_SECONDS, git="read"))
     if exit.code:
         said = exit.stderr.head.decode(errors="replace").strip()
-        raise RunError(f"the remote system cannot prepare git: {said or f'exit {exit.code}'}")
-    return os.fsdecode(exit.stdout.head)
+        raise RunError(f"the remote system cannot list remotes: {said or f'exit {exit.code}'}")
+    return os.fsdecode(exit.stdout.head).splitlines()
