@@ -3,10 +3,13 @@ import json
 
 import pytest
 
+from flux.host.answers import Resolution
+from flux.journal.memory import MemoryStore
 from flux.journal.records import Finished, Subject
 from flux.ops.shell import subjects
 from flux.system.local import LocalSystem
 from flux.system.tree import KEPT_BYTES
+from tests.support.crashes import Crashing
 from tests.support.project import call, reply
 from tests.support.sandbox import Pulse, needs_sandbox, until
 
@@ -132,7 +135,7 @@ def test_a_background_process_is_watched_and_stopped_on_one_approval(project):
     asyncio.run(until((project.root / "begun").exists))
     assert project.run(flow("proc.output", id=id), system=system).result["running"]
     stopped = project.run(flow("proc.stop", id=id), system=system).result
-    assert stopped == {"running": False, "exit_code": 137, "stdout": "up\n", "stderr": ""}
+    assert stopped == {"running": False, "exit_code": 143, "stdout": "up\n", "stderr": ""}
     later = project.run(flow("proc.output", id=id))
     assert not later.result["running"]
     assert "has ended" in step(project, later, "proc.output").note
@@ -204,3 +207,69 @@ def test_a_toolchain_row_runs_its_command(allowed, op, arguments, ran):
 def test_an_operand_is_one_and_is_never_an_option(allowed):
     assert "put it in args" in allowed.run(flow("make", target="--version")).error
     assert "not both" in allowed.run(flow("python_run", script="a.py", module="a")).error
+
+
+def test_retry_does_not_repeat_a_process_that_timed_out(allowed):
+    outcome = allowed.run("""
+        flow main
+          retry 3
+            proc.run(program: "sh", args: ["-c", "echo 1 | tee -a runs; sleep 60"], timeout_secs: 1)
+    """)
+    assert "timed out after 1 s:\n1" in outcome.error
+    assert allowed.read("runs") == "1\n"
+
+
+@needs_sandbox
+def test_a_confined_process_that_a_person_retries_is_confined_again(project):
+    store = MemoryStore()
+    source = shell("echo ran >>runs; touch ../outside")
+    crashed = project.run(source, store=Crashing(store, 1), assume_yes=True)
+    assert project.resume(crashed.session, store=store).status == "in_doubt"
+    assert project.resume(crashed.session, Resolution("retry"), store=store).status == "done"
+    assert project.read("runs") == "ran\nran\n"
+    assert not (project.folder / "outside").exists()
+
+
+ADDS_A_SECRET = "echo NEW_TOKEN=fresh-$((1000 * 1000))-value >>.env; cat .env; touch begun; "
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'proc.run(program: "sh", args: ["adds"])',
+        'proc.run(program: "sh", args: ["-c", "sh adds; sleep 600"], timeout_secs: 1)',
+        """id = proc.start(program: "sh", args: ["adds"])
+  proc.run(program: "sh", args: ["-c", "until test -e begun; do sleep 0.01; done"])
+  proc.stop(id: id)""",
+        """race 60s
+    branch slow
+      proc.run(program: "sh", args: ["-c", "sh adds; sleep 600"])
+    branch quick
+      proc.run(program: "sh", args: ["-c", "until test -e begun; do sleep 0.01; done"])""",
+    ],
+    ids=["ended", "timed out", "background", "cancelled"],
+)
+def test_a_secret_that_a_process_adds_and_prints_is_redacted(allowed, body):
+    allowed.write("adds", ADDS_A_SECRET)
+    allowed.run(f"flow main\n  {body}\n")
+    assert b"NEW_TOKEN=[redacted:NEW_TOKEN]" in allowed.stored_bytes()
+    assert b"fresh-1000000" not in allowed.stored_bytes()
+
+
+@needs_sandbox
+def test_a_confined_background_process_says_how_to_reach_it(project):
+    def note():
+        outcome = project.run(flow("proc.start", program="true"), assume_yes=True)
+        assert outcome.result.startswith("proc-")
+        return step(project, outcome, "proc.start").note
+
+    assert "--sandbox-network" in note()
+    project.configure("[sandbox]\nnetwork = true")
+    assert not note()
+
+
+def test_a_cut_inside_a_character_of_a_secret_leaves_none_of_it(allowed):
+    secret = allowed.env["DEPLOY_TOKEN"] = "first-half-é-second-half"
+    allowed.write("long", "." * (KEPT_BYTES - 12) + secret + secret + "." * (KEPT_BYTES - 13))
+    text = allowed.run(flow("proc.run", program="cat", args=["long"])).result["stdout"]
+    assert "bytes cut" in text and "half" not in text

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from flux.exceptions import Denied, InvalidValue, RunError
+from flux.exceptions import Denied, InvalidValue, LimitReached, RunError
 from flux.system.base import Command, Killed, Output, Sandbox
 from flux.system.tree import KEPT_BYTES
 from tests.support.sandbox import Pulse, needs_sandbox, until
@@ -86,7 +86,7 @@ def test_git_never_comes_from_the_workspace(open_system, root, sandbox, program)
         ("no-such-program", "no such program"),
         ("ls -l", "give its arguments apart"),
         ("./notes", "not an executable file"),
-        ("./orphan", "cannot run .*orphan"),
+        ("./orphan", "cannot run .*orphan.*: the interpreter that it names is missing"),
     ],
 )
 def test_a_program_that_cannot_run_is_a_clear_error(system, sandbox, put, name, message):
@@ -185,3 +185,28 @@ time.sleep(600)
         finally:
             flux.kill()
     asyncio.run(until(lambda: not pulse.beats))
+
+
+def test_a_stopped_process_has_time_to_tidy_up(system, shell, root):
+    async def stop():
+        tidy = "trap 'sleep 0.1; echo tidied; exit 5' TERM; "
+        id = await system.start(shell(tidy + "touch begun; while :; do sleep 0.05; done"))
+        await until((root / "begun").exists)
+        return await system.poll(id, stop=True)
+
+    stopped = asyncio.run(stop())
+    assert (stopped.code, stopped.stdout.head) == (5, b"tidied\n")
+
+
+def test_background_processes_are_capped_until_one_is_stopped(system, monkeypatch):
+    async def fill():
+        sleep = Command(("sleep", "600"))
+        first, _ = await system.start(sleep), await system.start(sleep)
+        with pytest.raises(LimitReached, match="2 background processes are running"):
+            await system.start(sleep)
+        await system.poll(first, stop=True)
+        await system.start(sleep)
+        await system.aclose()
+
+    monkeypatch.setattr("flux.system.processes.MAX_BACKGROUND", 2)
+    asyncio.run(fill())

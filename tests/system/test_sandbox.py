@@ -3,7 +3,9 @@
 import asyncio
 import os
 import socket
+import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -190,7 +192,7 @@ def test_a_calls_variables_do_not_reach_bubblewrap(system):
 
 def test_a_program_that_the_sandbox_hides_is_a_clear_error(system, home):
     tool = make(home / "elsewhere/tool", "#!/bin/sh")
-    with pytest.raises(RunError, match=r"in the sandbox.*No such file"):
+    with pytest.raises(RunError, match=r"in the sandbox.*the sandbox hides"):
         asyncio.run(system.run(Command((str(tool),), sandbox=CONFINED)))
 
 
@@ -204,3 +206,52 @@ def test_without_a_sandbox_nothing_runs(open_system, root, tmp_path, folder, pro
     with pytest.raises(Denied, match=f"{problem}.*--no-sandbox"):
         asyncio.run(system.run(Command(("/bin/sh", "-c", ": >ran"), sandbox=CONFINED)))
     assert not Path(root, "ran").exists()
+
+
+def test_the_systems_password_files_and_keys_are_hidden(system, root, monkeypatch):
+    monkeypatch.setattr("flux.system.exposure.glob", lambda pattern: glob(f"{root}{pattern}"))
+    names = ("etc/shadow", "etc/gshadow-", "etc/ssh/ssh_host_rsa_key", "etc/ssl/private/key")
+    for name in names:
+        make(root / name)
+    make(root / "etc/passwd", "public")
+    assert said(system, f"cat etc/passwd {' '.join(names)}") == "public"
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=A", "-c", "user.email=a@example.test")
+    command = ("git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments))
+    subprocess.run(command, cwd=folder, env={"PATH": os.environ["PATH"]}, check=True)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    top = make(tmp_path / "main/app/file").parents[1]
+    for step in ("init", "add .", "commit -m First", "tag -m One v1"):
+        git(top, *step.split())
+    return top
+
+
+@pytest.mark.parametrize("place", ["main/app", "linked", "linked/app", "main/module"])
+def test_a_git_folder_outside_the_workspace_is_read_only(open_system, environ, repository, place):
+    git(repository, "worktree", "add", "../linked")
+    git(repository, "submodule", "add", repository, "module")
+    untracked = make(repository / "untracked")
+    system = open_system(repository.parent / place, [], environ)
+    script = f"touch new; git status -s .; git describe; git tag v2 || echo kept; cat {untracked}"
+    assert said(system, script) == "?? new\nv1\nkept\n"
+
+
+@pytest.mark.parametrize("target", ["../main/.git", "../main/.git/worktrees/a", "../bare", "own"])
+def test_a_git_file_uncovers_no_other_repository(system, root, repository, target):
+    git(repository, "worktree", "add", "../a")
+    git(repository, "clone", "--bare", ".", "../bare")
+    make(root / "own/HEAD", "ref: refs/heads/main\n")
+    make(root / "own/gitdir", f"{root}/.git\n")
+    make(root / "own/commondir", f"{repository}/.git\n")
+    make(root / ".git", f"gitdir: {target}\n")
+    assert said(system, "cat ../main/.git/HEAD ../bare/HEAD; echo ran") == "ran\n"
+
+
+def test_the_history_of_the_home_folder_stays_hidden(open_system, environ, repository):
+    system = open_system(repository / "app", [], environ | {"HOME": str(repository)})
+    assert said(system, "cat ../.git/HEAD; echo ran") == "ran\n"

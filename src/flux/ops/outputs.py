@@ -62,9 +62,8 @@ def view(value: Object, arguments: Object) -> str:
 def _text(output: Output, secrets: Secrets, unfinished: bool) -> str:
     head, tail = output.head.decode(errors="replace"), output.tail.decode(errors="replace")
     if output.omitted:
-        # Half a character at the cut would keep a secret's other half from being recognised.
-        head, tail = secrets.redact_cut(head.rstrip("\ufffd"), tail.lstrip("\ufffd"))
+        head, tail = secrets.redact_cut(head, tail)
         head += f"\n[{output.omitted:,} bytes cut]\n"
     if unfinished:
-        return secrets.redact_cut((head + tail).rstrip("\ufffd"), "")[0]
+        return secrets.redact_cut(head + tail, "")[0]
     return str(secrets.redact(head + tail))

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 
 from flux.envelope.operation import Aborted, Call, Noted, Operation, optional, parameters, typed
-from flux.exceptions import RunError
+from flux.envelope.secret_files import register_secret_files
+from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Subject
 from flux.ops import outputs
 from flux.system.base import Command, Exit, Killed, Sandbox
@@ -12,6 +13,11 @@ from flux.values import Json, Object, excerpt
 
 GROUP = "process"
 DEFAULT_TIMEOUT_SECONDS = 600
+
+_UNREACHABLE = (
+    "it runs in the sandbox with a loopback of its own, so no other process can connect to it;"
+    " --sandbox-network shares the host's network"
+)
 
 ARGS = optional("array", "Its arguments, each passed as it is.", items={"type": "string"})
 CWD = optional("string", "The folder to run in; the workspace by default.", minLength=1)
@@ -47,7 +53,7 @@ async def run_program(call: Call, argv: Sequence[str]) -> Json | Noted:
 
 
 def _sandbox(call: Call) -> Sandbox | None:
-    return call.run.settings.confinement(unattended=call.grant.how == "yes")
+    return call.run.settings.confinement(unattended=call.grant.unattended)
 
 
 def _sandbox_hint(call: Call) -> str:
@@ -77,16 +83,24 @@ async def _finish(call: Call, argv: Sequence[str]) -> Exit:
     try:
         exit = await call.run.system.run(command)
     except Killed as killed:
+        await _learn_secrets(call)
         raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
+    await _learn_secrets(call)
     if exit.timed_out:
-        raise _failure(call, exit, f"{excerpt(argv[0])} timed out after {command.timeout:g} s")
+        reason = f"{excerpt(argv[0])} timed out after {command.timeout:g} s"
+        raise Interrupted(_failure(call, exit, reason))
     return exit
 
 
-def _failure(call: Call, exit: Exit, reason: str) -> RunError:
+async def _learn_secrets(call: Call) -> None:
+    """A process may have put a new secret in a file such as `.env`, and printed it."""
+    await register_secret_files(call.run.system, call.run.gate.policy, call.run.secrets)
+
+
+def _failure(call: Call, exit: Exit, reason: str) -> str:
     hint = _sandbox_hint(call)
     output = outputs.shortened(outputs.printed(exit, call.run.secrets))
-    return RunError(reason + (f" ({hint})" if hint else "") + (f":\n{output}" if output else ""))
+    return reason + (f" ({hint})" if hint else "") + (f":\n{output}" if output else "")
 
 
 def _argv(arguments: Object) -> list[str]:
@@ -101,8 +115,10 @@ async def _run(call: Call) -> Json | Noted:
     return await run_program(call, _argv(call.arguments))
 
 
-async def _start(call: Call) -> str:
-    return await call.run.system.start(await _command(call, _argv(call.arguments), None))
+async def _start(call: Call) -> str | Noted:
+    command = await _command(call, _argv(call.arguments), None)
+    id = await call.run.system.start(command)
+    return Noted(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
 
 
 async def _poll(call: Call, *, stop: bool) -> Json | Noted:
@@ -110,6 +126,7 @@ async def _poll(call: Call, *, stop: bool) -> Json | Noted:
     if exit is None:
         ended = {"running": False, "exit_code": None, "stdout": "", "stderr": ""}
         return Noted(ended, "it has ended with the Flux process that started it, or never ran")
+    await _learn_secrets(call)
     status = {"running": exit.code is None, "exit_code": exit.code}
     value = status | outputs.streams(exit, call.run.secrets)
     return outputs.noted(value, exit, "it timed out" if exit.timed_out else "")
@@ -124,7 +141,7 @@ def _shell_subjects(arguments: Object) -> list[Subject]:
 async def _bash(call: Call) -> Json | Noted:
     exit = await _finish(call, ("bash", "-c", "--", call.arguments["command"]))
     if exit.code:
-        raise _failure(call, exit, f"the command ended with exit code {exit.code}")
+        raise RunError(_failure(call, exit, f"the command ended with exit code {exit.code}"))
     return outputs.noted(outputs.printed(exit, call.run.secrets), exit)
 
 

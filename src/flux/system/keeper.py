@@ -1,7 +1,8 @@
 """The parent of an unconfined program, which sees to it that nothing of its tree outlives it.
 
 This file is run as a script, with two descriptors: one brings the command, and the other closes
-when Flux wants the tree ended, or has itself been killed. It imports little, to start quickly.
+when Flux wants the tree ended, or has itself been killed. A byte on the second asks for SIGTERM.
+It imports little, to start quickly.
 """
 
 import marshal
@@ -63,11 +64,14 @@ def _wait(child: int, signalled: int, line: int) -> int:
             return os.waitstatus_to_exitcode(status)
         if pid:
             continue
-        if line in dict(events.poll()):
+        if line not in dict(events.poll()):
+            os.read(signalled, 4096)
+        elif os.read(line, 1):
+            _kill(-child, signal.SIGTERM)
+        else:
             if _kill(child):
                 os.waitpid(child, 0)
             return -signal.SIGKILL
-        os.read(signalled, 4096)
 
 
 def _children() -> list[int]:
@@ -86,9 +90,9 @@ def _is_child(pid: str) -> bool:
         return False
 
 
-def _kill(pid: int) -> bool:
+def _kill(pid: int, number: int = signal.SIGKILL) -> bool:
     try:
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
     except OSError:
         return False
     return True

@@ -7,6 +7,7 @@ or in the environment that it starts with.
 import asyncio
 import errno
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -77,6 +78,16 @@ class Bubblewrap:
 
         inputs = (variables, _no_unix_sockets()) if sandbox.network else (variables,)
         return Launch(command_line, inputs, heeds_line=False)
+
+
+def in_plain_words(complaint: bytes) -> bytes:
+    """Why a program did not start. It was found outside, so "no such file" would mislead."""
+    failed = re.fullmatch(rb"bwrap: execvp .*: (.+?)\n?", complaint, re.DOTALL)
+    if failed is None:
+        return complaint
+    if failed[1] == b"No such file or directory":
+        return b"the interpreter that it names is missing, or the sandbox hides one of the two\n"
+    return failed[1] + b"\n"
 
 
 def _probe(program: str) -> str | None:

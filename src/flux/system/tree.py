@@ -27,6 +27,7 @@ KEPT_BYTES = 256 * 1024
 _CHUNK_BYTES = 64 * 1024
 _LINGER_SECONDS = 0.25
 _NAMESPACE_SECONDS = 5
+_GRACE_SECONDS = 2
 
 
 class Launch(Struct, frozen=True):
@@ -106,6 +107,16 @@ class Tree:
         await asyncio.wrap_future(self._code)
         return self.exit()
 
+    async def stop(self) -> None:
+        """Ask it to end, and kill it when its grace is over or this is cancelled."""
+        self._terminate()
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.wait(), _GRACE_SECONDS)
+        finally:
+            self.kill()
+        await self.wait()
+
     def kill(self) -> None:
         with self._reaping, suppress(OSError):
             if self._process.returncode is not None:
@@ -114,6 +125,15 @@ class Tree:
                 self._line.shutdown(socket.SHUT_WR)
             else:
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _terminate(self) -> None:
+        with self._reaping, suppress(OSError):
+            if self._process.returncode is not None:
+                return
+            if self._heeds_line:
+                self._line.send(b"T")
+            else:
+                _terminate_followers(self._process.pid)
 
     def _pipe(self, content: bytes | _Ends, ours: ExitStack, theirs: ExitStack) -> int:
         """The far end of a pipe that is fed these bytes, or read into these ends."""
@@ -172,6 +192,14 @@ class Tree:
             self._pipes.register(key.fileobj, key.events, rest)
         else:
             cast(FileIO, key.fileobj).close()
+
+
+def _terminate_followers(leader: int) -> None:
+    """Signal bubblewrap's session but not bubblewrap, whose end would kill the rest at once."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if pid != leader and os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGTERM)
 
 
 def _await_namespace(report: bytes) -> None:
