@@ -1,5 +1,6 @@
 """The git operations, on real repositories. The only remote is a bare one beside the workspace."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -7,9 +8,10 @@ import subprocess
 
 import pytest
 
+from flux.system.base import Command, Sandbox
 from flux.system.git import git_profile
 from flux.system.local import LocalSystem
-from tests.support.sandbox import needs_sandbox
+from tests.support.sandbox import needs_sandbox, until
 
 ALLOW = '[permissions]\nallow = ["git_*"]\n'
 
@@ -215,7 +217,7 @@ def test_from_an_edit_to_a_push(repo, project, yes):
     assert repo.git("rev-parse", "topic", cwd=remote) == repo.git("rev-parse", "HEAD")
     repo.do("git_checkout", branch="main", yes=yes)
     repo.do("git_branch", name="spare", yes=yes)
-    repo.do("git_branch", name="spare", delete=True, yes=yes)
+    assert "config" not in repo.do("git_branch", name="spare", delete=True, yes=yes)
     assert "not fully merged" in repo.refusal("git_branch", name="topic", delete=True, yes=yes)
     repo.git("branch", "-D", "topic")
     repo.do("git_checkout", branch="topic", yes=yes)
@@ -364,6 +366,7 @@ def test_a_git_in_the_workspace_is_never_run(repo, project):
     assert not repo.marker.exists()
 
 
+@needs_sandbox
 @pytest.mark.parametrize("place", ["hooks", "later"])
 def test_what_no_mount_can_protect_is_refused(repo, place):
     if place == "hooks":
@@ -381,3 +384,82 @@ def test_a_read_is_confined_if_the_workspace_can_edit_its_settings(repo, project
     repo.git("config", "--global", "trace2.normalTarget", repo.marker)
     repo.do("git_status", yes=True)
     assert "status" not in repo.marker.read_text()
+
+
+@needs_sandbox
+def test_the_placeholders_stay_until_the_last_confined_change_ends(repo, project):
+    repo.script(".git/hooks/pre-commit", "touch begun; until [ -e go ]; do sleep 0.02; done")
+    system = LocalSystem(repo.root, [project.home], project.env)
+
+    def change(*arguments):
+        return system.run(Command(("git", *arguments), sandbox=Sandbox(), git="write", timeout=30))
+
+    async def scenario():
+        slow = asyncio.create_task(change("commit", "--allow-empty", "-m", "Slow"))
+        await until((repo.root / "begun").exists)
+        assert (await change("branch", "quick")).code == 0
+        assert (repo.root / ".git/commondir").exists()
+        project.write("go", "")
+        assert (await slow).code == 0
+
+    asyncio.run(scenario())
+    assert not (repo.root / ".git/commondir").exists()
+
+
+def test_a_change_that_times_out_is_not_retried(repo, project, monkeypatch):
+    monkeypatch.setattr("flux.ops.git_client._CHANGE_SECS", 1)
+    repo.script(".git/hooks/pre-commit", "echo ran >> count; sleep 60")
+    system = LocalSystem(repo.root, [project.home], project.env)
+    outcome = project.run('flow main\n  retry 2\n    git_commit("Slow")\n', system=system)
+    assert "may have taken effect" in outcome.error
+    assert project.read("count") == "ran\n"
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_a_diff_masks_every_version_of_a_secret_file(repo, project, staged):
+    repo.commit({".env": "API_KEY=committed-hush-value\n"})
+    project.write(".env", "API_KEY=staged-hush-value\n")
+    repo.git("add", ".env")
+    project.write(".env", "API_KEY=working-hush-value\n")
+    project.configure('[permissions]\nallow = ["read(.env)"]')
+    diff = repo.do("git_diff", staged=staged)
+    assert diff.endswith("-API_KEY=[redacted:API_KEY]\n+API_KEY=[redacted:API_KEY]")
+
+
+def test_denying_processes_denies_hooks(repo, project):
+    project.configure(ALLOW + 'deny = ["proc.run"]')
+    project.write("a.txt", "two\n")
+    repo.do("git_stage", paths=["a.txt"])
+    repo.script(".git/hooks/pre-commit")
+    assert "deny proc.run" in repo.refusal("git_commit", message="Hooked")
+    assert not repo.marker.exists()
+
+
+@needs_sandbox
+def test_a_checkout_that_nobody_approved_leaves_a_file_that_asks(repo, project):
+    repo.git("branch", "old")
+    repo.commit({"careful/file": ""})
+    project.configure(ALLOW + 'ask = ["write(careful/**)"]')
+    assert "needs approval" in repo.refusal("git_checkout", branch="old")
+    project.configure('[permissions]\nask = ["write(careful/**)"]')
+    repo.do("git_checkout", branch="old", yes=True)
+    assert not (repo.root / "careful").exists()
+
+
+@pytest.mark.parametrize("yes", [False, pytest.param(True, marks=needs_sandbox)])
+def test_a_hook_has_the_users_path_and_a_failure_says_where_it_ran(repo, project, yes):
+    tools = repo.script(".venv/bin/lint", "echo untidy; exit 1").parent
+    project.env["PATH"] = f"{tools}:{project.env['PATH']}"
+    for mode in ("write", "push"):
+        assert str(tools) not in git_profile(str(repo.root), mode, project.env).env["PATH"]
+    repo.script(".git/hooks/pre-commit", "exec lint")
+    error = repo.refusal("git_commit", message="Linted", yes=yes)
+    assert "untidy" in error and ("ran in the sandbox" in error) == yes
+
+
+def test_without_bubblewrap_the_refusal_names_git(repo, project):
+    (repo.home / "bin").mkdir()
+    (repo.home / "bin/git").symlink_to(shutil.which("git"))
+    project.env["PATH"] = str(repo.home / "bin")
+    error = repo.refusal("git_branch", name="b", yes=True)
+    assert "git" in error.partition("must run in the sandbox")[0][-7:]

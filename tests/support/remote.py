@@ -80,6 +80,9 @@ class Server:
 
 
 class _Unbounded:
+    def describe(self, system):
+        return system.describe()
+
     def run(self, command, system):
         return system.run(command)
 

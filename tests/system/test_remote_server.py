@@ -6,16 +6,19 @@ import sqlite3
 import stat
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
+from flux.envelope.secrets import Secrets
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied, InDoubt, Interrupted, RunError
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import OUTCOME_SECONDS, Ledger
+from flux.surfaces.system_server.redaction import redacted
 from flux.surfaces.system_server.service import IDLE_SECONDS, Service
-from flux.system.base import Command, Fetch, Killed, Sandbox
+from flux.system.base import Command, Exit, Fetch, Killed, Output, Sandbox
 from flux.system.local import LocalSystem
 from flux.system.remote import wire
 from flux.system.remote.client import RemoteSystem
@@ -301,3 +304,50 @@ def test_the_ledger_erases_outcomes_and_forgets_without_running_anything_again(t
         with pytest.raises(InDoubt):
             ledger.begin(delivery)
     assert ledger.begin("d") is None
+
+
+def test_it_masks_its_own_secrets_and_strips_its_token(tmp_path):
+    server = Server(tmp_path, "--no-sandbox")
+    server.env |= {"FAR": "far-hush-value", wire.TOKEN_VARIABLE: f"{TOKEN}\n"}
+    (server.home / "config.toml").write_text('secrets = ["FAR"]\n[process]\nenv = ["FAR"]')
+    with server:
+        exit = run(
+            server.client().run(sh(r"printf '\377%s' $FAR; echo $FAR >&2", inherit=("FAR",)))
+        )
+    assert (exit.stdout.head, exit.stderr.head) == (b"\xff[redacted:FAR]", b"[redacted:FAR]\n")
+
+
+def test_no_part_of_a_secret_is_left_at_a_cut():
+    secrets = Secrets()
+    secrets.register("FAR", "far-hush-value")
+    exit = Exit(None, Output(b"1 far-hu", 9, b"sh-value 2"), Output(b"3 far-hush"))
+    assert redacted(exit, secrets) == Exit(None, Output(b"1 ", 9, b" 2"), Output(b"3 "))
+
+
+def test_plain_http_to_a_server_with_tls_suggests_https(confined):
+    with pytest.raises(RunError, match=r"[^.]; if it has TLS, write https://"):
+        run(RemoteSystem(confined.url.replace("https", "http"), TOKEN).describe())
+
+
+@needs_sandbox
+def test_git_knows_that_the_server_confines_and_a_lost_change_is_in_doubt(project, tmp_path):
+    server = Server(tmp_path / "far")
+    (server.folder / ".gitconfig").write_text("[user]\nname = Far\nemail = far@example.com\n")
+    setup = """
+        git init -q -b main; echo API_KEY=old-hush-value > .env; git add .; git commit -qm First
+        git remote add origin ../hub; git update-ref refs/remotes/origin/topic HEAD; : > .env
+    """
+    subprocess.run(["sh", "-c", setup], cwd=server.root, env=server.env, check=True)
+    project.configure('[permissions]\nallow = ["git_*", "read(.env)"]')
+    flow = 'flow main\n  $said = git_checkout("topic")\n  return [$said, git_diff()]\n'
+    with server, Proxy(server.url) as proxy, ThreadPoolExecutor() as pool:
+        said, diff = project.run(flow, system=server.client()).result
+        assert "config" not in said and diff.endswith("-API_KEY=[redacted:API_KEY]")
+
+        hook = server.root / ".git/hooks/pre-commit"
+        hook.write_text("#!/bin/sh\necho 1 > begun; sleep 60\n")
+        hook.chmod(0o755)
+        pool.submit(lambda: (run(written(server.root / "begun")), proxy.cut()))
+        outcome = project.run('flow main\n  git_commit("Lost")\n', system=server.client(proxy.url))
+    assert outcome.status == "in_doubt"
+    assert not (server.root / ".git/commondir").exists()

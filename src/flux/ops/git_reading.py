@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from flux.envelope.operation import Call
+from flux.envelope.secret_files import is_secret_file, register_content, register_paths
 from flux.exceptions import Denied
 from flux.ops.git_client import Git, literal
 from flux.values import count
 
 _COMMITS = 10
+# The last commit, the index, and both sides of a conflict.
+_VERSIONS = ("HEAD", ":0", ":2", ":3")
 # Looking inside a submodule would run git there, under the submodule's own settings.
 _SHALLOW = "--ignore-submodules=dirty"
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short", _SHALLOW)
@@ -43,6 +46,9 @@ async def diff(call: Call) -> str:
     names = [name for change in changes for name in change if await is_reachable(call, name)]
     allowed = set(call.run.gate.readable(call, names))
     withheld = [change for change in changes if not allowed.issuperset(change)]
+    for change in filter(allowed.issuperset, changes):
+        if any(is_secret_file(call.run.gate.policy, name) for name in change):
+            await _register_secrets(call, git, change)
     parts = []
     if len(withheld) < len(changes):
         excluded = (literal(name, "exclude") for change in withheld for name in change)
@@ -60,6 +66,14 @@ async def is_reachable(call: Call, path: str) -> bool:
     except Denied:
         return False
     return True
+
+
+async def _register_secrets(call: Call, git: Git, names: Sequence[str]) -> None:
+    """From every version that a patch can quote."""
+    await register_paths(call.run.system, call.run.secrets, names)
+    for name in names:
+        for version in _VERSIONS:
+            register_content(call.run.secrets, await git.blob(f"{version}:./{name}"))
 
 
 def _changes(numstat: Sequence[str]) -> Iterator[tuple[str, ...]]:

@@ -67,7 +67,7 @@ async def branch(call: Call) -> str:
     git = await Git.open(call)
     name = await _branch_name(git, call.arguments["name"])
     if call.arguments.get("delete"):
-        return await git.change("branch", "--delete", "--", name)
+        return await _delete(git, name)
     said = await git.change("branch", "--no-track", "--", name)
     return f"created the branch {name}\n{said}".strip()
 
@@ -86,6 +86,17 @@ async def push(call: Call) -> str:
     return await git.change("push", *alone, "--", remote, f"{ref}:{ref}", mode="push")
 
 
+async def _delete(git: Git, name: str) -> str:
+    said = await git.change("branch", "--delete", "--", name)
+    if not git.confined:
+        return said
+    # After its first line, git complains that it cannot rewrite its settings, needed or not.
+    deleted = said.partition("\n")[0]
+    if await git.setting(f"branch.{name}.remote"):
+        return f"{deleted}\nits upstream stays in git's settings, which the sandbox keeps read-only"
+    return deleted
+
+
 async def _pathspecs(call: Call) -> list[str]:
     resolve = call.run.system.resolve
     return [literal((await resolve(path, follow=False))[-1]) for path in call.arguments["paths"]]
@@ -102,6 +113,12 @@ async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) 
     verdict = call.run.gate.judge(call.operation, [Subject(kind, name)])
     if verdict.decision == "deny":
         raise Denied(f"{refusal}, which is denied ({verdict.rule})")
+    # A default gives way to the rule that allowed this call, and a configured `ask` does not.
+    if kind == "write" and verdict.rule.startswith("ask ") and call.grant.how == "policy":
+        raise Denied(
+            f"{refusal}, which needs approval ({verdict.rule}); put {call.operation.name} under"
+            " `ask` too, and approve it"
+        )
 
 
 async def _check_switch(call: Call, git: Git, target: str) -> None:

@@ -90,11 +90,14 @@ class Match(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True):
+    """One that `confines` runs every command in its sandbox, whether or not that is asked."""
+
     workspace: str
     os: str
     arch: str
     hostname: str
     cpus: int
+    confines: bool = False
 
 
 class Sandbox(Struct, frozen=True):

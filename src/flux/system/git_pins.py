@@ -49,7 +49,7 @@ def _unpin_if_last(common: Path, lock: int) -> None:
     except BlockingIOError:
         return
     _remove(common / "commondir", _ITSELF)
-    for folder in (common, *children(f"{common}/worktrees")):
+    for folder in (str(common), *children(f"{common}/worktrees")):
         _remove(Path(folder, "config.worktree"), b"")
     with suppress(OSError):
         (common / "modules").rmdir()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from hashlib import sha256
@@ -11,6 +12,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from flux.envelope.secrets import Secrets
 from flux.exceptions import ConfigurationError, UserError
 from flux.host.config import PROJECT_FILE, flux_home, load_config
 from flux.surfaces.cli.terminal import err, out
@@ -55,6 +57,7 @@ def serve(
     config = load_config(home, workspace)
     if config.untrusted:
         err(f"warning: until `flux trust` there, {PROJECT_FILE} can only narrow", "yellow")
+    secrets = _secrets(config.secrets)
     sandbox = config.settings.sandbox
     sandbox = replace(sandbox, network=sandbox.network or sandbox_network)
     bounds = Bounds(replace(config.settings, sandbox=sandbox, no_sandbox=no_sandbox))
@@ -74,17 +77,25 @@ def serve(
 
     name = sha256(os.fsencode(workspace)).hexdigest()[:16]
     with listener, closing(Ledger.open(home / "deliveries" / f"{name}.sqlite")) as ledger:
-        asyncio.run(until_signalled(Service(new_system, bounds, ledger)))
+        asyncio.run(until_signalled(Service(new_system, bounds, ledger, secrets)))
 
 
 def _take_token() -> str:
     """It leaves the environment, so that no child can inherit it."""
     from flux.system.remote import wire
 
-    token = os.environ.pop(wire.TOKEN_VARIABLE, "")
+    token = os.environ.pop(wire.TOKEN_VARIABLE, "").strip()
     if problem := wire.token_problem(token):
         raise ConfigurationError(problem)
     return token
+
+
+def _secrets(names: Iterable[str]) -> Secrets | None:
+    values = {name: value for name in names if (value := os.environ.get(name, "").strip())}
+    secrets = Secrets()
+    for name, value in values.items():
+        secrets.register(name, value)
+    return secrets if values else None
 
 
 def _address(bind: str) -> tuple[str, int]:

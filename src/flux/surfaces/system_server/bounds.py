@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied
 from flux.surfaces.system_server import git_calls
-from flux.system.base import Command, Exit, Fetch, Fetched, Sandbox, System
+from flux.system.base import Command, Exit, Fetch, Fetched, Machine, Sandbox, System
 from flux.system.urls import is_listed
 
 
@@ -14,6 +14,9 @@ class Bounds:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+
+    async def describe(self, system: System) -> Machine:
+        return replace(await system.describe(), confines=not self._settings.no_sandbox)
 
     def narrowed(self, command: Command) -> Command:
         command = replace(command, inherit=_shared(command.inherit, self._settings.inherit))

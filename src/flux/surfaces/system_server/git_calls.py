@@ -21,6 +21,7 @@ _SHALLOW = r"--ignore-submodules=dirty"
 _CALLS = {
     "read": {
         "branch": r"--show-current",
+        "cat-file": r"blob|(HEAD|:[023]):\./(?!(.*/)?\.\.(/|$)).*",
         "check-ref-format": _NAME,
         "diff": rf"--no-(ext-diff|textconv|color)|--submodule=short|{_SHALLOW}|-z|{_PATH}"
         r"|--(relative|find-renames|cached|numstat|name-only)|--(src|dst)-prefix=[ab]/",

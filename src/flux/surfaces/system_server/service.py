@@ -8,9 +8,11 @@ from typing import assert_never
 
 from msgspec import Struct
 
+from flux.envelope.secrets import Secrets
 from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import Ledger
+from flux.surfaces.system_server.redaction import redacted
 from flux.system.base import Exit, Killed, System
 from flux.system.remote import wire
 
@@ -34,7 +36,14 @@ class _Delivery(Struct):
 
 
 class Service:
-    def __init__(self, new_system: Callable[[], System], bounds: Bounds, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        new_system: Callable[[], System],
+        bounds: Bounds,
+        ledger: Ledger,
+        secrets: Secrets | None = None,
+    ) -> None:
+        self._secrets = secrets
         self._new_system, self._bounds, self._ledger = new_system, bounds, ledger
         self._system = new_system()
         self._clients: dict[str, _Client] = {}
@@ -88,7 +97,7 @@ class Service:
         try:
             if self._stopping:
                 raise RunError("the remote system is stopping")
-            return wire.success(await self._perform(message.client, message.request))
+            return self._success(await self._perform(message.client, message.request))
         except Killed as killed:
             return self._cancelled(killed.exit)
         except (RunError, InDoubt) as error:
@@ -100,13 +109,18 @@ class Service:
     def _cancelled(self, exit: Exit) -> bytes:
         if self._stopping:
             return wire.failure(Interrupted("the remote system stopped while this was under way"))
-        return wire.success(exit)
+        return self._success(exit)
+
+    def _success(self, value: object) -> bytes:
+        if isinstance(value, Exit) and self._secrets is not None:
+            value = redacted(value, self._secrets)
+        return wire.success(value)
 
     async def _perform(self, name: str, request: wire.Request) -> object:
         system, bounds = self._system, self._bounds
         match request:
             case wire.Describe():
-                return await system.describe()
+                return await bounds.describe(system)
             case wire.Resolve(path, follow):
                 return await system.resolve(path, follow=follow)
             case wire.Read(path):

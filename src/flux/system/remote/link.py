@@ -25,6 +25,7 @@ class Link:
         if problem := wire.token_problem(token):
             raise ConfigurationError(problem)
         self.name, self._url = f"the remote system at {url}", url
+        self._may_need_tls = not secure
         self._headers = {"authorization": f"Bearer {token}", wire.VERSION_HEADER: wire.VERSION}
         # Loading the trusted certificates is slow, so plain HTTP gets a context that trusts none.
         verify = (
@@ -43,11 +44,13 @@ class Link:
         )
         try:
             async with request as response:
+                self._may_need_tls = False
                 self._check(response)
                 return await _reply(response)
         except NetworkError as error:
             if progress.sent:
-                raise Lost(str(error)) from error
+                hint = "; if it has TLS, write https://" if self._may_need_tls else ""
+                raise Lost(str(error).rstrip(".") + hint) from error
             hint = "; --remote-ca names the CA to trust" if "certificate" in str(error) else ""
             raise RunError(f"{self.name} cannot be reached: {error}{hint}") from error
 

@@ -9,26 +9,15 @@ from typing import TypeAlias
 from msgspec import Raw, Struct, msgpack
 
 from flux.changes import FileChange
-from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached, RunError
+from flux.exceptions import InDoubt, RunError, error_of
 from flux.system.base import Command, Fetch, FileAction, Linked
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "1"
+VERSION = "2"
 VERSION_HEADER = "flux-protocol"
 TOKEN_VARIABLE = "FLUX_REMOTE_SYSTEM_TOKEN"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
-
-# A subclass comes before its base.
-_ERRORS: dict[str, type[RunError | InDoubt]] = {
-    "linked": Linked,
-    "denied": Denied,
-    "invalid": InvalidValue,
-    "interrupted": Interrupted,
-    "limit": LimitReached,
-    "failed": RunError,
-    "unknown": InDoubt,
-}
 
 
 class Query(Struct, frozen=True, tag=True):
@@ -155,7 +144,9 @@ class Problem(Struct, frozen=True):
     message: str
 
     def error(self) -> RunError | InDoubt:
-        return _ERRORS.get(self.kind, RunError)(self.message)
+        if self.kind == "unknown":
+            return InDoubt(self.message)
+        return Linked(self.message) if self.kind == "linked" else error_of(self.kind, self.message)
 
 
 class Reply(Struct, frozen=True):
@@ -168,7 +159,10 @@ def success(value: object) -> bytes:
 
 
 def failure(error: RunError | InDoubt) -> bytes:
-    kind = next(kind for kind, base in _ERRORS.items() if isinstance(error, base))
+    if isinstance(error, InDoubt):
+        kind = "unknown"
+    else:
+        kind = "linked" if isinstance(error, Linked) else error.kind
     message = str(error).encode(errors="backslashreplace").decode()
     return msgpack.encode(Reply(problem=Problem(kind, message)))
 
