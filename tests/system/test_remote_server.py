@@ -20,7 +20,7 @@ from flux.surfaces.system_server.redaction import redacted
 from flux.surfaces.system_server.service import IDLE_SECONDS, Service
 from flux.system.base import Command, Exit, Fetch, Killed, Output, Sandbox
 from flux.system.local import LocalSystem
-from flux.system.remote import wire
+from flux.system.remote import TOKEN_VARIABLE, wire
 from flux.system.remote.client import RemoteSystem
 from flux.system.remote.link import Link, Lost
 from tests.support.remote import TOKEN, Proxy, Server
@@ -209,9 +209,9 @@ def test_sigterm_ends_its_processes(server):
 
 def test_the_token_never_reaches_a_child_even_when_it_is_listed(tmp_path):
     server = Server(tmp_path, "--no-sandbox")
-    (server.home / "config.toml").write_text(f'[process]\nenv = ["{wire.TOKEN_VARIABLE}"]')
+    (server.home / "config.toml").write_text(f'[process]\nenv = ["{TOKEN_VARIABLE}"]')
     with server:
-        exit = run(server.client().run(Command(("env",), inherit=(wire.TOKEN_VARIABLE,))))
+        exit = run(server.client().run(Command(("env",), inherit=(TOKEN_VARIABLE,))))
     assert b"PATH=" in exit.stdout.head and TOKEN.encode() not in exit.stdout.head
 
 
@@ -308,7 +308,7 @@ def test_the_ledger_erases_outcomes_and_forgets_without_running_anything_again(t
 
 def test_it_masks_its_own_secrets_and_strips_its_token(tmp_path):
     server = Server(tmp_path, "--no-sandbox")
-    server.env |= {"FAR": "far-hush-value", wire.TOKEN_VARIABLE: f"{TOKEN}\n"}
+    server.env |= {"FAR": "far-hush-value", TOKEN_VARIABLE: f"{TOKEN}\n"}
     (server.home / "config.toml").write_text('secrets = ["FAR"]\n[process]\nenv = ["FAR"]')
     with server:
         exit = run(

@@ -32,13 +32,13 @@ from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
 from flux.system.base import System
+from flux.system.remote import TOKEN_VARIABLE
 from flux.values import Json, Object, to_json
 
 if TYPE_CHECKING:
     from flux.models.base import Model
 
 MAX_MODEL_CALLS = 50
-REMOTE_TOKEN = "FLUX_REMOTE_SYSTEM_TOKEN"
 _SHORTEST_KEY = 8  # Anything shorter is a placeholder, for a server that needs no key.
 _NO_MODEL = (
     "no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/gpt-5`, or set `model` in"
@@ -77,7 +77,7 @@ class Flux:
         self._transport = HttpTransport()
         self._remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
-        for name in (*config.secrets, *KEY_VARIABLES, REMOTE_TOKEN):
+        for name in (*config.secrets, *KEY_VARIABLES, TOKEN_VARIABLE):
             value = environ.get(name, "").strip()
             if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
                 self.secrets.register(name, value)

@@ -27,7 +27,9 @@ class Git:
 
     def __init__(self, call: Call) -> None:
         self._run = call.run
-        self._sandbox = call.run.settings.confinement(unattended=call.run.approvals.assume_yes)
+        self._sandbox = call.run.settings.confinement(
+            unattended=call.run.approvals.assume_yes or call.grant.unattended
+        )
         self._read_sandbox: Sandbox | None = None
         self._always_confined = False
         self.prefix = ""

@@ -82,9 +82,9 @@ def serve(
 
 def _take_token() -> str:
     """It leaves the environment, so that no child can inherit it."""
-    from flux.system.remote import wire
+    from flux.system.remote import TOKEN_VARIABLE, wire
 
-    token = os.environ.pop(wire.TOKEN_VARIABLE, "").strip()
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
     if problem := wire.token_problem(token):
         raise ConfigurationError(problem)
     return token

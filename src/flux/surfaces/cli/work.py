@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER
 from flux.host.config_file import save_rules
-from flux.host.flux import REMOTE_TOKEN, Flux
+from flux.host.flux import Flux
 from flux.host.programs import user_flows
 from flux.host.run import LiveRun, Outcome
 from flux.journal.journal import unanswered
@@ -26,6 +26,7 @@ from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, pla
 from flux.surfaces.cli.progress import Progress
 from flux.surfaces.cli.requests import TerminalApprover, show_request
 from flux.system.base import System
+from flux.system.remote import TOKEN_VARIABLE
 from flux.values import to_text
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
@@ -108,8 +109,8 @@ class Work(Struct):
             return self.place.system()
         from flux.system.remote.client import RemoteSystem
 
-        if not (token := os.environ.get(REMOTE_TOKEN, "").strip()):
-            raise UserError(f"set {REMOTE_TOKEN} to the token of {self.remote}")
+        if not (token := os.environ.get("").strip()):
+            raise UserError(f"set {TOKEN_VARIABLE} to the token of {self.remote}")
         return RemoteSystem(self.remote, token, self.remote_ca)
 
     def _explain_park(self, run: LiveRun) -> None:

@@ -10,7 +10,7 @@ from msgspec import DecodeError, msgpack
 
 from flux.exceptions import ConfigurationError, Denied, InvalidValue, RunError
 from flux.system.network import Network, NetworkError, Progress, Response
-from flux.system.remote import wire
+from flux.system.remote import TOKEN_VARIABLE, wire
 
 
 class Lost(RunError):
@@ -69,7 +69,7 @@ class Link:
                 f"{wire.VERSION}; install the same release on both"
             )
         if response.status == 401:
-            raise RunError(f"{self.name} refused the token; check {wire.TOKEN_VARIABLE}")
+            raise RunError(f"{self.name} refused the token; check {TOKEN_VARIABLE}")
 
 
 async def _reply(response: Response) -> wire.Reply:
@@ -102,7 +102,7 @@ def _checked(url: str) -> httpx2.URL:
     if parsed.scheme not in ("http", "https") or not host or not 0 < (parsed.port or 1) < 2**16:
         raise ConfigurationError("the remote system's URL is malformed: write https://HOST:PORT")
     if parsed.userinfo:
-        raise ConfigurationError(f"the token goes in {wire.TOKEN_VARIABLE}, not in the URL")
+        raise ConfigurationError(f"the token goes in {TOKEN_VARIABLE}, not in the URL")
     if parsed.scheme == "http" and not wire.is_loopback(host):
         raise ConfigurationError(f"{host} is not on loopback, so its URL must start with https://")
     return parsed

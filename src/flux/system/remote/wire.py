@@ -11,11 +11,11 @@ from msgspec import Raw, Struct, msgpack
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
 from flux.system.base import Command, Fetch, FileAction, Linked
+from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
 VERSION = "2"
 VERSION_HEADER = "flux-protocol"
-TOKEN_VARIABLE = "FLUX_REMOTE_SYSTEM_TOKEN"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
 
