@@ -109,7 +109,7 @@ class Work(Struct):
             return self.place.system()
         from flux.system.remote.client import RemoteSystem
 
-        if not (token := os.environ.get("").strip()):
+        if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
             raise UserError(f"set {TOKEN_VARIABLE} to the token of {self.remote}")
         return RemoteSystem(self.remote, token, self.remote_ca)
 
