@@ -30,6 +30,7 @@ class Step:
         if not (operation.is_stage or (first and first.input == arguments)):
             self.input = run.secrets.redact(arguments)
         if first:
+            run.journal.reached.add(site.step)
             run.journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
 
     def served(self) -> Json:
@@ -62,7 +63,7 @@ class Step:
 
     def succeed(self, result: Json | Noted) -> Json:
         if self._silent:
-            return self.served() if self.finished else result
+            return self._as_recorded(result) if self.finished else result
         value, note = (result.value, result.note) if isinstance(result, Noted) else (result, None)
         redact, render = self._run.secrets.redact, self._operation.view
         counts = {name: value[name] for name in self._operation.counts}
@@ -88,6 +89,13 @@ class Step:
         if self.started and not operation.container and operation.idempotency != "idempotent":
             message = f"{operation.name} was cancelled, and may have taken effect"
             self.fail(Interrupted(f"{message}\n{partial}" if partial else message))
+
+    def _as_recorded(self, result: Json | Noted) -> Json:
+        """A container that is entered again must come to what it came to before."""
+        recorded, value = self.served(), result.value if isinstance(result, Noted) else result
+        if value != recorded:
+            self._run.journal.expect(self._site.step, recorded, self._run.secrets.redact(value))
+        return recorded
 
     def _finish(self, **outcome: Json) -> None:
         finished = Finished(

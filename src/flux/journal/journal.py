@@ -39,6 +39,8 @@ class Journal:
         self.session, self.run = lease.info.session, lease.info.run
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
+        self.reached: set[str] = set()
+        """The recorded steps that this process has come to again."""
         self._interrupted: list[str] = []
         self._store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}

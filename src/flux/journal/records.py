@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from flux.changes import FileChange
 from flux.exceptions import Interrupted, RunError, error_of
+from flux.journal.saved import Saved
 from flux.values import Json, Object
 
 FORMAT = 1
@@ -125,6 +126,14 @@ class Remote(Part, frozen=True):
     ca: str | None = None
 
 
+class Origin(Part, frozen=True):
+    """Where a fork left its parent. Its records from before it was opened are copies."""
+
+    session: str
+    run: int
+    step: str | None
+
+
 class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     at: int = field(default_factory=now_ms)
 
@@ -132,7 +141,7 @@ class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="
 class Opened(Stamped, frozen=True, tag="run.start"):
     """A run's first record: all that is needed to run it again."""
 
-    mode: Literal["turn", "flow"]
+    mode: Literal["turn", "flow", "undo"]
     file: str
     source: str
     entry: str
@@ -145,6 +154,7 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     context: str | None = None
     effort: str | None = None
     max_model_calls: int | None = None
+    forked_from: Origin | None = None
 
     @property
     def title(self) -> str:
@@ -181,6 +191,7 @@ class Started(Stamped, frozen=True, tag="step.start"):
     changes: tuple[FileChange, ...] = ()
     use: ToolUse | None = None
     unattended: bool = False
+    saved: tuple[Saved, ...] = ()
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):
