@@ -22,6 +22,10 @@ _record = msgspec.json.Decoder(Record)
 _references = msgspec.json.Decoder(list[_Reference])
 
 
+class Damaged(Exception):
+    """What was read from a store is not what Flux wrote there."""
+
+
 def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
     """The record's JSON, its references, and the strings that they refer to."""
     body = to_json(record)
@@ -47,9 +51,14 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
     return (to_json(tree), to_json(references), strings) if references else (body, None, {})
 
 
-def unpack(body: str, references: str | None, fetch: Callable[[str], str]) -> Record:
-    if references is None:
-        return _record.decode(body)
+def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> Record:
+    try:
+        return _record.decode(body) if references is None else _fill(body, references, fetch)
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
+        raise Damaged(f"a record does not decode ({error})") from error
+
+
+def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:
     tree = msgspec.json.decode(body)
     for (*path, last), name, is_json in reversed(_references.decode(references)):
         holder = tree

@@ -1,45 +1,24 @@
 """The default store: one SQLite file in WAL mode, shared by every Flux process on the machine.
 
-A file that is damaged, or of a format that this version does not know, is never written to.
+A record, its large values and its entries in the index are written together or not at all.
 """
 
-import os
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import astuple
 
-from flux.exceptions import JournalError
-from flux.journal import locks
+from flux.exceptions import JournalError, UserError
+from flux.journal import database, index, locks, pruning
 from flux.journal.packing import pack, unpack
-from flux.journal.records import FORMAT, Closed, Opened, Record, Resumed
+from flux.journal.records import Answered, Closed, Opened, Record, Resumed
 from flux.journal.store import Lease, Owned, RunInfo, next_run
 
-_APPLICATION = int.from_bytes(b"Flux")
-_BUSY_SECONDS = 60
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, epoch INTEGER NOT NULL,
-    session TEXT NOT NULL, run INTEGER NOT NULL, mode TEXT NOT NULL, title TEXT NOT NULL,
-    workspace TEXT NOT NULL, status TEXT NOT NULL,
-    started INTEGER NOT NULL, updated INTEGER NOT NULL,
-    UNIQUE (session, run)
-);
-CREATE TABLE records (
-    run INTEGER NOT NULL, position INTEGER NOT NULL, body TEXT NOT NULL, refs TEXT,
-    PRIMARY KEY (run, position)
-) WITHOUT ROWID;
-CREATE TABLE strings (hash TEXT PRIMARY KEY, text TEXT NOT NULL);
-"""
 _INFO = ", ".join(RunInfo.__struct_fields__)
 _ID = "(SELECT id FROM runs WHERE session = ? AND run = ?)"
 _FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
+_ALWAYS_INDEXED = (Resumed, Closed, Answered)
 
 
 class SQLiteStore:
@@ -49,45 +28,45 @@ class SQLiteStore:
         self._synced: bool | None = None
         with self._failing("open"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self._file.exists():
-                _create(self._file)
-            self._db = sqlite3.connect(
-                self._file, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._check_format()
+            self._db = database.connect(self._file)
             self._locks.mkdir(mode=0o700, exist_ok=True)
 
     @property
     def paths(self) -> list[Path]:
         """All that the store keeps on disk, for hiding it from operations."""
-        ends = ("", "-wal", "-shm", "-journal")
-        return [self._locks, *(Path(f"{self._file}{end}") for end in ends)]
+        return [self._locks, *database.files(self._file)]
 
     def begin(self, session: str, opened: Opened) -> Lease:
-        with self._failing("write to"), self._transaction(sync=False):
-            earlier = [info for info in self.runs(session) if info.session == session]
-            info = next_run(session, earlier, opened)
-            row = self._db.execute(
-                f"INSERT INTO runs (epoch, {_INFO}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
-                astuple(info),
-            ).lastrowid
-            assert row is not None
-            lease = _Lease(self, self._lock(session, info.run), row, 1, 0, info)
-            lease.insert(opened, *pack(opened))
+        with self._failing("write to"), ExitStack() as on_failure:
+            with self._transaction(sync=False):
+                earlier = [info for info in self.runs(session) if info.session == session]
+                info = next_run(session, earlier, opened)
+                row = self._db.execute(
+                    f"INSERT INTO runs (epoch, {_INFO}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    astuple(info),
+                ).lastrowid
+                assert row is not None
+                lease = _Lease(self, self._lock(session, info.run, on_failure), row, 1, 0, info)
+                lease.write(opened, *pack(opened), [])
+            on_failure.pop_all()
         return lease
 
     def claim(self, session: str, run: int) -> Lease:
-        with self._failing("write to"):
-            lock = self._lock(session, run)
+        with self._failing("write to"), ExitStack() as on_failure:
+            lock = self._lock(session, run, on_failure)
             with self._transaction(sync=False):
                 self._db.execute(
                     f"UPDATE runs SET epoch = epoch + 1 WHERE id = {_ID}", (session, run)
                 )
-                row, epoch, count, *info = self._db.execute(
+                found = self._db.execute(
                     "SELECT id, epoch, (SELECT max(position) + 1 FROM records WHERE run = id),"
                     f" {_INFO} FROM runs WHERE id = {_ID}",
                     (session, run),
                 ).fetchone()
+            if found is None:
+                raise UserError(f"session {session} has no run {run}; it may have been pruned")
+            on_failure.pop_all()
+        row, epoch, count, *info = found
         return _Lease(self, lock, row, epoch, count, RunInfo(*info))
 
     def is_owned(self, session: str, run: int) -> bool:
@@ -95,13 +74,13 @@ class SQLiteStore:
             return locks.is_held(self._locks / f"{session}.{run}")
 
     def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
-        with self._failing("read"):
+        with self._failing("read"), database.snapshot(self._db):
             rows = self._db.execute(
-                f"SELECT body, refs FROM records WHERE run = {_ID} AND position >= ?"
+                f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"
                 " ORDER BY position",
                 (session, run, skip),
             ).fetchall()
-            fetch = cache(self._string)
+            fetch = database.string_reader(self._db)
             return [unpack(body, references, fetch) for body, references in rows]
 
     def runs(self, prefix: str = "") -> list[RunInfo]:
@@ -112,30 +91,35 @@ class SQLiteStore:
             )
             return [RunInfo(*row) for row in rows]
 
+    def search(self, query: index.Query) -> set[str]:
+        """The ids of the sessions that meet the query."""
+        with self._failing("read"):
+            return index.search(self._db, query)
+
+    def prune(self, before: int, *, dry_run: bool = False) -> pruning.Pruned:
+        """Remove the finished sessions that were last used at or before this time."""
+        db = self._db
+        with self._failing("prune"):
+            database.check_pages(db)
+            size = database.size_on_disk(self._file)
+            with database.snapshot(db) if dry_run else self._transaction(sync=True):
+                choice = pruning.choose(db, before, self.is_owned)
+                if dry_run or not choice.rows:
+                    freed = pruning.weigh(db, choice) if choice.rows else 0
+                    return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+                pruning.remove(db, choice)
+            pruning.shrink(db)
+            freed = max(0, size - database.size_on_disk(self._file))
+            return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+
     def close(self) -> None:
         self._db.close()
 
-    def _check_format(self) -> None:
-        (application,) = self._db.execute("PRAGMA application_id").fetchone()
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if application != _APPLICATION:
-            raise JournalError(f"{self._file} is not a Flux store")
-        if version != FORMAT:
-            raise JournalError(
-                f"{self._file} has format {version}, and this Flux reads format {FORMAT};"
-                " upgrade Flux to open it"
-            )
-
-    def _string(self, name: str) -> str:
-        row = self._db.execute("SELECT text FROM strings WHERE hash = ?", (name,)).fetchone()
-        if row is None:
-            raise JournalError(f"the store {self._file} is damaged: a stored value is missing")
-        return str(row[0])
-
-    def _lock(self, session: str, run: int) -> locks.Lock:
+    def _lock(self, session: str, run: int, on_failure: ExitStack) -> locks.Lock:
         lock = locks.acquire(self._locks / f"{session}.{run}")
         if lock is None:
             raise Owned(session)
+        on_failure.callback(lock.release)
         return lock
 
     def _set_sync(self, sync: bool) -> None:
@@ -156,8 +140,8 @@ class SQLiteStore:
     def _failing(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            raise JournalError(f"cannot {verb} the store {self._file}: {error}") from error
+        except database.FAULTS as error:
+            raise database.explain(error, verb, self._file) from error
 
 
 class _Lease:
@@ -166,25 +150,40 @@ class _Lease:
     ) -> None:
         self._store, self._db, self._lock = store, store._db, lock
         self._row, self._epoch, self._count = row, epoch, count
+        self._indexed: set[index.Term] = set()
         self.info = info
 
     def append(self, record: Record, *, sync: bool) -> None:
         body, references, strings = pack(record)
-        with self._store._failing("write to"):
-            if strings or isinstance(record, Resumed | Closed):
+        terms = index.terms_of(record)
+        try:  # Not `_failing`, whose generator every step would pay for.
+            if (
+                strings
+                or isinstance(record, _ALWAYS_INDEXED)
+                or not self._indexed.issuperset(terms)
+            ):
                 with self._store._transaction(sync=sync):
-                    self.insert(record, body, references, strings)
+                    self.write(record, body, references, strings, terms)
+                self._indexed.update(terms)
             else:  # One statement, which commits itself.
                 self._store._set_sync(sync)
-                self.insert(record, body, references, strings)
+                self._insert(body, references)
+        except database.FAULTS as error:
+            raise database.explain(error, "write to", self._store._file) from error
 
-    def insert(self, record: Record, body: str, refs: str | None, strings: dict[str, str]) -> None:
-        row = (self._count, body, refs, self._row, self._epoch)
-        if not self._db.execute(_FENCED_INSERT, row).rowcount:
-            raise JournalError(f"another process has taken over session {self.info.session}")
-        self._count += 1
-        if strings:
-            self._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
+    def write(
+        self,
+        record: Record,
+        body: str,
+        references: str | None,
+        strings: dict[str, str],
+        terms: list[index.Term],
+    ) -> None:
+        """The record and all that goes with it, in the caller's transaction."""
+        self._insert(body, references)
+        self._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
+        fresh = [term for term in terms if term not in self._indexed]
+        index.add(self._db, self._row, self.info, record, fresh)
         if isinstance(record, Resumed | Closed):
             info = self.info = self.info.after(record)
             self._db.execute(
@@ -195,16 +194,8 @@ class _Lease:
     def release(self) -> None:
         self._lock.release()
 
-
-def _create(file: Path) -> None:
-    """Build the store under another name and link it in, so that nobody sees it half made."""
-    draft = file.with_name(f"{file.name}.{os.urandom(6).hex()}")
-    draft.touch(mode=0o600)
-    try:
-        with closing(sqlite3.connect(draft)) as db:
-            db.executescript(f"BEGIN; {_SCHEMA} COMMIT; PRAGMA journal_mode = WAL;")
-        os.link(draft, file)
-    except FileExistsError:
-        pass  # Another process made it first.
-    finally:
-        draft.unlink()
+    def _insert(self, body: str, references: str | None) -> None:
+        row = (self._count, body, references, self._row, self._epoch)
+        if not self._db.execute(_FENCED_INSERT, row).rowcount:
+            raise JournalError(f"another process has taken over session {self.info.session}")
+        self._count += 1

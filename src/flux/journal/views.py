@@ -18,6 +18,7 @@ from flux.journal.records import (
     Question,
     Receipt,
     Record,
+    Started,
     Status,
 )
 from flux.journal.store import RunInfo, Store
@@ -111,6 +112,8 @@ def kind_of(record: Record) -> str:
 
 def describe(record: Record) -> Object:
     fields: Object = msgspec.json.decode(msgspec.json.encode(record))
+    if isinstance(record, Started) and record.saved:
+        fields["saved"] = [{"path": saved.path} for saved in record.saved]
     return fields | (observation(record) or {"kind": kind_of(record)})
 
 

@@ -1,0 +1,77 @@
+"""Removing old sessions from a SQLite store. One goes whole, and only if all its runs are over."""
+
+import sqlite3
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from flux.journal.database import BUSY_SECONDS
+from flux.journal.records import ENDED
+from flux.values import to_json
+
+_READERS_WAIT_MS = 2000
+_CHOSEN = "(SELECT value FROM json_each(:runs))"
+_UNUSED = f"""hash NOT IN (
+    SELECT json_extract(value, '$[1]') FROM records, json_each(refs)
+    WHERE refs IS NOT NULL AND run NOT IN {_CHOSEN}
+)"""
+_DOOMED = {
+    "strings": ("text", _UNUSED),
+    "records": ("body", f"run IN {_CHOSEN}"),
+    "terms": ("term", f"run IN {_CHOSEN}"),
+    "texts": ("text", f"run IN {_CHOSEN}"),
+    "runs": ("title", f"id IN {_CHOSEN}"),
+}
+"""For each table, the column that holds its bulk, and which rows go."""
+
+
+class Pruned(Struct, frozen=True):
+    """The sessions that go, the bytes that this frees, and how many stay in spite of their age."""
+
+    sessions: list[str]
+    freed: int
+    unfinished: int
+
+
+class Choice(Struct, frozen=True):
+    sessions: list[str]
+    rows: list[int]
+    unfinished: int
+
+
+def choose(db: sqlite3.Connection, before: int, is_owned: Callable[[str, int], bool]) -> Choice:
+    """The finished sessions in which nothing has begun or ended since `before`."""
+    old = db.execute(
+        "SELECT id, session, run, status FROM runs WHERE session IN"
+        " (SELECT session FROM runs GROUP BY session HAVING max(updated) <= ?)",
+        (before,),
+    ).fetchall()
+    kept = {name for _, name, run, status in old if status not in ENDED or is_owned(name, run)}
+    going = {row: name for row, name, _, _ in old if name not in kept}
+    return Choice(sorted(set(going.values())), list(going), len(kept))
+
+
+def weigh(db: sqlite3.Connection, choice: Choice) -> int:
+    """The bytes of data that `remove` would delete."""
+    sums = (
+        f"(SELECT total(length(CAST({bulk} AS BLOB))) FROM {table} WHERE {going})"
+        for table, (bulk, going) in _DOOMED.items()
+    )
+    (size,) = db.execute(f"SELECT {' + '.join(sums)}", {"runs": to_json(choice.rows)}).fetchone()
+    return int(size)
+
+
+def remove(db: sqlite3.Connection, choice: Choice) -> None:
+    for table, (_, going) in _DOOMED.items():
+        db.execute(f"DELETE FROM {table} WHERE {going}", {"runs": to_json(choice.rows)})
+
+
+def shrink(db: sqlite3.Connection) -> None:
+    """Give the free pages back to the file system, which needs no second copy of the store."""
+    db.executescript("PRAGMA incremental_vacuum")
+    # Writers wait while this waits for readers. If it gives up, a later checkpoint does its work.
+    db.execute(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
+    try:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
