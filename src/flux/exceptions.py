@@ -26,6 +26,14 @@ class JournalError(FluxError):
 class Divergence(FluxError):
     """A resumed run reached a recorded step with another input. No flow can catch it."""
 
+    @classmethod
+    def at(cls, step: str, recorded: str, now: str) -> "Divergence":
+        return cls(
+            f"the run has diverged from its record at step {step}\n"
+            f"  recorded: {recorded}\n"
+            f"  now:      {now}"
+        )
+
 
 class InDoubt(FluxError):
     """An effect was asked for, and whether it happened cannot be told. The run parks."""

@@ -86,8 +86,8 @@ class Approvals:
     async def obtain(self, site: Site, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
         """The receipt for these actions, asking for it if need be. Parks if nobody answers.
 
-        With `renew`, one that was issued under another policy or another process's `--yes` is
-        asked for again.
+        With `renew`, one that was issued in another session, under another policy or by another
+        process's `--yes` is asked for again.
         """
         step = site.step
         receipt = self._run.journal.find(Receipt, step)
@@ -148,7 +148,10 @@ class Approvals:
         return how == "person" or (how == "yes" and self.assume_yes)
 
     def _has_lapsed(self, receipt: Receipt) -> bool:
-        if receipt.how == "yes" and not self.assume_yes:
+        journal = self._run.journal
+        if journal.replaying:
+            return False
+        if receipt.session != journal.session or (receipt.how == "yes" and not self.assume_yes):
             return True
         return receipt.approved and receipt.policy != self._run.gate.policy.digest()
 

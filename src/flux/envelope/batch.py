@@ -61,7 +61,9 @@ class Batches:
         """Run the actions in order until one fails, and report on each."""
         since = time.monotonic()
         frozen, receipt = self._redeem(site, batch, presented)
-        grant = Grant(receipt.how, receipt.by)
+        # A fork is served the actions that are done, and must ask anew for each of the others.
+        is_ours = receipt.session == self._run.journal.session
+        grant = Grant(receipt.how, receipt.by) if is_ours else None
         stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
         reports = []
         for index, action in enumerate(frozen.actions):
@@ -79,9 +81,9 @@ class Batches:
         return {"ok": stop is None, "actions": reports}
 
     async def _act(
-        self, site: Site, action: Action, grant: Grant, refusal: Failure | None
+        self, site: Site, action: Action, grant: Grant | None, refusal: Failure | None
     ) -> Object:
-        permit, dispatcher = Permit(grant, action), self._run.dispatcher
+        permit, dispatcher = Permit(grant, action) if grant else None, self._run.dispatcher
         if refusal is None:
             try:
                 operation = site.operations[action.op]
@@ -140,6 +142,8 @@ class Batches:
         gate = self._run.gate
         if receipt is None or presented != _receipt_value(receipt):
             return "it was not issued in this run, or has been changed"
+        if receipt.session != self._run.journal.session:
+            return "it was issued in another session"
         if frozen is None or digest(frozen.actions) != receipt.batch:
             return "it is for another batch, or the batch has changed"
         if frozen.step in self._spent:

@@ -5,7 +5,8 @@ which is the same whether it follows at once or after a crash.
 """
 
 from flux.envelope.site import Site
-from flux.journal.journal import Journal
+from flux.journal.journal import Journal, Parked
+from flux.journal.records import Finished
 
 
 class Halted(Exception):
@@ -13,7 +14,13 @@ class Halted(Exception):
 
 
 def halt_if_cut(journal: Journal, site: Site) -> None:
-    """For a step that is about to do something new. What it had asked a person is withdrawn."""
+    """For a step that is about to do something new. What it had asked a person is withdrawn.
+
+    A replay does nothing new either, and waits there as if for a person.
+    """
     if site.cut:
         journal.withdraw(site.step)
         raise Halted
+    if journal.replaying and journal.find(Finished, site.step) is None:
+        journal.unrecorded.append(site.step)
+        raise Parked

@@ -75,7 +75,7 @@ class Flux:
         self.secrets, self.settings = Secrets(), config.settings
         self._config, self._environ, self._save_rules = config, environ, save_rules
         self._transport = HttpTransport()
-        self._remote, self._root = remote, workspace
+        self.remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
         for name in (*config.secrets, *KEY_VARIABLES, TOKEN_VARIABLE):
             value = environ.get(name, "").strip()
@@ -86,7 +86,7 @@ class Flux:
         """Before any run: reach the system, and register the secrets in its secret files."""
         try:
             self._root = (await self.system.describe()).workspace
-            if self._remote:
+            if self.remote:
                 self.policy = await remote_policy(self.policy, self.system, self._root)
         except RunError as error:
             raise ConfigurationError(str(error)) from None
@@ -106,7 +106,7 @@ class Flux:
         model: str | None = None,
     ) -> LiveRun:
         flow = entry_of(program, entry, ("flow",))
-        return self._start(program, flow, inputs, session, model, mode="flow")
+        return self.start(program, flow, inputs, session, model, mode="flow")
 
     def start_turn(
         self,
@@ -122,7 +122,7 @@ class Flux:
         if not prompt.strip():
             raise UserError("the prompt is empty")
         program = loop or self.load(shipped(LOOP_FILE), LOOP_FILE)
-        return self._start(
+        return self.start(
             program,
             entry_of(program, None, ("agent_loop", "flow")),
             {"input": prompt},
@@ -141,24 +141,33 @@ class Flux:
         *,
         step: str | None = None,
         model: str | None = None,
+        given_at: int | None = None,
     ) -> LiveRun:
-        """Take over a parked or interrupted run, in this host's workspace."""
+        """Take over a parked or interrupted run, in this host's workspace.
+
+        An answer that names no step reaches no request that was made after it was `given_at`.
+        """
         with self._owning(self.store.claim(info.session, info.run)) as journal:
             opened = journal.opened
             if journal.has_ended:
                 raise UserError(f"session {info.session} has nothing to resume: its run has ended")
-            if (opened.remote and opened.remote.url) != (self._remote and self._remote.url):
+            if (opened.remote and opened.remote.url) != (self.remote and self.remote.url):
                 where = f"on {opened.remote.url}" if opened.remote else "on this machine"
                 raise UserError(f"that run works {where}, and cannot go on anywhere else")
-            program = load(opened.source, opened.file, signatures(self.operations))
-            flow = entry_of(program, opened.entry, ("flow", "agent_loop"))
-            model = self._choose_model(model or _last_model(journal.records), program, flow)
+            program, flow = self.program_of(opened)
+            model = self.choose_model(model or last_model(journal.records), program, flow)
             given = answer and addressee(unanswered(journal.records), answer, step)
+            if given and step is None and given_at is not None and given[0].at > given_at:
+                raise UserError("someone else answered first, and the run now asks something new")
             journal.append(Resumed(self.caller, self.workspace, model))
             run = LiveRun(self, journal, program, flow, model)
             if given:
                 run.answer(*given, self.caller)
             return run
+
+    def program_of(self, opened: Opened) -> tuple[tree.Program, tree.Flow]:
+        program = load(opened.source, opened.file, signatures(self.operations))
+        return program, entry_of(program, opened.entry, ("flow", "agent_loop"))
 
     def model(self, name: str | None) -> Model:
         if name is None:
@@ -176,7 +185,7 @@ class Flux:
         await self._transport.aclose()
         await self.system.aclose()
 
-    def _start(
+    def start(
         self,
         program: tree.Program,
         flow: tree.Flow,
@@ -192,8 +201,8 @@ class Flux:
             raise UserError(str(error)) from None
         earlier = self.store.runs(session) if session else []
         if model is None and earlier:
-            model = _last_model(self.store.records(earlier[-1].session, earlier[-1].run))
-        model = self._choose_model(model, program, flow)
+            model = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
+        model = self.choose_model(model, program, flow)
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
                 with self._owning(self.store.claim(info.session, info.run)) as journal:
@@ -208,15 +217,15 @@ class Flux:
             caller=self.caller,
             workspace=self.workspace,
             catalogue=to_json({name: op.schema for name, op in self.operations.items()}),
-            remote=self._remote,
+            remote=self.remote,
             model=model,
             **details,
         )
-        with self._owning(self.store.begin(session or os.urandom(6).hex(), opened)) as journal:
+        with self._owning(self.store.begin(session or new_session(), opened)) as journal:
             self.listener(opened)
             return LiveRun(self, journal, program, flow, model)
 
-    def _choose_model(self, name: str | None, program: tree.Program, flow: tree.Flow) -> str | None:
+    def choose_model(self, name: str | None, program: tree.Program, flow: tree.Flow) -> str | None:
         """A flow that calls a model needs one that works, before it does anything else."""
         name = self._config.model if name is None else name
         if name is not None:
@@ -249,5 +258,9 @@ class Flux:
             raise
 
 
-def _last_model(records: Sequence[object]) -> str | None:
+def new_session() -> str:
+    return os.urandom(6).hex()
+
+
+def last_model(records: Sequence[object]) -> str | None:
     return next(r.model for r in reversed(records) if isinstance(r, Opened | Resumed))

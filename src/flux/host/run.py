@@ -25,7 +25,18 @@ from flux.interpreter.flows import Interpreter
 from flux.interpreter.together import undisturbed
 from flux.journal import views
 from flux.journal.journal import Journal, Parked, unanswered
-from flux.journal.records import Answered, Approval, Asked, Closed, Decided, Kept, Status, now_ms
+from flux.journal.records import (
+    CANCELLED,
+    Answered,
+    Approval,
+    Asked,
+    Closed,
+    Decided,
+    Kept,
+    Record,
+    Status,
+    now_ms,
+)
 from flux.lang import tree
 from flux.lang.limits import size_of
 from flux.values import Json, Object
@@ -35,7 +46,6 @@ if TYPE_CHECKING:
     from flux.models.base import Model
 
 LOOP_FILE = "adaptive.flux"
-_CANCELLED = ":cancelled"
 _LARGEST_SYMBOL = 1024 * 1024
 
 
@@ -48,6 +58,15 @@ class Outcome(Struct, frozen=True):
     error: str | None = None
     pending: list[Object] = []
     usage: dict[str, int] | None = None
+
+
+def outcome_of(session: str, records: Sequence[Record]) -> Outcome:
+    """That of a run which has ended or parked."""
+    closed = records[-1]
+    assert isinstance(closed, Closed)
+    pending = [views.describe_request(asked) for asked in unanswered(records)]
+    usage = views.usage(records)
+    return Outcome(session, closed.status, closed.result, closed.error, pending, usage)
 
 
 class LiveRun:
@@ -91,7 +110,7 @@ class LiveRun:
 
     async def finish(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
-        running, watch = asyncio.create_task(self._run()), Watch()
+        running, watch = asyncio.create_task(self.run_through()), Watch()
         try:
             try:
                 self.journal.append(await asyncio.shield(running))
@@ -106,26 +125,22 @@ class LiveRun:
         return self.outcome()
 
     def outcome(self) -> Outcome:
-        records = self.journal.records
-        closed = records[-1]
-        assert isinstance(closed, Closed)
-        pending = [views.describe_request(asked) for asked in unanswered(records)]
-        usage = views.usage(records)
-        return Outcome(
-            self.journal.session, closed.status, closed.result, closed.error, pending, usage
-        )
+        return outcome_of(self.journal.session, self.journal.records)
 
     async def _cancel(self, running: asyncio.Task[Closed], watch: Watch) -> None:
         """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
         try:
-            self.journal.append(Decided(_CANCELLED, round(watch.elapsed())))
+            self.journal.append(Decided(CANCELLED, round(watch.elapsed())))
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
-        self.journal.append(await self._run() if makes_steps(self._flow) else Closed("cancelled"))
+        self.journal.append(
+            await self.run_through() if makes_steps(self._flow) else Closed("cancelled")
+        )
 
-    async def _run(self) -> Closed:
-        opened, cancelled = self.journal.opened, self.journal.find(Decided, _CANCELLED)
+    async def run_through(self) -> Closed:
+        """From the top, as far as it can go. The record that it gives is not yet appended."""
+        opened, cancelled = self.journal.opened, self.journal.find(Decided, CANCELLED)
         site = Site().cut_after(cancelled.value) if cancelled else Site()
         env, progress = dict(opened.inputs), self._progress()
         try:
@@ -136,9 +151,11 @@ class LiveRun:
         except Parked:
             if pending := unanswered(self.journal.records):
                 closed = Closed(views.parked_status(pending))
+            elif self.journal.unrecorded:
+                closed = Closed("awaiting")
             elif self._progress() > progress:
                 # An arm parked behind another at a `once`, and that one has since gone on.
-                return await self._run()
+                return await self.run_through()
             else:
                 closed = Closed("failed", error="two arms each wait for the other at a `once`")
         except RunError as error:

@@ -128,7 +128,7 @@ class Contest:
                 await arm.body.run(dict(arm.env), arm.site.cut_after(elapsed))
 
         step = f"{self._site.step}/:wound-up"
-        if losers and self._journal.find(Decided, step) is None:
+        if losers and (self._journal.replaying or self._journal.find(Decided, step) is None):
             await together([wind_up(arm) for arm in losers])
             self._journal.append(Decided(step, True))
 

@@ -38,7 +38,7 @@ def each(compiler: Compiler, node: tree.Each) -> Code:
     if node.parallel is None:
         return _loop(compiler, node, compiler.name("each", node), items, as_list)
     width = compiler.compile(node.parallel)
-    name, body = compiler.name("each", node), compiler.block(node.body)
+    name, body = compiler.name("parallel-each", node), compiler.block(node.body)
 
     async def run(env: Env, site: Site) -> Json:
         every, most = as_list(await items.run(env, site)), await width.run(env, site)

@@ -35,7 +35,18 @@ class Parked(Exception):
 
 
 class Journal:
-    def __init__(self, store: Store, lease: Lease, listener: Callable[[Record], None]) -> None:
+    """While `replaying`, nothing new is done: the steps that would have been are `unrecorded`."""
+
+    def __init__(
+        self,
+        store: Store,
+        lease: Lease,
+        listener: Callable[[Record], None],
+        *,
+        replaying: bool = False,
+    ) -> None:
+        self.replaying = replaying
+        self.unrecorded: list[str] = []
         self.session, self.run = lease.info.session, lease.info.run
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
@@ -78,10 +89,10 @@ class Journal:
 
     def was_interrupted(self, step: str) -> bool:
         """Whether an effect at or under this step was cancelled after its start."""
-        return any(_is_under(interrupted, step) for interrupted in self._interrupted)
+        return any(is_under(interrupted, step) for interrupted in self._interrupted)
 
     def withdraw(self, step: str) -> None:
-        for asked in [asked for asked in self._waiting if _is_under(asked, step)]:
+        for asked in [asked for asked in self._waiting if is_under(asked, step)]:
             self.append(Withdrawn(asked))
 
     def is_latest(self, step: str) -> bool:
@@ -90,11 +101,7 @@ class Journal:
 
     def expect(self, step: str, recorded: Json, given: Json) -> None:
         if recorded != given:
-            raise Divergence(
-                f"the run has diverged from its record at step {step}\n"
-                f"  recorded: {excerpt(recorded, 2000)}\n"
-                f"  now:      {excerpt(given, 2000)}"
-            )
+            raise Divergence.at(step, excerpt(recorded, 2000), excerpt(given, 2000))
 
     def view(self, build: Callable[["Journal"], V]) -> V:
         """The one view of this kind over this journal, built when it is first wanted."""
@@ -138,7 +145,7 @@ class Journal:
                 self._interrupted.append(record.step)
 
 
-def _is_under(step: str, ancestor: str) -> bool:
+def is_under(step: str, ancestor: str) -> bool:
     return step == ancestor or step.startswith(f"{ancestor}/")
 
 

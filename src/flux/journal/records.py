@@ -24,6 +24,9 @@ ENDED = frozenset({"done", "failed", "denied", "cancelled"})
 MODEL_CALL = "model.call"
 """The operation that every call to a model is."""
 
+CANCELLED = ":cancelled"
+"""The step whose `Decided` record says that the whole run was cancelled."""
+
 CONFIRM = "confirm"
 """What a `confirm` is called among the actions that are put to an approver."""
 

@@ -31,7 +31,12 @@ async def _segment(call: Call) -> Object:
     run, bound = call.run, int(call.arguments["max_rounds"])
     until = compile_formula(call.arguments["until"]) if "until" in call.arguments else None
     # What is offered depends on the policy, which may differ on resume.
-    tools = decide(run.journal, call.site.at("tools"), lambda: _offered(call))
+    named = _named(call)
+    tools = decide(
+        run.journal,
+        call.site.at("tools"),
+        lambda: [t.name for t in named if run.gate.offers(call.site, t)],
+    )
     instructions = _INSTRUCTIONS.format(replies=count(bound, "round"))
     said = ""
     for number in range(1, bound + 1):
@@ -53,8 +58,8 @@ async def _segment(call: Call) -> Object:
     return {"result": said, "stopped": "max_rounds", "rounds": bound}
 
 
-def _offered(call: Call) -> list[str]:
-    run, wanted = call.run, call.arguments["tools"]
+def _named(call: Call) -> list[Operation]:
+    wanted = call.arguments["tools"]
     tools = [operation for operation in call.site.operations.values() if operation.group]
     known = {name for tool in tools for name in (tool.name, tool.group) if name}
     for name in wanted:
@@ -63,11 +68,7 @@ def _offered(call: Call) -> list[str]:
         if name not in known:
             hint = suggestion(name, sorted(known))
             raise InvalidValue(f"{SEGMENT}: there is no tool or capability '{name}'{hint}")
-    return [
-        tool.name
-        for tool in tools
-        if (tool.name in wanted or tool.group in wanted) and run.gate.offers(call.site, tool)
-    ]
+    return [tool for tool in tools if tool.name in wanted or tool.group in wanted]
 
 
 def _holds(until: Compiled, values: list[Json], text: str) -> bool:

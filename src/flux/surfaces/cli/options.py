@@ -98,6 +98,13 @@ def placed(handler: Handler) -> Handler:
     return command
 
 
+def chosen_runs(runs: list[RunInfo], number: int | None) -> list[RunInfo]:
+    """The one that `--run` names, or all."""
+    if number is not None and not 0 < number <= len(runs):
+        raise UserError(f"that session has no run {number}; its last is {len(runs)}")
+    return runs if number is None else [runs[number - 1]]
+
+
 def json_option(flag: str, text: str) -> Json:
     try:
         return from_json(text)

@@ -17,12 +17,12 @@ from flux.host.run import LiveRun
 from flux.journal.records import ENDED
 from flux.journal.store import RunInfo
 from flux.journal.views import current
-from flux.surfaces.cli.options import json_option
+from flux.surfaces.cli import LAUNCHED_MS
+from flux.surfaces.cli.options import chosen_runs, json_option
 from flux.surfaces.cli.terminal import err, has_piped_input
-from flux.surfaces.cli.work import Work, WorkCommand, working
+from flux.surfaces.cli.work import Work, WorkCommand, working, workspace_option
 
 _EFFORTS = click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitive=False)
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command(cls=WorkCommand)
@@ -85,7 +85,7 @@ def run(
 @click.option("--resolve", type=click.Choice(get_args(Settled)), help="Settle a doubt.")
 @click.option("--step", help="Which request the answer is for, when several wait.")
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
-@click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
+@workspace_option
 @working
 def resume(
     work: Work,
@@ -111,9 +111,7 @@ def resume(
         answers.append(Resolution(resolve))
     if len(answers) > 1 or (not answers and (step or reason)):
         raise UserError("give one answer: --value, --approve, --deny or --resolve")
-    runs = [info for info in work.place.session(session) if number in (None, info.run)]
-    if not runs:
-        raise UserError(f"that session has no run {number}")
+    runs = chosen_runs(work.place.session(session), number)
     unfinished = [info for info in runs if info.status not in ENDED]
     if len(unfinished) > 1 and answers:
         numbers = ", ".join(str(info.run) for info in unfinished)
@@ -128,11 +126,10 @@ def _resume(
     step: str | None = None,
     workspace: Path | None = None,
 ) -> int:
-    work.place.workspace = workspace or Path(info.workspace)
-    if not work.place.workspace.is_dir():
-        raise UserError(f"its workspace {info.workspace} is gone; name another with --workspace")
-    work.stay_with(info)
-    return work.run(lambda host: host.resume(info, answer, step=step, model=work.model))
+    work.return_to(info, workspace)
+    return work.run(
+        lambda host: host.resume(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
+    )
 
 
 def _piped_input() -> str:

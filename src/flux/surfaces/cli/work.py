@@ -3,10 +3,11 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial, wraps
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import click
 from msgspec import Struct
@@ -30,6 +31,11 @@ from flux.system.remote import TOKEN_VARIABLE
 from flux.values import to_text
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+workspace_option = click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
+
+Start: TypeAlias = Callable[[Flux], LiveRun | Awaitable[LiveRun]]
+
 EXIT_CODES = {
     "done": 0,
     "failed": 1,
@@ -62,24 +68,25 @@ class Work(Struct):
         if isinstance(opened, Opened) and opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
-    def run(self, start: Callable[[Flux], LiveRun]) -> int:
+    def return_to(self, info: RunInfo, workspace: Path | None = None) -> None:
+        """Work where that run did, or in the workspace that it is moved to."""
+        self.place.workspace = workspace or Path(info.workspace)
+        if not self.place.workspace.is_dir():
+            raise UserError(
+                f"its workspace {info.workspace} is gone; name another with --workspace"
+            )
+        self.stay_with(info)
+
+    def run(self, start: Start) -> int:
         """Start a run, see it to its end, tell how it went, and give the exit code."""
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
         run, outcome = asyncio.run(_see_through(self._host(progress), start, progress))
         progress.end_line()
-        if self.as_json:
-            terminal.out_json(outcome)
-        elif outcome.result is not None and outcome.result != progress.streamed:
-            text, is_turn = to_text(outcome.result), run.journal.opened.mode == "turn"
-            # A model's words are made safe even for a pipe, which often ends at a terminal.
-            terminal.out_result(terminal.inert(text) if is_turn else text)
-        if outcome.error:
-            terminal.err(f"{outcome.status}: {outcome.error}", "red")
-        elif outcome.status == "cancelled":
-            terminal.err("\ncancelled", "yellow")
+        is_turn = run.journal.opened.mode == "turn"
+        code = tell(outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed)
         if outcome.pending:
             self._explain_park(run)
-        return EXIT_CODES[outcome.status]
+        return code
 
     def _host(self, progress: Progress) -> Flux:
         place = self.place
@@ -129,13 +136,27 @@ class Work(Struct):
             terminal.err(f"Parked. To go on: {command}", "yellow")
 
 
-async def _see_through(
-    host: Flux, start: Callable[[Flux], LiveRun], progress: Progress
-) -> tuple[LiveRun, Outcome]:
+def tell(outcome: Outcome, *, as_json: bool, is_turn: bool, shown: str | None = None) -> int:
+    """Print how a run went, but for a result that has been `shown`, and give the exit code."""
+    if as_json:
+        terminal.out_json(outcome)
+    elif outcome.result is not None and outcome.result != shown:
+        text = to_text(outcome.result)
+        # A model's words are made safe even for a pipe, which often ends at a terminal.
+        terminal.out_result(terminal.inert(text) if is_turn else text)
+    if outcome.error:
+        terminal.err(f"{outcome.status}: {outcome.error}", "red")
+    elif outcome.status == "cancelled":
+        terminal.err("\ncancelled", "yellow")
+    return EXIT_CODES[outcome.status]
+
+
+async def _see_through(host: Flux, start: Start, progress: Progress) -> tuple[LiveRun, Outcome]:
     async with aclosing(host):
         try:
             await host.prepare()
-            run = start(host)
+            started = start(host)
+            run = started if isinstance(started, LiveRun) else await started
         except FluxError as error:
             raise UserError(host.secrets.redact(str(error))) from None
         progress.follow(run.journal)

@@ -1,0 +1,84 @@
+"""Runs a recorded run again, offline. Every step is served, so nothing can have an effect.
+
+A replay has no model, no system and no right to append. Where it leaves the record, it diverges.
+"""
+
+from collections.abc import Sequence
+from typing import NoReturn, cast
+
+import msgspec
+
+from flux.envelope.operation import Call, Operation
+from flux.envelope.policy import Policy
+from flux.exceptions import Divergence, RunError
+from flux.host.config import Config
+from flux.host.flux import Flux
+from flux.host.run import LiveRun, Outcome, outcome_of
+from flux.journal.journal import Journal
+from flux.journal.memory import MemoryStore
+from flux.journal.records import CANCELLED, Closed, Decided, Finished, Opened, Record, Started
+from flux.system.base import System
+from flux.values import excerpt
+
+_SHOWN = 2000
+
+
+async def replay(session: str, records: Sequence[Record]) -> Outcome:
+    """The recorded outcome, if running the source again comes to it. Raises `Divergence` if not."""
+    journal, again = await retrace(records)
+    last = records[-1]
+    if not isinstance(last, Closed):
+        return Outcome(session, "failed", error="the record stops short: the run has not ended")
+    # A run that parked, or whose place a new message took, has steps that it never came to.
+    if last.status in ("done", "failed", "denied") or journal.find(Decided, CANCELLED):
+        if journal.unrecorded:
+            raise Divergence.at(journal.unrecorded[0], "nothing", "a step is made here")
+        journal.expect("the end", [last.status, last.result], [again.status, again.result])
+    return outcome_of(session, records)
+
+
+async def retrace(records: Sequence[Record]) -> tuple[Journal, Closed]:
+    """Run the source as far as the records go. Raises `Divergence` unless it meets all of them."""
+    opened, *rest = records
+    assert isinstance(opened, Opened)
+    store = MemoryStore()
+    lease = store.begin("replay", opened)
+    for record in rest:
+        lease.append(record, sync=False)
+    journal = Journal(store, lease, lambda record: None, replaying=True)
+    host = Flux(
+        opened.workspace,
+        system=cast(System, _Nowhere()),
+        store=store,
+        config=Config(Policy(), enable_shell=True),
+        caller=opened.caller,
+        environ={},
+        operations=_stand_ins(opened),
+    )
+    again = await LiveRun(host, journal, *host.program_of(opened), model=None).run_through()
+    for record in records:
+        match record:
+            case Started() | Finished(error=None) if record.step not in journal.reached:
+                instead = journal.unrecorded[0] if journal.unrecorded else again.error or "its end"
+                now = f"it is not reached; the run comes to {instead}"
+                raise Divergence.at(record.step, excerpt([record.op, record.input], _SHOWN), now)
+    return journal, again
+
+
+class _Nowhere:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise RunError("a replay reaches no system")
+
+
+def _stand_ins(opened: Opened) -> list[Operation]:
+    """The run's catalogue, for the sake of operations that the program which made it registered."""
+
+    async def unreachable(call: Call) -> NoReturn:
+        raise RunError("a replay performs nothing")
+
+    return [
+        Operation(
+            name=name, description="", schema=schema, effects=frozenset(), perform=unreachable
+        )
+        for name, schema in msgspec.json.decode(opened.catalogue).items()
+    ]

@@ -1,0 +1,67 @@
+"""Which of a run's records a fork starts with: those before a step, and those beside it."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from flux.exceptions import UserError
+from flux.journal.journal import is_under
+from flux.journal.records import (
+    CANCELLED,
+    Asked,
+    Closed,
+    Decided,
+    Finished,
+    Opened,
+    Record,
+    Resumed,
+    StepRecord,
+)
+from flux.values import suggestion
+
+_ARM = re.compile(r"((?:parallel|parallel-each|race)(?:@\d+)?):")
+
+
+def steps_of(records: Sequence[Record]) -> list[StepRecord]:
+    return [record for record in records if not isinstance(record, Opened | Resumed | Closed)]
+
+
+def before(records: Sequence[Record], step: str) -> list[StepRecord]:
+    """What comes before the step. An arm that ran beside it is kept whole, whenever it ended."""
+    steps = _uncancelled(records)
+    first = next((i for i, record in enumerate(steps) if is_under(record.step, step)), None)
+    if first is None:
+        names = dict.fromkeys(r.step for r in steps if isinstance(r, Finished | Asked))
+        hint = suggestion(step, list(names)[-1000:]) or "; `flux show` prints their names"
+        raise UserError(f"that run has no step '{step}'{hint}")
+    return steps[:first] + [record for record in steps[first:] if _is_beside(record.step, step)]
+
+
+def before_failure(
+    records: Sequence[Record], is_container: Callable[[str], bool]
+) -> tuple[str | None, list[StepRecord]]:
+    """The step that a run failed at, and what comes before it: all, if no step was at fault."""
+    last, steps = records[-1], _uncancelled(records)
+    ending = (last.error or "") if isinstance(last, Closed) else ""
+    blamed = [
+        record
+        for record in steps
+        if isinstance(record, Finished) and record.error and ending.endswith(record.error.message)
+    ]
+    if calls := [record.step for record in blamed if not is_container(record.op)]:
+        return calls[-1], before(records, calls[-1])
+    return None, [record for record in steps if record not in blamed]
+
+
+def _uncancelled(records: Sequence[Record]) -> list[StepRecord]:
+    """A fork is of the run as it was going, and not of its being wound up."""
+    steps = steps_of(records)
+    ends = (i for i, r in enumerate(steps) if isinstance(r, Decided) and r.step == CANCELLED)
+    return steps[: next(ends, None)]
+
+
+def _is_beside(one: str, other: str) -> bool:
+    """Whether the two are in different arms of something that runs its arms at once."""
+    parts = zip(one.split("/"), other.split("/"), strict=False)
+    left, right = next((pair for pair in parts if pair[0] != pair[1]), ("", ""))
+    arm, other_arm = _ARM.match(left), _ARM.match(right)
+    return bool(arm and other_arm and arm[1] == other_arm[1])

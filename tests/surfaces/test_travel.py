@@ -1,0 +1,173 @@
+import asyncio
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from flux.exceptions import UserError
+from flux.host.answers import Value
+from flux.host.replay import replay
+from flux.journal.records import Asked
+from tests.support.project import INTENT, call, reply
+from tests.support.providers import StandIn
+
+CASES = Path(__file__).parents[1] / "interpreter" / "cases"
+EDIT = reply(call("edit", path="a.py", old_string="1", new_string="2"))
+BROKEN = """
+    op log(text: String)
+      append(path: "log", content: text)
+    flow f
+      parallel
+        branch a
+          log("a")
+          read("missing")
+        branch b
+          glob("*")
+          log("b")
+      log("c")
+"""
+
+
+def step_of(project, op, session="last"):
+    return next(r["step"] for r in project.json("show", session) if r.get("op") == op)
+
+
+def test_a_turn_replays_without_its_provider_forks_shows_the_difference_and_is_undone(project):
+    original = b"\xef\xbb\xbfx = 1\r\n"
+    project.write("a.py", original)
+    with StandIn("anthropic", [INTENT, reply(call("read", path="a.py")), EDIT, "Edited"]) as api:
+        project.env |= api.env
+        first = project.json("run", "-m", api.model, "--yes", "Fix it")
+    project.env = {name: value for name, value in project.env.items() if name not in api.env}
+    before = project.files(), project.json("show", "last")
+    assert project.json("replay", "last") == first
+    assert (project.files(), project.json("show", "last")) == before
+    forked = project.json(
+        *("fork", "last", "--at", step_of(project, "edit"), "--inject", '"left as it was"'),
+        *("-m", project.script("Not edited")),
+    )
+    assert (forked["result"], forked["session"] != first["session"]) == ("Not edited", True)
+    difference = project.flux("diff", first["session"], forked["session"])
+    assert (difference.returncode, "left as it was" in difference.stdout) == (1, True)
+    assert "world" in difference.stdout
+    assert project.flux("undo", first["session"], "--yes").returncode == 0
+    assert project.files() == {"a.py": original}
+
+
+@pytest.mark.parametrize("name", ["control", "models"])
+def test_every_construct_replays(project, name):
+    source = (CASES / f"{name}.flux").read_text()
+    for line in source.splitlines():
+        if line.startswith("flow "):
+            shutil.rmtree(project.root)
+            project.write("a.txt", "one\ntwo\n")
+            project.write("docs/b.md", "# B\n")
+            outcome = project.run(source, entry=line.split()[1], model="mock", assume_yes=True)
+            records = project.records(outcome.session)
+            assert asyncio.run(replay(outcome.session, records)) == outcome, line
+
+
+def test_a_replay_needs_no_workspace_and_stops_where_the_run_parked(project):
+    project.write(".flux/flows/inner.flux", 'flow inner\n  read("a")')
+    project.write("a", "A")
+    flow = project.flow_file('flow f\n  x = flow_run("inner")\n  write(path: "b", content: x)')
+    parked = project.json("flow", "run", flow)
+    shutil.rmtree(project.root)
+    done = project.flux("replay", parked["session"], "--json", cwd=project.folder)
+    assert (done.returncode, json.loads(done.stdout)) == (4, parked)
+
+
+@pytest.mark.parametrize(
+    ("edited", "words"),
+    [
+        ('read("b")\n  now()', ["step read", '"path":"a"', '"path":"b"']),
+        ('read("a")', ["step now", "not reached"]),
+        ('read("a")\n  now()\n  cwd()', ["step cwd", "nothing"]),
+        ('read("a")\n  now()\n  1', ["the end"]),
+    ],
+)
+def test_a_divergence_names_the_step_and_both_sides(project, edited, words):
+    project.write("a", "")
+    project.flux("flow", "run", project.flow_file('flow f\n  read("a")\n  now()'))
+    done = project.flux("replay", "last", "--edit", project.flow_file(f"flow f\n  {edited}"))
+    assert done.returncode == 1
+    assert all(part in done.stderr for part in words), done.stderr
+
+
+def test_an_altered_record_diverges(project):
+    project.flux("flow", "run", project.flow_file('flow f\n  path_exists(cwd() + "/a")'))
+    with closing(sqlite3.connect(project.home / "journal.sqlite")) as db, db:
+        db.execute("UPDATE records SET body = replace(body, '/a\"', '/b\"') WHERE position > 0")
+    assert "step path_exists" in project.json("replay", "last")["error"]
+
+
+@pytest.mark.parametrize("at", [[], ["--at", "parallel:a/read"]])
+def test_a_failed_flow_is_fixed_and_goes_on_without_repeating_its_work(project, at):
+    assert project.flux("flow", "run", project.flow_file(BROKEN), "--yes").returncode == 1
+    fixed = project.flow_file(BROKEN.replace('"missing"', '"log"'))
+    assert project.flux("fork", "last", *at, "--edit", fixed, "--yes").returncode == 0
+    assert project.read("log") == "abc"
+    assert project.flux("replay", "last").returncode == 0
+
+
+def test_a_flow_that_failed_between_steps_goes_on_from_there(project):
+    source = 'op work()\n  append(path: "log", content: "a")\n  assert {}\nflow f\n  work()\n  "ok"'
+    project.flux("flow", "run", project.flow_file(source.format("false")), "--yes")
+    done = project.flux("fork", "last", "--edit", project.flow_file(source.format("true")))
+    assert (done.stdout, project.read("log")) == ("ok\n", "a")
+
+
+def test_an_edit_that_changes_the_served_part_is_refused(project):
+    project.flux("flow", "run", project.flow_file(BROKEN), "--yes")
+    renamed = project.flow_file(BROKEN.replace("branch b", "branch other"))
+    done = project.flux("fork", "last", "--edit", renamed, "--yes")
+    assert (done.returncode, "diverged" in done.stderr) == (2, True)
+    assert (project.read("log"), len(project.store.runs())) == ("ab", 1)
+
+
+def test_receipts_do_not_carry_over(project):
+    appends = reply(*(call("append", path="log", content=text) for text in "ab"))
+    project.flux("run", "-m", project.script(INTENT, appends, "Done"), "Go")
+    parent = project.json("resume", "last", "--approve")["session"]
+    second = step_of(project, "append").replace("action:0", "action:1")
+    for step in (second, second.removesuffix("/action:1")):
+        forked = project.flux("fork", parent, "--at", step)
+        assert (forked.returncode, project.read("log")) == (4, "ab")
+        assert "may be made again" in forked.stderr
+
+
+def test_a_confirm_that_the_fork_is_inside_asks_again(project):
+    flow = project.flow_file('flow f\n  confirm "Sure?"\n    cwd()\n    now()')
+    project.flux("flow", "run", flow)
+    project.flux("resume", "last", "--approve")
+    assert project.json("fork", "last", "--at", "confirm/now")["status"] == "awaiting_approval"
+
+
+def test_an_answer_or_a_result_can_be_injected(project):
+    flow = project.flow_file('flow f\n  await n: Number = "n"\n  [n, len(glob("*"))]')
+    project.flux("flow", "run", flow)
+    parent = project.json("resume", "last", "--value", "1")["session"]
+    assert project.json("fork", parent, "--at", "await", "--inject", "2")["result"] == [2, 0]
+    assert project.json("fork", parent, "--at", "glob", "--inject", '["x"]')["result"] == [1, 1]
+    for wrong in (["--at", "await", "--inject", '"a"'], ["--at", "glb"], ["--prompt", "Hi"]):
+        assert project.flux("fork", parent, *wrong).returncode == 2
+
+
+def test_a_forked_turn_keeps_the_earlier_ones_and_takes_a_new_prompt(project):
+    with StandIn("openai", ["One", "Two", "Other"]) as api:
+        project.env |= api.env
+        project.flux("run", "-m", api.model, "first")
+        project.flux("run", "-c", "second")
+        assert project.flux("fork", "last", "--prompt", "instead").stdout == "Other\n"
+    said = [message["content"] for message in api.requests[-1]["messages"][1:]]
+    assert said == ["first", "One", "instead"]
+
+
+def test_an_answer_does_not_reach_a_request_that_was_made_after_it(project):
+    parked = project.run('flow f\n  await "one"')
+    (asked,) = project.records(parked.session, Asked)
+    with pytest.raises(UserError, match="answered first"):
+        project.host().resume(project.store.runs()[0], Value(1), given_at=asked.at - 1)
