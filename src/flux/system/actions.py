@@ -12,7 +12,7 @@ from typing import BinaryIO
 from flux.changes import FileChange, Growth, Rewrite
 from flux.exceptions import Denied, RunError
 from flux.system import durable
-from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Write
+from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Truncate, Write
 from flux.system.edits import patched
 from flux.system.files import (
     Entry,
@@ -23,6 +23,7 @@ from flux.system.files import (
     ReadOnly,
     TooLarge,
     hash_rest,
+    hash_span,
     read_whole,
     size_of,
 )
@@ -50,15 +51,18 @@ def apply(workspace: Workspace, action: FileAction, changes: Sequence[FileChange
     if paths != tuple(change.path for change in changes):
         raise Unapproved(paths[0])
     match action, changes:
-        case Write(content=content), [Rewrite() as change]:
+        case Write(content=content, mode=mode), [Rewrite() as change]:
             with _approved(workspace, change) as entry:
-                _replace(entry, _verify(entry, change.before), content, change)
+                _replace(entry, _verify(entry, change.before), content, change, mode)
         case Patch() as patch, [Rewrite(before=str()) as change]:
             with _approved(workspace, change) as entry:
                 _patch(entry, patch, change)
         case Append(content=content), [change]:
             with _approved(workspace, change) as entry:
                 _append(entry, content, change)
+        case Truncate(length=length), [Rewrite(before=str()) as change]:
+            with _approved(workspace, change) as entry:
+                _truncate(entry, length, change)
         case Delete(), [Rewrite(before=str(), after=None) as change]:
             with _approved(workspace, change) as entry:
                 _verify(entry, change.before)
@@ -105,12 +109,18 @@ def _patch(entry: Entry, patch: Patch, change: Rewrite) -> None:
     _replace(entry, status, patched(data, patch), change)
 
 
-def _replace(entry: Entry, status: os.stat_result | None, content: bytes, change: Rewrite) -> None:
+def _replace(
+    entry: Entry,
+    status: os.stat_result | None,
+    content: bytes,
+    change: Rewrite,
+    mode: int | None = None,
+) -> None:
     if hash_bytes(content) != change.after:
         raise Unapproved(entry.path)
     if status and not entry.writable(status):
         raise ReadOnly(entry.path)
-    with durable.replacing(entry, content, status):
+    with durable.replacing(entry, content, status, mode):
         # Syncing takes long enough for an editor to have saved meanwhile.
         if _version(entry.status()) != _version(status):
             raise Stale(entry.path)
@@ -130,13 +140,29 @@ def _append(entry: Entry, content: bytes, change: FileChange) -> None:
     if _creates(change):
         _replace(entry, _verify(entry, None), content, whole)
         return
+    with _in_place(entry) as file:
+        _verify_before_append(file, content, change)
+        durable.append(file.fileno(), content)
+
+
+def _truncate(entry: Entry, length: int, change: Rewrite) -> None:
+    with _in_place(entry) as file:
+        if hash_rest(file) != change.before:
+            raise Stale(entry.path)
+        if not 0 <= length <= size_of(file) or hash_span(file, 0, length) != change.after:
+            raise Unapproved(entry.path)
+        durable.truncate(file.fileno(), length)
+
+
+@contextmanager
+def _in_place(entry: Entry) -> Iterator[BinaryIO]:
+    """The file, open for a change that every hard link to it would see."""
     if (status := entry.file_status()) and not entry.writable(status):
         raise ReadOnly(entry.path)
     with entry.open(os.O_RDWR | os.O_APPEND) as file:
         if os.fstat(file.fileno()).st_nlink > 1:
             raise HardLinked(entry.path)
-        _verify_before_append(file, content, change)
-        durable.append(file.fileno(), content)
+        yield file
 
 
 def _verify_before_append(file: BinaryIO, content: bytes, change: FileChange) -> None:

@@ -21,13 +21,23 @@ class Linked(Denied):
 
 
 class Write(Struct, frozen=True, tag=True):
+    """Without a `mode`, a file keeps the one that it has."""
+
     path: str
     content: bytes
+    mode: int | None = None
 
 
 class Append(Struct, frozen=True, tag=True):
     path: str
     content: bytes
+
+
+class Truncate(Struct, frozen=True, tag=True):
+    """Keeps the first `length` bytes."""
+
+    path: str
+    length: int
 
 
 class Replacement(Struct, frozen=True):
@@ -54,7 +64,7 @@ class Move(Struct, frozen=True, tag=True):
     target: str
 
 
-FileAction: TypeAlias = Write | Append | Patch | Delete | Move
+FileAction: TypeAlias = Write | Append | Truncate | Patch | Delete | Move
 
 
 class Contents(Struct, frozen=True):
@@ -75,6 +85,14 @@ class Rehearsal(Struct, frozen=True):
     contents: tuple[Contents, ...] = ()
     problem: str | None = None
     denied: bool = False
+
+
+class Copy(Struct, frozen=True):
+    """A file as it is now. One that is too large to hold has no `content`."""
+
+    size: int
+    mode: int
+    content: bytes | None
 
 
 class FileStat(Struct, frozen=True):
@@ -187,6 +205,12 @@ class System(Protocol):
         """
 
     async def read(self, path: str) -> bytes: ...
+
+    async def copy(self, path: str) -> Copy | None:
+        """None if there is no regular file there."""
+
+    async def hash(self, path: str, start: int, end: int) -> str:
+        """The SHA-256 of those bytes of a file, however large it is."""
 
     async def stat(self, path: str) -> FileStat: ...
 

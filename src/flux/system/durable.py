@@ -9,16 +9,22 @@ from flux.system.files import Entry
 
 
 @contextmanager
-def replacing(entry: Entry, content: bytes, previous: os.stat_result | None) -> Iterator[None]:
+def replacing(
+    entry: Entry, content: bytes, previous: os.stat_result | None, mode: int | None = None
+) -> Iterator[None]:
     """Get `content` ready beside the file, and put it in place unless the body raises."""
     temporary = f".flux-{os.urandom(8).hex()}.tmp"
     # Until it has the old file's mode, the copy of what may be a private file stays private.
-    mode = 0o600 if previous else 0o666
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.folder)
+    initial = 0o600 if previous or mode is not None else 0o666
+    descriptor = os.open(
+        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, initial, dir_fd=entry.folder
+    )
     try:
         _write_all(descriptor, content)
         if previous:
             _inherit(descriptor, previous)
+        if mode is not None:
+            os.fchmod(descriptor, stat.S_IMODE(mode))
         os.fsync(descriptor)
         yield
         os.rename(temporary, entry.name, src_dir_fd=entry.folder, dst_dir_fd=entry.folder)
@@ -41,6 +47,11 @@ def append(descriptor: int, content: bytes) -> None:
             os.ftruncate(descriptor, length)
             os.fsync(descriptor)
         raise
+
+
+def truncate(descriptor: int, length: int) -> None:
+    os.ftruncate(descriptor, length)
+    os.fsync(descriptor)
 
 
 def delete(entry: Entry) -> None:

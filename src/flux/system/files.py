@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from flux.exceptions import Denied, RunError
-from flux.system.base import Linked
+from flux.system.base import Copy, Linked
 from flux.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 1024 * 1024
@@ -145,6 +145,22 @@ def hash_rest(file: BinaryIO, followed_by: bytes = b"") -> str:
         hasher.update(chunk)
     hasher.update(followed_by)
     return hasher.hexdigest()
+
+
+def hash_span(file: BinaryIO, start: int, end: int, followed_by: bytes = b"") -> str:
+    hasher = hashlib.sha256()
+    file.seek(start)
+    while chunk := file.read(min(CHUNK_BYTES, max(end - file.tell(), 0))):
+        hasher.update(chunk)
+    hasher.update(followed_by)
+    return hasher.hexdigest()
+
+
+def copy_of(file: BinaryIO) -> Copy:
+    status = os.fstat(file.fileno())
+    content = file.read() if status.st_size <= MAX_VALUE_BYTES else None
+    size = status.st_size if content is None else len(content)
+    return Copy(size, stat.S_IMODE(status.st_mode), content)
 
 
 def count_lines(file: BinaryIO) -> int:

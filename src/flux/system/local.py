@@ -18,6 +18,7 @@ from flux.system import searching, walking
 from flux.system.actions import apply, settle
 from flux.system.base import (
     Command,
+    Copy,
     Exit,
     Fetch,
     Fetched,
@@ -28,7 +29,7 @@ from flux.system.base import (
     Rehearsal,
     Settlement,
 )
-from flux.system.files import Missing, NotAFolder, count_lines
+from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.rehearsal import Stage
 from flux.system.workspace import Workspace
 
@@ -73,6 +74,17 @@ class LocalSystem:
 
     async def read(self, path: str) -> bytes:
         return self._workspace.read(path)
+
+    async def copy(self, path: str) -> Copy | None:
+        try:
+            with self._workspace.open(path) as file:
+                return copy_of(file)
+        except (Missing, NotAFile, NotAFolder):
+            return None
+
+    async def hash(self, path: str, start: int, end: int) -> str:
+        with self._workspace.open(path) as file:
+            return hash_span(file, start, end)
 
     async def stat(self, path: str) -> FileStat:
         with self._workspace.open(path) as file:

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from flux.changes import Growth, Rewrite
 from flux.exceptions import Denied, RunError
-from flux.system.base import Append, Contents, Delete, FileAction, Move, Patch, Rehearsal, Write
+from flux.system.base import (
+    Append,
+    Contents,
+    Delete,
+    FileAction,
+    Move,
+    Patch,
+    Rehearsal,
+    Truncate,
+    Write,
+)
 from flux.system.edits import patched
 from flux.system.files import (
     HardLinked,
@@ -16,14 +26,14 @@ from flux.system.files import (
     NotAFolder,
     ReadOnly,
     TooLarge,
-    hash_rest,
+    hash_span,
 )
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES, hash_bytes
 
 
 class Draft(Struct, frozen=True):
-    """A file as it would be: the bytes of `source` on disk, if it has one, and then `tail`."""
+    """A file as it would be: `source_size` bytes of `source` on disk, and then `tail`."""
 
     tail: bytes = b""
     source: str | None = None
@@ -77,6 +87,8 @@ class Stage:
                 return self._rewrite(path, self._writable(path), Draft(content))
             case Append(path, content):
                 return self._append(path, content)
+            case Truncate(path, length):
+                return self._truncate(path, length)
             case Patch():
                 return self._patch(action)
             case Delete(path):
@@ -96,6 +108,18 @@ class Stage:
         self._leave(path, after)
         offset = before.size if before else None
         return Rehearsal((Growth(path, offset, len(content), hash_bytes(content)),))
+
+    def _truncate(self, path: str, length: int) -> Rehearsal:
+        before = self._writable(path)
+        if before is None:
+            raise Missing(path)
+        if before.hard_linked:
+            raise HardLinked(path)
+        if not 0 <= length <= before.size:
+            raise RunError(f"cannot cut '{path}' to {length:,} bytes: it has {before.size:,}")
+        on_disk = min(length, before.source_size)
+        after = replace(before, source_size=on_disk, tail=before.tail[: length - on_disk])
+        return self._rewrite(path, before, after)
 
     def _patch(self, patch: Patch) -> Rehearsal:
         before = self._writable(patch.path)
@@ -163,14 +187,17 @@ class Stage:
             return None
 
     def _read(self, draft: Draft) -> bytes:
-        return self._workspace.read(draft.source) + draft.tail if draft.source else draft.tail
+        if draft.source is None:
+            return draft.tail
+        with self._workspace.open(draft.source) as file:
+            return file.read(draft.source_size) + draft.tail
 
     def _snapshot(self, draft: Draft | None) -> Snapshot:
         if draft is None:
             return _NO_FILE
         if draft.source and draft.size > MAX_VALUE_BYTES:
             with self._workspace.open(draft.source) as file:
-                return Snapshot(hash_rest(file, followed_by=draft.tail))
+                return Snapshot(hash_span(file, 0, draft.source_size, followed_by=draft.tail))
         data = self._read(draft)
         return Snapshot(hash_bytes(data), data)
 

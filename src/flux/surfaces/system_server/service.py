@@ -125,6 +125,10 @@ class Service:
                 return await system.resolve(path, follow=follow)
             case wire.Read(path):
                 return await system.read(path)
+            case wire.Copy(path):
+                return await system.copy(path)
+            case wire.Hash(path, start, end):
+                return await system.hash(path, start, end)
             case wire.Stat(path):
                 return await system.stat(path)
             case wire.Exists(path):

@@ -17,6 +17,7 @@ from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError
 from flux.system.base import (
     Command,
+    Copy,
     Exit,
     Fetch,
     Fetched,
@@ -61,6 +62,13 @@ class RemoteSystem:
 
     async def read(self, path: str) -> bytes:
         return await self._call(wire.Read(path), bytes)
+
+    async def copy(self, path: str) -> Copy | None:
+        copy: Copy | None = await self._value(wire.Copy(path), Copy | None)
+        return copy
+
+    async def hash(self, path: str, start: int, end: int) -> str:
+        return await self._call(wire.Hash(path, start, end), str)
 
     async def stat(self, path: str) -> FileStat:
         return await self._call(wire.Stat(path), FileStat)

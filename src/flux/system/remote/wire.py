@@ -4,9 +4,9 @@ A request is one MessagePack value in an HTTP POST. Its answer is any number of 
 show that the link is alive while the work goes on, and then one `Reply`.
 """
 
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Meta, Raw, Struct, msgpack
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
@@ -14,10 +14,12 @@ from flux.system.base import Command, Fetch, FileAction, Linked
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "2"
+VERSION = "3"
 VERSION_HEADER = "flux-protocol"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
+
+Offset: TypeAlias = Annotated[int, Meta(ge=0)]
 
 
 class Query(Struct, frozen=True, tag=True):
@@ -41,6 +43,16 @@ class Resolve(Query, frozen=True):
 
 class Read(Query, frozen=True):
     path: str
+
+
+class Copy(Query, frozen=True):
+    path: str
+
+
+class Hash(Query, frozen=True):
+    path: str
+    start: Offset
+    end: Offset
 
 
 class Stat(Query, frozen=True):
@@ -114,6 +126,8 @@ Request: TypeAlias = (
     Describe
     | Resolve
     | Read
+    | Copy
+    | Hash
     | Stat
     | Exists
     | Glob
