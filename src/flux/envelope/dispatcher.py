@@ -11,6 +11,7 @@ from flux.envelope.meters import Meters
 from flux.envelope.operation import Aborted, Call, Noted, Operation
 from flux.envelope.recovery import Happened, doubt, recover
 from flux.envelope.run import Run
+from flux.envelope.saving import save
 from flux.envelope.site import Site
 from flux.envelope.step import Step
 from flux.exceptions import FluxError, InDoubt, RunError
@@ -47,7 +48,7 @@ class Dispatcher:
                     step = Step(run, site, operation, arguments)
             call = await run.gate.examine(site, operation, step.input)
             call = await self._approvals.admit(call, permit)
-            step.start(call)
+            step.start(call, await save(call))
             return step.succeed(await _perform(call))
         except Happened:
             return step.succeed(operation.files.value(step.input) if operation.files else None)

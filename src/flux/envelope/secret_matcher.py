@@ -47,7 +47,7 @@ class Matcher:
 
     def spans(self, data: bytes) -> list[Span]:
         """Where the secrets are, in order. Those that overlap are one span, the first one's."""
-        found = self._matches(data)
+        found = self.matches(data)
         masks = [span for span in found if span.secret is None]
         return _merged(span for span in found if span.secret and not _is_of_a_mask(span, masks))
 
@@ -62,27 +62,15 @@ class Matcher:
     def settled(self, data: bytes) -> int:
         """How much of it is redacted in the same way whatever follows."""
         cut = self.unfinished(data)
-        across = (start for start, end, _ in _merged(self._matches(data)) if start < cut < end)
+        across = (start for start, end, _ in _merged(self.matches(data)) if start < cut < end)
         return next(across, cut)
 
     def may_run_over(self, line: bytes) -> bool:
         """A quick test of whether a secret could go on before or after this line."""
         return line[:_EDGE] in self._every_form or line[-_EDGE:] in self._every_form
 
-    @cached_property
-    def _beginnings(self) -> "_Prefixes":
-        return _Prefixes(self._owners)
-
-    @cached_property
-    def _endings(self) -> "_Prefixes":
-        return _Prefixes(form[::-1] for form in self._owners)
-
-    @cached_property
-    def _every_form(self) -> bytes:
-        return b"\n".join(self._owners)
-
-    def _matches(self, data: bytes) -> list[Span]:
-        """In order of their starts, the longest first."""
+    def matches(self, data: bytes) -> list[Span]:
+        """Secrets and masks, which may overlap, in order of their starts, the longest first."""
         flat = unbroken(data)
         found = [
             (start, form)
@@ -101,6 +89,18 @@ class Matcher:
             if not is_chance or (secret and not secret.value.isprintable()):
                 spans.append(Span(start, end, secret))
         return sorted(spans, key=lambda span: (span.start, -span.end))
+
+    @cached_property
+    def _beginnings(self) -> "_Prefixes":
+        return _Prefixes(self._owners)
+
+    @cached_property
+    def _endings(self) -> "_Prefixes":
+        return _Prefixes(form[::-1] for form in self._owners)
+
+    @cached_property
+    def _every_form(self) -> bytes:
+        return b"\n".join(self._owners)
 
 
 class _Prefixes:

@@ -5,13 +5,15 @@ Text is redacted before it is cut, or else by `redact_cut`. Redacting twice chan
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from flux.envelope.secret_forms import forms_of, to_bytes, to_str, unbroken
 from flux.envelope.secret_matcher import Matcher, Secret, Span, mask
+from flux.envelope.secret_references import cut_out, fill_in, label
 from flux.exceptions import ConfigurationError
+from flux.journal.saved import Reference
 from flux.values import Json, lines
 
 SHORTEST = 4
@@ -92,6 +94,17 @@ class Secrets:
         if not _masked_lines(after) - _masked_lines(before):
             return None
         return next((secret.name for secret in self._held(before) - self._held(after)), None)
+
+    def cut_out(self, content: bytes) -> tuple[bytes, tuple[Reference, ...]]:
+        """A file's bytes without its secrets, and the references that `fill_in` needs."""
+        return cut_out(content, self._matcher.matches(content) if self._secrets else ())
+
+    def fill_in(self, kept: bytes, references: Sequence[Reference]) -> bytes:
+        """Only for writing the file back. Raises `RunError` if a secret is no longer known."""
+        if not references:
+            return kept
+        forms = {label(form): form for value in self._secrets for form in forms_of(value)}
+        return fill_in(kept, references, forms)
 
     @cached_property
     def _matcher(self) -> Matcher:

@@ -8,6 +8,7 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Failure, Finished, Started
+from flux.journal.saved import Saved
 from flux.values import Json, Object, to_text
 
 
@@ -41,7 +42,7 @@ class Step:
             raise self.finished.error.error()
         return self.finished.value
 
-    def start(self, call: Call) -> None:
+    def start(self, call: Call, saved: tuple[Saved, ...] = ()) -> None:
         operation, site, rule = self._operation, self._site, call.verdict.rule
         self._since = time.monotonic()
         if operation.is_read:
@@ -57,6 +58,7 @@ class Step:
                 call.changes,
                 site.use,
                 call.grant.unattended,
+                saved,
             )
             # Commit first: after a crash we must know that this may have run.
             self._run.journal.append(self.started, sync=not operation.container)
