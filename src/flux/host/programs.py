@@ -21,6 +21,7 @@ from flux.ops import (
     processes,
     reading,
     toolchains,
+    undo,
     web,
     writing,
 )
@@ -28,7 +29,7 @@ from flux.values import suggestion
 
 _FAMILIES = (
     *(reading, writing, processes, toolchains, git, web),
-    *(flows, stages, cognition, evidence, batches, segment),
+    *(flows, stages, cognition, evidence, batches, segment, undo),
 )
 BUILT_IN: Mapping[str, Operation] = {
     operation.name: operation for family in _FAMILIES for operation in family.OPERATIONS

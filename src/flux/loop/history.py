@@ -6,13 +6,23 @@ Every tool call in it has exactly one result, right after its reply, whatever en
 from collections import defaultdict
 
 from flux.journal.journal import Journal
-from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Replied, Started, ToolUse
+from flux.journal.records import (
+    MODEL_CALL,
+    Closed,
+    Finished,
+    Opened,
+    Record,
+    Replied,
+    Started,
+    ToolUse,
+)
 from flux.loop.segment import SEGMENT
 from flux.models.base import Message, Reasoning, ToolCall
 from flux.values import Object, to_text
 
 _NOT_RUN = "Not run: the turn ended first."
 _UNKNOWN = "Interrupted after it had started. It may or may not have taken effect; check."
+_UNDONE = "[The user ran `flux undo`, so read files again before relying on them. {}]\n\n"
 
 
 class Conversation:
@@ -58,6 +68,7 @@ class History:
         self._journal, self._read = journal, 0
         self._threads: defaultdict[str, Conversation] = defaultdict(Conversation)
         self._results: dict[ToolUse, tuple[Conversation, int]] = {}
+        self._is_undo, self._news = False, ""
         for number, records in journal.other_runs().items():
             if number < journal.run:
                 for record in records:
@@ -74,8 +85,12 @@ class History:
             case Opened():
                 self._threads = defaultdict(Conversation, {"": self._threads[""]})
                 self._results.clear()
+                self._is_undo = record.mode == "undo"
                 if record.mode == "turn":
-                    self._threads[""].messages.append(Message("user", record.inputs["input"]))
+                    prompt, self._news = self._news + record.inputs["input"], ""
+                    self._threads[""].messages.append(Message("user", prompt))
+            case Closed(status="done" | "denied") if self._is_undo:
+                self._news += _UNDONE.format(record.result or record.error)
             case Started(input={"goal": goal}) if record.op == SEGMENT:
                 self._threads[record.step].messages.append(Message("user", goal))
             case Finished(input={"thread": thread}, error=None) if record.op == MODEL_CALL:

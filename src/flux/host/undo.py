@@ -1,0 +1,35 @@
+"""Starts an undo, which is a run of the session like any other: it can park, and be resumed."""
+
+from collections.abc import Sequence
+
+from flux.exceptions import UserError
+from flux.host.flux import Flux
+from flux.host.run import LiveRun
+from flux.journal.records import ENDED
+from flux.journal.store import Owned, RunInfo
+from flux.lang.entries import entry_of
+from flux.ops.undo import cancel_unfinished
+
+_SOURCE = "flow undo(run: Number)\n  return undo_run(run)\n"
+
+
+def run_to_undo(runs: Sequence[RunInfo], number: int | None = None) -> RunInfo:
+    """That run of the session, or else its last that is not itself an undo."""
+    for info in reversed(runs):
+        if info.run == number or (number is None and info.mode != "undo"):
+            return info
+    raise UserError(f"that session has no run {number or 'to undo'}")
+
+
+def start_undo(host: Flux, target: RunInfo) -> LiveRun:
+    """An earlier undo that is still open is ended: this one takes its place."""
+    store, session = host.store, target.session
+    unfinished = [info for info in store.runs(session) if info.status not in ENDED]
+    if any(store.is_owned(session, info.run) for info in unfinished):
+        raise Owned(session)
+    for info in unfinished:
+        if info.mode == "undo":
+            cancel_unfinished(store, session, info.run, "a new undo took its place")
+    program = host.load(_SOURCE, "undo.flux")
+    flow = entry_of(program, None, ("flow",))
+    return host.start(program, flow, {"run": target.run}, session, None, mode="undo")

@@ -1,0 +1,26 @@
+"""`flux undo`."""
+
+from pathlib import Path
+
+import click
+
+from flux.exceptions import UserError
+from flux.host.undo import run_to_undo, start_undo
+from flux.surfaces.cli.work import Work, WorkCommand, working
+
+
+@click.command(cls=WorkCommand)
+@click.argument("session")
+@click.option("--run", "number", type=click.IntRange(1), help="Undo this run, and not the last.")
+@working
+def undo(work: Work, session: str, number: int | None) -> int:
+    """Restore the files that a session's last run changed.
+
+    A file that has changed since is left alone, and effects that cannot be undone are listed.
+    """
+    target = run_to_undo(work.place.session(session), number)
+    work.place.workspace = Path(target.workspace)
+    if not work.place.workspace.is_dir():
+        raise UserError(f"its workspace {target.workspace} is gone")
+    work.stay_with(target)
+    return work.run(lambda host: start_undo(host, target))
