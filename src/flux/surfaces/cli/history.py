@@ -1,6 +1,4 @@
-"""`flux sessions`, `flux show` and `flux approvals`: views over the store, which change nothing."""
-
-from itertools import groupby
+"""`flux show` and `flux approvals`: views over the store, which change nothing."""
 
 import click
 
@@ -8,112 +6,79 @@ from flux.exceptions import UserError
 from flux.journal import records as r
 from flux.journal import views
 from flux.journal.journal import unanswered
+from flux.journal.steps import step_of
 from flux.surfaces.cli import phrases
+from flux.surfaces.cli.listing import sessions
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.requests import show_request
-from flux.surfaces.cli.terminal import err, one_line, out, out_json, out_table
-from flux.values import Object, excerpt, suggestion
+from flux.surfaces.cli.terminal import err, one_line, out, out_json
+from flux.surfaces.cli.timeline import Filter, Timeline
+from flux.values import count, suggestion
 
+__all__ = ["approvals", "sessions", "show"]
 
-@click.command()
-@click.argument("text", default="")
-@click.option("--here", is_flag=True, help="Only those of this workspace.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
-@json_flag
-@placed
-def sessions(place: Place, text: str, here: bool, limit: int, as_json: bool) -> None:
-    """List sessions, the latest first. TEXT searches their prompts and flow names."""
-    found = [list(runs) for _, runs in groupby(place.store.runs(), lambda info: info.session)]
-    found = [
-        runs
-        for runs in found
-        if any(text.casefold() in info.title.casefold() for info in runs)
-        and (not here or runs[-1].workspace == str(place.workspace))
-    ]
-    found.sort(key=lambda runs: max(info.updated for info in runs), reverse=True)
-    rows: list[Object] = [
-        {
-            "session": runs[0].session,
-            "status": views.live_status(place.store, views.current(runs)),
-            "title": runs[0].title,
-            "runs": len(runs),
-            "workspace": runs[-1].workspace,
-            "started": runs[0].started,
-            "updated": max(info.updated for info in runs),
-        }
-        for runs in found[:limit]
-    ]
-    if as_json:
-        out_json(rows)
-    elif rows:
-        out_table(("SESSION", "STATUS", "UPDATED", "WORKSPACE", "TITLE"), [*map(_row, rows)])
-    else:
-        err("No sessions.")
-    if len(found) > limit:
-        err(f"{len(found) - limit} more; raise --limit to see them")
-
-
-def _row(session: Object) -> tuple[str, ...]:
-    updated, title = phrases.moment(session["updated"]), one_line(session["title"], 60)
-    return session["session"], session["status"], updated, session["workspace"], title
+_STEPS_SUGGESTED_FROM = 2000
 
 
 @click.command()
 @click.argument("session")
-@click.option(
-    "--kind", "kinds", multiple=True, help="Only records of this kind, such as model.call."
-)
+@click.option("--kind", "kinds", multiple=True, help="Only records of this kind, as model.call.")
+@click.option("--op", "ops", multiple=True, help="Only calls of this, such as write or 'git_*'.")
+@click.option("--step", help="Only this step and those under it, with whole inputs and values.")
+@click.option("--run", "number", type=int, help="Only this run of the session.")
+@click.option("--errors", is_flag=True, help="Only what failed, was refused or is in doubt.")
+@click.option("--all", "everything", is_flag=True, help="Add the bookkeeping records.")
 @json_flag
 @placed
-def show(place: Place, session: str, kinds: tuple[str, ...], as_json: bool) -> None:
-    """Show a session's records, in order."""
-    every = [
-        (info.run, record)
-        for info in place.session(session)
-        for record in place.store.records(info.session, info.run)
+def show(
+    place: Place,
+    session: str,
+    kinds: tuple[str, ...],
+    ops: tuple[str, ...],
+    step: str | None,
+    number: int | None,
+    errors: bool,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """Show what happened in a session, a line for each step."""
+    store, runs = place.store, place.session(session)
+    if number is not None and not 1 <= number <= len(runs):
+        raise UserError(f"there is no run {number}: the session has {count(len(runs), 'run')}")
+    timelines = [
+        Timeline(info.run, views.live_status(store, info), store.records(info.session, info.run))
+        for info in runs
+        if number in (None, info.run)
     ]
-    known = dict.fromkeys([*views.RECORD_KINDS, *(views.kind_of(record) for _, record in every)])
-    for kind in kinds:
+    wanted = Filter(kinds, ops, step and step.rstrip("/"), errors)
+    _check(wanted, [record for timeline in timelines for record in timeline.records])
+    if as_json:
+        out_json(
+            [
+                views.describe(record) | {"run": timeline.number}
+                for timeline in timelines
+                for record in timeline.select(wanted)
+            ]
+        )
+        return
+    lines = [line for run in timelines for line in run.lines(wanted, everything=everything)]
+    for text, colour in lines:
+        out(text, colour)
+    if not lines:
+        err("No record matches.")
+
+
+def _check(wanted: Filter, records: list[r.Record]) -> None:
+    """A misspelt kind or step must not pass for one that nothing happened to."""
+    known = dict.fromkeys([*views.RECORD_KINDS, *map(views.kind_of, records)])
+    for kind in wanted.kinds:
         if kind not in known:
             hint = suggestion(kind, known) or f"; the kinds are {', '.join(known)}"
             raise UserError(f"no record is of kind '{kind}'{hint}")
-    chosen = [(run, record) for run, record in every if not kinds or views.kind_of(record) in kinds]
-    if as_json:
-        out_json([views.describe(record) | {"run": run} for run, record in chosen])
-        return
-    for run, record in chosen:
-        step = f"{record.step}  " if hasattr(record, "step") else f"run {run}  "
-        line = f"{phrases.moment(record.at, '%H:%M:%S')}  {views.kind_of(record):<13} {step}"
-        out(one_line(line + _summary(record)), "bold" if isinstance(record, r.Opened) else None)
-
-
-def _summary(record: r.Record) -> str:
-    match record:
-        case r.Opened():
-            model = f" with {record.model}" if record.model else ""
-            title = excerpt(record.title)
-            return f"{record.mode} {title} by {record.caller}{model} in {record.workspace}"
-        case r.Resumed():
-            return f"by {record.by} in {record.workspace}"
-        case r.Closed():
-            said = record.error or (record.result is not None and excerpt(record.result))
-            return f"{record.status}: {said}" if said else record.status
-        case r.Started():
-            by = f", approved by {record.by}" if record.by else ""
-            return f"{phrases.call(record.op, record.input)}  [{record.rule}{by}]"
-        case r.Finished() if record.op == r.MODEL_CALL:
-            return phrases.model_call(record)
-        case r.Finished():
-            called = record.op if record.input is None else phrases.call(record.op, record.input)
-            return f"{called} → {phrases.result(record)}"
-        case r.Asked(request=r.Approval(actions)) | r.Frozen(actions=actions):
-            return "; ".join(phrases.call(action.op, action.input) for action in actions)
-        case r.Receipt():
-            return phrases.receipt(record)
-        case r.Executed():
-            return phrases.batch(record)
-    fields = views.describe(record)
-    return excerpt({key: fields[key] for key in fields if key not in ("kind", "at", "step")}, 200)
+    steps = [step for step in map(step_of, records) if step]
+    if wanted.step and not any(f"{step}/".startswith(f"{wanted.step}/") for step in steps):
+        hint = suggestion(wanted.step, steps[:_STEPS_SUGGESTED_FROM])
+        raise UserError(f"there is no step '{wanted.step}'{hint}")
 
 
 @click.command()

@@ -1,0 +1,154 @@
+"""A run as a person reads it: a heading, and a line for each step, named as `fork` takes it."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from flux.journal import records as r
+from flux.journal import views
+from flux.journal.steps import Story, is_told, step_of, stories
+from flux.surfaces.cli import phrases
+from flux.surfaces.cli.terminal import one_line
+from flux.values import Json, to_json
+
+Line: TypeAlias = tuple[str, str | None]
+"""Text and its colour."""
+
+_COLOURS = {"✗": "red", "!": "yellow", "?": "yellow", "·": "dim"}
+_INDENT = " " * 14
+
+
+class Filter(Struct, frozen=True):
+    """A record must pass all that is set. An operation or an error selects its whole step."""
+
+    kinds: tuple[str, ...]
+    ops: tuple[str, ...]
+    step: str | None
+    errors: bool
+
+
+class Timeline:
+    """`status` is the run's, telling one that is running from one whose process has died."""
+
+    def __init__(self, number: int, status: str, records: Sequence[r.Record]) -> None:
+        self.number, self.records, self._status = number, records, status
+        self._stories = stories(records)
+        self._spent = {spent.step: spent.receipt for spent in records if isinstance(spent, r.Spent)}
+
+    def select(self, wanted: Filter) -> list[r.Record]:
+        return [record for record in self.records if self._passes(record, wanted)]
+
+    def lines(self, wanted: Filter, *, everything: bool) -> Iterator[Line]:
+        """Nothing, not even the heading, if no record passes."""
+        chosen, told = self.select(wanted), set[str]()
+        if chosen:
+            yield self._heading(), "bold"
+        for record in chosen:
+            step = step_of(record)
+            if step is None:
+                if wanted.kinds or not isinstance(record, r.Opened):
+                    mark = "✗" if isinstance(record, r.Closed) and record.error else "—"
+                    yield _line(record, mark, phrases.summary(record))
+            elif is_told(record) and not wanted.kinds:
+                if step not in told:
+                    told.add(step)
+                    yield from self._step(record, step, wanted, everything)
+            elif everything or wanted.kinds:
+                said = f"{step}  {views.kind_of(record)}: {phrases.summary(record)}"
+                yield _line(record, "·", said)
+
+    def _passes(self, record: r.Record, wanted: Filter) -> bool:
+        step = step_of(record)
+        story = self._stories.get(step or "") or Story()
+        if wanted.kinds and views.kind_of(record) not in wanted.kinds:
+            return False
+        if wanted.step and not f"{step or ''}/".startswith(f"{wanted.step}/"):
+            return False
+        if wanted.ops and not any(fnmatchcase(op, like) for op in story.ops for like in wanted.ops):
+            return False
+        if not wanted.errors or story.went_wrong:
+            return True
+        if isinstance(record, r.Closed):
+            return record.error is not None
+        return bool(story.started and not story.finished and self._status == "interrupted")
+
+    def _heading(self) -> str:
+        opened = self.records[0]
+        assert isinstance(opened, r.Opened)
+        about = f"{phrases.summary(opened)}, {phrases.moment(opened.at)}"
+        return one_line(f"Run {self.number} [{self._status}]: {about}")
+
+    def _step(self, first: r.Record, step: str, wanted: Filter, everything: bool) -> Iterator[Line]:
+        story = self._stories[step]
+        is_formality = story.receipt and story.receipt.how == "policy" and not story.call
+        if is_formality and not (everything or wanted.step):
+            return
+        mark, said = self._call(step, story) if story.call else _request(story)
+        yield _line(first, mark, f"{step}  {said}")
+        if wanted.step:
+            yield from _whole(story)
+        elif story.finished:
+            yield from ((_INDENT + line, "dim") for line in phrases.last_output(story.finished))
+
+    def _call(self, step: str, story: Story) -> tuple[str, str]:
+        assert story.call is not None
+        finished, called = story.finished, phrases.call(*story.call)
+        notes = [self._approval(step, story)]
+        if story.answered:
+            notes.append(f"was in doubt; {phrases.answer(story.answered)}")
+        aside = "".join(f"  [{note}]" for note in notes if note)
+        if finished is None:
+            if story.is_in_doubt:
+                return "!", f"{called} → IN DOUBT: it may or may not have happened{aside}"
+            if self._status == "interrupted":
+                return "!", f"{called} → INTERRUPTED: no outcome was recorded{aside}"
+            return "…", f"{called} → not finished{aside}"
+        mark = "!" if finished.was_interrupted else "✗" if story.went_wrong else "✓"
+        if finished.op == r.MODEL_CALL:
+            return mark, phrases.reply(finished)
+        return mark, f"{called} → {phrases.result(finished)}{aside}"
+
+    def _approval(self, step: str, story: Story) -> str | None:
+        """An action of a batch runs on the receipt that the step above it spent."""
+        if story.receipt:
+            return phrases.receipt(story.receipt)
+        if not (story.started and story.started.by):
+            return None
+        review = self._stories.get(self._spent.get(step.rpartition("/")[0], ""))
+        if review and review.receipt and review.receipt.by == story.started.by:
+            return phrases.receipt(review.receipt)
+        return f"approved by {story.started.by}"
+
+
+def _line(record: r.Record, mark: str, text: str) -> Line:
+    return one_line(f"  {phrases.moment(record.at, '%H:%M:%S')} {mark} {text}"), _COLOURS.get(mark)
+
+
+def _request(story: Story) -> tuple[str, str]:
+    asked = phrases.summary(story.asked) if story.asked else "a batch"
+    if story.receipt:
+        return "✓" if story.receipt.approved else "✗", f"{asked} → {phrases.receipt(story.receipt)}"
+    if story.answered:
+        return "✓", f"{asked} → {phrases.answer(story.answered)}"
+    return ("·", f"{asked} → withdrawn") if story.withdrawn else ("?", f"{asked} → no answer yet")
+
+
+def _whole(story: Story) -> Iterator[Line]:
+    parts: dict[str, Json] = {}
+    if story.call:
+        parts["input"] = story.call[1]
+    elif story.asked:
+        parts["request"] = views.describe_request(story.asked)
+    if story.answered:
+        parts["answer"] = story.answered.value
+    if story.finished and story.finished.error:
+        parts["error"] = story.finished.error.message
+    elif story.finished:
+        parts["value"] = story.finished.value
+    for name, value in parts.items():
+        text = value if isinstance(value, str) else msgspec.json.format(to_json(value))
+        body = f"{name}: " + "\n" * ("\n" in text and isinstance(value, str)) + text
+        yield _INDENT + body.removesuffix("\n").replace("\n", f"\n{_INDENT}  "), None
