@@ -1,0 +1,129 @@
+"""A run has one owner at a time, among real processes that share a store."""
+
+import json
+import subprocess
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from flux.journal.records import Answered, Receipt, Resumed
+from tests.support.project import FLUX
+
+
+@pytest.fixture
+def spawn(project):
+    """Starts `flux` without waiting for it. No process outlives the test."""
+
+    def start(*args):
+        process = subprocess.Popen(
+            [*FLUX, *args],
+            cwd=project.root,
+            env=project.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        return process
+
+    with ExitStack() as stack:
+        yield start
+
+
+def park(project, source):
+    return project.json("flow", "run", project.flow_file(source))
+
+
+def steps(outcome):
+    return [request["step"] for request in outcome["pending"]]
+
+
+def test_a_live_run_cannot_be_taken_and_a_dead_ones_can_at_once(project, spawn):
+    flow = project.flow_file("""
+        flow f
+          append(path: "log", content: "before ")
+          loop for 10m, every: 100ms, until: go
+            go = path_exists("go")
+          append(path: "log", content: "after")
+    """)
+    owner = spawn("flow", "run", flow, "--yes")
+    while not (project.root / "log").exists():
+        assert owner.poll() is None, owner.stderr.read()
+        time.sleep(0.01)
+
+    refused = project.flux("resume", "last", "--yes")
+    (listed,) = project.json("sessions")
+    assert (refused.returncode, "running elsewhere" in refused.stderr) == (2, True)
+    assert (listed["status"], project.records(listed["session"], Resumed)) == ("running", [])
+
+    owner.kill()
+    owner.wait()
+    assert project.json("sessions")[0]["status"] == "interrupted"
+    project.write("go", "")
+    assert project.json("resume", "last", "--yes")["status"] == "done"
+    assert project.read("log") == "before after"
+
+
+def test_approvals_that_race_have_one_winner(project, spawn):
+    for number in range(3):
+        session = park(project, f'flow f\n  append(path: "log", content: "{number}")')["session"]
+        rivals = {by: spawn("resume", session, "--approve", "--caller", by) for by in ("a", "b")}
+        winner, loser = sorted(rivals, key=lambda by: rivals[by].wait())
+        assert (rivals[winner].returncode, rivals[loser].returncode) == (0, 2)
+        assert [receipt.by for receipt in project.records(session, Receipt)] == [winner]
+    assert project.read("log") == "012"
+
+
+def test_an_approval_that_loses_the_race_does_not_reach_the_next_request(project, spawn):
+    source = 'flow f\n  append(path: "log", content: "1")\n  append(path: "log", content: "2")'
+    (first,) = steps(park(project, source))
+    rivals = [spawn("resume", "last", "--approve", "--step", first) for _ in range(2)]
+    assert sorted(rival.wait() for rival in rivals) == [2, 4]
+    assert project.read("log") == "1"
+
+
+def test_an_answer_reaches_only_the_request_that_it_names(project):
+    source = """
+        flow f
+          parallel
+            branch a
+              append(path: "a", content: "a")
+            branch b
+              append(path: "b", content: "b")
+            branch c
+              await "c"
+            branch d
+              await "d"
+          [c, d]
+    """
+    parked = park(project, source)
+    a, b, c, d = sorted(steps(parked))
+    for astray in (["--approve"], ["--value", "0"], ["--approve", "--step", c]):
+        refused = project.flux("resume", "last", *astray)
+        assert (refused.returncode, f"--step {b}" in refused.stderr) == (2, True)
+    assert project.records(parked["session"], Answered | Receipt) == []
+
+    assert sorted(steps(project.json("resume", "last", "--approve", "--step", b))) == [a, c, d]
+    assert sorted(steps(project.json("resume", "last", "--value", "4", "--step", d))) == [a, c]
+    assert steps(project.json("resume", "last", "--value", "3")) == [a]
+    assert project.files() == {"b": b"b"}
+    assert project.json("resume", "last", "--approve")["result"] == [3, 4]
+    assert project.files() == {"a": b"a", "b": b"b"}
+
+
+def test_processes_that_share_a_new_store_all_finish(project, spawn):
+    flow = project.flow_file(
+        'flow f(name: String)\n  repeat 50\n    append(path: name, content: "x")'
+    )
+    options = ("--yes", "--store", str(project.folder / "shared"))
+    runs = [
+        spawn("flow", "run", flow, *options, "--inputs", json.dumps({"name": name}))
+        for name in "abcdef"
+    ]
+    for run in runs:
+        _, errors = run.communicate()
+        assert run.returncode == 0, errors
+    assert project.files() == dict.fromkeys("abcdef", b"x" * 50)
