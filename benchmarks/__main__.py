@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from benchmarks import cold_start, grep, language, processes, redaction, remote
+from benchmarks import cold_start, durability, grep, growth, language, processes, redaction, remote
 from benchmarks.measuring import Bench, WorkNotDone, scratch_bench
 from benchmarks.report import Row, table
 
@@ -15,6 +15,11 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "check": language.measure_checking,
     "compute": language.measure_computing,
     "fan-out": language.measure_fan_out,
+    "effects": durability.measure_effects,
+    "resume": durability.measure_resuming,
+    "size": growth.measure_size,
+    "long-run": growth.measure_long_run,
+    "sessions": growth.measure_sessions,
     "processes": processes.measure,
     "redaction": redaction.measure,
     "remote": remote.measure,
