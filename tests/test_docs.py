@@ -11,12 +11,14 @@ import runpy
 import shlex
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from flux.exceptions import UserError
 from flux.host.config import load_config
 from flux.host.programs import BUILT_IN, signatures
+from flux.journal.records import Record
 from flux.lang.formatting import format_source
 from tests.support.project import FLUX
 
@@ -110,3 +112,10 @@ def test_every_test_that_the_security_page_names_exists():
     named = re.findall(r"`([\w/]+\.py)::(\w+)`", (tests.parent / "docs/security.md").read_text())
     assert len(named) > 30
     assert [name for file, name in named if f"def {name}(" not in (tests / file).read_text()] == []
+
+
+def test_the_records_page_names_every_kind_and_field():
+    page = (Path(__file__).parents[1] / "docs/records.md").read_text()
+    for record in get_args(Record):
+        (row,) = re.findall(rf"^\| `{re.escape(record.__struct_config__.tag)}` \|.*", page, re.M)
+        assert {f for f in record.__struct_fields__ if f"`{f}`" not in row} <= {"at", "step"}

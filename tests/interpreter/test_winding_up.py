@@ -6,6 +6,7 @@ from textwrap import dedent, indent
 import pytest
 
 from flux.envelope.operation import Operation, parameters, typed
+from flux.exceptions import Interrupted
 from flux.host.answers import Value
 
 PROGRAMS = {
@@ -62,6 +63,18 @@ PROGRAMS = {
         """,
         [1],
     ),
+    "an earlier interruption that was caught does not end the winding up": (
+        """
+        timeout 100ms
+          try
+            stall()
+          scope
+            hang()
+          finally
+            mark("tidy")
+        """,
+        ["tidy"],
+    ),
     "a once whose effect was interrupted is not run again": (
         """
         repeat 2
@@ -87,6 +100,9 @@ def world():
         marks.append("pay")
         await hang(call)
 
+    async def stall(call):
+        raise Interrupted("timed out")
+
     def operation(perform, idempotency, **schema):
         return Operation(
             name=perform.__name__,
@@ -100,6 +116,7 @@ def world():
     marks = []
     operations = [
         operation(mark, "non_idempotent", x=typed(None, "")),
+        operation(stall, "non_idempotent"),
         operation(pay, "non_idempotent"),
         operation(hang, "idempotent"),
     ]

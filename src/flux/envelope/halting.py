@@ -6,7 +6,6 @@ which is the same whether it follows at once or after a crash.
 
 from flux.envelope.site import Site
 from flux.journal.journal import Journal, Parked
-from flux.journal.records import Finished
 
 
 class Halted(Exception):
@@ -21,6 +20,6 @@ def halt_if_cut(journal: Journal, site: Site) -> None:
     if site.cut:
         journal.withdraw(site.step)
         raise Halted
-    if journal.replaying and journal.find(Finished, site.step) is None:
+    if journal.replaying:
         journal.unrecorded.append(site.step)
         raise Parked

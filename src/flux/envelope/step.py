@@ -36,7 +36,7 @@ class Step:
 
     def served(self) -> Json:
         assert self.finished is not None
-        if self.finished.was_interrupted:
+        if self.finished.cancelled:
             halt_if_cut(self._run.journal, self._site)
         if self.finished.error:
             raise self.finished.error.error()
@@ -90,7 +90,8 @@ class Step:
         operation = self._operation
         if self.started and not operation.container and operation.idempotency != "idempotent":
             message = f"{operation.name} was cancelled, and may have taken effect"
-            self.fail(Interrupted(f"{message}\n{partial}" if partial else message))
+            message = self._run.secrets.redact(f"{message}\n{partial}" if partial else message)
+            self._finish(error=Failure(Interrupted.kind, message), cancelled=True)
 
     def _as_recorded(self, result: Json | Noted) -> Json:
         """A container that is entered again must come to what it came to before."""

@@ -53,7 +53,7 @@ class Journal:
         self.reached: set[str] = set()
         """The recorded steps that this process has come to again."""
         self._interrupted: list[str] = []
-        self._store, self._lease, self._listener = store, lease, listener
+        self.store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}
         self._others: dict[int, list[Record]] = {}
         self._waiting: dict[str, Asked] = {}
@@ -111,11 +111,11 @@ class Journal:
 
     def other_runs(self) -> dict[int, list[Record]]:
         """The records of the session's other runs as they stand now, by run."""
-        for info in self._store.runs(self.session):
+        for info in self.store.runs(self.session):
             if info.run != self.run:
                 known = self._others.setdefault(info.run, [])
                 if not (known and isinstance(known[-1], Closed) and known[-1].status in ENDED):
-                    known += self._store.records(self.session, info.run, len(known))
+                    known += self.store.records(self.session, info.run, len(known))
         return self._others
 
     def news(self) -> Callable[[], list[tuple[int, Record]]]:

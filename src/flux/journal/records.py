@@ -201,6 +201,7 @@ class Finished(Stamped, frozen=True, tag="step.end"):
     """A step's outcome. `input` and `rule` are here only when it has no start record.
 
     `view` is what the model was shown, when a model made the call and saw other than the value.
+    A step that was `cancelled` gave its error to nobody: its arm ended there.
     """
 
     step: str
@@ -213,6 +214,7 @@ class Finished(Stamped, frozen=True, tag="step.end"):
     use: ToolUse | None = None
     view: str | None = None
     ms: int = 0
+    cancelled: bool = False
 
     @property
     def was_interrupted(self) -> bool:

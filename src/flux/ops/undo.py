@@ -72,7 +72,7 @@ async def _carry_out(run: Run, site: Site, plan: Plan, number: int) -> list[Obje
     receipt = await run.batches.approve(site.at("approve_batch"), batch)
     if receipt["approved"] and not run.journal.starts:
         why = "it was undone, and cannot go on from the restored files"
-        cancel_unfinished(run.journal._store, run.journal.session, number, why)
+        cancel_unfinished(run.journal.store, run.journal.session, number, why)
     report = await run.batches.execute(site.at("execute_batch"), batch, receipt)
     return list(report["actions"])
 

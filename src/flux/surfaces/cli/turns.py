@@ -14,6 +14,7 @@ from flux.host.answers import Answer, Resolution, Value
 from flux.host.files import LARGEST, read_text
 from flux.host.flux import MAX_MODEL_CALLS, Flux
 from flux.host.run import LiveRun
+from flux.journal.journal import unanswered
 from flux.journal.records import ENDED
 from flux.journal.store import RunInfo
 from flux.journal.views import current
@@ -113,10 +114,14 @@ def resume(
         raise UserError("give one answer: --value, --approve, --deny or --resolve")
     runs = chosen_runs(work.place.session(session), number)
     unfinished = [info for info in runs if info.status not in ENDED]
+    if len(unfinished) > 1 and step:
+        store = work.place.store
+        waiting = ((info, unanswered(store.records(info.session, info.run))) for info in unfinished)
+        unfinished = [info for info, asks in waiting if step in (asked.step for asked in asks)]
     if len(unfinished) > 1 and answers:
         numbers = ", ".join(str(info.run) for info in unfinished)
         raise UserError(f"runs {numbers} of that session are unfinished; choose one with --run")
-    return _resume(work, current(runs), next(iter(answers), None), step, workspace)
+    return _resume(work, current(unfinished or runs), next(iter(answers), None), step, workspace)
 
 
 def _resume(
