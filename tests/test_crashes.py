@@ -99,14 +99,13 @@ class World:
 
     def __init__(self, folder):
         self.project, self.ledger, self.asked = Project(folder), [], Counter()
-        self._options, self._store = {}, None
+        self._options = {}
 
     def close(self):
         self.project.store.close()
 
     def start_flow(self, store, source=FLOW):
         self._options = {"operations": self._operations(), "assume_yes": True}
-        self._store = store
         return self.project.run(source, store=store, **self._options)
 
     def start_turn(self, store):
@@ -117,7 +116,7 @@ class World:
         """Answer the first request, or just go on if the run crashed and showed none."""
         request = next(iter(outcome.pending), None)
         answer, step = (self._answer(request), request["step"]) if request else (None, None)
-        session, self._store = outcome.session, store
+        session = outcome.session
         try:
             return self.project.resume(session, answer, step=step, store=store, **self._options)
         except JournalError as error:  # The crash came before the run was under way.
@@ -160,9 +159,7 @@ class World:
             self.ledger.append(call.arguments["item"])
 
         async def hang(call):
-            """Until it is cancelled, or dies with its process."""
-            while not (isinstance(self._store, Crashing) and self._store.crashed):
-                await asyncio.sleep(0.001)
+            await asyncio.Event().wait()
 
         return [
             Operation(

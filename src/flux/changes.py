@@ -16,13 +16,13 @@ class Rewrite(Struct, frozen=True, tag="rewrite"):
     after: str | None
 
 
-class Growth(Struct, frozen=True, tag="growth"):
+class Growth(Struct, frozen=True, omit_defaults=True, tag="growth"):
     """An append, described without reading the file. `offset` is its old length, if it existed."""
 
     path: str
     offset: int | None
     length: int
-    added: str
+    added: str = ""
 
 
 FileChange: TypeAlias = Rewrite | Growth

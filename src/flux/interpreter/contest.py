@@ -15,7 +15,7 @@ from flux.envelope.halting import Halted
 from flux.envelope.site import Site, Watch
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned
-from flux.interpreter.together import most_pressing, together
+from flux.interpreter.together import join, most_pressing, together
 from flux.journal.journal import Journal, Parked
 from flux.journal.records import Decided
 from flux.lang.evaluate import Env
@@ -76,7 +76,7 @@ class Contest:
         self._tasks = [asyncio.create_task(self._compete(i)) for i in range(len(self._arms))]
         timer = asyncio.create_task(self._expire())
         try:
-            outcomes = await asyncio.gather(*self._tasks, return_exceptions=True)
+            outcomes = await join(self._tasks)
         finally:
             timer.cancel()
         if timer.done() and not timer.cancelled():

@@ -11,17 +11,30 @@ from flux.journal.journal import Parked
 T = TypeVar("T")
 
 # A parked arm has not finished, so neither a halt nor an error may unwind past it.
-_ORDER = (Parked, Halted, RunError)
+_ORDER = (asyncio.CancelledError, Parked, Halted, RunError)
 
 
 async def together(arms: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
     """Every arm's result, in order, once all have finished or parked."""
     if len(arms) == 1:
         return [await arms[0]]
-    outcomes = await asyncio.gather(*arms, return_exceptions=True)
+    outcomes = await join([asyncio.create_task(arm) for arm in arms])
     if raised := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
         raise most_pressing(raised)
     return outcomes  # type: ignore[return-value]
+
+
+async def join(tasks: Sequence[asyncio.Task[T]]) -> list[T | BaseException]:
+    """What each gave or raised. What stops the whole run, such as a full disk, cancels the rest."""
+
+    def ended(task: asyncio.Task[T]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, _ORDER):
+            for other in tasks:
+                other.cancel()
+
+    for task in tasks:
+        task.add_done_callback(ended)
+    return await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def most_pressing(raised: Iterable[BaseException]) -> BaseException:

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import TypeAlias, cast
 
 import msgspec
+from msgspec.structs import replace
 
-from flux.journal.records import Record
+from flux.changes import Growth
+from flux.journal.records import Record, Started
 from flux.values import Json, hash_bytes, to_json
 
 LARGE = 1024
@@ -28,6 +30,10 @@ class Damaged(Exception):
 
 def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
     """The record's JSON, its references, and the strings that they refer to."""
+    match record:
+        # The hash of what an append adds is not stored, since the text is in the same record.
+        case Started(changes=[Growth() as growth]) if growth.added == _added(record):
+            record = replace(record, changes=(replace(growth, added=""),))
     body = to_json(record)
     if len(body) < LARGE:
         return body, None, {}
@@ -53,9 +59,17 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
 
 def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> Record:
     try:
-        return _record.decode(body) if references is None else _fill(body, references, fetch)
+        record = _record.decode(body) if references is None else _fill(body, references, fetch)
     except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
         raise Damaged(f"a record does not decode ({error})") from error
+    match record:
+        case Started(changes=[Growth(added="") as growth]):
+            return replace(record, changes=(replace(growth, added=_added(record)),))
+    return record
+
+
+def _added(started: Started) -> str:
+    return hash_bytes(str(started.input.get("content")).encode())
 
 
 def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:
