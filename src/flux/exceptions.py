@@ -45,6 +45,13 @@ class RunError(FluxError):
     kind: ClassVar[str] = "failed"
     where: str | None = None
     """`file:line:column` of the innermost statement that failed."""
+    step: str | None = None
+    """The call that failed, if one did."""
+    unwound: tuple[str, ...] = ()
+    """The steps that recorded something as it passed. One that ends in `/` means all within."""
+
+    def passed(self, step: str) -> None:
+        self.unwound = (*self.unwound, step)
 
 
 class InvalidValue(RunError):

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from flux.exceptions import UserError
+from flux.envelope.secrets import Secrets
+from flux.exceptions import JournalError, UserError
 from flux.host.answers import Value
+from flux.host.fork import Change, fork
 from flux.host.replay import replay
 from flux.journal.records import Asked
+from tests.support.crashes import Crashing
 from tests.support.project import INTENT, call, reply
 from tests.support.providers import StandIn
 
@@ -67,7 +70,7 @@ def test_every_construct_replays(project, name):
             project.write("docs/b.md", "# B\n")
             outcome = project.run(source, entry=line.split()[1], model="mock", assume_yes=True)
             records = project.records(outcome.session)
-            assert asyncio.run(replay(outcome.session, records)) == outcome, line
+            assert asyncio.run(replay(outcome.session, records, Secrets())) == outcome, line
 
 
 def test_a_replay_needs_no_workspace_and_stops_where_the_run_parked(project):
@@ -171,3 +174,84 @@ def test_an_answer_does_not_reach_a_request_that_was_made_after_it(project):
     (asked,) = project.records(parked.session, Asked)
     with pytest.raises(UserError, match="answered first"):
         project.host().resume(project.store.runs()[0], Value(1), given_at=asked.at - 1)
+
+
+FAILS = """
+    flow f
+      append(path: "log", content: "1")
+      read("need")
+      append(path: "log", content: "2")
+"""
+
+
+def test_a_fork_is_made_whole_or_not_at_all(project):
+    project.run(FAILS, assume_yes=True)
+    host = project.host(store=Crashing(project.store, 1))
+    with pytest.raises(JournalError):
+        asyncio.run(fork(host, project.store.runs()[0], Change()))
+    assert len(project.store.runs()) == 1
+
+
+def test_undone_work_is_never_served_as_done(project):
+    project.flux("flow", "run", project.flow_file(FAILS), "--yes")
+    project.flux("undo", "last", "--yes")
+    project.write("need", "")
+    assert "--at append or earlier" in project.flux("fork", "last", "--yes").stderr
+    again = project.flux("fork", "last", "--at", "append", "--yes")
+    assert (project.read("log"), "Not undone" in again.stderr) == ("12", False)
+
+
+def test_undoing_a_fork_leaves_its_parents_work(project):
+    project.flux("flow", "run", project.flow_file(FAILS), "--yes")
+    project.write("need", "")
+    project.flux("fork", "last", "--yes")
+    assert (project.flux("undo", "last", "--yes").returncode, project.read("log")) == (0, "1")
+
+
+def test_a_checkpoint_and_a_once_do_not_outlive_an_undo(project):
+    staged = project.flow_file(FAILS.replace("  read", '  checkpoint "one"\n      read'))
+    project.flux("flow", "run", staged, "--yes")
+    project.flux("undo", "last", "--yes")
+    project.write("need", "")
+    project.flux("flow", "run", staged, "--yes", "--session", "last")
+    assert project.read("log") == "12"
+    once = project.flow_file('flow f\n  once "x"\n    write(path: "a", content: "")')
+    project.flux("flow", "run", once, "--yes")
+    project.flux("undo", "last", "--yes")
+    assert "was undone" in project.flux("flow", "run", once, "--session", "last").stderr
+
+
+def test_a_fork_asks_where_to_go_on_after_a_clean_up_and_refuses_a_live_run(project):
+    saga = """
+        flow f
+          saga
+            step
+              append(path: "log", content: "reserve")
+            undo
+              append(path: "log", content: "release")
+            step
+              read("need")
+    """
+    session = project.run(saga, assume_yes=True).session
+    assert "Say where to go on with --at" in project.flux("fork", session, "--yes").stderr
+    lease = project.store.claim(session, 1)
+    assert "running elsewhere" in project.flux("fork", session, "--at", "saga:0").stderr
+    lease.release()
+    assert project.read("log") == "reserverelease"
+
+
+def test_a_fork_from_a_failed_assert_keeps_once_and_asks_its_confirm_again(project):
+    source = """
+        flow f
+          confirm "Sure?"
+            repeat 2
+              once "k"
+                append(path: "log", content: "a")
+                assert {}
+            now()
+    """
+    project.flux("flow", "run", project.flow_file(source.format("false")), "--yes")
+    forked = project.json("fork", "last", "--edit", project.flow_file(source.format("true")))
+    assert forked["pending"][0]["step"] == "confirm"
+    assert project.flux("resume", "last", "--approve").returncode == 0
+    assert project.read("log") == "a"

@@ -31,7 +31,6 @@ class Step:
         if not (operation.is_stage or (first and first.input == arguments)):
             self.input = run.secrets.redact(arguments)
         if first:
-            run.journal.reached.add(site.step)
             run.journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
 
     def served(self) -> Json:
@@ -39,7 +38,9 @@ class Step:
         if self.finished.cancelled:
             halt_if_cut(self._run.journal, self._site)
         if self.finished.error:
-            raise self.finished.error.error()
+            error = self.finished.error.error()
+            error.step = self._site.step
+            raise error
         return self.finished.value
 
     def start(self, call: Call, saved: tuple[Saved, ...] = ()) -> None:
@@ -82,7 +83,11 @@ class Step:
         if not self._silent:
             self._finish(error=failure)
         recorded = failure.error()
-        recorded.where = error.where
+        recorded.where, recorded.step, recorded.unwound = error.where, error.step, error.unwound
+        if self._operation.is_stage or (self._operation.container and self.started):
+            recorded.passed(self._site.step)
+        else:
+            recorded.step = self._site.step
         return recorded
 
     def cancel(self, partial: str) -> None:

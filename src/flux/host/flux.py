@@ -24,8 +24,9 @@ from flux.host.programs import calls_model, catalogue, signatures
 from flux.host.run import LOOP_FILE, LiveRun
 from flux.host.transport import HttpTransport
 from flux.interpreter.flows import check_inputs
+from flux.journal.ending import cancel_unfinished
 from flux.journal.journal import Journal, unanswered
-from flux.journal.records import ENDED, Closed, Opened, Remote, Resumed
+from flux.journal.records import ENDED, Opened, Remote, Resumed
 from flux.journal.store import Lease, RunInfo, Store
 from flux.lang import tree
 from flux.lang.check import load
@@ -72,15 +73,11 @@ class Flux:
         self.operations = {operation.name: operation for operation in operations} | dict(
             catalogue(config)
         )
-        self.secrets, self.settings = Secrets(), config.settings
+        self.secrets, self.settings = known_secrets(config, environ), config.settings
         self._config, self._environ, self._save_rules = config, environ, save_rules
         self._transport = HttpTransport()
         self.remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
-        for name in (*config.secrets, *KEY_VARIABLES, TOKEN_VARIABLE):
-            value = environ.get(name, "").strip()
-            if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
-                self.secrets.register(name, value)
 
     async def prepare(self) -> None:
         """Before any run: reach the system, and register the secrets in its secret files."""
@@ -151,9 +148,7 @@ class Flux:
             opened = journal.opened
             if journal.has_ended:
                 raise UserError(f"session {info.session} has nothing to resume: its run has ended")
-            if (opened.remote and opened.remote.url) != (self.remote and self.remote.url):
-                where = f"on {opened.remote.url}" if opened.remote else "on this machine"
-                raise UserError(f"that run works {where}, and cannot go on anywhere else")
+            self.check_system(opened)
             program, flow = self.program_of(opened)
             model = self.choose_model(model or last_model(journal.records), program, flow)
             given = answer and addressee(unanswered(journal.records), answer, step)
@@ -164,6 +159,11 @@ class Flux:
             if given:
                 run.answer(*given, self.caller)
             return run
+
+    def check_system(self, opened: Opened) -> None:
+        if (opened.remote and opened.remote.url) != (self.remote and self.remote.url):
+            where = f"on {opened.remote.url}" if opened.remote else "on this machine"
+            raise UserError(f"that run works {where}, and cannot go on anywhere else")
 
     def program_of(self, opened: Opened) -> tuple[tree.Program, tree.Flow]:
         program = load(opened.source, opened.file, signatures(self.operations))
@@ -205,10 +205,9 @@ class Flux:
         model = self.choose_model(model, program, flow)
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
-                with self._owning(self.store.claim(info.session, info.run)) as journal:
-                    if not journal.has_ended:
-                        journal.append(Closed("cancelled", error="a new message took its place"))
-                    journal.release()
+                cancel_unfinished(
+                    self.store, info.session, info.run, "a new message took its place"
+                )
         opened = Opened(
             file=program.file,
             source=program.source,
@@ -256,6 +255,15 @@ class Flux:
         except BaseException:
             lease.release()
             raise
+
+
+def known_secrets(config: Config, environ: Mapping[str, str]) -> Secrets:
+    secrets = Secrets()
+    for name in (*config.secrets, *KEY_VARIABLES, TOKEN_VARIABLE):
+        value = environ.get(name, "").strip()
+        if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
+            secrets.register(name, value)
+    return secrets
 
 
 def new_session() -> str:

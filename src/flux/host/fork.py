@@ -17,8 +17,9 @@ from flux.host.replay import retrace
 from flux.host.run import LiveRun
 from flux.journal import forking
 from flux.journal import records as r
-from flux.journal.journal import is_under
-from flux.journal.store import RunInfo
+from flux.journal.ending import undone
+from flux.journal.store import Owned, RunInfo
+from flux.journal.views import is_model_call
 from flux.lang import tree
 from flux.values import Json, Object
 
@@ -41,47 +42,79 @@ class Fork(Struct, frozen=True):
 
 
 async def fork(host: Flux, parent: RunInfo, change: Change) -> Fork:
-    records = host.store.records(parent.session, parent.run)
-    opened = records[0]
-    assert isinstance(opened, r.Opened)
-    step, served = _served(host, opened, records, change)
-    opened = _reopened(host, opened, change, r.Origin(parent.session, parent.run, step))
-    program, flow = host.program_of(opened)
-    model = host.choose_model(change.model or last_model(records), program, flow)
+    if host.store.is_owned(parent.session, parent.run):
+        raise Owned(parent.session)
+    runs = [host.store.records(info.session, info.run) for info in host.store.runs(parent.session)]
+    records = runs[parent.run - 1]
+    opened = _reopened(host, records[0], change)
+    step, served = _served(opened, records, change)
+    _check_standing(served, set(undone(runs).get(parent.run, ())))
+    model = host.choose_model(change.model or last_model(records), *host.program_of(opened))
     if change.inject and step:
         served += _injected(host, records, step, host.secrets.redact(change.inject.value))
-    await retrace([opened, *served])
-    # Receipts do not carry over: a `confirm` that the fork is still inside asks again.
-    served = [
-        record
-        for record in served
-        if not (step and step != record.step and is_under(step, record.step))
-        or not isinstance(record, r.Asked | r.Receipt)
-    ]
+    journal, _ = await retrace([opened, *served], host.secrets)
+    served = _without_open_confirms(served, journal.unrecorded)
+    origin = r.Origin(parent.session, parent.run, step, len(served))
     session = new_session()
-    for earlier in host.store.runs(parent.session)[: parent.run - 1]:
-        _copy(host, session, _ended(host.store.records(earlier.session, earlier.run)))
-    info = _copy(host, session, [opened, *served])
-    kept = {record.step for record in served if isinstance(record, r.Started)}
-    effects = (each for each in records if isinstance(each, r.Started) and each.step not in kept)
-    left_behind = [each for each in effects if not _is_container(host, each.op)]
-    return Fork(host.resume(info, model=model), left_behind)
+    with host.store.atomically():  # Half a copy would pass for a run that had got no further.
+        for earlier in runs[: parent.run - 1]:
+            _copy(host, session, _ended(earlier))
+        info = _copy(host, session, [replace(opened, forked_from=origin), *served])
+    return Fork(host.resume(info, model=model), _left_behind(host, parent, served))
 
 
 def _served(
-    host: Flux, opened: r.Opened, records: Sequence[r.Record], change: Change
+    opened: r.Opened, records: Sequence[r.Record], change: Change
 ) -> tuple[str | None, list[r.StepRecord]]:
-    if opened.mode == "undo":
-        raise UserError("an undo cannot be forked; name another run with --run")
-    if change.prompt is not None and (opened.mode != "turn" or not change.prompt.strip()):
-        raise UserError("--prompt takes some text, and is for a turn")
-    if change.step is not None:
-        return change.step, forking.before(records, change.step)
-    if change.inject:
-        raise UserError("--inject needs --at, to say whose result it is")
-    if opened.mode == "turn":
-        return None, []
-    return forking.before_failure(records, lambda op: _is_container(host, op))
+    if change.step is None:
+        if change.inject:
+            raise UserError("--inject needs --at, to say whose result it is")
+        return (None, []) if opened.mode == "turn" else forking.before_failure(records)
+    served = forking.before(records, change.step)
+    if change.prompt is not None and any(map(is_model_call, served)):
+        raise UserError("the model had answered the old prompt by then; with --prompt, drop --at")
+    return change.step, served
+
+
+def _check_standing(served: Sequence[r.StepRecord], restored: set[str]) -> None:
+    for record in served:
+        if isinstance(record, r.Started) and restored & {c.path for c in record.changes}:
+            raise UserError(
+                f"{record.step} has been undone, so it cannot be served as done;"
+                f" fork with --at {record.step} or earlier"
+            )
+
+
+def _without_open_confirms(served: list[r.StepRecord], live: Sequence[str]) -> list[r.StepRecord]:
+    """Receipts do not carry over: a `confirm` that the fork is still inside asks again."""
+    return [
+        record
+        for record in served
+        if not isinstance(record, r.Asked | r.Receipt)
+        or not any(step.startswith(f"{record.step}/") for step in live)
+        or (isinstance(record, r.Asked) and not isinstance(record.request, r.Approval))
+    ]
+
+
+def _left_behind(host: Flux, parent: RunInfo, served: Sequence[r.StepRecord]) -> list[r.Started]:
+    """The effects still standing of the parent from that run on, and of the parent's parents."""
+    seen = {(record.step, record.at) for record in served}
+    effects: list[r.Started] = []
+    origin: r.Origin | None = r.Origin(parent.session, parent.run, None)
+    while origin:
+        infos = host.store.runs(origin.session)[origin.run - 1 :]
+        runs = {info.run: host.store.records(info.session, info.run) for info in infos}
+        restored = undone(runs.values())
+        for info in (info for info in infos if info.mode != "undo"):
+            for each in runs[info.run]:
+                if isinstance(each, r.Started) and (each.step, each.at) not in seen:
+                    seen.add((each.step, each.at))
+                    is_undone = restored.get(info.run, {}).keys() & {c.path for c in each.changes}
+                    if not (is_undone or _is_container(host, each.op)):
+                        effects.append(each)
+        opened = runs[origin.run][0] if runs else None
+        origin = opened.forked_from if isinstance(opened, r.Opened) else None
+    return effects
 
 
 def _is_container(host: Flux, op: str) -> bool:
@@ -89,16 +122,18 @@ def _is_container(host: Flux, op: str) -> bool:
     return op not in host.operations or host.operations[op].container
 
 
-def _reopened(host: Flux, opened: r.Opened, change: Change, origin: r.Origin) -> r.Opened:
-    if (opened.remote and opened.remote.url) != (host.remote and host.remote.url):
-        raise UserError("a fork works on the system that its parent did")
+def _reopened(host: Flux, opened: r.Record, change: Change) -> r.Opened:
+    assert isinstance(opened, r.Opened)
+    host.check_system(opened)
+    if opened.mode == "undo":
+        raise UserError("an undo cannot be forked; name another run with --run")
+    if change.prompt is not None and (opened.mode != "turn" or not change.prompt.strip()):
+        raise UserError("--prompt takes some text, and is for a turn")
     if change.prompt is not None:
         opened = replace(opened, inputs={"input": host.secrets.redact(change.prompt)})
     if change.program:
         opened = replace(opened, file=change.program.file, source=change.program.source)
-    return replace(
-        opened, at=r.now_ms(), caller=host.caller, workspace=host.workspace, forked_from=origin
-    )
+    return replace(opened, at=r.now_ms(), caller=host.caller, workspace=host.workspace)
 
 
 def _injected(

@@ -3,6 +3,7 @@
 A replay has no model, no system and no right to append. Where it leaves the record, it diverges.
 """
 
+import re
 from collections.abc import Sequence
 from typing import NoReturn, cast
 
@@ -10,22 +11,36 @@ import msgspec
 
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Policy
+from flux.envelope.secrets import Secrets
 from flux.exceptions import Divergence, RunError
 from flux.host.config import Config
 from flux.host.flux import Flux
 from flux.host.run import LiveRun, Outcome, outcome_of
 from flux.journal.journal import Journal
 from flux.journal.memory import MemoryStore
-from flux.journal.records import CANCELLED, Closed, Decided, Finished, Opened, Record, Started
+from flux.journal.records import (
+    CANCELLED,
+    Asked,
+    Closed,
+    Decided,
+    Finished,
+    Opened,
+    Question,
+    Receipt,
+    Record,
+    Started,
+)
+from flux.journal.views import describe
 from flux.system.base import System
-from flux.values import excerpt
+from flux.values import Json, excerpt
 
 _SHOWN = 2000
+_PLACE = re.compile(r"^.*?:\d+:\d+: ")
 
 
-async def replay(session: str, records: Sequence[Record]) -> Outcome:
+async def replay(session: str, records: Sequence[Record], secrets: Secrets) -> Outcome:
     """The recorded outcome, if running the source again comes to it. Raises `Divergence` if not."""
-    journal, again = await retrace(records)
+    journal, again = await retrace(records, secrets)
     last = records[-1]
     if not isinstance(last, Closed):
         return Outcome(session, "failed", error="the record stops short: the run has not ended")
@@ -33,11 +48,11 @@ async def replay(session: str, records: Sequence[Record]) -> Outcome:
     if last.status in ("done", "failed", "denied") or journal.find(Decided, CANCELLED):
         if journal.unrecorded:
             raise Divergence.at(journal.unrecorded[0], "nothing", "a step is made here")
-        journal.expect("the end", [last.status, last.result], [again.status, again.result])
+        journal.expect("the end", _ending(last), _ending(again))
     return outcome_of(session, records)
 
 
-async def retrace(records: Sequence[Record]) -> tuple[Journal, Closed]:
+async def retrace(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, Closed]:
     """Run the source as far as the records go. Raises `Divergence` unless it meets all of them."""
     opened, *rest = records
     assert isinstance(opened, Opened)
@@ -55,14 +70,22 @@ async def retrace(records: Sequence[Record]) -> tuple[Journal, Closed]:
         environ={},
         operations=_stand_ins(opened),
     )
+    host.secrets = secrets
     again = await LiveRun(host, journal, *host.program_of(opened), model=None).run_through()
     for record in records:
         match record:
-            case Started() | Finished(error=None) if record.step not in journal.reached:
+            case Started() | Finished() | Receipt() | Asked(request=Question()) if (
+                record.step not in journal.reached
+            ):
                 instead = journal.unrecorded[0] if journal.unrecorded else again.error or "its end"
                 now = f"it is not reached; the run comes to {instead}"
-                raise Divergence.at(record.step, excerpt([record.op, record.input], _SHOWN), now)
+                raise Divergence.at(record.step, excerpt(describe(record), _SHOWN), now)
     return journal, again
+
+
+def _ending(closed: Closed) -> Json:
+    """An edit may move the line that an error is on."""
+    return [closed.status, closed.result, _PLACE.sub("", closed.error or "")]
 
 
 class _Nowhere:

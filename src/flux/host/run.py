@@ -162,7 +162,12 @@ class LiveRun:
             is_ours = opened.mode == "turn" and opened.file == LOOP_FILE
             message = str(error) if is_ours or not error.where else f"{error.where}: {error}"
             status: Status = "denied" if isinstance(error, Denied) else "failed"
-            closed = Closed(status, error=self.secrets.redact(message))
+            closed = Closed(
+                status,
+                error=self.secrets.redact(message),
+                failed_at=error.step,
+                unwound=error.unwound,
+            )
         if opened.mode == "turn":
             return closed
         kept = {name: value for name, value in env.items() if size_of(value) <= _LARGEST_SYMBOL}

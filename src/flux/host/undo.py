@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from flux.exceptions import UserError
 from flux.host.flux import Flux
 from flux.host.run import LiveRun
+from flux.journal.ending import cancel_unfinished
 from flux.journal.records import ENDED
 from flux.journal.store import Owned, RunInfo
 from flux.lang.entries import entry_of
-from flux.ops.undo import cancel_unfinished
 
 _SOURCE = "flow undo(run: Number)\n  return undo_run(run)\n"
 

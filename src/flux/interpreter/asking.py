@@ -3,7 +3,7 @@
 from flux.envelope.approval import refusal_of
 from flux.envelope.halting import halt_if_cut
 from flux.envelope.site import Site
-from flux.exceptions import Denied
+from flux.exceptions import Denied, Divergence
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
 from flux.journal.journal import Parked
@@ -11,7 +11,7 @@ from flux.journal.records import CONFIRM, Action, Answered, Asked, Question
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.lang.semantics import schema_of, truthy
-from flux.values import Json, excerpt, to_text
+from flux.values import Json, digest, excerpt, to_text
 
 
 def await_(compiler: Compiler, node: tree.Await) -> Code:
@@ -51,6 +51,8 @@ def confirm(compiler: Compiler, node: tree.Confirm) -> Code:
         )
         renew = host.journal.is_latest(here.step)
         receipt = await host.approvals.obtain(here, (action,), renew=renew)
+        if receipt.batch != digest([action]):
+            raise Divergence.at(here.step, "the answer to another question", excerpt(text, 2000))
         if not receipt.approved:
             raise Denied(f"{excerpt(text)} was refused: {refusal_of(receipt)}")
         return await body.run(env, here) if node.body else True

@@ -6,6 +6,7 @@ from flux.envelope.site import Site
 from flux.interpreter.code import Code
 from flux.interpreter.compiler import Compiler, sequence
 from flux.interpreter.decisions import decide
+from flux.journal.ending import undone
 from flux.journal.journal import Journal
 from flux.journal.records import Closed, Decided, Opened
 from flux.lang import tree
@@ -45,15 +46,17 @@ def from_checkpoint(compiler: Compiler, body: tree.Block) -> Code:
 
 
 def _last_passed(journal: Journal) -> Object | None:
-    """In the latest earlier run of the same source on the same inputs, unless that one is done."""
+    """In the last run of the same source on the same inputs, unless it is done or undone."""
 
     def identity(opened: Opened) -> Json:
         return opened.source, opened.entry, opened.inputs
 
+    reversed_runs = undone(journal.other_runs().values())
     for number, (opened, *records) in sorted(journal.other_runs().items(), reverse=True):
         assert isinstance(opened, Opened)
         if number < journal.run and identity(opened) == identity(journal.opened):
-            if records and isinstance(records[-1], Closed) and records[-1].status == "done":
+            is_done = records and isinstance(records[-1], Closed) and records[-1].status == "done"
+            if is_done or number in reversed_runs:
                 return None
             marks = (r for r in reversed(records) if isinstance(r, Decided))
             if mark := next((r for r in marks if _MARK.fullmatch(r.step)), None):

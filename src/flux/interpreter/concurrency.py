@@ -86,6 +86,8 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
         arms = [Arm(here, body, env, has_steps)]
         contest = Contest(journal, here, node.duration, arms, errors_win=True)
         if await contest.hold() == 0:
+            if isinstance(error := contest.endings[0].error, RunError):
+                error.passed(here.step)
             return _adopt(contest, 0, env)
         cut_short = journal.was_interrupted(here.step)
         note = "; an effect was interrupted, and may have happened" if cut_short else ""

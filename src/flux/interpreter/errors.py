@@ -106,7 +106,9 @@ def scope(compiler: Compiler, node: tree.Scope) -> Code:
         except Returned:
             await undisturbed(cleanup.run(env, last))
             raise
-        except (RunError, Halted):
+        except (RunError, Halted) as error:
+            if isinstance(error, RunError):
+                error.passed(f"{last.step}/")
             with suppress(RunError, Returned):
                 await undisturbed(cleanup.run(env, last))
             raise
@@ -120,18 +122,20 @@ def saga(compiler: Compiler, node: tree.Saga) -> Code:
     name = compiler.name("saga", node)
     steps = [(compiler.block(step.body), compiler.block(step.undo or ())) for step in node.steps]
 
-    async def undo(finished: int, env: Env, site: Site) -> None:
+    async def undo(finished: int, error: RunError, env: Env, site: Site) -> None:
         for index in reversed(range(finished)):
+            here = site.at(f"{name}:{index}:undo")
+            error.passed(f"{here.step}/")
             with suppress(RunError, Returned):
-                await steps[index][1].run(env, site.at(f"{name}:{index}:undo"))
+                await steps[index][1].run(env, here)
 
     async def run(env: Env, site: Site) -> Json:
         result = None
         for index, (body, _) in enumerate(steps):
             try:
                 result = await body.run(env, site.at(f"{name}:{index}"))
-            except RunError:
-                await undo(index, env, site)
+            except RunError as error:
+                await undo(index, error, env, site)
                 raise
         return result
 

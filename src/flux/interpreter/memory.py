@@ -5,6 +5,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from flux.journal.ending import undone
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, Closed, Kept, Record
 from flux.values import Json, Object
@@ -29,6 +30,7 @@ class SessionMemory:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._news, self._read = journal, journal.news(), 0
         self.results: dict[str, Json] = {}
+        self._makers: dict[str, int] = {}
         self.holders: dict[str, Holder] = {}
         self.arrivals: Counter[str] = Counter()
         self.symbols: Object = {}
@@ -36,8 +38,13 @@ class SessionMemory:
         """The keys whose holders are running in this process, each set when it stops."""
 
     def refreshed(self) -> "SessionMemory":
-        for run, record in self._news():
+        news = self._news()
+        for run, record in news:
             self._take(run, record)
+        for run in undone(self._journal.other_runs().values()) if news else ():
+            # Its files are gone, and its other effects are not, so neither answer would be true.
+            refusal = {"refusal": f"run {run} did this and was undone; use a new session"}
+            self.results |= {key: refusal for key, by in self._makers.items() if by == run}
         for record in self._journal.records[self._read :]:
             self._take(self._journal.run, record)
         self._read = len(self._journal.records)
@@ -46,7 +53,7 @@ class SessionMemory:
     def _take(self, run: int, record: Record) -> None:
         match record:
             case Kept(value={"result": _} | {"refusal": _}):
-                self.results[record.key] = record.value
+                self.results[record.key], self._makers[record.key] = record.value, run
                 self.holders.pop(record.key, None)
             case Kept(value={"claim": True}):
                 self.holders[record.key] = Holder(run, record.step)

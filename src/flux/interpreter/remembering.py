@@ -117,7 +117,9 @@ async def _remembered(run: Run, site: Site, key: str, work: Callable[[], Awaitab
     except Returned as returned:
         leave({"result": returned.value, "returned": True})
         raise
-    except (RunError, Halted):
+    except (RunError, Halted) as error:
+        if isinstance(error, RunError):
+            error.passed(f"{site.step}:end")
         leave(_INTERRUPTED if journal.was_interrupted(site.step) else {"claim": False})
         raise
     else:

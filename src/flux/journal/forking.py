@@ -1,7 +1,7 @@
 """Which of a run's records a fork starts with: those before a step, and those beside it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from flux.exceptions import UserError
 from flux.journal.journal import is_under
@@ -11,9 +11,11 @@ from flux.journal.records import (
     Closed,
     Decided,
     Finished,
+    Kept,
     Opened,
     Record,
     Resumed,
+    Started,
     StepRecord,
 )
 from flux.values import suggestion
@@ -36,20 +38,39 @@ def before(records: Sequence[Record], step: str) -> list[StepRecord]:
     return steps[:first] + [record for record in steps[first:] if _is_beside(record.step, step)]
 
 
-def before_failure(
-    records: Sequence[Record], is_container: Callable[[str], bool]
-) -> tuple[str | None, list[StepRecord]]:
-    """The step that a run failed at, and what comes before it: all, if no step was at fault."""
+def before_failure(records: Sequence[Record]) -> tuple[str | None, list[StepRecord]]:
+    """The step that a run failed at, if one was at fault, and all that came before the failure.
+
+    Raises `UserError` where going on from there would lose an effect or repeat one unasked.
+    """
     last, steps = records[-1], _uncancelled(records)
-    ending = (last.error or "") if isinstance(last, Closed) else ""
-    blamed = [
+    if not isinstance(last, Closed):
+        return None, steps
+    cleanups = tuple(step for step in last.unwound if step.endswith("/"))
+    for record in steps:
+        if isinstance(record, Started) and record.step.startswith(cleanups):
+            raise UserError(
+                f"{record.step} cleaned up after the failure, so the work before it may no longer"
+                " stand. Say where to go on with --at: before that block to do its work again, or"
+                f" {last.failed_at or 'a step in it'} if it does stand"
+            )
+        if (
+            isinstance(record, Finished)
+            and record.step == last.failed_at
+            and record.was_interrupted
+        ):
+            raise UserError(
+                f"{record.step} was interrupted, and may have taken effect. To run it again, fork"
+                f" with --at {record.step}; add --inject to give it a result instead"
+            )
+    if last.failed_at:
+        return last.failed_at, before(records, last.failed_at)
+    return None, [
         record
         for record in steps
-        if isinstance(record, Finished) and record.error and ending.endswith(record.error.message)
+        if not record.step.startswith(cleanups)
+        and (record.step not in last.unwound or not isinstance(record, Finished | Decided | Kept))
     ]
-    if calls := [record.step for record in blamed if not is_container(record.op)]:
-        return calls[-1], before(records, calls[-1])
-    return None, [record for record in steps if record not in blamed]
 
 
 def _uncancelled(records: Sequence[Record]) -> list[StepRecord]:

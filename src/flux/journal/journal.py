@@ -51,7 +51,7 @@ class Journal:
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
         self.reached: set[str] = set()
-        """The recorded steps that this process has come to again."""
+        """The steps that a replay has come to."""
         self._interrupted: list[str] = []
         self.store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], StepRecord] = {}
@@ -81,7 +81,9 @@ class Journal:
         self._listener(record)
 
     def find(self, kind: type[R], step: str) -> R | None:
-        return cast(R | None, self._index.get((kind, step)))
+        if self.replaying:
+            self.reached.add(step)
+        return cast("R | None", self._index.get((kind, step)))
 
     def is_waiting(self, step: str) -> bool:
         """Whether a request at this step has had no answer yet."""

@@ -1,5 +1,7 @@
 """A store that lasts as long as its process, for embedded runs and tests."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from flux.exceptions import JournalError
 from flux.journal.records import Closed, Opened, Record, Resumed
 from flux.journal.store import Lease, Owned, RunInfo, next_run
@@ -47,6 +49,9 @@ class MemoryStore:
         if self.is_owned(session, run):
             raise Owned(session)
         return _Lease(self._sessions[session][run - 1])
+
+    def atomically(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def is_owned(self, session: str, run: int) -> bool:
         return self._sessions[session][run - 1].owner is not None

@@ -130,11 +130,12 @@ class Remote(Part, frozen=True):
 
 
 class Origin(Part, frozen=True):
-    """Where a fork left its parent. Its records from before it was opened are copies."""
+    """Where a fork left its parent. The `copied` records after its first are the parent's."""
 
     session: str
     run: int
     step: str | None
+    copied: int = 0
 
 
 class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -173,7 +174,8 @@ class Resumed(Stamped, frozen=True, tag="run.resume"):
 class Closed(Stamped, frozen=True, tag="run.end"):
     """The run has ended, or has parked until it is resumed.
 
-    A flow's `symbols` are kept for `peek`, but for those that are `too_large`.
+    A flow's `symbols` are kept for `peek`, but for those that are `too_large`. `failed_at` and
+    `unwound` are the `step` and the `unwound` of the error that ended it.
     """
 
     status: Status
@@ -181,6 +183,8 @@ class Closed(Stamped, frozen=True, tag="run.end"):
     error: str | None = None
     symbols: Object = {}
     too_large: tuple[str, ...] = ()
+    failed_at: str | None = None
+    unwound: tuple[str, ...] = ()
 
 
 class Started(Stamped, frozen=True, tag="step.start"):

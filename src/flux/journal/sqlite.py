@@ -69,6 +69,11 @@ class SQLiteStore:
         row, epoch, count, *info = found
         return _Lease(self, lock, row, epoch, count, RunInfo(*info))
 
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        with self._failing("write to"), self._transaction(sync=True):
+            yield
+
     def is_owned(self, session: str, run: int) -> bool:
         with self._failing("read"):
             return locks.is_held(self._locks / f"{session}.{run}")
@@ -124,12 +129,15 @@ class SQLiteStore:
 
     def _set_sync(self, sync: bool) -> None:
         # In WAL mode a synced commit carries every unsynced one before it to disk.
-        if sync is not self._synced:
+        if sync is not self._synced and not self._db.in_transaction:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._synced = sync
 
     @contextmanager
     def _transaction(self, *, sync: bool) -> Iterator[None]:
+        if self._db.in_transaction:
+            yield
+            return
         self._set_sync(sync)
         # Taking the write lock first makes a busy store a wait, and never an error.
         self._db.execute("BEGIN IMMEDIATE")

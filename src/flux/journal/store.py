@@ -1,6 +1,7 @@
 """Where records are kept. A run has one owner at a time, and only its owner appends."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -72,6 +73,9 @@ class Store(Protocol):
 
     def claim(self, session: str, run: int) -> Lease:
         """Take over a run, fencing off its former owner. Raises `Owned` while that one lives."""
+
+    def atomically(self) -> AbstractContextManager[None]:
+        """All that is written within it lasts, or none of it does. Nothing in it may await."""
 
     def is_owned(self, session: str, run: int) -> bool: ...
 

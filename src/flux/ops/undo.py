@@ -14,9 +14,9 @@ from flux.envelope.run import Run
 from flux.envelope.saving import recall
 from flux.envelope.site import Site
 from flux.exceptions import Denied, RunError
+from flux.journal.ending import cancel_unfinished
 from flux.journal.journal import Journal
-from flux.journal.records import ENDED, Closed, Decided, Frozen, Started, Subject
-from flux.journal.store import Store
+from flux.journal.records import Decided, Frozen, Started, Subject
 from flux.ops.reading import PATH
 from flux.ops.undo_plan import Plan, Planner, Reversal
 from flux.system.base import Truncate, Write
@@ -24,16 +24,6 @@ from flux.values import Object, count, to_json
 
 _RUN = typed("integer", "The run whose changes are undone.", minimum=1)
 _VERBS = {"restore": "restored", "truncate": "restored", "delete": "removed"}
-
-
-def cancel_unfinished(store: Store, session: str, number: int, why: str) -> None:
-    """End a run that is parked or interrupted. Raises `Owned` if it is live."""
-    lease = store.claim(session, number)
-    try:
-        if lease.info.status not in ENDED:
-            lease.append(Closed("cancelled", error=why), sync=True)
-    finally:
-        lease.release()
 
 
 async def _undo(call: Call) -> str:

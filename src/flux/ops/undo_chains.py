@@ -13,7 +13,7 @@ from flux.changes import FileChange, Growth, Rewrite
 from flux.envelope.run import Run
 from flux.envelope.saving import recall
 from flux.exceptions import RunError
-from flux.journal.records import Finished, Record, Started
+from flux.journal.records import Finished, Opened, Record, Started
 from flux.journal.saved import Saved
 from flux.system.base import Copy
 from flux.values import hash_bytes
@@ -48,7 +48,10 @@ class Walk(Struct, frozen=True):
 def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
     """A run's changes, by file."""
     outcomes = {record.step: record for record in records if isinstance(record, Finished)}
-    starts = [(n, record) for n, record in enumerate(records) if isinstance(record, Started)]
+    # What a fork was served is its parent's work, and is undone there.
+    opened = records[0]
+    copied = opened.forked_from.copied if isinstance(opened, Opened) and opened.forked_from else 0
+    starts = [(n, r) for n, r in enumerate(records) if isinstance(r, Started) and n > copied]
     latest = {started.step: index for index, started in starts}
     links = defaultdict(list)
     for index, started in starts:
@@ -74,16 +77,18 @@ class Walker:
         self._run, self._path, self._copy = run, path, copy
         self._recalled: tuple[int, bytes] | None = None
 
-    async def walk(self, links: Sequence[Link]) -> Walk:
-        """Raises `RunError` with the reason if the chain is broken."""
+    async def walk(self, links: Sequence[Link], restored: FileChange | None) -> Walk:
+        """Raises `RunError` if the chain is broken. `restored` is an earlier undo's change."""
         present = version = Version(mode=self._copy.mode) if self._copy else None
         now = await self._hash(present)
+        if restored and await self._is_after(present, restored):
+            return Walk(now, now, present, has_changed=False)
         for link in reversed(links):
             if await self._is_after(version, link.change):
                 version = _before(version, link)
             elif not link.sure and await self._is_before(version, link.change):
                 continue
-            elif await self._is_before(present, links[0].change):
+            elif await self._is_untouched(present, links[0].change):
                 return Walk(now, now, present, has_changed=False)
             else:
                 when = "since" if version is present else "between two steps of"
@@ -99,6 +104,11 @@ class Walker:
         if version is None or self._size(version) != start + change.length:
             return False
         return await self._hash_from(version, start) == change.added
+
+    async def _is_untouched(self, present: Version | None, first: FileChange) -> bool:
+        """Whether it is surely as the run found it. An old length alone does not show that."""
+        is_certain = isinstance(first, Rewrite) or not first.offset
+        return is_certain and await self._is_before(present, first)
 
     async def _is_before(self, version: Version | None, change: FileChange) -> bool:
         if isinstance(change, Rewrite):

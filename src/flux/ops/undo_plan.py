@@ -12,6 +12,7 @@ from msgspec import Struct
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
+from flux.journal.ending import undone
 from flux.journal.records import Finished, Record, Started
 from flux.ops.undo_chains import Walk, Walker, chains
 from flux.values import Object, excerpt
@@ -44,10 +45,11 @@ class Planner:
         self._refused: dict[str, str] = {}
 
     async def plan(self) -> Plan:
+        restored = undone(self._run.journal.other_runs().values()).get(self._number, {})
         for path, links in chains(self._records).items():
             try:
                 walker = Walker(self._run, path, await self._run.system.copy(path))
-                self._walks[path] = await walker.walk(links)
+                self._walks[path] = await walker.walk(links, restored.get(path))
             except RunError as error:
                 self._refused[path] = str(error)
         unchanged = [path for path, walk in self._walks.items() if not walk.has_changed]

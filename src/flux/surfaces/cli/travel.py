@@ -1,6 +1,7 @@
 """`flux replay` and `flux fork`."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from flux.exceptions import Divergence
 from flux.host import fork as forks
 from flux.host import replay as replays
 from flux.host.answers import Value
+from flux.host.config import load_config
 from flux.host.files import read_text
-from flux.host.flux import Flux
+from flux.host.flux import Flux, known_secrets
 from flux.host.run import LiveRun, Outcome
 from flux.journal.forking import steps_of
 from flux.journal.journal import is_under
@@ -44,18 +46,22 @@ def replay(place: Place, session: str, number: int | None, edit: Path | None, as
     With --edit, it tells whether new source would have made the last run's very steps.
     """
     runs = chosen_runs(place.session(session), number)
-    for info in runs[-1:] if edit else runs:
+    work = [info for info in runs if info.mode != "undo"] or runs
+    secrets = known_secrets(load_config(place.home, place.workspace), os.environ)
+    for info in work[-1:] if edit else runs:
         records = place.store.records(info.session, info.run)
         if edit and isinstance(records[0], Opened):
             records[0] = replace(records[0], file=str(edit), source=read_text(edit))
         try:
-            outcome = asyncio.run(replays.replay(info.session, records))
+            replayed = asyncio.run(replays.replay(info.session, records, secrets))
         except Divergence as error:
-            outcome = Outcome(info.session, "failed", error=str(error))
+            outcome = Outcome(info.session, "failed", error=secrets.redact(str(error)))
             break
+        if info is work[-1]:
+            outcome = replayed
         served = count(sum(isinstance(record, Finished) for record in records), "step")
-        err(f"run {info.run}: {served} served, as recorded", "dim")
-    return tell(outcome, as_json=as_json, is_turn=info.mode == "turn")
+        err(f"run {info.run}: {served} served; {replayed.status}, as recorded", "dim")
+    return tell(outcome, as_json=as_json, is_turn=work[-1].mode == "turn")
 
 
 @click.command(cls=WorkCommand)
