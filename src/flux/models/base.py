@@ -106,7 +106,10 @@ class ModelResponse:
 
 @dataclass
 class StreamChunk:
-    """`tool_call` and `reasoning` are whole. `usage` is the call's total so far."""
+    """`tool_call` and `reasoning` are whole. `usage` is the call's total so far.
+
+    A chunk with `retry` says why the call starts over: all that came before it is void.
+    """
 
     delta_text: str | None = None
     tool_call: ToolCall | None = None
@@ -116,6 +119,7 @@ class StreamChunk:
     tool_call_delta: ToolCallDelta | None = None
     reasoning: Reasoning | None = None
     finish_reason: str | None = None
+    retry: str | None = None
 
 
 @runtime_checkable
@@ -127,8 +131,10 @@ class Model(Protocol):
 
 async def collect(chunks: AsyncIterator[StreamChunk]) -> ModelResponse:
     """The reply that a stream adds up to."""
-    response, text = ModelResponse(), []
+    response, text = ModelResponse(), list[str]()
     async for chunk in chunks:
+        if chunk.retry:
+            response, text = ModelResponse(), []
         if chunk.delta_text:
             text.append(chunk.delta_text)
         if chunk.tool_call:

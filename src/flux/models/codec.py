@@ -13,6 +13,11 @@ from flux.values import Json, to_text
 class WireError(FluxError):
     """The stream reported an error, broke off, or is not what the wire promises."""
 
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+        """Whether the same request may well succeed later, as after an overload."""
+
 
 class Decoder(Protocol):
     """Reads one reply. It ends with exactly one chunk that is `done`, or with a WireError."""
