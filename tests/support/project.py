@@ -43,6 +43,7 @@ class Project:
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder),
             "FLUX_HOME": str(self.home),
+            "FLUX_MAX_RETRIES": "0",
         }
         self.store = SQLiteStore(self.home)
 

@@ -1,20 +1,27 @@
 """A provider is a codec, a credential and a transport.
 
 A call ends with one chunk that is `done`, or with a ProviderError that does not show the key.
+Each new attempt goes to the same provider, and a chunk with `retry` announces it.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
+from typing import TypeAlias
 
 from flux.exceptions import ProviderError
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, collect
 from flux.models.codec import Codec, Decoder, Encoded, WireError, error_message
 from flux.models.credentials import Credential, Endpoint
-from flux.models.transport import HttpRequest, HttpResponse, Transport, TransportError
+from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
+from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
+
+Hints: TypeAlias = Callable[[int | None, str], str | None]
+"""From an error's status and message to advice. No status means that nothing answered."""
 
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_MESSAGE = 1000
+_MAX_RETRY_REASON = 200
 _DRAIN_SECONDS = 0.25
 
 
@@ -26,33 +33,52 @@ class Provider:
         credential: Credential,
         endpoint: Endpoint,
         transport: Transport,
+        hints: Hints | None = None,
     ) -> None:
         self._name = name
         self._codec = codec
         self._credential = credential
         self._endpoint = endpoint
         self._transport = transport
+        self._hints = hints
+        self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
-        encoded = self._encode(request)
-        try:
-            async with self._transport.post(await self._authorize(encoded)) as response:
-                if response.status != 200:
-                    raise self._error(await _refusal(response), response.status)
-                async with aclosing(_decode(response.body, encoded.decoder)) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
-        except (TransportError, WireError) as error:
-            raise self._error(str(error)) from None
+        patience, may_renew = Patience(self._retries), True
+        while True:
+            encoded = self._encode(request)  # Each attempt needs a decoder of its own.
+            try:
+                async with self._transport.post(await self._authorize(encoded)) as response:
+                    if response.status == 200:
+                        async with aclosing(_decode(response.body, encoded.decoder)) as chunks:
+                            async for chunk in chunks:
+                                yield chunk
+                        return
+                    failure = await _refusal(response)
+                if failure.status == 401 and may_renew:
+                    may_renew = False
+                    if await self._credential.renew():
+                        continue
+            except TransportError as error:
+                failure = Failure(
+                    str(error), transient=error.transient, unreachable=error.unreachable
+                )
+            except WireError as error:
+                failure = Failure(str(error), transient=error.transient)
+            wait = patience.wait_after(failure)
+            if wait is None:
+                raise self._error(failure, patience.attempt)
+            yield StreamChunk(retry=self._announce(failure, wait, patience))
+            await asyncio.sleep(wait)
 
     def _encode(self, request: ModelRequest) -> Encoded:
         try:
             return self._codec.encode(request)
         except UnicodeEncodeError:
-            raise self._error("the request has text that is not valid Unicode") from None
+            raise self._error(Failure("the request has text that is not valid Unicode")) from None
 
     async def _authorize(self, encoded: Encoded) -> HttpRequest:
         url = self._endpoint.url(encoded.path)
@@ -60,12 +86,31 @@ class Provider:
         headers = {"content-type": "application/json", **encoded.headers, **authority}
         return HttpRequest(url, headers, encoded.body, allow_private=self._endpoint.configured)
 
-    def _error(self, message: str, status: int | None = None) -> ProviderError:
+    def _announce(self, failure: Failure, wait: float, patience: Patience) -> str:
+        reason = self._shown(failure.message, _MAX_RETRY_REASON).rstrip(".")
+        return (
+            f"{ProviderError(self._name, reason, failure.status)}; trying again in "
+            f"{duration(wait)} (attempt {patience.attempt} of {patience.attempts})"
+        )
+
+    def _error(self, failure: Failure, attempts: int = 1) -> ProviderError:
+        message = self._shown(failure.message, _MAX_MESSAGE)
+        notes = []
+        if attempts > 1:
+            notes.append(f"gave up after {attempts} attempts")
+        if failure.retry_after:
+            notes.append(f"the server asks you to wait {duration(failure.retry_after)}")
+        answerable = failure.status or failure.unreachable
+        if self._hints and answerable and (advice := self._hints(failure.status, message)):
+            notes.append(self._credential.conceal(advice))
+        if notes:
+            message = "; ".join([message.rstrip("."), *notes])
+        return ProviderError(self._name, message, failure.status)
+
+    def _shown(self, message: str, limit: int) -> str:
         # Conceal before cutting, which could leave half of a key.
         message = self._credential.conceal(message)
-        if len(message) > _MAX_MESSAGE:
-            message = message[:_MAX_MESSAGE] + "…"
-        return ProviderError(self._name, message, status)
+        return message if len(message) <= limit else message[:limit] + "…"
 
 
 async def _decode(body: AsyncIterator[bytes], decoder: Decoder) -> AsyncGenerator[StreamChunk]:
@@ -88,14 +133,19 @@ async def _drain(body: AsyncIterator[bytes]) -> None:
                 pass
 
 
-async def _refusal(response: HttpResponse) -> str:
-    if 300 <= response.status < 400:
-        target = response.headers.get("location", "another address")
-        return f"the server redirects to {target}, and Flux follows no redirect; check the base URL"
+async def _refusal(response: HttpResponse) -> Failure:
+    status, headers = response.status, response.headers
+    if 300 <= status < 400:
+        target = headers.get("location", "another address")
+        return Failure(
+            f"the server redirects to {target}, and Flux follows no redirect; check the base URL",
+            status,
+        )
     body = b""
     with suppress(TransportError):
         async for data in response.body:
             body += data
             if len(body) >= _MAX_ERROR_BYTES:
                 break
-    return error_message(body) or "the server gave no reason"
+    message = error_message(body) or "the server gave no reason"
+    return Failure(message, status, is_transient(status, headers, body), retry_after(headers))

@@ -12,6 +12,13 @@ from flux.exceptions import FluxError
 class TransportError(FluxError):
     """The server was out of bounds or out of reach, stalled, or broke the connection."""
 
+    def __init__(self, message: str, *, transient: bool = False, unreachable: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+        """Whether the same request may well succeed later."""
+        self.unreachable = unreachable
+        """Whether nothing answered at the server's address."""
+
 
 class HttpRequest(msgspec.Struct, frozen=True):
     url: str
@@ -37,3 +44,11 @@ class Transport(Protocol):
     def post(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:
         """Send once and follow no redirect. Entering, or reading, may raise TransportError."""
         ...
+
+
+@runtime_checkable
+class Retrying(Protocol):
+    """A transport over which a failed call may be sent again. Over any other it is sent once."""
+
+    @property
+    def max_retries(self) -> int: ...

@@ -1,0 +1,94 @@
+"""Whether a failed call is sent again, and when. Both the attempts and the waiting are bounded."""
+
+import random
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from math import ceil, isfinite
+
+import msgspec
+
+DEFAULT_RETRIES = 4
+MOST_WAITING = 120
+"""In seconds, over all the retries of one call."""
+
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 16
+_LASTING_SERVER_ERRORS = frozenset({501, 505, 506, 508, 510, 511, 525, 526})
+# Vendors send these as 429, though no short wait cures them.
+_EXHAUSTED = re.compile(
+    rb'"(insufficient_quota|credit_balance_exhausted|billing_\w+|usage_not_included'
+    rb'|\w*(usage|spend)_limit_(reached|exceeded))"'
+)
+
+
+class Failure(msgspec.Struct, frozen=True):
+    message: str
+    status: int | None = None
+    transient: bool = False
+    retry_after: float | None = None
+    unreachable: bool = False
+
+
+class Patience:
+    """What one call has left."""
+
+    def __init__(self, retries: int) -> None:
+        self.attempt = 1
+        self.attempts = retries + 1
+        self._seconds = float(MOST_WAITING)
+        self._backoff = _FIRST_BACKOFF
+
+    def wait_after(self, failure: Failure) -> float | None:
+        """The seconds until the next attempt, which this spends, or None if there is to be none."""
+        if not failure.transient or self.attempt >= self.attempts:
+            return None
+        wait = failure.retry_after
+        if wait is None:
+            # The jitter keeps calls that failed together from coming back together.
+            wait = self._backoff * random.uniform(0.75, 1)
+        if wait > self._seconds:
+            return None
+        self.attempt += 1
+        self._seconds -= wait
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+        return wait
+
+
+def is_transient(status: int, headers: Mapping[str, str], body: bytes) -> bool:
+    if status < 400 or (status == 429 and _EXHAUSTED.search(body)):
+        return False
+    if (verdict := headers.get("x-should-retry")) in ("true", "false"):
+        return verdict == "true"
+    return status in (408, 429) or (status >= 500 and status not in _LASTING_SERVER_ERRORS)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait, if it says so legibly."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            seconds = float(headers.get(name, "")) / per_second
+            if isfinite(seconds) and seconds >= 0:
+                return seconds
+    if (until := _timestamp(headers.get("retry-after", ""))) is None:
+        return None
+    # The server's own clock, since ours may be wrong by more than the wait.
+    now = _timestamp(headers.get("date", "")) or time.time()
+    return until - now if until > now else None
+
+
+def duration(seconds: float) -> str:
+    if seconds < MOST_WAITING:
+        return f"{round(seconds, 1):g} s"
+    minutes = ceil(seconds / 60)
+    return f"{minutes} min" if minutes < 120 else f"{ceil(minutes / 60):g} h"
+
+
+def _timestamp(date: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(date):
+            return mktime_tz(parts)
+    return None
