@@ -52,7 +52,7 @@ def test_a_configured_address_is_its_own_grant():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("opnai/gpt", "prefixes are anthropic, openai, mock.*did you mean 'openai'"),
+        ("opnai/gpt", "prefixes are anthropic, claude, .*, mock.*did you mean 'openai'"),
         ("sonet", "did you mean 'sonnet'"),
         ("", "unknown model"),
         ("openai", "write openai/MODEL"),

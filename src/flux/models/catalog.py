@@ -6,7 +6,7 @@ Every command imports this module, so it loads nothing else until it has to.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from flux.exceptions import ConfigurationError
 
@@ -15,42 +15,34 @@ if TYPE_CHECKING:
 
     from flux.models.base import Model
     from flux.models.codec import Codec
+    from flux.models.credentials import Credential
     from flux.models.transport import Transport
 
 
 class Vendor(NamedTuple):
-    codec: Callable[[str, str], Codec]
-    key_variable: str
-    url_variable: str
-    default_url: str
-    key_header: str = "authorization"
-    key_scheme: str = "Bearer "
+    """What a prefix stands for. One with no `url_variable` is at an address that the user chose."""
+
+    wire: Literal["anthropic", "openai", "responses", "bedrock"]
+    url_variable: str | None = None
+    url: str = ""
+    key_variable: str | None = None
+    oauth: bool = False
 
 
-def _anthropic_messages(provider: str, model: str) -> Codec:
-    from flux.models.anthropic_messages import AnthropicMessages
-
-    return AnthropicMessages(provider, model)
-
-
-def _openai_chat(_provider: str, model: str) -> Codec:
-    from flux.models.openai_chat import OpenAIChat
-
-    return OpenAIChat(model)
-
+_ANTHROPIC = ("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
+_OPENAI = ("OPENAI_BASE_URL", "https://api.openai.com/v1")
+_OPENROUTER = ("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1")
+_OLLAMA_HOST = "OLLAMA_HOST"
 
 VENDORS = {
-    "anthropic": Vendor(
-        _anthropic_messages,
-        "ANTHROPIC_API_KEY",
-        "ANTHROPIC_BASE_URL",
-        "https://api.anthropic.com",
-        key_header="x-api-key",
-        key_scheme="",
-    ),
-    "openai": Vendor(
-        _openai_chat, "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"
-    ),
+    "anthropic": Vendor("anthropic", *_ANTHROPIC, "ANTHROPIC_API_KEY"),
+    "claude": Vendor("anthropic", *_ANTHROPIC, oauth=True),
+    "openai": Vendor("openai", *_OPENAI, "OPENAI_API_KEY"),
+    "codex": Vendor("responses", *_OPENAI, "OPENAI_API_KEY", oauth=True),
+    "aws": Vendor("bedrock"),
+    "openrouter": Vendor("openai", *_OPENROUTER, "OPENROUTER_API_KEY"),
+    "ollama": Vendor("openai", _OLLAMA_HOST, "http://127.0.0.1:11434/v1"),
+    "ollama-anthropic": Vendor("anthropic", _OLLAMA_HOST, "http://127.0.0.1:11434"),
 }
 ALIASES = {
     "opus": "anthropic/claude-opus-5-6",
@@ -58,26 +50,51 @@ ALIASES = {
     "haiku": "anthropic/claude-haiku-5-5",
 }
 MOCK = "mock"
-KEY_VARIABLES: tuple[str, ...] = tuple(vendor.key_variable for vendor in VENDORS.values())
+KEY_VARIABLES: tuple[str, ...] = (
+    *dict.fromkeys(vendor.key_variable for vendor in VENDORS.values() if vendor.key_variable),
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+)
 
 
-def resolve_model(name: str, environ: Mapping[str, str], transport: Transport) -> Model:
-    prefix, rest = _split(name)
+def resolve_model(
+    name: str,
+    environ: Mapping[str, str],
+    transport: Transport,
+    *,
+    vendors: Mapping[str, Vendor] = VENDORS,
+    logins: Callable[[str], Credential | None] = lambda prefix: None,
+    register: Callable[[str, str], None] = lambda name, secret: None,
+) -> Model:
+    """`logins` gives a prefix's OAuth credential. `register` is told each secret that turns up."""
+    prefix, model = _split(name, vendors)
     if prefix == MOCK:
-        return _offline_model(rest)
+        return _offline_model(model)
+    vendor = vendors[prefix]
+    if vendor.wire == "bedrock":
+        from flux.models.aws import aws_model
 
-    from flux.models.credentials import read_endpoint, read_key
+        return aws_model(model, environ, transport, register)
+
+    from flux.models import ollama
+    from flux.models.credentials import read_endpoint
     from flux.models.provider import Provider
 
-    vendor = VENDORS[prefix]
-    key = read_key(environ, vendor.key_variable, vendor.key_header, vendor.key_scheme)
-    endpoint = read_endpoint(environ, vendor.url_variable, vendor.default_url)
-    return Provider(prefix, vendor.codec(prefix, rest), key, endpoint, transport)
+    codec = _codec(vendor, prefix, model)
+    credential = (vendor.oauth and logins(prefix)) or _key(vendor, prefix, environ)
+    if vendor.url_variable == _OLLAMA_HOST:
+        endpoint = ollama.endpoint(environ.get(_OLLAMA_HOST, ""), vendor.url)
+        return Provider(prefix, codec, credential, endpoint, transport, hints=ollama.hints(model))
+    endpoint = read_endpoint(environ, vendor.url_variable, vendor.url)
+    return Provider(prefix, codec, credential, endpoint, transport)
 
 
-def check_model_name(name: str) -> None:
+def check_model_name(name: str, vendors: Mapping[str, Vendor] = VENDORS) -> None:
     """Raise what `resolve_model` would, short of anything about keys and addresses."""
-    prefix, rest = _split(name)
+    prefix, rest = _split(name, vendors)
     if prefix == MOCK and rest:
         _offline_model(rest)
 
@@ -101,7 +118,43 @@ def _offline_model(script: str) -> Model:
     return MockModel()
 
 
-def _split(name: str) -> tuple[str, str]:
+def _codec(vendor: Vendor, prefix: str, model: str) -> Codec:
+    if vendor.wire == "anthropic":
+        from flux.models.anthropic_messages import AnthropicMessages
+
+        return AnthropicMessages(prefix, model)
+    if vendor.wire == "responses":
+        from flux.models.openai_responses import OpenAIResponses
+
+        return OpenAIResponses(prefix, model)
+
+    from flux.models.openai_chat import OpenAIChat
+
+    return OpenAIChat(model, prefix)
+
+
+def _key(vendor: Vendor, prefix: str, environ: Mapping[str, str]) -> Credential:
+    from flux.models.credentials import Anonymous, ApiKey, check_key
+
+    variable = vendor.key_variable
+    if variable and (key := environ.get(variable)):
+        check_key(key, variable)
+        if vendor.wire == "anthropic":
+            return ApiKey(key, "x-api-key", "")
+        return ApiKey(key, "authorization", "Bearer ")
+    login = f"run `flux auth login {prefix}`"
+    if vendor.oauth:
+        instead = f"set {variable}" if variable else "use anthropic/MODEL with ANTHROPIC_API_KEY"
+        raise ConfigurationError(f"you are not logged in to {prefix}; {login}, or {instead}")
+    if variable:
+        raise ConfigurationError(
+            f"{variable} is not set; set it to your API key, {login},"
+            " or try Flux offline with -m mock"
+        )
+    return Anonymous()
+
+
+def _split(name: str, vendors: Mapping[str, Vendor]) -> tuple[str, str]:
     """The prefix, and the text after it."""
     if name.startswith("claude-") and "/" not in name:
         return "anthropic", name
@@ -109,8 +162,8 @@ def _split(name: str) -> tuple[str, str]:
     if prefix == MOCK:
         if slash and not rest:
             raise ConfigurationError("model 'mock/' names no script; write mock or mock/FILE.json")
-    elif prefix not in VENDORS:
-        raise _unknown(name, prefix)
+    elif prefix not in vendors:
+        raise _unknown(name, prefix, [*vendors, MOCK])
     elif not rest.strip():
         raise ConfigurationError(f"model '{name}' names only a provider; write {prefix}/MODEL")
     elif not rest.isprintable():
@@ -118,10 +171,9 @@ def _split(name: str) -> tuple[str, str]:
     return prefix, rest
 
 
-def _unknown(name: str, prefix: str) -> ConfigurationError:
+def _unknown(name: str, prefix: str, prefixes: list[str]) -> ConfigurationError:
     from flux.values import suggestion
 
-    prefixes = [*VENDORS, MOCK]
     if name == prefix:
         problem, candidates = f"unknown model '{name}'", [*prefixes, *ALIASES]
     else:

@@ -11,7 +11,8 @@ from flux.exceptions import ConfigurationError
 
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 _HOST = re.compile(r"[\w.:-]+")
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
+"""Local servers take placeholders such as "x", which would match all over a message."""
 
 
 class Credential(Protocol):
@@ -23,6 +24,21 @@ class Credential(Protocol):
         """`text` without the secret, which a server may quote in an error."""
         ...
 
+    async def renew(self) -> bool:
+        """The server refused the last headers. Whether there are now others to try."""
+        ...
+
+
+class Anonymous:
+    async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
+        return {}
+
+    def conceal(self, text: str) -> str:
+        return text
+
+    async def renew(self) -> bool:
+        return False
+
 
 class ApiKey:
     def __init__(self, key: str, header: str, scheme: str) -> None:
@@ -33,8 +49,10 @@ class ApiKey:
         return self._headers
 
     def conceal(self, text: str) -> str:
-        # Local servers take placeholders such as "x", which would match all over a message.
-        return text.replace(self._key, "[redacted]") if len(self._key) >= _SHORTEST_SECRET else text
+        return without(self._key, text)
+
+    async def renew(self) -> bool:
+        return False
 
 
 class Endpoint(msgspec.Struct, frozen=True):
@@ -46,28 +64,27 @@ class Endpoint(msgspec.Struct, frozen=True):
         return self.base._replace(path=self.base.path.rstrip("/") + path).geturl()
 
 
-def read_key(environ: Mapping[str, str], variable: str, header: str, scheme: str) -> ApiKey:
-    key = environ.get(variable)
-    if not key:
-        raise ConfigurationError(
-            f"{variable} is not set; set it to your API key, or try Flux offline with -m mock"
-        )
+def check_key(key: str, source: str) -> None:
     if not _VISIBLE_ASCII.fullmatch(key):
         raise ConfigurationError(
-            f"{variable} has a space, a line break or another character that cannot be sent "
-            "in a header; set it to the key alone"
+            f"{source} has a space, a line break or another character that cannot be sent "
+            "in a header; give the key alone"
         )
-    return ApiKey(key, header, scheme)
 
 
-def read_endpoint(environ: Mapping[str, str], variable: str, default: str) -> Endpoint:
-    url = environ.get(variable)
-    if url and (problem := _problem_with(url)):
+def without(secret: str, text: str) -> str:
+    return text.replace(secret, "[redacted]") if len(secret) >= SHORTEST_SECRET else text
+
+
+def read_endpoint(environ: Mapping[str, str], variable: str | None, default: str) -> Endpoint:
+    """Where no variable can override it, `default` is itself the user's choice."""
+    url = environ.get(variable) if variable else default
+    if url and (problem := url_problem(url)):
         raise ConfigurationError(f"{variable} {problem}; expected a URL such as {default}")
     return Endpoint(urlsplit(url or default), configured=bool(url))
 
 
-def _problem_with(url: str) -> str | None:
+def url_problem(url: str) -> str | None:
     if not _VISIBLE_ASCII.fullmatch(url):
         return "has a space or another character that a URL cannot"
     try:
