@@ -29,8 +29,15 @@ class TextDelta(Struct, frozen=True):
     text: str
 
 
-Event: TypeAlias = Record | TextDelta
-"""What a surface is told as a run goes: each new record, and text on its way."""
+class Retrying(Struct, frozen=True):
+    """A model call starts over, and the text that it had sent is void."""
+
+    step: str
+    why: str
+
+
+Event: TypeAlias = Record | TextDelta | Retrying
+"""What a surface is told as a run goes: each new record, and how a model call is getting on."""
 
 
 class Run(Protocol):

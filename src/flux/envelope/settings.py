@@ -1,7 +1,8 @@
-"""What the user has said about processes and the network, for the operations that use them."""
+"""What the user has said about processes, the network and prices, for the operations."""
 
 from msgspec import Struct
 
+from flux.models.prices import Price
 from flux.system.base import Sandbox
 
 
@@ -14,6 +15,7 @@ class Settings(Struct, frozen=True):
     no_sandbox: bool = False
     private_web: tuple[str, ...] = ()
     web_secrets: dict[str, tuple[str, ...]] = {}
+    prices: dict[str, Price] = {}
 
     def confinement(self, *, unattended: bool) -> Sandbox | None:
         """The sandbox for a process, if it needs one. `unattended` means on the word of `--yes`."""

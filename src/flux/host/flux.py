@@ -26,12 +26,13 @@ from flux.host.transport import HttpTransport
 from flux.interpreter.flows import check_inputs
 from flux.journal.ending import cancel_unfinished
 from flux.journal.journal import Journal, unanswered
-from flux.journal.records import ENDED, Opened, Remote, Resumed
+from flux.journal.records import ENDED, Opened, Remote, Resumed, now_ms
 from flux.journal.store import Lease, RunInfo, Store
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
+from flux.models.prices import cost, unpriced
 from flux.system.base import System
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import Json, Object, to_json
@@ -101,9 +102,10 @@ class Flux:
         entry: str | None = None,
         session: str | None = None,
         model: str | None = None,
+        max_cost: float | None = None,
     ) -> LiveRun:
         flow = entry_of(program, entry, ("flow",))
-        return self.start(program, flow, inputs, session, model, mode="flow")
+        return self.start(program, flow, inputs, session, model, mode="flow", max_cost=max_cost)
 
     def start_turn(
         self,
@@ -114,6 +116,7 @@ class Flux:
         loop: tree.Program | None = None,
         effort: str | None = None,
         max_model_calls: int = MAX_MODEL_CALLS,
+        max_cost: float | None = None,
     ) -> LiveRun:
         """A turn that is still open in the session is ended: its calls will never run."""
         if not prompt.strip():
@@ -129,6 +132,7 @@ class Flux:
             context=self._context(),
             effort=effort,
             max_model_calls=max_model_calls,
+            max_cost=max_cost,
         )
 
     def resume(
@@ -203,6 +207,12 @@ class Flux:
         if model is None and earlier:
             model = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
         model = self.choose_model(model, program, flow)
+        if (
+            model
+            and details.get("max_cost")
+            and cost(model, {}, now_ms(), self.settings.prices) is None
+        ):
+            raise ConfigurationError(unpriced(model))
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
                 cancel_unfinished(

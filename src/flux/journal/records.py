@@ -158,6 +158,7 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     context: str | None = None
     effort: str | None = None
     max_model_calls: int | None = None
+    max_cost: float | None = None
     forked_from: Origin | None = None
 
     @property

@@ -6,14 +6,16 @@ from dataclasses import asdict
 
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
-from flux.envelope.run import Run, TextDelta
+from flux.envelope.run import Retrying, Run, TextDelta
 from flux.envelope.secrets import Secrets, SecretStream
 from flux.envelope.site import Site
 from flux.exceptions import LimitReached, ProviderError
 from flux.journal.journal import Journal
-from flux.journal.records import MODEL_CALL, Opened, Resumed
+from flux.journal.records import MODEL_CALL, Opened, Resumed, now_ms
+from flux.journal.spending import paid_in_run
 from flux.journal.views import is_model_call
 from flux.models.base import CALL_NUMBER, ModelRequest, StreamChunk, collect
+from flux.models.prices import cost, full_name, unpriced
 from flux.values import Object, count, to_json
 
 
@@ -71,12 +73,25 @@ def _without_cut_secret(error: ProviderError, secrets: Secrets) -> ProviderError
     return ProviderError(error.provider, f"{kept}…", error.status_code)
 
 
+def _check_cost(run: Run, model: str | None, most: float) -> None:
+    """A call's cost is known only afterwards, so the one that passes the limit is the last."""
+    prices = run.settings.prices
+    if model and cost(model, {}, now_ms(), prices) is None:
+        raise LimitReached(unpriced(model))
+    calls = paid_in_run(run.journal.records)
+    spent = sum(cost(c.value["model"], c.value["usage"], c.at, prices) or 0 for c in calls)
+    if spent >= most:
+        raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${most:g}")
+
+
 async def _exchange(call: Call, request: ModelRequest) -> Object:
     run = call.run
     opened, tally = run.journal.opened, run.journal.view(_Tally)
     if opened.max_model_calls is not None and tally.in_run >= opened.max_model_calls:
         made = count(tally.in_run, "model call")
         raise LimitReached(f"stopped after {made}; --max-model-calls raises the limit")
+    if opened.max_cost is not None:
+        _check_cost(run, tally.model, opened.max_cost)
     request.stream, request.settings.effort = True, opened.effort
     request.extra[CALL_NUMBER] = tally.in_session
     tally.in_run += 1
@@ -87,7 +102,10 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
         nonlocal first_token_ms
         stream = SecretStream(run.secrets)
         async for chunk in chunks:
-            if first_token_ms is None and not chunk.usage:
+            if chunk.retry:
+                stream, first_token_ms = SecretStream(run.secrets), None
+                run.emit(Retrying(call.site.step, run.secrets.redact(chunk.retry)))
+            elif first_token_ms is None and not chunk.usage:
                 first_token_ms = round((time.monotonic() - since) * 1000)
             if chunk.delta_text and (text := stream.feed(chunk.delta_text)):
                 run.emit(TextDelta(call.site.step, text))
@@ -100,7 +118,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
     except ProviderError as error:
         raise _without_cut_secret(error, run.secrets) from None
     return {
-        "model": tally.model,
+        "model": tally.model and full_name(tally.model),
         "text": response.content or "",
         "calls": [asdict(tool_call) for tool_call in response.tool_calls],
         "reasoning": [asdict(block) for block in response.reasoning],

@@ -16,7 +16,7 @@ from flux.lang.diagnostics import render
 from flux.lang.entries import entry_of
 from flux.lang.semantics import from_json, spell_type
 from flux.surfaces.cli.lazy import LazyGroup
-from flux.surfaces.cli.options import Place, json_flag, json_option, placed
+from flux.surfaces.cli.options import Place, json_flag, json_option, max_cost_flag, placed
 from flux.surfaces.cli.sources import flux_files, paths_argument
 from flux.surfaces.cli.terminal import err, out_json
 from flux.surfaces.cli.work import Work, WorkCommand, working
@@ -40,6 +40,7 @@ def flow() -> None:
 @click.option("--inputs", metavar="JSON", help="Inputs, as one object.")
 @click.option("--entry", metavar="NAME", help="Which flow, when the file has several.")
 @click.option("--session", metavar="SESSION", help="Run it in this session.")
+@max_cost_flag
 @working
 def run_flow(
     work: Work,
@@ -48,6 +49,7 @@ def run_flow(
     inputs: str | None,
     entry: str | None,
     session: str | None,
+    max_cost: float | None,
 ) -> int:
     """Run a flow, and print its result."""
     file = find_flow(name, work.place.home, work.place.workspace)
@@ -67,6 +69,7 @@ def run_flow(
             entry=entry,
             session=runs[0].session if runs else None,
             model=work.model,
+            max_cost=max_cost,
         )
 
     return work.run(start)

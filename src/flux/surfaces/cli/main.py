@@ -25,6 +25,8 @@ _COMMANDS = {
     "fork": "travel.fork",
     "diff": "comparing.diff",
     "undo": "undo.undo",
+    "usage": "spending.usage",
+    "auth": "auth.auth",
     "trust": "setup.trust",
     "doctor": "setup.doctor",
     "system": "system.system",

@@ -25,6 +25,12 @@ from flux.values import Json, suggestion
 Handler: TypeAlias = Callable[..., Any]
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+max_cost_flag = click.option(
+    "--max-cost",
+    type=click.FloatRange(0, 1_000_000, min_open=True),
+    metavar="USD",
+    help="Make no further model call once the run has cost this much.",
+)
 allow_flag = click.option(
     "--allow", multiple=True, metavar="RULE", help="Allow this for now, as in 'write(docs/**)'."
 )

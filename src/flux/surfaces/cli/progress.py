@@ -2,7 +2,7 @@
 
 import sys
 
-from flux.envelope.run import Event, TextDelta
+from flux.envelope.run import Event, Retrying, TextDelta
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Receipt, Started
 from flux.surfaces.cli import phrases
@@ -29,6 +29,8 @@ class Progress:
             case TextDelta() if self._streams:
                 write(sys.stdout, event.text, end="")
                 self._mid_line = not event.text.endswith("\n")
+            case Retrying():
+                self._line(event.why, "yellow")
             case Finished() if event.op == MODEL_CALL:
                 self._model_call(event)
             case Finished(op="declare_intent", error=None):

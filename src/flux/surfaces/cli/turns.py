@@ -19,7 +19,7 @@ from flux.journal.records import ENDED
 from flux.journal.store import RunInfo
 from flux.journal.views import current
 from flux.surfaces.cli import LAUNCHED_MS
-from flux.surfaces.cli.options import chosen_runs, json_option
+from flux.surfaces.cli.options import chosen_runs, json_option, max_cost_flag
 from flux.surfaces.cli.terminal import err, has_piped_input
 from flux.surfaces.cli.work import Work, WorkCommand, working, workspace_option
 
@@ -34,6 +34,7 @@ _EFFORTS = click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitiv
 @click.option(
     "--max-model-calls", type=click.IntRange(1, 100_000), default=MAX_MODEL_CALLS, show_default=True
 )
+@max_cost_flag
 @click.option("--effort", type=_EFFORTS, help="How hard the model should think.")
 @working
 def run(
@@ -43,6 +44,7 @@ def run(
     session: str | None,
     loop: Path | None,
     max_model_calls: int,
+    max_cost: float | None,
     effort: str | None,
 ) -> int:
     """Run one turn of the agent. Piped input is added to the prompt.
@@ -71,6 +73,7 @@ def run(
             model=work.model,
             loop=host.load(read_text(loop), str(loop)) if loop else None,
             effort=effort,
+            max_cost=max_cost,
             max_model_calls=max_model_calls,
         )
 

@@ -1,0 +1,93 @@
+"""`flux usage`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import click
+
+from flux.journal.index import Query
+from flux.journal.records import MODEL_CALL, Finished
+from flux.journal.spending import paid_in_session
+from flux.models.prices import Price, cost, full_name
+from flux.surfaces.cli import phrases
+from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.terminal import err, out_json, out_table
+from flux.values import Object
+
+_TOKENS = {
+    "INPUT": "input_tokens",
+    "CACHE READ": "cache_read_tokens",
+    "CACHE WRITE": "cache_creation_tokens",
+    "OUTPUT": "output_tokens",
+    "REASONING": "reasoning_tokens",
+}
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--by", type=click.Choice(["model", "session", "day"]), default="model")
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="From this day on.")
+@json_flag
+@placed
+def usage(
+    place: Place, session: str | None, by: str, since: datetime | None, as_json: bool
+) -> None:
+    """Tokens and cost, of all sessions or of one."""
+    prices = place.config().settings.prices
+    groups: defaultdict[str, list[Finished]] = defaultdict(list)
+    for name, call in _calls(place, session):
+        if since is None or call.at >= since.timestamp() * 1000:
+            day = phrases.moment(call.at, "%Y-%m-%d")
+            keys = {"model": full_name(call.value["model"]), "session": name, "day": day}
+            groups[keys[by]].append(call)
+    rows = [{by: key} | _summed(calls, prices) for key, calls in sorted(groups.items())]
+    if as_json:
+        out_json(rows)
+    elif not rows:
+        err("No model has been called.")
+    else:
+        total = {by: "total"} | _summed([c for calls in groups.values() for c in calls], prices)
+        shown = [*rows, total] if len(rows) > 1 else rows
+        out_table((by.upper(), "CALLS", *_TOKENS, "COST"), [_cells(row, by) for row in shown])
+        if unpriced := total["unpriced"]:
+            err(f"No price is known for {', '.join(unpriced)}; set one under [prices].", "yellow")
+
+
+def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
+    store = place.store
+    chosen = (
+        store.search(Query(op=MODEL_CALL))
+        if session is None
+        else {place.session(session)[0].session}
+    )
+    for name in chosen:
+        runs = [store.records(info.session, info.run) for info in store.runs(name)]
+        yield from ((name, call) for call in paid_in_session(runs))
+
+
+def _summed(calls: list[Finished], prices: Mapping[str, Price]) -> Object:
+    """`cost_usd` is null unless every call has a price."""
+    tokens: Counter[str] = Counter()
+    known, unpriced = 0.0, set()
+    for call in calls:
+        tokens.update(call.value["usage"])
+        dollars = cost(call.value["model"], call.value["usage"], call.at, prices)
+        if dollars is None:
+            unpriced.add(full_name(call.value["model"]))
+        known += dollars or 0
+    return {
+        "calls": len(calls),
+        "usage": {name: tokens[name] for name in _TOKENS.values()},
+        "cost_usd": None if unpriced else round(known, 8),
+        "known_cost_usd": round(known, 8),
+        "unpriced": sorted(unpriced),
+    }
+
+
+def _cells(row: Object, by: str) -> tuple[str, ...]:
+    dollars = f"${row['known_cost_usd']:,.4f}"
+    if row["unpriced"]:
+        dollars = f"{dollars} + unknown" if row["known_cost_usd"] else "unknown"
+    counts = (row["calls"], *row["usage"].values())
+    return (row[by], *(f"{number:,}" for number in counts), dollars)
