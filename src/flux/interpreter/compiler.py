@@ -79,6 +79,13 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
     """Code that runs statements in order, and gives an error the place of the one that failed."""
     functions = [(code.plain, where) for code, where in lines if code.plain]
 
+    def run_one(env: Env) -> Json:
+        try:
+            return only(env)
+        except RunError as error:
+            error.where = error.where or place
+            raise
+
     def run_plain(env: Env) -> Json:
         result = None
         try:
@@ -99,6 +106,9 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
             raise
         return result
 
+    if len(functions) == len(lines) == 1:
+        ((only, place),) = functions
+        return plain(run_one)
     return plain(run_plain) if len(functions) == len(lines) else Code(run)
 
 

@@ -25,6 +25,9 @@ from flux.values import Json
 Env: TypeAlias = dict[str, Json]
 Compiled: TypeAlias = Callable[[Env], Json]
 
+_EXACT = 2**52
+"""Below this, a quotient that has a remainder is never rounded to a whole number."""
+
 _ON_INTEGERS: dict[str, Operator] = {
     "+": operator.add,
     "-": operator.sub,
@@ -126,7 +129,7 @@ class _Compiler(Struct, frozen=True):
         general = OPERATORS[node.operator]
         if node.operator in _ON_NUMBERS:
             return _numbers_first(_ON_NUMBERS[node.operator], general, left, right)
-        return lambda env: general(left(env), right(env))
+        return _division(general, left, right)
 
     def call(self, node: tree.Call) -> Compiled:
         function = FUNCTIONS.get(node.name)
@@ -184,6 +187,16 @@ def _refusal(message: str) -> Compiled:
         raise InvalidValue(message)
 
     return refuse
+
+
+def _division(general: Operator, left: Compiled, right: Compiled) -> Compiled:
+    def divide(env: Env) -> Json:
+        a, b = left(env), right(env)
+        if type(a) is int is type(b) and b and -_EXACT < a < _EXACT and -_EXACT < b < _EXACT:
+            return a / b if a % b else a // b
+        return general(a, b)
+
+    return divide
 
 
 def _numbers_first(
