@@ -7,7 +7,8 @@
 A reply is written as in a `mock/FILE.json` script. Its `error` arrives inside the stream, or with
 a `status` as an HTTP error. `{"raw": bytes}` is a body sent as it is, with any `status` and
 `headers`. `"then": "stall"` or `"then": "drop"` leaves a body unfinished, and `"finish"` may be
-"length" or "refusal". Every reply reports 100 tokens in and 10 out.
+"length" or "refusal". A `thought` comes signed, and must return so. With `"transient": True`, an
+error inside the stream is one that a retry may cure. Every reply reports 100 tokens in and 10 out.
 """
 
 import json
@@ -15,7 +16,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from tests.support.wires import WIRES, Invalid
 
@@ -23,7 +24,7 @@ KEY = "stand-in-key-0123456789"
 
 
 class StandIn:
-    def __init__(self, wire: Literal["anthropic", "openai"], replies: Sequence[Any]) -> None:
+    def __init__(self, wire: str, replies: Sequence[Any]) -> None:
         self.wire = WIRES[wire]
         self.model = f"{wire}/stand-in"
         self.requests: list[Any] = []

@@ -2,6 +2,8 @@
 
 import json
 import re
+from hashlib import sha256
+from itertools import count
 
 
 class Invalid(Exception):
@@ -16,6 +18,18 @@ def require(condition, problem):
 def sse(data, event=None):
     name = f"event: {event}\n" if event else ""
     return f"{name}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
+
+
+def sign(signer, thought):
+    return sha256(f"{signer}:{thought}".encode()).hexdigest()
+
+
+def _require_signed(signer, thought, signature):
+    require(signature == sign(signer, thought), "reasoning has a bad signature")
+
+
+def _error_type(reply, transient):
+    return transient if reply.get("transient") else "invalid_request_error"
 
 
 def _pieces(text):
@@ -60,8 +74,8 @@ class Anthropic:
         keyed = headers["x-api-key"] == key or headers["authorization"] == f"Bearer {key}"
         return keyed and headers["anthropic-version"]
 
-    def error(self, message):
-        return {"type": "error", "error": {"type": "api_error", "message": message}}
+    def error(self, message, kind="api_error"):
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     def validate(self, request):
         require(request.get("max_tokens"), "max_tokens is required")
@@ -99,7 +113,7 @@ class Anthropic:
             case "tool_use":
                 require(isinstance(block["input"], dict), "input must be an object")
             case "thinking":
-                require(block.get("signature"), "thinking must be signed")
+                _require_signed("anthropic", block["thinking"], block["signature"])
 
     def event(self, kind, **fields):
         return sse({"type": kind, **fields}, kind)
@@ -121,16 +135,22 @@ class Anthropic:
         yield self.event("message_start", message={**message, "content": [], "usage": usage})
         yield self.event("ping")
         text, calls = reply.get("text", ""), reply.get("calls", ())
+        indexes = count()
+        if thought := reply.get("thought"):
+            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(thought)]
+            deltas.append({"type": "signature_delta", "signature": sign("anthropic", thought)})
+            start = {"type": "thinking", "thinking": "", "signature": ""}
+            yield from self.block(next(indexes), start, deltas)
         if text:
             deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(text)]
-            yield from self.block(0, {"type": "text", "text": ""}, deltas)
-        for index, call in enumerate(calls, int(bool(text))):
+            yield from self.block(next(indexes), {"type": "text", "text": ""}, deltas)
+        for call in calls:
             start = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": {}}
             pieces = ["", *_pieces(call["arguments"])]
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
-            yield from self.block(index, start, deltas)
+            yield from self.block(next(indexes), start, deltas)
         if "error" in reply:
-            yield sse(self.error(reply["error"]), "error")
+            yield sse(self.error(reply["error"], _error_type(reply, "overloaded_error")), "error")
             return
         reason = {"length": "max_tokens", "refusal": "refusal"}.get(reply.get("finish"))
         yield self.event(
@@ -150,8 +170,8 @@ class OpenAI:
     def authorized(self, headers, key):
         return headers["authorization"] == f"Bearer {key}"
 
-    def error(self, message):
-        return {"error": {"message": message, "type": "server_error", "code": None}}
+    def error(self, message, kind="server_error"):
+        return {"error": {"message": message, "type": kind, "code": None}}
 
     def validate(self, request):
         require(request["messages"], "messages must not be empty")
@@ -159,6 +179,8 @@ class OpenAI:
         for message in request["messages"]:
             if not message.get("tool_calls") or message["content"] is not None:
                 _require_text(message["content"])
+            for detail in message.get("reasoning_details", ()):
+                _require_signed("openai", detail["text"], detail["signature"])
             if message["role"] == "tool":
                 results.append(message["tool_call_id"])
                 continue
@@ -180,7 +202,7 @@ class OpenAI:
             raise Invalid("arguments must be JSON") from None
 
     def _validate_tools(self, request, called):
-        tools = [tool["function"] for tool in request.get("tools", [])]
+        tools = [tool.get("function", tool) for tool in request.get("tools", [])]
         if not tools:
             for key in ("tools", "tool_choice", "parallel_tool_calls"):
                 require(key not in request, f"{key} needs at least one tool")
@@ -199,6 +221,10 @@ class OpenAI:
 
     def stream(self, reply):
         yield self.delta(role="assistant", content="")
+        if thought := reply.get("thought"):
+            pieces = [{"text": piece} for piece in _pieces(thought)]
+            for piece in (*pieces, {"signature": sign("openai", thought)}):
+                yield self.delta(reasoning_details=[{"type": "reasoning.text", "index": 0} | piece])
         for piece in _pieces(reply.get("text", "")):
             yield self.delta(content=piece)
         calls = reply.get("calls", ())
@@ -209,7 +235,7 @@ class OpenAI:
             for piece in _pieces(call["arguments"]):
                 yield self.delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
         if "error" in reply:
-            yield sse(self.error(reply["error"]))
+            yield sse(self.error(reply["error"], _error_type(reply, "server_error")))
             return
         reason = {"length": "length", "refusal": "content_filter"}.get(reply.get("finish"))
         yield self.delta(reason or ("tool_calls" if calls else "stop"))
@@ -224,4 +250,86 @@ class OpenAI:
         yield b"data: [DONE]\n\n"
 
 
-WIRES = {"anthropic": Anthropic(), "openai": OpenAI()}
+class Responses(OpenAI):
+    path = "/v1/responses"
+
+    def validate(self, request):
+        require(request.get("store") is False, "store must be false")
+        require(request["input"], "input must not be empty")
+        calls, waiting, results = [], [], []
+        for item, following in zip(request["input"], [*request["input"][1:], {}], strict=True):
+            if item["type"] == "function_call_output":
+                results.append(item["call_id"])
+                continue
+            if results or item.get("role") in ("user", "developer"):
+                _require_answers(waiting, results)
+                waiting, results = [], []
+            match item["type"]:
+                case "function_call":
+                    self._validate_arguments(item["arguments"])
+                    calls.append(item)
+                    waiting.append(item["call_id"])
+                case "reasoning":
+                    signature = item.get("encrypted_content")
+                    _require_signed("codex", item["summary"][0]["text"], signature)
+                    leads = following.get("role", following.get("type"))
+                    require(leads in ("assistant", "function_call", "reasoning"), "lone reasoning")
+                case _:
+                    _require_text(item["content"])
+        _require_answers(waiting, results)
+        _require_ids([call["call_id"] for call in calls], r".{1,64}")
+        self._validate_tools(request, [call["name"] for call in calls])
+
+    def event(self, kind, **fields):
+        return sse({"type": f"response.{kind}", "sequence_number": 0, **fields}, f"response.{kind}")
+
+    def item(self, index, whole, blank, events=()):
+        yield self.event("output_item.added", output_index=index, item=whole | blank)
+        for kind, fields in events:
+            yield self.event(kind, output_index=index, item_id=whole["id"], **fields)
+        yield self.event("output_item.done", output_index=index, item=whole)
+
+    def _items(self, reply):
+        if thought := reply.get("thought"):
+            summary = [{"type": "summary_text", "text": thought}]
+            whole = {"type": "reasoning", "id": "rs_1", "summary": summary}
+            yield whole | {"encrypted_content": sign("codex", thought)}, {"summary": []}, []
+        if text := reply.get("text"):
+            part = {"type": "output_text", "text": text, "annotations": []}
+            whole = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+            events = [("content_part.added", {"content_index": 0, "part": part | {"text": ""}})]
+            for piece in _pieces(text):
+                delta = {"content_index": 0, "delta": piece, "logprobs": []}
+                events.append(("output_text.delta", delta))
+            yield whole | {"content": [part]}, {"content": []}, events
+        for number, call in enumerate(reply.get("calls", ())):
+            whole = call | {"type": "function_call", "id": f"fc_{number}", "call_id": call["id"]}
+            deltas = [{"delta": piece} for piece in _pieces(call["arguments"])]
+            yield whole, {"arguments": ""}, [("function_call_arguments.delta", d) for d in deltas]
+
+    def stream(self, reply):
+        response = {"id": "resp_1", "object": "response", "created_at": 0, "model": "stand-in"}
+        yield self.event("created", response=response | {"status": "in_progress", "output": []})
+        response["output"] = []
+        for index, (whole, blank, events) in enumerate(self._items(reply)):
+            yield from self.item(index, whole, blank, events)
+            response["output"].append(whole)
+        if "error" in reply:
+            error = {"code": _error_type(reply, "server_error"), "message": reply["error"]}
+            yield self.event("failed", response=response | {"status": "failed", "error": error})
+            return
+        response["usage"] = {
+            "input_tokens": 100,
+            "output_tokens": 10,
+            "total_tokens": 110,
+            "input_tokens_details": {"cached_tokens": 30, "cache_write_tokens": 20},
+            "output_tokens_details": {"reasoning_tokens": 4},
+        }
+        reasons = {"length": "max_output_tokens", "refusal": "content_filter"}
+        if reason := reasons.get(reply.get("finish")):
+            response["incomplete_details"] = {"reason": reason}
+        status = "incomplete" if reason else "completed"
+        yield self.event(status, response=response | {"status": status})
+
+
+WIRES = {"anthropic": Anthropic(), "openai": OpenAI(), "codex": Responses()}

@@ -7,7 +7,13 @@ import msgspec
 
 from flux.exceptions import FluxError
 from flux.models.base import ModelRequest, StreamChunk
-from flux.values import Json, to_text
+from flux.values import Json, Object, to_text
+
+_TRANSIENT = {
+    *("overloaded_error", "rate_limit_error", "api_error", "timeout_error", "unavailable_error"),
+    *("server_error", "server_is_overloaded", "rate_limit_exceeded", "slow_down"),
+}
+_PERMANENT = {"insufficient_quota", "context_length_exceeded", "invalid_prompt"}
 
 
 class WireError(FluxError):
@@ -40,6 +46,23 @@ class Encoded(msgspec.Struct, frozen=True):
 
 class Codec(Protocol):
     def encode(self, request: ModelRequest) -> Encoded: ...
+
+
+def request_body(fields: Object) -> bytes:
+    return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
+
+
+def stream_error(error: Json) -> WireError:
+    """An error inside a 200. It is permanent unless its type or code says otherwise."""
+    fields = error if isinstance(error, dict) else {}
+    code = str(fields.get("code"))
+    labels = {code, str(fields.get("type"))}
+    if len(code) == 3 and code.isdecimal():
+        transient = code in ("408", "429") or (code >= "500" and code != "501")
+    else:
+        transient = bool(labels & _TRANSIENT)
+    message = error_message(msgspec.json.encode(error)) if error else "the server gave no reason"
+    return WireError(message, transient=transient and not labels & _PERMANENT)
 
 
 def error_message(body: bytes) -> str:

@@ -8,14 +8,30 @@ import msgspec
 from flux.context import Usage
 from flux.models.base import StreamChunk, ToolCall, ToolCallDelta
 from flux.models.codec import WireError, error_message
+from flux.models.reasoning import Place, seal
 from flux.models.sse import SseDecoder
 from flux.models.tools import ToolNames, unique
+from flux.values import Object
+
+
+def broken_off() -> WireError:
+    return WireError("the stream ended before the reply was complete", transient=True)
 
 
 class PartialCall(msgspec.Struct):
     id: str
     name: str
+    wire_name: str = ""
     pieces: list[str] = []
+
+    def is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            msgspec.json.decode("".join(self.pieces))
+        except ValueError:
+            return False
+        return True
 
     def extend(self, piece: str) -> StreamChunk:
         self.pieces.append(piece)
@@ -35,6 +51,7 @@ class ReplyDecoder(ABC):
         self._usage = Usage(requests=1)
         self._finish_reason: str | None = None
         self._done = False
+        self._written = 0
 
     def feed(self, data: bytes) -> Iterator[StreamChunk]:
         for event in self._events.feed(data):
@@ -54,14 +71,22 @@ class ReplyDecoder(ABC):
         elif stray := error_message(self._events.stray):
             raise WireError(f"expected a stream of events, and got: {stray}")
         else:
-            raise WireError("the stream ended before the reply was complete")
+            raise broken_off()
 
     @abstractmethod
     def _read(self, data: bytes) -> Iterator[StreamChunk]: ...
 
+    def _text(self, text: str) -> StreamChunk:
+        self._written += len(text)
+        return StreamChunk(delta_text=text)
+
+    def _thought(self, provider: str, block: Object) -> StreamChunk:
+        place = Place(self._written, len(self._calls))
+        return StreamChunk(reasoning=seal(provider, block, place))
+
     def _begin_call(self, id: str | None, wire_name: str) -> PartialCall:
         id = unique(id or f"call_{len(self._calls)}", self._calls)
-        call = self._calls[id] = PartialCall(id, self._names.from_wire(wire_name))
+        call = self._calls[id] = PartialCall(id, self._names.from_wire(wire_name), wire_name)
         return call
 
     def _finish(self) -> Iterator[StreamChunk]:

@@ -7,10 +7,11 @@ mended from those before it alone, so a request's prefix stays the same as the h
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from hashlib import sha256
 
 import msgspec
 
-from flux.models.base import Message, ToolCall
+from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.tools import ToolNames, legal, unique
 from flux.values import to_json
 
@@ -45,6 +46,17 @@ def wire_history(messages: Sequence[Message], names: ToolNames) -> Iterator[Mess
                     yield message
             case _:
                 yield Message("user", text or "(empty message)")
+
+
+def cache_key(request: ModelRequest) -> str:
+    """Names a conversation by how it opens, which no later round or turn changes."""
+    opening = [request.system_prompt, *(message.content for message in request.messages[:1])]
+    return sha256(msgspec.json.encode(opening)).hexdigest()[:32]
+
+
+def result_text(message: Message) -> str | None:
+    """A tool's result on a wire that has no flag for a failure."""
+    return f"Error: {message.content}" if message.is_error else message.content
 
 
 def _object_text(arguments: str) -> str:

@@ -1,24 +1,33 @@
-"""The OpenAI Chat wire. It has no place for reasoning blocks, so none is ever sent on it."""
+"""The OpenAI Chat wire.
+
+OpenAI has no place for reasoning on it. What a compatible server adds goes back only to the same
+model there, since a router's models come from different makers.
+"""
 
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from flux.context import Usage
-from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolDef
-from flux.models.codec import Encoded, WireError, error_message
-from flux.models.decoding import PartialCall, ReplyDecoder
-from flux.models.history import wire_history
+from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall, ToolDef
+from flux.models.codec import Encoded, WireError, request_body, stream_error
+from flux.models.decoding import PartialCall, ReplyDecoder, broken_off
+from flux.models.history import cache_key, result_text, wire_history
+from flux.models.reasoning import reply_parts
 from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
-from flux.values import Object
+from flux.values import Object, to_text
 
 _HEADERS = {"accept": "text/event-stream"}
 _FINISH_REASONS = {"length": "length", "content_filter": "refusal"}
+_OLLAMA_EFFORTS = {"xhigh": "high", "max": "high"}
+_STREAMED_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 class OpenAIChat:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, provider: str = "openai") -> None:
         self._model = model
+        self._provider = provider
+        self._author = f"{provider}/{model}"
 
     def encode(self, request: ModelRequest) -> Encoded:
         names, settings = ToolNames(request), request.settings
@@ -27,36 +36,58 @@ class OpenAIChat:
             "model": self._model,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "messages": [_message(message) for message in wire_history(messages, names)],
-            "max_completion_tokens": settings.max_tokens,
+            "messages": [self._message(message) for message in wire_history(messages, names)],
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "frequency_penalty": settings.frequency_penalty,
             "presence_penalty": settings.presence_penalty,
             "stop": settings.stop or None,
             "seed": settings.seed,
-            "reasoning_effort": settings.effort,
             "response_format": _format(request.output_schema) if request.output_schema else None,
+            **self._dialect(request),
             **(_offer(request.tools, settings, names) if request.tools else {}),
             **settings.extra,
         }
-        given = msgspec.json.encode({k: value for k, value in body.items() if value is not None})
-        return Encoded("/chat/completions", _HEADERS, given, _Decoder(names))
+        decoder = _Decoder(self._author, names)
+        return Encoded("/chat/completions", _HEADERS, request_body(body), decoder)
+
+    def _dialect(self, request: ModelRequest) -> Object:
+        """OpenAI's newer models refuse `max_tokens`, which is all that some other servers read."""
+        limit, effort = request.settings.max_tokens, request.settings.effort
+        match self._provider:
+            case "openai":
+                return {
+                    "max_completion_tokens": limit,
+                    "reasoning_effort": effort,
+                    "prompt_cache_key": cache_key(request),
+                }
+            case "openrouter":
+                # Its other makers cache unasked.
+                asks = self._model.startswith("anthropic/")
+                return {
+                    "max_tokens": limit,
+                    "reasoning": {"effort": effort} if effort else None,
+                    "cache_control": {"type": "ephemeral"} if asks else None,
+                }
+            case "ollama" if effort:
+                effort = _OLLAMA_EFFORTS.get(effort, effort)
+        return {"max_tokens": limit, "reasoning_effort": effort}
+
+    def _message(self, message: Message) -> Object:
+        if message.role == "tool":
+            content = result_text(message)
+            return {"role": "tool", "content": content, "tool_call_id": message.tool_call_id}
+        encoded: Object = {"role": message.role, "content": message.content}
+        if message.tool_calls:
+            encoded["tool_calls"] = [_call(call) for call in message.tool_calls]
+        if details := [p for p in reply_parts(message, self._author) if isinstance(p, dict)]:
+            encoded["reasoning_details"] = details
+        return encoded
 
 
-def _message(message: Message) -> Object:
-    encoded: Object = {"role": message.role, "content": message.content}
-    if message.role == "tool":
-        encoded["tool_call_id"] = message.tool_call_id
-        if message.is_error:
-            # The wire has no flag for it.
-            encoded["content"] = f"Error: {message.content}"
-    elif message.tool_calls:
-        encoded["tool_calls"] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in message.tool_calls
-        ]
-    return encoded
+def _call(call: ToolCall) -> Object:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _format(schema: Object) -> Object:
@@ -86,7 +117,7 @@ def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) 
 
 class _Function(msgspec.Struct):
     name: str | None = None
-    arguments: str | None = None
+    arguments: str | Object | None = None
 
 
 class _CallDelta(msgspec.Struct):
@@ -99,12 +130,14 @@ class _Delta(msgspec.Struct):
     content: str | None = None
     refusal: str | None = None
     tool_calls: list[_CallDelta] | None = None
+    reasoning_details: list[Object] | None = None
 
 
 class _Choice(msgspec.Struct):
     index: int | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    error: object = None
 
 
 class _Details(msgspec.Struct):
@@ -143,19 +176,31 @@ class _Event(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
+def _starts_anew(piece: _CallDelta, id: str | None, call: PartialCall) -> bool:
+    if piece.id and piece.id != id:
+        return True
+    function = piece.function or _Function()
+    return function.name != call.wire_name or (function.arguments is not None and call.is_whole())
+
+
 class _Decoder(ReplyDecoder):
-    def __init__(self, names: ToolNames) -> None:
+    def __init__(self, author: str, names: ToolNames) -> None:
         super().__init__(names)
+        self._author = author
+        self._details: list[Object] = []
         self._open_calls: dict[int | None, tuple[str | None, PartialCall]] = {}
         """By index, each with the id that the server gave it."""
 
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         if data.strip() == b"[DONE]":
+            # A proxy may close a stream this way when the server behind it broke off.
+            if not self._finish_reason and not all(c.is_whole() for c in self._calls.values()):
+                raise broken_off()
             yield from self._finish()
             return
         event = _decode_event(data)
         if event.error:
-            raise WireError(error_message(data))
+            raise stream_error(event.error)
         for choice in event.choices or ():
             if not choice.index:
                 yield from self._read_choice(choice)
@@ -164,9 +209,13 @@ class _Decoder(ReplyDecoder):
             yield StreamChunk(usage=self._usage)
 
     def _read_choice(self, choice: _Choice) -> Iterator[StreamChunk]:
+        if choice.error:
+            raise stream_error(choice.error)
         delta = choice.delta or _Delta()
+        for detail in delta.reasoning_details or ():
+            self._read_detail(detail)
         if text := delta.content or delta.refusal:
-            yield StreamChunk(delta_text=text)
+            yield self._text(text)
         for piece in delta.tool_calls or ():
             yield from self._read_call(piece)
         if choice.finish_reason == "error":
@@ -176,15 +225,36 @@ class _Decoder(ReplyDecoder):
         elif choice.finish_reason and self._finish_reason != "refusal":
             self._finish_reason = _FINISH_REASONS.get(choice.finish_reason, "stop")
 
+    def _read_detail(self, piece: Object) -> None:
+        """A block's text comes in pieces, and then the signature of them all."""
+        last = self._details[-1] if self._details else {}
+        field = _STREAMED_FIELDS.get(str(piece.get("type")))
+        same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+        if field and same and not last.get("signature"):
+            text = f"{last.get(field) or ''}{piece.get(field) or ''}"
+            last |= {key: value for key, value in piece.items() if value} | {field: text}
+        else:
+            self._details.append(piece)
+
+    def _finish(self) -> Iterator[StreamChunk]:
+        for detail in self._details:
+            yield self._thought(self._author, detail)
+        yield from super()._finish()
+
     def _read_call(self, piece: _CallDelta) -> Iterator[StreamChunk]:
         function = piece.function or _Function()
         id, call = self._open_calls.get(piece.index, (None, None))
-        # Some servers give every call one index, or none, so a new id with a name starts a call.
-        if call is None or (function.name and piece.id and piece.id != id):
+        if piece.id and piece.id != id and not function.name:
+            id, call = piece.id, self._calls.get(piece.id, call)
+        elif call is None and not function.name and self._calls:
+            call = next(reversed(self._calls.values()))
+        # Some servers give every call one index or id, or none. A name then starts a call if it
+        # comes with a new id, or after whole arguments.
+        if call is None or (function.name and _starts_anew(piece, id, call)):
             if not function.name:
                 raise WireError("the stream has a tool call with no name")
             call = self._begin_call(piece.id, function.name)
             self._open_calls[piece.index] = piece.id, call
             yield call.announce()
         if function.arguments:
-            yield call.extend(function.arguments)
+            yield call.extend(to_text(function.arguments))

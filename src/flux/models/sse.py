@@ -11,7 +11,7 @@ _MAX_STRAY_BYTES = 8192
 
 
 class SseDecoder:
-    """Yields each event's data. Both wires repeat an event's name there, so names are dropped."""
+    """Yields each event's data. The wires repeat an event's name there, so names are dropped."""
 
     def __init__(self) -> None:
         self._partial_line = bytearray()

@@ -57,7 +57,7 @@ def chosen_tool(choice: str | Object) -> str | None:
 
 
 def object_schema(parameters: Object) -> Object:
-    """Both wires refuse the bare `{}` of a tool that takes nothing."""
+    """The wires refuse the bare `{}` of a tool that takes nothing."""
     return {"type": "object", "properties": {}} | parameters
 
 

@@ -1,0 +1,249 @@
+"""The OpenAI Responses wire, stateless: the server stores nothing, and is sent everything.
+
+Reasoning comes encrypted, and goes back unchanged only to the provider that made it.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from flux.context import Usage
+from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall, ToolDef
+from flux.models.codec import Encoded, WireError, request_body, stream_error
+from flux.models.decoding import PartialCall, ReplyDecoder
+from flux.models.history import cache_key, result_text, wire_history
+from flux.models.reasoning import reply_parts
+from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.values import Object
+
+_HEADERS = {"accept": "text/event-stream"}
+_FEWEST_OUTPUT_TOKENS = 16
+
+
+class OpenAIResponses:
+    def __init__(self, provider: str, model: str) -> None:
+        self._provider = provider
+        self._model = model
+
+    def encode(self, request: ModelRequest) -> Encoded:
+        names, settings = ToolNames(request), request.settings
+        history, limit = wire_history(request.messages, names), settings.max_tokens
+        body = {
+            "model": self._model,
+            "stream": True,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "instructions": request.system_prompt or "",
+            "input": [item for message in history for item in self._items(message)],
+            "prompt_cache_key": cache_key(request),
+            "max_output_tokens": max(limit, _FEWEST_OUTPUT_TOKENS) if limit else None,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning": {"effort": settings.effort} if settings.effort else None,
+            "text": _format(request.output_schema) if request.output_schema else None,
+            **(_offer(request.tools, settings, names) if request.tools else {}),
+            **settings.extra,
+        }
+        return Encoded("/responses", _HEADERS, request_body(body), _Decoder(self._provider, names))
+
+    def _items(self, message: Message) -> list[Object]:
+        if message.role == "tool":
+            result = {"call_id": message.tool_call_id, "output": result_text(message)}
+            return [{"type": "function_call_output", **result}]
+        role = "developer" if message.role == "system" else message.role
+        items = [_item(role, part) for part in reply_parts(message, self._provider)]
+        # Reasoning that led to nothing, as in a reply that was cut off, is refused.
+        while items[-1]["type"] == "reasoning":
+            items.pop()
+        return items
+
+
+def _item(role: str, part: Object | str | ToolCall) -> Object:
+    if isinstance(part, ToolCall):
+        call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+        return {"type": "function_call", **call}
+    if isinstance(part, str):
+        return {"type": "message", "role": role, "content": part}
+    return part
+
+
+def _format(schema: Object) -> Object:
+    described = {"name": "output", "schema": schema, "strict": allows_strict(schema)}
+    return {"format": {"type": "json_schema", **described}}
+
+
+def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) -> Object:
+    choice = "required" if settings.tool_choice == "any" else settings.tool_choice
+    if choice and (name := chosen_tool(choice)):
+        choice = {"type": "function", "name": names.to_wire(name)}
+    functions = [
+        {
+            "type": "function",
+            "name": names.to_wire(tool.name),
+            "description": tool.description,
+            "parameters": object_schema(tool.parameters),
+            # Left out, it would be on, and every optional parameter would become required.
+            "strict": tool.strict and allows_strict(tool.parameters),
+        }
+        for tool in tools
+    ]
+    return {
+        "tools": functions,
+        "tool_choice": choice,
+        "parallel_tool_calls": settings.parallel_tool_calls,
+    }
+
+
+class _Details(msgspec.Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Counts(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+    def usage(self) -> Usage:
+        sent, received = self.input_tokens or 0, self.output_tokens or 0
+        cache = self.input_tokens_details or _Details()
+        written, read = cache.cache_write_tokens or 0, cache.cached_tokens or 0
+        reasoning = (self.output_tokens_details or _Details()).reasoning_tokens or 0
+        return Usage(1, sent, received, sent + received, written, read, reasoning)
+
+
+class _Incomplete(msgspec.Struct):
+    reason: str | None = None
+
+
+class _Response(msgspec.Struct):
+    status: str | None = None
+    usage: _Counts | None = None
+    incomplete_details: _Incomplete | None = None
+    error: object = None
+
+
+class _Part(msgspec.Struct):
+    text: str = ""
+    refusal: str = ""
+
+
+class _Item(msgspec.Struct):
+    type: str
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+    content: list[Object] | None = None
+    summary: list[Object] | None = None
+    encrypted_content: str | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str = ""
+    delta: object = None
+    output_index: int | None = None
+    item_id: str | None = None
+    item: _Item | None = None
+    response: _Response | None = None
+    error: object = None
+    code: object = None
+    message: object = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class _OpenCall(msgspec.Struct):
+    index: int | None
+    item_id: str | None
+    call: PartialCall
+
+
+class _Decoder(ReplyDecoder):
+    def __init__(self, provider: str, names: ToolNames) -> None:
+        super().__init__(names)
+        self._provider = provider
+        self._open_calls: list[_OpenCall] = []
+        self._refused = False
+        self._settled = 0
+        """How much text the messages that are done have given."""
+
+    def _read(self, data: bytes) -> Iterator[StreamChunk]:
+        if data.strip() == b"[DONE]":
+            return
+        event = _decode_event(data)
+        if event.error or event.type == "error":
+            raise stream_error(event.error or {"code": event.code, "message": event.message})
+        delta = event.delta if isinstance(event.delta, str) else ""
+        match event.type:
+            case "response.output_text.delta" if delta:
+                yield self._text(delta)
+            case "response.function_call_arguments.delta" if delta:
+                if found := self._find(event.output_index, event.item_id):
+                    yield found.call.extend(delta)
+            case "response.refusal.delta" if delta:
+                self._refused = True
+                yield self._text(delta)
+            case "response.output_item.added" if event.item:
+                if event.item.type == "function_call":
+                    yield self._open(event.output_index, event.item).call.announce()
+            case "response.output_item.done" if event.item:
+                yield from self._end_item(event.output_index, event.item)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                yield from self._end(event.type, event.response or _Response())
+
+    def _open(self, index: int | None, item: _Item) -> _OpenCall:
+        if not item.name:
+            raise WireError("the stream has a tool call with no name")
+        self._open_calls.append(
+            _OpenCall(index, item.id, self._begin_call(item.call_id, item.name))
+        )
+        return self._open_calls[-1]
+
+    def _find(self, index: int | None, item_id: str | None) -> _OpenCall | None:
+        """Servers leave out or repeat either mark, so the latest call that fits best is meant."""
+        return max(
+            reversed(self._open_calls),
+            key=lambda found: (found.item_id == item_id) + (found.index == index),
+            default=None,
+        )
+
+    def _end_item(self, index: int | None, item: _Item) -> Iterator[StreamChunk]:
+        match item.type:
+            case "function_call":
+                if not (found := self._find(index, item.id)):
+                    found = self._open(index, item)
+                    yield found.call.announce()
+                self._open_calls.remove(found)
+                if item.arguments and found.call.pieces:
+                    found.call.pieces = [item.arguments]
+                elif item.arguments:
+                    yield found.call.extend(item.arguments)
+            case "message":
+                if self._written == self._settled:
+                    parts = msgspec.convert(item.content or [], list[_Part])
+                    self._refused |= any(part.refusal for part in parts)
+                    if text := "".join(part.text or part.refusal for part in parts):
+                        yield self._text(text)
+                self._settled = self._written
+            # With nothing stored, reasoning that lacks its content could not be looked up again.
+            case "reasoning" if item.encrypted_content:
+                fields = msgspec.structs.asdict(item) | {"summary": item.summary or []}
+                block = {key: value for key, value in fields.items() if value is not None}
+                yield self._thought(self._provider, block)
+
+    def _end(self, kind: str, response: _Response) -> Iterator[StreamChunk]:
+        if response.usage:
+            self._usage = response.usage.usage()
+            yield StreamChunk(usage=self._usage)
+        if response.error or kind == "response.failed":
+            raise stream_error(response.error)
+        reason = (response.incomplete_details or _Incomplete()).reason
+        if self._refused or reason == "content_filter":
+            self._finish_reason = "refusal"
+        elif kind == "response.incomplete" or response.status == "incomplete":
+            self._finish_reason = "length"
+        yield from self._finish()
