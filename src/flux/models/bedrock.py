@@ -1,0 +1,328 @@
+"""Bedrock's ConverseStream wire. One prefix fronts many vendors' models, so an option is sent
+only to those known to take it, and signed reasoning goes back only to the model that signed it.
+"""
+
+import re
+import struct
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from urllib.parse import quote
+from zlib import crc32
+
+import msgspec
+
+from flux.context import Usage
+from flux.models.base import Message, ModelRequest, Reasoning, StreamChunk
+from flux.models.codec import Encoded, WireError, error_message
+from flux.models.decoding import PartialCall, ReplyDecoder
+from flux.models.history import wire_history
+from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.values import Object, to_json
+
+_HEADERS = {"accept": "application/vnd.amazon.eventstream"}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_CLAUDE_MAX_TOKENS = 32_000
+_RECENT_CLAUDE = re.compile(r"anthropic\.claude-(?!v\d|instant|3-(?!7))")
+_CACHING_NOVA = re.compile(r"amazon\.nova-(micro|lite|pro|premier|2-lite)")
+_ENFORCES_SCHEMAS = re.compile(r"anthropic\.claude-(sonnet|opus)-4-[56]")
+_RICH_RESULTS = re.compile(r"anthropic\.claude|amazon\.nova")
+"""The models that take a result's status, and results and text in one turn."""
+
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "refusal",
+    "content_filtered": "refusal",
+    "refusal": "refusal",
+}
+_TRANSIENT = re.compile(
+    r"throttling|internal|serviceUnavailable|model(StreamError|Timeout|NotReady)", re.IGNORECASE
+)
+
+
+class Bedrock:
+    def __init__(self, provider: str, model: str) -> None:
+        self._model = model
+        self._signer = f"{provider}/{model}"
+        self._path = f"/model/{quote(model, safe='')}/converse-stream"
+        self._recent_claude = bool(_RECENT_CLAUDE.search(model))
+        self._rich_results = bool(_RICH_RESULTS.search(model))
+
+    def encode(self, request: ModelRequest) -> Encoded:
+        names, settings, schema = ToolNames(request), request.settings, request.output_schema
+        history = list(wire_history(request.messages, names))
+        tools = _tool_config(request, names)
+        if not tools and any(message.tool_calls for message in history):
+            history = [_in_prose(message) for message in history]
+        prompts = [request.system_prompt, *(m.content for m in history if m.role == "system")]
+        output, native = self._effort(settings.effort)
+        if schema and _ENFORCES_SCHEMAS.search(self._model) and allows_strict(schema):
+            structure = {"jsonSchema": {"name": "output", "schema": to_json(schema)}}
+            output["textFormat"] = {"type": "json_schema", "structure": structure}
+        elif schema:
+            prompts.append(f"Answer with only JSON that matches this schema: {to_json(schema)}")
+        system: list[Object] = [{"text": text} for text in prompts if text and text.strip()]
+        turns = self._turns(history)
+        self._mark_for_cache(system, turns)
+        inference = {
+            "maxTokens": settings.max_tokens
+            or (_CLAUDE_MAX_TOKENS if self._recent_claude else None),
+            "temperature": settings.temperature,
+            "topP": settings.top_p,
+            "stopSequences": settings.stop or None,
+        }
+        body = {
+            "system": system or None,
+            "messages": turns,
+            "toolConfig": tools,
+            "inferenceConfig": _given(inference) or None,
+            "outputConfig": output or None,
+            "additionalModelRequestFields": native or None,
+            **settings.extra,
+        }
+        decoder = _Decoder(self._signer, names)
+        return Encoded(self._path, _HEADERS, msgspec.json.encode(_given(body)), decoder)
+
+    def _effort(self, effort: str | None) -> tuple[Object, Object]:
+        """The wire's own output settings, and those in the model's native spelling."""
+        if not effort:
+            return {}, {}
+        if "amazon.nova-2" in self._model:
+            return {}, {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
+        if "openai.gpt-oss" in self._model:
+            return {}, {"reasoning_effort": effort}
+        return {"effort": effort}, {}
+
+    def _turns(self, history: Sequence[Message]) -> list[Object]:
+        """Turns alternate, starting with the user, who also gives the tools' results."""
+        turns: list[Object] = [{"role": "user", "content": []}]
+        previous = None
+        for message in history:
+            if message.role == "system":
+                continue
+            if (previous, message.role) == ("tool", "user") and not self._rich_results:
+                turns.append({"role": "assistant", "content": [{"text": "(no reply)"}]})
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += self._blocks(message)
+            previous = message.role
+        if not turns[0]["content"]:
+            turns[0]["content"] = [{"text": "(start of conversation)"}]
+        return turns
+
+    def _blocks(self, message: Message) -> Iterator[Object]:
+        if message.role == "tool":
+            result = {"toolUseId": message.tool_call_id, "content": [{"text": message.content}]}
+            status = {"status": "error"} if message.is_error and self._rich_results else {}
+            yield {"toolResult": result | status}
+            return
+        yield from (r.block for r in message.reasoning or () if r.provider == self._signer)
+        if message.content:
+            yield {"text": message.content}
+        for call in message.tool_calls or ():
+            arguments = msgspec.Raw(call.arguments.encode())
+            yield {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments}}
+
+    def _mark_for_cache(self, system: list[Object], turns: list[Object]) -> None:
+        # Nova refuses a cache point among tools or after a result.
+        if system and (self._recent_claude or _CACHING_NOVA.search(self._model)):
+            system.append(_CACHE_POINT)
+        if self._recent_claude:
+            # The last point writes the cache, and the one before reads what the last call wrote.
+            for turn in turns[::2][-2:]:
+                turn["content"].append(_CACHE_POINT)
+
+
+def _given(fields: Object) -> Object:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _tool_config(request: ModelRequest, names: ToolNames) -> Object | None:
+    choice = request.settings.tool_choice or "auto"
+    kind = choice if isinstance(choice, str) else choice.get("type")
+    if not request.tools or kind == "none":
+        return None
+    specs = [
+        {
+            "name": names.to_wire(tool.name),
+            "description": tool.description or None,
+            "inputSchema": {"json": object_schema(tool.parameters)},
+        }
+        for tool in request.tools
+    ]
+    config: Object = {"tools": [{"toolSpec": _given(spec)} for spec in specs]}
+    if name := chosen_tool(choice):
+        config["toolChoice"] = {"tool": {"name": names.to_wire(name)}}
+    elif kind in ("required", "any"):
+        config["toolChoice"] = {"any": {}}
+    return config
+
+
+def _in_prose(message: Message) -> Message:
+    """The wire refuses calls in a history unless tools are offered, and cannot forbid a tool."""
+    if message.role == "tool":
+        outcome = "failed" if message.is_error else "returned"
+        return Message("user", f"[{message.tool_call_id} {outcome}]\n{message.content}")
+    calls = [f"[{c.id} called {c.name} with {c.arguments}]" for c in message.tool_calls or ()]
+    # Reasoning is left out, as it was signed for the history in its other form.
+    return Message(message.role, "\n".join(filter(None, [message.content, *calls])))
+
+
+_PRELUDE = struct.Struct(">III")
+"""A frame's length, its headers' length, and the checksum of those two."""
+_CRC_SIZE = 4
+_MAX_FRAME = 25 * 1024 * 1024
+_FIXED_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+_MAX_STRAY = 4096
+
+
+class _Frames:
+    """Splits an AWS event stream into frames whose checksums hold."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        pending = self._pending
+        pending += data
+        while len(pending) >= _PRELUDE.size:
+            size, headers_size, checksum = _PRELUDE.unpack_from(pending)
+            if crc32(pending[: _PRELUDE.size - _CRC_SIZE]) != checksum:
+                raise self._not_a_frame()
+            if not _PRELUDE.size + headers_size + _CRC_SIZE <= size <= _MAX_FRAME:
+                raise WireError(f"a frame has an impossible length, {size} bytes")
+            if len(pending) < size:
+                return
+            frame = bytes(pending[:size])
+            del pending[:size]
+            if crc32(frame[:-_CRC_SIZE]) != int.from_bytes(frame[-_CRC_SIZE:]):
+                raise WireError("a frame has a bad checksum", transient=True)
+            yield frame
+
+    def _not_a_frame(self) -> WireError:
+        stray = bytes(self._pending[:_MAX_STRAY])
+        if b"\0" in stray:
+            return WireError("a frame has a bad checksum", transient=True)
+        return WireError(f"expected a stream of events, and got: {error_message(stray)}")
+
+
+@lru_cache(maxsize=16)
+def _read_headers(block: bytes) -> dict[str, str]:
+    """The headers whose values are text. A stream repeats the same few blocks."""
+    headers, at = {}, 0
+    while at < len(block):
+        (length,) = struct.unpack_from("B", block, at)
+        name, kind = struct.unpack_from(f"{length}sB", block, at + 1)
+        at += length + 2
+        if (size := _FIXED_VALUE_SIZES.get(kind)) is None:
+            size = 2 + struct.unpack_from(">H", block, at)[0]
+            headers[name.decode()] = block[at + 2 : at + size].decode(errors="replace")
+        at += size
+    return headers
+
+
+class _ToolUse(msgspec.Struct, rename="camel"):
+    tool_use_id: str | None = None
+    name: str = ""
+    input: str = ""
+
+
+class _Thought(msgspec.Struct, rename="camel"):
+    text: str = ""
+    signature: str = ""
+    redacted_content: bytes = b""
+
+
+class _Block(msgspec.Struct, rename="camel"):
+    text: str = ""
+    tool_use: _ToolUse | None = None
+    reasoning_content: _Thought | None = None
+
+
+class _Counts(msgspec.Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    content_block_index: int = 0
+    start: _Block | None = None
+    delta: _Block | None = None
+    stop_reason: str = ""
+    usage: _Counts | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class _Decoder(ReplyDecoder):
+    def __init__(self, signer: str, names: ToolNames) -> None:
+        super().__init__(names)
+        self._signer = signer
+        self._frames = _Frames()
+        self._open_calls: dict[int, PartialCall] = {}
+        self._open_thoughts: dict[int, list[_Thought]] = {}
+
+    def feed(self, data: bytes) -> Iterator[StreamChunk]:
+        if self._done:
+            return
+        for frame in self._frames.feed(data):
+            try:
+                yield from self._read(frame)
+            except (ValueError, RecursionError, struct.error) as error:
+                raise WireError(f"a malformed event ({error})") from None
+            if self._done:
+                return
+
+    def _read(self, data: bytes) -> Iterator[StreamChunk]:
+        start = _PRELUDE.size + _PRELUDE.unpack_from(data)[1]
+        headers, payload = _read_headers(data[_PRELUDE.size : start]), data[start:-_CRC_SIZE]
+        if failure := headers.get(":exception-type") or headers.get(":error-code"):
+            message = headers.get(":error-message") or error_message(payload)
+            raise WireError(f"{message} ({failure})", transient=bool(_TRANSIENT.match(failure)))
+        event = _decode_event(payload or b"{}")
+        index = event.content_block_index
+        match headers.get(":event-type"):
+            case "contentBlockDelta" if delta := event.delta:
+                if delta.text:
+                    yield StreamChunk(delta_text=delta.text)
+                elif delta.tool_use and delta.tool_use.input and index in self._open_calls:
+                    yield self._open_calls[index].extend(delta.tool_use.input)
+                elif delta.reasoning_content:
+                    self._open_thoughts.setdefault(index, []).append(delta.reasoning_content)
+            case "contentBlockStart" if use := event.start and event.start.tool_use:
+                call = self._open_calls[index] = self._begin_call(use.tool_use_id, use.name)
+                yield call.announce()
+            case "contentBlockStop" if block := _sealed(self._open_thoughts.pop(index, [])):
+                yield StreamChunk(reasoning=Reasoning(self._signer, {"reasoningContent": block}))
+            case "messageStop" if event.stop_reason.startswith("malformed_"):
+                problem = f"the model wrote a reply that Bedrock cannot read ({event.stop_reason})"
+                raise WireError(problem, transient=True)
+            case "messageStop":
+                self._finish_reason = _FINISH_REASONS.get(event.stop_reason, "stop")
+            case "metadata" if event.usage:
+                self._usage = _usage(event.usage)
+                yield StreamChunk(usage=self._usage)
+                # The counts come after the stop, so they end the reply.
+                if self._finish_reason:
+                    yield from self._finish()
+
+
+def _sealed(pieces: list[_Thought]) -> Object | None:
+    """The block to send back. Unsigned reasoning would be refused on its return."""
+    if redacted := b"".join(piece.redacted_content for piece in pieces):
+        return {"redactedContent": b64encode(redacted).decode()}
+    if signature := "".join(piece.signature for piece in pieces):
+        text = "".join(piece.text for piece in pieces)
+        return {"reasoningText": {"text": text, "signature": signature}}
+    return None
+
+
+def _usage(counts: _Counts) -> Usage:
+    written, read = counts.cache_write_input_tokens or 0, counts.cache_read_input_tokens or 0
+    sent, received = counts.input_tokens + written + read, counts.output_tokens
+    return Usage(1, sent, received, sent + received, written, read)
