@@ -7,6 +7,7 @@ import struct
 import tempfile
 from functools import cache
 from hashlib import sha256
+from itertools import count
 from urllib.parse import quote
 from zlib import crc32
 
@@ -123,7 +124,8 @@ class Bedrock:
             case {"toolUse": {"input": arguments}}:
                 wires.require(isinstance(arguments, dict), "input must be an object")
             case {"reasoningContent": {"reasoningText": thought}}:
-                wires.require(thought.get("signature"), "reasoning must be signed")
+                signed = thought.get("signature") == wires.sign("aws", thought["text"])
+                wires.require(signed, "reasoning has a bad signature")
 
     def event(self, kind, **fields):
         # The service pads each event with a field `p`, which is not in its model.
@@ -147,12 +149,17 @@ class Bedrock:
     def stream(self, reply):
         yield self.event("messageStart", role="assistant")
         text, calls = reply.get("text", ""), reply.get("calls", ())
+        indexes = count()
+        if thought := reply.get("thought"):
+            parts = [{"text": piece} for piece in _pieces(thought)]
+            parts.append({"signature": wires.sign("aws", thought)})
+            yield from self.block(next(indexes), None, [{"reasoningContent": p} for p in parts])
         if text:
-            yield from self.block(0, None, [{"text": piece} for piece in _pieces(text)])
-        for index, call in enumerate(calls, int(bool(text))):
+            yield from self.block(next(indexes), None, [{"text": piece} for piece in _pieces(text)])
+        for call in calls:
             start = {"toolUse": {"toolUseId": call["id"], "name": call["name"]}}
             deltas = [{"toolUse": {"input": piece}} for piece in ["", *_pieces(call["arguments"])]]
-            yield from self.block(index, start, deltas)
+            yield from self.block(next(indexes), start, deltas)
         if "error" in reply:
             kind = "throttlingException" if reply.get("transient") else "validationException"
             yield self.exception(kind, reply["error"])

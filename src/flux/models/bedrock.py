@@ -13,10 +13,11 @@ from zlib import crc32
 import msgspec
 
 from flux.context import Usage
-from flux.models.base import Message, ModelRequest, Reasoning, StreamChunk
+from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codec import Encoded, WireError, error_message
 from flux.models.decoding import PartialCall, ReplyDecoder
-from flux.models.history import wire_history
+from flux.models.history import result_text, wire_history
+from flux.models.reasoning import reply_parts
 from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
 from flux.values import Object, to_json
 
@@ -97,7 +98,7 @@ class Bedrock:
     def _turns(self, history: Sequence[Message]) -> list[Object]:
         """Turns alternate, starting with the user, who also gives the tools' results."""
         turns: list[Object] = [{"role": "user", "content": []}]
-        previous = None
+        previous = ""
         for message in history:
             if message.role == "system":
                 continue
@@ -114,16 +115,17 @@ class Bedrock:
 
     def _blocks(self, message: Message) -> Iterator[Object]:
         if message.role == "tool":
-            result = {"toolUseId": message.tool_call_id, "content": [{"text": message.content}]}
+            text = message.content if self._rich_results else result_text(message)
+            result = {"toolUseId": message.tool_call_id, "content": [{"text": text}]}
             status = {"status": "error"} if message.is_error and self._rich_results else {}
             yield {"toolResult": result | status}
             return
-        yield from (r.block for r in message.reasoning or () if r.provider == self._signer)
-        if message.content:
-            yield {"text": message.content}
-        for call in message.tool_calls or ():
-            arguments = msgspec.Raw(call.arguments.encode())
-            yield {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments}}
+        for part in reply_parts(message, self._signer):
+            if isinstance(part, ToolCall):
+                arguments = msgspec.Raw(part.arguments.encode())
+                yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments}}
+            else:
+                yield {"text": part} if isinstance(part, str) else part
 
     def _mark_for_cache(self, system: list[Object], turns: list[Object]) -> None:
         # Nova refuses a cache point among tools or after a result.
@@ -289,7 +291,7 @@ class _Decoder(ReplyDecoder):
         match headers.get(":event-type"):
             case "contentBlockDelta" if delta := event.delta:
                 if delta.text:
-                    yield StreamChunk(delta_text=delta.text)
+                    yield self._text(delta.text)
                 elif delta.tool_use and delta.tool_use.input and index in self._open_calls:
                     yield self._open_calls[index].extend(delta.tool_use.input)
                 elif delta.reasoning_content:
@@ -297,8 +299,8 @@ class _Decoder(ReplyDecoder):
             case "contentBlockStart" if use := event.start and event.start.tool_use:
                 call = self._open_calls[index] = self._begin_call(use.tool_use_id, use.name)
                 yield call.announce()
-            case "contentBlockStop" if block := _sealed(self._open_thoughts.pop(index, [])):
-                yield StreamChunk(reasoning=Reasoning(self._signer, {"reasoningContent": block}))
+            case "contentBlockStop" if block := _signed(self._open_thoughts.pop(index, [])):
+                yield self._thought(self._signer, {"reasoningContent": block})
             case "messageStop" if event.stop_reason.startswith("malformed_"):
                 problem = f"the model wrote a reply that Bedrock cannot read ({event.stop_reason})"
                 raise WireError(problem, transient=True)
@@ -312,7 +314,7 @@ class _Decoder(ReplyDecoder):
                     yield from self._finish()
 
 
-def _sealed(pieces: list[_Thought]) -> Object | None:
+def _signed(pieces: list[_Thought]) -> Object | None:
     """The block to send back. Unsigned reasoning would be refused on its return."""
     if redacted := b"".join(piece.redacted_content for piece in pieces):
         return {"redactedContent": b64encode(redacted).decode()}
