@@ -4,14 +4,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Decision, Rule, parse_rule
 from flux.envelope.settings import Settings
-from flux.exceptions import RunError
-from flux.host.config_file import ConfigFile, Lists, Permissions, parse_config, read_config
+from flux.exceptions import ConfigurationError, RunError
+from flux.host.config_file import (
+    ConfigFile,
+    Lists,
+    OAuthClient,
+    Permissions,
+    parse_config,
+    read_config,
+)
 from flux.host.trust import is_trusted
+from flux.models.catalog import VENDORS, Vendor
 from flux.system.base import Sandbox, System
 
 PROJECT_FILE = ".flux/config.toml"
@@ -27,6 +35,12 @@ class Config(Struct, frozen=True):
     enable_shell: bool = False
     secrets: tuple[str, ...] = ()
     untrusted: tuple[str, ...] = ()
+    vendors: dict[str, Vendor] = field(default_factory=VENDORS.copy)
+    oauth: dict[str, OAuthClient] = {}
+    key_variables: tuple[str, ...] = ()
+    """Those that either file names as holding a credential, trusted or not."""
+    home: Path | None = None
+    """Where credentials are stored. With none, only the environment has any."""
 
 
 def flux_home(environ: Mapping[str, str]) -> Path:
@@ -42,6 +56,10 @@ def read_project(home: Path, workspace: Path) -> tuple[ConfigFile, str]:
 def load_config(home: Path, workspace: Path) -> Config:
     user, _ = read_config(home / "config.toml")
     project, text = read_project(home, workspace)
+    if project.oauth:
+        raise ConfigurationError(
+            f"{PROJECT_FILE}: [oauth] is yours, not a project's; move it to {home / 'config.toml'}"
+        )
     wider = widenings(project, workspace)
     trusted = not wider or is_trusted(home, workspace, text)
     # Whatever widens is read from `granting`, and whatever narrows from both files.
@@ -67,6 +85,10 @@ def load_config(home: Path, workspace: Path) -> Config:
         enable_shell=any(f.enable_shell for f in granting) and project.enable_shell is not False,
         secrets=(*user.secrets, *project.secrets, *settings.web_secrets),
         untrusted=() if trusted else tuple(wider),
+        vendors=VENDORS | {name: own.vendor for f in granting for name, own in f.providers.items()},
+        oauth=user.oauth,
+        key_variables=(*_key_variables(user), *_key_variables(project)),
+        home=home,
     )
 
 
@@ -97,11 +119,21 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
     return [
         *(f"allow {rule}" for rule in rules if rule.decision == "allow"),
         *(words for words, wanted in switches.items() if wanted),
+        *(
+            f"send {f'{own.key_variable} and ' if own.key_variable else ''}prompts"
+            f" to {own.base_url}, as the provider {name}"
+            for name, own in project.providers.items()
+        ),
         *(f"pass {name} to processes" for name in project.process.env),
         *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
         *(f"reach the private host {host}" for host in project.private_net.web),
         *(f"send {name} to {', '.join(hosts)}" for name, hosts in project.web.secrets.items()),
     ]
+
+
+def _key_variables(file: ConfigFile) -> Iterator[str]:
+    yield from filter(None, (own.key_variable for own in file.providers.values()))
+    yield from filter(None, (client.client_secret_variable for client in file.oauth.values()))
 
 
 def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings:

@@ -1,18 +1,28 @@
 """The shape of a `config.toml`: reading one, and adding a rule to one."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args
+from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from msgspec.structs import fields
 
 from flux.envelope.rules import Rule
 from flux.exceptions import ConfigurationError, InvalidValue
 from flux.host.files import read_text, replace_text
+from flux.models.catalog import ALIASES, MOCK, VENDORS, Vendor, Wire
+from flux.models.credentials import url_problem
 from flux.values import Json, suggestion
 
+_PREFIX = re.compile(r"[a-z][a-z0-9_-]*")
+_WIRES: dict[str, Wire] = {
+    "anthropic": "anthropic",
+    "openai": "openai",
+    "openai-responses": "responses",
+}
 _TERMS = {
     "`$.": "`",
     " | null": "",
@@ -67,6 +77,42 @@ class _Web(Struct):
         _check_hosts([host for hosts in self.secrets.values() for host in hosts])
 
 
+class OwnProvider(Struct):
+    wire: str
+    base_url: str
+    key_variable: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.wire not in _WIRES:
+            raise ValueError(f"wire is '{self.wire}', and must be one of {', '.join(_WIRES)}")
+        if problem := url_problem(self.base_url):
+            raise ValueError(f"base_url {problem}")
+        _check_variable("key_variable", self.key_variable)
+
+    @property
+    def vendor(self) -> Vendor:
+        return Vendor(_WIRES[self.wire], None, self.base_url, self.key_variable)
+
+
+class OAuthClient(Struct):
+    client_id: Annotated[str, Meta(min_length=1)]
+    issuer: str = ""
+    authorize_url: str = ""
+    token_url: str = ""
+    scopes: list[str] = []
+    redirect_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    client_secret_variable: str | None = None
+
+    def __post_init__(self) -> None:
+        given = [key for key in ("issuer", "authorize_url", "token_url") if getattr(self, key)]
+        if given not in (["issuer"], ["authorize_url", "token_url"]):
+            raise ValueError("give either issuer, or both authorize_url and token_url")
+        for key in given:
+            if problem := oauth_url_problem(getattr(self, key)):
+                raise ValueError(f"{key} {problem}")
+        _check_variable("client_secret_variable", self.client_secret_variable)
+
+
 class ConfigFile(Struct):
     model: str | None = None
     enable_shell: bool | None = None
@@ -77,6 +123,28 @@ class ConfigFile(Struct):
     sandbox: _Sandbox = field(default_factory=_Sandbox)
     private_net: _PrivateNet = field(default_factory=_PrivateNet)
     web: _Web = field(default_factory=_Web)
+    providers: dict[str, OwnProvider] = {}
+    oauth: dict[str, OAuthClient] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.providers:
+            if name in (*VENDORS, *ALIASES, MOCK):
+                raise ValueError(f"[providers.{name}] takes a built-in name; choose another")
+            if not _PREFIX.fullmatch(name):
+                raise ValueError(f"[providers.{name}] needs a name of a-z, then a-z, 0-9, - or _")
+        known = [prefix for prefix, vendor in VENDORS.items() if vendor.oauth]
+        for name in self.oauth:
+            if name not in known:
+                raise ValueError(f"[oauth.{name}]: only {' and '.join(known)} use OAuth")
+
+
+def oauth_url_problem(url: str) -> str | None:
+    if problem := url_problem(url):
+        return problem
+    parts = urlsplit(url)
+    if parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        return "must use https://, unless it is on loopback"
+    return None
 
 
 def read_config(file: Path) -> tuple[ConfigFile, str]:
@@ -125,6 +193,12 @@ def _table_within(parent: Json, *, implied: bool) -> Json:
     if isinstance(parent, tomlkit.items.InlineTable):
         return tomlkit.inline_table()
     return tomlkit.table(is_super_table=implied)
+
+
+def _check_variable(key: str, name: str | None) -> None:
+    # The value is not shown: it may be the secret itself, written here by mistake.
+    if name is not None and not name.isidentifier():
+        raise ValueError(f"{key} must be the name of an environment variable")
 
 
 def _check_hosts(entries: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from flux.envelope.run import Event
 from flux.envelope.secret_files import register_secret_files
 from flux.envelope.secrets import Secrets
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
+from flux.host.accounts import Accounts
 from flux.host.answers import Answer, addressee
 from flux.host.config import Config, remote_policy
 from flux.host.files import shipped
@@ -31,17 +32,15 @@ from flux.journal.store import Lease, RunInfo, Store
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
-from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
+from flux.models.catalog import canonical_name, check_model_name
 from flux.models.prices import cost, unpriced
 from flux.system.base import System
-from flux.system.remote import TOKEN_VARIABLE
 from flux.values import Json, Object, to_json
 
 if TYPE_CHECKING:
     from flux.models.base import Model
 
 MAX_MODEL_CALLS = 50
-_SHORTEST_KEY = 8  # Anything shorter is a placeholder, for a server that needs no key.
 _NO_MODEL = (
     "no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/gpt-5`, or set `model` in"
     " config.toml in your Flux home. To try Flux offline, use `-m mock`"
@@ -74,8 +73,9 @@ class Flux:
         self.operations = {operation.name: operation for operation in operations} | dict(
             catalogue(config)
         )
-        self.secrets, self.settings = known_secrets(config, environ), config.settings
-        self._config, self._environ, self._save_rules = config, environ, save_rules
+        self._accounts = Accounts(config, environ)
+        self.secrets, self.settings = self._accounts.secrets, config.settings
+        self._config, self._save_rules = config, save_rules
         self._transport = HttpTransport()
         self.remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
@@ -177,7 +177,7 @@ class Flux:
         if name is None:
             raise ConfigurationError(_NO_MODEL)
         if name not in self._models:
-            self._models[name] = resolve_model(name, self._environ, self._transport)
+            self._models[name] = self._accounts.model(name, self._transport)
         return self._models[name]
 
     def adopt(self, rules: Sequence[Rule]) -> None:
@@ -236,10 +236,11 @@ class Flux:
 
     def choose_model(self, name: str | None, program: tree.Program, flow: tree.Flow) -> str | None:
         """A flow that calls a model needs one that works, before it does anything else."""
+        self._accounts.reload()
         name = self._config.model if name is None else name
         if name is not None:
             try:
-                check_model_name(name)
+                check_model_name(name, self._config.vendors)
             except ConfigurationError as error:
                 origin = "`model` in config.toml: " if name == self._config.model else ""
                 raise ConfigurationError(f"{origin}{error}") from None
@@ -268,12 +269,7 @@ class Flux:
 
 
 def known_secrets(config: Config, environ: Mapping[str, str]) -> Secrets:
-    secrets = Secrets()
-    for name in (*config.secrets, *KEY_VARIABLES, TOKEN_VARIABLE):
-        value = environ.get(name, "").strip()
-        if len(value) >= (1 if name in config.secrets else _SHORTEST_KEY):
-            secrets.register(name, value)
-    return secrets
+    return Accounts(config, environ).secrets
 
 
 def new_session() -> str:

@@ -6,7 +6,7 @@ Every command imports this module, so it loads nothing else until it has to.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from flux.exceptions import ConfigurationError
 
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from flux.models.credentials import Credential
     from flux.models.transport import Transport
 
+Wire: TypeAlias = Literal["anthropic", "openai", "responses", "bedrock"]
+
 
 class Vendor(NamedTuple):
     """What a prefix stands for. One with no `url_variable` is at an address that the user chose."""
 
-    wire: Literal["anthropic", "openai", "responses", "bedrock"]
+    wire: Wire
     url_variable: str | None = None
     url: str = ""
     key_variable: str | None = None

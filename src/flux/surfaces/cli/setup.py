@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from flux.exceptions import FluxError, UserError
 from flux.host import trust as trusted
+from flux.host.accounts import Accounts
 from flux.host.config import PROJECT_FILE, Config, load_config, read_project, widenings
 from flux.host.transport import HttpTransport
-from flux.models.catalog import resolve_model
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.terminal import err, one_line, out, out_json
 from flux.values import count
@@ -112,10 +112,11 @@ def _processes(config: Config, sandbox_problem: str | None) -> Iterator[_Finding
 
 
 def _model(config: Config) -> _Finding:
-    if config.model is None:
-        return _Finding("model", "note", "none is set: pass -m, or set `model` in config.toml")
     try:
-        resolve_model(config.model, os.environ, HttpTransport())
+        accounts = Accounts(config, os.environ)
+        if config.model is None:
+            return _Finding("model", "note", "none is set: pass -m, or set `model` in config.toml")
+        accounts.model(config.model, HttpTransport())
     except UserError as error:
         return _Finding("model", "problem", str(error))
     return _Finding("model", "ok", f"{config.model} is set up; nothing was sent to check it")
