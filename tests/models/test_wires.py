@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import aclosing, asynccontextmanager
+import re
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import pytest
 
@@ -13,10 +14,15 @@ from flux.models.base import Message, ModelRequest, ModelSettings, Reasoning, To
 from flux.models.catalog import resolve_model
 from flux.models.transport import HttpResponse
 from flux.system.network import Network
-from tests.support.providers import KEY, StandIn
-from tests.support.wires import WIRES
+from tests.support.providers import KEY, WIRES, StandIn
 
-pytestmark = pytest.mark.parametrize("wire", WIRES)
+
+@pytest.fixture(params=WIRES)
+def wire(request):
+    return request.param
+
+
+sse_wires = pytest.mark.parametrize("wire", ["anthropic", "openai", "codex"])
 
 USER = Message("user", "Hello")
 HELLO = ModelRequest([USER])
@@ -33,7 +39,7 @@ def ask(api, *requests, network=None):
     """The reply to the last of the requests, all sent through one transport."""
 
     async def main():
-        async with aclosing(HttpTransport(network)) as transport:
+        async with aclosing(HttpTransport(network, {"FLUX_MAX_RETRIES": "0"})) as transport:
             model = resolve_model(api.model, api.env, transport)
             return [await model.complete(request) for request in requests or [HELLO]][-1]
 
@@ -88,8 +94,8 @@ def test_text_comes_with_usage_and_a_finish_reason(wire):
     with StandIn(wire, ["Grüße,\u2028世界 🌍"]) as api:
         reply = ask(api)
     assert (reply.content, reply.finish_reason) == ("Grüße,\u2028世界 🌍", "stop")
-    assert reply.usage == Usage(1, 100, 10, 110, 20, 30, 4)
-    assert api.requests[0]["model"] == "stand-in"
+    assert reply.usage == Usage(1, 100, 10, 110, 20, 30, 0 if wire == "aws" else 4)
+    assert "stand-in" in api.requests[0].get("model", api.wire.path)
 
 
 def test_parallel_calls_come_as_deltas_and_then_whole(wire):
@@ -115,6 +121,49 @@ def test_a_call_that_was_cut_off_has_no_valid_arguments(wire, finish):
     assert (reply.finish_reason, reply.tool_calls[0].arguments) == (finish, "{")
 
 
+def test_a_stream_may_be_split_at_any_byte(wire):
+    body = stream_bytes(wire, thought="Hm", text="né 🌍", calls=[READ])
+    assert chunks_of(wire, [bytes([byte]) for byte in body]) == chunks_of(wire, [body])
+
+
+def test_a_call_without_an_id_is_given_one(wire):
+    chunks = chunks_of(wire, [stream_bytes(wire, calls=[READ | {"id": ""}] * 2)])
+    assert [chunk.tool_call.id for chunk in chunks if chunk.tool_call] == ["call_0", "call_1"]
+
+
+@sse_wires
+@pytest.mark.parametrize("index", [b"", rb'"\1": 0, '], ids=["missing", "repeated"])
+def test_calls_need_no_index_of_their_own(wire, index):
+    body = stream_bytes(wire, calls=[READ, {"id": "b", "name": "read", "arguments": '{"n": 1}'}])
+    changed = re.sub(rb'"((?:output_)?index)": \d, ', index, body)
+    assert changed != body
+    assert chunks_of(wire, [changed]) == chunks_of(wire, [body])
+
+
+class Patient(Canned):
+    max_retries = 1
+
+
+def is_retried(wire, body):
+    async def main():
+        model = resolve_model(f"{wire}/m", WIRES[wire].env("http://unused", KEY), Patient([body]))
+        async with aclosing(model.stream(HELLO)) as chunks:
+            with suppress(ProviderError):
+                async for chunk in chunks:
+                    if chunk.retry:
+                        return True
+        return False
+
+    return asyncio.run(main())
+
+
+def test_only_a_passing_error_or_an_early_end_is_tried_again(wire):
+    assert is_retried(wire, stream_bytes(wire, text="So", error="Busy", transient=True))
+    assert is_retried(wire, next(WIRES[wire].stream({})))
+    assert not is_retried(wire, stream_bytes(wire, text="So", error="Too long"))
+
+
+@sse_wires
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
 def test_splits_comments_and_line_endings_change_nothing(wire, newline):
     plain = stream_bytes(wire, text="né 🌍", calls=[READ])
@@ -127,7 +176,7 @@ def test_splits_comments_and_line_endings_change_nothing(wire, newline):
 
 def test_a_stream_that_just_ends_is_an_error_and_gives_no_whole_call(wire):
     events = list(WIRES[wire].stream({"calls": [READ]}))
-    body = b"".join(events[: -2 if wire == "anthropic" else -3])
+    body = b"".join(events[: {"openai": -3, "codex": -1}.get(wire, -2)])
     for end in [*range(0, len(body), 97), len(body)]:
         chunks = []
         with pytest.raises(ProviderError, match="ended before the reply was complete"):
@@ -171,7 +220,7 @@ def test_a_failed_result_is_marked(wire):
         Message("assistant", tool_calls=[ToolCall(**READ)]),
         Message("tool", "no such file", tool_call_id="a", is_error=True),
     ]
-    mark = {"anthropic": '"is_error": true', "openai": "Error: no such file"}[wire]
+    mark = {"anthropic": '"is_error": true', "aws": "[a failed]"}.get(wire, "Error: no such")
     assert mark in json.dumps(sent(wire, ModelRequest(history)))
 
 
@@ -179,10 +228,11 @@ def test_a_failed_result_is_marked(wire):
 def test_the_stand_in_refuses_a_call_without_exactly_one_result(wire, answers):
     results = [Message("tool", "ok", tool_call_id=id) for id in answers]
     history = [USER, Message("assistant", tool_calls=[ToolCall(**READ)]), *results, USER]
-    with pytest.raises(ProviderError, match=r"400.*exactly one result"):
-        sent(wire, ModelRequest(history))
+    with pytest.raises(ProviderError, match=r"400.*one result"):
+        sent(wire, ModelRequest(history, tools=[ToolDef("read", "", {})]))
 
 
+@sse_wires
 def test_strict_is_sent_only_when_asked_for_and_possible(wire):
     def holding(part, **more):
         return CLOSED | {"properties": {"path": part}, **more}
@@ -201,6 +251,7 @@ def test_strict_is_sent_only_when_asked_for_and_possible(wire):
     assert [tool["name"] for tool in offered if tool.get("strict")] == ["closed", "referring"]
 
 
+@sse_wires
 def test_settings_and_the_output_schema_take_the_wires_names(wire):
     settings = ModelSettings(
         max_tokens=9,
@@ -214,7 +265,7 @@ def test_settings_and_the_output_schema_take_the_wires_names(wire):
     body = sent(wire, ModelRequest([USER], "Sys", [ToolDef("fs.read", "", {})], CLOSED, settings))
     expected = {
         "anthropic": {
-            "system": "Sys",
+            "system": [{"type": "text", "text": "Sys", "cache_control": {"type": "ephemeral"}}],
             "max_tokens": 9,
             "stop_sequences": ["END"],
             "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": CLOSED}},
@@ -233,6 +284,21 @@ def test_settings_and_the_output_schema_take_the_wires_names(wire):
                 "json_schema": {"name": "output", "schema": CLOSED, "strict": True},
             },
             "tool_choice": {"type": "function", "function": {"name": "fs_read"}},
+            "parallel_tool_calls": False,
+        },
+        "codex": {
+            "instructions": "Sys",
+            "max_output_tokens": 16,
+            "reasoning": {"effort": "low"},
+            "text": {
+                "format": {
+                    "type": "json_schema",
+                    "name": "output",
+                    "schema": CLOSED,
+                    "strict": True,
+                }
+            },
+            "tool_choice": {"type": "function", "name": "fs_read"},
             "parallel_tool_calls": False,
         },
     }[wire] | {"temperature": 0, "service_tier": "auto"}
@@ -262,9 +328,6 @@ def test_the_hosts_extras_and_anothers_reasoning_are_never_sent(wire):
         ({"status": 307, "raw": b"", "headers": {"location": "/moved"}}, 307, "to /moved"),
         ({"text": "So far", "error": "Overloaded"}, None, "Overloaded"),
         ({"raw": b'{\n"error": "No such model"\n}'}, None, "and got: No such model"),
-        ({"raw": b"data: {oops\n\n"}, None, "malformed event"),
-        ({"raw": b"data: [1]\n\n"}, None, "malformed event"),
-        ({"raw": b'data: {"type": "\xff\n\n'}, None, "malformed event"),
         ({"raw": b": hello\n\n", "then": "drop"}, None, "broke"),
     ],
 )
@@ -272,6 +335,12 @@ def test_a_failure_is_a_provider_error_that_says_why(wire, reply, status, messag
     error = failure(wire, reply)
     assert (error.provider, error.status_code) == (wire, status)
     assert message in error.message
+
+
+@sse_wires
+@pytest.mark.parametrize("data", [b"{oops", b"[1]", b'{"type": "\xff'])
+def test_a_malformed_event_is_an_error(wire, data):
+    assert "malformed event" in failure(wire, {"raw": b"data: %b\n\n" % data}).message
 
 
 def test_a_server_that_stalls_is_given_up_on(wire):

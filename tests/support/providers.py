@@ -18,9 +18,11 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from tests.support.wires import WIRES, Invalid
+from tests.support.bedrock import BEDROCK
+from tests.support.wires import Anthropic, Invalid, OpenAI, Responses
 
 KEY = "stand-in-key-0123456789"
+WIRES = {"anthropic": Anthropic(), "openai": OpenAI(), "codex": Responses(), "aws": BEDROCK}
 
 
 class StandIn:
@@ -88,8 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         stand_in = self.server.stand_in
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        reply = stand_in.answer(self.path, self.headers, request)
+        size = int(self.headers["content-length"])
+        if len(body := self.rfile.read(size)) < size:
+            raise ConnectionAbortedError
+        reply = stand_in.answer(self.path, self.headers, json.loads(body))
         status = reply.get("status", 200)
         if "raw" in reply:
             pieces = [reply["raw"]]
@@ -106,7 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     def _send(self, status: int, headers: dict[str, str], pieces: Any) -> None:
-        kind = "text/event-stream" if status == 200 else "application/json"
+        stream = getattr(self.server.stand_in.wire, "content_type", "text/event-stream")
+        kind = stream if status == 200 else "application/json"
         self.send_response(status)
         for name, value in {
             "content-type": kind,

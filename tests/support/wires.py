@@ -85,6 +85,7 @@ class Anthropic:
             require(message["role"] == ("user", "assistant")[number % 2], "roles must alternate")
             blocks = message["content"]
             require(blocks, "content must not be empty")
+            blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
             results = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
             _require_answers(waiting, results)
             leading = blocks[: len(results)]
@@ -330,6 +331,3 @@ class Responses(OpenAI):
             response["incomplete_details"] = {"reason": reason}
         status = "incomplete" if reason else "completed"
         yield self.event(status, response=response | {"status": status})
-
-
-WIRES = {"anthropic": Anthropic(), "openai": OpenAI(), "codex": Responses()}

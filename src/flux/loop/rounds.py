@@ -23,6 +23,7 @@ Step: TypeAlias = Object
 """What a stage gives its flow: a `kind`, the loop's `state`, and what goes with that kind."""
 
 _OWN_TOOLS = {tool.name: tool for tool in (DECLARE_INTENT, ASK_USER)}
+_CUT_OFF = {"length": "cut off by the output limit", "refusal": "cut off by a refusal"}
 _ASK_ALONE = Failure("skipped", "not run: ask one question, in a reply with no other action")
 
 
@@ -136,7 +137,7 @@ def _arguments(text: str, finish_reason: str | None) -> Object:
     try:
         arguments = from_json(text.strip() or "{}")
     except InvalidValue as error:
-        cause = "cut off by the output limit" if finish_reason == "length" else f"wrong: {error}"
+        cause = _CUT_OFF.get(finish_reason or "", f"wrong: {error}")
         raise InvalidValue(f"not run, because its arguments were {cause}") from None
     if not isinstance(arguments, dict):
         raise InvalidValue("not run, because its arguments must be a JSON object")
@@ -192,6 +193,8 @@ def _use(proposal: Proposal) -> ToolUse:
 
 
 def _widened(state: Object, intent: Object) -> Object:
+    """Only ever appends, so that the tools already offered stay a prefix for the cache."""
+
     def joined(key: str) -> list[str]:
         return list(dict.fromkeys([*state[key], *intent[key]]))
 

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from flux.context import Usage
-from flux.models.base import Message, ModelRequest, ModelSettings, Reasoning, StreamChunk, ToolDef
-from flux.models.codec import Encoded, WireError, error_message
+from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall, ToolDef
+from flux.models.codec import Encoded, WireError, request_body, stream_error
 from flux.models.decoding import PartialCall, ReplyDecoder
 from flux.models.history import wire_history
+from flux.models.reasoning import reply_parts
+from flux.models.thinking import BINDING_BETA, thinking_for
 from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
 from flux.values import Object, to_json
 
 _HEADERS = {"anthropic-version": "2023-06-01", "accept": "text/event-stream"}
+# Capitalized, so that it is sent beside a credential's own `anthropic-beta` and not replaced by it.
+_BINDING_HEADER = {"Anthropic-Beta": BINDING_BETA}
 _DEFAULT_MAX_TOKENS = 32_000
 _MAX_STRICT_TOOLS = 20
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -31,27 +36,33 @@ class AnthropicMessages:
         names, settings, schema = ToolNames(request), request.settings, request.output_schema
         history = list(wire_history(request.messages, names))
         system = [request.system_prompt, *(m.content for m in history if m.role == "system")]
-        output: Object = {"effort": settings.effort} if settings.effort else {}
+        max_tokens = settings.max_tokens or _DEFAULT_MAX_TOKENS
+        thinking, effort = thinking_for(self._provider, self._model, settings, max_tokens)
+        output: Object = {"effort": effort} if effort else {}
         if schema and allows_strict(schema):
             output["format"] = {"type": "json_schema", "schema": schema}
         elif schema:
             # This wire refuses a schema that it cannot enforce.
             system.append(f"Answer with only JSON that matches this schema: {to_json(schema)}")
+        prompt = "\n\n".join(text for text in system if text and text.strip())
         body = {
             "model": self._model,
             "stream": True,
-            "max_tokens": settings.max_tokens or _DEFAULT_MAX_TOKENS,
-            "system": "\n\n".join(text for text in system if text and text.strip()) or None,
+            "max_tokens": max_tokens,
+            "system": [{"type": "text", "text": prompt, **_BREAKPOINT}] if prompt else None,
             "messages": self._turns(history),
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
+            "thinking": thinking,
+            # A model that thinks refuses to be told how to sample.
+            "temperature": None if thinking else settings.temperature,
+            "top_p": None if thinking else settings.top_p,
             "stop_sequences": settings.stop or None,
             "output_config": output or None,
             **(_offer(request.tools, settings, names) if request.tools else _withhold(history)),
             **settings.extra,
         }
-        given = msgspec.json.encode({k: value for k, value in body.items() if value is not None})
-        return Encoded("/v1/messages", _HEADERS, given, _Decoder(self._provider, names))
+        is_bound = thinking and "block_binding" in thinking
+        headers = _HEADERS | _BINDING_HEADER if is_bound else _HEADERS
+        return Encoded("/v1/messages", headers, request_body(body), _Decoder(self._provider, names))
 
     def _turns(self, history: Sequence[Message]) -> list[Object]:
         """Turns alternate, starting with the user, who also gives the tools' results."""
@@ -65,6 +76,10 @@ class AnthropicMessages:
             turns[-1]["content"] += self._blocks(message)
         if not turns[0]["content"]:
             turns[0]["content"] = [{"type": "text", "text": "(start of conversation)"}]
+        # The server looks only so far back for a cached prefix, so the last request's end is marked
+        # as well as this one's.
+        for turn in turns[::2][-2:]:
+            turn["content"][-1] |= _BREAKPOINT
         return turns
 
     def _blocks(self, message: Message) -> Iterator[Object]:
@@ -76,17 +91,17 @@ class AnthropicMessages:
                 "is_error": message.is_error,
             }
             return
-        yield from (r.block for r in message.reasoning or () if r.provider == self._provider)
-        if message.content:
-            yield {"type": "text", "text": message.content}
-        for call in message.tool_calls or ():
-            arguments = msgspec.Raw(call.arguments.encode())
-            yield {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+        for part in reply_parts(message, self._provider):
+            if isinstance(part, ToolCall):
+                arguments = msgspec.Raw(part.arguments.encode())
+                yield {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+            else:
+                yield {"type": "text", "text": part} if isinstance(part, str) else part
 
 
 def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) -> Object:
     strict = [tool.name for tool in tools if tool.strict and allows_strict(tool.parameters)]
-    described = [
+    described: list[Object] = [
         {
             "name": names.to_wire(tool.name),
             "description": tool.description,
@@ -95,6 +110,7 @@ def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) 
         }
         for tool in tools
     ]
+    described[-1] |= _BREAKPOINT
     return {"tools": described, "tool_choice": _tool_choice(settings, names)}
 
 
@@ -146,17 +162,22 @@ class _Block(msgspec.Struct):
     data: str = ""
 
 
+class _StopDetails(msgspec.Struct):
+    explanation: str | None = None
+
+
 class _Delta(msgspec.Struct):
     text: str = ""
     partial_json: str = ""
     thinking: str = ""
     signature: str = ""
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
 
 
 class _Event(msgspec.Struct):
     type: str = ""
-    index: int = 0
+    index: int | None = None
     message: _Start | str | None = None
     content_block: _Block | None = None
     delta: _Delta | None = None
@@ -172,37 +193,48 @@ class _Decoder(ReplyDecoder):
         super().__init__(names)
         self._provider = provider
         self._counts = _Counts()
-        self._open_calls: dict[int, PartialCall] = {}
-        self._open_thoughts: dict[int, Object] = {}
+        self._latest: int | None = None
+        self._open_calls: dict[int | None, PartialCall] = {}
+        self._open_thoughts: dict[int | None, Object] = {}
 
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         event = _decode_event(data)
         if event.error or event.type == "error":
-            raise WireError(error_message(data))
+            raise stream_error(event.error or msgspec.json.decode(data))
+        index = self._latest if event.index is None else event.index
         match event.type:
             case "content_block_delta" if event.delta:
-                yield from self._extend_block(event.index, event.delta)
+                yield from self._extend_block(index, event.delta)
             case "content_block_start" if event.content_block:
-                yield from self._start_block(event.index, event.content_block)
+                self._latest = index
+                yield from self._start_block(index, event.content_block)
             case "content_block_stop":
-                thought = self._open_thoughts.pop(event.index, None)
+                thought = self._open_thoughts.pop(index, None)
                 # Unsigned thinking, which compatible servers send, would be refused on its return.
                 if thought and thought["signature"]:
-                    yield StreamChunk(reasoning=Reasoning(self._provider, thought))
+                    yield self._thought(self._provider, thought)
             case "message_start" if isinstance(event.message, _Start):
                 yield from self._count(event.message.usage)
             case "message_delta":
-                if event.delta and event.delta.stop_reason:
-                    self._finish_reason = _FINISH_REASONS.get(event.delta.stop_reason, "stop")
+                yield from self._stop(event.delta or _Delta())
                 yield from self._count(event.usage)
             case "message_stop":
                 yield from self._finish()
 
-    def _start_block(self, index: int, block: _Block) -> Iterator[StreamChunk]:
+    def _stop(self, delta: _Delta) -> Iterator[StreamChunk]:
+        if delta.stop_reason:
+            self._finish_reason = _FINISH_REASONS.get(delta.stop_reason, "stop")
+        why = delta.stop_details and delta.stop_details.explanation
+        if why and self._finish_reason == "refusal" and not self._written:
+            yield self._text(why)
+
+    def _start_block(self, index: int | None, block: _Block) -> Iterator[StreamChunk]:
         match block.type:
             case "text" if block.text:
-                yield StreamChunk(delta_text=block.text)
+                yield self._text(block.text)
             case "tool_use":
+                if not block.name:
+                    raise WireError("the stream has a tool call with no name")
                 call = self._open_calls[index] = self._begin_call(block.id, block.name)
                 yield call.announce()
                 if block.input:
@@ -215,11 +247,11 @@ class _Decoder(ReplyDecoder):
                 }
             case "redacted_thinking":
                 sealed = {"type": block.type, "data": block.data}
-                yield StreamChunk(reasoning=Reasoning(self._provider, sealed))
+                yield self._thought(self._provider, sealed)
 
-    def _extend_block(self, index: int, delta: _Delta) -> Iterator[StreamChunk]:
+    def _extend_block(self, index: int | None, delta: _Delta) -> Iterator[StreamChunk]:
         if delta.text:
-            yield StreamChunk(delta_text=delta.text)
+            yield self._text(delta.text)
         elif delta.partial_json and index in self._open_calls:
             yield self._open_calls[index].extend(delta.partial_json)
         elif thought := self._open_thoughts.get(index):

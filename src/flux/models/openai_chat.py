@@ -176,11 +176,13 @@ class _Event(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
-def _starts_anew(piece: _CallDelta, id: str | None, call: PartialCall) -> bool:
-    if piece.id and piece.id != id:
-        return True
-    function = piece.function or _Function()
-    return function.name != call.wire_name or (function.arguments is not None and call.is_whole())
+class _OpenCall(msgspec.Struct):
+    """A call, with the index and the id that the server gave it."""
+
+    index: int | None
+    id: str | None
+    call: PartialCall
+    renamed: bool = False
 
 
 class _Decoder(ReplyDecoder):
@@ -188,8 +190,7 @@ class _Decoder(ReplyDecoder):
         super().__init__(names)
         self._author = author
         self._details: list[Object] = []
-        self._open_calls: dict[int | None, tuple[str | None, PartialCall]] = {}
-        """By index, each with the id that the server gave it."""
+        self._open_calls: list[_OpenCall] = []
 
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         if data.strip() == b"[DONE]":
@@ -243,18 +244,31 @@ class _Decoder(ReplyDecoder):
 
     def _read_call(self, piece: _CallDelta) -> Iterator[StreamChunk]:
         function = piece.function or _Function()
-        id, call = self._open_calls.get(piece.index, (None, None))
-        if piece.id and piece.id != id and not function.name:
-            id, call = piece.id, self._calls.get(piece.id, call)
-        elif call is None and not function.name and self._calls:
-            call = next(reversed(self._calls.values()))
-        # Some servers give every call one index or id, or none. A name then starts a call if it
-        # comes with a new id, or after whole arguments.
-        if call is None or (function.name and _starts_anew(piece, id, call)):
+        arguments = to_text(function.arguments or "")
+        found = self._continued(piece, function.name)
+        if found and function.name and found.call.is_whole():
+            found.renamed = True
+        # A whole call that is named again is followed by another only if new arguments come.
+        if found and found.renamed and arguments.strip():
+            if found.id and arguments == "".join(found.call.pieces):
+                return
+            function = _Function(found.call.wire_name)
+            found = None
+        if found is None:
             if not function.name:
                 raise WireError("the stream has a tool call with no name")
-            call = self._begin_call(piece.id, function.name)
-            self._open_calls[piece.index] = piece.id, call
-            yield call.announce()
-        if function.arguments:
-            yield call.extend(to_text(function.arguments))
+            found = _OpenCall(piece.index, piece.id, self._begin_call(piece.id, function.name))
+            self._open_calls.append(found)
+            yield found.call.announce()
+        if arguments:
+            yield found.call.extend(arguments)
+
+    def _continued(self, piece: _CallDelta, name: str | None) -> _OpenCall | None:
+        """Servers leave out or repeat an index or an id. Only a piece with a name starts a call."""
+        fallback: _OpenCall | None = None
+        for found in reversed(self._open_calls):
+            if piece.index in (None, found.index) and name in (None, "", found.call.wire_name):
+                if not piece.id or piece.id == found.id:
+                    return found
+                fallback = fallback or found
+        return None if name else fallback
