@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from flux import __version__
-from flux.exceptions import Denied, InvalidValue, RunError
+from flux.exceptions import ConfigurationError, Denied, FluxError, InvalidValue, RunError
 from flux.models.transport import HttpRequest, HttpResponse, TransportError
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator
+    from collections.abc import AsyncIterator, Mapping
 
     from flux.system.network import Network
 
+_MOST_RETRIES = 20
+
 
 class HttpTransport:
-    def __init__(self, network: Network | None = None) -> None:
+    """`environ` sets the retries and, unless a network is given, the proxies and certificates."""
+
+    def __init__(
+        self, network: Network | None = None, environ: Mapping[str, str] = os.environ
+    ) -> None:
         self._network = network
+        self._environ = environ
+
+    @property
+    def max_retries(self) -> int:
+        from flux.models.retries import DEFAULT_RETRIES
+
+        text = self._environ.get("FLUX_MAX_RETRIES", "").strip() or str(DEFAULT_RETRIES)
+        if text not in map(str, range(_MOST_RETRIES + 1)):
+            raise ConfigurationError(
+                f"FLUX_MAX_RETRIES must be a whole number from 0 to {_MOST_RETRIES}"
+            )
+        return int(text)
 
     @asynccontextmanager
     async def post(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        from flux.system.network import Network, NetworkError
+        from flux.system.network import NetworkError
+        from flux.system.proxies import configured_network
 
-        self._network = self._network or Network()
+        self._network = self._network or configured_network(self._environ)
         headers = {"user-agent": f"flux/{__version__}", **request.headers}
         try:
             async with self._network.request(
@@ -33,7 +53,7 @@ class HttpTransport:
         except Denied as error:
             raise TransportError(f"{error}; to grant it, set the provider's base URL") from error
         except (NetworkError, InvalidValue) as error:
-            raise TransportError(str(error)) from error
+            raise _translated(error) from error
 
     async def aclose(self) -> None:
         if self._network:
@@ -53,4 +73,13 @@ class _Body:
         try:
             return await anext(self._source)
         except RunError as error:
-            raise TransportError(str(error)) from error
+            raise _translated(error) from error
+
+
+def _translated(error: FluxError) -> TransportError:
+    from flux.system.network import NetworkError, Unreachable
+
+    transient = isinstance(error, NetworkError) and error.transient
+    return TransportError(
+        str(error), transient=transient, unreachable=isinstance(error, Unreachable)
+    )

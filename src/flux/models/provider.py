@@ -4,7 +4,7 @@ A call ends with one chunk that is `done`, or with a ProviderError that does not
 Each new attempt goes to the same provider, and a chunk with `retry` announces it.
 """
 
-import asyncio
+from asyncio import sleep, timeout
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import TypeAlias
@@ -72,7 +72,7 @@ class Provider:
             if wait is None:
                 raise self._error(failure, patience.attempt)
             yield StreamChunk(retry=self._announce(failure, wait, patience))
-            await asyncio.sleep(wait)
+            await sleep(wait)
 
     def _encode(self, request: ModelRequest) -> Encoded:
         try:
@@ -128,7 +128,7 @@ async def _decode(body: AsyncIterator[bytes], decoder: Decoder) -> AsyncGenerato
 async def _drain(body: AsyncIterator[bytes]) -> None:
     """Only a body read to its end leaves its connection reusable. That is worth a short wait."""
     with suppress(TransportError, TimeoutError):
-        async with asyncio.timeout(_DRAIN_SECONDS):
+        async with timeout(_DRAIN_SECONDS):
             async for _ in body:
                 pass
 

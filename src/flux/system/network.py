@@ -1,7 +1,8 @@
 """We connect only to an address that we resolved and vetted, and a private one needs a grant.
 
 A name is resolved once for a request, and the connection goes to that very address, so a second
-answer from DNS cannot redirect it. TLS and the Host header still use the name.
+answer from DNS cannot redirect it. TLS and the Host header still use the name. The one exception
+is a proxy that the user configured: it is its own grant, and it resolves the name.
 """
 
 import asyncio
@@ -22,6 +23,8 @@ Resolver: TypeAlias = Callable[[str, int], Awaitable[Sequence[str]]]
 PoolFactory: TypeAlias = Callable[[str], httpx2.AsyncBaseTransport]
 """From a URL's scheme to a transport that does no more than send a request where it points."""
 
+LIMITS = httpx2.Limits(max_connections=None, keepalive_expiry=60)
+
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 # Not on the public internet, though `is_global` says so in some versions of Python.
@@ -39,6 +42,15 @@ _SPECIAL = [
 
 class NetworkError(RunError):
     """The server could not be reached, stalled, or broke the connection."""
+
+    def __init__(self, message: str, *, transient: bool = True) -> None:
+        super().__init__(message)
+        self.transient = transient
+        """Whether the same request may well succeed later."""
+
+
+class Unreachable(NetworkError):
+    """Nothing answered at the server's address."""
 
 
 class Stalled(NetworkError):
@@ -63,6 +75,19 @@ class Response(msgspec.Struct, frozen=True):
     body: AsyncIterator[bytes]
 
 
+class Proxy(msgspec.Struct, frozen=True):
+    name: str
+    """For messages, and so without its password."""
+    host: str
+    new_pool: PoolFactory
+
+
+def is_local(host: str) -> bool:
+    if address := as_address(host):
+        return address.is_loopback or address.is_unspecified
+    return host.rpartition(".")[2] == "localhost"
+
+
 def is_public(address: str) -> bool:
     """An IPv6 spelling of an IPv4 address is judged by the address that it reaches."""
     ip = ip_address(address)
@@ -83,8 +108,7 @@ async def system_resolver(host: str, port: int) -> list[str]:
 def connection_pool(scheme: str) -> httpx2.AsyncBaseTransport:
     # Loading the trusted certificates is slow, so plain HTTP gets a context that trusts none.
     verify = True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
-    return httpx2.AsyncHTTPTransport(verify=verify, limits=limits)
+    return httpx2.AsyncHTTPTransport(verify=verify, limits=LIMITS)
 
 
 class _Site(msgspec.Struct):
@@ -102,11 +126,13 @@ class Network:
         resolver: Resolver = system_resolver,
         new_pool: PoolFactory = connection_pool,
         *,
+        proxy_for: Callable[[Url], Proxy | None] = lambda url: None,
         connect_timeout: float = 10,
         stall_timeout: float = 300,
     ) -> None:
         self._resolver = resolver
         self._new_pool = new_pool
+        self._proxy_for = proxy_for
         self._connect_timeout = connect_timeout
         self._stall_timeout = stall_timeout
         self._sites: dict[str, _Site] = {}
@@ -129,11 +155,13 @@ class Network:
         `grants` lists what may be private. A malformed URL or body raises InvalidValue.
         """
         target = parse_url(url)
-        addresses = await self._resolve(target)
-        if not allow_private:
+        proxy = self._proxy_for(target)
+        addresses = [target.host] if proxy else await self._resolve(target)
+        # Behind a proxy, only a host that is written as an address can be judged.
+        if not allow_private and (not proxy or as_address(target.host)):
             _vet(target, addresses, grants)
         response = await self._send(
-            method, target, addresses, headers, body, progress or Progress()
+            method, target, proxy, addresses, headers, body, progress or Progress()
         )
         async with aclosing(response), aclosing(self._read(target, response)) as content:
             yield Response(response.status_code, response.headers, content)
@@ -151,21 +179,24 @@ class Network:
             async with asyncio.timeout(self._connect_timeout):
                 found = await self._resolver(host, url.port)
         except (OSError, UnicodeError) as error:
-            raise NetworkError(f"cannot resolve {host}: {_cause(error)}") from error
+            transient = isinstance(error, TimeoutError) or socket.EAI_AGAIN in error.args
+            message = f"cannot resolve {host}: {_cause(error)}"
+            raise Unreachable(message, transient=transient) from error
         if not found:
-            raise NetworkError(f"cannot resolve {host}: it has no address")
+            raise Unreachable(f"cannot resolve {host}: it has no address", transient=False)
         return list(dict.fromkeys(found))
 
     async def _send(
         self,
         method: str,
         url: Url,
+        proxy: Proxy | None,
         addresses: Sequence[str],
         headers: Mapping[str, str],
         body: bytes,
         progress: Progress,
     ) -> httpx2.Response:
-        site = self._site(url)
+        site = self._site(url, proxy.new_pool if proxy else self._new_pool)
         named = httpx2.Headers(headers)
         named["host"] = url.authority
         timeout = httpx2.Timeout(self._stall_timeout, connect=self._connect_timeout)
@@ -174,7 +205,7 @@ class Network:
             "timeout": timeout.as_dict(),
             "trace": progress.trace,
         }
-        failures = []
+        failures: dict[str, BaseException] = {}
         for address in sorted(addresses, key=lambda address: address != site.last_address):
             pinned = httpx2.URL(
                 scheme=url.scheme, host=address, port=url.port, raw_path=url.target.encode()
@@ -188,14 +219,18 @@ class Network:
             except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                 # Nothing was sent, so another address cannot repeat the request.
                 progress.sent = False
-                failures.append(_cause(error))
+                failures[address] = _root(error)
+            except httpx2.ProxyError as error:
+                raise _turned_away(url, proxy, int(str(error).partition(" ")[0])) from None
             except (httpx2.RequestError, OSError) as error:
                 raise self._broken(url, error) from error
             else:
+                if proxy and response.status_code == 407:
+                    await response.aclose()
+                    raise _turned_away(url, proxy, response.status_code)
                 site.last_address = address
                 return response
-        causes = "; ".join(dict.fromkeys(failures))
-        raise NetworkError(f"cannot connect to {url.authority}: {causes}")
+        raise _not_connected(url, proxy, failures)
 
     async def _read(self, url: Url, response: httpx2.Response) -> AsyncGenerator[bytes]:
         try:
@@ -211,17 +246,19 @@ class Network:
     def _broken(self, url: Url, error: Exception) -> NetworkError:
         if isinstance(error, httpx2.TimeoutException):
             return Stalled(f"{url.authority} stalled for {self._stall_timeout:g} s")
-        return NetworkError(f"the connection to {url.authority} broke: {_cause(error)}")
+        message = f"the connection to {url.authority} broke: {_cause(error)}"
+        return NetworkError(message, transient=not isinstance(error, httpx2.LocalProtocolError))
 
-    def _site(self, url: Url) -> _Site:
+    def _site(self, url: Url, new_pool: PoolFactory) -> _Site:
         sites, key = self._live_sites(), url.origin
         if key not in sites:
             try:
-                sites[key] = _Site(self._new_pool(url.scheme))
+                sites[key] = _Site(new_pool(url.scheme))
             except OSError as error:
                 raise NetworkError(
                     f"cannot load the trusted certificates: {_cause(error)}; "
-                    "check SSL_CERT_FILE and SSL_CERT_DIR"
+                    "check SSL_CERT_FILE and SSL_CERT_DIR",
+                    transient=False,
                 ) from error
         return sites[key]
 
@@ -240,13 +277,56 @@ def _vet(url: Url, addresses: Sequence[str], grants: Sequence[str]) -> None:
             raise Denied(f"{place} is not a public address, and private addresses need a grant")
 
 
-def _cause(error: BaseException) -> str:
+def _route(url: Url, proxy: Proxy | None) -> str:
+    return f"{url.authority} through {proxy.name}" if proxy else url.authority
+
+
+def _not_connected(
+    url: Url, proxy: Proxy | None, failures: Mapping[str, BaseException]
+) -> NetworkError:
+    causes = "; ".join(dict.fromkeys(map(_cause, failures.values())))
+    message = f"cannot connect to {_route(url, proxy)}: {causes}"
+    # Other subclasses of SSLError mean that the connection broke during the handshake.
+    if {ssl.SSLError, ssl.SSLCertVerificationError} & set(map(type, failures.values())):
+        return NetworkError(message, transient=False)
+    # A server on this machine that is not running will not start because we wait.
+    transient = any(
+        isinstance(error, TimeoutError | httpx2.TimeoutException | ConnectionResetError)
+        or not is_local(proxy.host if proxy else address)
+        for address, error in failures.items()
+    )
+    return (NetworkError if proxy else Unreachable)(message, transient=transient)
+
+
+def _turned_away(url: Url, proxy: Proxy | None, status: int) -> NetworkError:
+    """The proxy's own words are left out, since they may quote its password."""
+    advice = "; check the user name and password in its URL" if status == 407 else ""
+    return NetworkError(
+        f"cannot connect to {_route(url, proxy)}: the proxy answered HTTP {status}{advice}",
+        transient=status in (408, 429, 502, 503, 504),
+    )
+
+
+def _root(error: BaseException) -> BaseException:
     """The innermost reason, since the outer ones say only that all attempts failed."""
-    if isinstance(error, TimeoutError | httpx2.TimeoutException):
-        return "timed out"
-    if isinstance(error, ConnectionRefusedError):
-        return "connection refused; is the server running?"
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
+    telling = isinstance(error, TimeoutError | httpx2.TimeoutException | ConnectionRefusedError)
     inner = error.__cause__ or error.__context__
-    return _cause(inner) if inner else str(error) or "the server closed it"
+    if telling or inner is None or (isinstance(error, OSError) and error.strerror):
+        return error
+    return _root(inner)
+
+
+def _cause(error: BaseException) -> str:
+    match root := _root(error):
+        case TimeoutError() | httpx2.TimeoutException():
+            return "timed out"
+        case ConnectionRefusedError():
+            return "connection refused; is the server running?"
+        case ssl.SSLCertVerificationError(verify_message=reason):
+            return (
+                f"certificate verify failed: {reason.rstrip('.')}; "
+                "to trust a private authority, set SSL_CERT_FILE"
+            )
+        case OSError(strerror=str(reason)):
+            return reason
+    return str(root) or "the server closed it"
