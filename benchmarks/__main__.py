@@ -5,7 +5,17 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from benchmarks import cold_start, durability, grep, growth, language, processes, redaction, remote
+from benchmarks import (
+    cold_start,
+    durability,
+    grep,
+    growth,
+    language,
+    processes,
+    redaction,
+    remote,
+    streams,
+)
 from benchmarks.measuring import Bench, WorkNotDone, scratch_bench
 from benchmarks.report import Row, table
 
@@ -23,6 +33,9 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "processes": processes.measure,
     "redaction": redaction.measure,
     "remote": remote.measure,
+    "decoding": streams.measure_decoding,
+    "streaming": streams.measure_streaming,
+    "first-token": streams.measure_first_token,
 }
 
 
