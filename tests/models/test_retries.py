@@ -15,7 +15,7 @@ from flux.models.codec import Encoded, WireError
 from flux.models.credentials import read_endpoint
 from flux.models.openai_chat import OpenAIChat
 from flux.system.network import Network
-from tests.support.providers import KEY, StandIn
+from tests.support.providers import KEY, WIRES, StandIn
 
 HELLO = ModelRequest([Message("user", "Hello")])
 NOON = "Wed, 21 Oct 2026 12:00:00 GMT"
@@ -229,11 +229,15 @@ def test_a_turn_outlives_an_overload_on_one_connection(project):
     assert (len(api.requests), api.connections) == (2, 1)
 
 
-@pytest.mark.parametrize("wire", ["anthropic", "openai"])
-def test_a_turn_imports_no_vendor_sdk(project, wire):
+@pytest.mark.parametrize("wire", WIRES)
+def test_a_turn_imports_no_vendor_sdk_and_botocore_only_for_aws(project, wire):
     with StandIn(wire, ["Hi"]) as api:
-        project.env |= api.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+        project.env |= api.env | {
+            "PYTHONPROFILEIMPORTTIME": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
         done = project.flux("run", "-m", api.model, "Hello")
     assert done.returncode == 0
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert imported & {"httpx2", "anthropic", "openai", "boto3", "botocore"} == {"httpx2"}
+    needed = {"httpx2", "botocore"} if wire == "aws" else {"httpx2"}
+    assert imported & {"httpx2", "anthropic", "openai", "boto3", "botocore"} == needed
