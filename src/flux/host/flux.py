@@ -76,7 +76,7 @@ class Flux:
         self._accounts = Accounts(config, environ)
         self.secrets, self.settings = self._accounts.secrets, config.settings
         self._config, self._save_rules = config, save_rules
-        self._transport = HttpTransport()
+        self._transport = HttpTransport(environ=environ)
         self.remote, self._root = remote, workspace
         self._models: dict[str, Model] = {}
 

@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import secrets
 from base64 import urlsafe_b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing, closing, suppress
 from http import HTTPStatus
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -19,7 +19,7 @@ from flux.exceptions import RunError, UserError
 from flux.host.config_file import OAuthClient, oauth_url_problem
 from flux.host.keyring import Login, TokenEndpoint
 from flux.host.oauth import TIMEOUT_SECONDS, TokenClient, read_reply
-from flux.system.network import Network
+from flux.system.proxies import configured_network
 
 _WAIT_MINUTES = 10
 _PASTED_PORT = 8765
@@ -104,10 +104,10 @@ class Attempt:
         return state.isascii() and secrets.compare_digest(state, self._state)
 
 
-async def begin(client: OAuthClient) -> Attempt:
+async def begin(client: OAuthClient, environ: Mapping[str, str]) -> Attempt:
     authorize_url, token_url, granted = client.authorize_url, client.token_url, True
     if client.issuer:
-        found = await _discover(client.issuer)
+        found = await _discover(client.issuer, environ)
         authorize_url, token_url = found.authorization_endpoint, found.token_endpoint
         # The user chose the issuer's host, and not whichever other host the issuer names.
         granted = urlsplit(token_url).hostname == urlsplit(client.issuer).hostname
@@ -115,12 +115,12 @@ async def begin(client: OAuthClient) -> Attempt:
     return Attempt(client, authorize_url, endpoint)
 
 
-async def _discover(issuer: str) -> _Metadata:
+async def _discover(issuer: str, environ: Mapping[str, str]) -> _Metadata:
     url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
     try:
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
-            aclosing(Network()) as network,
+            aclosing(configured_network(environ)) as network,
             network.request("GET", url, {}, allow_private=True) as response,
         ):
             found = msgspec.json.decode(await read_reply(response.body), type=_Metadata)

@@ -134,7 +134,7 @@ async def _log_in(keyring: Keyring, provider: str, client: OAuthClient, no_brows
     async with aclosing(HttpTransport()) as transport:
         tokens = TokenClient(provider, os.environ, transport)
         tokens.client_secret(client.client_secret_variable)
-        attempt = await begin(client)
+        attempt = await begin(client, os.environ)
         if no_browser:
             err(f"Log in here. The last page will not load; paste its address.\n{attempt.url}")
             address = _read("address of the last page")
