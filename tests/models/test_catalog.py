@@ -34,6 +34,8 @@ def request_of(name, environ):
         ("sonnet", "https://api.anthropic.com/v1/messages", "claude-sonnet-5-6"),
         ("claude-x", "https://api.anthropic.com/v1/messages", "claude-x"),
         ("openai/org/m:free", "https://api.openai.com/v1/chat/completions", "org/m:free"),
+        ("codex/m", "https://api.openai.com/v1/responses", "m"),
+        ("openrouter/org/m", "https://openrouter.ai/api/v1/chat/completions", "org/m"),
     ],
 )
 def test_a_name_picks_a_vendor_whose_default_address_is_no_grant(name, url, model):
@@ -47,6 +49,40 @@ def test_a_configured_address_is_its_own_grant():
     request = request_of("openai/m", KEYS | {"OPENAI_BASE_URL": "http://box.test:81/v1/?v=2"})
     assert request.url == "http://box.test:81/v1/chat/completions?v=2"
     assert request.allow_private
+
+
+@pytest.mark.parametrize(
+    ("host", "origin"),
+    [
+        ("", "http://127.0.0.1:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        ("0.0.0.0:81", "http://127.0.0.1:81"),
+        (":81", "http://127.0.0.1:81"),
+        ("::", "http://[::1]:11434"),
+        ("[::]:81", "http://[::1]:81"),
+        (' "box.test" ', "http://box.test:11434"),
+        ("http://box.test:81/v1/", "http://box.test:81"),
+        ("https://box.test/ollama", "https://box.test/ollama"),
+    ],
+)
+def test_ollama_is_granted_wherever_its_variable_puts_it(host, origin):
+    for prefix, path in [("ollama", "chat/completions"), ("ollama-anthropic", "messages")]:
+        request = request_of(f"{prefix}/m", {"OLLAMA_HOST": host})
+        assert (request.url, request.allow_private) == (f"{origin}/v1/{path}", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("openrouter/m", "OPENROUTER_API_KEY is not set"),
+        ("claude/m", "run `flux auth login claude`"),
+        ("codex/m", "run `flux auth login codex`, or set OPENAI_API_KEY"),
+        ("ollama/m", "OLLAMA_HOST has a malformed host or port"),
+    ],
+)
+def test_what_a_prefix_lacks_is_named(name, message):
+    with pytest.raises(ConfigurationError, match=message):
+        resolve_model(name, {"OLLAMA_HOST": "box.test:port"}, Recorder())
 
 
 @pytest.mark.parametrize(
