@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint docs wheel bench
+.PHONY: demo test test-llama lint docs wheel bench
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -13,6 +13,15 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-llama: .venv/ready
+	PYTHON=$(BIN)/python live/setup.sh
+	$(BIN)/pytest -v live
+
+.venv/oidc/ready:
+	$(PYTHON) -m venv .venv/oidc
+	.venv/oidc/bin/pip install --quiet --disable-pip-version-check oidc-provider-mock 'authlib<1.7'
+	touch $@
 
 lint: .venv/ready
 	$(BIN)/ruff check .
