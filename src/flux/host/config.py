@@ -124,6 +124,7 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
             f" to {own.base_url}, as the provider {name}"
             for name, own in project.providers.items()
         ),
+        *(f"set the price of {model}" for model in project.prices),
         *(f"pass {name} to processes" for name in project.process.env),
         *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
         *(f"reach the private host {host}" for host in project.private_net.web),
@@ -148,6 +149,7 @@ def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings
         always_sandbox=granting[0].sandbox.always or project.sandbox.always,
         private_web=tuple(host for file in granting for host in file.private_net.web),
         web_secrets=web_secrets,
+        prices={model: price for file in granting for model, price in file.prices.items()},
     )
 
 

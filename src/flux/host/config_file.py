@@ -15,6 +15,7 @@ from flux.exceptions import ConfigurationError, InvalidValue
 from flux.host.files import read_text, replace_text
 from flux.models.catalog import ALIASES, MOCK, VENDORS, Vendor, Wire
 from flux.models.credentials import url_problem
+from flux.models.prices import Price
 from flux.values import Json, suggestion
 
 _PREFIX = re.compile(r"[a-z][a-z0-9_-]*")
@@ -125,6 +126,7 @@ class ConfigFile(Struct):
     web: _Web = field(default_factory=_Web)
     providers: dict[str, OwnProvider] = {}
     oauth: dict[str, OAuthClient] = {}
+    prices: dict[str, Price] = {}
 
     def __post_init__(self) -> None:
         for name in self.providers:
