@@ -70,3 +70,9 @@ def test_a_copy_that_holds_a_mask_says_so(project):
     project.write(".env", f"API_KEY={TOKEN}\n")
     flow = project.flow_file('flow f\n  write(path: "backup", content: read(".env"))')
     assert "the mask of API_KEY" in project.flux("flow", "run", flow, "--yes").stderr
+
+
+def test_a_proxys_password_is_a_secret(project):
+    project.env["https_proxy"] = f"http://me:{TOKEN}@proxy.example:3128"
+    project.write("notes", TOKEN)
+    assert project.run('flow f\n  read("notes")').result == "[redacted:https_proxy]"

@@ -362,3 +362,10 @@ def test_the_command_completes_a_turn(project):
         project.env |= api.env
         done = project.flux("run", "-m", api.model, "Hello")
     assert "Hello from Bedrock" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("model", "is_bound"), [("sonnet-5-6", True), ("sonnet-4-5", False)])
+def test_thinking_that_is_bound_to_the_tools_is_dropped_when_they_change(model, is_bound):
+    codec = Bedrock("aws", f"us.anthropic.claude-{model}")
+    body = codec.encode(ModelRequest([Message("user", "Hi")])).body
+    assert (b"drop_block" in body) == is_bound

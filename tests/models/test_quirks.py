@@ -126,7 +126,7 @@ def test_each_generation_is_asked_to_think_in_its_own_way(model, effort, thinkin
     assert sent.get("thinking") == thinking
     assert sent.get("output_config", {}).get("effort") == sent_effort
     assert ("temperature" in sent) == (thinking is None)
-    assert ("Anthropic-Beta" in encoded.headers) == (thinking == BOUND)
+    assert ("anthropic-beta" in encoded.headers) == (thinking == BOUND)
 
 
 def test_four_breakpoints_mark_the_tools_the_system_and_the_last_two_requests():

@@ -4,7 +4,7 @@ from tests.support.project import INTENT, call, reply
 from tests.support.providers import StandIn
 
 LOOK = reply(call("glob", pattern="*"))
-ONE_CALL = (100 * 1.25 + 10 * 10) / 1e6  # The stand-in's tokens, at gpt-5's list prices.
+ONE_CALL = (70 * 1.25 + 30 * 0.125 + 10 * 10) / 1e6  # The stand-in's tokens, at gpt-5's prices.
 
 
 def test_tokens_and_cost_by_model_session_and_day(project):

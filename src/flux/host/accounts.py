@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from flux.models.credentials import Credential
     from flux.models.transport import Transport
 
+_PROXY_PASSWORD = re.compile(r":([^:/@]+)@")
+
 
 class Accounts:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
@@ -30,6 +33,9 @@ class Accounts:
                 self.secrets.register(name, value)
         for name in (*KEY_VARIABLES, *config.key_variables, TOKEN_VARIABLE):
             self._register(name, environ.get(name, "").strip())
+        for name, value in environ.items():
+            if name.upper().endswith("_PROXY") and (found := _PROXY_PASSWORD.search(value)):
+                self._register(name, found[1])
         self.reload()
 
     def reload(self) -> None:

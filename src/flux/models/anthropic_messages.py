@@ -15,8 +15,7 @@ from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_sche
 from flux.values import Object, to_json
 
 _HEADERS = {"anthropic-version": "2023-06-01", "accept": "text/event-stream"}
-# Capitalized, so that it is sent beside a credential's own `anthropic-beta` and not replaced by it.
-_BINDING_HEADER = {"Anthropic-Beta": BINDING_BETA}
+_BINDING_HEADER = {"anthropic-beta": BINDING_BETA}
 _DEFAULT_MAX_TOKENS = 32_000
 _MAX_STRICT_TOOLS = 20
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}

@@ -18,6 +18,7 @@ from flux.models.codec import Encoded, WireError, error_message
 from flux.models.decoding import PartialCall, ReplyDecoder
 from flux.models.history import result_text, wire_history
 from flux.models.reasoning import reply_parts
+from flux.models.thinking import BINDING_BETA, thinking_for
 from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
 from flux.values import Object, to_json
 
@@ -58,6 +59,9 @@ class Bedrock:
             history = [_in_prose(message) for message in history]
         prompts = [request.system_prompt, *(m.content for m in history if m.role == "system")]
         output, native = self._effort(settings.effort)
+        thinking, _ = thinking_for("aws", self._model, settings, _CLAUDE_MAX_TOKENS)
+        if thinking and "block_binding" in thinking:
+            native = {"thinking": thinking, "anthropic_beta": [BINDING_BETA]}
         if schema and _ENFORCES_SCHEMAS.search(self._model) and allows_strict(schema):
             structure = {"jsonSchema": {"name": "output", "schema": to_json(schema)}}
             output["textFormat"] = {"type": "json_schema", "structure": structure}

@@ -58,7 +58,7 @@ class Provider:
                                 yield chunk
                         return
                     failure = await _refusal(response)
-                if failure.status == 401 and may_renew:
+                if failure.status in (401, 403) and may_renew:
                     may_renew = False
                     if await self._credential.renew():
                         continue
@@ -83,7 +83,10 @@ class Provider:
     async def _authorize(self, encoded: Encoded) -> HttpRequest:
         url = self._endpoint.url(encoded.path)
         authority = await self._credential.headers(url, encoded.body)
-        headers = {"content-type": "application/json", **encoded.headers, **authority}
+        # A header that both have is a list, such as that of the betas which each needs.
+        both = encoded.headers.keys() & authority.keys()
+        joined = {name: f"{encoded.headers[name]},{authority[name]}" for name in both}
+        headers = {"content-type": "application/json", **encoded.headers, **authority, **joined}
         return HttpRequest(url, headers, encoded.body, allow_private=self._endpoint.configured)
 
     def _announce(self, failure: Failure, wait: float, patience: Patience) -> str:
