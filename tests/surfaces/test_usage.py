@@ -52,3 +52,13 @@ def test_max_cost_needs_a_price_which_the_config_can_give(project):
         project.configure(f'[prices."{api.model}"]\ninput = 10000\noutput = 0')
         assert (project.flux(*command).returncode, len(api.requests)) == (1, 1)
     assert project.json("usage")[0]["cost_usd"] == 1
+
+
+def test_a_server_that_reports_no_usage_is_not_taken_for_free(project):
+    event = b'data: {"choices":[{"index":0,"delta":{"content":"Hi"},"finish_reason":"stop"}]}\n\n'
+    flow = project.flow_file('flow f\n  repeat 3\n    ai.reason("Why?")')
+    with StandIn("openai", [{"raw": event + b"data: [DONE]\n\n"}] * 3) as api:
+        project.env |= api.env
+        done = project.flux("flow", "run", flow, "-m", "openai/gpt-5", "--max-cost", "1")
+    assert ("reports no usage" in done.stderr, len(api.requests)) == (True, 1)
+    assert project.json("usage")[0]["cost_usd"] is None

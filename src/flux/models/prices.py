@@ -1,6 +1,7 @@
 """What a call cost, at list prices. A price that is not known is never guessed."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -36,6 +37,14 @@ def full_name(name: str) -> str:
     """With its prefix, and not by an alias, which a later release may point elsewhere."""
     name = ALIASES.get(name, name)
     return f"anthropic/{name}" if name.startswith("claude-") and "/" not in name else name
+
+
+def cost_of_reply(reply: Mapping[str, Any], at: int, own: Mapping[str, Price]) -> float | None:
+    """Every request has input, so none means that the server did not say what it used."""
+    model, usage = reply["model"], reply["usage"]
+    if usage["input_tokens"]:
+        return cost(model, usage, at, own)
+    return 0.0 if cost(model, {"input_tokens": 1, "output_tokens": 1}, at, own) == 0 else None
 
 
 def unpriced(model: str) -> str:

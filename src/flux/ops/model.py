@@ -15,7 +15,7 @@ from flux.journal.records import MODEL_CALL, Opened, Resumed, now_ms
 from flux.journal.spending import paid_in_run
 from flux.journal.views import is_model_call
 from flux.models.base import CALL_NUMBER, ModelRequest, StreamChunk, collect
-from flux.models.prices import cost, full_name, unpriced
+from flux.models.prices import cost, cost_of_reply, full_name, unpriced
 from flux.values import Object, count, to_json
 
 
@@ -78,8 +78,10 @@ def _check_cost(run: Run, model: str | None, most: float) -> None:
     prices = run.settings.prices
     if model and cost(model, {}, now_ms(), prices) is None:
         raise LimitReached(unpriced(model))
-    calls = paid_in_run(run.journal.records)
-    spent = sum(cost(c.value["model"], c.value["usage"], c.at, prices) or 0 for c in calls)
+    costs = [cost_of_reply(c.value, c.at, prices) for c in paid_in_run(run.journal.records)]
+    if None in costs:
+        raise LimitReached("stopped, as --max-cost cannot hold when the server reports no usage")
+    spent = sum(filter(None, costs))
     if spent >= most:
         raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${most:g}")
 

@@ -9,7 +9,7 @@ import click
 from flux.journal.index import Query
 from flux.journal.records import MODEL_CALL, Finished
 from flux.journal.spending import paid_in_session
-from flux.models.prices import Price, cost, full_name
+from flux.models.prices import Price, cost_of_reply, full_name
 from flux.surfaces.cli import phrases
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.terminal import err, out_json, out_table
@@ -51,7 +51,8 @@ def usage(
         shown = [*rows, total] if len(rows) > 1 else rows
         out_table((by.upper(), "CALLS", *_TOKENS, "COST"), [_cells(row, by) for row in shown])
         if unpriced := total["unpriced"]:
-            err(f"No price is known for {', '.join(unpriced)}; set one under [prices].", "yellow")
+            why = "its server reported no usage, or it needs a price under [prices]"
+            err(f"The cost of {', '.join(unpriced)} is unknown: {why}.", "yellow")
 
 
 def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
@@ -72,7 +73,7 @@ def _summed(calls: list[Finished], prices: Mapping[str, Price]) -> Object:
     known, unpriced = 0.0, set()
     for call in calls:
         tokens.update(call.value["usage"])
-        dollars = cost(call.value["model"], call.value["usage"], call.at, prices)
+        dollars = cost_of_reply(call.value, call.at, prices)
         if dollars is None:
             unpriced.add(full_name(call.value["model"]))
         known += dollars or 0
