@@ -168,7 +168,8 @@ class Token:
     async def headers(self, url, body):
         return {"authorization": f"Bearer {self.keys[0]}"}
 
-    async def renew(self):
+    async def renew(self, status, sent):
+        assert (status, sent) == (401, {"authorization": f"Bearer {self.keys[0]}"})
         del self.keys[0]
         return True
 
@@ -176,10 +177,10 @@ class Token:
         return text
 
 
-def assembled(api, credential, codec=None, hints=None):
+def assembled(api, credential, codec=None, hints=None, **options):
     endpoint = read_endpoint(api.env, "OPENAI_BASE_URL", "")
     return lambda transport: provider.Provider(
-        "p", codec or OpenAIChat("m"), credential, endpoint, transport, hints
+        "p", codec or OpenAIChat("m"), credential, endpoint, transport, hints, **options
     )
 
 
@@ -189,6 +190,18 @@ def test_a_refused_credential_is_renewed_once():
         with pytest.raises(ProviderError, match="HTTP 401"):
             stream(api, model=assembled(api, Token("old", "older", KEY)))
     assert len(api.requests) == 4
+
+
+@pytest.mark.parametrize("padding", [180, 980])
+def test_a_secret_across_the_cut_is_redacted_whole(padding, waits):
+    secret = "hush-" + "0123456789" * 4
+    replies = [refusal(status, message="x" * padding + secret) for status in (503, 400)]
+    with StandIn("openai", [replies[0], "Hi", replies[1]]) as api:
+        model = assembled(api, Token(KEY), redact=lambda text: text.replace(secret, "[gone]"))
+        notice = stream(api, model=model)[0].retry
+        with pytest.raises(ProviderError, match=r"x\[gone\]$"):
+            stream(api, model=model)
+    assert "hush" not in notice
 
 
 def test_a_transient_error_inside_a_stream_is_sent_again(waits):

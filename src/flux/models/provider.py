@@ -5,7 +5,7 @@ Each new attempt goes to the same provider, and a chunk with `retry` announces i
 """
 
 from asyncio import sleep, timeout
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import TypeAlias
 
@@ -34,6 +34,8 @@ class Provider:
         endpoint: Endpoint,
         transport: Transport,
         hints: Hints | None = None,
+        *,
+        redact: Callable[[str], str] = lambda text: text,
     ) -> None:
         self._name = name
         self._codec = codec
@@ -41,6 +43,7 @@ class Provider:
         self._endpoint = endpoint
         self._transport = transport
         self._hints = hints
+        self._redact = redact
         self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -50,17 +53,19 @@ class Provider:
         patience, may_renew = Patience(self._retries), True
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
+            url = self._endpoint.url(encoded.path)
             try:
-                async with self._transport.post(await self._authorize(encoded)) as response:
+                sent = await self._credential.headers(url, encoded.body)
+                async with self._transport.post(self._request(url, encoded, sent)) as response:
                     if response.status == 200:
                         async with aclosing(_decode(response.body, encoded.decoder)) as chunks:
                             async for chunk in chunks:
                                 yield chunk
                         return
                     failure = await _refusal(response)
-                if failure.status in (401, 403) and may_renew:
+                if response.status in (401, 403) and may_renew:
                     may_renew = False
-                    if await self._credential.renew():
+                    if await self._credential.renew(response.status, sent):
                         continue
             except TransportError as error:
                 failure = Failure(
@@ -80,9 +85,7 @@ class Provider:
         except UnicodeEncodeError:
             raise self._error(Failure("the request has text that is not valid Unicode")) from None
 
-    async def _authorize(self, encoded: Encoded) -> HttpRequest:
-        url = self._endpoint.url(encoded.path)
-        authority = await self._credential.headers(url, encoded.body)
+    def _request(self, url: str, encoded: Encoded, authority: Mapping[str, str]) -> HttpRequest:
         # A header that both have is a list, such as that of the betas which each needs.
         both = encoded.headers.keys() & authority.keys()
         joined = {name: f"{encoded.headers[name]},{authority[name]}" for name in both}
@@ -111,8 +114,8 @@ class Provider:
         return ProviderError(self._name, message, failure.status)
 
     def _shown(self, message: str, limit: int) -> str:
-        # Conceal before cutting, which could leave half of a key.
-        message = self._credential.conceal(message)
+        # Conceal before cutting, which could leave half of a secret.
+        message = self._redact(self._credential.conceal(message))
         return message if len(message) <= limit else message[:limit] + "…"
 
 
