@@ -216,3 +216,54 @@ def test_an_errors_code_says_whether_it_will_pass(error, transient):
         with pytest.raises(WireError, match=r"^Why$") as caught:
             decode(codec, [b"data: %b\n\n" % msgspec.json.encode(event)])
         assert caught.value.transient == transient
+
+
+def arguments(codec, events):
+    return [chunk.tool_call.arguments for chunk in decode(codec, events) if chunk.tool_call]
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected"), [("abort", "{"), ("length", "{"), ("tool_calls", "{}")]
+)
+def test_chat_calls_without_arguments_are_whole_only_after_a_good_stop(reason, expected):
+    wire = WIRES["openai"]
+    calls = [{"index": n, "function": {"name": "now"}} for n in range(2)]
+    events = [wire.delta(tool_calls=calls), wire.delta(reason)]
+    assert arguments(OpenAIChat("m"), events) == [expected] * 2
+
+
+def test_an_anthropic_call_left_open_is_not_whole():
+    wire = WIRES["anthropic"]
+    closed, left_open = ([*wire.block(n, {"type": "tool_use", "name": "now"}, [])] for n in (0, 1))
+    events = [*closed, left_open[0], wire.event("message_stop")]
+    assert arguments(AnthropicMessages("anthropic", "m"), events) == ["{}", "{"]
+
+
+def test_a_responses_call_that_is_never_done_is_not_whole():
+    wire, item = WIRES["codex"], {"type": "function_call", "name": "now"}
+    done, added = ([*wire.item(n, item, {})] for n in (0, 1))
+    events = [*done, added[0], wire.event("completed", response={})]
+    assert arguments(OpenAIResponses("codex", "m"), events) == ["{}", "{"]
+
+
+@pytest.mark.parametrize("usage", [None, {}])
+def test_usage_that_is_not_reported_stays_unknown(usage):
+    chat, messages, responses = WIRES["openai"], WIRES["anthropic"], WIRES["codex"]
+    ending = [messages.event("message_delta", usage=usage), messages.event("message_stop")]
+    for codec, events in [
+        (OpenAIChat("m"), [chat.delta("stop"), chat.event([], usage=usage)]),
+        (AnthropicMessages("anthropic", "m"), ending),
+        (OpenAIResponses("codex", "m"), [responses.event("completed", response={"usage": usage})]),
+    ]:
+        assert [chunk.usage for chunk in decode(codec, events)] == [None]
+
+
+@pytest.mark.parametrize(
+    ("limit", "used", "reason"),
+    [(20, 20, "length"), (20, 19, "stop"), (None, 20, "stop"), (5, 10, "stop"), (5, 16, "length")],
+)
+def test_a_completed_response_at_the_limit_that_was_sent_is_cut_off(limit, used, reason):
+    request = ModelRequest([USER], settings=ModelSettings(max_tokens=limit))
+    decoder = OpenAIResponses("codex", "m").encode(request).decoder
+    event = WIRES["codex"].event("completed", response={"usage": {"output_tokens": used}})
+    assert [*decoder.feed(event)][-1].finish_reason == reason

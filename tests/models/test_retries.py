@@ -87,6 +87,24 @@ def test_a_permanent_error_is_sent_once(reply, waits):
     assert waits == []
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"type": "usage_limit_reached", "code": 429},
+        {"type": "rate_limit_error", "code": "credit_balance_exhausted"},
+        {"type": "insufficient_quota", "code": 429},
+    ],
+)
+def test_an_exhausted_quota_inside_a_stream_is_sent_once(error, waits):
+    failure({"raw": b"data: %s\n\n" % refusal(429, **error)["raw"]})
+    assert waits == []
+
+
+def test_a_stream_that_ends_with_nothing_said_is_sent_again(waits):
+    (notice,) = notices({"raw": b"data: [DONE]\n\n"})
+    assert "ended before the reply was complete" in notice
+
+
 def test_the_server_may_ask_for_a_retry(waits):
     assert len(notices(refusal(409, {"x-should-retry": "true"}))) == 1
 

@@ -20,6 +20,7 @@ _DEFAULT_MAX_TOKENS = 32_000
 _MAX_STRICT_TOOLS = 20
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
@@ -208,6 +209,8 @@ class _Decoder(ReplyDecoder):
                 self._latest = index
                 yield from self._start_block(index, event.content_block)
             case "content_block_stop":
+                if call := self._open_calls.get(index):
+                    call.closed = True
                 thought = self._open_thoughts.pop(index, None)
                 # Unsigned thinking, which compatible servers send, would be refused on its return.
                 if thought and thought["signature"]:
@@ -222,7 +225,7 @@ class _Decoder(ReplyDecoder):
 
     def _stop(self, delta: _Delta) -> Iterator[StreamChunk]:
         if delta.stop_reason:
-            self._finish_reason = _FINISH_REASONS.get(delta.stop_reason, "stop")
+            self._finish_reason = _FINISH_REASONS.get(delta.stop_reason, "unknown")
         why = delta.stop_details and delta.stop_details.explanation
         if why and self._finish_reason == "refusal" and not self._written:
             yield self._text(why)
@@ -259,7 +262,7 @@ class _Decoder(ReplyDecoder):
 
     def _count(self, update: _Counts | None) -> Iterator[StreamChunk]:
         """Counts are running totals, and an update may leave out those that have not changed."""
-        if update is None:
+        if update is None or update == _Counts():
             return
         given = {k: v for k, v in msgspec.structs.asdict(update).items() if v is not None}
         counts = self._counts = msgspec.structs.replace(self._counts, **given)

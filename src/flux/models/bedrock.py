@@ -32,6 +32,7 @@ _RICH_RESULTS = re.compile(r"anthropic\.claude|amazon\.nova")
 """The models that take a result's status, and results and text in one turn."""
 
 _FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "guardrail_intervened": "refusal",
@@ -303,13 +304,16 @@ class _Decoder(ReplyDecoder):
             case "contentBlockStart" if use := event.start and event.start.tool_use:
                 call = self._open_calls[index] = self._begin_call(use.tool_use_id, use.name)
                 yield call.announce()
-            case "contentBlockStop" if block := _signed(self._open_thoughts.pop(index, [])):
-                yield self._thought(self._signer, {"reasoningContent": block})
+            case "contentBlockStop":
+                if index in self._open_calls:
+                    self._open_calls[index].closed = True
+                if block := _signed(self._open_thoughts.pop(index, [])):
+                    yield self._thought(self._signer, {"reasoningContent": block})
             case "messageStop" if event.stop_reason.startswith("malformed_"):
                 problem = f"the model wrote a reply that Bedrock cannot read ({event.stop_reason})"
                 raise WireError(problem, transient=True)
             case "messageStop":
-                self._finish_reason = _FINISH_REASONS.get(event.stop_reason, "stop")
+                self._finish_reason = _FINISH_REASONS.get(event.stop_reason, "unknown")
             case "metadata" if event.usage:
                 self._usage = _usage(event.usage)
                 yield StreamChunk(usage=self._usage)

@@ -7,13 +7,14 @@ import msgspec
 
 from flux.exceptions import FluxError
 from flux.models.base import ModelRequest, StreamChunk
+from flux.models.retries import is_exhausted
 from flux.values import Json, Object, to_text
 
 _TRANSIENT = {
     *("overloaded_error", "rate_limit_error", "api_error", "timeout_error", "unavailable_error"),
     *("server_error", "server_is_overloaded", "rate_limit_exceeded", "slow_down"),
 }
-_PERMANENT = {"insufficient_quota", "context_length_exceeded", "invalid_prompt"}
+_PERMANENT = {"context_length_exceeded", "invalid_prompt"}
 
 
 class WireError(FluxError):
@@ -61,8 +62,10 @@ def stream_error(error: Json) -> WireError:
         transient = code in ("408", "429") or (code >= "500" and code != "501")
     else:
         transient = bool(labels & _TRANSIENT)
-    message = error_message(msgspec.json.encode(error)) if error else "the server gave no reason"
-    return WireError(message, transient=transient and not labels & _PERMANENT)
+    body = msgspec.json.encode(error)
+    permanent = labels & _PERMANENT or is_exhausted(body)
+    message = error_message(body) if error else "the server gave no reason"
+    return WireError(message, transient=transient and not permanent)
 
 
 def error_message(body: bytes) -> str:

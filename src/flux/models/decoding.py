@@ -23,6 +23,8 @@ class PartialCall(msgspec.Struct):
     name: str
     wire_name: str = ""
     pieces: list[str] = []
+    closed: bool = False
+    """Whether the wire said that this call has ended."""
 
     def is_whole(self) -> bool:
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
@@ -42,13 +44,17 @@ class PartialCall(msgspec.Struct):
 
 
 class ReplyDecoder(ABC):
-    """A wire supplies `_read`, which sets `_finish_reason` and ends with `_finish`."""
+    """A wire supplies `_read`, which sets `_finish_reason` and ends with `_finish`.
+
+    The reason is "stop" only if the wire gave one that is known to be good, and "unknown" if it
+    gave one that Flux does not know.
+    """
 
     def __init__(self, names: ToolNames) -> None:
         self._names = names
         self._events = SseDecoder()
         self._calls: dict[str, PartialCall] = {}
-        self._usage = Usage(requests=1)
+        self._usage: Usage | None = None
         self._finish_reason: str | None = None
         self._done = False
         self._written = 0
@@ -94,8 +100,10 @@ class ReplyDecoder(ABC):
         cut_off = self._finish_reason in ("length", "refusal")
         for number, call in enumerate(self._calls.values(), 1):
             # A call cut off before its arguments began must not pass for one that has none.
-            default = "{" if cut_off and number == len(self._calls) else "{}"
-            arguments = "".join(call.pieces).strip() or default
+            # Wires also close the call that they cut off, which is the last.
+            interrupted = cut_off and number == len(self._calls)
+            ended = self._finish_reason == "stop" or (call.closed and not interrupted)
+            arguments = "".join(call.pieces).strip() or ("{}" if ended else "{")
             yield StreamChunk(tool_call=ToolCall(call.id, call.name, arguments))
         # Some servers say "stop" after calls, so the calls themselves decide.
         reason = self._finish_reason if cut_off else "tool_calls" if self._calls else "stop"

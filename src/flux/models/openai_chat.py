@@ -18,7 +18,11 @@ from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_sche
 from flux.values import Object, to_text
 
 _HEADERS = {"accept": "text/event-stream"}
-_FINISH_REASONS = {"length": "length", "content_filter": "refusal"}
+_FINISH_REASONS = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call"), "stop"),
+    "length": "length",
+    "content_filter": "refusal",
+}
 _OLLAMA_EFFORTS = {"xhigh": "high", "max": "high"}
 _STREAMED_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -195,7 +199,9 @@ class _Decoder(ReplyDecoder):
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         if data.strip() == b"[DONE]":
             # A proxy may close a stream this way when the server behind it broke off.
-            if not self._finish_reason and not all(c.is_whole() for c in self._calls.values()):
+            said = self._written or self._calls
+            whole = said and all(call.is_whole() for call in self._calls.values())
+            if not self._finish_reason and not whole:
                 raise broken_off()
             yield from self._finish()
             return
@@ -205,7 +211,7 @@ class _Decoder(ReplyDecoder):
         for choice in event.choices or ():
             if not choice.index:
                 yield from self._read_choice(choice)
-        if event.usage:
+        if event.usage and event.usage != _Counts():
             self._usage = event.usage.usage()
             yield StreamChunk(usage=self._usage)
 
@@ -224,7 +230,7 @@ class _Decoder(ReplyDecoder):
         if delta.refusal:
             self._finish_reason = "refusal"
         elif choice.finish_reason and self._finish_reason != "refusal":
-            self._finish_reason = _FINISH_REASONS.get(choice.finish_reason, "stop")
+            self._finish_reason = _FINISH_REASONS.get(choice.finish_reason, "unknown")
 
     def _read_detail(self, piece: Object) -> None:
         """A block's text comes in pieces, and then the signature of them all."""

@@ -44,7 +44,9 @@ class OpenAIResponses:
             **(_offer(request.tools, settings, names) if request.tools else {}),
             **settings.extra,
         }
-        return Encoded("/responses", _HEADERS, request_body(body), _Decoder(self._provider, names))
+        sent_limit = body["max_output_tokens"]
+        decoder = _Decoder(self._provider, names, sent_limit if isinstance(sent_limit, int) else 0)
+        return Encoded("/responses", _HEADERS, request_body(body), decoder)
 
     def _items(self, message: Message) -> list[Object]:
         if message.role == "tool":
@@ -163,8 +165,9 @@ class _OpenCall(msgspec.Struct):
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(self, provider: str, names: ToolNames) -> None:
+    def __init__(self, provider: str, names: ToolNames, limit: int) -> None:
         super().__init__(names)
+        self._limit = limit
         self._provider = provider
         self._open_calls: list[_OpenCall] = []
         self._refused = False
@@ -218,6 +221,7 @@ class _Decoder(ReplyDecoder):
                     found = self._open(index, item)
                     yield found.call.announce()
                 self._open_calls.remove(found)
+                found.call.closed = True
                 if item.arguments and found.call.pieces:
                     found.call.pieces = [item.arguments]
                 elif item.arguments:
@@ -236,14 +240,16 @@ class _Decoder(ReplyDecoder):
                 yield self._thought(self._provider, block)
 
     def _end(self, kind: str, response: _Response) -> Iterator[StreamChunk]:
-        if response.usage:
+        if response.usage and response.usage != _Counts():
             self._usage = response.usage.usage()
             yield StreamChunk(usage=self._usage)
         if response.error or kind == "response.failed":
             raise stream_error(response.error)
         reason = (response.incomplete_details or _Incomplete()).reason
+        # llama-server says "completed" of a reply that it cut off at the limit.
+        at_limit = self._usage and 0 < self._limit <= self._usage.output_tokens
         if self._refused or reason == "content_filter":
             self._finish_reason = "refusal"
-        elif kind == "response.incomplete" or response.status == "incomplete":
+        elif kind == "response.incomplete" or response.status == "incomplete" or at_limit:
             self._finish_reason = "length"
         yield from self._finish()

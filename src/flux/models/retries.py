@@ -56,8 +56,13 @@ class Patience:
         return wait
 
 
+def is_exhausted(error: bytes) -> bool:
+    """Whether an error, as JSON, names a quota or a spending limit that has run out."""
+    return bool(_EXHAUSTED.search(error))
+
+
 def is_transient(status: int, headers: Mapping[str, str], body: bytes) -> bool:
-    if status < 400 or (status == 429 and _EXHAUSTED.search(body)):
+    if status < 400 or (status == 429 and is_exhausted(body)):
         return False
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         return verdict == "true"
