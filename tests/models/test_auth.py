@@ -1,18 +1,23 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from copy import copy
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 import pytest
 
-from flux.exceptions import ConfigurationError
+from flux.exceptions import ConfigurationError, ProviderError
+from flux.host.accounts import Accounts
 from flux.host.config import load_config
-from flux.host.keyring import Keyring
+from flux.host.keyring import Keyring, Login, TokenEndpoint
 from flux.models.base import Message, ModelRequest
+from flux.models.transport import HttpResponse
 from tests.support.oidc import Issuer, needs_oidc, query_of, real_issuer
 from tests.support.project import FLUX
 from tests.support.providers import KEY, StandIn
@@ -253,6 +258,146 @@ def test_a_project_cannot_choose_where_its_user_logs_in(project):
     project.write(".flux/config.toml", '[oauth.codex]\nclient_id = "x"\nissuer = "https://a.test"')
     with pytest.raises(ConfigurationError, match="not a project's"):
         load_config(project.home, project.root)
+
+
+HELLO = ModelRequest([Message("user", "Hi")])
+COMPLETED = b'data: {"type": "response.completed", "response": {}}\n\n'
+ROTATED = b'{"access_token": "access-token-2", "refresh_token": "refresh-token-2"}'
+
+
+def store_login(project, url="https://login.test/token", refresh_at=None):
+    async def store():
+        async with Keyring(project.home).editing() as stored:
+            endpoint = TokenEndpoint(url, True, "me")
+            stored.logins["codex"] = Login(endpoint, "access-token-1", "refresh-1", refresh_at)
+
+    asyncio.run(store())
+
+
+class Servers:
+    """A transport that plays both the issuer, and an API whose status `answer` gives."""
+
+    def __init__(self, answer, issuer_status=200):
+        self.answer, self.issuer_status, self.refreshes = answer, issuer_status, 0
+
+    def model(self, project):
+        accounts = Accounts(load_config(project.home, project.root), project.env)
+        return accounts.model("codex/m", self)
+
+    @asynccontextmanager
+    async def post(self, request):
+        async def body(data):
+            yield data
+
+        if request.url.endswith("/token"):
+            self.refreshes += 1
+            yield HttpResponse(self.issuer_status, {}, body(ROTATED))
+        else:
+            status = await self.answer(request.headers["authorization"].split()[1])
+            yield HttpResponse(status, {}, body(COMPLETED))
+
+
+def test_a_late_refusal_of_a_replaced_token_refreshes_nothing(project):
+    renewed, refused = asyncio.Event(), []
+
+    async def answer(token):
+        if token == "access-token-2":
+            renewed.set()
+            return 200
+        refused.append(token)
+        await (renewed.wait() if len(refused) == 2 else asyncio.sleep(0))
+        return 401
+
+    async def both(model):
+        await asyncio.gather(model.complete(HELLO), model.complete(HELLO))
+
+    store_login(project)
+    servers = Servers(answer)
+    asyncio.run(both(servers.model(project)))
+    assert (len(refused), servers.refreshes) == (2, 1)
+
+
+def test_a_403_spends_no_refresh_token(project):
+    store_login(project)
+    servers = Servers(lambda token: asyncio.sleep(0, 403))
+    with pytest.raises(ProviderError, match="403"):
+        asyncio.run(servers.model(project).complete(HELLO))
+    assert servers.refreshes == 0
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_token_that_is_due_serves_while_its_issuer_is_in_trouble(project, status):
+    store_login(project, refresh_at=1)
+    servers = Servers(lambda token: asyncio.sleep(0, 200 if token[-1] == "1" else 401), status)
+    asyncio.run(servers.model(project).complete(HELLO))
+    assert servers.refreshes == 1
+
+
+def test_ctrl_c_during_a_refresh_keeps_the_new_tokens(project):
+    class Interrupting(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            flux.send_signal(signal.SIGINT)
+            time.sleep(0.5)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + ROTATED)
+
+    with HTTPServer(("127.0.0.1", 0), Interrupting) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        store_login(project, f"{url}/token", refresh_at=1)
+        with subprocess.Popen(
+            [*FLUX, "run", "-m", "codex/m", "Hi"],
+            cwd=project.root,
+            env=project.env | {"OPENAI_BASE_URL": url},
+            stdin=subprocess.DEVNULL,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as flux:
+            server.timeout = 30
+            server.handle_request()
+    assert flux.returncode == 130
+    assert Keyring(project.home).read().logins["codex"].refresh_token == "refresh-token-2"
+
+
+def test_a_login_does_not_travel_over_plain_http(project):
+    store_login(project)
+    project.env["OPENAI_BASE_URL"] = "http://gateway.test/v1"
+    with pytest.raises(ConfigurationError, match="OPENAI_BASE_URL must use https://"):
+        Servers(None).model(project)
+
+
+@pytest.mark.parametrize("rest", [b"", b"not a setting \xff\n[work]\n"])
+def test_the_secrets_of_every_aws_profile_are_redacted(project, rest):
+    file = project.home / "aws"
+    file.write_bytes(
+        b"[default]\naws_secret_access_key = first%secret\n"
+        b"[work]\naws_session_token = second-secret\n" + rest
+    )
+    project.env["AWS_SHARED_CREDENTIALS_FILE"] = str(file)
+    assert "secret" not in project.host().secrets.redact("first%secret second-secret")
+
+
+def test_another_secret_in_a_long_error_is_hidden_before_the_cut(project):
+    class Quoting(Servers):
+        @asynccontextmanager
+        async def post(self, request):
+            async def body():
+                yield b"x" * 985 + b"the-openrouter-key-in-full"
+
+            yield HttpResponse(400, {}, body())
+
+    store_login(project)
+    project.env["OPENROUTER_API_KEY"] = "the-openrouter-key-in-full"
+    with pytest.raises(ProviderError, match="xxx") as raised:
+        asyncio.run(Quoting(None).model(project).complete(HELLO))
+    assert "the-open" not in str(raised.value)
+
+
+def test_a_host_notices_a_logout_at_its_next_run(project):
+    store_login(project)
+    host = project.host()
+    host.model("codex/m")
+    project.flux("auth", "logout", "codex")
+    with pytest.raises(ConfigurationError, match="not logged in"):
+        host.start_turn("Hi", model="codex/m")
 
 
 @needs_oidc

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import re
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from flux.envelope.secrets import Secrets
+from flux.exceptions import ConfigurationError
 from flux.host.config import Config
 from flux.host.keyring import Keyring, Stored
 from flux.models.catalog import KEY_VARIABLES, resolve_model
-from flux.models.credentials import SHORTEST_SECRET
+from flux.models.credentials import SHORTEST_SECRET, read_endpoint
 from flux.system.remote import TOKEN_VARIABLE
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
 
     from flux.models.base import Model
     from flux.models.credentials import Credential
     from flux.models.transport import Transport
 
 _PROXY_PASSWORD = re.compile(r":([^:/@]+)@")
+_AWS_SECRETS = ("aws_secret_access_key", "aws_session_token", "aws_security_token")
 
 
 class Accounts:
@@ -36,16 +40,21 @@ class Accounts:
         for name, value in environ.items():
             if name.upper().endswith("_PROXY") and (found := _PROXY_PASSWORD.search(value)):
                 self._register(name, found[1])
+        for name, secret in _aws_file_secrets(environ):
+            self._register(name, secret)
+        self._stored = Stored()
         self.reload()
 
-    def reload(self) -> None:
-        """Take in what other processes have stored since."""
+    def reload(self) -> bool:
+        """Take in what other processes have stored since. Whether anything has changed."""
+        before = self._stored
         self._stored = self._keyring.read() if self._keyring else Stored()
         for name, key in self._stored.keys.items():
             self._register(name, key)
         for prefix, login in self._stored.logins.items():
             for name, token in login.secrets(prefix):
                 self._register(name, token)
+        return self._stored != before
 
     def model(self, name: str, transport: Transport) -> Model:
         keys = {
@@ -58,6 +67,7 @@ class Accounts:
             vendors=self._config.vendors,
             logins=partial(self._bearer, transport),
             register=self._register,
+            redact=lambda text: str(self.secrets.redact(text)),
         )
 
     def _bearer(self, transport: Transport, prefix: str) -> Credential | None:
@@ -65,10 +75,38 @@ class Accounts:
             return None
 
         from flux.host.oauth import Bearer, TokenClient
+        from flux.system.remote.wire import is_loopback
 
+        vendor = self._config.vendors[prefix]
+        base = read_endpoint(self._environ, vendor.url_variable, vendor.url).base
+        if base.scheme == "http" and not is_loopback(base.hostname or ""):
+            raise ConfigurationError(
+                f"{vendor.url_variable} must use https://, unless it is on loopback:"
+                f" your {prefix} login would travel unencrypted"
+            )
         client = TokenClient(prefix, self._environ, transport)
         return Bearer(self._stored.logins[prefix], self._keyring, client, self._register)
 
     def _register(self, name: str, secret: str) -> None:
         if len(secret) >= SHORTEST_SECRET:
             self.secrets.register(name, secret)
+
+
+def _aws_file_secrets(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Those of every profile in the shared credentials file, as far as it can be read."""
+    default = os.path.join(environ.get("HOME") or "~", ".aws", "credentials")
+    file = os.path.expanduser(environ.get("AWS_SHARED_CREDENTIALS_FILE") or default)
+    if not os.path.isfile(file):
+        return
+
+    import configparser
+
+    profiles = configparser.RawConfigParser(strict=False)
+    with (
+        suppress(OSError, configparser.Error),
+        open(file, encoding="utf-8-sig", errors="replace") as lines,
+    ):
+        profiles.read_file(lines)
+    for profile in profiles.values():
+        for name in _AWS_SECRETS:
+            yield name.upper(), profile.get(name, "")

@@ -236,7 +236,8 @@ class Flux:
 
     def choose_model(self, name: str | None, program: tree.Program, flow: tree.Flow) -> str | None:
         """A flow that calls a model needs one that works, before it does anything else."""
-        self._accounts.reload()
+        if self._accounts.reload():
+            self._models.clear()
         name = self._config.model if name is None else name
         if name is not None:
             try:

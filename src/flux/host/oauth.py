@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from flux.exceptions import ProviderError, UserError
 from flux.host.keyring import Keyring, Login, TokenEndpoint
+from flux.interpreter.together import undisturbed
 from flux.models.credentials import without
 from flux.models.transport import HttpRequest, Transport, TransportError
 
@@ -123,22 +124,35 @@ class Bearer:
 
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         if is_due(self._login) and self._login.refresh_token:
-            await self.renew()
-        bearer = f"Bearer {self._login.access_token}"
-        return {"authorization": bearer, **_FLAGS.get(self._prefix, {})}
+            try:
+                await self._refresh()
+            except ProviderError as error:
+                # A token is due before it expires, so it may outlast the issuer's trouble.
+                if error.status_code not in (429, *range(500, 600)):
+                    raise
+        return {"authorization": self._authorization(), **_FLAGS.get(self._prefix, {})}
 
     def conceal(self, text: str) -> str:
         for secret in self._seen:
             text = without(secret, text)
         return text
 
-    async def renew(self) -> bool:
+    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
+        if status != 401:
+            return False
+        if sent["authorization"] == self._authorization():
+            await self._refresh()
+        return True
+
+    def _authorization(self) -> str:
+        return f"Bearer {self._login.access_token}"
+
+    async def _refresh(self) -> None:
         try:
             # A cancelled call must not lose the only copy of a rotated token.
-            await asyncio.shield(self._replace(self._login))
+            await undisturbed(self._replace(self._login))
         except UserError as error:
             raise ProviderError(self._prefix, str(error)) from None
-        return True
 
     async def _replace(self, stale: Login) -> None:
         async with self._keyring.editing() as stored:

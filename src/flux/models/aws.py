@@ -46,6 +46,7 @@ def aws_model(
     environ: Mapping[str, str],
     transport: Transport,
     register: Callable[[str, str], None],
+    redact: Callable[[str], str],
 ) -> Model:
     for name in (_BEARER, _SECRET_KEY, _SESSION_TOKEN):
         if value := environ.get(name):
@@ -62,7 +63,9 @@ def aws_model(
             credential = _Signer(_chain(session, environ, region), region, register)
     except (BotoCoreError, ValueError) as error:
         raise ConfigurationError(f"the AWS configuration cannot be used: {error}") from None
-    return Provider(_PREFIX, Bedrock(_PREFIX, model), credential, endpoint, transport)
+    return Provider(
+        _PREFIX, Bedrock(_PREFIX, model), credential, endpoint, transport, redact=redact
+    )
 
 
 def _session(environ: Mapping[str, str]) -> Session:
@@ -154,11 +157,18 @@ class _Signer:
             text = without(secret, text)
         return text
 
-    async def renew(self) -> bool:
+    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         """Asks the chain afresh, which finds keys that were replaced in a profile."""
+        if not self._signed(sent):
+            return True
         refused, self._found = self._keys, None
         await self._refresh()
         return bool(self._keys != refused)
+
+    def _signed(self, sent: Mapping[str, str]) -> bool:
+        """Whether the current keys did. Another call may have replaced them since."""
+        same_token = sent.get("x-amz-security-token") == (self._keys.token or None)
+        return same_token and f"={self._keys.access_key}/" in sent["authorization"]
 
     async def _refresh(self) -> None:
         keys = await asyncio.to_thread(self._current_keys)

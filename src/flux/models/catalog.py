@@ -70,8 +70,12 @@ def resolve_model(
     vendors: Mapping[str, Vendor] = VENDORS,
     logins: Callable[[str], Credential | None] = lambda prefix: None,
     register: Callable[[str, str], None] = lambda name, secret: None,
+    redact: Callable[[str], str] = lambda text: text,
 ) -> Model:
-    """`logins` gives a prefix's OAuth credential. `register` is told each secret that turns up."""
+    """`logins` gives a prefix's OAuth credential. `register` is told each secret that turns up.
+
+    `redact` hides every known secret in a server's words, before they are cut short.
+    """
     prefix, model = _split(name, vendors)
     if prefix == MOCK:
         return _offline_model(model)
@@ -79,7 +83,7 @@ def resolve_model(
     if vendor.wire == "bedrock":
         from flux.models.aws import aws_model
 
-        return aws_model(model, environ, transport, register)
+        return aws_model(model, environ, transport, register, redact)
 
     from flux.models import ollama
     from flux.models.credentials import read_endpoint
@@ -89,9 +93,10 @@ def resolve_model(
     credential = (vendor.oauth and logins(prefix)) or _key(vendor, prefix, environ)
     if vendor.url_variable == _OLLAMA_HOST:
         endpoint = ollama.endpoint(environ.get(_OLLAMA_HOST, ""), vendor.url)
-        return Provider(prefix, codec, credential, endpoint, transport, hints=ollama.hints(model))
+        hints = ollama.hints(model)
+        return Provider(prefix, codec, credential, endpoint, transport, hints=hints, redact=redact)
     endpoint = read_endpoint(environ, vendor.url_variable, vendor.url)
-    return Provider(prefix, codec, credential, endpoint, transport)
+    return Provider(prefix, codec, credential, endpoint, transport, redact=redact)
 
 
 def check_model_name(name: str, vendors: Mapping[str, Vendor] = VENDORS) -> None:

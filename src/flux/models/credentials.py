@@ -24,8 +24,8 @@ class Credential(Protocol):
         """`text` without the secret, which a server may quote in an error."""
         ...
 
-    async def renew(self) -> bool:
-        """The server refused the last headers. Whether there are now others to try."""
+    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
+        """The server refused the headers `sent`. Whether there are now others to try."""
         ...
 
 
@@ -36,7 +36,7 @@ class Anonymous:
     def conceal(self, text: str) -> str:
         return text
 
-    async def renew(self) -> bool:
+    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         return False
 
 
@@ -51,7 +51,7 @@ class ApiKey:
     def conceal(self, text: str) -> str:
         return without(self._key, text)
 
-    async def renew(self) -> bool:
+    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         return False
 
 
