@@ -151,3 +151,10 @@ def test_turns_of_one_session_never_overlap(project):
     with pytest.raises(UserError, match="running elsewhere"):
         host.start_turn("two", model="mock", session=first.journal.session)
     assert finish(first).status == "done"
+
+
+def test_a_reply_that_was_cut_off_is_still_shown(project):
+    with StandIn("openai", [{"text": "A long answer", "finish": "length"}]) as api:
+        project.env |= api.env
+        done = project.flux("run", "-m", api.model, "Go")
+    assert (done.returncode, "A long answer" in done.stderr) == (1, True)

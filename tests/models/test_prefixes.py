@@ -144,3 +144,27 @@ def test_a_wrong_endpoint_is_explained(project, name, changes, message):
     with pytest.raises(ConfigurationError, match=message) as caught:
         load_config(project.home, project.root)
     assert "hush" not in str(caught.value)
+
+
+def test_reasoning_does_not_follow_a_prefix_to_another_host(project):
+    replies = [{"thought": "private musing", "text": "One"}, "Two", "Three"]
+    with StandIn("anthropic", replies) as api:
+        project.env |= api.env
+        project.flux("run", "-m", api.model, "first")
+        project.flux("run", "-c", "second")
+        project.env["ANTHROPIC_BASE_URL"] = f"http://localhost:{api.port}"
+        assert project.flux("run", "-c", "third").stdout == "Three\n"
+    assert ["private musing" in str(request) for request in api.requests] == [False, True, False]
+
+
+def test_an_endpoint_that_shares_a_key_cannot_replace_or_remove_it(project):
+    project.configure("""
+        [providers.mine]
+        wire = "anthropic"
+        base_url = "https://gateway.example"
+        key_variable = "ANTHROPIC_API_KEY"
+    """)
+    project.flux("auth", "login", "anthropic", input="first-key-11111\n")
+    assert project.flux("auth", "login", "mine", input="second-key-2222\n").returncode == 2
+    assert project.flux("auth", "logout", "mine").returncode == 2
+    assert "first-key-11111" in (project.home / "credentials.json").read_text()

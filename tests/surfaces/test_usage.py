@@ -62,3 +62,8 @@ def test_a_server_that_reports_no_usage_is_not_taken_for_free(project):
         done = project.flux("flow", "run", flow, "-m", "openai/gpt-5", "--max-cost", "1")
     assert ("reports no usage" in done.stderr, len(api.requests)) == (True, 1)
     assert project.json("usage")[0]["cost_usd"] is None
+
+
+@pytest.mark.parametrize("amount", ["nan", "0", "-1", "inf"])
+def test_max_cost_is_a_real_amount(project, amount):
+    assert project.flux("run", "-m", "mock", "--max-cost", amount, "Hi").returncode == 2

@@ -31,10 +31,11 @@ class ToolCallDelta:
 
 @dataclass
 class Reasoning:
-    """A block that goes back unchanged to the provider that made it, and to no other."""
+    """A block that goes back unchanged to the provider and `host` that made it, and to no other."""
 
     provider: str
     block: dict[str, Any]
+    host: str = field(default="", compare=False)
 
 
 @dataclass

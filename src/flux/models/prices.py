@@ -57,7 +57,7 @@ def cost(model: str, usage: Mapping[str, int], at: int, own: Mapping[str, Price]
     model = full_name(model)
     tokens_in, tokens_out = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     read, written = usage.get("cache_read_tokens", 0), usage.get("cache_creation_tokens", 0)
-    if price := own.get(model):
+    if price := next((own[name] for name in own if full_name(name) == model), None):
         cached = ((read, price.cache_read), (written, price.cache_creation))
         extra = sum(count * (rate - price.input) for count, rate in cached if rate is not None)
         return (tokens_in * price.input + extra + tokens_out * price.output) / _MILLION

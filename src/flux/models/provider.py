@@ -7,12 +7,14 @@ Each new attempt goes to the same provider, and a chunk with `retry` announces i
 from asyncio import sleep, timeout
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 from flux.exceptions import ProviderError
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, collect
 from flux.models.codec import Codec, Decoder, Encoded, WireError, error_message
 from flux.models.credentials import Credential, Endpoint
+from flux.models.reasoning import for_host
 from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
 from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
 
@@ -51,6 +53,8 @@ class Provider:
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         patience, may_renew = Patience(self._retries), True
+        host = self._endpoint.base.hostname or ""
+        request = replace(request, messages=[for_host(each, host) for each in request.messages])
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
             url = self._endpoint.url(encoded.path)
@@ -60,6 +64,8 @@ class Provider:
                     if response.status == 200:
                         async with aclosing(_decode(response.body, encoded.decoder)) as chunks:
                             async for chunk in chunks:
+                                if chunk.reasoning:
+                                    chunk.reasoning.host = host
                                 yield chunk
                         return
                     failure = await _refusal(response)

@@ -5,6 +5,7 @@ seal, which is never sent: its checksum and its place.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 from zlib import crc32
 
@@ -25,6 +26,13 @@ class Place(NamedTuple):
 
 def seal(provider: str, block: Object, place: Place) -> Reasoning:
     return Reasoning(provider, block | {_SEAL: [_checksum(block), *place]})
+
+
+def for_host(message: Message, host: str) -> Message:
+    """A prefix's base URL can change between turns, and then it is another provider."""
+    if message.reasoning and any(block.host not in ("", host) for block in message.reasoning):
+        return replace(message, reasoning=None)
+    return message
 
 
 def reply_parts(message: Message, provider: str) -> Iterator[Object | str | ToolCall]:

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
 from flux.envelope.run import Retrying, Run, TextDelta
-from flux.envelope.secrets import Secrets, SecretStream
+from flux.envelope.secrets import SecretStream
 from flux.envelope.site import Site
-from flux.exceptions import LimitReached, ProviderError
+from flux.exceptions import LimitReached
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Opened, Resumed, now_ms
 from flux.journal.spending import paid_in_run
@@ -65,14 +65,6 @@ class _Tally:
         self.in_session = called.count(self.model)
 
 
-def _without_cut_secret(error: ProviderError, secrets: Secrets) -> ProviderError:
-    """A provider shortens a long message knowing only its own key, and that only as it is sent."""
-    if not error.message.endswith("…"):
-        return error
-    kept, _ = secrets.redact_cut(error.message.removesuffix("…"), "")
-    return ProviderError(error.provider, f"{kept}…", error.status_code)
-
-
 def _check_cost(run: Run, model: str | None, most: float) -> None:
     """A call's cost is known only afterwards, so the one that passes the limit is the last."""
     prices = run.settings.prices
@@ -83,7 +75,9 @@ def _check_cost(run: Run, model: str | None, most: float) -> None:
         raise LimitReached("stopped, as --max-cost cannot hold when the server reports no usage")
     spent = sum(filter(None, costs))
     if spent >= most:
-        raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${most:g}")
+        raise LimitReached(
+            f"stopped at ${spent:.4f}, as --max-cost is ${most:f}".rstrip("0").rstrip(".")
+        )
 
 
 async def _exchange(call: Call, request: ModelRequest) -> Object:
@@ -115,10 +109,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
         if text := stream.finish():
             run.emit(TextDelta(call.site.step, text))
 
-    try:
-        response = await collect(shown(run.model().stream(request)))
-    except ProviderError as error:
-        raise _without_cut_secret(error, run.secrets) from None
+    response = await collect(shown(run.model().stream(request)))
     return {
         "model": tally.model and full_name(tally.model),
         "text": response.content or "",

@@ -51,6 +51,7 @@ def login(place: Place, provider: str, no_browser: bool) -> int:
         asyncio.run(_log_in(keyring, provider, config.oauth[provider], no_browser))
         out(f"Logged in to {provider}.")
     elif variable := vendor.key_variable:
+        _check_owner(provider, variable)
         key = _read(f"API key for {provider}")
         check_key(key, "the key")
         asyncio.run(_store_key(keyring, variable, key))
@@ -84,10 +85,15 @@ def status(place: Place, as_json: bool) -> int:
 def logout(place: Place, provider: str) -> int:
     """Forget a stored key or login. This does not revoke it at the vendor."""
     vendor = _vendor(provider, place.config().vendors)
+    if not vendor.oauth and vendor.key_variable:
+        _check_owner(provider, vendor.key_variable)
     forgotten = asyncio.run(_forget(Keyring(place.home), provider, vendor))
     out(f"Logged out of {provider}." if forgotten else f"Nothing is stored for {provider}.")
     if vendor.key_variable and os.environ.get(vendor.key_variable):
         err(f"warning: {vendor.key_variable} is still set", "yellow")
+    elif vendor.key_variable in Keyring(place.home).read().keys:
+        owner = _owner(vendor.key_variable)
+        err(f"warning: it still uses the stored key of {owner}; log out of that too", "yellow")
     return 0
 
 
@@ -97,6 +103,18 @@ def _vendor(provider: str, vendors: dict[str, Vendor]) -> Vendor:
         hint = suggestion(provider, vendors)
         raise UserError(f"unknown provider: the providers are {', '.join(vendors)}{hint}")
     return vendors[provider]
+
+
+def _owner(variable: str | None) -> str | None:
+    """The built-in prefix whose key that variable holds."""
+    return next((p for p, v in VENDORS.items() if v.key_variable == variable and not v.oauth), None)
+
+
+def _check_owner(provider: str, variable: str) -> None:
+    if (owner := _owner(variable)) not in (None, provider):
+        raise UserError(
+            f"{provider} uses {variable}, which is the key of {owner}; name that instead"
+        )
 
 
 def _no_client(provider: str, vendor: Vendor, place: Place) -> str:

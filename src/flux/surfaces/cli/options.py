@@ -24,10 +24,18 @@ from flux.values import Json, suggestion
 
 Handler: TypeAlias = Callable[..., Any]
 
+
+def _dollars(ctx: click.Context, flag: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value <= 1_000_000:  # Which "nan" is not, either.
+        raise click.BadParameter("give dollars, above 0 and up to a million")
+    return value
+
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 max_cost_flag = click.option(
     "--max-cost",
-    type=click.FloatRange(0, 1_000_000, min_open=True),
+    type=float,
+    callback=_dollars,
     metavar="USD",
     help="Make no further model call once the run has cost this much.",
 )

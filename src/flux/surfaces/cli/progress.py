@@ -56,8 +56,10 @@ class Progress:
             return
         if self._streams:
             self.streamed = event.value["text"]
-        elif event.value["calls"] and event.value["text"].strip():
-            err(event.value["text"].strip())
+        elif event.value["calls"] or event.value["finish_reason"] == "length":
+            # It will not be the result, and would otherwise go unseen.
+            if text := event.value["text"].strip():
+                err(text)
 
     def _operation(self, event: Finished) -> None:
         assert self._journal is not None
