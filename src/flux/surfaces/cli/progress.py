@@ -54,12 +54,12 @@ class Progress:
             self._line(f"model.call {phrases.model_call(event)}", "dim")
         if event.error:
             return
+        text = event.value["text"]
+        is_the_result = not (event.value["calls"] or event.value["finish_reason"] == "length")
         if self._streams:
-            self.streamed = event.value["text"]
-        elif event.value["calls"] or event.value["finish_reason"] == "length":
-            # It will not be the result, and would otherwise go unseen.
-            if text := event.value["text"].strip():
-                err(text)
+            self.streamed = text
+        elif text.strip() and not is_the_result:
+            err(text.strip())
 
     def _operation(self, event: Finished) -> None:
         assert self._journal is not None
