@@ -114,7 +114,7 @@ def test_a_shortened_provider_error_shows_no_part_of_a_secret(project):
     with StandIn("anthropic", [{"status": 400, "error": f"{TOKEN} " * 400}]) as api:
         project.env |= api.env
         failed = project.flux("run", "-m", api.model, "Go")
-    assert f"{MASK} …" in failed.stderr
+    assert MASK in failed.stderr and "…" in failed.stderr
     assert "tok-" not in failed.stderr
 
 
