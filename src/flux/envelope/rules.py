@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from posixpath import expanduser
 from typing import Literal, TypeAlias
 
@@ -132,12 +133,13 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
     # Some file systems ignore letter case, so a restriction does too.
     matches = compile_glob(folder.rstrip("/") or "**", ignore_case=True)
 
-    def covers(path: str) -> bool:
+    @lru_cache(maxsize=1024)  # A search asks about every file of a folder.
+    def covers_folder(path: str) -> bool:
         while path and not matches(path):
             path = path.rpartition("/")[0]
         return bool(path)
 
-    return covers
+    return lambda path: matches(path) or covers_folder(path.rpartition("/")[0])
 
 
 def _covers_host(pattern: str, host: str) -> bool:
