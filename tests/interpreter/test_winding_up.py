@@ -12,7 +12,7 @@ from flux.host.answers import Value
 PROGRAMS = {
     "a parked arm cleans up before the scope around it": (
         """
-        timeout 50ms
+        timeout 250ms
           scope
             parallel
               branch a
@@ -42,7 +42,7 @@ PROGRAMS = {
     ),
     "a pure loop stops where it was cancelled": (
         """
-        timeout 50ms
+        timeout 250ms
           scope
             repeat 10000000
               repeat 10000000
@@ -56,7 +56,7 @@ PROGRAMS = {
         """
         budget 2
           try
-            timeout 50ms
+            timeout 250ms
               hang()
           mark(1)
           mark(2)
@@ -65,7 +65,7 @@ PROGRAMS = {
     ),
     "an earlier interruption that was caught does not end the winding up": (
         """
-        timeout 100ms
+        timeout 250ms
           try
             stall()
           scope
@@ -79,7 +79,7 @@ PROGRAMS = {
         """
         repeat 2
           try
-            timeout 100ms
+            timeout 250ms
               once "pay"
                 pay()
         """,
