@@ -185,8 +185,7 @@ def _reply(text: Json) -> Object:
 
 def _ended(records: list[r.Record]) -> list[r.Record]:
     """An earlier run that is still open goes on in its own session only."""
-    last = records[-1]
-    if isinstance(last, r.Closed) and last.status in r.ENDED:
+    if r.ends_run(records[-1]):
         return records
     return [*records, r.Closed("cancelled", error="it had not ended when the session was forked")]
 

@@ -8,6 +8,7 @@ from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to, plain, then
 from flux.interpreter.compiler import Compiler
+from flux.interpreter.expressions import with_arguments
 from flux.lang import tree
 from flux.lang.arguments import bind_arguments
 from flux.lang.effects import EFFECTS
@@ -108,8 +109,7 @@ def route(compiler: Compiler, node: tree.Route) -> Code:
         labels = tree.Constant([to_text(case.value) for case in node.cases], at=node.at)
         signature = compiler.unit.operations[subject.name].signature
         given = {"labels": labels} | bind_arguments(subject, signature, pure=False)
-        named = (tree.Argument(name, value, at=value.at) for name, value in given.items())
-        subject = tree.Call(subject.name, tuple(named), at=subject.at)
+        subject = with_arguments(subject, given)
     answer = then(compiler.compile(subject), lambda value, env: to_text(value).strip())
     return _cases(compiler, compiler.name("route", node), answer, node)
 

@@ -1,5 +1,6 @@
 """Expressions that make steps. The steps are lifted out and run first; the rest is pure."""
 
+from collections.abc import Mapping
 from typing import cast
 
 from msgspec.structs import replace
@@ -82,6 +83,10 @@ def _piped(compiler: Compiler, call: tree.Call) -> tree.Call:
     signature = (FUNCTIONS if pure else compiler.unit.operations)[call.name].signature
     bound = bind_arguments(call, signature, pure=pure)
     bound[str(pipe_slot(call, signature))] = tree.Symbol(_PIPED, at=call.at)
+    return with_arguments(call, bound)
+
+
+def with_arguments(call: tree.Call, bound: Mapping[str, tree.Expression]) -> tree.Call:
     named = (tree.Argument(name, value, at=value.at) for name, value in bound.items())
     return replace(call, arguments=tuple(named))
 

@@ -22,6 +22,7 @@ from flux.journal.records import (
     Started,
     StepRecord,
     Withdrawn,
+    ends_run,
 )
 from flux.journal.store import Lease, Store
 from flux.values import Json, excerpt
@@ -116,7 +117,7 @@ class Journal:
         for info in self.store.runs(self.session):
             if info.run != self.run:
                 known = self._others.setdefault(info.run, [])
-                if not (known and isinstance(known[-1], Closed) and known[-1].status in ENDED):
+                if not (known and ends_run(known[-1])):
                     known += self.store.records(self.session, info.run, len(known))
         return self._others
 
@@ -164,5 +165,5 @@ def _track(waiting: dict[str, Asked], record: Record) -> None:
         waiting[record.step] = record
     elif waiting and isinstance(record, Answered | Receipt | Withdrawn | Finished):
         waiting.pop(record.step, None)
-    elif waiting and isinstance(record, Closed) and record.status in ENDED:
+    elif waiting and ends_run(record):
         waiting.clear()

@@ -4,6 +4,7 @@
 """
 
 import time
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -330,3 +331,14 @@ StepRecord: TypeAlias = (
     | Replied
 )
 Record: TypeAlias = Opened | Resumed | Closed | StepRecord
+
+
+def ends_run(record: Record) -> bool:
+    """Whether it closes its run for good, and does not just park it."""
+    return isinstance(record, Closed) and record.status in ENDED
+
+
+def copied_count(records: Sequence[Record]) -> int:
+    """How many of a run's records, after its first, are copies that a fork took from its parent."""
+    opened = records[0]
+    return opened.forked_from.copied if isinstance(opened, Opened) and opened.forked_from else 0

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from flux.journal.records import MODEL_CALL, Finished, Opened, Record
+from flux.journal.records import MODEL_CALL, Finished, Opened, Record, copied_count
 
 
 def paid_in_run(records: Sequence[Record]) -> Iterator[Finished]:
-    opened = records[0]
-    copied = opened.forked_from.copied if isinstance(opened, Opened) and opened.forked_from else 0
-    for record in records[1 + copied :]:
+    for record in records[1 + copied_count(records) :]:
         match record:  # A failed call has no value, and an injected reply names no model.
             case Finished(value={"model": str()}) if record.op == MODEL_CALL:
                 yield record

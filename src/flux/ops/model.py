@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
+from itertools import islice
 
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
@@ -55,6 +56,8 @@ class _Tally:
     def __init__(self, journal: Journal) -> None:
         self.in_run = sum(map(is_model_call, journal.records))
         self.model: str | None = None
+        self.costs: list[float | None] = []
+        """Of the run's calls that have been priced so far, in order."""
         called: list[str | None] = []
         for records in (*journal.other_runs().values(), journal.records):
             for record in records:
@@ -65,19 +68,18 @@ class _Tally:
         self.in_session = called.count(self.model)
 
 
-def _check_cost(run: Run, model: str | None, most: float) -> None:
+def _check_cost(run: Run, tally: _Tally, most: float) -> None:
     """A call's cost is known only afterwards, so the one that passes the limit is the last."""
-    prices = run.settings.prices
-    if model and cost(model, {}, now_ms(), prices) is None:
-        raise LimitReached(unpriced(model))
-    costs = [cost_of_reply(c.value, c.at, prices) for c in paid_in_run(run.journal.records)]
+    prices, costs = run.settings.prices, tally.costs
+    if tally.model and cost(tally.model, {}, now_ms(), prices) is None:
+        raise LimitReached(unpriced(tally.model))
+    for paid in islice(paid_in_run(run.journal.records), len(costs), None):
+        costs.append(cost_of_reply(paid.value, paid.at, prices))
     if None in costs:
         raise LimitReached("stopped, as --max-cost cannot hold when the server reports no usage")
-    spent = sum(filter(None, costs))
-    if spent >= most:
-        raise LimitReached(
-            f"stopped at ${spent:.4f}, as --max-cost is ${most:f}".rstrip("0").rstrip(".")
-        )
+    if (spent := sum(filter(None, costs))) >= most:
+        limit = f"{most:f}".rstrip("0").rstrip(".")
+        raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${limit}")
 
 
 async def _exchange(call: Call, request: ModelRequest) -> Object:
@@ -87,7 +89,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
         made = count(tally.in_run, "model call")
         raise LimitReached(f"stopped after {made}; --max-model-calls raises the limit")
     if opened.max_cost is not None:
-        _check_cost(run, tally.model, opened.max_cost)
+        _check_cost(run, tally, opened.max_cost)
     request.stream, request.settings.effort = True, opened.effort
     request.extra[CALL_NUMBER] = tally.in_session
     tally.in_run += 1

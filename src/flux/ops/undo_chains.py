@@ -13,7 +13,7 @@ from flux.changes import FileChange, Growth, Rewrite
 from flux.envelope.run import Run
 from flux.envelope.saving import recall
 from flux.exceptions import RunError
-from flux.journal.records import Finished, Opened, Record, Started
+from flux.journal.records import Finished, Record, Started, copied_count
 from flux.journal.saved import Saved
 from flux.system.base import Copy
 from flux.values import hash_bytes
@@ -49,8 +49,7 @@ def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
     """A run's changes, by file."""
     outcomes = {record.step: record for record in records if isinstance(record, Finished)}
     # What a fork was served is its parent's work, and is undone there.
-    opened = records[0]
-    copied = opened.forked_from.copied if isinstance(opened, Opened) and opened.forked_from else 0
+    copied = copied_count(records)
     starts = [(n, r) for n, r in enumerate(records) if isinstance(r, Started) and n > copied]
     latest = {started.step: index for index, started in starts}
     links = defaultdict(list)
