@@ -13,15 +13,12 @@ from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.together import together
 from flux.journal.records import Decided, Failure, Finished, ToolUse
 from flux.lang.semantics import from_json
-from flux.loop import compaction
-from flux.loop.history import History
-from flux.loop.results import READ_RESULT, fitted, window_at
+from flux.loop.model_request import may_try_again, request_reply
+from flux.loop.results import READ_RESULT
 from flux.loop.subagents import TASK
 from flux.loop.tools import ASK_USER, DECLARE_INTENT
-from flux.models.base import ModelRequest, ToolDef
-from flux.models.windows import is_overflow, tokens_in
-from flux.ops.model import ask_model, shortfall
-from flux.values import Json, Object, suggestion, to_json
+from flux.ops.model import shortfall
+from flux.values import Json, Object, suggestion
 
 Step: TypeAlias = Object
 """What a stage gives its flow: a `kind`, the loop's `state`, and what goes with that kind."""
@@ -47,14 +44,6 @@ async def play_round(
         return {"kind": "error", "state": state, "message": str(error)}
     state.pop("overflows", None)
     return await follow_reply(run, site, reply, state)
-
-
-def may_try_again(run: Run, site: Site, thread: str, error: RunError, overflows: int) -> bool:
-    """Whether the request was only too long. If so, the next round makes a shorter one."""
-    if not is_overflow(str(error)) or overflows >= compaction.MOST_OVERFLOWS:
-        return False
-    compaction.learn_from_refusal(run, site, thread)
-    return True
 
 
 async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> Step:
@@ -91,22 +80,8 @@ async def ask_round(
     run: Run, site: Site, stage: str, state: Object, instructions: str | None
 ) -> Object:
     """The first half of a round: the model's reply to the conversation so far."""
-    tools, thread = state["tools"], state["thread"]
-    offered = [_definition(tool) for name in tools if (tool := _tool(site, name))]
-
-    def request() -> ModelRequest:
-        whole = run.journal.view(History).messages(thread)
-        messages = fitted(whole, window_at(run, site))
-        extra = [] if messages is whole else [_definition(READ_RESULT)]
-        return ModelRequest(messages, instructions, offered + extra)
-
-    if compaction.was_begun(run, site.at(compaction.COMPACT)) or (
-        run.journal.find(Finished, site.at("model").step) is None
-        and compaction.is_crowded(run, site, thread, tokens_in(f"{instructions}{to_json(offered)}"))
-    ):
-        await compaction.compact(run, site.at(compaction.COMPACT), thread)
-    about = {"stage": stage, "thread": thread, "round": state["round"], "tools": tools}
-    return await ask_model(run, site.at("model"), about, request)
+    offered = [tool for name in state["tools"] if (tool := _tool(site, name))]
+    return await request_reply(run, site, stage, state, instructions, offered)
 
 
 def read_values(run: Run, site: Site, reply: Object) -> list[Json]:
@@ -125,10 +100,6 @@ def _ending(reply: Object, state: Object) -> Step:
     elif reply["finish_reason"] == "length" and not state["thread"]:
         problem += "; ask it to go on"
     return {"kind": "error", "state": state, "message": problem}
-
-
-def _definition(tool: Operation) -> ToolDef:
-    return ToolDef(tool.name, tool.description, tool.schema, strict=False)
 
 
 def _tool(site: Site, name: str) -> Operation | None:

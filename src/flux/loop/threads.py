@@ -8,7 +8,8 @@ from collections.abc import Callable
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
-from flux.loop.rounds import ask_round, follow_reply, may_try_again, read_values
+from flux.loop.model_request import may_try_again
+from flux.loop.rounds import ask_round, follow_reply, read_values
 from flux.loop.shipped import shipped
 from flux.ops.batches import carry_out
 from flux.values import Json, Object
