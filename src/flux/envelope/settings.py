@@ -21,6 +21,9 @@ class Settings(Struct, frozen=True):
     web_secrets: dict[str, tuple[str, ...]] = {}
     prices: dict[str, Price] = {}
     windows: dict[str, int] = {}
+    """Context windows in tokens, by model or by prefix."""
+    output_limits: dict[str, int] = {}
+    """The most tokens that one reply may have, by model or by prefix."""
 
     def grants_at(self, origin: str, host: str) -> tuple[str, ...]:
         """What may be private in a request to that origin."""

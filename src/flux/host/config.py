@@ -151,6 +151,7 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
         ),
         *(f"set the price of {model}" for model in project.prices),
         *(f"set the context window of {model}" for model in project.context_windows),
+        *(f"set the output limit of {model}" for model in project.max_output_tokens),
         *(f"pass {name} to processes" for name in project.process.env),
         *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
         *(f"reach the private host {host}" for host in project.private_net.web),
@@ -184,6 +185,7 @@ def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings
         private_web=tuple(host for file in granting for host in file.private_net.web),
         web_secrets=web_secrets,
         windows={name: n for file in granting for name, n in file.context_windows.items()},
+        output_limits={name: n for file in granting for name, n in file.max_output_tokens.items()},
         prices={model: price for file in granting for model, price in file.prices.items()},
     )
 

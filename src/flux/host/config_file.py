@@ -164,6 +164,7 @@ class ConfigFile(Struct):
     oauth: dict[str, OAuthClient] = {}
     prices: dict[str, Price] = {}
     context_windows: dict[str, Annotated[int, Meta(ge=2000)]] = {}
+    max_output_tokens: dict[str, Annotated[int, Meta(ge=1)]] = {}
     plugins: dict[str, Plugin] = {}
 
     def __post_init__(self) -> None:

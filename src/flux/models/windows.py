@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from flux.models.base import Message
+from flux.models.base import Message, Model
 from flux.models.prices import full_name
 
 BYTES_A_TOKEN = 4
@@ -18,11 +19,30 @@ _OVERFLOW = re.compile(
 )
 
 
+class Window(NamedTuple):
+    """A model's context window."""
+
+    tokens: int
+    source: str
+    """Where the number comes from, as a short phrase."""
+
+
+async def context_window(model: Model, name: str | None, configured: Mapping[str, int]) -> Window:
+    """The window of the model that goes by `name`. `configured` is `[context_windows]`."""
+    source = "set in config.toml" if configured_limit(name, configured) else "assumed"
+    return Window(window_of(name, configured), source)
+
+
+def configured_limit(model: str | None, table: Mapping[str, int]) -> int | None:
+    """The entry for a model in a table of config.toml, or else the entry for its prefix."""
+    name, given = full_name(model or ""), {full_name(key): n for key, n in table.items()}
+    return given.get(name) or given.get(name.partition("/")[0])
+
+
 def window_of(model: str | None, configured: Mapping[str, int]) -> int:
     """`configured` is by model or by prefix."""
-    name = full_name(model or "")
-    prefix, given = name.partition("/")[0], {full_name(key): n for key, n in configured.items()}
-    return given.get(name) or given.get(prefix) or _BY_PREFIX.get(prefix, _USUAL)
+    prefix = full_name(model or "").partition("/")[0]
+    return configured_limit(model, configured) or _BY_PREFIX.get(prefix, _USUAL)
 
 
 def is_overflow(problem: str) -> bool:
