@@ -89,12 +89,18 @@ class Denied(RunError):
 class ProviderError(RunError):
     """A model's provider is down, or refused the request."""
 
-    def __init__(self, provider: str, message: str, status_code: int | None = None) -> None:
+    def __init__(
+        self, provider: str, message: str, status_code: int | None = None, code: str | None = None
+    ) -> None:
         status = f" (HTTP {status_code})" if status_code else ""
-        super().__init__(f"{provider}{status}: {message}")
+        # The journal keeps only this text, so the code has to be in it.
+        label = f" [{code}]" if code and f"[{code}]" not in message else ""
+        super().__init__(f"{provider}{status}: {message}{label}")
         self.provider = provider
         self.message = message
         self.status_code = status_code
+        self.code = code
+        """The provider's label for the error, such as `context_length_exceeded`."""
 
 
 class Interrupted(RunError):

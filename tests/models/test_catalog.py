@@ -33,7 +33,7 @@ def request_of(name, environ):
     [
         ("sonnet", "https://api.anthropic.com/v1/messages", "claude-sonnet-5-6"),
         ("claude-x", "https://api.anthropic.com/v1/messages", "claude-x"),
-        ("openai/org/m:free", "https://api.openai.com/v1/chat/completions", "org/m:free"),
+        ("openai/org/m:free", "https://api.openai.com/v1/responses", "org/m:free"),
         ("codex/m", "https://api.openai.com/v1/responses", "m"),
         ("openrouter/org/m", "https://openrouter.ai/api/v1/chat/completions", "org/m"),
     ],

@@ -245,7 +245,7 @@ def test_a_transient_error_inside_a_stream_is_sent_again(waits):
 def test_errors_carry_advice_and_a_stopped_local_server_fails_at_once(waits):
     with StandIn("openai", [refusal(404)]) as api:
         model = assembled(api, Token(KEY), hints=lambda status, message: f"advice on {status}")
-        with pytest.raises(ProviderError, match=r"Not now; advice on 404$"):
+        with pytest.raises(ProviderError, match=r"Not now; .*advice on 404$"):
             stream(api, model=model)
     with pytest.raises(ProviderError, match=r"connection refused.*advice on None$"):
         stream(api, model=model)

@@ -66,8 +66,8 @@ INVENTORY = {
         get_default_registry()
         set_default_registry(registry)""",
     "models.ollama": '†OllamaModel(model="llama3.2", base_url="http://localhost:11434")',
-    "models.openai_provider": '†OpenAIModel(model="gpt-4o-mini", api_key?, base_url?)',
-    "models.anthropic": '†AnthropicModel(model="claude-sonnet-4-20250514", api_key?)',
+    "models.openai_provider": '†OpenAIModel(model="gpt-6-luna", api_key?, base_url?)',
+    "models.anthropic": '†AnthropicModel(model="claude-sonnet-5-6", api_key?)',
     "tools.base": """
         Tool
         ToolResult{output, success=True, metadata={}}""",

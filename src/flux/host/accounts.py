@@ -69,6 +69,7 @@ class Accounts:
             logins=partial(self._bearer, transport),
             register=self._register,
             redact=lambda text: str(self.secrets.redact(text)),
+            key_sources={key: f"the key that `flux auth login` stored for {key}" for key in keys},
         )
 
     def _bearer(self, transport: Transport, prefix: str) -> Credential | None:

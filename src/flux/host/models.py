@@ -11,12 +11,13 @@ from flux.host.config import Config
 from flux.host.transport import HttpTransport
 from flux.journal.records import Opened, Resumed
 from flux.models.catalog import canonical_name, check_model_name
+from flux.models.names import GPT
 
 if TYPE_CHECKING:
     from flux.models.base import Model
 
 _NO_MODEL = (
-    "no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/gpt-5`, or set `model` in"
+    f"no model is chosen. Pass -m, as in `-m sonnet` or `-m openai/{GPT}`, or set `model` in"
     " config.toml in your Flux home. To try Flux offline, use `-m mock`"
 )
 

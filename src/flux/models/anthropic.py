@@ -1,6 +1,7 @@
 """Anthropic, or any server that speaks its Messages wire."""
 
 from flux.models.hosted import HostedModel
+from flux.models.names import SONNET
 
 __all__ = ["AnthropicModel"]
 
@@ -8,7 +9,7 @@ __all__ = ["AnthropicModel"]
 class AnthropicModel(HostedModel):
     def __init__(
         self,
-        model: str = "claude-sonnet-4-20250514",
+        model: str = SONNET,
         api_key: str | None = None,
         base_url: str | None = None,
     ) -> None:

@@ -59,12 +59,15 @@ def aws_model(
         if bearer := environ.get(_BEARER):
             check_key(bearer, _BEARER)
             credential = ApiKey(bearer, "authorization", "Bearer ")
+            source = f"the key in {_BEARER}"
         else:
             credential = _Signer(_chain(session, environ, region), region, register)
+            source = "keys from the AWS credential chain"
     except (BotoCoreError, ValueError) as error:
         raise ConfigurationError(f"the AWS configuration cannot be used: {error}") from None
+    codec = Bedrock(_PREFIX, model)
     return Provider(
-        _PREFIX, Bedrock(_PREFIX, model), credential, endpoint, transport, redact=redact
+        _PREFIX, codec, credential, endpoint, transport, redact=redact, key_source=source
     )
 
 

@@ -9,13 +9,15 @@ import os
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from flux.exceptions import ConfigurationError
+from flux.models.names import HAIKU, OPUS, SONNET
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from flux.models.base import Model
     from flux.models.codec import Codec
-    from flux.models.credentials import Credential
+    from flux.models.credentials import Credential, Endpoint
+    from flux.models.provider import Hints
     from flux.models.transport import Transport
 
 Wire: TypeAlias = Literal["anthropic", "openai", "responses", "bedrock"]
@@ -35,6 +37,8 @@ _ANTHROPIC = ("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
 _OPENAI = ("OPENAI_BASE_URL", "https://api.openai.com/v1")
 _OPENROUTER = ("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1")
 _OLLAMA_HOST = "OLLAMA_HOST"
+_OPENAI_WIRE = "FLUX_OPENAI_WIRE"
+_OPENAI_WIRES: dict[str, Wire] = {"chat": "openai", "responses": "responses"}
 
 VENDORS = {
     "anthropic": Vendor("anthropic", *_ANTHROPIC, "ANTHROPIC_API_KEY"),
@@ -47,9 +51,9 @@ VENDORS = {
     "ollama-anthropic": Vendor("anthropic", _OLLAMA_HOST, "http://127.0.0.1:11434"),
 }
 ALIASES = {
-    "opus": "anthropic/claude-opus-5-6",
-    "sonnet": "anthropic/claude-sonnet-5-6",
-    "haiku": "anthropic/claude-haiku-5-5",
+    "opus": f"anthropic/{OPUS}",
+    "sonnet": f"anthropic/{SONNET}",
+    "haiku": f"anthropic/{HAIKU}",
 }
 MOCK = "mock"
 KEY_VARIABLES: tuple[str, ...] = (
@@ -71,10 +75,12 @@ def resolve_model(
     logins: Callable[[str], Credential | None] = lambda prefix: None,
     register: Callable[[str, str], None] = lambda name, secret: None,
     redact: Callable[[str], str] = lambda text: text,
+    key_sources: Mapping[str, str] | None = None,
 ) -> Model:
     """`logins` gives a prefix's OAuth credential. `register` is told each secret that turns up.
 
     `redact` hides every known secret in a server's words, before they are cut short.
+    `key_sources` describes, by variable, each key that was not really in the environment.
     """
     prefix, model = split_name(name, vendors)
     if prefix == MOCK:
@@ -89,14 +95,24 @@ def resolve_model(
     from flux.models.credentials import read_endpoint
     from flux.models.provider import Provider
 
-    codec = _codec(vendor, prefix, model)
-    credential = (vendor.oauth and logins(prefix)) or _key(vendor, prefix, environ)
+    login = logins(prefix) if vendor.oauth else None
+    credential = login or _key(vendor, prefix, environ)
+    wire: Wire = vendor.wire
     if vendor.url_variable == _OLLAMA_HOST:
         endpoint = ollama.endpoint(environ.get(_OLLAMA_HOST, ""), vendor.url)
         hints = ollama.hints(model)
-        return Provider(prefix, codec, credential, endpoint, transport, hints=hints, redact=redact)
-    endpoint = read_endpoint(environ, vendor.url_variable, vendor.url)
-    return Provider(prefix, codec, credential, endpoint, transport, redact=redact)
+    else:
+        endpoint = read_endpoint(environ, vendor.url_variable, vendor.url)
+        if prefix == "openai":
+            wire = _openai_wire(environ, at_openai=_is_vendors_own(endpoint, vendor))
+        hints = _wire_hints(prefix, vendor, wire)
+    source = f"your login from `flux auth login {prefix}`" if login else None
+    if not login and (variable := vendor.key_variable):
+        source = (key_sources or {}).get(variable, f"the key in {variable}")
+    codec = _codec(wire, prefix, model)
+    return Provider(
+        prefix, codec, credential, endpoint, transport, hints, redact=redact, key_source=source
+    )
 
 
 def check_model_name(name: str, vendors: Mapping[str, Vendor] = VENDORS) -> None:
@@ -125,12 +141,40 @@ def _offline_model(script: str) -> Model:
     return MockModel()
 
 
-def _codec(vendor: Vendor, prefix: str, model: str) -> Codec:
-    if vendor.wire == "anthropic":
+def _is_vendors_own(endpoint: Endpoint, vendor: Vendor) -> bool:
+    """Whether this is the vendor's default host or a region of it, however it was spelled."""
+    usual = vendor.url.split("/")[2]
+    return f".{endpoint.base.hostname}".rstrip(".").endswith(f".{usual}")
+
+
+def _openai_wire(environ: Mapping[str, str], *, at_openai: bool) -> Wire:
+    """OpenAI's newer models take tools only on Responses, which few other servers speak."""
+    chosen = environ.get(_OPENAI_WIRE, "").strip().lower() or ("responses" if at_openai else "chat")
+    if chosen not in _OPENAI_WIRES:
+        raise ConfigurationError(f"{_OPENAI_WIRE} must be {' or '.join(_OPENAI_WIRES)}")
+    return _OPENAI_WIRES[chosen]
+
+
+def _wire_hints(prefix: str, vendor: Vendor, wire: Wire) -> Hints:
+    """Names the setting that switches wire, when a Chat server asks for Responses."""
+
+    def hint(status: int | None, message: str) -> str | None:
+        if wire != "openai" or status not in (400, 404) or "v1/responses" not in message:
+            return None
+        if prefix == "openai":
+            return f"to use the Responses wire, set {_OPENAI_WIRE}=responses"
+        table = "a [providers.NAME] table" if vendor.url_variable else f"[providers.{prefix}]"
+        return f'to use the Responses wire, set wire = "openai-responses" in {table} in config.toml'
+
+    return hint
+
+
+def _codec(wire: Wire, prefix: str, model: str) -> Codec:
+    if wire == "anthropic":
         from flux.models.anthropic_messages import AnthropicMessages
 
         return AnthropicMessages(prefix, model)
-    if vendor.wire == "responses":
+    if wire == "responses":
         from flux.models.openai_responses import OpenAIResponses
 
         return OpenAIResponses(prefix, model)

@@ -7,23 +7,26 @@ import msgspec
 
 from flux.exceptions import FluxError
 from flux.models.base import ModelRequest, StreamChunk
+from flux.models.errors import OVERFLOW, ErrorBody, read_error
 from flux.models.retries import is_exhausted
-from flux.values import Json, Object, to_text
+from flux.values import Json, Object
 
 _TRANSIENT = {
     *("overloaded_error", "rate_limit_error", "api_error", "timeout_error", "unavailable_error"),
     *("server_error", "server_is_overloaded", "rate_limit_exceeded", "slow_down"),
 }
-_PERMANENT = {"context_length_exceeded", "invalid_prompt"}
+_PERMANENT = {OVERFLOW, "invalid_prompt"}
 
 
 class WireError(FluxError):
     """The stream reported an error, broke off, or is not what the wire promises."""
 
-    def __init__(self, message: str, *, transient: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False, code: str | None = None) -> None:
         super().__init__(message)
         self.transient = transient
         """Whether the same request may well succeed later, as after an overload."""
+        self.code = code
+        """The provider's label for the error, if it gave one."""
 
 
 class Decoder(Protocol):
@@ -63,18 +66,11 @@ def stream_error(error: Json) -> WireError:
     else:
         transient = bool(labels & _TRANSIENT)
     body = msgspec.json.encode(error)
-    permanent = labels & _PERMANENT or is_exhausted(body)
-    message = error_message(body) if error else "the server gave no reason"
-    return WireError(message, transient=transient and not permanent)
+    said = read_error(body) if error else ErrorBody("the server gave no reason")
+    permanent = {*labels, said.code} & _PERMANENT or is_exhausted(body)
+    return WireError(said.message, transient=transient and not permanent, code=said.code)
 
 
 def error_message(body: bytes) -> str:
     """The provider's own words in an error's body, on one line."""
-    try:
-        error: Json = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
-        error = body.decode(errors="replace")
-    for key in ("error", "detail", "message"):
-        if isinstance(error, dict) and error.get(key):
-            error = error[key]
-    return " ".join(to_text(error).split())
+    return read_error(body).message

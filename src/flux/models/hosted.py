@@ -79,7 +79,8 @@ class HostedModel:
         variable = self._vendor.key_variable
         if variable and not self._environ.get(variable):
             raise ConfigurationError(f"{self.name} has no key; set {variable}, or pass api_key=")
-        return resolve_model(self.name, self._environ, _LoopTransport())
+        sources = dict.fromkeys(self._given, "the key passed as api_key=")
+        return resolve_model(self.name, self._environ, _LoopTransport(), key_sources=sources)
 
 
 class _LoopTransport:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from flux.exceptions import ConfigurationError
 from flux.models.credentials import Endpoint, url_problem
 from flux.models.hosted import HostedModel
+from flux.models.names import LLAMA
 
 __all__ = ["OllamaModel"]
 
@@ -22,7 +23,7 @@ _USUAL_URL = _Default("http://localhost:11434")
 
 
 class OllamaModel(HostedModel):
-    def __init__(self, model: str = "llama3.2", base_url: str = _USUAL_URL) -> None:
+    def __init__(self, model: str = LLAMA, base_url: str = _USUAL_URL) -> None:
         super().__init__(f"ollama/{model}", base_url=None if base_url is _USUAL_URL else base_url)
 
 

@@ -1,12 +1,13 @@
-"""OpenAI, or any server that speaks its Chat wire."""
+"""OpenAI on its Responses wire, or any other server that speaks its Chat wire."""
 
 from flux.models.hosted import HostedModel
+from flux.models.names import GPT_SMALL
 
 __all__ = ["OpenAIModel"]
 
 
 class OpenAIModel(HostedModel):
     def __init__(
-        self, model: str = "gpt-4o-mini", api_key: str | None = None, base_url: str | None = None
+        self, model: str = GPT_SMALL, api_key: str | None = None, base_url: str | None = None
     ) -> None:
         super().__init__(f"openai/{model}", api_key=api_key, base_url=base_url)

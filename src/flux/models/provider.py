@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 from flux.exceptions import ProviderError
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, collect
-from flux.models.codec import Codec, Decoder, Encoded, WireError, error_message
+from flux.models.codec import Codec, Decoder, Encoded, WireError
 from flux.models.credentials import Credential, Endpoint
+from flux.models.errors import read_error
 from flux.models.reasoning import for_host
 from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
 from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
@@ -38,7 +39,9 @@ class Provider:
         hints: Hints | None = None,
         *,
         redact: Callable[[str], str] = lambda text: text,
+        key_source: str | None = None,
     ) -> None:
+        """`key_source` says where the credential is from, as in "the key in OPENAI_API_KEY"."""
         self._name = name
         self._codec = codec
         self._credential = credential
@@ -46,6 +49,7 @@ class Provider:
         self._transport = transport
         self._hints = hints
         self._redact = redact
+        self._key_source = key_source
         self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -78,10 +82,10 @@ class Provider:
                     str(error), transient=error.transient, unreachable=error.unreachable
                 )
             except WireError as error:
-                failure = Failure(str(error), transient=error.transient)
+                failure = Failure(str(error), transient=error.transient, code=error.code)
             wait = patience.wait_after(failure)
             if wait is None:
-                raise self._error(failure, patience.attempt)
+                raise self._error(failure, patience.attempt, url)
             yield StreamChunk(retry=self._announce(failure, wait, patience))
             await sleep(wait)
 
@@ -105,9 +109,13 @@ class Provider:
             f"{duration(wait)} (attempt {patience.attempt} of {patience.attempts})"
         )
 
-    def _error(self, failure: Failure, attempts: int = 1) -> ProviderError:
+    def _error(self, failure: Failure, attempts: int = 1, url: str = "") -> ProviderError:
         message = self._shown(failure.message, _MAX_MESSAGE)
         notes = []
+        if failure.status in (401, 403, 404):
+            # The query is left out, since some gateways take a key there.
+            address = self._shown(url.partition("?")[0], _MAX_MESSAGE)
+            notes.append(f"the request went to {address} with {self._key_source or 'no key'}")
         if attempts > 1:
             notes.append(f"gave up after {attempts} attempts")
         if failure.retry_after:
@@ -115,9 +123,10 @@ class Provider:
         answerable = failure.status or failure.unreachable
         if self._hints and answerable and (advice := self._hints(failure.status, message)):
             notes.append(self._credential.conceal(advice))
+        code = failure.code and self._shown(failure.code, _MAX_MESSAGE)
         if notes:
-            message = "; ".join([message.rstrip("."), *notes])
-        return ProviderError(self._name, message, failure.status)
+            message = "; ".join([message.rstrip(".") + (f" [{code}]" if code else ""), *notes])
+        return ProviderError(self._name, message, failure.status, code)
 
     def _shown(self, message: str, limit: int) -> str:
         # Conceal before cutting, which could leave half of a secret.
@@ -159,5 +168,6 @@ async def _refusal(response: HttpResponse) -> Failure:
             body += data
             if len(body) >= _MAX_ERROR_BYTES:
                 break
-    message = error_message(body) or "the server gave no reason"
-    return Failure(message, status, is_transient(status, headers, body), retry_after(headers))
+    message, code = read_error(body)
+    transient, wait = is_transient(status, headers, body), retry_after(headers)
+    return Failure(message or "the server gave no reason", status, transient, wait, code=code)

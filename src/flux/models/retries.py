@@ -29,6 +29,7 @@ class Failure(msgspec.Struct, frozen=True):
     transient: bool = False
     retry_after: float | None = None
     unreachable: bool = False
+    code: str | None = None
 
 
 class Patience:

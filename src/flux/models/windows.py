@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from flux.models.base import Message, Model
+from flux.models.errors import OVERFLOW_CODES
 from flux.models.prices import full_name
 
 BYTES_A_TOKEN = 4
@@ -12,8 +13,9 @@ BYTES_A_TOKEN = 4
 _USUAL = 128_000
 _BY_PREFIX = {"anthropic": 200_000, "claude": 200_000, "codex": 272_000, "ollama": 32_000}
 _BY_PREFIX["ollama-anthropic"] = _BY_PREFIX["ollama"]
-_OVERFLOW = re.compile(
-    r"context.(length|window|size|limit)|(prompt|input) is too long|request_too_large|HTTP 413"
+_OTHER_CODES = {"rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "model_not_found"}
+_OVERFLOW_WORDS = re.compile(
+    r"context.(length|window|size|limit)|(prompt|input) is too long|request_too_large"
     r"|too many (input )?tokens(?!,? (please|per))|maximum number of (input )?tokens",
     re.IGNORECASE,
 )
@@ -46,8 +48,14 @@ def window_of(model: str | None, configured: Mapping[str, int]) -> int:
 
 
 def is_overflow(problem: str) -> bool:
-    """Whether a provider's refusal says that the request was too long. Each has its own words."""
-    return _OVERFLOW.search(problem) is not None
+    """Whether a failure, as the journal keeps it, says that the request was too long.
+
+    A code that is known decides. Words decide for the providers that give none.
+    """
+    codes = set(re.findall(r"\[([\w.-]+)\]", problem))
+    if codes & OVERFLOW_CODES or "HTTP 413" in problem:
+        return True
+    return not codes & _OTHER_CODES and _OVERFLOW_WORDS.search(problem) is not None
 
 
 def tokens_in(text: str | None) -> int:

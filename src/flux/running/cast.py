@@ -17,6 +17,7 @@ from flux.host.runtime import Runtime
 from flux.journal.records import MODEL_CALL
 from flux.loop.agents import REVIEW
 from flux.models.base import Model
+from flux.models.names import GPT, LLAMA
 from flux.models.prices import full_name
 from flux.models.registry import get_default_registry
 
@@ -124,7 +125,7 @@ def _resolver(config: FluxConfig, host: Runtime) -> Callable[[Any], tuple[Model,
             if chosen == FluxConfig.default_model and registry.find(chosen) is None:
                 raise ConfigurationError(
                     f"the agent has no model, and the default, {chosen}, is not registered. Name"
-                    ' one, as in Agent(model="sonnet"), "openai/gpt-5" or "ollama/llama3.2"'
+                    f' one, as in Agent(model="sonnet"), "openai/{GPT}" or "ollama/{LLAMA}"'
                 )
         model = registry.find(chosen) if isinstance(chosen, str) else chosen
         if model is None:

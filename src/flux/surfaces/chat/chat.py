@@ -25,6 +25,7 @@ from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
 from flux.journal.store import RunInfo
 from flux.journal.views import current
 from flux.lang.entries import entry_of
+from flux.models.names import GPT
 from flux.surfaces.chat import asking, commands
 from flux.surfaces.chat.completing import Completer
 from flux.surfaces.chat.gauges import Gauges
@@ -35,7 +36,7 @@ from flux.surfaces.cli.terminal import inert, one_line
 from flux.values import count, well_formed
 
 _NO_MODEL = (
-    "No model is chosen. Choose one with /model, as in `/model sonnet` or `/model openai/gpt-5`;"
+    f"No model is chosen. Choose one with /model, as in `/model sonnet` or `/model openai/{GPT}`;"
     " `/model mock` works offline."
 )
 _MUST_WAIT = "That command must wait until the turn ends. The request is still open."

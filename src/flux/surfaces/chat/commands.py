@@ -17,6 +17,7 @@ from flux.journal.ending import undone
 from flux.journal.records import Record
 from flux.journal.spending import paid_in_session
 from flux.models.catalog import ALIASES
+from flux.models.names import GPT
 from flux.ops.undo_chains import chains
 from flux.surfaces.chat.changes import changes_of
 from flux.surfaces.chat.transcript import notice
@@ -66,7 +67,7 @@ async def _model(chat: Chat, name: str) -> None:
     if name:
         chat.chosen_model = chat.usable(name)
     told = f"The model is {chat.model}." if chat.model else "No model is chosen."
-    how = f" /model NAME takes {', '.join(ALIASES)}, mock, or PROVIDER/MODEL as in openai/gpt-5."
+    how = f" /model NAME takes {', '.join(ALIASES)}, mock, or PROVIDER/MODEL as in openai/{GPT}."
     chat.view.show(notice(told if name else told + how))
 
 

@@ -21,6 +21,7 @@ from flux.host.run import LiveRun, Outcome
 from flux.host.runtime import MAX_MODEL_CALLS, Runtime
 from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
+from flux.models.names import GPT
 from flux.surfaces.cli import terminal
 from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, placed
 from flux.surfaces.cli.progress import Progress
@@ -216,7 +217,7 @@ def working(handler: Handler) -> Handler:
 def hosted(handler: Handler) -> Handler:
     """As `working`, but for the flags that say how a run is printed."""
 
-    @click.option("-m", "--model", help="Such as sonnet, openai/gpt-5, or mock to stay offline.")
+    @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
     @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
     @allow_flag
     @click.option("--no-sandbox", is_flag=True, help="Run what --yes approves unconfined.")
