@@ -28,6 +28,15 @@ def test_tokens_and_cost_by_model_session_and_day(project):
     assert table[2].endswith("unknown") and table[3].endswith("+ unknown")
 
 
+def test_the_share_of_input_that_was_read_from_the_cache(project):
+    with StandIn("anthropic", ["One"]) as api:
+        project.env |= api.env
+        project.flux("run", "-m", api.model, "Hi")
+    assert project.json("usage")[0]["cache_share"] == 0.3
+    header, row = project.flux("usage").stdout.splitlines()
+    assert row[header.index("CACHED") :].startswith("30% ")
+
+
 def test_a_forks_copied_calls_are_counted_once(project):
     project.flux("run", "-m", project.script("One", INTENT, "Two"), "Hi")
     project.flux("run", "-c", "Again")
@@ -61,7 +70,8 @@ def test_a_server_that_reports_no_usage_is_not_taken_for_free(project):
         project.env |= api.env
         done = project.flux("flow", "run", flow, "-m", "openai/gpt-5", "--max-cost", "1")
     assert ("reports no usage" in done.stderr, len(api.requests)) == (True, 1)
-    assert project.json("usage")[0]["cost_usd"] is None
+    [row] = project.json("usage")
+    assert (row["cost_usd"], row["cache_share"]) == (None, None)
 
 
 @pytest.mark.parametrize("amount", ["nan", "0", "-1", "inf"])

@@ -67,7 +67,7 @@ def grouped(
 
 
 def table(rows: list[Object], by: str) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-    return (by.upper(), "CALLS", *_TOKENS, "COST"), [_cells(row, by) for row in rows]
+    return (by.upper(), "CALLS", *_TOKENS, "CACHED", "COST"), [_cells(row, by) for row in rows]
 
 
 def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
@@ -83,7 +83,10 @@ def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
 
 
 def summed(calls: list[Finished], prices: Mapping[str, Price]) -> Object:
-    """`cost_usd` is null unless every call has a price."""
+    """`cache_share` is the part of the input that was read from the cache, from 0 to 1.
+
+    `cost_usd` is null unless every call has a price.
+    """
     tokens: Counter[str] = Counter()
     known, unpriced = 0.0, set()
     for call in calls:
@@ -92,9 +95,11 @@ def summed(calls: list[Finished], prices: Mapping[str, Price]) -> Object:
         if dollars is None:
             unpriced.add(full_name(call.value["model"]))
         known += dollars or 0
+    sent = tokens["input_tokens"]
     return {
         "calls": len(calls),
         "usage": {name: tokens[name] for name in _TOKENS.values()},
+        "cache_share": round(tokens["cache_read_tokens"] / sent, 4) if sent else None,
         "cost_usd": None if unpriced else round(known, 8),
         "known_cost_usd": round(known, 8),
         "unpriced": sorted(unpriced),
@@ -110,4 +115,5 @@ def cost_of(row: Object) -> str:
 
 def _cells(row: Object, by: str) -> tuple[str, ...]:
     counts = (row["calls"], *row["usage"].values())
-    return (row[by], *(f"{number:,}" for number in counts), cost_of(row))
+    cached = "" if row["cache_share"] is None else f"{row['cache_share']:.0%}"
+    return (row[by], *(f"{number:,}" for number in counts), cached, cost_of(row))
