@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test test-limits test-llama lint docs wheel editor bench
+.PHONY: demo test test-limits test-llama test-providers lint docs wheel editor bench
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -21,7 +21,10 @@ test-limits: .venv/ready
 
 test-llama: .venv/ready
 	PYTHON=$(BIN)/python live/setup.sh
-	$(BIN)/pytest -v live
+	$(BIN)/pytest -v live/test_llama.py live/test_wheel.py
+
+test-providers: .venv/ready
+	$(BIN)/pytest -v -rsP live/test_providers.py
 
 .venv/oidc/ready:
 	$(PYTHON) -m venv .venv/oidc

@@ -1,9 +1,11 @@
-"""One real llama-server for the whole run, on loopback, from what setup.sh has made."""
+"""Real llama-servers on loopback, from what setup.sh has made. Each lasts for one test module."""
 
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx2
 import pytest
@@ -11,21 +13,53 @@ import pytest
 from tests.conftest import project  # noqa: F401
 
 HERE = Path(__file__).parent
-SERVER = HERE.parent / ".live/llama/bin/llama-server"
-MODEL = HERE.parent / ".live/model.gguf"
-START_SECONDS = 60
+MADE = HERE.parent / ".live"
+START_SECONDS = 120
+
+
+class Server(NamedTuple):
+    address: str
+    window: int
+    log: Path
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """The address of a server with the 135M model, which is quick and can call one tool."""
+    folder = tmp_path_factory.mktemp("llama")
+    with serve("model.gguf", "chat.jinja", folder, window=4096, threads=1) as server:
+        yield server.address
+
+
+@pytest.fixture(scope="module")
+def large_llama(tmp_path_factory):
+    """A server with the 1.7B model, which is slow and can choose among Flux's own tools."""
+    folder, model = tmp_path_factory.mktemp("llama"), "SmolLM2-1.7B-Instruct.gguf"
+    with serve(model, "agent.jinja", folder, window=8192, threads=2) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
-def llama(tmp_path_factory):
-    """The server's address. It samples greedily, so that a prompt has one reply."""
-    if not (SERVER.exists() and MODEL.exists()):
-        pytest.fail("llama-server or its model is not set up; run `make test-llama`", pytrace=False)
-    port, log = free_port(), tmp_path_factory.mktemp("llama") / "server.log"
+def installed_flux():
+    """The `flux` command of a virtual environment that has only the wheel."""
+    return made("wheel/bin/flux")
+
+
+def made(path):
+    if not (MADE / path).exists():
+        pytest.fail(f".live/{path} is not set up; run `make test-llama`", pytrace=False)
+    return MADE / path
+
+
+@contextmanager
+def serve(model, template, folder, *, window, threads):
+    """The server samples greedily, so that a prompt has one reply."""
+    port, log = free_port(), folder / "server.log"
     command = [
-        *(SERVER, "--model", MODEL, "--jinja", "--chat-template-file", HERE / "chat.jinja"),
+        *(made("llama/bin/llama-server"), "--model", made(model)),
+        *("--jinja", "--chat-template-file", HERE / template),
         *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
-        *("--threads", "1", "--parallel", "1", "--ctx-size", "4096"),
+        *("--threads", str(threads), "--parallel", "1", "--ctx-size", str(window)),
         *("--temp", "0", "--n-predict", "100"),
     ]
     with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
@@ -36,7 +70,7 @@ def llama(tmp_path_factory):
                 if server.poll() is not None or time.monotonic() > deadline:
                     pytest.fail(f"llama-server did not start:\n{log.read_text()}", pytrace=False)
                 time.sleep(0.1)
-            yield address
+            yield Server(address, window, log)
         finally:
             server.kill()
 

@@ -1,9 +1,11 @@
 #!/bin/sh
-# Put llama-server and a small model in .live/. Each part is made once, and counts only when whole.
+# Put llama-server, two small models and Flux's wheel in .live/.
+# The wheel is built each time. The rest is made once, and counts only when whole.
 set -eu
 cd "$(dirname "$0")/.."
 
-model=HuggingFaceTB/SmolLM2-135M-Instruct
+python=${PYTHON:-python3}
+export PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
 if [ ! -e .live/llama/ready ]; then
   if ! command -v micromamba >/dev/null; then
@@ -18,12 +20,19 @@ if [ ! -e .live/llama/ready ]; then
   touch .live/llama/ready
 fi
 
-if [ ! -e .live/model.gguf ]; then
-  echo "Converting $model to .live/model.gguf"
-  "${PYTHON:-python3}" -m venv .live/converter
-  .live/converter/bin/pip install --quiet --disable-pip-version-check \
-    gguf huggingface_hub ml_dtypes safetensors
-  .live/converter/bin/python live/convert.py "$model" .live/model.partial
-  mv .live/model.partial .live/model.gguf
-  rm -rf .live/converter
-fi
+convert() {
+  [ ! -e "$2" ] || return 0
+  echo "Converting $1 to $2"
+  "$python" -m venv .live/converter
+  .live/converter/bin/pip install gguf huggingface_hub ml_dtypes safetensors
+  .live/converter/bin/python live/convert.py "$1" "$2.partial"
+  mv "$2.partial" "$2"
+}
+convert HuggingFaceTB/SmolLM2-135M-Instruct .live/model.gguf
+convert HuggingFaceTB/SmolLM2-1.7B-Instruct .live/SmolLM2-1.7B-Instruct.gguf
+rm -rf .live/converter
+
+echo "Installing Flux's wheel in .live/wheel"
+"$python" -m venv --clear .live/wheel
+.live/wheel/bin/pip wheel --no-deps --wheel-dir .live/wheel/dist .
+.live/wheel/bin/pip install .live/wheel/dist/*.whl

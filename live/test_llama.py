@@ -71,6 +71,7 @@ async def take_turn(host, model, prompt):
 @pytest.mark.parametrize("prefix", PREFIXES)
 def test_a_streamed_tool_call_runs_and_its_result_is_answered(project, llama, monkeypatch, prefix):
     project.env |= {name: value.format(llama) for name, value in PREFIXES[prefix].items()}
+    project.env["FLUX_MAX_RETRIES"] = "2"
     asked, events, model = [], [], f"{prefix}/smollm2"
     host = project.host(operations=[weather(asked)], listener=events.append)
     chunks = overhear(host.model(model), monkeypatch)
