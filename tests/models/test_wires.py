@@ -192,7 +192,7 @@ def test_dotted_names_map_back_without_colliding(wire):
     with StandIn(wire, [{"calls": calls}]) as api:
         reply = ask(api, ModelRequest([USER], tools=tools))
     names = [call.name for call in reply.tool_calls]
-    assert names == ["fs_read", "fs.read", "op.register", "made_up"]
+    assert names == ["fs.read", "fs_read", "op.register", "made_up"]
 
 
 @pytest.mark.parametrize("tools", [None, [], [ToolDef("fs.read", "Read", CLOSED)]])

@@ -8,10 +8,10 @@ import tempfile
 from functools import cache
 from hashlib import sha256
 from itertools import count
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 from zlib import crc32
 
-from tests.support import wires
+from tests.support import refusals, wires
 
 ACCESS_KEY = "AKIDSTANDIN"
 REGION = "us-east-1"
@@ -50,8 +50,10 @@ def _pieces(text):
 
 
 class Bedrock:
-    path = "/model/stand-in/converse-stream"
     content_type = "application/vnd.amazon.eventstream"
+
+    def __init__(self, model="stand-in"):
+        self.path = f"/model/{quote(model, safe='')}/converse-stream"
 
     def env(self, origin, key):
         return {
@@ -110,7 +112,19 @@ class Bedrock:
         tools = [tool["toolSpec"] for tool in request.get("toolConfig", {}).get("tools", ())]
         require(tools or not calls, "toolConfig must be defined when using toolUse and toolResult")
         for tool in tools:
-            require(tool["inputSchema"]["json"].get("type") == "object", "not an object's schema")
+            refusals.tool_schema(tool["inputSchema"]["json"])
+            refusals.claude_property_names(tool["inputSchema"]["json"])
+        if output := request.get("outputConfig", {}).get("textFormat"):
+            refusals.claude_strict_schema(json.loads(output["structure"]["jsonSchema"]["schema"]))
+        inference = request.get("inferenceConfig", {})
+        refusals.bedrock_options(
+            unquote(self.path.split("/")[2]),
+            max_tokens=inference.get("maxTokens", 1),
+            input_bytes=len(json.dumps(request["messages"])),
+            sampling={"temperature", "topP"} & inference.keys(),
+            forced=bool({"any", "tool"} & set(request.get("toolConfig", {}).get("toolChoice", ()))),
+            enforced=bool(output),
+        )
         offered, ids = [tool["name"] for tool in tools], [call["toolUseId"] for call in calls]
         for word in (*offered, *ids, *(call["name"] for call in calls)):
             require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", word), f"bad tool name or id {word!r}")

@@ -9,6 +9,7 @@ a `status` as an HTTP error. `{"raw": bytes}` is a body sent as it is, with any 
 `headers`. `"then": "stall"` or `"then": "drop"` leaves a body unfinished, and `"finish"` may be
 "length" or "refusal". A `thought` comes signed, and must return so. With `"transient": True`, an
 error inside the stream is one that a retry may cure. Every reply reports 100 tokens in and 10 out.
+A call's `extra` fields are attached to it, and on the Chat wire `deltas` come before the text.
 """
 
 import json
@@ -18,7 +19,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from tests.support.bedrock import BEDROCK
+from tests.support.bedrock import BEDROCK, Bedrock
 from tests.support.wires import Anthropic, Invalid, OpenAI, Responses
 
 KEY = "stand-in-key-0123456789"
@@ -26,9 +27,9 @@ WIRES = {"anthropic": Anthropic(), "openai": OpenAI(), "codex": Responses(), "aw
 
 
 class StandIn:
-    def __init__(self, wire: str, replies: Sequence[Any]) -> None:
-        self.wire = WIRES[wire]
-        self.model = f"{wire}/stand-in"
+    def __init__(self, wire: str, replies: Sequence[Any], model: str | None = None) -> None:
+        self.wire = Bedrock(model) if model and wire == "aws" else WIRES[wire]
+        self.model = f"{wire}/{model or 'stand-in'}"
         self.requests: list[Any] = []
         self.rejections: list[str] = []
         """Why each invalid request got its 400. Such a request uses up no reply."""
@@ -70,12 +71,13 @@ class StandIn:
         return reply | {"calls": calls}
 
 
-def _call(call: dict[str, Any], default_id: str) -> dict[str, str]:
+def _call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
     given = call.get("input", "")
     return {
         "id": call.get("id", default_id),
         "name": call["name"].replace(".", "_"),
         "arguments": given if isinstance(given, str) else json.dumps(given),
+        **({"extra": call["extra"]} if "extra" in call else {}),
     }
 
 

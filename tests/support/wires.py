@@ -5,14 +5,8 @@ import re
 from hashlib import sha256
 from itertools import count
 
-
-class Invalid(Exception):
-    """The vendor would answer this request with a 400."""
-
-
-def require(condition, problem):
-    if not condition:
-        raise Invalid(problem)
+from tests.support import refusals
+from tests.support.refusals import Invalid, require
 
 
 def sse(data, event=None):
@@ -60,10 +54,6 @@ def _require_answers(calls, results):
     )
 
 
-def _require_closed(schema):
-    require(schema.get("additionalProperties") is False, "a strict schema must be closed")
-
-
 class Anthropic:
     path = "/v1/messages"
 
@@ -101,9 +91,20 @@ class Anthropic:
         _require_names([tool["name"] for tool in tools], [call["name"] for call in calls])
         _require_ids([call["id"] for call in calls], r"[A-Za-z0-9_-]+")
         for tool in tools:
-            require(tool["input_schema"].get("type") == "object", "a schema must be an object's")
+            refusals.tool_schema(tool["input_schema"])
+            refusals.claude_property_names(tool["input_schema"])
             if tool.get("strict"):
-                _require_closed(tool["input_schema"])
+                refusals.claude_strict_schema(tool["input_schema"])
+        if output := request.get("output_config", {}).get("format"):
+            refusals.claude_strict_schema(output["schema"])
+        refusals.claude_options(
+            request["model"],
+            max_tokens=request["max_tokens"],
+            input_bytes=len(json.dumps(request["messages"])),
+            sampling={"temperature", "top_p"} & request.keys(),
+            forced=request.get("tool_choice", {}).get("type") in ("any", "tool"),
+            enforced=bool(output),
+        )
 
     def _validate_block(self, block):
         match block["type"]:
@@ -147,6 +148,7 @@ class Anthropic:
             yield from self.block(next(indexes), {"type": "text", "text": ""}, deltas)
         for call in calls:
             start = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": {}}
+            start |= call.get("extra", {})
             pieces = ["", *_pieces(call["arguments"])]
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
             yield from self.block(next(indexes), start, deltas)
@@ -195,6 +197,10 @@ class OpenAI:
         for call in calls:
             self._validate_arguments(call["function"]["arguments"])
         self._validate_tools(request, [call["function"]["name"] for call in calls])
+        require(len(request.get("tools", ())) <= 128, "Invalid 'tools': array too long")
+        refusals.openai_options(request, request.get("reasoning_effort"))
+        if output := request.get("response_format", {}).get("json_schema"):
+            refusals.openai_output(output)
 
     def _validate_arguments(self, arguments):
         try:
@@ -208,10 +214,10 @@ class OpenAI:
             for key in ("tools", "tool_choice", "parallel_tool_calls"):
                 require(key not in request, f"{key} needs at least one tool")
         _require_names([tool["name"] for tool in tools], called)
-        for schema in (tool["parameters"] for tool in tools if tool.get("strict")):
-            _require_closed(schema)
-            optional = set(schema["properties"]) - set(schema.get("required", ()))
-            require(not optional, "a strict schema must require every property")
+        for tool in tools:
+            refusals.tool_schema(tool["parameters"])
+            if tool.get("strict"):
+                refusals.openai_strict_schema(tool["parameters"])
 
     def event(self, choices, **fields):
         chunk = {"id": "chat_1", "object": "chat.completion.chunk", "created": 0}
@@ -226,11 +232,13 @@ class OpenAI:
             pieces = [{"text": piece} for piece in _pieces(thought)]
             for piece in (*pieces, {"signature": sign("openai", thought)}):
                 yield self.delta(reasoning_details=[{"type": "reasoning.text", "index": 0} | piece])
+        for delta in reply.get("deltas", ()):
+            yield self.delta(**delta)
         for piece in _pieces(reply.get("text", "")):
             yield self.delta(content=piece)
         calls = reply.get("calls", ())
         for index, call in enumerate(calls):
-            start = {"index": index, "id": call["id"], "type": "function"}
+            start = {"index": index, "id": call["id"], "type": "function"} | call.get("extra", {})
             function = {"name": call["name"], "arguments": ""}
             yield self.delta(tool_calls=[{**start, "function": function}])
             for piece in _pieces(call["arguments"]):
@@ -280,6 +288,11 @@ class Responses(OpenAI):
         _require_answers(waiting, results)
         _require_ids([call["call_id"] for call in calls], r".{1,64}")
         self._validate_tools(request, [call["name"] for call in calls])
+        for name in ("stop", "seed", "frequency_penalty", "presence_penalty"):
+            require(name not in request, f"Unknown parameter: '{name}'")
+        refusals.openai_options(request, request.get("reasoning", {}).get("effort"))
+        if output := request.get("text", {}).get("format"):
+            refusals.openai_output(output)
 
     def event(self, kind, **fields):
         return sse({"type": f"response.{kind}", "sequence_number": 0, **fields}, f"response.{kind}")
@@ -305,6 +318,7 @@ class Responses(OpenAI):
             yield whole | {"content": [part]}, {"content": []}, events
         for number, call in enumerate(reply.get("calls", ())):
             whole = call | {"type": "function_call", "id": f"fc_{number}", "call_id": call["id"]}
+            whole |= whole.pop("extra", {})
             deltas = [{"delta": piece} for piece in _pieces(call["arguments"])]
             yield whole, {"arguments": ""}, [("function_call_arguments.delta", d) for d in deltas]
 

@@ -5,18 +5,23 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from flux.context import Usage
-from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall, ToolDef
+from flux.models.attachments import attached_to, joined, unknown_fields
+from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codec import Encoded, WireError, request_body, stream_error
 from flux.models.decoding import PartialCall, ReplyDecoder
-from flux.models.history import wire_history
+from flux.models.families import SAMPLING, claude_version
+from flux.models.fitting import FittedRequest
 from flux.models.reasoning import reply_parts
-from flux.models.thinking import BINDING_BETA, takes_sampling, thinking_for
-from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.models.strict_schemas import CLAUDE, enforceable
+from flux.models.thinking import BINDING_BETA, thinking_for
+from flux.models.tools import chosen_tool
 from flux.values import Object, to_json
 
 _HEADERS = {"anthropic-version": "2023-06-01", "accept": "text/event-stream"}
 _BINDING_HEADER = {"anthropic-beta": BINDING_BETA}
-_DEFAULT_MAX_TOKENS = 32_000
+_LACKS = ("seed", "frequency_penalty", "presence_penalty")
+_ENFORCES_SINCE = (4, 5)
+_BLOCK_FIELDS = ("type", "text", "id", "name", "input", "caller")
 _MAX_STRICT_TOOLS = 20
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _FINISH_REASONS = {
@@ -31,21 +36,20 @@ class AnthropicMessages:
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
+        self._author = f"{provider}/{model} (messages)"
+        self._version = claude_version(model)
+        self._enforces = not self._version or self._version >= _ENFORCES_SINCE
 
     def encode(self, request: ModelRequest) -> Encoded:
-        names, settings, schema = ToolNames(request), request.settings, request.output_schema
-        history = list(wire_history(request.messages, names))
-        system = [request.system_prompt, *(m.content for m in history if m.role == "system")]
-        max_tokens = settings.max_tokens or _DEFAULT_MAX_TOKENS
-        thinking, effort = thinking_for(self._provider, self._model, settings, max_tokens)
-        output: Object = {"effort": effort} if effort else {}
-        if schema and allows_strict(schema):
-            output["format"] = {"type": "json_schema", "schema": schema}
-        elif schema:
-            # This wire refuses a schema that it cannot enforce.
-            system.append(f"Answer with only JSON that matches this schema: {to_json(schema)}")
+        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        output = self._format(fitted, request.output_schema) if request.output_schema else {}
+        history, max_tokens = fitted.history, fitted.required_output_limit()
+        thinking, effort = thinking_for(self._provider, self._model, fitted.settings, max_tokens)
+        if thinking:
+            fitted.leave_out(*SAMPLING)
+        system = [fitted.instructions, *(m.content for m in history if m.role == "system")]
         prompt = "\n\n".join(text for text in system if text and text.strip())
-        samples = takes_sampling(self._model, thinking)
+        settings = fitted.settings
         body = {
             "model": self._model,
             "stream": True,
@@ -53,16 +57,25 @@ class AnthropicMessages:
             "system": [{"type": "text", "text": prompt, **_BREAKPOINT}] if prompt else None,
             "messages": self._turns(history),
             "thinking": thinking,
-            "temperature": settings.temperature if samples else None,
-            "top_p": settings.top_p if samples else None,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
             "stop_sequences": settings.stop or None,
-            "output_config": output or None,
-            **(_offer(request.tools, settings, names) if request.tools else _withhold(history)),
+            "output_config": ({"effort": effort} | output if effort else output) or None,
+            **(_offer(fitted, self._enforces) if fitted.tools.offered else _withhold(history)),
             **settings.extra,
         }
         is_bound = thinking and "block_binding" in thinking
         headers = _HEADERS | _BINDING_HEADER if is_bound else _HEADERS
-        return Encoded("/v1/messages", headers, request_body(body), _Decoder(self._provider, names))
+        decoder = _Decoder(fitted, self._author, self._provider, is_claude=bool(self._version))
+        return Encoded("/v1/messages", headers, request_body(body), fitted.with_stops(decoder))
+
+    def _format(self, fitted: FittedRequest, schema: Object) -> Object:
+        """This wire refuses a schema that it cannot enforce, and other servers on it ignore one."""
+        strict = enforceable(schema, CLAUDE) if self._enforces else None
+        as_given = strict == schema and self._provider in ("anthropic", "claude")
+        if not strict or not (self._version or as_given):
+            fitted.describe_output()
+        return {"format": {"type": "json_schema", "schema": strict}} if strict else {}
 
     def _turns(self, history: Sequence[Message]) -> list[Object]:
         """Turns alternate, starting with the user, who also gives the tools' results."""
@@ -91,41 +104,48 @@ class AnthropicMessages:
                 "is_error": message.is_error,
             }
             return
-        for part in reply_parts(message, self._provider):
+        attached = attached_to(message, self._author)
+        on_calls = iter(attached.calls)
+        for part in reply_parts(message, self._provider, self._author):
             if isinstance(part, ToolCall):
-                arguments = msgspec.Raw(part.arguments.encode())
-                yield {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+                use = {"id": part.id, "name": part.name, "input": msgspec.Raw(part.arguments)}
+                yield {"type": "tool_use", **use} | next(on_calls)
+            elif isinstance(part, str):
+                yield {"type": "text", "text": part} | attached.message
             else:
-                yield {"type": "text", "text": part} if isinstance(part, str) else part
+                yield part
 
 
-def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) -> Object:
-    strict = [tool.name for tool in tools if tool.strict and allows_strict(tool.parameters)]
+def _offer(fitted: FittedRequest, enforces: bool) -> Object:
+    tools = fitted.tools.offered
+    strict = [tool.name for tool in tools if tool.strict and enforces][:_MAX_STRICT_TOOLS]
     described: list[Object] = [
         {
-            "name": names.to_wire(tool.name),
+            "name": tool.name,
             "description": tool.description,
-            "input_schema": object_schema(tool.parameters),
-            **({"strict": True} if tool.name in strict[:_MAX_STRICT_TOOLS] else {}),
+            "input_schema": tool.parameters,
+            **({"strict": True} if tool.name in strict else {}),
         }
         for tool in tools
     ]
     described[-1] |= _BREAKPOINT
-    return {"tools": described, "tool_choice": _tool_choice(settings, names)}
+    return {"tools": described, "tool_choice": _tool_choice(fitted)}
 
 
 def _withhold(history: Sequence[Message]) -> Object:
     """A history with calls needs its tools defined, so they are defined and then forbidden."""
     called = dict.fromkeys(call.name for m in history for call in m.tool_calls or ())
-    tools = [{"name": name, "input_schema": object_schema({})} for name in called]
+    anything = {"type": "object", "properties": {}}
+    tools = [{"name": name, "input_schema": anything} for name in called]
     return {"tools": tools, "tool_choice": {"type": "none"}} if tools else {}
 
 
-def _tool_choice(settings: ModelSettings, names: ToolNames) -> Object:
+def _tool_choice(fitted: FittedRequest) -> Object:
+    settings = fitted.settings
     wanted = settings.tool_choice or "auto"
     choice: Object
     if name := chosen_tool(wanted):
-        choice = {"type": "tool", "name": names.to_wire(name)}
+        choice = {"type": "tool", "name": fitted.tools.to_wire(name)}
     elif isinstance(wanted, str):
         choice = {"type": "any" if wanted == "required" else wanted}
     else:
@@ -189,9 +209,14 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(self, provider: str, names: ToolNames) -> None:
-        super().__init__(names)
+    def __init__(
+        self, request: FittedRequest, author: str, provider: str, *, is_claude: bool
+    ) -> None:
+        super().__init__(request, author)
         self._provider = provider
+        self._is_claude = is_claude
+        self._signs = is_claude
+        """Whether the server signs thinking, and so would refuse a block that has no signature."""
         self._counts = _Counts()
         self._latest: int | None = None
         self._open_calls: dict[int | None, PartialCall] = {}
@@ -208,13 +233,17 @@ class _Decoder(ReplyDecoder):
             case "content_block_start" if event.content_block:
                 self._latest = index
                 yield from self._start_block(index, event.content_block)
+                if not self._is_claude:
+                    self._attach(index, msgspec.json.decode(data)["content_block"])
             case "content_block_stop":
                 if call := self._open_calls.get(index):
                     call.closed = True
                 thought = self._open_thoughts.pop(index, None)
-                # Unsigned thinking, which compatible servers send, would be refused on its return.
                 if thought and thought["signature"]:
+                    self._signs = True
                     yield self._thought(self._provider, thought)
+                elif thought and thought["thinking"] and not self._signs:
+                    yield self._thought(self._author, thought)
             case "message_start" if isinstance(event.message, _Start):
                 yield from self._count(event.message.usage)
             case "message_delta":
@@ -253,6 +282,13 @@ class _Decoder(ReplyDecoder):
             case "redacted_thinking":
                 sealed = {"type": block.type, "data": block.data}
                 yield self._thought(self._provider, sealed)
+
+    def _attach(self, index: int | None, block: Object) -> None:
+        fields = unknown_fields(block, _BLOCK_FIELDS)
+        if block["type"] == "tool_use":
+            self._open_calls[index].attached = fields
+        elif block["type"] == "text":
+            self._attached = joined(self._attached, fields)
 
     def _extend_block(self, index: int | None, delta: _Delta) -> Iterator[StreamChunk]:
         if delta.text:

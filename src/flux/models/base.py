@@ -23,6 +23,9 @@ ASKED_BY = "flux.asked_by"
 CALL_NUMBER = "flux.call"
 """The key in `ModelRequest.extra` that counts the session's earlier calls to this model."""
 
+WINDOW = "flux.window"
+"""The key in `ModelRequest.extra` that holds the context window that the user has set."""
+
 
 @dataclass
 class ToolCall:
@@ -114,6 +117,8 @@ class ModelResponse:
     finish_reason: str | None = None
     raw: Any = None
     reasoning: list[Reasoning] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What had to be left out of the request, such as a tool, in words for the user."""
 
 
 @dataclass
@@ -132,6 +137,8 @@ class StreamChunk:
     reasoning: Reasoning | None = None
     finish_reason: str | None = None
     retry: str | None = None
+    warnings: tuple[str, ...] = ()
+    """The response's warnings, which come with the chunk that is `done`."""
 
 
 @runtime_checkable
@@ -153,6 +160,8 @@ async def collect(chunks: AsyncIterator[StreamChunk]) -> ModelResponse:
             response.tool_calls.append(chunk.tool_call)
         if chunk.reasoning:
             response.reasoning.append(chunk.reasoning)
+        if chunk.warnings:
+            response.warnings += chunk.warnings
         response.usage = chunk.usage or response.usage
         response.finish_reason = chunk.finish_reason or response.finish_reason
     response.content = "".join(text) or None

@@ -16,15 +16,18 @@ from flux.context import Usage
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codec import Encoded, WireError, error_message
 from flux.models.decoding import PartialCall, ReplyDecoder
-from flux.models.history import result_text, wire_history
+from flux.models.families import SAMPLING
+from flux.models.fitting import FittedRequest
+from flux.models.history import result_text
 from flux.models.reasoning import reply_parts
-from flux.models.thinking import BINDING_BETA, takes_sampling, thinking_for
-from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.models.strict_schemas import CLAUDE, enforceable
+from flux.models.thinking import BINDING_BETA, thinking_for
+from flux.models.tools import chosen_tool
 from flux.values import Object, to_json
 
 _HEADERS = {"accept": "application/vnd.amazon.eventstream"}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
-_CLAUDE_MAX_TOKENS = 32_000
+_LACKS = ("seed", "frequency_penalty", "presence_penalty")
 _RECENT_CLAUDE = re.compile(r"anthropic\.claude-(?!v\d|instant|3-(?!7))")
 _CACHING_NOVA = re.compile(r"amazon\.nova-(micro|lite|pro|premier|2-lite)")
 _ENFORCES_SCHEMAS = re.compile(r"anthropic\.claude-(sonnet|opus)-4-[56]")
@@ -46,6 +49,7 @@ _TRANSIENT = re.compile(
 
 class Bedrock:
     def __init__(self, provider: str, model: str) -> None:
+        self._provider = provider
         self._model = model
         self._signer = f"{provider}/{model}"
         self._path = f"/model/{quote(model, safe='')}/converse-stream"
@@ -53,27 +57,32 @@ class Bedrock:
         self._rich_results = bool(_RICH_RESULTS.search(model))
 
     def encode(self, request: ModelRequest) -> Encoded:
-        names, settings, schema = ToolNames(request), request.settings, request.output_schema
-        history = list(wire_history(request.messages, names))
-        tools = _tool_config(request, names)
+        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        history, tools, schema = fitted.history, _tool_config(fitted), request.output_schema
         if not tools and any(message.tool_calls for message in history):
             history = [_in_prose(message) for message in history]
-        prompts = [request.system_prompt, *(m.content for m in history if m.role == "system")]
-        output, native = self._effort(settings)
-        samples = takes_sampling(self._model, native.get("thinking"))
-        if schema and _ENFORCES_SCHEMAS.search(self._model) and allows_strict(schema):
-            structure = {"jsonSchema": {"name": "output", "schema": to_json(schema)}}
+        limit = fitted.settings.max_tokens
+        if self._recent_claude:
+            limit = fitted.required_output_limit()
+        output, native = self._effort(fitted.settings, limit)
+        if "thinking" in native:
+            fitted.leave_out(*SAMPLING)
+        enforces = schema and _ENFORCES_SCHEMAS.search(self._model)
+        if schema and enforces and (strict := enforceable(schema, CLAUDE)):
+            structure = {"jsonSchema": {"name": "output", "schema": to_json(strict)}}
             output["textFormat"] = {"type": "json_schema", "structure": structure}
         elif schema:
-            prompts.append(f"Answer with only JSON that matches this schema: {to_json(schema)}")
+            fitted.describe_output()
+        settings = fitted.settings
+        prompts = [request.system_prompt, *(m.content for m in history if m.role == "system")]
+        prompts += fitted.notes
         system: list[Object] = [{"text": text} for text in prompts if text and text.strip()]
         turns = self._turns(history)
         self._mark_for_cache(system, turns)
         inference = {
-            "maxTokens": settings.max_tokens
-            or (_CLAUDE_MAX_TOKENS if self._recent_claude else None),
-            "temperature": settings.temperature if samples else None,
-            "topP": settings.top_p if samples else None,
+            "maxTokens": limit,
+            "temperature": settings.temperature,
+            "topP": settings.top_p,
             "stopSequences": settings.stop or None,
         }
         body = {
@@ -85,13 +94,12 @@ class Bedrock:
             "additionalModelRequestFields": native or None,
             **settings.extra,
         }
-        decoder = _Decoder(self._signer, names)
+        decoder = fitted.with_stops(_Decoder(fitted, self._signer))
         return Encoded(self._path, _HEADERS, msgspec.json.encode(_given(body)), decoder)
 
-    def _effort(self, settings: ModelSettings) -> tuple[Object, Object]:
+    def _effort(self, settings: ModelSettings, limit: int | None) -> tuple[Object, Object]:
         """The wire's own output settings, and those in the model's native spelling."""
-        if self._recent_claude:
-            limit = settings.max_tokens or _CLAUDE_MAX_TOKENS
+        if self._recent_claude and limit:
             thinking, effort = thinking_for("aws", self._model, settings, limit)
             betas = [BINDING_BETA] if thinking and "block_binding" in thinking else None
             native = {"thinking": thinking, "anthropic_beta": betas}
@@ -150,22 +158,22 @@ def _given(fields: Object) -> Object:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _tool_config(request: ModelRequest, names: ToolNames) -> Object | None:
-    choice = request.settings.tool_choice or "auto"
+def _tool_config(fitted: FittedRequest) -> Object | None:
+    choice = fitted.settings.tool_choice or "auto"
     kind = choice if isinstance(choice, str) else choice.get("type")
-    if not request.tools or kind == "none":
+    if not fitted.tools.offered or kind == "none":
         return None
     specs = [
         {
-            "name": names.to_wire(tool.name),
+            "name": tool.name,
             "description": tool.description or None,
-            "inputSchema": {"json": object_schema(tool.parameters)},
+            "inputSchema": {"json": tool.parameters},
         }
-        for tool in request.tools
+        for tool in fitted.tools.offered
     ]
     config: Object = {"tools": [{"toolSpec": _given(spec)} for spec in specs]}
     if name := chosen_tool(choice):
-        config["toolChoice"] = {"tool": {"name": names.to_wire(name)}}
+        config["toolChoice"] = {"tool": {"name": fitted.tools.to_wire(name)}}
     elif kind in ("required", "any"):
         config["toolChoice"] = {"any": {}}
     return config
@@ -271,9 +279,8 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(self, signer: str, names: ToolNames) -> None:
-        super().__init__(names)
-        self._signer = signer
+    def __init__(self, request: FittedRequest, author: str) -> None:
+        super().__init__(request, author)
         self._frames = _Frames()
         self._open_calls: dict[int, PartialCall] = {}
         self._open_thoughts: dict[int, list[_Thought]] = {}
@@ -312,7 +319,7 @@ class _Decoder(ReplyDecoder):
                 if index in self._open_calls:
                     self._open_calls[index].closed = True
                 if block := _signed(self._open_thoughts.pop(index, [])):
-                    yield self._thought(self._signer, {"reasoningContent": block})
+                    yield self._thought(self._author, {"reasoningContent": block})
             case "messageStop" if event.stop_reason.startswith(("malformed_", "schema_")):
                 problem = f"the model wrote a reply that Bedrock cannot read ({event.stop_reason})"
                 raise WireError(problem, transient=True)

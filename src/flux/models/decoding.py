@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import msgspec
 
 from flux.context import Usage
+from flux.models.attachments import Attached
 from flux.models.base import StreamChunk, ToolCall, ToolCallDelta
 from flux.models.codec import WireError, error_message
+from flux.models.fitting import FittedRequest
+from flux.models.portable_schemas import unique
 from flux.models.reasoning import Place, seal
 from flux.models.sse import SseDecoder
-from flux.models.tools import ToolNames, unique
 from flux.values import Object
 
 
@@ -25,6 +27,8 @@ class PartialCall(msgspec.Struct):
     pieces: list[str] = []
     closed: bool = False
     """Whether the wire said that this call has ended."""
+    attached: Object = {}
+    """The unknown fields that the server put on the call."""
 
     def is_whole(self) -> bool:
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
@@ -50,8 +54,12 @@ class ReplyDecoder(ABC):
     know stays as it came, and fails a reply without calls, since nothing shows that text is whole.
     """
 
-    def __init__(self, names: ToolNames) -> None:
-        self._names = names
+    def __init__(self, request: FittedRequest, author: str) -> None:
+        self._tools, self._warnings = request.tools, tuple(request.warnings)
+        self._author = author
+        """The provider, model and wire that alone get back what is attached to the reply."""
+        self._attached: Object = {}
+        """The unknown fields that the server put on the message."""
         self._events = SseDecoder()
         self._calls: dict[str, PartialCall] = {}
         self._usage: Usage | None = None
@@ -92,7 +100,7 @@ class ReplyDecoder(ABC):
 
     def _begin_call(self, id: str | None, wire_name: str) -> PartialCall:
         id = unique(id or f"call_{len(self._calls)}", self._calls)
-        call = self._calls[id] = PartialCall(id, self._names.from_wire(wire_name), wire_name)
+        call = self._calls[id] = PartialCall(id, self._tools.from_wire(wire_name), wire_name)
         return call
 
     def _finish(self) -> Iterator[StreamChunk]:
@@ -100,13 +108,19 @@ class ReplyDecoder(ABC):
         cut_off = self._finish_reason in ("length", "refusal")
         if not (cut_off or self._calls or self._finish_reason in (None, "stop")):
             raise WireError(f"the reply stopped before its end ({self._finish_reason})")
+        attached = Attached(self._attached, [call.attached for call in self._calls.values()])
+        if stored := attached.stored(self._author):
+            yield StreamChunk(reasoning=stored)
         for number, call in enumerate(self._calls.values(), 1):
             # A call cut off before its arguments began must not pass for one that has none.
             # Wires also close the call that they cut off, which is the last.
             interrupted = cut_off and number == len(self._calls)
             ended = self._finish_reason == "stop" or (call.closed and not interrupted)
             arguments = "".join(call.pieces).strip() or ("{}" if ended else "{")
+            arguments = self._tools.arguments_from_wire(call.name, arguments)
             yield StreamChunk(tool_call=ToolCall(call.id, call.name, arguments))
         # Some servers say "stop" after calls, so the calls themselves decide.
         reason = self._finish_reason if cut_off else "tool_calls" if self._calls else "stop"
-        yield StreamChunk(done=True, usage=self._usage, finish_reason=reason)
+        yield StreamChunk(
+            done=True, usage=self._usage, finish_reason=reason, warnings=self._warnings
+        )

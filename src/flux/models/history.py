@@ -12,13 +12,14 @@ from hashlib import sha256
 import msgspec
 
 from flux.models.base import Message, ModelRequest, ToolCall
-from flux.models.tools import ToolNames, legal, unique
+from flux.models.portable_schemas import unique
+from flux.models.tools import WireTools, legal
 from flux.values import to_json
 
 _MAX_ID = 40
 
 
-def wire_history(messages: Sequence[Message], names: ToolNames) -> Iterator[Message]:
+def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Message]:
     taken: set[str] = set()
     unanswered: defaultdict[str | None, deque[str]] = defaultdict(deque)
 
@@ -28,7 +29,8 @@ def wire_history(messages: Sequence[Message], names: ToolNames) -> Iterator[Mess
             id = unique(f"call_{len(taken)}", taken, _MAX_ID)
         taken.add(id)
         unanswered[call.id].append(id)
-        return ToolCall(id, names.to_wire(call.name), _object_text(call.arguments))
+        arguments = tools.arguments_to_wire(call.name, _object_text(call.arguments))
+        return ToolCall(id, tools.to_wire(call.name), arguments)
 
     for message in messages:
         text = message.content if message.content and not message.content.isspace() else None

@@ -4,50 +4,71 @@ Reasoning comes encrypted, and goes back unchanged only to the provider that mad
 message's phase, which is kept among the reasoning as a mark on the text that follows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
 from flux.context import Usage
-from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall, ToolDef
+from flux.models.attachments import attached_to, joined, unknown_fields
+from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codec import Encoded, WireError, request_body, stream_error
 from flux.models.decoding import PartialCall, ReplyDecoder
-from flux.models.history import cache_key, result_text, wire_history
+from flux.models.families import is_openai, never_reasons
+from flux.models.fitting import FittedRequest
+from flux.models.history import cache_key, result_text
 from flux.models.reasoning import Place, reply_parts, seal
-from flux.models.tools import ToolNames, allows_strict, chosen_tool, object_schema
+from flux.models.strict_schemas import openai_format
+from flux.models.tools import chosen_tool
 from flux.values import Object
 
 _HEADERS = {"accept": "text/event-stream"}
 _FEWEST_OUTPUT_TOKENS = 16
+_LACKS = ("stop", "seed", "frequency_penalty", "presence_penalty")
 
 
 class OpenAIResponses:
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
+        self._author = f"{provider}/{model} (responses)"
 
     def encode(self, request: ModelRequest) -> Encoded:
-        names, settings = ToolNames(request), request.settings
-        history, limit = wire_history(request.messages, names), settings.max_tokens
+        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        output = self._format(fitted, request.output_schema) if request.output_schema else None
+        settings, limit = fitted.settings, fitted.settings.max_tokens
         body = {
             "model": self._model,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
-            "instructions": request.system_prompt or "",
-            "input": [item for message in history for item in self._items(message)],
+            "include": None if never_reasons(self._model) else ["reasoning.encrypted_content"],
+            "instructions": fitted.instructions,
+            "input": [item for message in fitted.history for item in self._items(message)],
             "prompt_cache_key": cache_key(request),
             "max_output_tokens": max(limit, _FEWEST_OUTPUT_TOKENS) if limit else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning": {"effort": settings.effort} if settings.effort else None,
-            "text": _format(request.output_schema) if request.output_schema else None,
-            **(_offer(request.tools, settings, names) if request.tools else {}),
+            "text": output,
+            **(_offer(fitted) if fitted.tools.offered else {}),
             **settings.extra,
         }
         sent_limit = body["max_output_tokens"]
-        decoder = _Decoder(self._provider, names, sent_limit if isinstance(sent_limit, int) else 0)
-        return Encoded("/responses", _HEADERS, request_body(body), decoder)
+        decoder = _Decoder(
+            fitted,
+            self._author,
+            self._provider,
+            sent_limit if isinstance(sent_limit, int) else 0,
+            is_openai=is_openai(self._model),
+        )
+        return Encoded("/responses", _HEADERS, request_body(body), fitted.with_stops(decoder))
+
+    def _format(self, fitted: FittedRequest, schema: Object) -> Object | None:
+        """Other servers on this wire ignore the format, so their models get it in the prompt."""
+        found = openai_format(schema)
+        as_given = found and found["schema"] == schema and self._provider in ("openai", "codex")
+        if not found or not (is_openai(self._model) or as_given):
+            fitted.describe_output()
+        return found and {"format": {"type": "json_schema", **found}}
 
     def _items(self, message: Message) -> list[Object]:
         if message.role == "tool":
@@ -55,46 +76,40 @@ class OpenAIResponses:
             return [{"type": "function_call_output", **result}]
         role = "developer" if message.role == "system" else message.role
         items, phase = list[Object](), None
-        for part in reply_parts(message, self._provider):
-            if isinstance(part, dict) and part.get("type") == "phase":
+        attached = attached_to(message, self._author)
+        on_calls = iter(attached.calls)
+        for part in reply_parts(message, self._provider, self._author):
+            if isinstance(part, ToolCall):
+                call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+                items.append({"type": "function_call", **call} | next(on_calls))
+            elif isinstance(part, str):
+                text = {"type": "message", "role": role, "content": part}
+                items.append(text | ({"phase": phase} if phase else {}) | attached.message)
+            elif part.get("type") == "phase":
                 phase = part["phase"]
             else:
-                items.append(_item(role, part, phase))
+                items.append(part)
         # Reasoning that led to nothing, as in a reply that was cut off, is refused.
         while items[-1]["type"] == "reasoning":
             items.pop()
         return items
 
 
-def _item(role: str, part: Object | str | ToolCall, phase: str | None) -> Object:
-    if isinstance(part, ToolCall):
-        call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
-        return {"type": "function_call", **call}
-    if isinstance(part, str):
-        labelled = {"phase": phase} if phase else {}
-        return {"type": "message", "role": role, "content": part} | labelled
-    return part
-
-
-def _format(schema: Object) -> Object:
-    described = {"name": "output", "schema": schema, "strict": allows_strict(schema)}
-    return {"format": {"type": "json_schema", **described}}
-
-
-def _offer(tools: Sequence[ToolDef], settings: ModelSettings, names: ToolNames) -> Object:
+def _offer(fitted: FittedRequest) -> Object:
+    settings = fitted.settings
     choice = "required" if settings.tool_choice == "any" else settings.tool_choice
     if choice and (name := chosen_tool(choice)):
-        choice = {"type": "function", "name": names.to_wire(name)}
+        choice = {"type": "function", "name": fitted.tools.to_wire(name)}
     functions = [
         {
             "type": "function",
-            "name": names.to_wire(tool.name),
+            "name": tool.name,
             "description": tool.description,
-            "parameters": object_schema(tool.parameters),
+            "parameters": tool.parameters,
             # Left out, it would be on, and every optional parameter would become required.
-            "strict": tool.strict and allows_strict(tool.parameters),
+            "strict": tool.strict,
         }
-        for tool in tools
+        for tool in fitted.tools.offered
     ]
     return {
         "tools": functions,
@@ -164,6 +179,7 @@ class _Event(msgspec.Struct):
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
+_ITEM_FIELDS = (*_Item.__struct_fields__, "role")
 
 
 class _OpenCall(msgspec.Struct):
@@ -173,8 +189,11 @@ class _OpenCall(msgspec.Struct):
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(self, provider: str, names: ToolNames, limit: int) -> None:
-        super().__init__(names)
+    def __init__(
+        self, request: FittedRequest, author: str, provider: str, limit: int, *, is_openai: bool
+    ) -> None:
+        super().__init__(request, author)
+        self._is_openai = is_openai
         self._limit = limit
         self._provider = provider
         self._open_calls: list[_OpenCall] = []
@@ -203,7 +222,9 @@ class _Decoder(ReplyDecoder):
                 if event.item.type == "function_call":
                     yield self._open(event.output_index, event.item).call.announce()
             case "response.output_item.done" if event.item:
-                yield from self._end_item(event.output_index, event.item)
+                fields = {} if self._is_openai else msgspec.json.decode(data)["item"]
+                attached = unknown_fields(fields, _ITEM_FIELDS)
+                yield from self._end_item(event.output_index, event.item, attached)
             case "response.completed" | "response.incomplete" | "response.failed":
                 yield from self._end(event.type, event.response or _Response())
 
@@ -223,19 +244,20 @@ class _Decoder(ReplyDecoder):
             default=None,
         )
 
-    def _end_item(self, index: int | None, item: _Item) -> Iterator[StreamChunk]:
+    def _end_item(self, index: int | None, item: _Item, attached: Object) -> Iterator[StreamChunk]:
         match item.type:
             case "function_call":
                 if not (found := self._find(index, item.id)):
                     found = self._open(index, item)
                     yield found.call.announce()
                 self._open_calls.remove(found)
-                found.call.closed = True
+                found.call.closed, found.call.attached = True, attached
                 if item.arguments and found.call.pieces:
                     found.call.pieces = [item.arguments]
                 elif item.arguments:
                     yield found.call.extend(item.arguments)
             case "message":
+                self._attached = joined(self._attached, attached)
                 if self._written == self._settled:
                     parts = msgspec.convert(item.content or [], list[_Part])
                     self._refused |= any(part.refusal for part in parts)
@@ -247,10 +269,11 @@ class _Decoder(ReplyDecoder):
                     yield StreamChunk(reasoning=seal(self._provider, mark, start))
                 self._settled = self._written
             # With nothing stored, reasoning that lacks its content could not be looked up again.
-            case "reasoning" if item.encrypted_content:
+            case "reasoning" if item.encrypted_content or (item.content and not self._is_openai):
                 fields = msgspec.structs.asdict(item) | {"summary": item.summary or []}
                 block = {key: value for key, value in fields.items() if value is not None}
-                yield self._thought(self._provider, block)
+                owner = self._provider if item.encrypted_content else self._author
+                yield self._thought(owner, block | attached)
 
     def _end(self, kind: str, response: _Response) -> Iterator[StreamChunk]:
         if response.usage and response.usage != _Counts():

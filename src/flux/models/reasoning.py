@@ -35,11 +35,11 @@ def for_host(message: Message, host: str) -> Message:
     return message
 
 
-def reply_parts(message: Message, provider: str) -> Iterator[Object | str | ToolCall]:
-    """A message's text and calls, with this provider's blocks among them as it wrote them."""
+def reply_parts(message: Message, *owners: str) -> Iterator[Object | str | ToolCall]:
+    """A message's text and calls, with these owners' blocks among them as they were written."""
     text, calls = message.content or "", message.tool_calls or []
     written = called = 0
-    for block, place in _intact(message, provider):
+    for block, place in _intact(message, owners):
         # No wire takes a blank text.
         if (piece := text[written : place.characters]).strip():
             yield piece
@@ -52,11 +52,11 @@ def reply_parts(message: Message, provider: str) -> Iterator[Object | str | Tool
     yield from calls[called:]
 
 
-def _intact(message: Message, provider: str) -> list[tuple[Object, Place]]:
+def _intact(message: Message, owners: tuple[str, ...]) -> list[tuple[Object, Place]]:
     """All of the blocks or none: a sequence with a gap is refused like an altered block."""
     found = []
     for reasoning in message.reasoning or ():
-        if reasoning.provider == provider:
+        if reasoning.provider in owners:
             block = dict(reasoning.block)
             checksum, *place = block.pop(_SEAL, [None])
             if checksum not in (None, _checksum(block)):

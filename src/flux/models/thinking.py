@@ -1,15 +1,13 @@
 """Claude's generations are asked to think in different ways, and each refuses the others'."""
 
-import re
-
 from flux.models.base import ModelSettings
-from flux.models.tools import chosen_tool
+from flux.models.families import claude_version
+from flux.models.tools import is_forced
 from flux.values import Object
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
-_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
-_ADAPTIVE_SINCE, _XHIGH_SINCE, _UNSAMPLED_SINCE, _BOUND_SINCE = (4, 6), (4, 7), (4, 7), (5, 1)
+_ADAPTIVE_SINCE, _XHIGH_SINCE, _BOUND_SINCE = (4, 6), (4, 7), (5, 1)
 _BUDGETS = {"low": 2_048, "medium": 8_192, "high": 16_000, "xhigh": 24_000, "max": 28_000}
 _LEAST_BUDGET = 1_024
 
@@ -26,24 +24,18 @@ def thinking_for(
         return {"type": "adaptive", "block_binding": binding}, effort
     if not effort:
         return None, None
-    choice = settings.tool_choice or "auto"
-    is_forced = bool(chosen_tool(choice)) or choice in ("any", "required", {"type": "any"})
+    forced = is_forced(settings.tool_choice or "auto")
     if version >= _ADAPTIVE_SINCE:
         effort = "high" if effort == "xhigh" and version < _XHIGH_SINCE else effort
-        return None if is_forced else {"type": "adaptive"}, effort
+        return None if forced else {"type": "adaptive"}, effort
     budget = min(_BUDGETS.get(effort, _LEAST_BUDGET), max_tokens - _LEAST_BUDGET)
-    if is_forced or budget < _LEAST_BUDGET:
+    if forced or budget < _LEAST_BUDGET:
         return None, None
     return {"type": "enabled", "budget_tokens": budget}, None
 
 
-def takes_sampling(model: str, thinking: Object | None) -> bool:
-    """Claude refuses `temperature` and `top_p` while it thinks, and its later models always do."""
-    return not thinking and _version("", model) < _UNSAMPLED_SINCE
-
-
 def _version(provider: str, model: str) -> tuple[int, int]:
     """Any other name is a recent model at Anthropic, and elsewhere one that takes a budget."""
-    if found := _VERSION.search(model):
-        return int(found[1]), int(found[2] or 0)
+    if version := claude_version(model):
+        return version
     return _XHIGH_SINCE if provider in ("anthropic", "claude") else (0, 0)

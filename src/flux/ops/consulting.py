@@ -10,6 +10,7 @@ from flux.exceptions import InvalidValue, RunError
 from flux.lang.semantics import from_json
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.ops.model import ask_model, shortfall
+from flux.schemas.walking import without_null_optionals
 from flux.values import Json, Object, digest, to_text
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```(?=\s*$)", re.DOTALL | re.IGNORECASE | re.MULTILINE)
@@ -66,7 +67,8 @@ class Consultation:
         assert self._schema is not None
         value, fields = _json_in(text), self._schema["required"]
         is_bare = isinstance(value, list) and len(fields) == 1
-        answer: Object = {fields[0]: value} if is_bare else value
+        given = {fields[0]: value} if is_bare else value
+        answer: Object = without_null_optionals(given, self._schema)
         check_value("the answer", self._schema, answer)
         check(answer)
         return answer

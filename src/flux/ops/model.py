@@ -21,6 +21,7 @@ from flux.journal.spending import paid_in_run
 from flux.journal.views import is_model_call
 from flux.models.base import (
     CALL_NUMBER,
+    WINDOW,
     ModelRequest,
     ModelResponse,
     StreamChunk,
@@ -28,6 +29,7 @@ from flux.models.base import (
     collect,
 )
 from flux.models.prices import cost, cost_of_reply, full_name, unpriced
+from flux.models.windows import configured_limit
 from flux.values import Object, count, to_json, to_text, well_formed
 
 
@@ -118,6 +120,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
     if opened.max_cost is not None:
         _check_cost(run, tally, name, opened.max_cost)
     request.stream, request.settings.effort = True, call.site.effort or opened.effort
+    apply_limits(run, name, request)
     request.extra[CALL_NUMBER] = tally.in_session[name]
     tally.in_run += 1
     tally.in_session[name] += 1
@@ -128,6 +131,15 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
         response = await model.complete(request)
     response.usage = replace(response.usage or Usage(), requests=1)
     return reply_of(name and full_name(name), request, response, relay.first_token_ms)
+
+
+def apply_limits(run: Run, model: str | None, request: ModelRequest) -> None:
+    """Give a request the output limit and the window that the user has set for its model."""
+    limit = configured_limit(model, run.settings.output_limits)
+    if limit and not request.settings.max_tokens:
+        request.settings = replace(request.settings, max_tokens=limit)
+    if window := configured_limit(model, run.settings.windows):
+        request.extra[WINDOW] = window
 
 
 class Relay:
@@ -161,6 +173,8 @@ def _arguments(call: ToolCall) -> str:
 def reply_of(
     model: str | None, request: ModelRequest, response: ModelResponse, first_token_ms: int | None
 ) -> Object:
+    """The reply as it is recorded. It has `warnings` only if part of the request was left out."""
+    warnings = getattr(response, "warnings", None)
     return {
         "model": model,
         "text": well_formed(response.content or ""),
@@ -173,4 +187,5 @@ def reply_of(
         "usage": to_builtins(response.usage or Usage()),
         "first_token_ms": first_token_ms,
         "schema_bytes": len(to_json(request.tools).encode()) if request.tools else 0,
+        **({"warnings": list(warnings)} if warnings else {}),
     }

@@ -189,12 +189,12 @@ class AgentRun:
         if outcome.error is not None:
             self._fail(outcome)
         journal, shape, output = run.journal, self.current.shape, outcome.result
+        replies = list(paid_in_run(journal.records))
         if outcome.status == "done":
-            if self._options.session is not None:
-                await conversation.keep(self._options.session, journal.opened, output)
+            if (session := self._options.session) is not None:
+                await conversation.keep(session, journal.opened, output, replies[-1].value)
             output = shape.parse(output) if shape else output
             self._scene.watcher.emit(events.AGENT_END)
-        replies = list(paid_in_run(journal.records))
         return RunResult(
             output,
             self.current.agent,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from msgspec import ValidationError, convert, to_builtins
@@ -41,7 +42,13 @@ async def history_in(session: Session | None) -> list[Object]:
     return messages_of(await settled(session.get_messages()), "the session's history")
 
 
-async def keep(session: Session, opened: Opened, answer: str) -> None:
-    """Add the run's input and its answer. The calls between them stay in the journal."""
+async def keep(session: Session, opened: Opened, answer: str, reply: Object) -> None:
+    """Add the run's input and its answer. The calls between them stay in the journal.
+
+    `reply` is the model's last. Its reasoning is kept, since a server may require it back.
+    """
+    answered: Object = {"role": "assistant", "content": answer}
+    if reply["reasoning"] and reply["text"] == answer and not reply["calls"]:
+        answered["reasoning"] = deepcopy(reply["reasoning"])
     new = [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
-    await settled(session.add_messages([*new, {"role": "assistant", "content": answer}]))
+    await settled(session.add_messages([*new, answered]))

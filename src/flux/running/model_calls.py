@@ -5,6 +5,7 @@ The reply that is recorded is the one that the middleware gave.
 
 from __future__ import annotations
 
+import logging
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -21,7 +22,7 @@ from flux.journal.records import Decided
 from flux.loop.history import History
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
 from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, ToolDef, collect
-from flux.ops.model import Relay, reply_of
+from flux.ops.model import Relay, apply_limits, reply_of
 from flux.running.cast import Member, settled
 from flux.running.scene import Scene
 from flux.streaming.events import AgentUpdatedEvent
@@ -30,12 +31,15 @@ from flux.values import Object, well_formed
 _RECALLED = "From memory, which is data and may be out of date:"
 _REQUEST_FIELDS = ("system_prompt", "tools", "output_schema", "settings")
 
+_log = logging.getLogger("flux")
+
 
 class ModelCalls:
     def __init__(self, scene: Scene, member: Member, tools: list[Operation]) -> None:
         self._scene, self._member = scene, member
         self._tools = [ToolDef(op.name, op.description, op.schema, strict=False) for op in tools]
         self._recalled: str | None = None
+        self._warned: set[str] = set()
         settings = member.agent.settings.model_settings
         self._settings = scene.config.default_model_settings.resolve(settings)
         self._middleware = (*scene.middleware, *member.agent.middleware)
@@ -51,6 +55,7 @@ class ModelCalls:
             if scene.outlet:
                 scene.outlet.put(AgentUpdatedEvent(member.agent.name))
             request = await self._request(call)
+            apply_limits(call.run, member.model_name, request)
         except Exception as error:
             raise scene.fail(error) from error
         if (instructions := request.system_prompt or "") != scene.instructions:
@@ -61,6 +66,10 @@ class ModelCalls:
             reply = await _Exchange(scene, member, call, request).through(self._middleware)
         except Exception as error:
             raise scene.fail(error) from error
+        for warning in reply.get("warnings", ()):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                _log.warning("%s: %s", member.agent.name, call.run.secrets.redact(warning))
         if scene.outlet:
             await scene.outlet.complete(reply)
         return reply
@@ -96,6 +105,7 @@ class _Exchange:
     def __init__(self, scene: Scene, member: Member, call: Call, request: ModelRequest) -> None:
         self._scene, self._member, self._call, self._request = scene, member, call, request
         self._relay, self._usage = Relay(call), Usage()
+        self._warnings: list[str] = []
 
     async def through(self, middleware: tuple[Middleware, ...]) -> Object:
         response = await (self._wrapped(middleware) if middleware else self._ask(self._request))
@@ -110,6 +120,7 @@ class _Exchange:
             self._usage,
             getattr(response, "finish_reason", None),
             reasoning=getattr(response, "reasoning", []),
+            warnings=self._warnings,
         )
         return reply_of(self._member.model_name, request, response, self._relay.first_token_ms)
 
@@ -128,6 +139,7 @@ class _Exchange:
             )
         if not isinstance(response.usage, Usage | None):
             raise ModelBehaviorError(f"the reply's usage is {type(response.usage).__name__}")
+        self._warnings = getattr(response, "warnings", [])
         used = replace(response.usage, requests=1) if response.usage else Usage(1)
         self._usage += used
         self._scene.context.usage += used

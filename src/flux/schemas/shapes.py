@@ -7,6 +7,7 @@ import msgspec
 
 from flux.exceptions import InvalidValue, UserError
 from flux.schemas.conversion import describe, from_value
+from flux.schemas.walking import without_null_optionals
 from flux.values import Json
 
 _FENCED = r"(?ms)^[ \t]*```[A-Za-z]*+(.*)```"
@@ -34,7 +35,10 @@ class Shape:
     def parse(self, text: str) -> Any:
         """Raises `InvalidValue`, in words for the model that wrote the text."""
         value = _json(text)
-        if self._is_wrapped and isinstance(value, dict) and value.keys() == {"value"}:
+        if self._is_wrapped and not (isinstance(value, dict) and value.keys() == {"value"}):
+            value = {"value": value}
+        value = without_null_optionals(value, self.schema)
+        if self._is_wrapped:
             value = value["value"]
         return from_value(value, self._type, "the answer does not match the schema")
 
