@@ -114,8 +114,10 @@ def test_a_printed_command_answers_its_own_request_and_no_later_one(project):
 
 
 def test_a_step_that_an_earlier_run_asked_at_needs_its_run(project):
-    (old,) = project.json("run", "-m", "mock", 'write "a" to a.txt')["pending"]
-    (new,) = project.json("run", "-c", 'write "b" to b.txt')["pending"]
+    writes = ({"name": "write", "input": {"path": f"{x}.txt", "content": ""}} for x in "ab")
+    model = project.script(*({"calls": [write]} for write in writes), "Done")
+    (old,) = project.json("run", "-m", model, "Write a")["pending"]
+    (new,) = project.json("run", "-c", "Write b")["pending"]
     assert (old["run"], new["run"], old["step"]) == (1, 2, new["step"])
     approve = ["resume", "last", "--approve", "--step", old["step"]]
     assert "runs 1, 2 have each asked at that step" in project.flux(*approve).stderr

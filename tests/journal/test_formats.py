@@ -47,7 +47,11 @@ def test_its_parked_turn_resumes(project, old):
 
 
 def test_the_stores_hold_every_kind_of_record_and_replay(tmp_path):
-    """`1-compacted` has a turn whose question was answered, and then its summary."""
+    """`1-compacted` has a turn whose question was answered, and then its summary.
+
+    `1-stumbling` has one that quotes a number, repeats a call seven times, and calls tools that
+    were not on offer. Today's loop would answer each of those differently.
+    """
 
     async def kinds(folder):
         async with Flux(tmp_path, store=shutil.copytree(folder, tmp_path / folder.name)) as host:

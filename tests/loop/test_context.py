@@ -60,7 +60,8 @@ def test_an_empty_folder_adds_nothing_and_starts_no_process(project):
         async def run(self, command):
             raise AssertionError(command)
 
-    assert prompt(project, system=NoProcesses(project.root)).endswith(f"is {project.root}.\n")
+    about_workspace = prompt(project, system=NoProcesses(project.root)).split("# Workspace\n\n")[1]
+    assert about_workspace.split("\n")[1:3] == ["", "# Conditions"]
 
 
 def test_notes_come_from_the_user_and_then_the_project(project):

@@ -216,7 +216,7 @@ def test_what_a_provider_is_sent(project):
     first, _, child, last = api.requests
     system, asked = (message["content"] for message in child["messages"])
     assert all(part in system for part in ("a sub-agent", "Be brief.", "Indent with tabs."))
-    assert [tool["function"]["name"] for tool in child["tools"]] == ["glob", "grep"]
+    assert [tool["function"]["name"] for tool in child["tools"]] == ["read_result", "glob", "grep"]
     assert (asked, child["reasoning_effort"], "reasoning_effort" in last) == ("Look", "low", False)
     assert "`scout`: Looks" in first["messages"][0]["content"]
     assert last["messages"][-1]["content"] == "Seen"

@@ -30,8 +30,7 @@ def test_capabilities_decide_what_the_model_sees(project):
         project.env |= api.env
         assert project.flux("run", "-m", api.model, "Go").returncode == 0
     first, second, third = map(tool_names, api.requests)
-    assert first == {"declare_intent"}
-    assert {"read", "grep", "ask_user"} <= second
+    assert {"declare_intent", "read", "grep", "ask_user"} <= first == second
     assert third - second == {"write", "append", "edit", "patch", "move"}
     assert "Not available here: magic" in json.dumps(api.requests[1])
 

@@ -38,7 +38,7 @@ def test_only_the_named_tools_run_and_nobody_is_asked_a_question(project):
         call("delete", path="a"),
     )
     outcome = project.run(segment(), model=project.script(calls, "Done"), assume_yes=True)
-    asked, declared, deleted = errors(project, outcome)
+    declared, asked, deleted = errors(project, outcome)
     assert "no tool 'ask_user'" in asked
     assert "no tool 'declare_intent'" in declared
     assert "not among the tools allowed" in deleted
@@ -79,7 +79,7 @@ def test_each_segment_has_its_own_conversation_and_only_permitted_tools(project)
         outcome = project.json("flow", "run", project.flow_file(source), "-m", api.model)
     first, _, last = api.requests
     assert outcome["result"]["result"] == "Done"
-    assert [tool["name"] for tool in first["tools"]] == ["read"]
+    assert [tool["name"] for tool in first["tools"]] == ["read_result", "read"]
     assert "one goal" in json.dumps(first["system"])
     told = json.dumps(last["messages"])
     assert ("First" in told, "Second" in told, told.count("the content")) == (False, True, 1)

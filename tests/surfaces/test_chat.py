@@ -163,7 +163,7 @@ def test_sub_agents_are_named_on_their_steps_and_their_approvals(project):
     view = talk(project, "Go", answers=[YES], model=model)
     assert view.asked[0][0].agent == "worker"
     ended = [(step.op, step.agent) for step in view.shown(Step) if step.state == "done"]
-    assert ended == [("write", "worker"), ("task", None)]
+    assert ended == [("intent", None), ("write", "worker"), ("task", None)]
 
 
 def test_the_commands_that_only_show(project):

@@ -8,6 +8,7 @@ A step that has an outcome is served from the journal, and is neither authorized
 from flux.envelope.approval import Approvals, Permit
 from flux.envelope.halting import Halted, halt_if_cut
 from flux.envelope.meters import Meters
+from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Aborted, Call, Noted, Operation
 from flux.envelope.recovery import Happened, doubt, is_unsettled, recover, with_key
 from flux.envelope.run import Run
@@ -89,6 +90,9 @@ def _failed_or_in_doubt(
 async def _perform(call: Call) -> Json | Noted:
     try:
         return await call.operation.perform(call)
+    except RunError as error:
+        error.args = (await with_nearest_paths(call, str(error)),)
+        raise
     except (FluxError, Parked, Halted):
         raise
     except Exception as error:  # Unrecorded, it would meet every resume of the run again.

@@ -5,6 +5,7 @@ from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
+from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
 from flux.envelope.run import Run
@@ -108,17 +109,20 @@ class Gate:
                 rule=call.verdict.rule,
             )
             if call.operation.files:
-                action = self._rehearsed(action, next(rehearsals), shown=shown)
+                action = await self._rehearsed(call, action, next(rehearsals), shown=shown)
             elif shown and call.operation.preview:
                 action = replace(action, diff=call.operation.preview(call))
             actions.append(action)
         return actions
 
-    def _rehearsed(self, action: Action, rehearsal: Rehearsal, *, shown: bool) -> Action:
+    async def _rehearsed(
+        self, call: Call, action: Action, rehearsal: Rehearsal, *, shown: bool
+    ) -> Action:
         secrets = self._run.secrets
         if rehearsal.problem:
             kind = "denied" if rehearsal.denied else "failed"
-            return replace(action, refusal=Failure(kind, secrets.redact(rehearsal.problem)))
+            problem = await with_nearest_paths(call, rehearsal.problem)
+            return replace(action, refusal=Failure(kind, secrets.redact(problem)))
         for file in rehearsal.contents:
             if name := secrets.masked_over(file.before or b"", file.after or b""):
                 problem = (

@@ -94,6 +94,8 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     registered: bool = False
     granted: bool = False
     keyed: str | None = None
+    polls: bool = False
+    """Whether it is meant to be called again and again, as a clock is. That is no repeat."""
 
     @property
     def is_read(self) -> bool:

@@ -167,11 +167,9 @@ class _Fixed:
 @cache
 def built_in_names() -> frozenset[str]:
     """Those that nothing else may take, in any letter case, since rules ignore that."""
-    from flux.loop.results import READ_RESULT
-    from flux.loop.tools import ASK_USER, DECLARE_INTENT
+    from flux.loop.intent import OWN_TOOLS
 
-    unlisted = (operation.name for operation in (ASK_USER, DECLARE_INTENT, READ_RESULT, SAVE))
-    return frozenset({*WITH_SHELL, *FUNCTIONS, *KEYWORDS, MODEL_CALL, *unlisted})
+    return frozenset({*WITH_SHELL, *FUNCTIONS, *KEYWORDS, MODEL_CALL, *OWN_TOOLS, SAVE.name})
 
 
 def taken_names(operations: Iterable[str]) -> frozenset[str]:

@@ -159,6 +159,8 @@ def _outcome(record: r.Finished) -> tuple[str, Json]:
             return "reply", {"text": reply["text"], "calls": calls}
         case "now", reading:
             return "clock", reading
+        case "context.gather", dict(context):
+            return "outcome", {name: context[name] for name in context if name != "conditions"}
         case "file_stat", dict(stat):
             return "outcome", {name: stat[name] for name in stat if name != "mtime_unix"}
     return "outcome", record.value

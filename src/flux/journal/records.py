@@ -55,6 +55,9 @@ ENDED = frozenset({"done", "failed", "denied", "cancelled"})
 MODEL_CALL = "model.call"
 """The operation that every call to a model is."""
 
+DECLARE = "declare_intent"
+"""The operation that records an intent."""
+
 CANCELLED = ":cancelled"
 """The step whose `Decided` record says that the whole run was cancelled."""
 

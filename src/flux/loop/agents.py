@@ -43,7 +43,7 @@ async def play_agents(run: Run, start: Site, state: Object) -> Step:
                 return {"kind": "chat", "state": state, "text": reply["text"]}
             state["repaired"] = True
             continue
-        work = proposals_of(here, reply, state)
+        work = proposals_of(run, here, reply, state)
         if chosen := [proposal for proposal in work if proposal.op in state[HANDOFFS]]:
             state["chosen"] = to_builtins(chosen)
             work = [proposal for proposal in work if proposal.op not in state[HANDOFFS]]

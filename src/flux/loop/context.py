@@ -1,9 +1,11 @@
 """The system prompt, gathered in one recorded step. It is text, and grants nothing.
 
-A provider caches a prompt only while its bytes stay the same, so nothing in it follows the clock or
-the work: the repository is described once in a session.
+A provider caches a prompt only while its bytes stay the same, so nothing in it follows the work or
+the time of day: the repository is described once in a session. The same step records the tools
+that a turn starts with.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -14,25 +16,33 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
-from flux.journal.records import Finished, Record
+from flux.journal.records import DECLARE, Finished, Record
+from flux.loop.intent import opening_offer
 from flux.loop.quoting import HOME, is_present, quote
 from flux.loop.roles import describe_roles
 from flux.loop.shipped import shipped
 from flux.loop.skills import skill_text
-from flux.loop.tools import on_offer
+from flux.loop.tools import on_offer, shown_name
+from flux.system.base import Machine
 from flux.values import Object
 
 _STEP = ":context"
 _USERS_NOTES = "AGENTS.md"
 _PROJECTS_NOTES = ("AGENTS.md", "CLAUDE.md", ".flux/context.md")
 _LONGEST = 32_000
+_MOST_SIGNATURES = 20
 
 
 async def instructions_for(run: Run, site: Site) -> str:
     """The run's whole system prompt."""
     context = await _served(run, site)
-    parts = (context.get(part) for part in ("agent", "repository", "notes", "skills"))
+    parts = (context.get(part) for part in ("agent", "repository", "conditions", "notes", "skills"))
     return "\n".join(filter(None, parts))
+
+
+async def offer_for(run: Run, site: Site) -> Object:
+    """The `capabilities` and `tools` of a turn's first call. Turns of 0.1.0 recorded none."""
+    return dict((await _served(run, site)).get("offer", {"capabilities": [], "tools": [DECLARE]}))
 
 
 async def project_notes(run: Run, site: Site) -> str:
@@ -63,7 +73,8 @@ async def _gather(call: Call) -> Object:
     if not _is_turn(call.run):
         return {"notes": await _notes(call)}
     if call.site.instructions is not None:
-        return {"agent": await _app_agent(call), "notes": ""}
+        agent, offer = await _app_agent(call), await opening_offer(call)
+        return {"agent": agent, "notes": "", "conditions": _conditions(), "offer": offer}
     journal, machine = call.run.journal, await call.run.system.describe()
     if (parents := _of_parent(journal)).get("workspace") == machine.workspace:
         return parents
@@ -78,10 +89,12 @@ async def _gather(call: Call) -> Object:
     return {
         "workspace": machine.workspace,
         "enabled": enabled,
-        "agent": await _agent(call, machine.workspace),
+        "agent": await _agent(call, machine),
         "repository": repository,
         "notes": await _notes(call),
         "skills": _section("skills", skills),
+        "conditions": _conditions(_confinement(call, machine)),
+        "offer": await opening_offer(call),
     }
 
 
@@ -100,11 +113,16 @@ def _latest(runs: Iterable[Sequence[Record]]) -> Object:
 
 
 def _capabilities(operations: Iterable[Operation]) -> str:
-    groups: defaultdict[str, list[str]] = defaultdict(list)
+    """With parameters, unless there are many tools: a model may call one that is not on offer."""
+    groups: defaultdict[str | None, list[Operation]] = defaultdict(list)
     for operation in operations:
-        if operation.group:
-            groups[operation.group].append(operation.name)
-    return "\n".join(f"- `{group}`: {', '.join(ops)}" for group, ops in groups.items())
+        groups[operation.group].append(operation)
+
+    def describe(tool: Operation) -> str:
+        is_brief = len(groups[tool.group]) > _MOST_SIGNATURES
+        return shown_name(tool.name) + ("" if is_brief else tool.usage.removeprefix(tool.name))
+
+    return "\n".join(f"- `{name}`: {', '.join(map(describe, ops))}" for name, ops in groups.items())
 
 
 async def _app_agent(call: Call) -> str:
@@ -114,13 +132,34 @@ async def _app_agent(call: Call) -> str:
     return f"{call.site.instructions}\n\n{rules}".lstrip()
 
 
-async def _agent(call: Call, workspace: str) -> str:
+async def _agent(call: Call, machine: Machine) -> str:
     facts = shipped("prompts/workspace.md").format(
-        capabilities=_capabilities(call.site.operations.values()),
+        capabilities=_capabilities(await on_offer(call)),
         roles=(await describe_roles(call)).strip(),
-        workspace=workspace,
+        workspace=machine.workspace,
+        system=f"{'macOS' if machine.os == 'darwin' else machine.os.title()} ({machine.arch})",
     )
     return f"{shipped('prompts/agent.md')}\n{facts}"
+
+
+def _conditions(*others: str) -> str:
+    """What differs between two runs of the same work, and so is no part of a comparison."""
+    return " ".join(["# Conditions\n\nToday is", time.strftime("%Y-%m-%d."), *others]) + "\n"
+
+
+def _confinement(call: Call, machine: Machine) -> str:
+    settings, is_unattended = call.run.settings, call.run.approvals.assume_yes
+    if not (machine.confines or settings.confinement(unattended=is_unattended)):
+        return "Commands run with the user's own rights, in no sandbox."
+    if machine.confines:
+        return "Commands run in the remote system's sandbox, which may keep them from the network."
+    which = "Commands" if settings.always_sandbox else "Commands that no rule allows"
+    writable = ", ".join(["the workspace", *settings.sandbox.writable])
+    network = "has the network" if settings.sandbox.network else "has no network"
+    return (
+        f"{which} run in a sandbox, which {network}, hides the home folder and keeps .git"
+        f" read-only. They can write only to {writable} and a temporary folder of their own."
+    )
 
 
 async def _repository(call: Call, workspace: str) -> str:

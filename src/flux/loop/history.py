@@ -13,6 +13,7 @@ from msgspec import convert
 from flux.journal.folding import folded
 from flux.journal.journal import Journal
 from flux.journal.records import (
+    DECLARE,
     MODEL_CALL,
     Closed,
     Decided,
@@ -85,8 +86,10 @@ class Conversation:
         self.messages += map(_not_run, calls)
         return len(self.messages) - len(calls)
 
-    def answer(self, place: int, text: str, *, is_error: bool) -> None:
+    def answer(self, place: int, text: str, *, is_error: bool | None) -> None:
+        """Replace a result. With no `is_error`, it stays a failure or a success as it was."""
         old = self.messages[place]
+        is_error = old.is_error if is_error is None else is_error
         self.messages[place] = Message("tool", text, old.tool_call_id, old.name, is_error=is_error)
 
     def _unused(self, given: str) -> str:
@@ -114,6 +117,11 @@ class History:
     def model(self) -> str | None:
         return self._reader.model
 
+    @property
+    def tools(self) -> list[str]:
+        """All that the session's own conversation has been offered, in that order."""
+        return list(self.current()._reader.tools)
+
     def messages(self, thread: str) -> list[Message]:
         return list(self.thread(thread).messages)
 
@@ -133,6 +141,7 @@ class _Reader:
         self._results: dict[ToolUse, tuple[Conversation, int]] = {}
         self._is_undo, self._news = False, ""
         self.model: str | None = None
+        self.tools: dict[str, None] = {}
         self.windows: dict[tuple[str | None, str], int] = {}
 
     def take(self, record: Record) -> None:
@@ -159,7 +168,7 @@ class _Reader:
                 conversation.extend(record.messages)
                 conversation.task = conversation.task or conversation.messages[0].content or ""
             case Replied(use=use):
-                self._answer(use, record.text, is_error=False)
+                self._answer(use, record.text)
 
     def _take_opening(self, opened: Opened) -> None:
         self.model = opened.model or self.model
@@ -174,15 +183,19 @@ class _Reader:
 
     def _take_outcome(self, finished: Finished) -> None:
         about = finished.input or {}
+        if finished.op == MODEL_CALL and about.get("thread") == "":
+            self.tools |= dict.fromkeys(about.get("tools", ()))
+        elif finished.op == DECLARE and finished.error is None:
+            self.tools |= dict.fromkeys(finished.value["tools"])
         if finished.op == MODEL_CALL and "thread" in about and finished.error is None:
             conversation = self.threads[about["thread"]]
             first = conversation.reply(finished.value)
             for index in range(len(finished.value["calls"])):
                 self._results[ToolUse(finished.step, index)] = conversation, first + index
         elif finished.use:
-            self._answer(finished.use, _told(finished), is_error=bool(finished.error))
+            self._answer(finished.use, result_text(finished), is_error=bool(finished.error))
 
-    def _answer(self, use: ToolUse, text: str, *, is_error: bool) -> None:
+    def _answer(self, use: ToolUse, text: str, *, is_error: bool | None = None) -> None:
         if result := self._results.get(use):
             conversation, place = result
             conversation.answer(place, text, is_error=is_error)
@@ -195,14 +208,15 @@ def results_told(journal: Journal) -> Iterator[str]:
             if isinstance(record, Replied):
                 yield record.text
             elif isinstance(record, Finished) and record.use:
-                yield _told(record)
+                yield result_text(record)
 
 
 def _not_run(call: ToolCall) -> Message:
     return Message("tool", _NOT_RUN, call.id, call.name, is_error=True)
 
 
-def _told(finished: Finished) -> str:
+def result_text(finished: Finished) -> str:
+    """A tool call's outcome, as the model is told it."""
     if finished.error:
         return finished.error.message
     text = to_text(finished.value) if finished.view is None else finished.view

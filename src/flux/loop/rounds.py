@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Operation
@@ -11,20 +11,20 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.together import together
-from flux.journal.records import Decided, Failure, Finished, ToolUse
-from flux.lang.semantics import from_json
+from flux.journal.records import DECLARE, Decided, Failure, Finished, ToolUse
+from flux.loop.arguments import read_arguments
+from flux.loop.intent import OWN_TOOLS, declare_by_use, widened
 from flux.loop.model_request import may_try_again, request_reply
+from flux.loop.repeats import check_repeats
 from flux.loop.results import READ_RESULT
 from flux.loop.subagents import TASK
-from flux.loop.tools import ASK_USER, DECLARE_INTENT
+from flux.loop.tools import ASK_USER, shown_name
 from flux.ops.model import shortfall
 from flux.values import Json, Object, suggestion
 
 Step: TypeAlias = Object
 """What a stage gives its flow: a `kind`, the loop's `state`, and what goes with that kind."""
 
-_OWN_TOOLS = {tool.name: tool for tool in (DECLARE_INTENT, ASK_USER, READ_RESULT)}
-_CUT_OFF = {"length": "cut off by the output limit", "refusal": "cut off by a refusal"}
 _ASK_ALONE = Failure("skipped", "not run: ask one question, in a reply with no other action")
 
 
@@ -50,29 +50,26 @@ async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> St
     """The second half of a round: run the reply's leading reads, and freeze its other calls."""
     if not reply["calls"]:
         return _ending(reply, state)
-    proposals = proposals_of(site, reply, state)
-    own = [proposal for proposal in proposals if proposal.op in _OWN_TOOLS]
-    work = [proposal for proposal in proposals if proposal.op not in _OWN_TOOLS]
+    proposals = proposals_of(run, site, reply, state)
+    questions = [proposal for proposal in proposals if proposal.op == ASK_USER.name]
+    own = [each for each in proposals if each.op in OWN_TOOLS and each.op != ASK_USER.name]
+    work = [proposal for proposal in proposals if proposal.op not in OWN_TOOLS]
+    state = await _with_implied_intent(run, site, proposals, state)
     leading = await _leading_reads(run, site, work)
-    await together([run_now(run, site, proposal) for proposal in work[:leading]])
+    values = await together([run_now(run, site, each) for each in (*own, *work[:leading])])
+    for proposal, value in zip(own, values, strict=False):
+        if proposal.op == DECLARE and value is not None:
+            state = widened(state, value)
     step: Step = {"kind": "intent"}
     if leading < len(work):
-        step = {
-            "kind": "batch",
-            "batch": await run.batches.freeze(site.at("batch"), work[leading:]),
-        }
-    for proposal in own:
-        if proposal.op == ASK_USER.name and step["kind"] != "intent" and not proposal.refusal:
-            proposal = Proposal(proposal.op, proposal.input, proposal.use, _ASK_ALONE)
-        if (value := await run_now(run, site, proposal)) is None:
-            continue
-        if proposal.op == ASK_USER.name:
-            step, state = (
-                {"kind": "decision", **value},
-                state | {"asked": list(astuple(_use(proposal)))},
-            )
-        elif proposal.op == DECLARE_INTENT.name:
-            state = _widened(state, value)
+        batch = await run.batches.freeze(site.at("batch"), work[leading:])
+        step = {"kind": "batch", "batch": batch}
+    for proposal in questions:
+        if step["kind"] != "intent" and not proposal.refusal:
+            proposal = replace(proposal, refusal=_ASK_ALONE)
+        if (question := await run_now(run, site, proposal)) is not None:
+            step = {"kind": "decision", **question}
+            state = state | {"asked": list(astuple(_use(proposal)))}
     return step | {"state": state}
 
 
@@ -80,7 +77,10 @@ async def ask_round(
     run: Run, site: Site, stage: str, state: Object, instructions: str | None
 ) -> Object:
     """The first half of a round: the model's reply to the conversation so far."""
+    check_repeats(run, site, state["thread"])
     offered = [tool for name in state["tools"] if (tool := _tool(site, name))]
+    if offered and READ_RESULT not in offered:
+        offered.insert(0, READ_RESULT)
     return await request_reply(run, site, stage, state, instructions, offered)
 
 
@@ -105,46 +105,62 @@ def _ending(reply: Object, state: Object) -> Step:
 def _tool(site: Site, name: str) -> Operation | None:
     """What a model may name. It need not have been offered: policy decides what may run."""
     operation = site.operations.get(name)
-    return operation if operation and site.shows(operation) else _OWN_TOOLS.get(name)
+    return operation if operation and site.shows(operation) else OWN_TOOLS.get(name)
 
 
-def proposals_of(site: Site, reply: Object, state: Object) -> list[Proposal]:
+def proposals_of(run: Run, site: Site, reply: Object, state: Object) -> list[Proposal]:
     step = site.at("model").step
     return [
-        _proposal(site, call, ToolUse(step, index), reply["finish_reason"], state)
+        _as_it_failed(run, site, ToolUse(step, index))
+        or _proposal(site, call, ToolUse(step, index), reply["finish_reason"], state)
         for index, call in enumerate(reply["calls"])
     ]
+
+
+def _as_it_failed(run: Run, site: Site, use: ToolUse) -> Proposal | None:
+    """A call on record as refused is served as it was, however its text would be read now."""
+    finished = run.journal.find(Finished, _place(site, use).step)
+    if finished and finished.error and finished.input is not None:
+        return Proposal(finished.op, finished.input, use, finished.error)
+    return None
 
 
 def _proposal(
     site: Site, call: Object, use: ToolUse, finish_reason: str | None, state: Object
 ) -> Proposal:
     name = call["name"]
+    if _tool(site, name) is None:
+        name = _by_shown_name(site).get(name, name)
     try:
         if (tool := _tool(site, name)) is None or (tool.internal and name not in _own_tools(state)):
-            shown = [op.name for op in site.operations.values() if site.shows(op)]
-            hint = suggestion(name, shown + _own_tools(state))
+            hint = suggestion(name, [*_by_shown_name(site), *_own_tools(state)])
             raise InvalidValue(f"there is no tool '{name}'{hint}")
-        return Proposal(name, _arguments(call["arguments"], finish_reason), use)
+        return Proposal(name, read_arguments(call["arguments"], tool.schema, finish_reason), use)
     except RunError as error:
         return Proposal(name, {}, use, Failure.of(error))
 
 
+def _by_shown_name(site: Site) -> dict[str, str]:
+    """A wire maps a name back only if the tool was on offer."""
+    return {shown_name(key): key for key, op in site.operations.items() if site.shows(op)}
+
+
 def _own_tools(state: Object) -> list[str]:
     """A model that cannot ask for more tools has only those of the loop's own that it was given."""
-    is_open = DECLARE_INTENT.name in state["tools"]
-    return [tool for tool in _OWN_TOOLS if is_open or tool in (*state["tools"], READ_RESULT.name)]
+    is_open = DECLARE in state["tools"]
+    return [tool for tool in OWN_TOOLS if is_open or tool in (*state["tools"], READ_RESULT.name)]
 
 
-def _arguments(text: str, finish_reason: str | None) -> Object:
-    try:
-        arguments = from_json(text.strip() or "{}")
-    except InvalidValue as error:
-        cause = _CUT_OFF.get(finish_reason or "", f"wrong: {error}")
-        raise InvalidValue(f"not run, because its arguments were {cause}") from None
-    if not isinstance(arguments, dict):
-        raise InvalidValue("not run, because its arguments must be a JSON object")
-    return arguments
+async def _with_implied_intent(
+    run: Run, site: Site, proposals: Sequence[Proposal], state: Object
+) -> Object:
+    """What is permitted may differ on resume, so a round that has gone on implies nothing new."""
+    here, find = site.at("intent"), run.journal.find
+    has_gone_on = find(Decided, site.at("reads").step) and not find(Finished, here.step)
+    if DECLARE not in state["tools"] or has_gone_on:
+        return state
+    intent = await declare_by_use(run, here, proposals, state)
+    return widened(state, intent) if intent else state
 
 
 async def _leading_reads(run: Run, site: Site, work: Sequence[Proposal]) -> int:
@@ -196,18 +212,13 @@ async def run_now(run: Run, site: Site, proposal: Proposal) -> Json:
 
 
 def place_of(site: Site, proposal: Proposal) -> Site:
-    return site.at(f"call:{_use(proposal).index}", proposal.use)
+    return _place(site, _use(proposal))
+
+
+def _place(site: Site, use: ToolUse) -> Site:
+    return site.at(f"call:{use.index}", use)
 
 
 def _use(proposal: Proposal) -> ToolUse:
     assert proposal.use is not None
     return proposal.use
-
-
-def _widened(state: Object, intent: Object) -> Object:
-    """Only ever appends, so that the tools already offered stay a prefix for the cache."""
-
-    def joined(key: str) -> list[str]:
-        return list(dict.fromkeys([*state[key], *intent[key]]))
-
-    return state | {key: joined(key) for key in ("capabilities", "tools")}

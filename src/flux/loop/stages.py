@@ -25,18 +25,18 @@ _BATCH = typed("object", "The `batch` of a step.")
 
 
 async def _detect_intent(call: Call) -> Object:
-    from flux.loop.context import instructions_for
+    from flux.loop.context import instructions_for, offer_for
     from flux.loop.rounds import play_round
 
     if call.run.journal.opened.mode != "turn":
         raise RunError("detect_intent needs a user's message; run this flow with `flux run --loop`")
-    state = {"thread": "", "round": 0, "capabilities": [], "tools": ["declare_intent"]}
+    state = {"thread": "", "round": 0} | await offer_for(call.run, call.site)
     instructions = await instructions_for(call.run, call.site)
     return await play_round(call.run, call.site, "detect_intent", state, instructions)
 
 
 async def _offer_tools(call: Call) -> Object:
-    from flux.loop.tools import ASK_USER, on_offer
+    from flux.loop.intent import opening_offer
 
     run, opened = call.run, call.run.journal.opened
     state: Object = {"thread": "", "round": 0, "capabilities": [], "tools": []}
@@ -48,8 +48,9 @@ async def _offer_tools(call: Call) -> Object:
         return {"kind": "intent", "state": state | {"agent": opened.agent}}
     site = call.site.at("tools")
     # What is offered depends on the policy, which may differ on resume.
-    offered = [] if run.journal.find(Decided, site.step) else await on_offer(call)
-    tools = decide(run.journal, site, lambda: [tool.name for tool in (*offered, ASK_USER)])
+    is_decided = run.journal.find(Decided, site.step)
+    offer = {} if is_decided else await opening_offer(call, everything=True)
+    tools = decide(run.journal, site, lambda: offer["tools"])
     return {"kind": "intent", "state": state | {"tools": tools}}
 
 
@@ -120,7 +121,7 @@ OPERATIONS = (
     _stage(
         "model",
         name="detect_intent",
-        description="Ask the model what it means to do, and which capabilities that needs.",
+        description="Open a turn with a call to the model, which has the session's tools so far.",
         schema=parameters(),
         perform=_detect_intent,
     ),

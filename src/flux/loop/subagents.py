@@ -32,6 +32,8 @@ async def _task(call: Call) -> str:
         site, tools, instructions = await spawn(call, role)
         try:
             ending = await play_thread(run, site, TASK, tools, instructions, MOST_ROUNDS)
+            if ending["stopped"] == "repeating":
+                raise LimitReached(f"{role} was stopped, as it kept repeating one call")
             if ending["stopped"] != "answered":
                 raise LimitReached(f"{role} gave no answer in {MOST_ROUNDS} rounds, the limit")
         except RunError as error:

@@ -9,6 +9,7 @@ from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.loop.model_request import may_try_again
+from flux.loop.repeats import Repeating
 from flux.loop.rounds import ask_round, follow_reply, read_values
 from flux.loop.shipped import shipped
 from flux.ops.batches import carry_out
@@ -35,6 +36,8 @@ async def play_thread(
         state = {"thread": site.step, "round": number, "capabilities": [], "tools": tools}
         try:
             reply = await ask_round(run, here, stage, state, instructions)
+        except Repeating:
+            return {"result": said, "stopped": "repeating", "rounds": number - 1}
         except RunError as error:
             if number == bound or not may_try_again(run, here, site.step, error, overflows):
                 raise

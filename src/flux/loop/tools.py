@@ -1,7 +1,8 @@
-"""The two tools that belong to the loop itself: saying what is needed, and asking the user."""
+"""Which operations a model may be shown, and the tool with which it asks the user."""
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import Denied
+from flux.models.tools import legal
 from flux.system.base import System
 from flux.values import Object
 
@@ -19,15 +20,9 @@ async def on_offer(call: Call) -> list[Operation]:
     return [op for op in offered if not op.markers or present.intersection(op.markers)]
 
 
-async def _declare(call: Call) -> Object:
-    wanted, offered = call.arguments["capabilities"], await on_offer(call)
-    groups = list(dict.fromkeys(operation.group for operation in offered))
-    return {
-        "summary": call.arguments["summary"],
-        "capabilities": [group for group in groups if group in wanted],
-        "unavailable": [group for group in wanted if group not in groups],
-        "tools": [operation.name for operation in offered if operation.group in wanted],
-    }
+def shown_name(name: str) -> str:
+    """An operation's name as a provider's model sees it, such as `proc_run`."""
+    return legal(name, 64)
 
 
 async def _exists(system: System, path: str) -> bool:
@@ -37,28 +32,9 @@ async def _exists(system: System, path: str) -> bool:
         return True
 
 
-def _granted(intent: Object, arguments: Object) -> str:
-    told = f"You now have: {', '.join(intent['tools']) or 'no further tools'}."
-    missing = ", ".join(intent["unavailable"])
-    return f"{told} Not available here: {missing}." if missing else told
-
-
 async def _ask(call: Call) -> Object:
     return {"question": call.arguments["question"], "options": call.arguments.get("options", [])}
 
-
-DECLARE_INTENT = Operation(
-    name="declare_intent",
-    description="Say what you mean to do, and get the tools of the capabilities that it needs.",
-    schema=parameters(
-        summary=typed("string", "The task, in one sentence."),
-        capabilities=typed("array", "The capabilities to add.", items={"type": "string"}),
-    ),
-    effects=frozenset(),
-    internal=True,
-    perform=_declare,
-    view=_granted,
-)
 
 ASK_USER = Operation(
     name="ask_user",
@@ -70,6 +46,7 @@ ASK_USER = Operation(
     effects=frozenset(),
     internal=True,
     perform=_ask,
+    polls=True,
     # The answer takes this result's place when it comes.
     view=lambda value, arguments: "The user did not answer.",
 )

@@ -35,7 +35,7 @@ _COMMAND = parameters(
     stdin=optional("string", "Its input, which is otherwise closed."),
     timeout_secs=TIMEOUT,
 )
-_ID = parameters(id=typed("string", "What proc.start gave."))
+_ID = parameters(id=typed("string", "The id that starting it gave."))
 
 
 def spawner(**fields: Json) -> Operation:
@@ -164,6 +164,7 @@ def _watcher(name: str, description: str, *, stop: bool) -> Operation:
         group=GROUP,
         effects=frozenset({"read"}),
         perform=lambda call: _poll(call, stop=stop),
+        polls=not stop,
         view=outputs.view,
     )
 

@@ -224,6 +224,7 @@ OPERATIONS = (
         schema=parameters(),
         returns="object",
         perform=_now,
+        polls=True,
     ),
     _reader(
         name="cwd",

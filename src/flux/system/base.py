@@ -20,6 +20,11 @@ class Linked(Denied):
     """A path that was taken for a real one has a symbolic link in it, which was not followed."""
 
 
+def missing_message(path: str) -> str:
+    """What every system says of a path with nothing at it."""
+    return f"'{path}' does not exist"
+
+
 class Write(Struct, frozen=True, tag=True):
     """Without a `mode`, a file keeps the one that it has."""
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from flux.exceptions import Denied, LimitReached, RunError
-from flux.system.base import Copy, Linked
+from flux.system.base import Copy, Linked, missing_message
 from flux.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 1024 * 1024
@@ -25,7 +25,7 @@ _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a so
 
 class Missing(RunError):
     def __init__(self, path: str) -> None:
-        super().__init__(f"'{path}' does not exist")
+        super().__init__(missing_message(path))
 
 
 class NotAFile(RunError):

@@ -48,27 +48,26 @@ def _move(request: ModelRequest) -> str | list[Call]:
 def _edit(edit: Edit, task: Task, offered: Set[str]) -> str | list[Call]:
     if result := task.last_result(edit.operation):
         return edit.report(result)
+    intent = _declare(task, offered, edit.summary, "workspace.write")
     if edit.operation in offered:
-        return [edit.call]
-    return _declare(task, offered, edit.summary, "workspace.write") or (
-        f"I was not offered `{edit.operation}`, so I have not changed {edit.path}."
-    )
+        return [*intent, edit.call]
+    return intent or f"I was not offered `{edit.operation}`, so I have not changed {edit.path}."
 
 
 def _survey(task: Task, offered: Set[str]) -> str | list[Call]:
-    survey = Survey(task)
+    survey, summary = Survey(task), "Survey the project's name, layout and tests"
+    intent = _declare(task, offered, summary, "workspace.read")
     if calls := [call for call in survey.remaining_calls() if call.name in offered]:
-        return calls
+        return [*intent, *calls]
     if task.last_result("glob"):
         return survey.report()
-    summary = "Survey the project's name, layout and tests"
-    return _declare(task, offered, summary, "workspace.read") or (
+    return intent or (
         "I was not offered `glob`, so I have seen no files and can say nothing about them."
     )
 
 
 def _declare(task: Task, offered: Set[str], summary: str, group: str) -> list[Call]:
-    """The call that asks for a group, unless asking is impossible or has not helped."""
+    """The call that declares the task's intent, unless that is impossible or has been done."""
     if "declare_intent" not in offered or task.last_result("declare_intent"):
         return []
     return [Call("declare_intent", {"summary": summary, "capabilities": [group]})]

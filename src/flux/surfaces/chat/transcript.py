@@ -35,6 +35,7 @@ class Transcript:
         self._open: dict[str, Reply | Step] = {}
         self._roles: dict[str, str] = {}
         self._diffs: dict[r.ToolUse, str] = {}
+        self._warnings = phrases.Warnings()
 
     def retold(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
         """A recorded run, with the words that the person gave it and how it ended."""
@@ -78,6 +79,7 @@ class Transcript:
                     yield Reply(key, "", True, agent)
                 yield notice(event.why, "warning")
             case r.Finished(op=r.MODEL_CALL):
+                yield from (notice(text, "warning") for text in self._warnings.new_in(event))
                 is_spoken = not event.error and "thread" in (event.input or {})
                 text = _markdown(event.value["text"]) if is_spoken else ""
                 if self._open.pop(key, None) or text.strip():

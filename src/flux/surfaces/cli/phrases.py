@@ -34,6 +34,19 @@ class SubAgents:
         return f"[{self._names[step]}] " if step else ""
 
 
+class Warnings:
+    """A model call's warnings, such as of a tool that was left out. Each is given once."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def new_in(self, finished: r.Finished) -> list[str]:
+        warnings = (finished.value or {}).get("warnings", ())
+        new = [warning for warning in warnings if warning not in self._given]
+        self._given.update(new)
+        return [f"warning: {warning}" for warning in new]
+
+
 def call(op: str, input: Object) -> str:
     arguments = (f"{name}: {excerpt(value, _LONGEST_ARGUMENT)}" for name, value in input.items())
     return one_line(f"{op}({', '.join(arguments)})", 200)
@@ -70,12 +83,14 @@ def model_call(finished: r.Finished) -> str:
     parts = [f"stage={about.get('stage')}", f"round={about.get('round')}", f"wall={finished.ms}ms"]
     if finished.error:
         return " ".join([*parts, result(finished)])
+    usage = reply["usage"]
     parts += [
         f"ttft={reply['first_token_ms'] or 0}ms",
         f"ops={len(about.get('tools', ()))}",
         f"schema={reply['schema_bytes']}B",
         f"calls={len(reply['calls'])}",
-        f"tokens={reply['usage']['input_tokens']}+{reply['usage']['output_tokens']}",
+        f"tokens={usage['input_tokens']}+{usage['output_tokens']}",
+        f"cached={usage.get('cache_read_tokens', 0) / (usage['input_tokens'] or 1):.0%}",
     ]
     return " ".join(parts)
 

@@ -20,6 +20,7 @@ class Progress:
         self._journal: Journal | None = None
         self._mid_line = False
         self._agents = phrases.SubAgents()
+        self._warnings = phrases.Warnings()
         self._speaker = ""
         self.streamed: str | None = None
 
@@ -63,6 +64,8 @@ class Progress:
             self._line(f"model.call {phrases.model_call(event)}", "dim")
         if event.error:
             return
+        for warning in self._warnings.new_in(event):
+            self._line(warning, "yellow")
         text = event.value["text"]
         is_the_result = not (event.value["calls"] or event.value["finish_reason"] == "length")
         if self._speaker:

@@ -12,8 +12,8 @@ from flux.envelope.run import Event, Retrying, TextDelta
 from flux.exceptions import FluxError
 from flux.host.driver import Driver
 from flux.journal import views
-from flux.journal.records import MODEL_CALL, Closed, Finished, Record, Started, ToolUse
-from flux.loop.tools import ASK_USER, DECLARE_INTENT
+from flux.journal.records import DECLARE, MODEL_CALL, Closed, Finished, Record, Started, ToolUse
+from flux.loop.tools import ASK_USER
 from flux.surfaces.server.sessions import Begun
 from flux.surfaces.server.shapes import Result
 from flux.surfaces.server.usage import tokens
@@ -53,7 +53,7 @@ class _Teller:
                 if text and event.step != self._streaming and self._is_agents(event.step):
                     return "text", text
             case Started(use=ToolUse() as use) | Finished(use=ToolUse() as use):
-                is_tool = event.op not in (ASK_USER.name, DECLARE_INTENT.name)
+                is_tool = event.op not in (ASK_USER.name, DECLARE)
                 if is_tool and use not in self._called and self._is_agents(use.reply):
                     self._called.add(use)
                     return "tool", event.op

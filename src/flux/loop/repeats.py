@@ -1,0 +1,145 @@
+"""Notices a model that makes the same call again and again, and gets the same result.
+
+The model is told at the third time, and stopped after the sixth. A call that it has not made before
+is progress, and the count starts again; but a new read does not excuse a repeated effect.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from flux.envelope.operation import Operation
+from flux.envelope.run import Run
+from flux.envelope.site import Site
+from flux.exceptions import LimitReached
+from flux.journal.journal import Journal
+from flux.journal.records import MODEL_CALL, Decided, Finished, Replied, Started
+from flux.loop.history import result_text
+from flux.loop.intent import OWN_TOOLS
+from flux.values import Object, digest, excerpt
+
+WARN_AT, STOP_AT = 3, 6
+
+
+class Repeating(LimitReached):
+    """A model was stopped for repeating a call."""
+
+
+def check_repeats(run: Run, site: Site, thread: str) -> None:
+    """Before a round's model call: warn of a repeat in the last reply, or raise `Repeating`."""
+    journal, step = run.journal, site.at("repeat").step
+    if stopped := journal.find(Decided, step):
+        raise Repeating(stopped.value)
+    is_recorded = journal.find(Finished, site.at("model").step) or journal.find(Replied, step)
+    if is_recorded or site.cut or journal.replaying:
+        return
+    repeat = journal.view(_Results).most_repeated(site, thread)
+    if repeat is None or repeat.times < WARN_AT:
+        return
+    finished = repeat.finished
+    if repeat.times >= STOP_AT:
+        message = (
+            f"stopped, as the model called {finished.op}({excerpt(repeat.input)}) {repeat.times}"
+            " times with the same result; tell it what to do instead, or try another model"
+        )
+        journal.append(Decided(step, message))
+        raise Repeating(message)
+    warning = (
+        f"[You have now made this same call {repeat.times} times, with the same result. Do"
+        f" something else, or give your answer. You will be stopped at {STOP_AT}.]"
+    )
+    assert finished.use
+    journal.append(Replied(step, finished.use, f"{result_text(finished)}\n{warning}"))
+
+
+class _Repeat(NamedTuple):
+    times: int
+    finished: Finished
+    input: Object
+
+
+class _Key(NamedTuple):
+    """A call with its result. Both are digests."""
+
+    call: str
+    result: str
+    is_read: bool
+    changes_files: bool
+
+
+class _Counts:
+    """How often each call of one conversation has had each result."""
+
+    def __init__(self) -> None:
+        self._calls: set[str] = set()
+        self._times: Counter[_Key] = Counter()
+
+    def add_reply(self, site: Site, results: list[tuple[Finished, Object]]) -> _Repeat | None:
+        """Count one reply's calls, each once, and give the most repeated of them."""
+        counted: dict[_Key, tuple[Finished, Object]] = {}
+        for finished, input in results:
+            operation = site.operations.get(finished.op) or OWN_TOOLS.get(finished.op)
+            if operation and not finished.error:
+                if operation.polls:
+                    continue
+                if _sleeps(operation, input):
+                    # What follows a wait may be polling by other means, such as `curl`.
+                    self._times = Counter({k: n for k, n in self._times.items() if k.changes_files})
+                    continue
+            key = _Key(
+                digest([finished.op, input]),
+                digest(result_text(finished)),
+                is_read=bool(operation and operation.is_read),
+                changes_files=bool(operation and operation.files),
+            )
+            if key.call not in self._calls:
+                self._calls.add(key.call)
+                self._start_again(reads_only=key.is_read)
+            counted[key] = finished, input
+        self._times.update(counted.keys())
+        repeats = (_Repeat(self._times[key], *result) for key, result in counted.items())
+        return max(repeats, key=lambda repeat: repeat.times, default=None)
+
+    def _start_again(self, *, reads_only: bool) -> None:
+        for key, times in self._times.items():
+            if times > 1 and (key.is_read or not reads_only):
+                self._times[key] = 1
+
+
+def _sleeps(operation: Operation, input: Object) -> bool:
+    subjects = operation.subjects(input) if operation.subjects else ()
+    return any(each.kind == "process" and each.name.startswith("sleep ") for each in subjects)
+
+
+class _Results:
+    """The results of a run's tool calls, by conversation. It reads each record once."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._read = journal, 0
+        self._threads: dict[str, str] = {}
+        """The conversation of each reply, by the reply's step."""
+        self._uncounted: defaultdict[str, dict[str, list[Finished]]] = defaultdict(dict)
+        """By conversation, and then by reply."""
+        self._counts: defaultdict[str, _Counts] = defaultdict(_Counts)
+
+    def most_repeated(self, site: Site, thread: str) -> _Repeat | None:
+        """Of the calls in the conversation's latest reply, if that is new since the last look."""
+        self._read_on()
+        latest = None
+        for results in self._uncounted.pop(thread, {}).values():
+            inputs = [(finished, self._input(finished)) for finished in results]
+            latest = self._counts[thread].add_reply(site, inputs)
+        return latest
+
+    def _read_on(self) -> None:
+        for record in self._journal.records[self._read :]:
+            match record:
+                case Finished(input={"thread": thread}) if record.op == MODEL_CALL:
+                    self._threads[record.step] = thread
+                case Finished(use=use) if use and use.reply in self._threads:
+                    replies = self._uncounted[self._threads[use.reply]]
+                    replies.setdefault(use.reply, []).append(record)
+        self._read = len(self._journal.records)
+
+    def _input(self, finished: Finished) -> Object:
+        started = self._journal.find(Started, finished.step)
+        return started.input if started else finished.input or {}
