@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from flux import __version__
@@ -39,8 +39,14 @@ class HttpTransport:
             )
         return int(text)
 
+    def get(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:
+        return self._send("GET", request)
+
+    def post(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:
+        return self._send("POST", request)
+
     @asynccontextmanager
-    async def post(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+    async def _send(self, method: str, request: HttpRequest) -> AsyncIterator[HttpResponse]:
         from flux.system.network import NetworkError
         from flux.system.proxies import configured_network
 
@@ -48,7 +54,7 @@ class HttpTransport:
         headers = {"user-agent": f"flux/{__version__}", **request.headers}
         try:
             async with self._network.request(
-                "POST", request.url, headers, request.body, allow_private=request.allow_private
+                method, request.url, headers, request.body, allow_private=request.allow_private
             ) as response:
                 yield HttpResponse(response.status, response.headers, _Body(response.body))
         except Denied as error:

@@ -13,8 +13,9 @@ from flux.exceptions import RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
 from flux.loop.history import History
-from flux.loop.results import fitted, window_at
+from flux.loop.results import fitted
 from flux.loop.shipped import shipped
+from flux.loop.window import look_up_window, refusal_key, window_at
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.models.windows import BYTES_A_TOKEN, is_overflow, tokens_of
 from flux.ops.model import ask_model, shortfall
@@ -40,6 +41,8 @@ def is_crowded(run: Run, site: Site, thread: str, overhead: int) -> bool:
 async def compact(run: Run, site: Site, thread: str, *, keeps: bool = True) -> str:
     """Gives the summary. With `keeps`, the latest messages stay as they are."""
     journal, history = run.journal, run.journal.view(History)
+    if not was_begun(run, site):
+        await look_up_window(run, site)
     plan = decide(journal, site, lambda: _plan(run, site, thread, keeps))
     window, summary, old = plan["window"], "", b""
 
@@ -86,7 +89,7 @@ def learn_from_refusal(run: Run, site: Site, thread: str) -> None:
         was_sent = run.journal.find(Finished, site.at("model").step) is not None
         sent = tokens_of(fitted(history.messages(thread), window)) if was_sent else window // 2
         window = max(min(sent, window * 3 // 4), _SMALLEST)
-        return {"overflowed": site.model or history.model, "thread": thread, "window": window}
+        return {"overflowed": refusal_key(run, site), "thread": thread, "window": window}
 
     decide(run.journal, site.at("overflow"), narrower)
 

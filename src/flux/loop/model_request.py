@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from flux.envelope.operation import Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
-from flux.exceptions import RunError
+from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Finished
 from flux.loop import compaction
 from flux.loop.history import History
-from flux.loop.results import READ_RESULT, fitted, window_at
+from flux.loop.results import READ_RESULT, fitted
+from flux.loop.window import look_up_window, model_window, window_at
 from flux.models.base import ModelRequest, ToolDef
-from flux.models.windows import is_overflow, tokens_in
+from flux.models.windows import is_overflow, tokens_in, tokens_of
 from flux.ops.model import ask_model
 from flux.values import Object, to_json
 
@@ -27,20 +28,21 @@ async def request_reply(
     """The model's reply to the conversation so far."""
     tools, thread = state["tools"], state["thread"]
     definitions = [_definition(tool) for tool in offered]
+    is_new = run.journal.find(Finished, site.at("model").step) is None
+    overhead = tokens_in(f"{instructions}{to_json(definitions)}") if is_new else 0
 
     def request() -> ModelRequest:
+        if problem := _lack_of_room(run, site, overhead):
+            raise LimitReached(problem)
         whole = run.journal.view(History).messages(thread)
         messages = fitted(whole, window_at(run, site))
         is_missing = messages is not whole and READ_RESULT not in offered
         extra = [_definition(READ_RESULT)] if is_missing else []
         return ModelRequest(messages, instructions, definitions + extra)
 
-    if compaction.was_begun(run, site.at(compaction.COMPACT)) or (
-        run.journal.find(Finished, site.at("model").step) is None
-        and compaction.is_crowded(
-            run, site, thread, tokens_in(f"{instructions}{to_json(definitions)}")
-        )
-    ):
+    # Asked even of a compaction that was begun, as the call after it needs the window.
+    is_crowded = is_new and await _needs_compaction(run, site, thread, overhead)
+    if is_crowded or compaction.was_begun(run, site.at(compaction.COMPACT)):
         await compaction.compact(run, site.at(compaction.COMPACT), thread)
     about = {"stage": stage, "thread": thread, "round": state["round"], "tools": tools}
     return await ask_model(run, site.at("model"), about, request)
@@ -48,10 +50,29 @@ async def request_reply(
 
 def may_try_again(run: Run, site: Site, thread: str, error: RunError, overflows: int) -> bool:
     """Whether the request was only too long. If so, the next round makes a shorter one."""
-    if not is_overflow(str(error)) or overflows >= compaction.MOST_OVERFLOWS:
+    is_too_long = not isinstance(error, LimitReached) and is_overflow(str(error))
+    if not is_too_long or overflows >= compaction.MOST_OVERFLOWS:
         return False
     compaction.learn_from_refusal(run, site, thread)
     return True
+
+
+async def _needs_compaction(run: Run, site: Site, thread: str, overhead: int) -> bool:
+    size = overhead + tokens_of(run.journal.view(History).messages(thread))
+    await look_up_window(run, site, size)
+    is_hopeless = _lack_of_room(run, site, overhead) is not None
+    return not is_hopeless and compaction.is_crowded(run, site, thread, overhead)
+
+
+def _lack_of_room(run: Run, site: Site, overhead: int) -> str | None:
+    """Why no request can fit, if the server's window is too small even with no conversation."""
+    window = model_window(run, site)
+    if not window.remedy or window.holds(overhead):
+        return None
+    return (
+        f"the instructions and tools alone take about {overhead:,} tokens, and the model's context"
+        f" window is {window}; {window.remedy}"
+    )
 
 
 def _definition(tool: Operation) -> ToolDef:

@@ -4,31 +4,17 @@ from dataclasses import replace
 from functools import lru_cache
 
 from flux.envelope.operation import Call, Operation, parameters, typed
-from flux.envelope.run import Run
-from flux.envelope.site import Site
 from flux.exceptions import InvalidValue
-from flux.journal.journal import is_under
-from flux.loop.history import History, results_told
+from flux.loop.history import results_told
+from flux.loop.window import look_up_window, window_at
 from flux.models.base import Message
-from flux.models.windows import BYTES_A_TOKEN, window_of
+from flux.models.windows import BYTES_A_TOKEN
 from flux.values import hash_bytes
 
 _LONG = 2000
 """No result that is shorter than this is ever cut."""
 _MOST_CHARACTERS = 60_000
 _NOTE_ROOM = 200
-
-
-def window_at(run: Run, site: Site) -> int:
-    """The model's, or less if its provider has refused a request of that size here."""
-    history = run.journal.view(History).current()
-    model = site.model or history.model
-    learnt = (
-        window
-        for (refuser, thread), window in history.windows.items()
-        if refuser == model and (not thread or is_under(site.step, thread))
-    )
-    return min([window_of(model, run.settings.windows), *learnt])
 
 
 def fitted(messages: list[Message], window: int) -> list[Message]:
@@ -65,6 +51,7 @@ async def _read(call: Call) -> str:
     text = next((text for text in texts if len(text) > _LONG and _id(text) == id), None)
     if text is None:
         raise InvalidValue(f"no result has the id '{id}'")
+    await look_up_window(call.run, call.site)
     start = int(call.arguments["offset"])
     end = start + _room_in(window_at(call.run, call.site)) - _NOTE_ROOM
     rest = f"\n[{len(text) - end:,} more; read on with offset {end}]" if end < len(text) else ""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from flux.models.codec import Codec
     from flux.models.credentials import Credential, Endpoint
     from flux.models.provider import Hints
+    from flux.models.servers import ModelServer
     from flux.models.transport import Transport
 
 Wire: TypeAlias = Literal["anthropic", "openai", "responses", "bedrock"]
@@ -36,7 +37,7 @@ class Vendor(NamedTuple):
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
 _OPENAI = ("OPENAI_BASE_URL", "https://api.openai.com/v1")
 _OPENROUTER = ("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1")
-_OLLAMA_HOST = "OLLAMA_HOST"
+_OLLAMA_HOST, _OLLAMA_PORT = "OLLAMA_HOST", 11434
 _OPENAI_WIRE = "FLUX_OPENAI_WIRE"
 _OPENAI_WIRES: dict[str, Wire] = {"chat": "openai", "responses": "responses"}
 
@@ -109,9 +110,16 @@ def resolve_model(
     source = f"your login from `flux auth login {prefix}`" if login else None
     if not login and (variable := vendor.key_variable):
         source = (key_sources or {}).get(variable, f"the key in {variable}")
-    codec = _codec(wire, prefix, model)
     return Provider(
-        prefix, codec, credential, endpoint, transport, hints, redact=redact, key_source=source
+        prefix,
+        _codec(wire, prefix, model),
+        credential,
+        endpoint,
+        transport,
+        hints,
+        redact=redact,
+        key_source=source,
+        server=None if login else _server(vendor, model, endpoint, credential, transport),
     )
 
 
@@ -145,6 +153,20 @@ def _is_vendors_own(endpoint: Endpoint, vendor: Vendor) -> bool:
     """Whether this is the vendor's default host or a region of it, however it was spelled."""
     usual = vendor.url.split("/")[2]
     return f".{endpoint.base.hostname}".rstrip(".").endswith(f".{usual}")
+
+
+def _server(
+    vendor: Vendor, model: str, endpoint: Endpoint, credential: Credential, transport: Transport
+) -> ModelServer | None:
+    """The server to ask for the model's window, unless it is known to be a vendor's service."""
+    from flux.models.servers import ModelServer
+    from flux.models.transport import Fetching
+
+    is_ollama = vendor.url_variable == _OLLAMA_HOST or endpoint.base.port == _OLLAMA_PORT
+    is_hosted = not is_ollama and vendor.url_variable and _is_vendors_own(endpoint, vendor)
+    if is_hosted or not isinstance(transport, Fetching):
+        return None
+    return ModelServer(model, endpoint, credential, transport, expect_ollama=is_ollama)
 
 
 def _openai_wire(environ: Mapping[str, str], *, at_openai: bool) -> Wire:

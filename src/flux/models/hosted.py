@@ -10,6 +10,7 @@ from collections import ChainMap
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from flux.exceptions import ConfigurationError
 from flux.host.transport import HttpTransport
@@ -17,6 +18,9 @@ from flux.models.base import Model, ModelRequest, ModelResponse, StreamChunk
 from flux.models.catalog import KEY_VARIABLES, VENDORS, Vendor, resolve_model, split_name
 from flux.models.credentials import SHORTEST_SECRET, check_key, url_problem
 from flux.models.transport import HttpRequest, HttpResponse
+
+if TYPE_CHECKING:
+    from flux.models.servers import ModelServer
 
 _pools: dict[asyncio.AbstractEventLoop, tuple[HttpTransport, AsyncGenerator[None]]] = {}
 
@@ -47,6 +51,10 @@ class HostedModel:
         """The keys that a run must redact, by the name of their variable."""
         keys = {name: self._environ.get(name, "") for name in KEY_VARIABLES}
         return {name: key for name, key in keys.items() if len(key) >= SHORTEST_SECRET}
+
+    @property
+    def model_server(self) -> "ModelServer | None":
+        return getattr(self._provider, "model_server", None)
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         return await self._provider.complete(request)
@@ -91,15 +99,24 @@ class _LoopTransport:
         return HttpTransport().max_retries
 
     @asynccontextmanager
-    async def post(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        loop = asyncio.get_running_loop()
-        if loop not in _pools:
-            for closed in [other for other in list(_pools) if other.is_closed()]:
-                _pools.pop(closed, None)  # It was closed without being shut down.
-            _pools[loop] = HttpTransport(), _closer(loop)
-            await anext(_pools[loop][1])
-        async with _pools[loop][0].post(request) as response:
+    async def get(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+        async with (await _pool()).get(request) as response:
             yield response
+
+    @asynccontextmanager
+    async def post(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+        async with (await _pool()).post(request) as response:
+            yield response
+
+
+async def _pool() -> HttpTransport:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for closed in [other for other in list(_pools) if other.is_closed()]:
+            _pools.pop(closed, None)  # It was closed without being shut down.
+        _pools[loop] = HttpTransport(), _closer(loop)
+        await anext(_pools[loop][1])
+    return _pools[loop][0]
 
 
 async def _closer(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:

@@ -1,6 +1,8 @@
-"""What a call cost, at list prices. A price that is not known is never guessed."""
+"""What the price list says of a model: a call's cost, and the window. Neither is ever guessed."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +19,8 @@ _LISTED_AS = {
     "aws": "aws",
     "openrouter": "openrouter",
 }
+_GPT_5_ON = re.compile(r"gpt-[5-9]")
+_GPT_OUTPUT = 128_000
 
 
 class Price(Struct, frozen=True):
@@ -37,6 +41,27 @@ def full_name(name: str) -> str:
     """With its prefix, and not by an alias, which a later release may point elsewhere."""
     name = ALIASES.get(name, name)
     return f"anthropic/{name}" if name.startswith("claude-") and "/" not in name else name
+
+
+def listed_window(model: str, url: str | None) -> int | None:
+    """The most input tokens that the list gives a model. `url` is an address that the user set."""
+    prefix, _, rest = full_name(model).partition("/")
+    places: list[tuple[str | None, str | None]] = []
+    if url and url.startswith("https://"):
+        places.append((None, url))
+    if prefix in _LISTED_AS:
+        places.append((_LISTED_AS[prefix], None))
+    for provider, address in places:
+        from genai_prices.data_snapshot import get_snapshot
+
+        with suppress(LookupError):
+            _, listed = get_snapshot().find_provider_model(rest, None, provider, address)
+            window = listed.context_window
+            # From GPT-5 on, the listed figure includes a share that only the output may use.
+            if window and window > 2 * _GPT_OUTPUT and _GPT_5_ON.search(listed.id):
+                return window - _GPT_OUTPUT
+            return window
+    return None
 
 
 def cost_of_reply(reply: Mapping[str, Any], at: int, own: Mapping[str, Price]) -> float | None:

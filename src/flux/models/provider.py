@@ -14,9 +14,10 @@ from flux.exceptions import ProviderError
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, collect
 from flux.models.codec import Codec, Decoder, Encoded, WireError
 from flux.models.credentials import Credential, Endpoint
-from flux.models.errors import read_error
+from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
 from flux.models.reasoning import for_host
 from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
+from flux.models.servers import ModelServer, estimate_tokens
 from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
 
 Hints: TypeAlias = Callable[[int | None, str], str | None]
@@ -40,6 +41,7 @@ class Provider:
         *,
         redact: Callable[[str], str] = lambda text: text,
         key_source: str | None = None,
+        server: ModelServer | None = None,
     ) -> None:
         """`key_source` says where the credential is from, as in "the key in OPENAI_API_KEY"."""
         self._name = name
@@ -50,6 +52,7 @@ class Provider:
         self._hints = hints
         self._redact = redact
         self._key_source = key_source
+        self.model_server = server
         self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -59,6 +62,7 @@ class Provider:
         patience, may_renew = Patience(self._retries), True
         host = self._endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
+        await self._refuse_what_would_be_cut(request)
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
             url = self._endpoint.url(encoded.path)
@@ -70,6 +74,8 @@ class Provider:
                             async for chunk in chunks:
                                 if chunk.reasoning:
                                     chunk.reasoning.host = host
+                                if chunk.done and chunk.usage:
+                                    self._refuse_if_cut(chunk.usage.input_tokens)
                                 yield chunk
                         return
                     failure = await _refusal(response)
@@ -88,6 +94,21 @@ class Provider:
                 raise self._error(failure, patience.attempt, url)
             yield StreamChunk(retry=self._announce(failure, wait, patience))
             await sleep(wait)
+
+    async def _refuse_what_would_be_cut(self, request: ModelRequest) -> None:
+        """Ollama would drop the start of a prompt that does not fit, and answer the rest."""
+        server = self.model_server
+        if server and server.truncates and (window := await server.window()):
+            size = estimate_tokens(request)
+            if server.truncates and not window.holds(size):
+                problem = f"a prompt of about {size:,} tokens and its reply do not fit in {window}"
+                raise self._error(Failure(problem, code=OVERFLOW))
+
+    def _refuse_if_cut(self, counted: int) -> None:
+        """The estimate may fall short. A prompt that Ollama cut fills the window exactly."""
+        server = self.model_server
+        if server and server.truncates and (window := server.reported) and counted >= window.tokens:
+            raise self._error(Failure(f"the prompt was cut to fit in {window}", code=OVERFLOW))
 
     def _encode(self, request: ModelRequest) -> Encoded:
         try:
@@ -123,6 +144,9 @@ class Provider:
         answerable = failure.status or failure.unreachable
         if self._hints and answerable and (advice := self._hints(failure.status, message)):
             notes.append(self._credential.conceal(advice))
+        window = self.model_server.reported if self.model_server else None
+        if window and window.remedy and failure.code in OVERFLOW_CODES:
+            notes.append(window.remedy)
         code = failure.code and self._shown(failure.code, _MAX_MESSAGE)
         if notes:
             message = "; ".join([message.rstrip(".") + (f" [{code}]" if code else ""), *notes])

@@ -47,6 +47,13 @@ class Transport(Protocol):
 
 
 @runtime_checkable
+class Fetching(Transport, Protocol):
+    """A transport over which a server can also be asked about itself."""
+
+    def get(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]: ...
+
+
+@runtime_checkable
 class Retrying(Protocol):
     """A transport over which a failed call may be sent again. Over any other it is sent once."""
 

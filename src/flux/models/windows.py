@@ -1,15 +1,22 @@
 """How much a model can be sent. Sizes are in tokens, and estimated where nobody has counted."""
 
+from __future__ import annotations
+
+import asyncio
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flux.models.base import Message, Model
 from flux.models.errors import OVERFLOW_CODES
-from flux.models.prices import full_name
+from flux.models.prices import full_name, listed_window
+
+if TYPE_CHECKING:
+    from flux.models.servers import ModelServer
 
 BYTES_A_TOKEN = 4
 
+_REPLY_ROOM = 4096
 _USUAL = 128_000
 _BY_PREFIX = {"anthropic": 200_000, "claude": 200_000, "codex": 272_000, "ollama": 32_000}
 _BY_PREFIX["ollama-anthropic"] = _BY_PREFIX["ollama"]
@@ -27,24 +34,67 @@ class Window(NamedTuple):
     tokens: int
     source: str
     """Where the number comes from, as a short phrase."""
+    remedy: str | None = None
+    """How to get a larger one. Only a window that a server reported has one."""
+
+    def holds(self, tokens: int) -> bool:
+        """Whether a prompt of that size leaves room for a reply."""
+        return tokens <= self.tokens - min(self.tokens // 10, _REPLY_ROOM)
+
+    def __str__(self) -> str:
+        return f"{self.tokens:,} tokens ({self.source})"
 
 
-async def context_window(model: Model, name: str | None, configured: Mapping[str, int]) -> Window:
-    """The window of the model that goes by `name`. `configured` is `[context_windows]`."""
-    source = "set in config.toml" if configured_limit(name, configured) else "assumed"
-    return Window(window_of(name, configured), source)
+async def context_window(
+    model: Model, name: str | None, configured: Mapping[str, int], *, use_list: bool = True
+) -> Window:
+    """The window of the model that goes by `name`. This may ask its server, and load the model.
+
+    `configured` is `[context_windows]`. Without `use_list`, the slow price list is not loaded.
+    """
+    if server := server_of(model):
+        await server.window()
+    if (stated := _stated(server, name, configured)) or not use_list:
+        return stated or assumed_window(name, configured)
+    return await asyncio.to_thread(known_window, server, name, configured)
+
+
+def known_window(
+    server: ModelServer | None, name: str | None, configured: Mapping[str, int]
+) -> Window:
+    """As `context_window`, from what the server last said. It sends nothing, but may be slow."""
+    if stated := _stated(server, name, configured):
+        return stated
+    if tokens := listed_window(name or "", server.url if server else None):
+        return Window(tokens, "listed by genai-prices")
+    return assumed_window(name, configured)
+
+
+def assumed_window(name: str | None, configured: Mapping[str, int]) -> Window:
+    """With no help from a server or the price list."""
+    usual = _BY_PREFIX.get(full_name(name or "").partition("/")[0], _USUAL)
+    return _stated(None, name, configured) or Window(usual, "assumed")
+
+
+def server_of(model: Model) -> ModelServer | None:
+    """Only a built-in model at an address that the user chose has one."""
+    return getattr(model, "model_server", None)
+
+
+def _stated(
+    server: ModelServer | None, name: str | None, configured: Mapping[str, int]
+) -> Window | None:
+    """The user may set a window below the server's, but not above it."""
+    reported, tokens = server.reported if server else None, configured_limit(name, configured)
+    if tokens and not (reported and reported.tokens <= tokens):
+        return Window(tokens, "set in config.toml")
+    return reported
 
 
 def configured_limit(model: str | None, table: Mapping[str, int]) -> int | None:
     """The entry for a model in a table of config.toml, or else the entry for its prefix."""
     name, given = full_name(model or ""), {full_name(key): n for key, n in table.items()}
     return given.get(name) or given.get(name.partition("/")[0])
-
-
-def window_of(model: str | None, configured: Mapping[str, int]) -> int:
-    """`configured` is by model or by prefix."""
-    prefix = full_name(model or "").partition("/")[0]
-    return configured_limit(model, configured) or _BY_PREFIX.get(prefix, _USUAL)
 
 
 def is_overflow(problem: str) -> bool:

@@ -75,7 +75,7 @@ class Chat:
         self.chosen_model = options.model
         self._last_model: str | None = None
         self._history, self._completer = History(options.home), Completer(host)
-        self._gauges, self._transcript = Gauges(host.settings), Transcript()
+        self._gauges, self._transcript = Gauges(host.settings, host.model), Transcript()
         self._queue: deque[str] = deque()
         self._woken = asyncio.Event()
         self._job: asyncio.Task[None] | None = None
@@ -111,7 +111,7 @@ class Chat:
     async def run(self, view: View) -> None:
         """Drive the view until the person quits. Call it once, when the view can show entries."""
         self.view = view
-        pricing = asyncio.create_task(self._gauges.keep_pricing(self._show_status))
+        gauging = asyncio.create_task(self._gauges.keep_current(self._show_status))
         logging.getLogger("flux").addHandler(warnings := _Notices(view.show))
         try:
             for warning in self._early_warnings:
@@ -124,7 +124,7 @@ class Chat:
                     self._woken.clear()
                     await self._woken.wait()
         finally:
-            pricing.cancel()
+            gauging.cancel()
             logging.getLogger("flux").removeHandler(warnings)
 
     def submit(self, text: str) -> None:

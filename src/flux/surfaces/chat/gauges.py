@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 
 from flux.envelope.run import Event
 from flux.envelope.settings import Settings
+from flux.exceptions import ConfigurationError
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Told, ToolUse
 from flux.journal.spending import paid_in_session
+from flux.models.base import Model
 from flux.models.prices import cost_of_reply
-from flux.models.windows import tokens_in, window_of
+from flux.models.windows import known_window, server_of, tokens_in
 from flux.values import to_json, to_text
 
 
 class Gauges:
     """Tokens are the provider's last count, and an estimate of what has been added since."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, models: Callable[[str], Model]) -> None:
+        self._settings, self._models = settings, models
+        self._model: str | None = None
+        self._windows: dict[str, int | None] = {}
         self._has_news = asyncio.Event()
         self.reset()
 
@@ -35,16 +39,23 @@ class Gauges:
     def take(self, event: Event) -> bool:
         """Tells whether the context has changed."""
         match event:
-            case Finished(value={"model": str()}) if event.op == MODEL_CALL:
-                self._paid.append(event)
+            case Finished() if event.op == MODEL_CALL:
+                if isinstance(event.value, dict) and isinstance(event.value.get("model"), str):
+                    self._paid.append(event)
                 self._has_news.set()
         before = self._tokens
         self._count(event)
         return self._tokens != before
 
     def context(self, model: str) -> str:
-        window = window_of(model, self._settings.windows)
-        return f"{min(self._tokens / window, 1):.0%} of {window / 1000:g}k context"
+        """Empty until the model's window is known."""
+        if model != self._model:
+            self._model = model
+            self._has_news.set()
+        if not (window := self._windows.get(model)):
+            return ""
+        size = f"{round(window / 10**6, 2):g}M" if window >= 10**6 else f"{window / 1000:.0f}k"
+        return f"{min(self._tokens / window, 1):.0%} of {size} context"
 
     @property
     def cost(self) -> str:
@@ -54,12 +65,24 @@ class Gauges:
             return f"{dollars} + unknown" if known else "cost unknown"
         return dollars
 
-    async def keep_pricing(self, changed: Callable[[], None]) -> None:
+    async def keep_current(self, changed: Callable[[], None]) -> None:
         while await self._has_news.wait():
             self._has_news.clear()
             costs = self._costs  # A reset meanwhile leaves these to the session that they are of.
             costs += await asyncio.to_thread(self._priced, self._paid[len(costs) :])
+            if model := self._model:
+                self._windows[model] = await self._window(model)
             changed()
+
+    async def _window(self, name: str) -> int | None:
+        """A server is asked by a turn, and never from here."""
+        try:
+            server = server_of(self._models(name))
+        except ConfigurationError:  # A turn will say so.
+            return None
+        if server and not server.was_asked:
+            return None
+        return (await asyncio.to_thread(known_window, server, name, self._settings.windows)).tokens
 
     def _priced(self, calls: list[Finished]) -> list[float | None]:
         return [cost_of_reply(call.value, call.at, self._settings.prices) for call in calls]
