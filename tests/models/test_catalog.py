@@ -45,6 +45,23 @@ def test_a_name_picks_a_vendor_whose_default_address_is_no_grant(name, url, mode
     assert "secret-key" not in repr(request)
 
 
+@pytest.mark.parametrize(
+    ("base", "wire", "path"),
+    [
+        ("", "", "/responses"),
+        ("https://API.openai.com:443/v1/", "", "/responses"),
+        ("https://eu.api.openai.com/v1", "", "/responses"),
+        ("https://api.openai.com.box.test/v1", "", "/chat/completions"),
+        ("https://box.test/v1", " Responses", "/responses"),
+        ("", "chat", "/chat/completions"),
+    ],
+)
+def test_openai_speaks_responses_at_its_own_address_unless_told_otherwise(base, wire, path):
+    request = request_of("openai/gpt-5", KEYS | {"OPENAI_BASE_URL": base, "FLUX_OPENAI_WIRE": wire})
+    assert request.url.endswith(f"/v1{path}")
+    assert json.loads(request.body)["model"] == "gpt-5"
+
+
 def test_a_configured_address_is_its_own_grant():
     request = request_of("openai/m", KEYS | {"OPENAI_BASE_URL": "http://box.test:81/v1/?v=2"})
     assert request.url == "http://box.test:81/v1/chat/completions?v=2"
@@ -115,6 +132,7 @@ def test_only_resolving_needs_the_key():
     [
         ("OPENAI_API_KEY", "hush\n"),
         ("OPENAI_API_KEY", "hush…"),
+        ("FLUX_OPENAI_WIRE", "hush"),
         ("OPENAI_BASE_URL", "hush.test:8080"),
         ("OPENAI_BASE_URL", "http:///hush"),
         ("OPENAI_BASE_URL", "http://box.test:hush"),

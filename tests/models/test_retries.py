@@ -16,6 +16,7 @@ from flux.models.credentials import read_endpoint
 from flux.models.openai_chat import OpenAIChat
 from flux.system.network import Network
 from tests.support.providers import KEY, WIRES, StandIn
+from tests.support.servers import Server
 
 HELLO = ModelRequest([Message("user", "Hello")])
 NOON = "Wed, 21 Oct 2026 12:00:00 GMT"
@@ -253,7 +254,7 @@ def test_errors_carry_advice_and_a_stopped_local_server_fails_at_once(waits):
 
 
 def test_a_turn_outlives_an_overload_on_one_connection(project):
-    with StandIn("anthropic", [refusal(529, {"retry-after-ms": "1"}), "Hi there"]) as api:
+    with Server("anthropic", [refusal(529, {"retry-after-ms": "1"}), "Hi there"]) as api:
         project.env |= api.env | {"FLUX_MAX_RETRIES": "1"}
         done = project.flux("run", "-m", api.model, "Hello")
     assert (done.returncode, done.stdout.strip()) == (0, "Hi there")

@@ -12,9 +12,12 @@ from flux.loop.history import History
 from flux.loop.results import READ_RESULT, fitted
 from flux.loop.window import look_up_window, model_window, window_at
 from flux.models.base import ModelRequest, ToolDef
-from flux.models.windows import is_overflow, tokens_in, tokens_of
+from flux.models.windows import estimate_tokens, is_overflow, tokens_in, tokens_of
 from flux.ops.model import ask_model
 from flux.values import Object, to_json
+
+_LEAST_CONVERSATION = 200
+"""In tokens. With less room than this, compacting cannot help."""
 
 
 async def request_reply(
@@ -28,11 +31,10 @@ async def request_reply(
     """The model's reply to the conversation so far."""
     tools, thread = state["tools"], state["thread"]
     definitions = [_definition(tool) for tool in offered]
-    is_new = run.journal.find(Finished, site.at("model").step) is None
-    overhead = tokens_in(f"{instructions}{to_json(definitions)}") if is_new else 0
+    bare = ModelRequest([], instructions, definitions)
 
     def request() -> ModelRequest:
-        if problem := _lack_of_room(run, site, overhead):
+        if problem := _lack_of_room(run, site, bare):
             raise LimitReached(problem)
         whole = run.journal.view(History).messages(thread)
         messages = fitted(whole, window_at(run, site))
@@ -40,8 +42,9 @@ async def request_reply(
         extra = [_definition(READ_RESULT)] if is_missing else []
         return ModelRequest(messages, instructions, definitions + extra)
 
+    is_new = run.journal.find(Finished, site.at("model").step) is None
     # Asked even of a compaction that was begun, as the call after it needs the window.
-    is_crowded = is_new and await _needs_compaction(run, site, thread, overhead)
+    is_crowded = is_new and await _needs_compaction(run, site, thread, bare)
     if is_crowded or compaction.was_begun(run, site.at(compaction.COMPACT)):
         await compaction.compact(run, site.at(compaction.COMPACT), thread)
     about = {"stage": stage, "thread": thread, "round": state["round"], "tools": tools}
@@ -57,21 +60,23 @@ def may_try_again(run: Run, site: Site, thread: str, error: RunError, overflows:
     return True
 
 
-async def _needs_compaction(run: Run, site: Site, thread: str, overhead: int) -> bool:
+async def _needs_compaction(run: Run, site: Site, thread: str, bare: ModelRequest) -> bool:
+    """`bare` is the request without its messages."""
+    overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
     size = overhead + tokens_of(run.journal.view(History).messages(thread))
     await look_up_window(run, site, size)
-    is_hopeless = _lack_of_room(run, site, overhead) is not None
+    is_hopeless = _lack_of_room(run, site, bare) is not None
     return not is_hopeless and compaction.is_crowded(run, site, thread, overhead)
 
 
-def _lack_of_room(run: Run, site: Site, overhead: int) -> str | None:
-    """Why no request can fit, if the server's window is too small even with no conversation."""
+def _lack_of_room(run: Run, site: Site, bare: ModelRequest) -> str | None:
+    """Why no request can fit, if the server's window leaves no room for a conversation."""
     window = model_window(run, site)
-    if not window.remedy or window.holds(overhead):
+    if not window.remedy or window.holds((size := estimate_tokens(bare)) + _LEAST_CONVERSATION):
         return None
     return (
-        f"the instructions and tools alone take about {overhead:,} tokens, and the model's context"
-        f" window is {window}; {window.remedy}"
+        f"the prompt cannot fit: the instructions and tools alone take about {size:,} tokens, and"
+        f" the model's context window is {window}; {window.remedy}"
     )
 
 

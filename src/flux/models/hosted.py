@@ -53,8 +53,8 @@ class HostedModel:
         return {name: key for name, key in keys.items() if len(key) >= SHORTEST_SECRET}
 
     @property
-    def model_server(self) -> "ModelServer | None":
-        return getattr(self._provider, "model_server", None)
+    def _model_server(self) -> "ModelServer | None":
+        return getattr(self._provider, "_model_server", None)
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         return await self._provider.complete(request)

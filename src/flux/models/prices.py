@@ -46,21 +46,23 @@ def full_name(name: str) -> str:
 def listed_window(model: str, url: str | None) -> int | None:
     """The most input tokens that the list gives a model. `url` is an address that the user set."""
     prefix, _, rest = full_name(model).partition("/")
-    places: list[tuple[str | None, str | None]] = []
+    places: list[tuple[str, str | None, str | None]] = []
     if url and url.startswith("https://"):
-        places.append((None, url))
+        places.append((rest, None, url))
     if prefix in _LISTED_AS:
-        places.append((_LISTED_AS[prefix], None))
-    for provider, address in places:
+        places.append((rest, _LISTED_AS[prefix], None))
+    maker, _, makers_name = rest.partition("/")
+    if prefix == "openrouter" and maker in _LISTED_AS:
+        places.append((makers_name, _LISTED_AS[maker], None))
+    for name, provider, address in places:
         from genai_prices.data_snapshot import get_snapshot
 
         with suppress(LookupError):
-            _, listed = get_snapshot().find_provider_model(rest, None, provider, address)
-            window = listed.context_window
-            # From GPT-5 on, the listed figure includes a share that only the output may use.
-            if window and window > 2 * _GPT_OUTPUT and _GPT_5_ON.search(listed.id):
-                return window - _GPT_OUTPUT
-            return window
+            _, listed = get_snapshot().find_provider_model(name, None, provider, address)
+            if window := listed.context_window:
+                # From GPT-5 on, the listed figure includes a share that only the output may use.
+                is_shared = window > 2 * _GPT_OUTPUT and _GPT_5_ON.search(listed.id)
+                return window - _GPT_OUTPUT if is_shared else window
     return None
 
 

@@ -17,8 +17,9 @@ from flux.models.credentials import Credential, Endpoint
 from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
 from flux.models.reasoning import for_host
 from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
-from flux.models.servers import ModelServer, estimate_tokens
+from flux.models.servers import ModelServer
 from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
+from flux.models.windows import estimate_tokens
 
 Hints: TypeAlias = Callable[[int | None, str], str | None]
 """From an error's status and message to advice. No status means that nothing answered."""
@@ -52,7 +53,7 @@ class Provider:
         self._hints = hints
         self._redact = redact
         self._key_source = key_source
-        self.model_server = server
+        self._model_server = server
         self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -97,7 +98,7 @@ class Provider:
 
     async def _refuse_what_would_be_cut(self, request: ModelRequest) -> None:
         """Ollama would drop the start of a prompt that does not fit, and answer the rest."""
-        server = self.model_server
+        server = self._model_server
         if server and server.truncates and (window := await server.window()):
             size = estimate_tokens(request)
             if server.truncates and not window.holds(size):
@@ -106,7 +107,7 @@ class Provider:
 
     def _refuse_if_cut(self, counted: int) -> None:
         """The estimate may fall short. A prompt that Ollama cut fills the window exactly."""
-        server = self.model_server
+        server = self._model_server
         if server and server.truncates and (window := server.reported) and counted >= window.tokens:
             raise self._error(Failure(f"the prompt was cut to fit in {window}", code=OVERFLOW))
 
@@ -144,7 +145,7 @@ class Provider:
         answerable = failure.status or failure.unreachable
         if self._hints and answerable and (advice := self._hints(failure.status, message)):
             notes.append(self._credential.conceal(advice))
-        window = self.model_server.reported if self.model_server else None
+        window = self._model_server.reported if self._model_server else None
         if window and window.remedy and failure.code in OVERFLOW_CODES:
             notes.append(window.remedy)
         code = failure.code and self._shown(failure.code, _MAX_MESSAGE)

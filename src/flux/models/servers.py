@@ -3,7 +3,6 @@
 That is a setting of the server, and is often far below what the model was trained for.
 """
 
-import re
 import time
 from asyncio import timeout
 from contextlib import AbstractAsyncContextManager, suppress
@@ -12,11 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from flux.models.base import ModelRequest
 from flux.models.credentials import Credential, Endpoint
 from flux.models.transport import Fetching, HttpRequest, HttpResponse, TransportError
 from flux.models.windows import Window
-from flux.values import to_json
 
 T = TypeVar("T")
 
@@ -31,8 +28,6 @@ _PROBE_SECONDS = 2.0
 _ANSWER_LASTS, _NO_ANSWER_LASTS = 2.0, 600.0
 """In seconds. An answer is brief, as the user may restart the server to change it."""
 _MAX_BYTES = 1024 * 1024
-_TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,3}|\s{2,16}|[^ ]")
-_TOKENS_A_MESSAGE = 5
 
 
 class _Slot(msgspec.Struct):
@@ -143,16 +138,6 @@ class ModelServer:
         url = self._root.url(path)
         headers = {"content-type": "application/json", **await self._credential.headers(url, body)}
         return HttpRequest(url, headers, body, allow_private=self._root.configured)
-
-
-def estimate_tokens(request: ModelRequest) -> int:
-    """A request's size, counted by words, digits and signs: numbers take far more than prose."""
-    texts = [request.system_prompt or ""]
-    texts += (to_json([it.name, it.description, it.parameters]) for it in request.tools or ())
-    for message in request.messages:
-        texts.append(message.content or "")
-        texts += (f"{call.name} {call.arguments}" for call in message.tool_calls or ())
-    return sum(_TOKENS_A_MESSAGE + _TOKEN.subn("", text)[1] for text in texts)
 
 
 async def _read(exchange: AbstractAsyncContextManager[HttpResponse], shape: type[T]) -> T | None:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from flux.models.base import Message, Model
+from flux.models.base import Message, Model, ModelRequest
 from flux.models.errors import OVERFLOW_CODES
 from flux.models.prices import full_name, listed_window
+from flux.values import to_json
 
 if TYPE_CHECKING:
     from flux.models.servers import ModelServer
@@ -20,6 +21,8 @@ _REPLY_ROOM = 4096
 _USUAL = 128_000
 _BY_PREFIX = {"anthropic": 200_000, "claude": 200_000, "codex": 272_000, "ollama": 32_000}
 _BY_PREFIX["ollama-anthropic"] = _BY_PREFIX["ollama"]
+_TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,3}|\s{2,16}|[^ ]")
+_TOKENS_A_MESSAGE = 5
 _OTHER_CODES = {"rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "model_not_found"}
 _OVERFLOW_WORDS = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) is too long|request_too_large"
@@ -78,7 +81,7 @@ def assumed_window(name: str | None, configured: Mapping[str, int]) -> Window:
 
 def server_of(model: Model) -> ModelServer | None:
     """Only a built-in model at an address that the user chose has one."""
-    return getattr(model, "model_server", None)
+    return getattr(model, "_model_server", None)
 
 
 def _stated(
@@ -106,6 +109,16 @@ def is_overflow(problem: str) -> bool:
     if codes & OVERFLOW_CODES or "HTTP 413" in problem:
         return True
     return not codes & _OTHER_CODES and _OVERFLOW_WORDS.search(problem) is not None
+
+
+def estimate_tokens(request: ModelRequest) -> int:
+    """A request's size, counted by words, digits and signs: numbers take far more than prose."""
+    texts = [request.system_prompt or ""]
+    texts += (to_json([it.name, it.description, it.parameters]) for it in request.tools or ())
+    for message in request.messages:
+        texts.append(message.content or "")
+        texts += (f"{call.name} {call.arguments}" for call in message.tool_calls or ())
+    return sum(_TOKENS_A_MESSAGE + _TOKEN.subn("", text)[1] for text in texts)
 
 
 def tokens_in(text: str | None) -> int:
