@@ -77,6 +77,12 @@ def test_an_error_in_a_list_is_read_as_any_other():
     assert str(failure) == "openai (HTTP 400): That is a lot to read. [context_length_exceeded]"
 
 
+def test_bedrock_gives_its_code_in_a_header(project):
+    headers = {"x-amzn-errortype": "ValidationException:http://bedrock.test/"}
+    with serving(project, "aws", [refusal(400, {"message": "No"}) | {"headers": headers}]) as api:
+        assert turn(project, api.model).error == "aws (HTTP 400): No [ValidationException]"
+
+
 def test_an_overflow_known_only_by_its_code_is_compacted_and_replayed(project):
     with StandIn("openai", [refusal(400, {"error": NEW_WORDS}), "Hello"]) as api:
         project.env |= api.env

@@ -194,5 +194,6 @@ async def _refusal(response: HttpResponse) -> Failure:
             if len(body) >= _MAX_ERROR_BYTES:
                 break
     message, code = read_error(body)
+    code = code or headers.get("x-amzn-errortype", "").partition(":")[0] or None
     transient, wait = is_transient(status, headers, body), retry_after(headers)
     return Failure(message or "the server gave no reason", status, transient, wait, code=code)
