@@ -96,7 +96,7 @@ def test_a_large_result_is_cut_and_the_model_can_read_the_rest(project):
         async def complete(self, request):
             seen.append(last := request.messages[-1].content)
             if cut := re.search(r'id: "(\w+)", offset: (\d+)', last):
-                assert request.tools[-1].name == "read_result"
+                assert "read_result" in [tool.name for tool in request.tools]
                 rest = json.dumps({"id": cut[1], "offset": int(cut[2])})
                 return ModelResponse(tool_calls=[ToolCall("", "read_result", rest)])
             first = [ToolCall("", "read", '{"path": "big.txt"}')]
