@@ -5,12 +5,15 @@ import json
 import pytest
 
 from flux import Agent, Runner, SQLiteSession
+from flux.exceptions import ProviderError
 from flux.models import OpenAIModel
 from flux.models.anthropic_messages import AnthropicMessages
 from flux.models.attachments import attachments_of
+from flux.models.base import Message, ModelRequest
 from flux.models.openai_chat import OpenAIChat
 from flux.models.openai_responses import OpenAIResponses
 from tests.models.test_quirks import USER, as_message, body, decode
+from tests.models.test_wires import ask
 from tests.support.providers import KEY, WIRES, StandIn
 
 CHAT = WIRES["openai"]
@@ -106,9 +109,9 @@ def test_fields_can_be_kept_without_the_signed_blocks():
 def test_a_field_that_the_server_refuses_is_no_longer_sent():
     codec, message = OpenAIChat("m"), replied({"reasoning": "Hm", "mark": 1, "content": "Hi"})
     body(codec, USER, message)
-    assert not codec.learn_from_refusal("The `reasoning` must be passed back")
-    assert codec.learn_from_refusal("'messages.1' : property 'reasoning' is unsupported")
-    assert not codec.learn_from_refusal("'messages.1' : property 'reasoning' is unsupported")
+    assert not codec.drop_refused_fields("The `reasoning` must be passed back")
+    assert codec.drop_refused_fields("'messages.1' : property 'reasoning' is unsupported")
+    assert not codec.drop_refused_fields("'messages.1' : property 'reasoning' is unsupported")
     assert [*body(codec, USER, message)["messages"][1]] == ["role", "content", "mark"]
 
 
@@ -133,6 +136,25 @@ def test_plain_reasoning_returns_on_the_responses_wire():
     message = as_message(decode(codec, events))
     assert body(codec, USER, message)["input"][1] == item
     assert len(body(OpenAIResponses("mine", "rival"), USER, message)["input"]) == 2
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"calls": [{"name": "now", "extra": SIGNED}]},
+        {"calls": [{"name": "now"}], "deltas": [{"reasoning_content": "Hm"}] * 2},
+    ],
+    ids=["gemini", "deepseek"],
+)
+def test_a_second_call_is_refused_without_them(reply):
+    with StandIn("openai", [reply, "Noon"]) as api:
+        first = ask(api)
+        said = Message("assistant", tool_calls=first.tool_calls)
+        second = ModelRequest([USER, said, Message("tool", "12:00", first.tool_calls[0].id)])
+        with pytest.raises(ProviderError, match="400"):
+            ask(api, second)
+        said.reasoning = first.reasoning
+        assert ask(api, second).content == "Noon"
 
 
 @pytest.mark.parametrize("wire", ["openai", "anthropic", "codex"])

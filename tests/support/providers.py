@@ -10,6 +10,7 @@ a `status` as an HTTP error. `{"raw": bytes}` is a body sent as it is, with any 
 "length" or "refusal". A `thought` comes signed, and must return so. With `"transient": True`, an
 error inside the stream is one that a retry may cure. Every reply reports 100 tokens in and 10 out.
 A call's `extra` fields are attached to it, and on the Chat wire `deltas` come before the text.
+Both must return with the call.
 """
 
 import json
@@ -19,6 +20,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from tests.support import refusals
 from tests.support.bedrock import BEDROCK, Bedrock
 from tests.support.wires import Anthropic, Invalid, OpenAI, Responses
 
@@ -36,6 +38,7 @@ class StandIn:
         self.connections = 0
         self.closing = threading.Event()
         self._replies: Iterator[tuple[int, Any]] = enumerate(replies)
+        self._with_attachments: list[dict[str, Any]] = []
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -60,6 +63,7 @@ class StandIn:
                 return {"status": 401, "error": "invalid API key"}
             try:
                 self.wire.validate(request)
+                refusals.attachments(request, self._with_attachments)
             except Invalid as problem:
                 self.rejections.append(str(problem))
                 return {"status": 400, "error": str(problem)}
@@ -68,7 +72,10 @@ class StandIn:
             return {"status": 400, "error": "the stand-in has run out of replies"}
         reply = {"text": reply} if isinstance(reply, str) else reply
         calls = [_call(call, f"call_{number}_{n}") for n, call in enumerate(reply.get("calls", ()))]
-        return reply | {"calls": calls}
+        reply = reply | {"calls": calls}
+        if "deltas" in reply or any("extra" in call for call in calls):
+            self._with_attachments.append(reply)
+        return reply
 
 
 def _call(call: dict[str, Any], default_id: str) -> dict[str, Any]:

@@ -130,6 +130,24 @@ def bedrock_options(model, **options):
         require(not options["forced"], "This model doesn't support the toolConfig.toolChoice field")
 
 
+def attachments(request, replies):
+    """Gemini wants back the fields of a call, and DeepSeek the reasoning that led to one."""
+    made = {call["id"]: (reply, call) for reply in replies for call in reply["calls"]}
+    for message in request.get("messages") or request["input"]:
+        blocks = message["content"] if isinstance(message.get("content"), list) else []
+        for returned in [message, *blocks, *message.get("tool_calls", ())]:
+            id = returned.get("call_id", returned.get("id"))
+            if id not in made or "output" in returned:
+                continue
+            reply, call = made[id]
+            owed = call.get("extra", {})
+            require(owed.items() <= returned.items(), f"a function call lacks {[*owed]}")
+            thought = "".join(d.get("reasoning_content", "") for d in reply.get("deltas", ()))
+            if thought and "tool_calls" in message:
+                kept = message.get("reasoning_content") == thought
+                require(kept, "The `reasoning_content` must be passed back")
+
+
 def openai_options(request, effort):
     model = request["model"]
     if model.startswith("gpt-4"):

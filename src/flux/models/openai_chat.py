@@ -64,7 +64,7 @@ class OpenAIChat:
         decoder = fitted.with_stops(ChatDecoder(fitted, self._author))
         return Encoded("/chat/completions", _HEADERS, request_body(body), decoder)
 
-    def learn_from_refusal(self, message: str) -> bool:
+    def drop_refused_fields(self, message: str) -> bool:
         """Stop sending the attached fields that a 400 names. True if the request will now differ.
 
         Some servers refuse in a request a field that they put in their own replies.
