@@ -7,8 +7,12 @@ import time
 
 import pytest
 
+from flux.envelope.operation import Operation
 from flux.journal.records import Finished
-from tests.support.project import call, reply
+from flux.ops.reading import GROUP
+from flux.surfaces.chat.transcript import Transcript
+from flux.surfaces.cli.progress import Progress
+from tests.support.project import call, finish, reply
 from tests.support.providers import StandIn
 
 READS = ["read", "read_many", "glob", "grep", "file_stat", "path_exists", "now", "cwd", "sys_info"]
@@ -63,6 +67,7 @@ def test_a_call_that_is_not_on_offer_declares_its_capability(project):
     replies = ["Hello", reply(polled, call("write", path="b", content="B")), "Done"]
     api, done = converse(project, replies, (), ())
     assert {*WRITES, "proc_run"} <= set(offered(api)[-1])
+    assert api.requests[-1]["messages"][-2]["content"][0]["name"] == "proc_output"
     assert "capabilities: workspace.write, process" in done.stderr
     assert ("✓ proc.output(" in done.stderr, project.read("b")) == (True, "B")
     assert project.json("replay", "last")["status"] == "done"
@@ -133,3 +138,23 @@ def test_the_implied_intent_is_recorded_like_a_declared_one(project):
     outcome = project.turn(reply(call("write", path="a", content="")), "Done", assume_yes=True)
     (intent,) = [r for r in project.records(outcome.session, Finished) if r.op == "declare_intent"]
     assert intent.input == {"summary": "Call write", "capabilities": ["workspace.write"]}
+
+
+def test_a_tool_that_no_wire_can_take_is_left_out_with_one_warning(project, capsys):
+    async def perform(call):
+        return None
+
+    schema = {"type": "array"}
+    odd = Operation(
+        name="odd", description="", schema=schema, group=GROUP, effects=frozenset(), perform=perform
+    )
+    progress, transcript = Progress(show_loop=False, streams=False), Transcript()
+    with StandIn("anthropic", [reply(call("now")), "Done"]) as api:
+        project.env |= api.env
+        host = project.host(operations=[odd], listener=progress.show)
+        run = host.start_turn("Go", model=api.model)
+        progress.follow(run.journal)
+        assert finish(run).result == "Done"
+    assert offered(api) == [FIRST, FIRST]
+    assert capsys.readouterr().err.count("warning: the tool odd was left out") == 1
+    assert repr([*transcript.retold(1, run.journal.records)]).count("the tool odd was left") == 1

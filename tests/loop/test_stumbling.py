@@ -174,3 +174,18 @@ def test_no_path_is_suggested_that_glob_would_not_list(project, rule):
     project.write("private/salaries.csv", "")
     outcome = project.turn(reply(call("read", path="salaries.csv")), "Done")
     assert told(project, outcome) == ["'salaries.csv' does not exist"]
+
+
+def test_a_turn_that_runs_out_of_calls_says_what_was_done_and_how_to_go_on(project):
+    edits = [call("write", path=path, content="") for path in ("a", "b")]
+    failing = call("proc.run", program="false")
+    model = project.script(reply(GLOB, *edits, failing), reply(APPEND), "Done")
+    stopped = project.flux("run", "-m", model, "--yes", "--no-sandbox", "--max-model-calls=2", "Go")
+    assert stopped.returncode == 1
+    assert stopped.stderr.splitlines()[-4:-1] == [
+        "  - changed a, b, log",
+        '  - called proc.run({"program":"false"}), which exited with 1',
+        "  - made 1 call that changed nothing",
+    ]
+    assert "flux run --continue" in stopped.stderr
+    assert project.flux("run", "--continue", "go on").stdout == "Done\n"

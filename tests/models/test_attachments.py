@@ -106,13 +106,32 @@ def test_fields_can_be_kept_without_the_signed_blocks():
     assert kept == {"role": "assistant", "content": "Hi", "reasoning_content": "Hm"}
 
 
-def test_a_field_that_the_server_refuses_is_no_longer_sent():
-    codec, message = OpenAIChat("m"), replied({"reasoning": "Hm", "mark": 1, "content": "Hi"})
-    body(codec, USER, message)
-    assert not codec.drop_refused_fields("The `reasoning` must be passed back")
-    assert codec.drop_refused_fields("'messages.1' : property 'reasoning' is unsupported")
-    assert not codec.drop_refused_fields("'messages.1' : property 'reasoning' is unsupported")
-    assert [*body(codec, USER, message)["messages"][1]] == ["role", "content", "mark"]
+@pytest.mark.parametrize(
+    ("error", "sent"),
+    [
+        ("'messages.1' : property 'reasoning' is unsupported", ["role", "content", "mark"]),
+        ("The `reasoning` must be passed back", ["role", "content", "reasoning", "mark"]),
+    ],
+)
+def test_a_field_that_the_server_refuses_is_no_longer_sent(project, error, sent):
+    first = {"deltas": [{"reasoning": "Hm", "mark": 1}], "text": "Hi"}
+    with StandIn("openai", [first, *[{"status": 400, "error": error}] * 3]) as api:
+        project.env |= api.env
+        project.flux("run", "-m", api.model, "Go")
+        assert error in project.flux("run", "-c", "More").stderr
+    assert [*api.requests[-1]["messages"][2]] == sent
+    assert len(api.requests) == (2 if "reasoning" in sent else 3)
+
+
+def test_they_outlast_a_compaction(project):
+    project.configure("context_windows.openai = 6000")
+    project.write("a", "word " * 200)
+    read = {"calls": [{"name": "read", "input": {"path": "a"}, "extra": SIGNED}]}
+    with StandIn("openai", [{"text": "word " * 2000} | read, read, "Summary", "Done"]) as api:
+        project.env |= api.env
+        assert project.flux("run", "-m", api.model, "Go").stdout == "Done\n"
+    last = json.dumps(api.requests[-1])
+    assert ("Summary" in last, "c2ln" in last, api.rejections) == (True, True, [])
 
 
 def test_unsigned_thinking_returns_to_a_model_that_is_not_claude():

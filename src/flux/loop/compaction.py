@@ -3,6 +3,7 @@
 The old part is summarized in pieces of half a window, so each request fits however long it is.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from msgspec import to_builtins
@@ -16,6 +17,7 @@ from flux.loop.history import History
 from flux.loop.results import fitted
 from flux.loop.shipped import shipped
 from flux.loop.window import look_up_window, refusal_key, window_at
+from flux.models.attachments import attachments_of
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.models.windows import BYTES_A_TOKEN, is_overflow, tokens_of
 from flux.ops.model import ask_model, shortfall
@@ -114,14 +116,15 @@ def _plan(run: Run, site: Site, thread: str, keeps: bool) -> Object:
 
 
 def _after(history: History, thread: str, plan: Object, summary: str) -> list[Object]:
-    """Reasoning is left out, since a provider binds it to the history that it was made in."""
+    """Signed reasoning is left out, since a provider binds it to the history before it."""
     conversation = history.thread(thread)
     kept, text = conversation.messages[plan["old"] :], f"{_OPENING}\n\n{summary}"
     task = conversation.task
     if task and not any(message.role == "user" and message.content == task for message in kept):
         text += f"\n\n[The latest request was:]\n\n{_ends_of(task, plan['window'] // 8)}"
+    kept = [replace(message, reasoning=attachments_of(message)) for message in kept]
     messages = to_builtins([Message("user", text), *kept])
-    return [{k: v for k, v in each.items() if v and k != "reasoning"} for each in messages]
+    return [{key: value for key, value in each.items() if value} for each in messages]
 
 
 def _transcript(messages: list[Message], window: int) -> bytes:

@@ -9,7 +9,7 @@ from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Finished
 from flux.loop import compaction
 from flux.loop.history import History
-from flux.loop.results import READ_RESULT, fitted
+from flux.loop.results import fitted
 from flux.loop.window import look_up_window, model_window, window_at
 from flux.models.base import ModelRequest, ToolDef
 from flux.models.windows import estimate_tokens, is_overflow, tokens_in, tokens_of
@@ -36,11 +36,8 @@ async def request_reply(
     def request() -> ModelRequest:
         if problem := _lack_of_room(run, site, bare):
             raise LimitReached(problem)
-        whole = run.journal.view(History).messages(thread)
-        messages = fitted(whole, window_at(run, site))
-        is_missing = messages is not whole and READ_RESULT not in offered
-        extra = [_definition(READ_RESULT)] if is_missing else []
-        return ModelRequest(messages, instructions, definitions + extra)
+        messages = fitted(run.journal.view(History).messages(thread), window_at(run, site))
+        return ModelRequest(messages, instructions, definitions)
 
     is_new = run.journal.find(Finished, site.at("model").step) is None
     # Asked even of a compaction that was begun, as the call after it needs the window.

@@ -22,7 +22,7 @@ async def on_offer(call: Call) -> list[Operation]:
 
 def shown_name(name: str) -> str:
     """An operation's name as a provider's model sees it, such as `proc_run`."""
-    return legal(name, 64)
+    return legal(name)
 
 
 async def _exists(system: System, path: str) -> bool:

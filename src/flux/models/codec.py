@@ -1,6 +1,6 @@
 """A codec is pure: a request to bytes, and bytes to chunks. It never sends `request.extra`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
@@ -46,6 +46,8 @@ class Encoded(msgspec.Struct, frozen=True):
     body: bytes
     decoder: Decoder
     """For the reply to this very request, whose tool names it maps back."""
+    adapt: Callable[[str], bool] | None = None
+    """Given the message of a 400, it tells whether the codec will now encode the request better."""
 
 
 class Codec(Protocol):

@@ -62,9 +62,10 @@ class OpenAIChat:
             **settings.extra,
         }
         decoder = fitted.with_stops(ChatDecoder(fitted, self._author))
-        return Encoded("/chat/completions", _HEADERS, request_body(body), decoder)
+        data = request_body(body)
+        return Encoded("/chat/completions", _HEADERS, data, decoder, self._drop_refused_fields)
 
-    def drop_refused_fields(self, message: str) -> bool:
+    def _drop_refused_fields(self, message: str) -> bool:
         """Stop sending the attached fields that a 400 names. True if the request will now differ.
 
         Some servers refuse in a request a field that they put in their own replies.

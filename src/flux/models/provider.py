@@ -80,6 +80,12 @@ class Provider:
                                 yield chunk
                         return
                     failure = await _refusal(response)
+                if (
+                    response.status in (400, 422)
+                    and encoded.adapt
+                    and encoded.adapt(failure.message)
+                ):
+                    continue
                 if response.status in (401, 403) and may_renew:
                     may_renew = False
                     if await self._credential.renew(response.status, sent):

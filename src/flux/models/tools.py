@@ -18,7 +18,7 @@ _STRICT_KEYWORDS = {
 }
 
 
-def legal(word: str, limit: int) -> str:
+def legal(word: str, limit: int = _MAX_NAME) -> str:
     return _ILLEGAL.sub("_", word)[:limit] or "_"
 
 
@@ -38,7 +38,9 @@ class WireTools:
             self._offer(tool)
         for message in request.messages:
             for call in message.tool_calls or ():
-                self._name(call.name)
+                # A call made before its tool was on offer is on record under the wire's name.
+                if call.name not in self._own:
+                    self._name(call.name)
 
     @property
     def warnings(self) -> list[str]:
@@ -61,7 +63,7 @@ class WireTools:
 
     def _name(self, name: str) -> str:
         if name not in self._wire:
-            wire = self._wire[name] = unique(legal(name, _MAX_NAME), self._own)
+            wire = self._wire[name] = unique(legal(name), self._own)
             self._own[wire] = name
         return self._wire[name]
 

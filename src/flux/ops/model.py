@@ -19,6 +19,7 @@ from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Resumed, now_ms
 from flux.journal.spending import paid_in_run
 from flux.journal.views import is_model_call
+from flux.journal.work_done import work_done
 from flux.models.base import (
     CALL_NUMBER,
     WINDOW,
@@ -110,13 +111,21 @@ def _check_cost(run: Run, tally: _Tally, model: str | None, most: float) -> None
         raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${limit}")
 
 
+def _out_of_calls(run: Run, made: int) -> str:
+    done = "".join(f"\n  - {line}" for line in work_done(run.journal.records))
+    return (
+        f"stopped after {count(made, 'model call')}; --max-model-calls raises the limit."
+        f" So far the turn has:{done}\nTo go on from here, send another message in this session,"
+        ' such as "go on" (from a shell, with `flux run --continue`).'
+    )
+
+
 async def _exchange(call: Call, request: ModelRequest) -> Object:
     run = call.run
     opened, tally = run.journal.opened, run.journal.view(_Tally)
     name = call.site.model or tally.model
     if opened.max_model_calls is not None and tally.in_run >= opened.max_model_calls:
-        made = count(tally.in_run, "model call")
-        raise LimitReached(f"stopped after {made}; --max-model-calls raises the limit")
+        raise LimitReached(_out_of_calls(run, tally.in_run))
     if opened.max_cost is not None:
         _check_cost(run, tally, name, opened.max_cost)
     request.stream, request.settings.effort = True, call.site.effort or opened.effort
