@@ -106,3 +106,13 @@ def test_an_opinion_stays_out_of_the_conversation(project):
         done = project.flux("run", "-m", api.model, "--loop", project.flow_file(source), "Hi")
     assert done.stdout == "Hello\n"
     assert [message["content"] for message in api.requests[1]["messages"][1:]] == ["Hi"]
+
+
+def test_an_answer_that_was_sent_back_is_sent_back_on_replay(project, monkeypatch):
+    """0.1.0 took no null for an optional field, and asked again."""
+    source = 'flow main(schema: Any)\n  ai.extract(from: "x", schema)'
+    schema = {"type": "object", "properties": {"age": {"type": "integer"}}}
+    model = project.script('[{"age": null}]', '[{"age": 36}]')
+    monkeypatch.setattr("flux.ops.consulting.without_null_optionals", lambda value, _: value)
+    outcome = project.run(source, {"schema": schema}, model=model)
+    assert project.json("replay", outcome.session)["result"] == [{"age": 36}]

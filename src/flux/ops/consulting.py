@@ -7,6 +7,7 @@ from contextlib import suppress
 from flux.envelope.operation import Call
 from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, RunError
+from flux.journal.records import Finished
 from flux.lang.semantics import from_json
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.ops.model import ask_model, shortfall
@@ -39,7 +40,7 @@ class Consultation:
         """The object that meets the schema, and for which `check` raises no `InvalidValue`."""
         text = await self.text()
         try:
-            return self._read(text, check)
+            return self._read(text, check, drops_nulls=not self._was_asked_again())
         except InvalidValue as error:
             self._messages += [
                 Message("assistant", text.strip() or "(nothing)"),
@@ -63,12 +64,19 @@ class Consultation:
             extra={ASKED_BY: (self._name, self._call.arguments)},
         )
 
-    def _read(self, text: str, check: Callable[[Object], None]) -> Object:
+    def _was_asked_again(self) -> bool:
+        """If so, the first answer must fail as it did. 0.1.0 refused null for an optional field."""
+        step = self._call.site.at("model:2").step
+        return self._call.run.journal.find(Finished, step) is not None
+
+    def _read(
+        self, text: str, check: Callable[[Object], None], *, drops_nulls: bool = True
+    ) -> Object:
         assert self._schema is not None
         value, fields = _json_in(text), self._schema["required"]
         is_bare = isinstance(value, list) and len(fields) == 1
         given = {fields[0]: value} if is_bare else value
-        answer: Object = without_null_optionals(given, self._schema)
+        answer: Object = without_null_optionals(given, self._schema) if drops_nulls else given
         check_value("the answer", self._schema, answer)
         check(answer)
         return answer
