@@ -203,3 +203,11 @@ def test_the_answer_is_still_held_to_the_original_bounds():
     wrong = {"stars": 5, "title": "x" * 41}
     with pytest.raises(ModelBehaviorError, match="at most 40"):
         answered(Review, wrong, wrong)
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "is_strict"), [(250, 70, True), (251, 70, False), (200, 700, False)]
+)
+def test_openai_is_not_asked_to_enforce_more_text_than_it_takes(count, length, is_strict):
+    values = tuple(str(number).zfill(length) for number in range(count))
+    assert (enforced("openai/gpt-5", Literal[values]) is not None) == is_strict

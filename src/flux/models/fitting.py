@@ -64,12 +64,12 @@ class FittedRequest:
         """The limit for a wire that must state one: the setting, within what the model allows."""
         own, wanted = families.output_limit(self._model), self.settings.max_tokens
         limit = min(wanted or own.tokens, own.tokens) if own else wanted or _USUAL_OUTPUT_LIMIT
-        window = self._request.extra.get(WINDOW)
-        if window := own.window and (window or own.window) if own else window:
-            sent = [self.instructions, self.history, self.tools.offered]
-            room = window - len(to_json(sent).encode()) // _BYTES_A_TOKEN
-            return int(min(limit, max(room, _LEAST_OUTPUT_LIMIT)))
-        return limit
+        window = self._request.extra.get(WINDOW) or (own and own.window)
+        if not window or (own and own.window is None):
+            return limit
+        sent = [self.instructions, self.history, self.tools.offered]
+        room = window - len(to_json(sent).encode()) // _BYTES_A_TOKEN
+        return int(min(limit, max(room, _LEAST_OUTPUT_LIMIT)))
 
     def with_stops(self, decoder: Decoder) -> Decoder:
         """The decoder, made to honour the stop sequences that were not sent."""

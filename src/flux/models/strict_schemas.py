@@ -4,6 +4,7 @@ Objects are closed, and bounds move into the description. The answer is still va
 original, after `without_null_optionals`.
 """
 
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from flux.values import Object
 _NOTES = ("title", "description")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _UNLIMITED = 1_000_000
+_LONG_ENUM = 250
 
 
 class Rules(NamedTuple):
@@ -30,6 +32,10 @@ class Rules(NamedTuple):
     properties: int = _UNLIMITED
     enum_values: int = _UNLIMITED
     depth: int = _UNLIMITED
+    characters: int = _UNLIMITED
+    """Of the names of properties and definitions, and of enum and const values."""
+    long_enum_characters: int = _UNLIMITED
+    """Of any one enum that has more than `_LONG_ENUM` values."""
 
 
 OPENAI = Rules(
@@ -38,6 +44,8 @@ OPENAI = Rules(
     properties=5_000,
     enum_values=1_000,
     depth=10,
+    characters=120_000,
+    long_enum_characters=15_000,
 )
 CLAUDE = Rules(optionals=24, unions=16)
 
@@ -69,7 +77,7 @@ def _cached(text: bytes, rules: Rules) -> Object | None:
             return None
         strict = rewriter.part(schema, 0)
         if definitions:
-            strict["$defs"] = {name: rewriter.part(part, 0) for name, part in definitions.items()}
+            strict["$defs"] = rewriter.named_parts(definitions, 0)
     except Unportable:
         return None
     return strict
@@ -78,7 +86,7 @@ def _cached(text: bytes, rules: Rules) -> Object | None:
 class _Rewriter:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._used = dict.fromkeys(("optionals", "unions", "properties", "enum_values"), 0)
+        self._used = Counter[str]()
 
     def part(self, schema: Object, depth: int) -> Object:
         rest = dict(schema)
@@ -95,11 +103,19 @@ class _Rewriter:
             strict = self._typed(rest, depth)
         return described(strict | notes, rest)
 
+    def named_parts(self, schemas: Object, depth: int) -> Object:
+        self._use("characters", sum(map(len, schemas)))
+        return {name: self.part(part, depth) for name, part in schemas.items()}
+
     def _typed(self, rest: Object, depth: int) -> Object:
         """Takes from `rest` the keywords that are enforced."""
         strict: Object = {key: rest.pop(key) for key in ("type", "enum", "const") if key in rest}
         values = strict.get("enum", [strict["const"]] if "const" in strict else [])
+        characters = sum(len(str(value)) for value in values)
         self._use("enum_values", len(values))
+        self._use("characters", characters)
+        if len(values) > _LONG_ENUM and characters > self._rules.long_enum_characters:
+            raise Unportable("too long an enum")
         if not strict or any(isinstance(value, dict | list) for value in values):
             raise Unportable("a value of any type")
         if "type" not in strict:
@@ -122,7 +138,7 @@ class _Rewriter:
         if depth > self._rules.depth:
             raise Unportable("too deep")
         self._use("properties", len(properties))
-        parts = {name: self.part(part, depth) for name, part in properties.items()}
+        parts = self.named_parts(properties, depth)
         optional = [name for name in properties if name not in required]
         if self._rules.optionals:
             self._use("optionals", len(optional))
