@@ -1,5 +1,6 @@
 """Which tools a session's model sees, and that the start of its requests stays the same."""
 
+import asyncio
 import json
 import platform
 import re
@@ -7,8 +8,11 @@ import time
 
 import pytest
 
+from flux import Agent, Runner, testing, tool
 from flux.envelope.operation import Operation
+from flux.exceptions import RunError
 from flux.journal.records import Finished
+from flux.loop.tools import on_offer
 from flux.ops.reading import GROUP
 from flux.surfaces.chat.transcript import Transcript
 from flux.surfaces.cli.progress import Progress
@@ -158,3 +162,38 @@ def test_a_tool_that_no_wire_can_take_is_left_out_with_one_warning(project, caps
     assert offered(api) == [FIRST, FIRST]
     assert capsys.readouterr().err.count("warning: the tool odd was left out") == 1
     assert repr([*transcript.retold(1, run.journal.records)]).count("the tool odd was left") == 1
+
+
+def test_intents_that_finish_out_of_order_do_not_reorder_the_tools(project, monkeypatch):
+    async def web_is_slow(call):
+        if call.arguments.get("capabilities") == ["web"]:
+            await asyncio.sleep(0.1)
+        return await on_offer(call)
+
+    monkeypatch.setattr("flux.loop.intent.on_offer", web_is_slow)
+    first = project.turn(reply(declare("web"), declare("workspace.write")), "Done")
+    second = project.turn("Again", session=first.session)
+    calls = [r for r in project.records(second.session, Finished) if r.op == "model.call"]
+    assert calls[1].input["tools"] == calls[2].input["tools"]
+
+
+def test_an_implied_intent_that_fails_leaves_the_call_and_the_replay_alone(project, monkeypatch):
+    async def fails_for_an_intent(call):
+        if call.operation.name == "declare_intent":
+            raise RunError("the system did not answer")
+        return await on_offer(call)
+
+    monkeypatch.setattr("flux.loop.intent.on_offer", fails_for_an_intent)
+    outcome = project.turn(reply(call("write", path="a", content="A")), "Done", assume_yes=True)
+    assert (outcome.result, project.read("a")) == ("Done", "A")
+    assert project.json("replay", outcome.session)["status"] == "done"
+
+
+def test_a_python_tool_may_be_called_declare_intent():
+    @tool
+    def declare_intent(goal: str) -> str:
+        return "Noted"
+
+    model = testing.ScriptedModel([testing.call("declare_intent", goal="Buy"), "Done"])
+    asyncio.run(Runner.run(Agent("a", model=model, tools=[declare_intent]), "Go"))
+    assert model.requests[-1].messages[-1].content == "Noted"

@@ -124,6 +124,7 @@ def test_quoted_numbers_and_lists_are_taken_as_their_types(project):
         ({"type": ["integer", "string"]}, "2", "2"),
         ({"anyOf": [{"type": "integer"}, {}]}, "2", "2"),
         ({}, "2", "2"),
+        ({"$ref": "#text"}, "{}", "{}"),
         ({"type": "integer"}, "2.5", "2.5"),
         ({"type": "integer"}, "007", "007"),
         ({"type": "integer"}, "true", "true"),
@@ -133,7 +134,8 @@ def test_quoted_numbers_and_lists_are_taken_as_their_types(project):
     ],
 )
 def test_text_is_converted_only_where_it_has_one_meaning(schema, given, taken):
-    whole = {"properties": {"it": schema}, "$defs": {"count": {"type": "integer"}}}
+    named = {"count": {"type": "integer"}, "text": {"$anchor": "text", "type": "string"}}
+    whole = {"type": "object", "properties": {"it": schema}, "$defs": named}
     got = read_arguments(json.dumps({"it": given}), whole, None)["it"]
     assert (got, type(got)) == (taken, type(taken))
 
@@ -189,3 +191,10 @@ def test_a_turn_that_runs_out_of_calls_says_what_was_done_and_how_to_go_on(proje
     ]
     assert "flux run --continue" in stopped.stderr
     assert project.flux("run", "--continue", "go on").stdout == "Done\n"
+
+
+def test_a_path_that_its_batch_deletes_is_not_suggested_for_itself(project):
+    project.write("a.txt", "a")
+    edit = call("edit", path="a.txt", old_string="a", new_string="b")
+    outcome = project.turn(reply(call("delete", path="a.txt"), edit), "Done", assume_yes=True)
+    assert told(project, outcome)[-1] == "'a.txt' does not exist"

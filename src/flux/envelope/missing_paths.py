@@ -1,5 +1,6 @@
 """Suggests the nearest paths to a model that named one which does not exist."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from posixpath import basename, dirname
@@ -29,8 +30,9 @@ async def with_nearest_paths(call: Call, problem: str) -> str:
         return run.gate.judge(glob, [Subject("read", file)]).decision == "allow"
 
     found: list[str] = []
-    for path, evidence in _nearest(missing, files):
-        if len(found) < _SUGGESTIONS and any(map(is_listed, evidence)):
+    for path, evidence in await asyncio.to_thread(_nearest, missing, files):
+        # An earlier action of the batch may be about to remove the path itself.
+        if len(found) < _SUGGESTIONS and path != missing and any(map(is_listed, evidence)):
             found.append(f"'{path}'")
     return f"{problem}; did you mean {' or '.join(found)}?" if found else problem
 

@@ -405,7 +405,7 @@ class Executed(Stamped, frozen=True, tag="batch"):
 
 
 class Replied(Stamped, frozen=True, tag="reply"):
-    """The result of a tool call that the loop answers itself, as it does a question."""
+    """The result of a tool call that the loop gives itself: a user's answer, or a warning."""
 
     step: str
     use: ToolUse

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.semantics import from_json
+from flux.schemas.walking import resolve
 from flux.values import Json, Object
 
 _CUT_OFF = {"length": "cut off by the output limit", "refusal": "cut off by a refusal"}
@@ -74,9 +75,10 @@ def _alternatives(schema: Json, root: Object, depth: int = 0) -> Iterator[Object
     elif "type" in schema:
         yield schema
     elif isinstance(reference := schema.get("$ref"), str):
-        target: Json = root
-        for name in reference.split("/")[1:]:
-            target = target.get(name) if isinstance(target, dict) else None
+        try:
+            target = resolve(reference, root)
+        except LookupError:
+            target = {}  # Validation reports it.
         yield from _alternatives(target, root, depth + 1)
     elif parts := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf", [])[:1]:
         for part in parts:

@@ -73,7 +73,8 @@ async def _gather(call: Call) -> Object:
     if not _is_turn(call.run):
         return {"notes": await _notes(call)}
     if call.site.instructions is not None:
-        agent, offer = await _app_agent(call), await opening_offer(call)
+        available = await on_offer(call)
+        agent, offer = _app_agent(call, available), opening_offer(call, available)
         return {"agent": agent, "notes": "", "conditions": _conditions(), "offer": offer}
     journal, machine = call.run.journal, await call.run.system.describe()
     if (parents := _of_parent(journal)).get("workspace") == machine.workspace:
@@ -86,15 +87,16 @@ async def _gather(call: Call) -> Object:
         repository = earlier["repository"]
     else:
         repository = await _repository(call, machine.workspace) if machine.in_repository else ""
+    available = await on_offer(call)
     return {
         "workspace": machine.workspace,
         "enabled": enabled,
-        "agent": await _agent(call, machine),
+        "agent": await _agent(call, machine, available),
         "repository": repository,
         "notes": await _notes(call),
         "skills": _section("skills", skills),
         "conditions": _conditions(_confinement(call, machine)),
-        "offer": await opening_offer(call),
+        "offer": opening_offer(call, available),
     }
 
 
@@ -125,16 +127,16 @@ def _capabilities(operations: Iterable[Operation]) -> str:
     return "\n".join(f"- `{name}`: {', '.join(map(describe, ops))}" for name, ops in groups.items())
 
 
-async def _app_agent(call: Call) -> str:
+def _app_agent(call: Call, available: Sequence[Operation]) -> str:
     """Its own instructions stand in place of the coding agent's and of the project's notes."""
-    capabilities = _capabilities(await on_offer(call)) or "There are none."
+    capabilities = _capabilities(available) or "There are none."
     rules = shipped("prompts/app_agent.md").format(capabilities=capabilities)
     return f"{call.site.instructions}\n\n{rules}".lstrip()
 
 
-async def _agent(call: Call, machine: Machine) -> str:
+async def _agent(call: Call, machine: Machine, available: Sequence[Operation]) -> str:
     facts = shipped("prompts/workspace.md").format(
-        capabilities=_capabilities(await on_offer(call)),
+        capabilities=_capabilities(available),
         roles=(await describe_roles(call)).strip(),
         workspace=machine.workspace,
         system=f"{'macOS' if machine.os == 'darwin' else machine.os.title()} ({machine.arch})",

@@ -119,7 +119,7 @@ class History:
 
     @property
     def tools(self) -> list[str]:
-        """All that the session's own conversation has been offered, in that order."""
+        """All that the session's own conversation has been offered, as last ordered."""
         return list(self.current()._reader.tools)
 
     def messages(self, thread: str) -> list[Message]:
@@ -183,10 +183,12 @@ class _Reader:
 
     def _take_outcome(self, finished: Finished) -> None:
         about = finished.input or {}
-        if finished.op == MODEL_CALL and about.get("thread") == "":
-            self.tools |= dict.fromkeys(about.get("tools", ()))
-        elif finished.op == DECLARE and finished.error is None:
-            self.tools |= dict.fromkeys(finished.value["tools"])
+        match finished.value:
+            case _ if finished.op == MODEL_CALL and about.get("thread") == "":
+                # The latest request sets the order, since one reply's intents finish in any.
+                self.tools = dict.fromkeys(about.get("tools", ())) | self.tools
+            case {"capabilities": _, "tools": list(tools)} if finished.op == DECLARE:
+                self.tools |= dict.fromkeys(tools)
         if finished.op == MODEL_CALL and "thread" in about and finished.error is None:
             conversation = self.threads[about["thread"]]
             first = conversation.reply(finished.value)

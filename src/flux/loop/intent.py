@@ -10,6 +10,7 @@ from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.envelope.run import Run
 from flux.envelope.site import Site
+from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
 from flux.loop.results import READ_RESULT
@@ -18,12 +19,15 @@ from flux.ops import reading
 from flux.values import Object
 
 
-async def opening_offer(call: Call, *, everything: bool = False) -> Object:
+def opening_offer(
+    call: Call, available: Sequence[Operation], *, everything: bool = False
+) -> Object:
     """The `capabilities` and `tools` that a turn starts with.
 
     Those are the session's so far, less what is no longer permitted, and `workspace.read`.
+    `available` is what `on_offer` gives.
     """
-    run, site, available = call.run, call.site, await on_offer(call)
+    run, site = call.run, call.site
     kept = [
         name
         for name in run.journal.view(History).tools
@@ -49,7 +53,7 @@ async def declare_by_use(
 ) -> Object | None:
     """The intent that a reply implies by calling permitted operations that are not on offer."""
     if recorded := run.journal.find(Finished, site.step):
-        return dict(recorded.value)
+        return None if recorded.error else dict(recorded.value)
     declarations = (each.input.get("capabilities") for each in proposals if each.op == DECLARE)
     declared = [name for names in declarations if isinstance(names, list) for name in names]
     called = [
@@ -63,7 +67,10 @@ async def declare_by_use(
         return None
     summary = f"Call {', '.join(operation.name for operation in called)}"
     arguments = {"summary": summary, "capabilities": _groups(called)}
-    return dict(await run.dispatcher.dispatch(site, DECLARE_INTENT, arguments))
+    try:
+        return dict(await run.dispatcher.dispatch(site, DECLARE_INTENT, arguments))
+    except RunError:
+        return None  # The calls need no intent, and the next one implies it again.
 
 
 def _is_permitted(run: Run, site: Site, name: str) -> bool:

@@ -37,6 +37,7 @@ async def _detect_intent(call: Call) -> Object:
 
 async def _offer_tools(call: Call) -> Object:
     from flux.loop.intent import opening_offer
+    from flux.loop.tools import on_offer
 
     run, opened = call.run, call.run.journal.opened
     state: Object = {"thread": "", "round": 0, "capabilities": [], "tools": []}
@@ -48,9 +49,10 @@ async def _offer_tools(call: Call) -> Object:
         return {"kind": "intent", "state": state | {"agent": opened.agent}}
     site = call.site.at("tools")
     # What is offered depends on the policy, which may differ on resume.
-    is_decided = run.journal.find(Decided, site.step)
-    offer = {} if is_decided else await opening_offer(call, everything=True)
-    tools = decide(run.journal, site, lambda: offer["tools"])
+    offered = [] if run.journal.find(Decided, site.step) else await on_offer(call)
+    tools = decide(
+        run.journal, site, lambda: opening_offer(call, offered, everything=True)["tools"]
+    )
     return {"kind": "intent", "state": state | {"tools": tools}}
 
 
