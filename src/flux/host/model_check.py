@@ -143,10 +143,10 @@ class _Exchange:
         host = self._host
         name = host.model_name(self._model)
         window = await context_window(host.model(name), name, host.settings.windows)
-        size = f"{window.tokens:,} tokens ({window.source})"
-        if window.tokens < _SMALL_WINDOW:
-            return Finding("window", "note", f"{size}, which leaves little room for work")
-        return Finding("window", "ok", size)
+        if window.tokens >= _SMALL_WINDOW:
+            return Finding("window", "ok", str(window))
+        remedy = f"; {window.remedy}" if window.remedy else ""
+        return Finding("window", "note", f"{window}, which leaves little room for work{remedy}")
 
 
 def _text(turn: _Turn) -> Finding:
