@@ -246,6 +246,13 @@ def test_names_are_made_legal_and_unfit_tools_are_left_out(project, cli):
     assert [each.status for each in done] == ["done", "done"]
 
 
+def test_the_run_that_discovers_an_unfit_tool_says_why_it_is_left_out(project, caplog):
+    bare(project, tool("fine"), tool("ref", properties={"a": {"$ref": "other.json"}}))
+    for _ in range(2):
+        assert calls(project, "tracker.fine()")[0].status == "done"
+    assert caplog.text.count('the plugin tracker: left out "ref": ') == 1
+
+
 def test_a_failed_discovery_is_reported_and_not_repeated(project, cli, caplog):
     configure(project, command=["sh", "-c", "echo start >> starts; echo no licence >&2"])
     for _ in range(2):

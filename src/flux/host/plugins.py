@@ -111,7 +111,13 @@ class Plugins:
 
     async def _discover(self, name: str) -> None:
         try:
-            problem = (self.listing(name) or await self.refresh(name)).failure
+            if (listing := self.listing(name)) is None:
+                listing = await self.refresh(name)
+                for reason in listing.left_out:
+                    logging.getLogger("flux").warning(
+                        "warning: the plugin %s: left out %s", name, reason
+                    )
+            problem = listing.failure
         except RunError as error:
             # Stored, so that a server which hangs does not cost every command its timeout.
             self._store(name, Listing(failure=(problem := str(error))))
