@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from flux import Message, ModelRequest, ProviderError
+from flux.exceptions import ConfigurationError
+from flux.host.config_file import parse_config
 from flux.journal.records import Told
 from flux.models import OllamaModel, servers
 from flux.models.catalog import KEY_VARIABLES
@@ -219,3 +221,44 @@ def test_the_gauge_shows_the_real_window(project):
         project.env |= api.env | {"ANTHROPIC_API_KEY": KEY}
         shown = with_host(project, lambda host: asyncio.wait_for(readings(host), 30))
     assert shown == ("0% of 1M context", "", "1% of 8k context")
+
+
+def test_a_key_that_fits_no_model_is_named(project):
+    project.configure(
+        '[context_windows]\nantropic = 50000\nsonnet = 50000\n"ollama/m" = 9000\nollama = 9000\n'
+        '[max_output_tokens]\n"gpt-6.2-sol" = 500\nclaude-opus-4-1 = 500'
+    )
+    said = project.flux("run", "-m", project.script("Hello."), "Hi").stderr
+    assert said.splitlines() == [
+        "warning: 'antropic' under [context_windows] has no effect, as it names no provider;"
+        " did you mean 'anthropic'?",
+        "warning: 'gpt-6.2-sol' under [max_output_tokens] has no effect, as it names no provider;"
+        ' write "PROVIDER/MODEL"',
+    ]
+
+
+@pytest.mark.parametrize("value", ['"272k"', "0"])
+def test_a_bad_limit_is_named_by_its_key(value):
+    with pytest.raises(ConfigurationError, match=r"integer.* at `max_output_tokens.openai/m`"):
+        parse_config(f'[max_output_tokens]\nollama = 5\n"openai/m" = {value}', "config.toml")
+
+
+def test_a_run_says_that_it_compacted(project):
+    with Ollama("openai", ["Noted.", *["Summary."] * 5], window=8192) as api:
+        project.env |= api.env
+        assert "compacted" not in project.flux("run", "-m", "ollama/m", "word " * 2500).stderr
+        assert "compacted: a summary" in project.flux("run", "-c", "more " * 2000).stderr
+
+
+def test_the_gauge_shows_a_configured_window_before_any_turn(project):
+    project.configure("[context_windows]\nollama = 50000")
+
+    async def shown(host):
+        gauges, changed = Gauges(host.settings, host.model), asyncio.Event()
+        gauges.context("ollama/m")
+        keeping = asyncio.create_task(gauges.keep_current(changed.set))
+        await changed.wait()
+        keeping.cancel()
+        return gauges.context("ollama/m")
+
+    assert with_host(project, shown) == "0% of 50k context"

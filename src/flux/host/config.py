@@ -22,8 +22,10 @@ from flux.host.config_file import (
     read_config,
 )
 from flux.host.trust import is_trusted
-from flux.models.catalog import VENDORS, Vendor
+from flux.models.catalog import ALIASES, MOCK, VENDORS, Vendor
+from flux.models.prices import full_name
 from flux.system.base import Sandbox, System
+from flux.values import suggestion
 
 PROJECT_FILE = ".flux/config.toml"
 _SECRET_FILES = (".env", ".env.local")
@@ -157,6 +159,18 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
         *(f"reach the private host {host}" for host in project.private_net.web),
         *(f"send {name} to {', '.join(hosts)}" for name, hosts in project.web.secrets.items()),
     ]
+
+
+def unmatched_limits(config: Config) -> Iterator[str]:
+    """A message for each window or output limit whose key fits no model that `-m` can name."""
+    settings, prefixes = config.settings, [*config.vendors, MOCK]
+    tables = {"context_windows": settings.windows, "max_output_tokens": settings.output_limits}
+    for table, limits in tables.items():
+        for key in limits:
+            prefix = full_name(key).partition("/")[0]
+            if prefix not in prefixes:
+                hint = suggestion(prefix, [*prefixes, *ALIASES]) or '; write "PROVIDER/MODEL"'
+                yield f"'{key}' under [{table}] has no effect, as it names no provider{hint}"
 
 
 def _secret_files(patterns: Iterable[str], workspace: str) -> tuple[Rule, ...]:

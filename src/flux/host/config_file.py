@@ -291,6 +291,11 @@ def _check_hosts(entries: Sequence[str]) -> None:
 
 def _known_keys(table: Json, shape: Json, path: str) -> Json:
     """The table with its keys in lower case. Raises `KeyError` for one that `shape` lacks."""
+    if getattr(shape, "__origin__", None) is int:
+        try:
+            return msgspec.convert(table, shape)
+        except msgspec.ValidationError as error:  # Its own path would not name a free key.
+            raise ValueError(f"{error} - at `{path.removesuffix('.')}`") from None
     if not isinstance(table, dict):
         return table
     if getattr(shape, "__origin__", None) is dict:

@@ -10,7 +10,7 @@ from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Told, Too
 from flux.journal.spending import paid_in_session
 from flux.models.base import Model
 from flux.models.prices import cost_of_reply
-from flux.models.windows import known_window, server_of, tokens_in
+from flux.models.windows import configured_limit, known_window, server_of, tokens_in
 from flux.values import to_json, to_text
 
 
@@ -81,7 +81,7 @@ class Gauges:
         except ConfigurationError:  # A turn will say so.
             return None
         if server and not server.was_asked:
-            return None
+            return configured_limit(name, self._settings.windows)
         return (await asyncio.to_thread(known_window, server, name, self._settings.windows)).tokens
 
     def _priced(self, calls: list[Finished]) -> list[float | None]:

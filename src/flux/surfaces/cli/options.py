@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from flux.envelope.rules import parse_rule
 from flux.exceptions import InvalidValue, UserError
-from flux.host.config import PROJECT_FILE, Config, flux_home, load_config, os_user
+from flux.host.config import PROJECT_FILE, Config, flux_home, load_config, os_user, unmatched_limits
 from flux.host.permissions import check_rule
 from flux.journal.opening import is_url, open_store
 from flux.journal.store import RunInfo
@@ -94,6 +94,8 @@ class Place:
         if config.untrusted:
             ignored = one_line("; ".join(config.untrusted), 200)
             err(f"warning: until `flux trust`, {PROJECT_FILE} cannot: {ignored}", "yellow")
+        for problem in unmatched_limits(config):
+            err(one_line(f"warning: {problem}"), "yellow")
         for rule in policy.rules:
             check_rule(rule, plugins=config.plugins)
         return replace(config, policy=policy)

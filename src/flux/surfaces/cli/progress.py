@@ -4,7 +4,7 @@ import sys
 
 from flux.envelope.run import Event, Retrying, TextDelta
 from flux.journal.journal import Journal
-from flux.journal.records import MODEL_CALL, Finished, Receipt, Started
+from flux.journal.records import MODEL_CALL, Finished, Receipt, Started, Told
 from flux.loop.subagents import TASK
 from flux.surfaces.cli import phrases
 from flux.surfaces.cli.terminal import err, one_line, write
@@ -50,6 +50,8 @@ class Progress:
                 )
             case Finished():
                 self._operation(event)
+            case Told(replaces=True):
+                self._line("compacted: a summary now stands for the earlier messages", "yellow")
             case Receipt(how="yes" | "person"):
                 self._line(phrases.receipt(event), "dim")
 
