@@ -262,3 +262,22 @@ def test_the_gauge_shows_a_configured_window_before_any_turn(project):
         return gauges.context("ollama/m")
 
     assert with_host(project, shown) == "0% of 50k context"
+
+
+class LlamaRouter(Server):
+    """`llama-server --models-dir`, which has a window only for a model that it is asked about."""
+
+    def get(self, path, headers):
+        if path == "/props":
+            return 200, {"role": "router", "default_generation_settings": {"n_ctx": 0}}
+        if path == "/props?model=org%2Fsmall%3AQ8":
+            return 200, {"default_generation_settings": {"n_ctx": 8192}}
+        return 400, {"error": {"message": "model not found"}}
+
+
+def test_a_routing_llama_server_is_asked_about_the_model(project):
+    with LlamaRouter("openai", []) as api:
+        project.env |= api.env
+        found = window(project, "openai/org/small:Q8")
+        assert str(found) == "8,192 tokens (reported by llama-server)"
+        assert window(project, "openai/other").source == "assumed"

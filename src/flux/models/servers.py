@@ -8,6 +8,7 @@ from asyncio import timeout
 from contextlib import AbstractAsyncContextManager, suppress
 from math import inf
 from typing import TypeVar
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -38,6 +39,8 @@ class _Props(msgspec.Struct):
     """llama-server's `/props`."""
 
     default_generation_settings: _Slot
+    role: str | None = None
+    """Is `router` if it serves several models, each with a window of its own."""
 
 
 class _Loaded(msgspec.Struct):
@@ -103,6 +106,10 @@ class ModelServer:
 
     async def _ask_llama_server(self) -> Window | None:
         props = await self._get("/props", _Props)
+        if props and props.role == "router":
+            # This loads the model, as the model call would, so it may take longer than a probe.
+            request = await self._request("/props", b"", urlencode({"model": self._model}))
+            props = await _read(self._transport.get(request), _Props)
         if props is None or (tokens := props.default_generation_settings.n_ctx) <= 0:
             return None
         self.truncates = False
@@ -134,8 +141,10 @@ class ModelServer:
         async with timeout(_PROBE_SECONDS):
             return await _read(self._transport.get(request), shape)
 
-    async def _request(self, path: str, body: bytes) -> HttpRequest:
+    async def _request(self, path: str, body: bytes, query: str = "") -> HttpRequest:
         url = self._root.url(path)
+        if query:
+            url += f"{'&' if self._root.base.query else '?'}{query}"
         headers = {"content-type": "application/json", **await self._credential.headers(url, body)}
         return HttpRequest(url, headers, body, allow_private=self._root.configured)
 
