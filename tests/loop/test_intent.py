@@ -197,3 +197,20 @@ def test_a_python_tool_may_be_called_declare_intent():
     model = testing.ScriptedModel([testing.call("declare_intent", goal="Buy"), "Done"])
     asyncio.run(Runner.run(Agent("a", model=model, tools=[declare_intent]), "Go"))
     assert model.requests[-1].messages[-1].content == "Noted"
+
+
+def test_a_capability_with_too_many_tools_for_the_wire_does_not_end_the_session(project):
+    async def perform(call):
+        return None
+
+    shared = {"description": "", "schema": {}, "effects": frozenset(), "perform": perform}
+    many = [Operation(name=f"tool{n}", group="many", **shared) for n in range(140)]
+    with StandIn("openai", [reply(declare("web")), reply(declare("many")), "Hello"]) as api:
+        project.env |= api.env
+        failed = finish(project.host(operations=many).start_turn("Go", model=api.model))
+        next_turn = project.host(operations=many).start_turn("Hi", session=failed.session)
+        assert ("155 tools are on offer" in failed.error, finish(next_turn).result) == (
+            True,
+            "Hello",
+        )
+    assert api.requests[-1]["tools"] == api.requests[-2]["tools"]

@@ -76,13 +76,6 @@ def test_a_conversation_three_times_the_window_finishes_its_task(project, files,
     assert asyncio.run(host.replay(outcome.session)) == outcome
 
 
-def test_a_prompt_larger_than_the_window_is_summarized_in_parts_that_fit(project):
-    numbers = "".join(f"number={n}; {'filler ' * 600}" for n in range(FILES))
-    model = Reader()
-    outcome = asyncio.run(host_of(project, model, WINDOW).run_turn(f"Add up the numbers {numbers}"))
-    assert (outcome.result, model.refused) == (f"The sum is {sum(range(FILES))}.", 0)
-
-
 def test_a_provider_that_refuses_everything_ends_the_turn_with_its_words(project):
     outcome = project.turn(*[{"error": "context_length_exceeded"}] * 9)
     assert (outcome.status, "context_length_exceeded" in outcome.error) == ("failed", True)
@@ -135,13 +128,13 @@ def test_providers_words_for_an_overflow(words, expected):
     assert is_overflow(words) is expected
 
 
-def test_a_paste_of_many_windows_leaves_the_session_usable(project):
-    model = ScriptedModel(["A summary"] * 12 + ["Read", "Hello"])
+def test_a_paste_of_many_windows_is_refused_and_leaves_the_session_usable(project):
+    model = ScriptedModel(["A summary"] * 12 + ["Hello"])
     host = host_of(project, model, WINDOW)
     first = asyncio.run(host.run_turn(f"{'filler ' * 200_000}What is this?"))
-    assert model.requests[-1].messages[-1].content.endswith("What is this?")
-    second = asyncio.run(host.run_turn("Hi", session=first.session))
-    assert (first.result, second.result) == ("Read", "Hello")
+    assert ("put the text in a file" in first.error, model.requests) == (True, [])
+    assert asyncio.run(host.run_turn("Hi", session=first.session)).result == "Hello"
+    assert max(map(size_of, model.requests)) <= WINDOW
 
 
 def test_a_long_new_prompt_stays_whole(project):

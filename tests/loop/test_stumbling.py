@@ -63,13 +63,14 @@ def test_a_repeated_failure_stays_a_failure_and_is_stopped(project):
         [reply(call("now"))] * 9,
         [reply(call("proc.output", id="1"))] * 9,
         [reply(call("proc.run", program="sleep", args=["0"]), GLOB)] * 7,
+        [reply(call("proc.run", program="sh", args=["-c", "/bin/sleep 0; echo wait"]))] * 7,
         [reply(call("write", path="a", content=str(n)), GLOB) for n in range(9)],
         [reply(*[APPEND] * 9)],
     ],
-    ids=["a clock", "a process", "after a sleep", "after new edits", "in one reply"],
+    ids=["a clock", "a process", "after a sleep", "in a shell", "after new edits", "in one reply"],
 )
 def test_polling_and_progress_are_no_repeats(project, replies):
-    project.configure('permissions.allow = ["proc.run(sleep)", "write", "append"]')
+    project.configure('permissions.allow = ["proc.run", "write", "append"]')
     outcome = project.turn(*replies, "Done")
     assert (outcome.result, project.records(outcome.session, Replied)) == ("Done", [])
 
@@ -138,6 +139,11 @@ def test_text_is_converted_only_where_it_has_one_meaning(schema, given, taken):
     whole = {"type": "object", "properties": {"it": schema}, "$defs": named}
     got = read_arguments(json.dumps({"it": given}), whole, None)["it"]
     assert (got, type(got)) == (taken, type(taken))
+
+
+def test_text_is_converted_under_alternatives_at_the_top():
+    schema = {"anyOf": [{"properties": {name: {"type": "integer"}}} for name in "ab"]}
+    assert read_arguments('{"b": "2"}', schema, None) == {"b": 2}
 
 
 def test_a_python_tool_gets_its_declared_type_and_a_flow_gets_no_conversion(project):

@@ -281,3 +281,14 @@ def test_a_routing_llama_server_is_asked_about_the_model(project):
         found = window(project, "openai/org/small:Q8")
         assert str(found) == "8,192 tokens (reported by llama-server)"
         assert window(project, "openai/other").source == "assumed"
+
+
+def test_a_message_reaches_the_model_whole_or_is_refused_with_the_remedy(project):
+    with Ollama("openai", ["Hello", "Summary", "Summary", "Read it"], window=8192) as api:
+        project.env |= api.env
+        refused = turn(project, "ollama/m", "word " * 5900)
+        assert ("your message about" in refused.error, REMEDY in refused.error) == (True, True)
+        assert api.requests == []
+        long = "word " * 4400
+        assert turn(project, "ollama/m", long).result == "Hello"
+    assert (api.requests[0]["messages"][-1]["content"], api.truncated) == (long, 0)

@@ -22,7 +22,7 @@ from flux.host.run import DIRECT_FILE, Outcome
 from flux.host.runtime import built_in_loop
 from flux.journal.records import Finished
 from flux.journal.views import is_model_call
-from flux.models.windows import context_window
+from flux.models.windows import ASSUMED, context_window
 from flux.system.environment import EXCHANGE_URL
 from flux.values import count, to_text
 
@@ -36,6 +36,7 @@ _CALLS_A_TURN = 4
 _SMALL_WINDOW = 16_000
 
 _TOOLS_REMEDY = "choose a model that is trained to call tools, and a server that has them turned on"
+_OUTPUT_REMEDY = "raise the limit under [max_output_tokens], or the server's own"
 _WINDOW_REMEDY = "check that the server's context window holds the whole conversation"
 
 
@@ -88,6 +89,12 @@ class _Turn(Struct):
             return f"the model asked for something that the check does not allow; {_TOOLS_REMEDY}"
         if self.outcome.error and len(self.replies) >= _CALLS_A_TURN:
             return f"the model gave no answer in {_CALLS_A_TURN} calls; {_TOOLS_REMEDY}"
+        if (
+            self.outcome.error
+            and self.replies
+            and self.replies[-1].value["finish_reason"] == "length"
+        ):
+            return f"the reply was cut off; {_OUTPUT_REMEDY}"
         return self.outcome.error
 
     @property
@@ -143,6 +150,8 @@ class _Exchange:
         host = self._host
         name = host.model_name(self._model)
         window = await context_window(host.model(name), name, host.settings.windows)
+        if window.source == ASSUMED:
+            return Finding("window", "note", f"{window}; set the real one under [context_windows]")
         if window.tokens >= _SMALL_WINDOW:
             return Finding("window", "ok", str(window))
         remedy = f"; {window.remedy}" if window.remedy else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.semantics import from_json
+from flux.models.portable_schemas import Unportable, portable
 from flux.schemas.walking import resolve
 from flux.values import Json, Object
 
@@ -23,6 +24,7 @@ _TYPES: dict[type, set[str]] = {
     dict: {"object"},
 }
 _DEEPEST_SCHEMA = 8
+_COMBINATORS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
 
 
 def read_arguments(text: str, schema: Object, finish_reason: str | None) -> Object:
@@ -31,10 +33,20 @@ def read_arguments(text: str, schema: Object, finish_reason: str | None) -> Obje
     except InvalidValue as error:
         cause = _CUT_OFF.get(finish_reason or "", f"wrong: {error}")
         raise InvalidValue(f"not run, because its arguments were {cause}") from None
-    arguments = _typed(arguments, {"type": "object"} | schema, schema)
+    arguments = _typed(arguments, flat_schema(schema), schema)
     if not isinstance(arguments, dict):
         raise InvalidValue("not run, because its arguments must be a JSON object")
     return arguments
+
+
+def flat_schema(schema: Object) -> Object:
+    """A tool's schema as one object's, which has the properties of any alternatives at its top."""
+    if _COMBINATORS.isdisjoint(schema):
+        return {"type": "object"} | schema
+    try:
+        return portable(schema, rename=False).schema
+    except Unportable:
+        return {"type": "object"}
 
 
 def _typed(value: Json, schema: Json, root: Object) -> Json:

@@ -101,13 +101,16 @@ def was_begun(run: Run, site: Site) -> bool:
 
 
 def _plan(run: Run, site: Site, thread: str, keeps: bool) -> Object:
-    """How many messages are `old`, and in how many `parts`. No call is parted from its results."""
+    """How many messages are `old`, and in how many `parts`. No call is parted from its results.
+
+    A request that the model has not seen yet is never summarized, however long it is.
+    """
     window, messages = window_at(run, site), run.journal.view(History).messages(thread)
     old, kept = len(messages), 0
     for place, message in reversed(list(enumerate(fitted(messages, window)))) if keeps else ():
         is_unanswered = message.role == "user" and place == len(messages) - 1
         kept += tokens_of([message])
-        if kept > (window // 2 if is_unanswered else window // 6) or not place:
+        if not is_unanswered and (kept > window // 6 or not place):
             break
         if message.role != "tool":
             old = place

@@ -17,6 +17,7 @@ from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
 from flux.journal.records import DECLARE, Finished, Record
+from flux.loop.arguments import flat_schema
 from flux.loop.intent import opening_offer
 from flux.loop.quoting import HOME, is_present, quote
 from flux.loop.roles import describe_roles
@@ -121,8 +122,10 @@ def _capabilities(operations: Iterable[Operation]) -> str:
         groups[operation.group].append(operation)
 
     def describe(tool: Operation) -> str:
-        is_brief = len(groups[tool.group]) > _MOST_SIGNATURES
-        return shown_name(tool.name) + ("" if is_brief else tool.usage.removeprefix(tool.name))
+        shown = replace(tool, name=shown_name(tool.name))
+        if len(groups[tool.group]) > _MOST_SIGNATURES:
+            return shown.name
+        return replace(shown, schema=flat_schema(tool.schema)).usage
 
     return "\n".join(f"- `{name}`: {', '.join(map(describe, ops))}" for name, ops in groups.items())
 

@@ -17,6 +17,7 @@ from flux.journal.records import (
     MODEL_CALL,
     Closed,
     Decided,
+    Failure,
     Finished,
     Opened,
     Record,
@@ -29,6 +30,7 @@ from flux.journal.records import (
 from flux.loop.segment import SEGMENT
 from flux.loop.subagents import TASK
 from flux.models.base import Message, Reasoning, ToolCall
+from flux.models.errors import TOO_MANY_TOOLS
 from flux.values import Object, to_text
 
 _REQUESTS = {SEGMENT: "goal", TASK: "task"}
@@ -142,6 +144,7 @@ class _Reader:
         self._is_undo, self._news = False, ""
         self.model: str | None = None
         self.tools: dict[str, None] = {}
+        self._accepted_tools: list[str] = []
         self.windows: dict[tuple[str | None, str], int] = {}
 
     def take(self, record: Record) -> None:
@@ -185,8 +188,7 @@ class _Reader:
         about = finished.input or {}
         match finished.value:
             case _ if finished.op == MODEL_CALL and about.get("thread") == "":
-                # The latest request sets the order, since one reply's intents finish in any.
-                self.tools = dict.fromkeys(about.get("tools", ())) | self.tools
+                self._take_offer(about.get("tools", ()), finished.error)
             case {"capabilities": _, "tools": list(tools)} if finished.op == DECLARE:
                 self.tools |= dict.fromkeys(tools)
         if finished.op == MODEL_CALL and "thread" in about and finished.error is None:
@@ -196,6 +198,17 @@ class _Reader:
                 self._results[ToolUse(finished.step, index)] = conversation, first + index
         elif finished.use:
             self._answer(finished.use, result_text(finished), is_error=bool(finished.error))
+
+    def _take_offer(self, tools: list[str], error: Failure | None) -> None:
+        """A list of tools that is too long for the wire is given up, or no turn could follow."""
+        if error is None:
+            self._accepted_tools = tools
+        if error and f"[{TOO_MANY_TOOLS}]" in error.message:
+            self.tools = dict.fromkeys(
+                self._accepted_tools if tools != self._accepted_tools else ()
+            )
+        else:  # The latest request sets the order, since one reply's intents finish in any.
+            self.tools = dict.fromkeys(tools) | self.tools
 
     def _answer(self, use: ToolUse, text: str, *, is_error: bool | None = None) -> None:
         if result := self._results.get(use):

@@ -11,8 +11,15 @@ from flux.loop import compaction
 from flux.loop.history import History
 from flux.loop.results import fitted
 from flux.loop.window import look_up_window, model_window, window_at
-from flux.models.base import ModelRequest, ToolDef
-from flux.models.windows import estimate_tokens, is_overflow, tokens_in, tokens_of
+from flux.models.base import Message, ModelRequest, ToolDef
+from flux.models.windows import (
+    ASSUMED,
+    estimate_tokens,
+    is_overflow,
+    server_of,
+    tokens_in,
+    tokens_of,
+)
 from flux.ops.model import ask_model
 from flux.values import Object, to_json
 
@@ -34,7 +41,7 @@ async def request_reply(
     bare = ModelRequest([], instructions, definitions)
 
     def request() -> ModelRequest:
-        if problem := _lack_of_room(run, site, bare):
+        if problem := _lack_of_room(run, site, thread, bare):
             raise LimitReached(problem)
         messages = fitted(run.journal.view(History).messages(thread), window_at(run, site))
         return ModelRequest(messages, instructions, definitions)
@@ -62,19 +69,39 @@ async def _needs_compaction(run: Run, site: Site, thread: str, bare: ModelReques
     overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
     size = overhead + tokens_of(run.journal.view(History).messages(thread))
     await look_up_window(run, site, size)
-    is_hopeless = _lack_of_room(run, site, bare) is not None
+    is_hopeless = _lack_of_room(run, site, thread, bare) is not None
     return not is_hopeless and compaction.is_crowded(run, site, thread, overhead)
 
 
-def _lack_of_room(run: Run, site: Site, bare: ModelRequest) -> str | None:
-    """Why no request can fit, if the server's window leaves no room for a conversation."""
-    window = model_window(run, site)
-    if not window.remedy or window.holds((size := estimate_tokens(bare)) + _LEAST_CONVERSATION):
+def _lack_of_room(run: Run, site: Site, thread: str, bare: ModelRequest) -> str | None:
+    """Why no request can fit, if compacting cannot make room in the window.
+
+    Sizes are estimates, so in a close case a server that refuses what is too long decides.
+    """
+    window, unanswered = model_window(run, site), _unanswered(run, thread)
+    if window.source != ASSUMED and (size := tokens_of(unanswered)) > window.tokens:
+        return (
+            f"the prompt cannot fit: your message takes about {size:,} tokens, and the model's"
+            f" context window is {window}; put the text in a file, which the model can read in"
+            f" parts{f', or {window.remedy}' if window.remedy else ''}"
+        )
+    server = server_of(run.model(site.model)) if window.remedy else None
+    if not server or not (server.truncates or window_at(run, site) < window.tokens):
         return None
+    fixed, asked = estimate_tokens(bare), estimate_tokens(ModelRequest(unanswered))
+    if window.holds(fixed + max(asked, _LEAST_CONVERSATION)):
+        return None
+    message = f" your message about {asked:,} more," if asked > _LEAST_CONVERSATION else ""
     return (
-        f"the prompt cannot fit: the instructions and tools alone take about {size:,} tokens, and"
-        f" the model's context window is {window}; {window.remedy}"
+        f"the prompt cannot fit: the instructions and tools alone take about {fixed:,} tokens,"
+        f"{message} and the model's context window is {window}; {window.remedy}"
     )
+
+
+def _unanswered(run: Run, thread: str) -> list[Message]:
+    """The conversation's last message, if it is the user's."""
+    latest = run.journal.view(History).thread(thread).messages[-1:]
+    return [message for message in latest if message.role == "user"]
 
 
 def _definition(tool: Operation) -> ToolDef:

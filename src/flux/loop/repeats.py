@@ -4,6 +4,7 @@ The model is told at the third time, and stopped after the sixth. A call that it
 is progress, and the count starts again; but a new read does not excuse a repeated effect.
 """
 
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from flux.loop.intent import OWN_TOOLS
 from flux.values import Object, digest, excerpt
 
 WARN_AT, STOP_AT = 3, 6
+_SLEEP = re.compile(r"\bsleep[ (]+[\d.$]")
+"""Anywhere in a command, so that it is found in a shell's or an interpreter's text too."""
 
 
 class Repeating(LimitReached):
@@ -107,7 +110,7 @@ class _Counts:
 
 def _sleeps(operation: Operation, input: Object) -> bool:
     subjects = operation.subjects(input) if operation.subjects else ()
-    return any(each.kind == "process" and each.name.startswith("sleep ") for each in subjects)
+    return any(each.kind == "process" and _SLEEP.search(each.name) for each in subjects)
 
 
 class _Results:

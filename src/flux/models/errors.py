@@ -13,6 +13,8 @@ _GENERIC_CODES = {"error", "invalid_request_error", "invalid_request", "api_erro
 _MOST_CAUSES = 3
 
 OVERFLOW = "context_length_exceeded"
+TOO_MANY_TOOLS = "too_many_tools"
+"""The code of a request that offers more tools than its wire takes."""
 OVERFLOW_CODES = {
     OVERFLOW,
     "exceed_context_size_error",

@@ -10,6 +10,7 @@ from flux.exceptions import ProviderError
 from flux.models.attachments import attached_to
 from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.codec import Encoded, request_body
+from flux.models.errors import TOO_MANY_TOOLS
 from flux.models.families import is_openai
 from flux.models.fitting import FittedRequest
 from flux.models.history import cache_key, result_text
@@ -82,8 +83,9 @@ class OpenAIChat:
             raise ProviderError(
                 self._provider,
                 f"{count} tools are on offer, and the Chat wire takes {_MAX_TOOLS} at most; offer "
-                "fewer (give the agent fewer tools, or turn off a plugin or connector, and start a "
-                "new session), or use a model on the Responses or Anthropic wire",
+                "fewer (give the agent fewer tools, or turn off a plugin or connector), or use a "
+                "model on the Responses or Anthropic wire",
+                code=TOO_MANY_TOOLS,
             )
 
     def _dialect(self, request: ModelRequest, limit: int | None, effort: str | None) -> Object:

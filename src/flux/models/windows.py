@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from flux.models.servers import ModelServer
 
 BYTES_A_TOKEN = 4
+ASSUMED = "assumed"
+"""The source of a window that nobody has stated."""
 
 _REPLY_ROOM = 4096
 _USUAL = 128_000
@@ -76,7 +78,7 @@ def known_window(
 def assumed_window(name: str | None, configured: Mapping[str, int]) -> Window:
     """With no help from a server or the price list."""
     usual = _BY_PREFIX.get(full_name(name or "").partition("/")[0], _USUAL)
-    return _stated(None, name, configured) or Window(usual, "assumed")
+    return _stated(None, name, configured) or Window(usual, ASSUMED)
 
 
 def server_of(model: Model) -> ModelServer | None:
