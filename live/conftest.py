@@ -35,7 +35,7 @@ def llama(tmp_path_factory):
 def large_llama(tmp_path_factory):
     """A server with the 1.7B model, which is slow and can choose among Flux's own tools."""
     folder, model = tmp_path_factory.mktemp("llama"), "SmolLM2-1.7B-Instruct.gguf"
-    with serve(model, "agent.jinja", folder, window=8192, threads=2) as server:
+    with serve(model, "agent.jinja", folder, window=12_288, threads=2) as server:
         yield server
 
 
@@ -60,6 +60,8 @@ def serve(model, template, folder, *, window, threads):
         *("--jinja", "--chat-template-file", HERE / template),
         *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
         *("--threads", str(threads), "--parallel", "1", "--ctx-size", str(window)),
+        # Flux counts whole schemas, which need more than SmolLM2's own 8,192 tokens.
+        *("--override-kv", f"llama.context_length=int:{window}"),
         *("--temp", "0", "--n-predict", "100"),
     ]
     with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
