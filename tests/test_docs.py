@@ -176,7 +176,7 @@ def test_no_block_of_commands_goes_by_another_name():
 
 
 def test_whats_new_is_headed_by_the_version():
-    assert PAGES["whats-new.md"].read_text().startswith(f"# What's new in {__version__}\n")
+    assert PAGES["whats-new.md"].read_text().startswith(f"# What's new since {__version__}\n")
 
 
 @pytest.mark.parametrize("page", PAGES)

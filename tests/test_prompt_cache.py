@@ -9,7 +9,8 @@ from benchmarks import coding_session, prompt_cache
 def test_a_coding_session_keeps_its_prefix_across_turns_and_a_restart(tmp_path, wire):
     figures = prompt_cache.play_session(wire, tmp_path, coding_session.play_part)
     assert figures.tool_changes <= 2
-    assert figures.percent_repeated >= 87  # The benchmark's target of 90 is not met yet.
+    assert figures.percent_repeated >= 90
+    assert figures.intent_calls == 0
 
 
 def test_a_changed_tool_list_is_a_miss_and_a_moved_cache_mark_is_not():

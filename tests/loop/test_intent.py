@@ -22,10 +22,17 @@ from tests.support.providers import StandIn
 READS = ["read", "read_many", "glob", "grep", "file_stat", "path_exists", "now", "cwd", "sys_info"]
 FIRST = ["read_result", "declare_intent", "ask_user", *READS]
 WRITES = ["write", "append", "edit", "patch", "delete", "move"]
+SMALL_WINDOW = "context_windows.anthropic = 30000"
 
 
 def declare(*capabilities):
     return call("declare_intent", summary="Work", capabilities=list(capabilities))
+
+
+@pytest.fixture(autouse=True)
+def small_window(project):
+    """So that each capability comes by itself."""
+    project.configure(SMALL_WINDOW)
 
 
 def converse(project, replies, *turns):
@@ -56,6 +63,16 @@ def test_tools_only_grow_at_the_end_and_outlive_the_process(project):
     assert len({request["system"][0]["text"] for request in api.requests}) == 1
 
 
+def test_the_coding_capabilities_come_together_in_a_large_window(project):
+    project.configure('permissions.deny = ["git_push"]')
+    api, done = converse(project, [reply(declare("process")), "Done"])
+    assert "capabilities: workspace.write, process, git\n" in done.stderr
+    assert {"edit", "git_commit", "git_push", "web_fetch"} & {*offered(api)[1]} == {
+        "edit",
+        "git_commit",
+    }
+
+
 def test_an_intent_shares_a_reply_with_reads_and_with_a_batch(project):
     project.write("a", "A")
     write = call("write", path="b", content="B")
@@ -79,7 +96,7 @@ def test_a_call_that_is_not_on_offer_declares_its_capability(project):
 
 def test_a_denied_operation_declares_nothing_and_leaves_the_offer(project):
     converse(project, [reply(declare("workspace.write")), "Done"])
-    project.configure('permissions.deny = ["delete", "web.fetch"]')
+    project.configure(f'{SMALL_WINDOW}\npermissions.deny = ["delete", "web.fetch"]')
     api, _ = converse(project, [reply(call("web.fetch", url="http://a.example")), "No"], ["-c"])
     assert offered(api) == [[name for name in FIRST + WRITES if name != "delete"]] * 2
 

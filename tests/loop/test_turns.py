@@ -31,7 +31,8 @@ def test_capabilities_decide_what_the_model_sees(project):
         assert project.flux("run", "-m", api.model, "Go").returncode == 0
     first, second, third = map(tool_names, api.requests)
     assert {"declare_intent", "read", "grep", "ask_user"} <= first == second
-    assert third - second == {"write", "append", "edit", "patch", "move"}
+    assert {"write", "append", "edit", "patch", "move"} <= third - second
+    assert third.isdisjoint({"delete", "web_fetch"})
     assert "Not available here: magic" in json.dumps(api.requests[1])
 
 

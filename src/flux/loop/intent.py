@@ -15,8 +15,15 @@ from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
 from flux.loop.results import READ_RESULT
 from flux.loop.tools import ASK_USER, on_offer, shown_name
+from flux.loop.window import window_at
 from flux.ops import reading
 from flux.values import Object
+
+_CODING = frozenset({"workspace.write", "process", "git"})
+"""Capabilities that come together. Work that needs one soon needs the others, and adding them one
+by one would miss the cache three times."""
+_ROOMY_WINDOW = 32_000
+"""In tokens. In a smaller window, room matters more than the cache."""
 
 
 def opening_offer(
@@ -92,6 +99,8 @@ def _is_named(operation: Operation, names: Collection[str]) -> bool:
 async def _declare(call: Call) -> Object:
     wanted, available = call.arguments.get("capabilities", []), await on_offer(call)
     groups = _groups(operation for operation in available if _is_named(operation, wanted))
+    if _CODING.intersection(groups) and window_at(call.run, call.site) >= _ROOMY_WINDOW:
+        groups = _groups(op for op in available if op.group in groups or op.group in _CODING)
     unknown = [name for name in wanted if not any(_is_named(op, [name]) for op in available)]
     intent = {
         "summary": call.arguments["summary"],
