@@ -14,7 +14,7 @@ ARGUMENTS = {
     "ConfigurationError": {"message": "no key"},
     "ToolError": {"tool_name": "add", "tool_error": "overflow"},
     "ToolTimeoutError": {"tool_name": "add", "timeout_seconds": 1.5},
-    "ProviderError": {"provider": "openai", "message": "busy", "status_code": 429},
+    "ProviderError": {"provider": "openai", "message": "busy", "status_code": 429, "code": "slow"},
     "GuardrailTripwireError": {"guardrail_name": "pii", "details": "an address"},
     "InputGuardrailTripwireTriggered": {"guardrail_name": "pii", "details": "an address"},
     "OutputGuardrailTripwireTriggered": {"guardrail_name": "pii", "details": "an address"},

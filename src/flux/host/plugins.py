@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from flux.envelope.operation import Call, Noted, Operation
-from flux.envelope.secret_files import register_setting
+from flux.envelope.secret_values import register_setting
 from flux.envelope.secrets import Secrets
 from flux.envelope.validation import check_schema
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError

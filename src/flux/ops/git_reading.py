@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from flux.envelope.operation import Call
-from flux.envelope.secret_files import is_secret_file, register_content, register_paths
+from flux.envelope.secret_files import is_secret_file, register_paths
+from flux.envelope.secret_values import register_content
 from flux.exceptions import Denied
 from flux.ops.git_client import Git, literal
 from flux.values import count

@@ -1,17 +1,16 @@
 """Operations that read the workspace. A value is whole; only a model's view of it is cut."""
 
 import time
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable
 from posixpath import normpath
 
-from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
-from flux.envelope.secret_files import is_secret_file, register_content, register_paths
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.envelope.secret_files import is_secret_file
+from flux.envelope.secret_values import register_content
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Subject
-from flux.ops import views
-from flux.system.base import Match
-from flux.values import MAX_VALUE_BYTES, Json, Object, count, lines
+from flux.ops import file_search, views
+from flux.values import MAX_VALUE_BYTES, Json, Object
 
 GROUP = "workspace.read"
 PATH = typed("string", "Relative to the workspace.", minLength=1)
@@ -53,65 +52,6 @@ async def _read_many(call: Call) -> str:
         if (size := size + len(text)) > MAX_VALUE_BYTES:
             raise LimitReached("these files come to more than 64 MiB, the limit for a value")
     return "\n".join(sections)
-
-
-async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
-    """The files under the call's path that it may read, and a note if there are others."""
-    paths = await call.run.system.glob(call.path(), pattern)
-    allowed = call.run.gate.readable(call, paths)
-    left_out = len(paths) - len(allowed)
-    note = f"left out {count(left_out, 'file')} that policy does not allow it to read"
-    return allowed, [note] if left_out else []
-
-
-def _noted(value: Json, notes: Sequence[str]) -> Json | Noted:
-    return Noted(value, "; ".join(notes)) if notes else value
-
-
-async def _glob(call: Call) -> Json | Noted:
-    return _noted(*await _find(call, call.arguments["pattern"]))
-
-
-async def _grep(call: Call) -> Json | Noted:
-    arguments, most = call.arguments, call.arguments.get("max_results")
-    paths, notes = await _find(call, arguments.get("glob"))
-    run = call.run
-    secret_files = [path for path in paths if is_secret_file(run.gate.policy, path)]
-    await register_paths(run.system, run.secrets, secret_files)
-    found = await run.system.grep(
-        paths,
-        arguments["pattern"],
-        literal=arguments.get("literal", False),
-        limit=most and most + 1,
-    )
-    if most and len(found) > most:
-        notes.append(f"stopped at max_results ({most}); there are more matches")
-    shown = [
-        {"path": path, "line": line, "text": text}
-        for path, matches in groupby(found[:most], lambda match: match.path)
-        for line, text in (await _redacted_in_place(call, path, list(matches))).items()
-    ]
-    return _noted(shown, notes)
-
-
-async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dict[int, str]:
-    """One file's matches by line, without their parts of secrets that run over several lines."""
-    secrets, texts = call.run.secrets, {match.line: match.text for match in matches}
-    doubtful = [line for line, text in texts.items() if secrets.may_run_over(text)]
-    if not doubtful:
-        return texts
-    try:
-        whole = (await call.run.system.read(path)).decode("utf-8-sig", errors="replace")
-    except RunError:
-        whole = ""
-    whole = whole.replace("\r\n", "\n")
-    plain, redacted = lines(whole), secrets.redact_lines(whole)
-    for line in doubtful:
-        if line <= len(plain) and plain[line - 1].removesuffix("\n") == texts[line]:
-            texts[line] = redacted[line - 1].removesuffix("\n")
-        else:  # The file has changed since the search, or is too large to hold.
-            texts[line] = "[left out: it may hold part of a secret]"
-    return texts
 
 
 async def _file_stat(call: Call) -> Object:
@@ -182,7 +122,7 @@ OPERATIONS = (
         ),
         returns="array",
         subjects=reads_path,
-        perform=_glob,
+        perform=file_search.glob,
         view=views.listing,
     ),
     _reader(
@@ -199,7 +139,7 @@ OPERATIONS = (
         ),
         returns="array",
         subjects=reads_path,
-        perform=_grep,
+        perform=file_search.grep,
         view=views.matches,
     ),
     _reader(

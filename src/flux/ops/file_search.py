@@ -1,0 +1,69 @@
+"""What `glob` and `grep` do. They show only the files that policy lets them read."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from flux.envelope.operation import Call, Noted
+from flux.envelope.secret_files import is_secret_file, register_paths
+from flux.exceptions import RunError
+from flux.system.base import Match
+from flux.values import Json, count, lines
+
+
+async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
+    """The files under the call's path that it may read, and a note if there are others."""
+    paths = await call.run.system.glob(call.path(), pattern)
+    allowed = call.run.gate.readable(call, paths)
+    left_out = len(paths) - len(allowed)
+    note = f"left out {count(left_out, 'file')} that policy does not allow it to read"
+    return allowed, [note] if left_out else []
+
+
+def _noted(value: Json, notes: Sequence[str]) -> Json | Noted:
+    return Noted(value, "; ".join(notes)) if notes else value
+
+
+async def glob(call: Call) -> Json | Noted:
+    return _noted(*await _find(call, call.arguments["pattern"]))
+
+
+async def grep(call: Call) -> Json | Noted:
+    arguments, most = call.arguments, call.arguments.get("max_results")
+    paths, notes = await _find(call, arguments.get("glob"))
+    run = call.run
+    secret_files = [path for path in paths if is_secret_file(run.gate.policy, path)]
+    await register_paths(run.system, run.secrets, secret_files)
+    found = await run.system.grep(
+        paths,
+        arguments["pattern"],
+        literal=arguments.get("literal", False),
+        limit=most and most + 1,
+    )
+    if most and len(found) > most:
+        notes.append(f"stopped at max_results ({most}); there are more matches")
+    shown = [
+        {"path": path, "line": line, "text": text}
+        for path, matches in groupby(found[:most], lambda match: match.path)
+        for line, text in (await _redacted_in_place(call, path, list(matches))).items()
+    ]
+    return _noted(shown, notes)
+
+
+async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dict[int, str]:
+    """One file's matches by line, without their parts of secrets that run over several lines."""
+    secrets, texts = call.run.secrets, {match.line: match.text for match in matches}
+    doubtful = [line for line, text in texts.items() if secrets.may_run_over(text)]
+    if not doubtful:
+        return texts
+    try:
+        whole = (await call.run.system.read(path)).decode("utf-8-sig", errors="replace")
+    except RunError:
+        whole = ""
+    whole = whole.replace("\r\n", "\n")
+    plain, redacted = lines(whole), secrets.redact_lines(whole)
+    for line in doubtful:
+        if line <= len(plain) and plain[line - 1].removesuffix("\n") == texts[line]:
+            texts[line] = redacted[line - 1].removesuffix("\n")
+        else:  # The file has changed since the search, or is too large to hold.
+            texts[line] = "[left out: it may hold part of a secret]"
+    return texts
