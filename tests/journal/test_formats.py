@@ -50,7 +50,8 @@ def test_the_stores_hold_every_kind_of_record_and_replay(tmp_path):
     """`1-compacted` has a turn whose question was answered, and then its summary.
 
     `1-stumbling` has one that quotes a number, repeats a call seven times, and calls tools that
-    were not on offer. Today's loop would answer each of those differently.
+    were not on offer. Its batch goes on after a failed command. Today's loop would answer each of
+    those differently.
     """
 
     async def kinds(folder):

@@ -158,3 +158,22 @@ def test_a_reply_that_was_cut_off_is_still_shown(project):
         project.env |= api.env
         done = project.flux("run", "-m", api.model, "Go")
     assert (done.returncode, "A long answer" in done.stderr) == (1, True)
+
+
+def test_a_command_that_exits_with_a_failure_skips_the_rest_of_a_models_batch(project):
+    project.configure('permissions.allow = ["proc.run", "write"]')
+    commands = [call("proc.run", program=program) for program in ("true", "false", "true")]
+    with StandIn("openai", [reply(*commands, call("write", path="a", content="")), "No"]) as api:
+        project.env |= api.env
+        assert project.flux("run", "-m", api.model, "Go").returncode == 0
+    skipped = "Error: not run, because an earlier command in its batch exited with code 1"
+    told = [message["content"] for message in api.requests[1]["messages"][-4:]]
+    assert (told, project.files()) == (["exit code 0", "exit code 1", skipped, skipped], {})
+    assert project.json("replay", "last")["result"] == "No"
+
+
+def test_in_a_flows_batch_an_exit_code_is_a_value(project):
+    project.configure('permissions.allow = ["proc.run"]')
+    action = '{ op: "proc.run", input: { program: "false" } }'
+    report = project.run(f"flow f\n  batch.run([{action}, {action}])").result
+    assert [each["value"]["exit_code"] for each in report["actions"]] == [1, 1]

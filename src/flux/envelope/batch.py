@@ -17,7 +17,18 @@ from flux.envelope.operation import Call, Operation
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, Divergence, RunError
-from flux.journal.records import Action, Executed, Failure, Frozen, Grant, Receipt, Spent, ToolUse
+from flux.journal.records import (
+    Action,
+    Executed,
+    Failure,
+    Finished,
+    Frozen,
+    Grant,
+    Receipt,
+    Spent,
+    Started,
+    ToolUse,
+)
 from flux.values import Json, Object, digest
 
 SKIPPED = Failure("skipped", "not run, because an earlier action in its batch did not succeed")
@@ -66,7 +77,10 @@ class Batches:
         return _receipt_value(await self._approvals.obtain(review, frozen.actions, renew=renew))
 
     async def execute(self, site: Site, batch: Json, presented: Json) -> Object:
-        """Run the actions in order until one fails, and report on each."""
+        """Run the actions in order until one fails, and report on each.
+
+        In a model's batch, a command's exit code counts as well: the model cannot look at it first.
+        """
         since = time.monotonic()
         frozen, receipt = self._redeem(site, batch, presented)
         site = self._site_of(frozen, site)
@@ -74,13 +88,18 @@ class Batches:
         is_ours = receipt.session == self._run.journal.session
         grant = Grant(receipt.how, receipt.by) if is_ours else None
         stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
-        reports = []
+        reports, after_exit = [], None
         for index, action in enumerate(frozen.actions):
             place = site.at(f"action:{index}", action.use)
-            report = await self._act(place, action, grant, stop or action.refusal)
+            refusal = stop or action.refusal
+            if after_exit and not refusal and not self._has_run(place):
+                refusal = after_exit
+            report = await self._act(place, action, grant, refusal)
             reports.append({"op": action.op} | report)
             if report["status"] != "done" and stop is None and not frozen.independent:
-                stop = SKIPPED
+                stop = after_exit or SKIPPED
+            if action.use and not frozen.independent:
+                after_exit = after_exit or _failed_command(action, report)
         statuses = [report["status"] for report in reports]
         if self._run.journal.find(Executed, site.step) is None:
             done, skipped = statuses.count("done"), statuses.count("skipped")
@@ -88,6 +107,12 @@ class Batches:
             failed = len(statuses) - done - skipped
             self._run.journal.append(Executed(site.step, done, failed, skipped, duration))
         return {"ok": all(status == "done" for status in statuses), "actions": reports}
+
+    def _has_run(self, site: Site) -> bool:
+        """Whether the action is on record as made. 0.1.0 went on after a command that failed."""
+        find = self._run.journal.find
+        finished = find(Finished, site.step)
+        return bool(find(Started, site.step) or (finished and not finished.error))
 
     async def _act(
         self, site: Site, action: Action, grant: Grant | None, refusal: Failure | None
@@ -177,6 +202,15 @@ class Batches:
     def _frozen(self, batch: Json) -> Frozen | None:
         frozen = self._run.journal.find(Frozen, _id(batch))
         return frozen if frozen and batch == _batch_value(frozen) else None
+
+
+def _failed_command(action: Action, report: Object) -> Failure | None:
+    """Why the later actions are skipped, if this one ran a command that failed."""
+    match report.get("value"):
+        case {"exit_code": int(code)} if code and "process" in action.effects:
+            problem = f"not run, because an earlier command in its batch exited with code {code}"
+            return Failure(SKIPPED.kind, problem)
+    return None
 
 
 def _id(value: Json) -> str:

@@ -30,12 +30,13 @@ class Secrets:
 
     def __init__(self) -> None:
         self._secrets: dict[str, Secret] = {}
-        self._first_values: dict[str, str] = {}
+        self._first_values: dict[str, str | None] = {}
         self._numbers: dict[float, str] = {}
         self._clean: set[str] = set()
         """Short texts that were found to hold no secret. Keys and names come again and again."""
 
-    def register(self, name: str, value: str) -> None:
+    def register(self, name: str, value: str, *, is_value: bool = True) -> None:
+        """Without `is_value`, it is a phrase that holds the secret, and is never sent for it."""
         if not isinstance(value, str):
             raise ConfigurationError(f"the secret {name} must be text, not {type(value).__name__}")
         if len(value) - value.count("\n") - value.count("\r") < SHORTEST:
@@ -43,7 +44,8 @@ class Secrets:
                 f"the secret {name} is shorter than {SHORTEST} characters, and masking it would"
                 " garble ordinary text"
             )
-        self._first_values.setdefault(name, value)
+        if self._first_values.get(name) is None:
+            self._first_values[name] = value if is_value else None
         if value not in self._secrets:
             self._secrets[value] = Secret(name, value)
             vars(self).pop("_matcher", None)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from flux.envelope.secret_values import register_environment
 from flux.envelope.secrets import Secrets
 from flux.exceptions import ConfigurationError
 from flux.host.config import Config
@@ -41,6 +42,7 @@ class Accounts:
         for name, value in environ.items():
             if name.upper().endswith("_PROXY") and (found := _PROXY_PASSWORD.search(value)):
                 self._register(name, found[1])
+        register_environment(self.secrets, environ)
         for name, secret in _aws_file_secrets(environ):
             self._register(name, secret)
         self._stored = Stored()

@@ -19,7 +19,6 @@ import msgspec
 from msgspec import Struct
 
 from flux.envelope.operation import Call, Noted, Operation
-from flux.envelope.secret_values import register_setting
 from flux.envelope.secrets import Secrets
 from flux.envelope.validation import check_schema
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
@@ -69,10 +68,8 @@ class Plugins:
         self._listings: dict[str, Listing] = {}
         self._offered: tuple[dict[str, Listing], dict[str, Operation]] = {}, {}
         self._reported: set[str] = set()
-        for name, plugin in config.plugins.items():
+        for name in config.plugins:
             _check_name(name)
-            for variable in plugin.env:
-                register_setting(secrets, variable, environ.get(variable, ""))
 
     def operations(self) -> dict[str, Operation]:
         """Those of the stored lists. It starts nothing, and gives the same until a list changes."""
