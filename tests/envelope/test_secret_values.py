@@ -129,3 +129,13 @@ def test_a_command_that_prints_the_file_shows_settings_and_no_credentials(projec
     project.configure('permissions.allow = ["proc.run(cat)"]')
     printed = project.run('flow f\n  proc.run(program: "cat", args: [".env"])').result["stdout"]
     assert printed == "DEBUG=true\nDB_PASSWORD=[redacted:DB_PASSWORD]\n"
+
+
+@pytest.mark.parametrize("command", [["check"], ["check", "--json"], ["fmt"]])
+@pytest.mark.parametrize("padding", [0, 60])
+def test_a_diagnostic_does_not_quote_a_secret_in_the_source(project, command, padding):
+    project.write(".env", f"API_KEY=k{HEX}\n")
+    source = f'flow f\n  x = k{HEX}\n  y = "k{HEX}{" " * padding}" ) # {"." * 200}\n'
+    done = project.flux("flow", *command, project.flow_file(source))
+    printed = done.stdout + done.stderr
+    assert (done.returncode, HEX[:8] in printed, HEX[-8:] in printed) == (2, False, False)

@@ -1,17 +1,13 @@
 """`flux flow explain` and `flux flow list`. Neither runs anything."""
 
-import asyncio
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
 from flux.envelope.operation import Operation
-from flux.envelope.secret_files import register_secret_files
 from flux.envelope.secrets import Secrets
 from flux.exceptions import FluxError
-from flux.host.accounts import Accounts
 from flux.host.config import Config
 from flux.host.files import read_text
 from flux.host.programs import WITH_SHELL, find_flow, saved_flows, signatures
@@ -21,7 +17,7 @@ from flux.lang.entries import entry_of
 from flux.surfaces.cli.completion import flow_names
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.plugins import plugins_of
-from flux.surfaces.cli.registered import with_registered
+from flux.surfaces.cli.registered import secrets_at, with_registered
 from flux.surfaces.cli.terminal import one_line, out, out_json, out_table
 from flux.surfaces.reviewing import Review, heading
 from flux.values import Object
@@ -37,7 +33,7 @@ _KINDS = ("flow", "journey", "agent_loop")
 def explain(place: Place, name: str, entry: str | None, as_json: bool) -> None:
     """Show what a flow can touch, and the most calls it can make."""
     config = place.config()
-    known, secrets = _known(place, config), _secrets(place, config)
+    known, secrets = _known(place, config), secrets_at(place, config)
     program = _program(find_flow(name, place.home, place.workspace), known, secrets)
     flows = [d for d in program.declarations if isinstance(d, tree.Flow) and d.kind in _KINDS]
     if entry is not None or not flows:
@@ -59,7 +55,7 @@ def explain(place: Place, name: str, entry: str | None, as_json: bool) -> None:
 def list_flows(place: Place, as_json: bool) -> None:
     """List the saved flows, the project's and your own."""
     config = place.config()
-    known, secrets = _known(place, config), _secrets(place, config)
+    known, secrets = _known(place, config), secrets_at(place, config)
     saved = sorted(saved_flows(place.home, place.workspace).items())
     entries = [_listed(name, file, place, known, secrets) for name, file in saved]
     if as_json:
@@ -81,12 +77,6 @@ def list_flows(place: Place, as_json: bool) -> None:
 
 def _known(place: Place, config: Config) -> dict[str, Operation]:
     return with_registered(place, {**WITH_SHELL, **plugins_of(place, config).operations()})
-
-
-def _secrets(place: Place, config: Config) -> Secrets:
-    secrets = Accounts(config, os.environ).secrets
-    asyncio.run(register_secret_files(place.system(), config.policy, secrets))
-    return secrets
 
 
 def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tree.Program:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from flux.envelope.operation import Operation
 from flux.exceptions import InvalidValue, UserError
@@ -21,7 +22,7 @@ from flux.surfaces.cli.completion import flow_names, session_ids
 from flux.surfaces.cli.lazy import LazyGroup
 from flux.surfaces.cli.options import Place, json_flag, json_option, max_cost_flag, placed
 from flux.surfaces.cli.plugins import plugins_of
-from flux.surfaces.cli.registered import with_registered
+from flux.surfaces.cli.registered import secrets_at, with_registered
 from flux.surfaces.cli.sources import flux_files, has_events, paths_argument
 from flux.surfaces.cli.terminal import err, out_json
 from flux.surfaces.cli.work import Work, WorkCommand, working
@@ -91,11 +92,14 @@ def run_flow(
 def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_json: bool) -> int:
     """Report every problem in these files and folders, without running anything."""
     known = None if syntax_only else signatures(callable_at(place))
-    files, found = list(flux_files(paths)), []
+    files, found, secrets = list(flux_files(paths)), [], None
     for file in files:
         program, problems = check(read_text(file), str(file), known)
-        if problems and not as_json:
-            err(render(problems, program.file, program.source))
+        if problems:  # They quote the source, which may hold a secret.
+            secrets = secrets or secrets_at(place, place.config())
+            problems = [replace(each, message=secrets.redact(each.message)) for each in problems]
+        if secrets and problems and not as_json:
+            err(render(problems, program.file, "".join(secrets.redact_lines(program.source))))
         found += [
             {
                 "file": str(file),

@@ -9,6 +9,8 @@ from flux.exceptions import UserError
 from flux.host.files import read_text, replace_text
 from flux.host.programs import WITH_SHELL, signatures
 from flux.lang.diagnostics import InvalidProgram
+from flux.surfaces.cli.options import Place
+from flux.surfaces.cli.registered import secrets_at
 from flux.surfaces.cli.sources import flux_files, paths_argument
 from flux.surfaces.cli.terminal import err
 
@@ -34,6 +36,15 @@ def fmt(paths: tuple[Path, ...], check: bool) -> int:
             err(f"would format {file}" if check else f"formatted {file}")
             changed = True
         except UserError as error:
-            err(str(error) if isinstance(error, InvalidProgram) else f"error: {error}", "red")
+            err(_masked(error) if isinstance(error, InvalidProgram) else f"error: {error}", "red")
             failed = True
     return 2 if failed else int(check and changed)
+
+
+def _masked(error: InvalidProgram) -> str:
+    """The problems quote the source, which may hold a secret. A long line is cut at an ellipsis."""
+    place = Place(None, None)
+    secrets, (text, *rest) = secrets_at(place, place.config()), str(error).split("…")
+    for piece in rest:
+        text = "…".join(secrets.redact_cut(text, piece))
+    return str(secrets.redact(text))

@@ -1,4 +1,4 @@
-"""Exchange's operations and the registered ops, for the commands that have no host."""
+"""Exchange's operations, the registered ops and the secrets, for the commands that have no host."""
 
 import asyncio
 import os
@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 from flux.envelope.operation import Operation
+from flux.envelope.secret_files import register_secret_files
 from flux.envelope.secrets import Secrets
 from flux.host.accounts import Accounts
 from flux.host.catalogue import Catalogue, exchange_in, files_in
-from flux.host.config import default_config
+from flux.host.config import Config, default_config
 from flux.surfaces.cli.options import Place
 from flux.system.local import LocalSystem
 
@@ -28,3 +29,10 @@ def with_registered(place: Place, operations: Mapping[str, Operation]) -> dict[s
 
     asyncio.run(read())
     return catalogue.with_registered(catalogue.registered())
+
+
+def secrets_at(place: Place, config: Config) -> Secrets:
+    """Those of the environment, the stored credentials and the workspace's secret files."""
+    secrets = Accounts(config, os.environ).secrets
+    asyncio.run(register_secret_files(place.system(), config.policy, secrets))
+    return secrets
