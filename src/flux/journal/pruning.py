@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from flux.journal.database import BUSY_SECONDS
 from flux.journal.records import ENDED
 from flux.values import to_json
 
@@ -14,7 +13,6 @@ OLD = """SELECT id, session, run, status FROM runs WHERE session IN
     (SELECT session FROM runs GROUP BY session HAVING max(updated) <= {})"""
 """The runs of the sessions in which nothing has begun or ended since a given time."""
 
-_READERS_WAIT_MS = 2000
 _CHOSEN = "(SELECT value FROM json_each(:runs))"
 _UNUSED = f"""hash NOT IN (
     SELECT json_extract(value, '$[1]') FROM records, json_each(refs)
@@ -64,14 +62,3 @@ def weigh(db: sqlite3.Connection, choice: Choice) -> int:
 def remove(db: sqlite3.Connection, choice: Choice) -> None:
     for table, (_, going) in _DOOMED.items():
         db.execute(f"DELETE FROM {table} WHERE {going}", {"runs": to_json(choice.rows)})
-
-
-def shrink(db: sqlite3.Connection) -> None:
-    """Give the free pages back to the file system, which needs no second copy of the store."""
-    db.executescript("PRAGMA incremental_vacuum")
-    # Writers wait while this waits for readers. If it gives up, a later checkpoint does its work.
-    db.execute(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
-    try:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")

@@ -16,11 +16,13 @@ from flux.journal import database, index, locks, pruning
 from flux.journal.packing import pack, unpack
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
+from flux.journal.wal import WriteAheadLog
 
 _INFO = ", ".join(RunInfo.__struct_fields__)
 _ID = "(SELECT id FROM runs WHERE session = ? AND run = ?)"
 _FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
 _ALWAYS_INDEXED = (Resumed, Closed, Answered)
+_READERS_WAIT_SECONDS = 2
 
 
 class SQLiteStore:
@@ -33,6 +35,7 @@ class SQLiteStore:
         with self._failing("open"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._db = database.connect(self._file)
+            self._log = WriteAheadLog(self._db)
             self._locks.mkdir(mode=0o700, exist_ok=True)
 
     @property
@@ -131,7 +134,9 @@ class SQLiteStore:
                     freed = pruning.weigh(db, choice) if choice.rows else 0
                     return pruning.Pruned(choice.sessions, freed, choice.unfinished)
                 pruning.remove(db, choice)
-            pruning.shrink(db)
+            # This gives the free pages back, and needs no second copy of the store.
+            db.executescript("PRAGMA incremental_vacuum")
+            self._log.empty(_READERS_WAIT_SECONDS)
             freed = max(0, size - database.size_on_disk(self._file))
             return pruning.Pruned(choice.sessions, freed, choice.unfinished)
 
@@ -158,6 +163,7 @@ class SQLiteStore:
             yield
             return
         self._set_sync(sync)
+        self._log.checkpoint_if_due()
         # Taking the write lock first makes a busy store a wait, and never an error.
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
@@ -202,6 +208,7 @@ class _Lease:
                 self._indexed.update(terms)
             else:  # One statement, which commits itself.
                 self._store._set_sync(sync)
+                self._store._log.checkpoint_if_due()
                 self._insert(body, references)
         except database.FAULTS as error:
             raise database.explain(error, "write to", self._store._file) from error

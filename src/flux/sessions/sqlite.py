@@ -13,6 +13,7 @@ from uuid import uuid4
 import msgspec
 
 from flux.exceptions import FluxError, UserError
+from flux.journal.wal import WriteAheadLog
 from flux.sessions.items import Item, check_items, check_limit, newest
 from flux.values import to_json
 
@@ -37,6 +38,7 @@ class SQLiteSession:
         with self._alone():
             self._db = _connect(self.db_path)
             weakref.finalize(self, self._db.close)
+            self._log = WriteAheadLog(self._db)  # The file may be a program's own, in WAL mode.
             self._db.executescript(_SCHEMA)
 
     async def get_messages(self, limit: int | None = None) -> list[Item]:
@@ -66,6 +68,7 @@ class SQLiteSession:
 
     def _write(self, statement: str, rows: Sequence[tuple[str, ...]]) -> None:
         with self._alone(), self._db:
+            self._log.checkpoint_if_due()
             self._db.executemany(statement, rows)
 
     @contextmanager

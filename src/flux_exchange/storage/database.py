@@ -8,6 +8,7 @@ No error and no line of the log holds the database's password, or a value from a
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, SQLAlchemyError
 
 from flux.exceptions import ConfigurationError
 from flux.journal.locks import Lock, acquire
+from flux.journal.wal import WriteAheadLog
 from flux_exchange.problems import Problem
 from flux_exchange.storage.private import check_private, locked, write_private
 
@@ -134,12 +136,20 @@ def _sqlite(url: URL) -> Engine:
     engine = create_engine(url, hide_parameters=True, connect_args=options)
 
     @event.listens_for(engine, "connect")
-    def set_up(connection: Any, record: object) -> None:
+    def set_up(connection: Any, record: Any) -> None:
+        record.info["log"] = WriteAheadLog(connection)
         for each in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
             connection.execute(f"PRAGMA {each}")
 
     # The driver would begin only at the first write, leaving out reads and changes of schema.
-    event.listen(engine, "begin", lambda db: db.exec_driver_sql("BEGIN IMMEDIATE"))
+    @event.listens_for(engine, "begin")
+    def begin(db: Connection) -> None:
+        try:
+            db.info["log"].checkpoint_if_due()
+        except sqlite3.Error as error:
+            raise DBAPIError(None, None, error) from None
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+
     return engine
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flux.exceptions import ConfigurationError, InDoubt, RunError
+from flux.journal.wal import WriteAheadLog
 
 CAPACITY = 100_000
 OUTCOME_SECONDS = 600
@@ -39,6 +40,7 @@ class Ledger:
     def __init__(self, database: sqlite3.Connection, capacity: int = CAPACITY) -> None:
         self._database, self._capacity = database, capacity
         self._unswept_bytes = 0
+        self._log = WriteAheadLog(database)
         database.executescript(_SCHEMA)
 
     @classmethod
@@ -77,7 +79,7 @@ class Ledger:
         with suppress(sqlite3.Error):  # The next sweep tries again.
             self._write(_ERASE_OUTCOMES, now - OUTCOME_SECONDS, OUTCOME_BYTES)
             self._write(_FORGET_STARTS, self._capacity - 1)
-            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._log.empty()
 
     def close(self) -> None:
         self._database.close()
@@ -97,5 +99,6 @@ class Ledger:
 
     def _write(self, statement: str, *values: object, sync: bool = False) -> None:
         self._database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+        self._log.checkpoint_if_due()
         with self._database:
             self._database.execute(statement, values)

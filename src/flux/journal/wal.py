@@ -1,0 +1,74 @@
+"""Checkpoints of a SQLite write-ahead log that no commit can overlap.
+
+SQLite before 3.51.3 can lose a transaction that resets the log just as another connection starts a
+checkpoint (https://sqlite.org/wal.html#walresetbug). So its own checkpoints are turned off, and
+ours run under the write lock. A second connection makes them, since one in a transaction cannot.
+The modes FULL and TRUNCATE would not do: when their wait for that lock times out, they go on
+without it. The checkpoint on closing is safe, as only the last connection makes it.
+"""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+LOG_BYTES = 4 * 1024 * 1024
+"""The size past which the log is checkpointed, which is about SQLite's own."""
+_FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
+"""As bytes, since a path need not be UTF-8."""
+
+
+class WriteAheadLog:
+    """Takes over the checkpoints of `db`. It does nothing for a database that has no log."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        (name,) = db.execute(_FILE).fetchone()
+        self._file = os.fsdecode(name)
+        self._log = self._file and f"{self._file}-wal"
+        db.execute("PRAGMA wal_autocheckpoint = 0")
+        # A reset cuts the file back to this, so a larger one means that a checkpoint is due.
+        db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+
+    def checkpoint_if_due(self) -> None:
+        """Call it before each write, which then resets the log."""
+        if self._size() > LOG_BYTES and not self._db.in_transaction:
+            self._checkpoint()
+
+    def empty(self, wait_seconds: float = 0) -> None:
+        """Leave only the database's first page in the log, unless readers outlast the wait."""
+        (page,) = self._db.execute("PRAGMA page_size").fetchone()
+        deadline = time.monotonic() + wait_seconds
+        self._db.execute("PRAGMA journal_size_limit = 0")
+        try:
+            while self._size() >= 2 * page:
+                self._checkpoint()
+                self._reset()
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(0.01)
+        finally:
+            self._db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+
+    def _checkpoint(self) -> None:
+        self._db.execute("BEGIN IMMEDIATE")
+        # One that fails, as on a full disk, loses nothing, and the next write tries again.
+        with self._db, suppress(sqlite3.OperationalError):
+            uri = f"{Path(self._file).as_uri()}?mode=rw"
+            with closing(sqlite3.connect(uri, uri=True)) as other:
+                other.execute("PRAGMA checkpoint_fullfsync = ON")
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _reset(self) -> None:
+        """A write that changes nothing, since only a write resets the log."""
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            self._db.execute(f"PRAGMA user_version = {version}")
+
+    def _size(self) -> int:
+        try:
+            return os.stat(self._log).st_size
+        except FileNotFoundError:
+            return 0
