@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.fork_repeats import is_repeat
 from flux.envelope.halting import halt_if_cut
 from flux.envelope.operation import BY_POLICY, Call, Operation
 from flux.envelope.policy import decide
@@ -181,6 +182,8 @@ class Approvals:
         """Judged afresh, since the run may have been resumed under other rules."""
         if action.refusal:
             return False
+        if is_repeat(action):
+            return True
         operation = _operation(site, action)
         return not operation or self._run.gate.judge(operation, action.subjects).decision != "allow"
 
@@ -193,7 +196,7 @@ class Approvals:
             (_operation(site, action), action) for action in actions if self._asks(site, action)
         ]
         calls = [(operation, action.subjects) for operation, action in asking if operation]
-        if len(calls) < len(asking):
+        if len(calls) < len(asking) or any(map(is_repeat, actions)):
             return []
         texts: list[str] = []
         for operation, subjects in calls:

@@ -5,6 +5,7 @@ from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
+from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
@@ -77,6 +78,7 @@ class Gate:
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")
+        verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
         inside = site.entered() if operation.container else site
         return Call(operation, arguments, inside, self._run, subjects, paths, verdict)
 

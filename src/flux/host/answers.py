@@ -10,7 +10,6 @@ from flux.envelope.approval import Review
 from flux.envelope.recovery import Settled
 from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, UserError
-from flux.journal.ending import cancel_unfinished
 from flux.journal.journal import Journal, unanswered
 from flux.journal.records import ENDED, Approval, Asked, Doubt, Question
 from flux.journal.store import RunInfo, Store
@@ -167,13 +166,10 @@ def _numbers(runs: Iterable[RunInfo]) -> str:
     return ", ".join(str(info.run) for info in runs)
 
 
-def cancel(store: Store, session: str, run: int | None = None) -> int:
-    """End a parked or interrupted run for good, and give its number."""
+def run_to_cancel(store: Store, session: str, run: int | None = None) -> RunInfo:
     if all(info.status in ENDED for info in runs_of(store, session)):
         raise UserError(f"session {session} has nothing to cancel: its run has ended")
-    info = unfinished(store, session, run=run)
-    cancel_unfinished(store, session, info.run, "it was cancelled")
-    return info.run
+    return unfinished(store, session, run=run)
 
 
 def addressee(journal: Journal, answer: Answer, step: str | None) -> tuple[Asked, Answer]:

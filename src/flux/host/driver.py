@@ -14,9 +14,10 @@ from itertools import count
 
 from flux.envelope.run import Event
 from flux.exceptions import FluxError, JournalError
+from flux.host.cancelling import CANCELLED
 from flux.host.run import LiveRun, Outcome, outcome_of
 from flux.host.runtime import Runtime
-from flux.journal.ending import cancel_unfinished
+from flux.journal.cancelling import record_cancel
 from flux.journal.records import Closed, Opened, Record
 from flux.journal.store import Owned, RunInfo
 
@@ -138,11 +139,18 @@ class Driver:
         return Outcome(session, "failed", error="the run was interrupted, and can be resumed")
 
     async def cancel(self, session: str, run: int) -> None:
-        """End it for good, after its clean-up. Raises `Owned` if another process has it."""
+        """End it after its clean-up, which may park. Raises `Owned` if another process has it."""
         if live := self._live.get((session, run)):
             live.task.cancel()
             await asyncio.wait([live.task])
-        cancel_unfinished(self.host.store, session, run, "it was cancelled")
+        due = record_cancel(self.host.store, session, run, self.host.caller, CANCELLED)
+        if due and due.status == "running":
+            await self._clean_up(due)
+
+    async def _clean_up(self, info: RunInfo) -> None:
+        self.host.check_workspace(info)
+        await self.take_up(info)
+        await self.outcome(info.session, info.run)
 
     async def drain(self, seconds: float) -> None:
         """Give the runs so long to end or park, and then abandon the rest."""

@@ -6,23 +6,27 @@ it ends or parks is told by its `Outcome`.
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from flux.exceptions import UserError
+from flux.exceptions import FluxError, UserError
+from flux.host import cancelling
 from flux.host.answers import (
     NO_VALUE,
     Pending,
     answer_of,
     as_json,
-    cancel,
     check_session,
     pending_in,
+    run_to_cancel,
     runs_of,
     unfinished,
 )
@@ -30,6 +34,8 @@ from flux.host.events import Backlog, RunEvent, observer_for
 from flux.host.files import read_text
 from flux.host.host import Host
 from flux.host.runtime import MAX_MODEL_CALLS
+from flux.journal.cancelling import record_cancel
+from flux.journal.ending import cancel_unfinished
 from flux.journal.views import current
 from flux.lang.check import check, load
 
@@ -46,6 +52,7 @@ if TYPE_CHECKING:
     from flux.system.base import System
 
 F = TypeVar("F", bound=Callable[..., Any])
+_is_cleaning_up = ContextVar("is_cleaning_up", default=False)
 
 
 class Flux:
@@ -53,6 +60,9 @@ class Flux:
 
     `store` is a folder for SQLite, a PostgreSQL URL, a store, or None for memory.
     """
+
+    _clean_ups: frozenset[asyncio.Task[None]] = frozenset()
+    """Those that `cancel` has left to the running event loop."""
 
     def __init__(
         self,
@@ -107,10 +117,14 @@ class Flux:
 
     async def aclose(self) -> None:
         """End its processes and connections, and close a store that it opened."""
-        await self._host.aclose()
+        try:
+            await self._await_clean_ups()
+        finally:
+            await self._host.aclose()
 
     async def prepare(self) -> None:
         """Find the saved operations and those of plugins, as each run does, for `check` to know."""
+        await self._await_clean_ups()
         await self._host.prepare()
 
     @overload
@@ -174,14 +188,17 @@ class Flux:
     ) -> Outcome:
         """Run one turn of the agent. It withdraws a turn that is parked in the session."""
         await self._prepare_for(session)
-        return await self._host.start_turn(
+        start = partial(
+            self._host.start_turn,
             prompt,
             session=session,
             model=self._host.named(model),
             effort=effort,
             max_model_calls=max_model_calls,
             max_cost=max_cost,
-        ).finish()
+        )
+        run = await cancelling.after_clean_up(start, partial(cancelling.cancel, self._host))
+        return await run.finish()
 
     def subscribe(self, callback: Callable[[RunEvent], object]) -> Callable[[], None]:
         """Call back with each event of every run, until the function that this gives is called."""
@@ -227,6 +244,7 @@ class Flux:
         )
         if given is None:
             raise UserError("give an answer: approve, value or resolve")
+        await self._await_clean_ups()
         info = unfinished(self._host.store, session, step, run)
         await self._return_to(info)
         self._host.take_over(info, given, step=step, goes_on=False).journal.release()
@@ -247,6 +265,7 @@ class Flux:
         given = answer_of(
             self._host.caller, approve=approve, reason=reason, value=value, resolve=resolve
         )
+        await self._await_clean_ups()
         if given or step or run is not None:
             info = unfinished(self._host.store, session, step, run)
         else:
@@ -256,9 +275,36 @@ class Flux:
             info, given, step=step, model=self._host.named(model)
         ).finish()
 
-    def cancel(self, session: str, *, run: int | None = None) -> None:
-        """End for good a run that is parked or was interrupted. Nothing more of it runs."""
-        cancel(self._host.store, session, run)
+    async def acancel(self, session: str, *, run: int | None = None, now: bool = False) -> Outcome:
+        """End for good a run that is parked or was interrupted, after its `finally` blocks.
+
+        `now` skips them. The outcome is a parked one if they wait for a person.
+        """
+        await self._await_clean_ups()
+        info = run_to_cancel(self._host.store, session, run)
+        if now:
+            cancel_unfinished(self._host.store, session, info.run, cancelling.CANCELLED)
+        return await cancelling.cancel(self._host, session, info.run)
+
+    def cancel(self, session: str, *, run: int | None = None, now: bool = False) -> None:
+        """As `acancel`, but a clean-up that cannot finish is logged, and left to be resumed.
+
+        Under a running event loop the clean-up is a task, which the next method that runs
+        anything waits for, as does `aclose`.
+        """
+        host = self._host
+        number = run_to_cancel(host.store, session, run).run
+        if now:
+            cancel_unfinished(host.store, session, number, cancelling.CANCELLED)
+        elif record_cancel(host.store, session, number, host.caller, cancelling.CANCELLED):
+            try:
+                loop = asyncio.get_running_loop()
+            except RuntimeError:
+                loop = None
+            if loop:
+                self._clean_ups |= {loop.create_task(self._clean_up(session, number))}
+            else:
+                asyncio.run(self._clean_up(session, number))
 
     def records(self, session: str) -> list[Record]:
         """Those of each of its runs, in order."""
@@ -276,6 +322,23 @@ class Flux:
             records = self._host.store.records(session, info.run)
             outcome = await replay(session, records, self._host.secrets, info.run)
         return outcome
+
+    async def _clean_up(self, session: str, run: int) -> None:
+        _is_cleaning_up.set(True)
+        try:
+            outcome = await cancelling.cancel(self._host, session, run)
+            problem = "it waits for an answer" if outcome.pending else outcome.error
+        except FluxError as error:
+            problem = self._host.secrets.redact(str(error))
+        if problem:
+            logging.getLogger("flux").warning("session %s has not cleaned up: %s", session, problem)
+
+    async def _await_clean_ups(self) -> None:
+        # An operation that a clean-up calls may itself use this host, and must not wait for it.
+        if not _is_cleaning_up.get():
+            if tasks := [task for task in self._clean_ups if not task.done()]:
+                await asyncio.wait(tasks)
+            self._clean_ups = frozenset(task for task in self._clean_ups if not task.done())
 
     def _read(self, source: str | Path) -> tuple[str, str]:
         """Its text, redacted, and its name."""

@@ -19,6 +19,7 @@ from flux.host.runtime import Runtime, new_session
 from flux.journal import forking
 from flux.journal import records as r
 from flux.journal.ending import undone
+from flux.journal.fork_family import standing_effects
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views import is_model_call
 from flux.lang import tree
@@ -36,7 +37,7 @@ class Change(Struct, frozen=True):
 
 
 class Fork(Struct, frozen=True):
-    """`left_behind` are the parent's effects that the fork is not served, and may make again."""
+    """`left_behind` are its relatives' effects that the fork is not served, and may make again."""
 
     run: LiveRun
     left_behind: list[r.Started]
@@ -64,7 +65,9 @@ async def fork(host: Runtime, parent: RunInfo, change: Change) -> Fork:
         for earlier in runs[: parent.run - 1]:
             _copy(host, session, _ended(earlier))
         info = _copy(host, session, [replace(opened, forked_from=origin), *served])
-    return Fork(host.take_over(info, model=model), _left_behind(host, parent, served))
+    effects = standing_effects(host.store, session, host.store.records(session, info.run))
+    left_behind = [started for _, started in effects if not _is_container(host, started.op)]
+    return Fork(host.take_over(info, model=model), left_behind)
 
 
 def _served(
@@ -98,27 +101,6 @@ def _without_open_confirms(served: list[r.StepRecord], live: Sequence[str]) -> l
         or not any(step.startswith(f"{record.step}/") for step in live)
         or (isinstance(record, r.Asked) and not isinstance(record.request, r.Approval))
     ]
-
-
-def _left_behind(host: Runtime, parent: RunInfo, served: Sequence[r.StepRecord]) -> list[r.Started]:
-    """The effects still standing of the parent from that run on, and of the parent's parents."""
-    seen = {(record.step, record.at) for record in served}
-    effects: list[r.Started] = []
-    origin: r.Origin | None = r.Origin(parent.session, parent.run, None)
-    while origin:
-        infos = host.store.runs(origin.session)[origin.run - 1 :]
-        runs = {info.run: host.store.records(info.session, info.run) for info in infos}
-        restored = undone(runs.values())
-        for info in (info for info in infos if info.mode != "undo"):
-            for each in runs[info.run]:
-                if isinstance(each, r.Started) and (each.step, each.at) not in seen:
-                    seen.add((each.step, each.at))
-                    is_undone = restored.get(info.run, {}).keys() & {c.path for c in each.changes}
-                    if not (is_undone or _is_container(host, each.op)):
-                        effects.append(each)
-        opened = runs[origin.run][0] if runs else None
-        origin = opened.forked_from if isinstance(opened, r.Opened) else None
-    return effects
 
 
 def _is_container(host: Runtime, op: str) -> bool:

@@ -32,7 +32,7 @@ from flux.host.programs import BUILT_IN, WITH_SHELL, calls_model, catalogue, sig
 from flux.host.registry import of_session
 from flux.host.run import LOOP_FILE, LiveRun
 from flux.interpreter.flows import check_inputs
-from flux.journal.ending import cancel_unfinished
+from flux.journal.cancelling import displace
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
@@ -352,9 +352,7 @@ class Runtime:
         for info in earlier:
             if is_turn and info.mode == "turn" and info.status not in ENDED:
                 self.check_agent(self.store.opened(info.session, info.run))
-                cancel_unfinished(
-                    self.store, info.session, info.run, "a new message took its place"
-                )
+                displace(self.store, info, "a new message took its place")
         return self.open(program, flow, inputs, session, model, registered=registered, **details)
 
     def open(

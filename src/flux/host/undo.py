@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flux.exceptions import UserError
 from flux.host.run import LiveRun
 from flux.host.runtime import Runtime
+from flux.journal.cancelling import check_no_clean_up
 from flux.journal.ending import cancel_unfinished
 from flux.journal.records import ENDED
 from flux.journal.store import Owned, RunInfo
@@ -28,6 +29,8 @@ def start_undo(host: Runtime, target: RunInfo) -> LiveRun:
     if any(store.is_owned(session, info.run) for info in unfinished):
         raise Owned(session)
     for info in unfinished:
+        if info.run == target.run:  # Its clean-up may change files, so it comes before the plan.
+            check_no_clean_up(store, info)
         if info.mode == "undo":
             cancel_unfinished(store, session, info.run, "a new undo took its place")
     program = host.load(_SOURCE, "undo.flux")

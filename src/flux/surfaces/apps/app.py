@@ -16,9 +16,9 @@ from flux.exceptions import FluxError, InvalidValue, UserError
 from flux.host.driver import Driver
 from flux.host.run import LiveRun, Outcome
 from flux.host.runtime import Runtime, new_session
-from flux.journal.ending import cancel_unfinished
+from flux.journal.cancelling import CleanUpDue, record_cancel
 from flux.journal.records import Cause, Closed
-from flux.journal.store import Owned
+from flux.journal.store import Owned, RunInfo
 from flux.lang.semantics import check_size
 from flux.ops.apps import fields_of
 from flux.surfaces.apps.blueprint import Blueprint, naming
@@ -131,12 +131,15 @@ class App:
             return []
         cause = Cause(root, event, channel, conversation, self.host.secrets.redact(reply_to), True)
         delivery = Delivery(cause, fields_of(payload), may_repeat=id is not None)
-        if conversation and any(self._holds_up(run, cause) for run in self.waiting.runs()):
-            self._deliveries.hold(delivery)
-            self._holds_messages = True
-            self._changed.set()
-            return await self._repeat(root)
-        return await self._run(self._deliveries.record(delivery))
+        if not (conversation and any(self._holds_up(run, cause) for run in self.waiting.runs())):
+            try:
+                return await self._run(self._deliveries.record(delivery))
+            except CleanUpDue as due:
+                self._cancel(due.info, "a new message took its place")
+        self._deliveries.hold(delivery)
+        self._holds_messages = True
+        self._changed.set()
+        return await self._repeat(root)
 
     def note(self, channel: str, id: str, fields: Object) -> None:
         """Keep something for a channel. A delivery with that `id` is a repeat from then on."""
@@ -208,14 +211,21 @@ class App:
         for run in self.waiting.runs():
             self._holds_messages |= run.is_message
             if run.is_startup_that_asks and self._deliveries.triggers(cause):
-                with suppress(Owned):
-                    cancel_unfinished(self.host.store, *run.key, "the app was started again")
+                self._cancel(run.info, "the app was started again")
             # This start's rules, --yes or terminal may answer what the last one's could not.
             elif run.info.status in ("running", "awaiting_approval"):
                 self.pool.take_up(run.key, run.cause)
         await self._run(self._deliveries.record(Delivery(cause, {}, may_repeat=False)))
         self._started.set()
         self._changed.set()
+
+    def _cancel(self, info: RunInfo, why: str) -> None:
+        """End a run that nobody has. If it has a clean-up due, the pool runs that."""
+        store, key = self.host.store, (info.session, info.run)
+        with suppress(Owned):
+            due = record_cancel(store, *key, self.host.caller, why)
+            if due and due.status == "running" and (cause := store.opened(*key).cause):
+                self.pool.take_up(key, cause)
 
     async def _run(self, runs: list[LiveRun]) -> list[Key]:
         try:
@@ -259,6 +269,8 @@ class App:
                     runs += self._deliveries.record(self._deliveries.held(message), message)
                     has_moved = True
                 except FluxError as error:
+                    if isinstance(error, CleanUpDue):
+                        self._cancel(error.info, "a new message took its place")
                     self.warn(f"{message.key[0]} must wait: {error}")
         await self._run(runs)
         return has_moved

@@ -12,6 +12,7 @@ from msgspec import Struct
 from flux.envelope.approval import Request, Review
 from flux.envelope.run import Event
 from flux.exceptions import FluxError, UserError
+from flux.host import cancelling
 from flux.host.answers import Answer, Resolution, Value, runs_of
 from flux.host.files import LARGEST
 from flux.host.host import Host
@@ -19,7 +20,7 @@ from flux.host.models import last_model
 from flux.host.preview import check_skills, unread_notes
 from flux.host.run import LOOP_FILE, LiveRun
 from flux.host.runtime import MAX_MODEL_CALLS, built_in_loop
-from flux.journal.ending import cancel_unfinished
+from flux.journal.cancelling import is_cancelled
 from flux.journal.journal import unanswered
 from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
 from flux.journal.store import RunInfo
@@ -211,6 +212,10 @@ class Chat:
         if at.status not in ENDED:
             await self.see_through(host.take_over(at, model=self.chosen_model))
 
+    async def after_clean_up(self, start: Callable[[], LiveRun]) -> LiveRun:
+        """Start a run, once those whose place it takes have cleaned up."""
+        return await cancelling.after_clean_up(start, partial(cancelling.cancel, self.host))
+
     async def see_through(self, run: LiveRun) -> None:
         """Run it to its end, putting to the person whatever it parks on."""
         store, session, number = self.host.store, run.journal.session, run.journal.run
@@ -223,8 +228,9 @@ class Chat:
                     break
                 run = resumed
         except asyncio.CancelledError:
-            if not self._is_quitting:
-                cancel_unfinished(store, session, number, "cancelled as it waited for an answer")
+            if not (self._is_quitting or is_cancelled(run.journal.records)):
+                why = "cancelled as it waited for an answer"
+                await cancelling.cancel(self.host, session, number, why)
             raise
         finally:
             for entry in self._transcript.loose_ends():
@@ -313,7 +319,8 @@ class Chat:
             self.view.show(notice(_NO_MODEL, "warning"))
         else:
             options = self.options
-            run = self.host.start_turn(
+            start = partial(
+                self.host.start_turn,
                 text,
                 session=self.session,
                 model=self.model,
@@ -321,6 +328,7 @@ class Chat:
                 max_model_calls=options.max_model_calls,
                 skills=options.skills,
             )
+            run = await self.after_clean_up(start)
             self.session = run.journal.session
             await self.see_through(run)
 

@@ -136,7 +136,7 @@ async def _undo(chat: Chat, number: str) -> None:
         chat.view.show(notice("Nothing to undo."))
         return
     target = run_to_undo(runs, int(number) if number else None)
-    await chat.see_through(start_undo(chat.host, target))
+    await chat.see_through(await chat.after_clean_up(lambda: start_undo(chat.host, target)))
 
 
 async def _compact(chat: Chat, _: str) -> None:

@@ -2,6 +2,7 @@
 
 import select
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
@@ -9,29 +10,30 @@ import click
 
 from flux.envelope.recovery import Settled
 from flux.exceptions import UserError
-from flux.host import answers
-from flux.host.answers import NO_VALUE, Answer, Value, answer_of, unfinished
+from flux.host.answers import NO_VALUE, Answer, Value, answer_of, run_to_cancel, unfinished
+from flux.host.cancelling import CANCELLED, start_clean_up
 from flux.host.files import LARGEST, read_text
 from flux.host.host import Host
 from flux.host.preview import check_skills
-from flux.host.run import LiveRun
+from flux.host.run import LiveRun, outcome_of
 from flux.host.runtime import Runtime
+from flux.journal.cancelling import record_cancel
+from flux.journal.ending import cancel_unfinished
 from flux.journal.store import RunInfo
 from flux.journal.views import current
 from flux.surfaces.cli import LAUNCHED_MS
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import (
-    Place,
     chosen_runs,
     continued,
     json_option,
     max_cost_flag,
-    placed,
 )
 from flux.surfaces.cli.requests import open_requests
-from flux.surfaces.cli.terminal import err, has_piped_input
+from flux.surfaces.cli.terminal import err, has_piped_input, out_json
 from flux.surfaces.cli.work import (
+    EXIT_CODES,
     Work,
     WorkCommand,
     effort_flag,
@@ -152,14 +154,26 @@ def resume(
     return _resume(work, info, answer, step, workspace)
 
 
-@click.command()
+@click.command(cls=WorkCommand)
 @click.argument("session", shell_complete=session_ids)
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
-@placed
-def cancel(place: Place, session: str, number: int | None) -> None:
-    """End for good a run that is parked or was interrupted."""
-    session = place.session(session)[0].session
-    err(f"Run {answers.cancel(place.store, session, number)} of {session} is cancelled.")
+@click.option("--now", is_flag=True, help="Skip its `finally` blocks.")
+@working
+def cancel(work: Work, session: str, number: int | None, now: bool) -> int:
+    """End for good a run that is parked or was interrupted, after its `finally` blocks."""
+    store, session = work.place.store, work.place.session(session)[0].session
+    number = run_to_cancel(store, session, number).run
+    if now:
+        cancel_unfinished(store, session, number, CANCELLED)
+    if due := record_cancel(store, session, number, work.place.caller, CANCELLED):
+        if not Path(due.workspace).is_dir():
+            raise UserError(f"its workspace {due.workspace} is gone; skip its clean-up with --now")
+        code = _go_on(work, due, lambda host: start_clean_up(host, due))
+        return 0 if code == EXIT_CODES["cancelled"] else code
+    if work.as_json:
+        out_json(outcome_of(session, number, store.records(session, number)))
+    err(f"Run {number} of {session} is cancelled.")
+    return 0
 
 
 def _resume(
@@ -172,6 +186,12 @@ def _resume(
     def start(host: Runtime) -> LiveRun:
         return host.take_over(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
 
+    return _go_on(work, info, start, workspace)
+
+
+def _go_on(
+    work: Work, info: RunInfo, start: Callable[[Runtime], LiveRun], workspace: Path | None = None
+) -> int:
     work.return_to(info, workspace)
     opened = work.place.store.opened(info.session, info.run)
     if opened.cause and opened.mode != "message":

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,9 +16,11 @@ from msgspec.structs import replace
 from flux.envelope.run import Event
 from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER, runs_of
+from flux.host.cancelling import CANCELLED, after_clean_up, start_clean_up
 from flux.host.host import Host
 from flux.host.run import LiveRun, Outcome
 from flux.host.runtime import MAX_MODEL_CALLS, Runtime
+from flux.journal.cancelling import record_cancel
 from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
 from flux.models.names import GPT
@@ -175,11 +177,16 @@ def redacting(host: Runtime) -> Iterator[None]:
 
 
 async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[LiveRun, Outcome]:
+    async def clean_up(session: str, number: int) -> None:
+        if due := record_cancel(host.store, session, number, host.caller, CANCELLED):
+            run = start_clean_up(host, due)
+            progress.follow(run.journal)
+            await run.finish()
+
     async with host:
         with redacting(host):
             await host.prepare()
-            started = start(host)
-            run = started if isinstance(started, LiveRun) else await started
+            run: LiveRun = await after_clean_up(partial(start, host), clean_up)
         progress.follow(run.journal)
         try:
             return run, await run.finish()

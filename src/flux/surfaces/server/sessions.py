@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from flux.exceptions import UserError
 from flux.host.answers import Answer, Value
+from flux.host.cancelling import after_clean_up
 from flux.journal.journal import unanswered
 from flux.journal.store import Owned, Repeated, RunInfo
 from flux.values import digest
@@ -100,7 +101,8 @@ class Sessions:
             if runs and runs[-1].status == "awaiting":
                 first, *_ = unanswered(self.store.records(runs[-1].session, runs[-1].run))
                 return await self.answer(principal, runs[-1], Value(text, True), first.step)
-            run = (start or self.start_turn)(principal, text, session)
+            begin = start or self.start_turn
+            run = await after_clean_up(lambda: begin(principal, text, session), self.driver.cancel)
         except Owned:
             raise Busy(str(session)) from None
         return await self.submit(run)

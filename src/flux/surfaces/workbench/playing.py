@@ -19,6 +19,7 @@ from msgspec import Struct
 from flux.envelope.run import Event
 from flux.exceptions import UserError
 from flux.host.answers import NO_VALUE, answer_of, unfinished
+from flux.host.cancelling import cancel
 from flux.host.run import LiveRun, Outcome, outcome_of
 from flux.host.runtime import MAX_MODEL_CALLS
 from flux.journal import records as r
@@ -99,7 +100,9 @@ class Player:
             if (resumed := await self._answered(host, session, orders)) is None:
                 break
             run = resumed
-        cancel_unfinished(host.store, session, number, "cancelled while it waited")
+        why = "cancelled while it waited"
+        await cancel(host, session, number, why)
+        cancel_unfinished(host.store, session, number, why)  # Nobody is left to answer a clean-up.
         return outcome_of(session, number, host.store.records(session, number))
 
     def _start(self, host: ScratchHost) -> LiveRun:

@@ -11,9 +11,11 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from flux.exceptions import ConfigurationError, FluxError
+from flux.host.cancelling import CANCELLED
 from flux.host.driver import Driver
 from flux.host.run import LiveRun
 from flux.host.runtime import Runtime
+from flux.journal.cancelling import record_cancel
 from flux.journal.records import Opened
 from flux.journal.store import Owned, RunInfo
 from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
@@ -48,7 +50,10 @@ class TemporalDriver(Driver):
         await self._wake(info.session, info.run)
 
     async def cancel(self, session: str, run: int) -> None:
-        """A worker that has it cleans up. With none, the workflow would never close."""
+        """A worker cleans up. With none, the workflow would never close."""
+        with suppress(Owned):  # A workflow that is cancelled would give no worker the clean-up.
+            if due := record_cancel(self.host.store, session, run, self.host.caller, CANCELLED):
+                return await self._clean_up(due) if due.status == "running" else None
         handle = self.client.get_workflow_handle(_id(session, run))
         with _reaching():
             await handle.cancel(rpc_timeout=_PATIENCE)
@@ -59,6 +64,12 @@ class TemporalDriver(Driver):
                         return await super().cancel(session, run)
                     await asyncio.sleep(0.05)
         raise Owned(session)
+
+    async def _clean_up(self, info: RunInfo) -> None:
+        """If no worker has done it in time, it stays due for the next."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience_secs + _PATIENCE.total_seconds()):
+                await super()._clean_up(info)
 
     def is_under_way(self, session: str, run: int) -> bool:
         """It is with a worker, or waits for one."""
