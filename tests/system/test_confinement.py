@@ -173,5 +173,6 @@ def test_a_hard_link_never_carries_a_change_outside(system, root, outside, put, 
         run(system.apply(Append("log", b"!"), changes))
     with pytest.raises(Denied, match="hard links"):
         rehearse(Append("log", b"!"))
+    do(Delete("log"))
     do(Write("log", b"new"))
     assert (outside / "log").read_bytes() == b"mine"

@@ -69,3 +69,30 @@ def test_an_edit_cannot_grow_a_file_without_bound(put, rehearse):
     put("file", b"a" * 100_000)
     edit = Replacement("a", "b" * 100_000, everywhere=True)
     assert "would grow past the limit" in rehearse(Patch("file", (edit,))).problem
+
+
+@pytest.mark.parametrize(
+    ("line", "old", "note"),
+    [
+        ("x =\xa01", "x = 1", "4: the file has U+00A0 NO-BREAK SPACE where you gave U+0020 SPACE"),
+        ("x = 1", "x =\xa01", "4: the file has U+0020 SPACE where you gave U+00A0 NO-BREAK SPACE"),
+        ("to\u200btal", "total", "3: the file has U+200B ZERO WIDTH SPACE where you gave nothing"),
+        ("p\u0430ss", "pass", "U+0430 CYRILLIC SMALL LETTER A where you gave U+0061 LATIN"),
+        ("it\u2019s so", "it's so", "U+2019 RIGHT SINGLE QUOTATION MARK where you gave U+0027"),
+        ("cafe\u0301 x", "caf\xe9 x", "U+0301 COMBINING ACUTE ACCENT where you gave U+00E9"),
+        ("\tgo()", "    go()", "U+0009 TAB where you gave U+0020 SPACE (4 times)"),
+        ("go() ", "go()\nend", "5: the file has U+0020 SPACE where you gave nothing"),
+        ("word " * 60 + "10\u202fkm away", "10 km", "303: the file has U+202F NARROW NO-BREAK"),
+    ],
+)
+def test_a_difference_that_cannot_be_seen_is_spelled_out(put, rehearse, line, old, note):
+    put("file", f"start\n{line}\nend\n".encode())
+    last = rehearse(Patch("file", (Replacement(old, "new"),))).problem.splitlines()[-1]
+    assert last.startswith("(line 2, column ")
+    assert note in last
+
+
+def test_no_character_of_a_line_that_plainly_differs_is_named(put, rehearse):
+    put("file", "the password = s\xe9cret\n".encode())
+    problem = rehearse(Patch("file", (Replacement("the password = [MASK]", ""),))).problem
+    assert problem.endswith("line 1:\nthe password = s\xe9cret")

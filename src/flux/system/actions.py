@@ -1,19 +1,22 @@
 """Carrying out a rehearsed action, and telling afterwards whether it happened.
 
 An action runs only if it takes its files from the state that was approved to the state that was
-approved. The check is made on the open file, and nothing yields between it and the act.
+approved. The check is made on the open file, under a lock that other Flux processes respect, and
+nothing yields between it and the act.
 """
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from flux.changes import FileChange, Growth, Rewrite
 from flux.exceptions import Denied, RunError
 from flux.system import durable
 from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Truncate, Write
+from flux.system.drafts import remove_abandoned
 from flux.system.edits import patched
+from flux.system.encodings import with_crlf
 from flux.system.files import (
     Entry,
     HardLinked,
@@ -27,6 +30,7 @@ from flux.system.files import (
     read_whole,
     size_of,
 )
+from flux.system.locks import locked
 from flux.system.rehearsal import paths_of
 from flux.system.workspace import Workspace
 from flux.values import hash_bytes
@@ -75,6 +79,16 @@ def apply(workspace: Workspace, action: FileAction, changes: Sequence[FileChange
 
 @contextmanager
 def _approved(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
+    """The place of a change, locked."""
+    with _place(workspace, change) as entry, locked(entry):
+        if (folder := os.path.dirname(entry.path)) not in workspace.cleaned_folders:
+            remove_abandoned(entry.folder)
+            workspace.cleaned_folders.add(folder)
+        yield entry
+
+
+@contextmanager
+def _place(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
     """The place of a change. What would have stopped its rehearsal shows that it is stale."""
     try:
         with workspace.entry(change.path, make_folders=_creates(change)) as entry:
@@ -120,18 +134,23 @@ def _replace(
         raise Unapproved(entry.path)
     if status and not entry.writable(status):
         raise ReadOnly(entry.path)
+    if status and status.st_nlink > 1:
+        raise HardLinked(entry.path)
     with durable.replacing(entry, content, status, mode):
         # Syncing takes long enough for an editor to have saved meanwhile.
         if _version(entry.status()) != _version(status):
             raise Stale(entry.path)
 
 
-def _version(status: os.stat_result | None) -> tuple[int, int, int] | None:
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None
+def _version(status: os.stat_result | None) -> tuple[int, ...] | None:
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _append(entry: Entry, content: bytes, change: FileChange) -> None:
+    """The approved change says whether the lines go in as given, or with CRLF ends."""
     if isinstance(change, Growth):
+        if len(content) != change.length:
+            content = with_crlf(content)
         if (len(content), hash_bytes(content)) != (change.length, change.added):
             raise Unapproved(entry.path)
         whole = Rewrite(entry.path, None, change.added)
@@ -141,7 +160,10 @@ def _append(entry: Entry, content: bytes, change: FileChange) -> None:
         _replace(entry, _verify(entry, None), content, whole)
         return
     with _in_place(entry) as file:
-        _verify_before_append(file, content, change)
+        if isinstance(change, Rewrite):
+            content = _approved_addition(file, content, change)
+        elif size_of(file) != change.offset:
+            raise Stale(change.path)
         durable.append(file.fileno(), content)
 
 
@@ -165,29 +187,35 @@ def _in_place(entry: Entry) -> Iterator[BinaryIO]:
         yield file
 
 
-def _verify_before_append(file: BinaryIO, content: bytes, change: FileChange) -> None:
-    if isinstance(change, Growth):
-        if size_of(file) != change.offset:
-            raise Stale(change.path)
-        return
+def _approved_addition(file: BinaryIO, content: bytes, change: Rewrite) -> bytes:
     if hash_rest(file) != change.before:
         raise Stale(change.path)
-    file.seek(0)
-    if hash_rest(file, followed_by=content) != change.after:
-        raise Unapproved(change.path)
+    for addition in (content, with_crlf(content)):
+        file.seek(0)
+        if hash_rest(file, followed_by=addition) == change.after:
+            return addition
+    raise Unapproved(change.path)
 
 
 def _move(workspace: Workspace, gone: Rewrite, made: Rewrite) -> None:
     if made.after != gone.before:
         raise Unapproved(made.path)
-    with _approved(workspace, gone) as source:
-        _verify(source, gone.before)
-        with _approved(workspace, made) as target:
+    with _place(workspace, gone) as source:
+        _verify(source, gone.before)  # Before the target's folders are made.
+        with _place(workspace, made) as target, locked(source, target):
+            try:
+                _verify(source, gone.before)
+            except FileNotFoundError:
+                raise Stale(gone.path) from None
             _verify(target, None)
             durable.move(source, target)
 
 
 def settle(workspace: Workspace, changes: Sequence[FileChange]) -> Settlement:
+    """Whether an interrupted action happened. A draft that it left behind is removed."""
+    for change in changes:
+        with suppress(RunError), workspace.entry(change.path) as entry, locked(entry):
+            remove_abandoned(entry.folder)
     verdicts = {_settle(workspace, change) for change in changes} or {"untouched"}
     return verdicts.pop() if len(verdicts) == 1 else "unknown"
 

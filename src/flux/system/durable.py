@@ -5,7 +5,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from flux.system.drafts import draft_beside
 from flux.system.files import Entry
+from flux.system.metadata import copy_metadata
 
 
 @contextmanager
@@ -13,27 +15,23 @@ def replacing(
     entry: Entry, content: bytes, previous: os.stat_result | None, mode: int | None = None
 ) -> Iterator[None]:
     """Get `content` ready beside the file, and put it in place unless the body raises."""
-    temporary = f".flux-{os.urandom(8).hex()}.tmp"
     # Until it has the old file's mode, the copy of what may be a private file stays private.
     initial = 0o600 if previous or mode is not None else 0o666
-    descriptor = os.open(
-        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, initial, dir_fd=entry.folder
-    )
-    try:
-        _write_all(descriptor, content)
-        if previous:
-            _inherit(descriptor, previous)
-        if mode is not None:
-            os.fchmod(descriptor, stat.S_IMODE(mode))
-        os.fsync(descriptor)
+    with draft_beside(entry) as draft:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(draft.name, flags, initial, dir_fd=draft.folder)
+        try:
+            _write_all(descriptor, content)
+            if previous:
+                with entry.open() as old:
+                    copy_metadata(old.fileno(), descriptor)
+            if mode is not None:
+                os.fchmod(descriptor, stat.S_IMODE(mode))
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
         yield
-        os.rename(temporary, entry.name, src_dir_fd=entry.folder, dst_dir_fd=entry.folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary, dir_fd=entry.folder)
-        raise
-    finally:
-        os.close(descriptor)
+        os.rename(draft.name, entry.name, src_dir_fd=draft.folder, dst_dir_fd=entry.folder)
     os.fsync(entry.folder)
 
 
@@ -69,10 +67,3 @@ def _write_all(descriptor: int, content: bytes) -> None:
     remaining = memoryview(content)
     while remaining:
         remaining = remaining[os.write(descriptor, remaining) :]
-
-
-def _inherit(descriptor: int, previous: os.stat_result) -> None:
-    # Only root may give a file away. The mode comes last, as a change of owner clears set-id bits.
-    with suppress(OSError):
-        os.fchown(descriptor, previous.st_uid if os.geteuid() == 0 else -1, previous.st_gid)
-    os.fchmod(descriptor, stat.S_IMODE(previous.st_mode))

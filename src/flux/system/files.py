@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from flux.exceptions import Denied, LimitReached, RunError
 from flux.system.base import Copy, Linked, missing_message
+from flux.system.metadata import mode_without_acl
 from flux.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 1024 * 1024
@@ -59,8 +60,8 @@ class Symlink(Linked):
 class HardLinked(Denied):
     def __init__(self, path: str) -> None:
         super().__init__(
-            f"'{path}' has other hard links, which an append would change too; "
-            "write or edit it instead"
+            f"'{path}' has other hard links, so it was left alone: a change would reach them too, "
+            "or split it from them; to make it a separate file, delete it and write it again"
         )
 
 
@@ -85,6 +86,12 @@ class Entry(NamedTuple):
     folder: int
     name: str
     path: str
+    root: str = ""
+    """The folder that `path` starts from, if not the current one."""
+
+    @property
+    def absolute_path(self) -> str:
+        return os.path.abspath(os.path.join(self.root, self.path))
 
     def status(self) -> os.stat_result | None:
         """What is there, if anything."""
@@ -160,7 +167,7 @@ def copy_of(file: BinaryIO) -> Copy:
     status = os.fstat(file.fileno())
     content = file.read() if status.st_size <= MAX_VALUE_BYTES else None
     size = status.st_size if content is None else len(content)
-    return Copy(size, stat.S_IMODE(status.st_mode), content)
+    return Copy(size, mode_without_acl(file.fileno()), content)
 
 
 def count_lines(file: BinaryIO) -> int:

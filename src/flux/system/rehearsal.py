@@ -1,5 +1,6 @@
 """Playing file actions on an imagined workspace. The real one is only read, and only as needed."""
 
+from collections.abc import Iterator
 from typing import assert_never
 
 from msgspec import Struct
@@ -19,7 +20,15 @@ from flux.system.base import (
     Write,
 )
 from flux.system.edits import patched
+from flux.system.encodings import (
+    SAMPLE_BYTES,
+    check_addition,
+    check_replacement,
+    uses_crlf,
+    with_crlf,
+)
 from flux.system.files import (
+    CHUNK_BYTES,
     HardLinked,
     Missing,
     NotAFile,
@@ -58,6 +67,7 @@ class Snapshot(Struct, frozen=True):
 
 
 _NO_FILE = Snapshot()
+_NOT_ASCII = bytes(range(0x80, 0x100))
 
 
 def paths_of(action: FileAction) -> tuple[str, ...]:
@@ -84,7 +94,7 @@ class Stage:
     def _play(self, action: FileAction) -> Rehearsal:
         match action:
             case Write(path, content):
-                return self._rewrite(path, self._writable(path), Draft(content))
+                return self._write(path, content)
             case Append(path, content):
                 return self._append(path, content)
             case Truncate(path, length):
@@ -98,10 +108,20 @@ class Stage:
             case _:
                 assert_never(action)
 
+    def _write(self, path: str, content: bytes) -> Rehearsal:
+        if before := self._writable(path):
+            check_replacement(path, self._chunks(before), content)
+        return self._rewrite(path, before, Draft(content))
+
     def _append(self, path: str, content: bytes) -> Rehearsal:
         before = self._writable(path)
-        if before and before.hard_linked:
-            raise HardLinked(path)
+        if before and content:
+            start = self._span(before, 0, SAMPLE_BYTES)
+            check_addition(path, start, self._chunks(before), content)
+            # A first line may be longer than the sample.
+            ending = max(before.size - SAMPLE_BYTES, 0)
+            if uses_crlf(start if b"\n" in start else self._span(before, ending, before.size)):
+                content = with_crlf(content)
         after = replace(before, tail=before.tail + content) if before else Draft(content)
         if self._whole:
             return self._rewrite(path, before, after)
@@ -113,8 +133,6 @@ class Stage:
         before = self._writable(path)
         if before is None:
             raise Missing(path)
-        if before.hard_linked:
-            raise HardLinked(path)
         if not 0 <= length <= before.size:
             raise RunError(f"cannot cut '{path}' to {length:,} bytes: it has {before.size:,}")
         on_disk = min(length, before.source_size)
@@ -128,6 +146,8 @@ class Stage:
         if before.size > MAX_VALUE_BYTES:
             raise TooLarge(patch.path, before.size)
         data = self._read(before)
+        added = "".join(replacement.new for replacement in patch.replacements)
+        check_addition(patch.path, data, [data], added.encode())
         return self._rewrite(patch.path, Draft(data), Draft(patched(data, patch)))
 
     def _move(self, source: str, target: str) -> Rehearsal:
@@ -158,6 +178,8 @@ class Stage:
         draft = self._find(path)
         if draft and draft.read_only:
             raise ReadOnly(path)
+        if draft and draft.hard_linked:
+            raise HardLinked(path)
         return draft
 
     def _find(self, path: str) -> Draft | None:
@@ -187,10 +209,23 @@ class Stage:
             return None
 
     def _read(self, draft: Draft) -> bytes:
-        if draft.source is None:
-            return draft.tail
+        return self._span(draft, 0, draft.size)
+
+    def _chunks(self, draft: Draft) -> Iterator[bytes]:
+        """Its bytes, a piece at a time. Of a huge file, the whole characters up to the limit."""
+        for start in range(0, min(draft.size, MAX_VALUE_BYTES), CHUNK_BYTES):
+            chunk = self._span(draft, start, start + CHUNK_BYTES)
+            is_cut = MAX_VALUE_BYTES <= start + CHUNK_BYTES < draft.size
+            yield chunk.rstrip(_NOT_ASCII) if is_cut else chunk
+
+    def _span(self, draft: Draft, start: int, end: int) -> bytes:
+        on_disk = draft.source_size
+        tail = draft.tail[max(start - on_disk, 0) : max(end - on_disk, 0)]
+        if draft.source is None or start > on_disk:
+            return tail
         with self._workspace.open(draft.source) as file:
-            return file.read(draft.source_size) + draft.tail
+            file.seek(start)
+            return file.read(min(end, on_disk) - start) + tail
 
     def _snapshot(self, draft: Draft | None) -> Snapshot:
         if draft is None:

@@ -1,17 +1,21 @@
 """Confined paths: nothing outside the root, or in a hidden folder, is ever opened.
 
-`resolve` follows links by name and opens nothing. All else descends from the root one open folder
+`resolve` follows links by name and opens no file. All else descends from the root one open folder
 at a time and follows no link, so a link that is swapped in between the two is refused.
 """
 
 import os
 import posixpath
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from flux.exceptions import Denied, RunError
+from flux.system.base import Linked
+from flux.system.drafts import DRAFT_FOLDER
 from flux.system.files import Entry, NotAFolder, explained, read_whole
 from flux.system.protection import CONFIG_REASON, GIT_REASON, fold, write_protection
 from flux.values import excerpt
@@ -20,11 +24,14 @@ MAX_LINKS = 40
 MAX_PATH_LENGTH = 4096
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_DRAFT = re.compile(f"/{DRAFT_FOLDER.pattern}/")
 
 
 class Workspace:
     def __init__(self, root: Path, hidden: Sequence[Path]) -> None:
         self.root = os.path.realpath(root)
+        self.cleaned_folders: set[str] = set()
+        """The folders that have been cleared of abandoned drafts."""
         self._prefix = _as_prefix(self.root)
         self._hidden = tuple(
             fold(_as_prefix(spell(folder)))
@@ -46,7 +53,8 @@ class Workspace:
         return (*names, real)
 
     def hides(self, path: str) -> bool:
-        return fold(f"{self._prefix}{path}/").startswith(self._hidden)
+        folded = fold(f"{self._prefix}{path}/")
+        return folded.startswith(self._hidden) or _DRAFT.search(folded) is not None
 
     def check(self, path: str) -> None:
         """Refuse a path that `resolve` could not have returned."""
@@ -73,17 +81,19 @@ class Workspace:
     def entry(self, path: str, *, make_folders: bool = False) -> Iterator[Entry]:
         """The place of `path` in its open folder. Failures in the body are explained too."""
         self.check(path)
+        self._check_stored_spelling(path)
         *folders, name = path.split("/")
         with explained(path):
             folder = self._descend(folders, path, make_folders)
             try:
-                yield Entry(folder, name, path)
+                yield Entry(folder, name, path, self.root)
             finally:
                 os.close(folder)
 
     @contextmanager
     def folder(self, path: str) -> Iterator[int]:
         self.check(path)
+        self._check_stored_spelling(path)
         with explained(path):
             folder = self._descend(path.split("/"), path, make=False)
             try:
@@ -99,6 +109,16 @@ class Workspace:
     def read(self, path: str) -> bytes:
         with self.entry(path) as entry, entry.open() as file:
             return read_whole(file, path)
+
+    def _check_stored_spelling(self, path: str) -> None:
+        """Refuse another spelling of a name on disk, which like a link must be resolved first."""
+        if not _has_other_spellings(path):
+            return
+        folder = self.root
+        for name in path.split("/"):
+            if _stored_name(folder, name) != name:
+                raise Linked(f"'{path}' is on disk under another Unicode spelling")
+            folder = posixpath.join(folder, name)
 
     def _descend(self, names: list[str], path: str, make: bool) -> int:
         """The last of those folders, opened. The caller closes it."""
@@ -122,18 +142,20 @@ class Workspace:
         return folder
 
     def _trace(self, path: str, follow: bool) -> list[str]:
-        """The absolute name as it stands at each link on the way, and then the real one."""
+        """The absolute name as it stands at each link or respelling, and then the real one."""
         reached = "/" if path.startswith("/") else self.root
         ahead = _steps(path)
         names: list[str] = []
         while ahead:
             name, *ahead = ahead
-            here = posixpath.normpath(posixpath.join(reached, name))
+            if (stored := _stored_name(reached, name)) != name:
+                names.append(posixpath.normpath(posixpath.join(reached, name, *ahead)))
+            here = posixpath.normpath(posixpath.join(reached, stored))
             target = _link_target(here) if ahead or follow else None
             if target is None:
                 reached = here
                 continue
-            if len(names) == MAX_LINKS:
+            if len(names) >= MAX_LINKS:
                 raise Denied(f"'{path}' goes through a loop, or over {MAX_LINKS} symbolic links")
             names.append(posixpath.normpath(posixpath.join(here, *ahead)))
             reached = "/" if target.startswith("/") else reached
@@ -188,6 +210,23 @@ def is_utf8(name: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
+
+
+def _has_other_spellings(path: str) -> bool:
+    """Whether Unicode can write it in several ways, as with a composed or a separate accent."""
+    return not (unicodedata.is_normalized("NFC", path) and unicodedata.is_normalized("NFD", path))
+
+
+def _stored_name(folder: str, name: str) -> str:
+    """The name as the folder spells it, so that its other spelling never makes a twin."""
+    if not _has_other_spellings(name) or os.path.lexists(posixpath.join(folder, name)):
+        return name
+    try:
+        stored = os.listdir(folder)
+    except OSError:
+        return name
+    composed = unicodedata.normalize("NFC", name)
+    return min((s for s in stored if unicodedata.normalize("NFC", s) == composed), default=name)
 
 
 def _check_spelling(path: str) -> None:

@@ -1,12 +1,11 @@
 """`flux flow fmt`. A file is replaced whole or not at all, and a bad one stops no other."""
 
 from pathlib import Path
-from stat import S_IMODE
 
 import click
 
 from flux.exceptions import UserError
-from flux.host.files import read_text, replace_text
+from flux.host.files import read_text, rewrite_text
 from flux.host.programs import WITH_SHELL, signatures
 from flux.lang.diagnostics import InvalidProgram
 from flux.surfaces.cli.options import Place
@@ -32,7 +31,7 @@ def fmt(paths: tuple[Path, ...], check: bool) -> int:
             if text.encode() == file.read_bytes():
                 continue
             if not check:
-                replace_text(file.resolve(), text, S_IMODE(file.stat().st_mode))
+                rewrite_text(file, text)
             err(f"would format {file}" if check else f"formatted {file}")
             changed = True
         except UserError as error:
