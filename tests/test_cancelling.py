@@ -1,12 +1,14 @@
 """However a parked run is ended, its `finally` runs. A fork asks before it repeats an effect."""
 
 import asyncio
+from textwrap import dedent
 
 import pytest
 
 from flux import Flux
 from flux.host.driver import Driver
-from tests.support.project import INTENT, call, reply
+from flux.journal.records import Started
+from tests.support.project import INTENT, call, finish, reply
 
 LOCKED = """
     flow f
@@ -58,6 +60,21 @@ def test_a_clean_up_that_asks_parks_and_only_it_can_be_approved(project):
     assert project.flux("resume", session, "--value", "1").returncode == 2
     assert project.json("resume", session, "--approve")["status"] == "cancelled"
     assert project.files() == CLEANED
+
+
+def test_a_run_that_was_killed_cleans_up_and_its_effect_is_not_repeated(project):
+    host = project.host(assume_yes=True)
+
+    def crash_after_start(session, number, event):
+        if isinstance(event, Started):
+            run.journal.seal("killed")
+
+    host.observers.append(crash_after_start)
+    run = host.start_flow(host.load(dedent(LOCKED), "f.flux"), {})
+    session = finish(run).session
+    assert statuses(project, session) == ["running"]
+    assert project.flux("cancel", session, *ALLOWED).returncode == 0
+    assert (project.files(), statuses(project, session)) == (CLEANED, ["cancelled"])
 
 
 def test_now_skips_finally(project):

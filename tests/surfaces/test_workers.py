@@ -166,6 +166,19 @@ def test_a_run_is_cancelled_with_no_worker(cluster):
     assert (asyncio.run(main()).status, cluster.log()) == ("cancelled", "")
 
 
+def test_a_worker_runs_the_clean_up_of_a_parked_run_that_is_cancelled(cluster):
+    source = 'flow a\n  scope\n    await "go"\n  finally\n    append(path: "log", content: "!")\n'
+    cluster.start("worker")
+
+    async def main():
+        driver = await cluster.driver()
+        session = (await begin(driver, source).finish()).session
+        await driver.cancel(session, 1)
+        return await driver.outcome(session, 1)
+
+    assert (asyncio.run(main()).status, cluster.log()) == ("cancelled", "!")
+
+
 def test_a_schedule_belongs_to_its_workspace(cluster):
     async def main():
         here, there = await cluster.driver(), await cluster.driver()

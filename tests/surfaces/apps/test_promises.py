@@ -288,6 +288,32 @@ def test_a_new_start_takes_the_place_of_one_that_still_asks(project):
     assert project.store.unfinished() == []
 
 
+def test_a_message_that_displaces_a_parked_turn_comes_after_its_clean_up(project):
+    outbox = Outbox()
+    loop = """
+        agent_loop careful
+          scope
+            when input == "one"
+              confirm "go on?"
+                glob("*")
+          finally
+            send(channel: "chat", message: "cleaned {input}")
+          return input
+    """
+    source = dedent(loop) + AGENT.replace("\n\n", "\n  loop careful\n\n")
+
+    async def main():
+        app = app_of(project, source, outbox, model=Echo())
+        async with app.running(), asyncio.timeout(10):
+            for text in ("one", "two"):
+                await say(app, text)
+                await app.settled()
+
+    asyncio.run(main())
+    assert [message for _, message in outbox][-3:] == ["cleaned one", "cleaned two", "two"]
+    assert project.store.unfinished() == []
+
+
 def test_a_tick_is_skipped_while_the_last_one_runs(project, capsys):
     model = Echo()
 
