@@ -127,6 +127,8 @@ class Parameters(Table, frozen=True, kw_only=True):
 class ErrorEnvelope(Table, frozen=True, kw_only=True):
     message_pointer: str
     code_pointer: str | None = None
+    any_status: bool = False
+    """Whether a message at `message_pointer` makes even a 2xx a failure."""
 
 
 class Pages(Table, frozen=True, kw_only=True):
@@ -179,6 +181,16 @@ class Operation(Table, frozen=True, kw_only=True):
     response_schema: Object | None = None
     params: Parameters = field(default_factory=Parameters)
     quirks: Quirks = field(default_factory=Quirks)
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.idempotency == "idempotent"
+
+    @property
+    def error_at(self) -> str | None:
+        """The JSON Pointer to where the body of a 2xx may hold an error."""
+        envelope = self.quirks.error_envelope
+        return envelope.message_pointer if envelope and envelope.any_status else None
 
 
 class Event(Table, frozen=True, kw_only=True):

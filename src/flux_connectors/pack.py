@@ -12,6 +12,7 @@ from flux.exceptions import Denied, InDoubt, InvalidValue, UserError
 from flux.journal.records import Subject
 from flux.lang.effects import RISKS, Effect
 from flux.ops.web import shortened
+from flux.ops.web_failures import failure_of
 from flux.system.base import Fetch, Fetched
 from flux.system.urls import parse_url
 from flux.values import Object, suggestion
@@ -75,11 +76,16 @@ def _tool(provider: Provider, operation: definition.Operation, store: Store) -> 
             call.run.secrets.register(name, value)
         send = partial(_send, call)
         try:
-            return await calling.call(provider, operation, call.arguments, connection, send)
+            reply = await calling.call(provider, operation, call.arguments, connection, send)
         except calling.Broken as error:
             if error.sent and not is_read:
                 raise InDoubt(str(error)) from None
             raise
+        if calling.has_failed(operation, reply):
+            raise failure_of(
+                call.operation.name, reply, call.run.secrets, idempotent=operation.is_idempotent
+            )
+        return reply
 
     # `network` would make a read an effect, which waits for a batch. Its host is still judged.
     effects: set[Effect] = {"read"} if is_read else {"network", "send_external"}

@@ -18,9 +18,9 @@ import msgspec
 from msgspec import Struct
 
 from flux.exceptions import Denied, InvalidValue
+from flux.ops.web_failures import pointed_at
 from flux.values import Json, Object, to_json
 from flux_connectors import calling
-from flux_connectors.calling.paging import pointed_at
 from flux_connectors.connection import Connection
 from flux_exchange import admission, connections, executions
 from flux_exchange.admission import Target
@@ -81,9 +81,11 @@ async def verify(exchange: Exchange, by: Principal, connector: str, label: str |
     answer = await _perform(exchange, _Call(Attempt(by, read), label, {}, verifies=True))
     if isinstance(answer, Problem) and "refusal" in answer.fields:
         return {"ok": False, "status": None, "message": str(answer)}
-    reply = msgspec.json.decode(_given(answer)["content"])
+    result = _given(answer)
+    reply = msgspec.json.decode(result["content"])
     status, message = reply["status"], f"{read} gave HTTP {reply['status']}"
-    if status < 300 and _holds_error(admission.find(exchange, read), reply["body"]):
+    has_error = result["is_error"] or _holds_error(admission.find(exchange, read), reply["body"])
+    if status < 300 and has_error:
         return {"ok": False, "status": status, "message": f"{message}, with an error in its body"}
     return {"ok": status < 300, "status": status, "message": message}
 
@@ -169,14 +171,15 @@ async def _send(
         return Ending.of(refusal("refused", operation.id, str(error)))
     except calling.Broken as error:
         unsent = not error.sent
-        retryable = unsent or operation.idempotency == "idempotent"
+        retryable = unsent or operation.is_idempotent
         problem = refusal("transport", operation.id, str(error), retryable=retryable, unsent=unsent)
         return Ending("unreachable" if unsent else "transport", problem)
-    return Ending.answered(operation.id, to_json(reply), reply["status"] >= 400, reply["status"])
+    is_error = calling.has_failed(operation, reply)
+    return Ending.answered(operation.id, to_json(reply), is_error, reply["status"])
 
 
 def _holds_error(target: Target | None, body: Json) -> bool:
-    """Slack refuses a token with a 200."""
+    """A `verify` read that has any message in its error envelope has refused the credential."""
     envelope = target and target.operation.quirks.error_envelope
     return bool(envelope and pointed_at(body, envelope.message_pointer))
 

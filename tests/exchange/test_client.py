@@ -21,7 +21,7 @@ from flux_connectors.loading import load
 from tests.support.exchange import exchange
 from tests.support.project import FLUX
 from tests.support.remote import TOKEN, served_in_a_thread
-from tests.support.vendor import CREDENTIALS, KEY, SIGNING_SECRET, signed, vendor
+from tests.support.vendor import CAUGHT, CREDENTIALS, KEY, SIGNING_SECRET, signed, vendor
 
 FIRE = 'flow f\n  kiln-firing-start(oven: "one", peak: 900)\n'
 APP = """\
@@ -122,6 +122,17 @@ def test_a_write_that_exchange_lost_is_in_doubt_until_a_person_retries(project, 
 
     kiln.failures.append("cut")
     asyncio.run(story())
+
+
+@pytest.mark.parametrize("status", [402, 200, 503])
+def test_a_vendors_error_fails_the_step(project, linked, kiln, status):
+    async def story():
+        async with project.host(assume_yes=True) as host:
+            return await host.run_flow(CAUGHT)
+
+    kiln.failures.append(status)
+    assert asyncio.run(story()).result == [status, "the kiln is cold"]
+    assert len(kiln.requests) == 1
 
 
 def test_with_a_remote_system_the_call_leaves_from_here(project, linked):

@@ -10,7 +10,7 @@ from flux_exchange.workflows import playing, running
 from tests.support.exchange import exchange
 from tests.support.oidc import Issuer
 from tests.support.serving import until
-from tests.support.vendor import KEY, connect, vendor
+from tests.support.vendor import CAUGHT, KEY, connect, vendor
 
 FIRE = """flow fire(oven: String, note?: String)
   found = kiln-oven-get(oven: oven)
@@ -177,10 +177,18 @@ def test_a_read_is_retried_and_a_write_in_doubt_is_not(e):
     retried = 'flow f\n  retry 2\n    kiln-oven-get__default(oven: "a")\n'
     caught = '  try\n    kiln-firing-start(oven: "a", peak: 1)\n  catch\n    return "lost"\n'
     id = published(e.http, retried + caught)
-    e.kiln.failures += [503, 200, "cut"]
+    e.kiln.failures += [503, 303, "cut"]
     reply = invoke(e.agent, id)
     assert (reply.status_code, reply.json()["sent"]) == (502, "maybe")
     assert [each.method for each in e.kiln.requests] == ["GET", "GET", "POST"]
+
+
+@pytest.mark.parametrize("status", [402, 200, 503])
+def test_a_vendors_error_fails_the_step(e, status):
+    id = published(e.http, CAUGHT)
+    e.kiln.failures.append(status)
+    assert json.loads(invoke(e.agent, id).json()["content"]) == [status, "the kiln is cold"]
+    assert len(e.kiln.requests) == 1
 
 
 def test_a_run_is_bounded_in_calls_and_in_time(e, monkeypatch):

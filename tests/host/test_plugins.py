@@ -68,7 +68,7 @@ def calls(project, *expressions, **options):
 
     async def main():
         async with project.host(**options) as host:
-            return [await host.run_flow(f"flow f\n  return {each}\n") for each in expressions]
+            return [await host.run_flow(f"flow f\n  {each}\n") for each in expressions]
 
     return asyncio.run(main())
 
@@ -145,8 +145,9 @@ def test_a_stdio_server_has_a_clean_environment_and_its_death_is_told(project, c
 def test_results_errors_and_a_changed_tool(project, cli, url):
     configure(project, url=url, token_variable="TRACKER_TOKEN")
     create = 'tracker.create_issue("Leak")'
+    retried = "retry 2, delay: 1ms\n    tracker.refuse()"
     made, chart, refused, _, changed = calls(
-        project, create, "tracker.chart(1000001)", "tracker.refuse()", "tracker.change()", create
+        project, create, "tracker.chart(1000001)", retried, "tracker.change()", create
     )
     assert made.result == {"number": 7, "title": "Leak"}
     assert len(chart.result) == 1_000_000
@@ -154,7 +155,7 @@ def test_results_errors_and_a_changed_tool(project, cli, url):
     assert note.startswith("left out: image (image/png); cut to the first 1,000,000")
     assert refused.status == "failed" and "no such project" in refused.error
     assert "flux plugin refresh tracker" in changed.error
-    assert project.read("events") == "created Leak\n"
+    assert project.read("events") == "created Leak\nrefused\n"
     assert cli("plugin", "refresh", "tracker").splitlines()[1:] == [
         "  changed tracker.create_issue  File an issue, and mail it."
     ]

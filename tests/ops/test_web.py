@@ -152,7 +152,7 @@ def test_methods_change_as_in_a_browser(run, method, status, then):
     assert (last.method, bool(last.content), "content-type" in last.headers) == (then, kept, kept)
 
 
-@pytest.mark.parametrize("other", ["https://b.test/", "http://site.test/", "https://site.test:8/"])
+@pytest.mark.parametrize("other", ["https://b.test/", "https://site.test:8/"])
 def test_credentials_and_bodies_stay_at_their_origin(run, other):
     web = Web(moved("/same"), moved(other), moved(URL), OK)
     headers = {"X-Key": "k", "Accept": "text/x", "Accept-Language": SECRET}
@@ -163,6 +163,35 @@ def test_credentials_and_bodies_stay_at_their_origin(run, other):
     web = Web(moved(other, 307), OK)
     assert "a body never follows" in run(web, method="POST", body="b").error
     assert len(web.sent) == 1
+
+
+@pytest.mark.parametrize("op", ["web.fetch", "http.request"])
+def test_no_redirect_leads_from_https_to_http(run, op):
+    web = Web(moved("https://site.test/b"), moved("http://site.test/c"), OK)
+    assert "from https to http" in run(web, op, url="http://site.test/", retry=True).error
+    assert [request.url.path for request in web.sent] == ["/", "/b"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"retry-after": "0"}, 200),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "1700000000"}, 200),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "99999999999"}, 403),
+        ({"x-ratelimit-remaining": "9", "x-ratelimit-reset": "1700000000"}, 403),
+    ],
+)
+def test_a_403_for_a_rate_limit_is_waited_out(run, headers, status):
+    assert run(Web(Response(403, headers=headers), OK)).result["status"] == status
+
+
+def test_an_error_response_is_a_value_unless_it_is_to_fail(run):
+    web = Web(Response(402, text=f"{json.dumps(TOKEN)} {'x' * 50_000}"))
+    assert run(web).result["status"] == 402
+    outcome = run(web, fail_on_error=True, query={"k": SECRET}, config=SECRETS)
+    error = json.loads(outcome.error.partition(" ")[2])
+    assert (error["status"], len(error["body"])) == (402, 50_000)
+    assert error["body"].startswith('"[redacted:TOKEN]" x')
 
 
 def test_a_secret_reaches_its_host_and_no_record(run, project):

@@ -38,6 +38,7 @@ def tracker(folder: Path) -> MCPServer:
 
     @server.tool()
     def refuse() -> str:
+        note("refused")
         raise ToolError("no such project")
 
     @server.tool()

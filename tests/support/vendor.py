@@ -20,6 +20,13 @@ SIGNING_SECRET = "kiln-signing-77b1e0c4"
 CREDENTIALS = {"kiln.key": KEY, "kiln.signing": SIGNING_SECRET}
 OVENS = [{"id": f"oven-{number}"} for number in range(1, 6)]
 
+CAUGHT = """flow f
+  try
+    retry 2, delay: 1ms
+      kiln.firing.start(oven: "a", peak: 900)
+  catch err
+    return [err.status, err.body.error]
+"""
 _DEFINITION = """
 id = "kiln"
 vendor = "Kiln"

@@ -15,6 +15,7 @@ from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitRea
 from flux.host.exchange_link import Answer, Link
 from flux.host.exchange_listing import Entry
 from flux.lang.semantics import from_json
+from flux.ops.web_failures import failure_of, is_failure
 from flux.system.network import Progress
 from flux.values import Json, Object, to_json
 
@@ -43,7 +44,7 @@ async def invoke(link: Link, entry: Entry, call: Call) -> Json:
     if is_lost and (call.key or is_harmless):
         got, is_repeat = await _ask(link, entry, call), True
     if isinstance(got, Answer):
-        return _value(call.operation.name, entry, got, is_harmless)
+        return _value(call, entry, got, is_harmless)
     # Only Exchange's own try at the vendor shows that no earlier request had used the key.
     if not is_harmless and (got.sent == "maybe" or (is_repeat and got.refusal != "transport")):
         why = f"it may have reached the vendor, and Exchange cannot tell ({got.message})"
@@ -85,7 +86,9 @@ async def _ask(link: Link, entry: Entry, call: Call) -> Answer | _Failure:
     )
 
 
-def _value(name: str, entry: Entry, answer: Answer, is_harmless: bool) -> Json:
+def _value(call: Call, entry: Entry, answer: Answer, is_harmless: bool) -> Json:
+    name = call.operation.name
+
     def failure(kind: type[RunError], problem: str) -> RunError:
         if is_harmless:
             return kind(f"{name}: {problem}")
@@ -100,12 +103,9 @@ def _value(name: str, entry: Entry, answer: Answer, is_harmless: bool) -> Json:
     with suppress(InvalidValue):
         value = from_json(content)
     match value:
-        case {"status": int(status), "headers": _} if not entry.id.startswith("workflow."):
-            problem = f"the vendor answered HTTP {status}: {to_json(value.get('body'))}"
-            if status == 429:  # It turned the request away, so even a write may be made again.
-                raise RunError(f"{name}: {problem}")
-            if status >= 500:
-                raise failure(RunError, problem)
+        case {"status": int(), "headers": dict()} if not entry.id.startswith("workflow."):
+            if result.get("is_error") or is_failure(value, idempotent=is_harmless):
+                raise failure_of(name, value, call.run.secrets, idempotent=is_harmless)
         case _ if result.get("is_error"):
             raise failure(RunError, content)
     return value

@@ -168,7 +168,8 @@ class Plugins:
             value = text[:_LONGEST_RESULT]
             notes.append(f"cut to the first {_LONGEST_RESULT:,} of {len(text):,} characters")
         if result.is_error:
-            raise RunError(
+            # The tool may have done part of its work, so `retry` must not repeat it.
+            raise InvalidValue(
                 "; ".join([f"{op} failed: {to_text(value) or 'no reason given'}", *notes])
             )
         return Noted(value, "; ".join(notes)) if notes else value

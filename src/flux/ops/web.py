@@ -27,10 +27,17 @@ async def _fetch(call: Call) -> str:
 
 
 async def _request(call: Call) -> Object:
-    from flux.ops import web_bodies, web_hops, web_requests
+    from flux.ops import web_bodies, web_failures, web_hops, web_requests
+    from flux.system.urls import SAFE_METHODS
 
-    timeout = call.arguments.get("timeout", _TIMEOUT)
-    response = await web_hops.follow(call, web_requests.prepare(call), timeout)
+    request, check = web_requests.prepare(call), call.arguments.get("fail_on_error", False)
+    response = await web_hops.follow(call, request, call.arguments.get("timeout", _TIMEOUT))
+    if check is not False:
+        reply, idempotent = web_bodies.as_reply(response), request.method.upper() in SAFE_METHODS
+        error_at = None if check is True else check
+        if web_failures.is_failure(reply, idempotent=idempotent, error_at=error_at):
+            sent = f"{request.method} {request.url.authority}"
+            raise web_failures.failure_of(sent, reply, call.run.secrets, idempotent=idempotent)
     body = web_bodies.as_value(response)
     return {"status": response.status, "headers": response.headers, "body": body}
 
@@ -75,6 +82,11 @@ OPERATIONS = (
                 f"Seconds for the whole exchange; {_TIMEOUT} by default.",
                 exclusiveMinimum=0,
                 maximum=_LONGEST_TIMEOUT,
+            ),
+            fail_on_error=optional(
+                None,
+                "true fails on an error. So does a JSON Pointer to where a 2xx body may hold one.",
+                anyOf=[{"type": "boolean"}, {"type": "string", "pattern": "^(/|$)"}],
             ),
         ),
         perform=_request,

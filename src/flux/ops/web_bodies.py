@@ -8,7 +8,7 @@ from flux.envelope.secrets import Secrets
 from flux.exceptions import InvalidValue
 from flux.lang.semantics import from_json
 from flux.system.base import Fetched
-from flux.values import Json, count
+from flux.values import Json, Object, count
 
 _HTML = ("text/html", "application/xhtml+xml")
 # Python knows these as codecs, but they take quadratic time or give text that is not Unicode.
@@ -52,6 +52,15 @@ def as_value(response: Fetched) -> Json:
         return from_json(text) if _content_type(response)[0].endswith("json") else text
     except InvalidValue:
         return text
+
+
+def as_reply(response: Fetched) -> Object:
+    """`{status, headers, body}`. A binary body is null, and a `note` says so."""
+    reply: Object = {"status": response.status, "headers": response.headers}
+    try:
+        return reply | {"body": as_value(response)}
+    except InvalidValue as error:
+        return reply | {"body": None, "note": str(error)}
 
 
 def _content_type(response: Fetched) -> tuple[str, str | None]:

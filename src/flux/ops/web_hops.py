@@ -1,27 +1,24 @@
-"""Sees a request through its redirects and its 429s, within one timeout.
+"""Sees a request through its redirects and rate limits, within one timeout.
 
 Policy judges every hop, the system vets it, and no credential or body leaves its origin.
 """
 
 import asyncio
 import time
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
-from urllib.parse import unquote, unquote_plus
 
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call
-from flux.exceptions import Denied, Interrupted, InvalidValue, LimitReached, RunError
+from flux.exceptions import Denied, Interrupted, LimitReached, RunError
 from flux.journal.records import Subject
+from flux.ops.web_failures import is_rate_limited, retry_delay
 from flux.ops.web_requests import Request
 from flux.system.base import Fetch, Fetched
-from flux.system.urls import SAFE_METHODS, parse_url
+from flux.system.redirects import decodings, is_redirect, redirect_target
+from flux.system.urls import SAFE_METHODS
 
 _MOST_REDIRECTS = 10
 _MOST_RETRIES = 5
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_TOO_MANY_REQUESTS = 429
 _HARMLESS_HEADERS = frozenset({"accept", "accept-language", "cache-control", "range", "user-agent"})
 
 
@@ -35,7 +32,7 @@ async def follow(call: Call, first: Request, timeout: float) -> Fetched:
                 raise
             # As an ordinary failure, it would have `retry` send the first request again.
             raise Interrupted(f"the {first.method} was redirected, and then: {error}") from None
-        if response.status not in _REDIRECTS or "location" not in response.headers:
+        if not is_redirect(response):
             return response
         request = _redirected(request, response.status, response.headers["location"])
         _authorize(call, request, approved=first.url.host)
@@ -61,32 +58,21 @@ async def _send(call: Call, request: Request, deadline: float) -> Fetched:
 
 
 def _retry_after(response: Fetched) -> float | None:
-    if response.status != _TOO_MANY_REQUESTS:
+    if response.status < 400:
         return None
-    value = response.headers.get("retry-after", "")
-    if value.isdecimal():
-        return float(value)
-    try:
-        date = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
-        return None
-    return max(0, (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+    body = response.body.decode(errors="replace")
+    is_limited = is_rate_limited(response.status, response.headers, body)
+    return retry_delay(response.headers) if is_limited else None
 
 
 def _redirected(request: Request, status: int, location: str) -> Request:
     server = request.url.authority
-    try:
-        url = parse_url(location, request.url)
-    except InvalidValue as error:
-        raise InvalidValue(f"{server} redirects to a {error}") from None
+    url = redirect_target(request.url, location, lambda text: _secret_in(text, request))
     if (status == 303 and request.method != "HEAD") or (status < 303 and request.method == "POST"):
         headers = {k: v for k, v in request.headers.items() if not k.startswith("content-")}
         request = replace(request, method="GET", headers=headers, body=b"")
     if url.origin == request.url.origin:
         return replace(request, url=url)
-    # A server often copies the query into its redirect.
-    if name := _secret_in(location, request):
-        raise Denied(f"{server} redirects to another origin, with the secret {name} in the URL")
     if request.body:
         raise Denied(
             f"{server} redirects to {url}, and a body never follows to another origin;"
@@ -95,16 +81,14 @@ def _redirected(request: Request, status: int, location: str) -> Request:
     harmless = {
         name: value
         for name, value in request.headers.items()
-        if name in _HARMLESS_HEADERS and not _secret_in(value, request)
+        if name in _HARMLESS_HEADERS and not _secret_in(decodings(value), request)
     }
     return replace(request, url=url, headers=harmless)
 
 
 def _secret_in(text: str, request: Request) -> str | None:
-    readings = f"{text}\n{unquote(text)}\n{unquote_plus(text)}\n{unquote(unquote(text))}".lower()
-    return next(
-        (name for name, value in request.secrets.items() if value.lower() in readings), None
-    )
+    found = (name for name, value in request.secrets.items() if value.lower() in text.lower())
+    return next((f"the secret {name}" for name in found), None)
 
 
 def _authorize(call: Call, request: Request, *, approved: str) -> None:

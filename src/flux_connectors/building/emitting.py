@@ -98,6 +98,7 @@ def _statements(provider: Provider, operation: Operation, inputs: list[Input]) -
         "query": _object(places["query"]) if places["query"] else [],
         "headers": _object(places["header"]) if places["header"] else [],
         "body": body,
+        "fail_on_error": _literal(True if operation.error_at is None else operation.error_at),
     }
     named = ([f"{name}: ", *value] for name, value in arguments.items() if value)
     yield ["return ", *_call("http.request", *named)]

@@ -12,11 +12,12 @@ from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.lang.functions.requests import url_segment
 from flux.lang.limits import bounded
-from flux.ops.web_bodies import as_value
+from flux.ops.web_bodies import as_reply
+from flux.ops.web_failures import is_failure
 from flux.system.base import Fetched
 from flux.system.fetching import MAX_BODY_BYTES, checked_headers
 from flux.system.urls import parse_url
-from flux.values import Json, Object, count
+from flux.values import Object, count
 from flux_connectors.calling.authenticating import proof_of, secrets_of
 from flux_connectors.calling.evaluating import prepared, with_query
 from flux_connectors.calling.paging import Pager
@@ -34,6 +35,7 @@ __all__ = [
     "address_of",
     "call",
     "check_setting",
+    "has_failed",
     "lacking",
     "secrets_of",
     "sender",
@@ -58,7 +60,10 @@ def lacking(provider: Provider, operation: Operation, connection: Connection) ->
 async def call(
     provider: Provider, operation: Operation, arguments: Object, connection: Connection, send: Send
 ) -> Object:
-    """`{status, headers, body}`, with a `note` if something is left out of the body."""
+    """`{status, headers, body}`, with a `note` if something is left out of the body.
+
+    A vendor's error is a reply too: `has_failed` tells.
+    """
     secrets = secrets_of(provider, connection)
     try:
         result = await _pages(provider, operation, arguments, connection, secrets, send)
@@ -66,6 +71,11 @@ async def call(
         error.args = (secrets.redact(str(error)),)
         raise error from None
     return {name: it if name == "status" else secrets.redact(it) for name, it in result.items()}
+
+
+def has_failed(operation: Operation, reply: Object) -> bool:
+    """Whether the vendor's reply reports an error, by its status or in its body."""
+    return is_failure(reply, idempotent=operation.is_idempotent, error_at=operation.error_at)
 
 
 def address_of(provider: Provider, service: str, connection: Connection, path: str = "") -> str:
@@ -132,9 +142,14 @@ async def _pages(
                 raise
             raise Broken(f"page {pages + 1} could not be read: {error}", sent=True) from None
         page = _result(response)
-        if pager.rule is None or response.status >= 300 or "note" in page:
+        if has_failed(operation, page):
             lost = f"this answers the request for page {pages + 1}; the earlier ones are left out"
             return page | {"note": lost} if pages else page
+        if pager.rule is None or response.status >= 300 or "note" in page:
+            if pages:
+                why = page.get("note", f"HTTP {response.status}")
+                raise Broken(f"page {pages + 1} could not be read: {why}", sent=True)
+            return page
         body, more = pager.take(body, page)
         pages, size = pages + 1, size + len(response.body)
         if not more:
@@ -148,8 +163,4 @@ async def _pages(
 def _result(response: Fetched) -> Object:
     # A vendor's session cookie would let its holder do without the credential.
     headers = {name: value for name, value in response.headers.items() if name != "set-cookie"}
-    result: dict[str, Json] = {"status": response.status, "headers": headers}
-    try:
-        return result | {"body": as_value(response)}
-    except InvalidValue as error:
-        return result | {"body": None, "note": str(error)}
+    return as_reply(response) | {"headers": headers}

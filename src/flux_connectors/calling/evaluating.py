@@ -24,7 +24,7 @@ Build: TypeAlias = Callable[[Object, Object], Fetch]
 """From the inputs and the settings, each by name."""
 
 _MOST_KEPT = 4096
-_ARGUMENTS = frozenset({"method", "url", "query", "headers", "body"})
+_ARGUMENTS = frozenset({"method", "url", "query", "headers", "body", "fail_on_error"})
 
 
 class Prepared(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import re
 
-from flux.lang.semantics import lookup
+from flux.ops.web_failures import pointed_at
 from flux.values import Json, Object, to_text
 from flux_connectors.calling.evaluating import Prepared
 from flux_connectors.definition import Cursors, Pages
@@ -75,13 +75,6 @@ def _whole(value: Json, default: int) -> int:
     return (
         int(float(text)) if re.fullmatch(r"[0-9]{1,15}(\.0)?", text := to_text(value)) else default
     )
-
-
-def pointed_at(value: Json, pointer: str) -> Json:
-    for step in pointer.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        value = lookup(value, key) if isinstance(value, dict | list) else None
-    return value
 
 
 def _items(body: Json) -> list[Json]:

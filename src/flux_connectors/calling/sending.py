@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from flux.exceptions import Denied, InDoubt, RunError
 from flux.system.base import Fetch, Fetched
 from flux.system.fetching import checked_headers, fetch
 from flux.system.network import Network, NetworkError, Unreachable
+from flux.system.redirects import is_redirect, redirect_target
 from flux.system.urls import SAFE_METHODS, parse_url
 from flux_connectors.calling.authenticating import Proof
 from flux_connectors.calling.evaluating import with_query
@@ -21,7 +22,6 @@ Send: TypeAlias = Callable[[Fetch], Awaitable[Fetched]]
 
 MOST_REDIRECTS = 5
 
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _REMEDY = "start Exchange with --private-host HOST"
 
 
@@ -70,24 +70,19 @@ async def follow(
 
 
 def _redirects(request: Fetch, response: Fetched) -> bool:
-    is_redirect = response.status in _REDIRECTS and "location" in response.headers
-    return is_redirect and request.method in ("GET", "HEAD")
+    return is_redirect(response) and request.method in ("GET", "HEAD")
 
 
 def _redirected(
     request: Fetch, proof: Proof, location: str, secrets: Secrets
 ) -> tuple[Fetch, Proof]:
     here = parse_url(request.url)
-    there = parse_url(location, here)
+    there = redirect_target(
+        here, location, lambda text: "a credential" if secrets.redact(text) != text else None
+    )
     if there.origin == here.origin:
         copied = parse_qs(there.query)
         query = {name: value for name, value in proof.query.items() if name not in copied}
         return replace(request, url=with_query(str(there), query)), proof
-    if (here.scheme, there.scheme) == ("https", "http"):
-        raise Denied("it leads from https to http")
-    # A server often copies the query into its redirect.
-    readings = f"{location} {unquote(location)} {unquote(unquote(location))}"
-    if secrets.redact(readings) != readings:
-        raise Denied("it leads to another origin, with a credential in the URL")
     headers = {name: value for name, value in request.headers.items() if name == "accept"}
     return Fetch(request.method, str(there), {} if "accept" in proof.headers else headers), Proof()

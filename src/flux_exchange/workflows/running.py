@@ -14,7 +14,6 @@ from flux.envelope.operation import Call
 from flux.exceptions import (
     Denied,
     InDoubt,
-    Interrupted,
     InvalidValue,
     JournalError,
     LimitReached,
@@ -25,6 +24,7 @@ from flux.interpreter.flows import check_inputs
 from flux.journal.records import now_ms
 from flux.lang.check import load
 from flux.lang.entries import entry_of
+from flux.ops.web_failures import failure_of
 from flux.values import Json, Object, to_json
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Ending
@@ -142,9 +142,8 @@ class Run:
         self._unsettled_writes -= is_once_only
         reply = msgspec.json.decode(answer["content"])
         await self._note("call_ended", which | {"outcome": "answered", "status": reply["status"]})
-        if reply["status"] == 429 or reply["status"] >= 500:
-            kind = Interrupted if is_once_only and reply["status"] >= 500 else RunError
-            raise kind(f"{callee.operation} gave HTTP {reply['status']}")
+        if answer["is_error"]:
+            raise failure_of(callee.operation, reply, call.run.secrets, idempotent=not is_once_only)
         return reply
 
     async def _note(self, type: str, details: Object) -> None:

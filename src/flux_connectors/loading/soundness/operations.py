@@ -140,7 +140,7 @@ def _check_quirks(scope: Scope, key: str, quirks: Quirks) -> None:
     for table, keys in ((table, asdict(it)) for table, it in tables.items() if it):
         for name, value in keys.items():
             at = f"{key}.{table}.{name}"
-            if isinstance(value, int) and value < 1:
+            if type(value) is int and value < 1:
                 report.problem(at, "it must be 1 or more")
             elif name.endswith("_pointer") and value is not None:
                 report.spelled(
