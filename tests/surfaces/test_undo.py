@@ -1,12 +1,16 @@
 import base64
+from contextlib import closing
 
 import pytest
 
 from flux.envelope.approval import Review
 from flux.host.undo import run_to_undo, start_undo
+from flux.journal.memory import MemoryStore
+from flux.journal.opening import open_store
 from flux.journal.records import Started
 from flux.journal.store import Owned
 from flux.loop.history import History
+from flux.surfaces.chat.asking import proposal_of
 from flux.values import MAX_VALUE_BYTES
 from tests.support.crashes import Crashing
 from tests.support.project import INTENT, call, finish, reply
@@ -128,13 +132,92 @@ def test_secrets_are_never_stored_and_come_back_in_every_form(project):
     session = change(project, 'delete(path: "keys")', 'write(path: "text", content: "")')
     kept = project.records(session, Started)[0].saved[0]
     assert not any(form[4:20] in base64.b64decode(kept.content) for form in forms)
+    kept_apart = (project.home / "undo-secrets").rename(project.folder / "elsewhere")
     unknown = undo(project, session, environ={})
     assert "the secret OPENAI_API_KEY" in unknown.error
     assert project.files() == {"text": b""}
-    assert undo(project, session, assume_yes=False).status == "awaiting_approval"
-    assert project.resume(session, Review(True, "me")).status == "done"
+    kept_apart.rename(project.home / "undo-secrets")
+    assert undo(project, session, assume_yes=False, environ={}).status == "awaiting_approval"
+    assert project.resume(session, Review(True, "me"), environ={}).status == "done"
     assert project.files() == before
     assert SECRET.encode() not in project.stored_bytes()
+
+
+DOTENV = f'API_KEY={SECRET}\nPRIVATE_KEY="first-line-of-it\nsecond-line-of-it"\n'
+OVERWRITE = 'write(path: ".env", content: "")'
+
+
+def kept_secrets(project):
+    return [file for file in project.folder.rglob("undo-secrets*/*") if file.suffix]
+
+
+def test_a_secret_with_no_other_home_comes_back_unshown_and_goes_with_its_session(project):
+    project.write(".env", DOTENV)
+    session = change(project, OVERWRITE)
+    assert {file.stat().st_mode & 0o777 for file in kept_secrets(project)} == {0o600}
+    asked = project.flux("undo", session)
+    assert "+API_KEY=[redacted:API_KEY]" in asked.stderr + project.flux("approvals").stdout
+    assert project.flux("resume", session, "--approve").returncode == 0
+    assert project.read(".env") == DOTENV
+    for secret in (SECRET, "second-line"):
+        assert secret.encode() not in project.stored_bytes()
+    project.flux("sessions", "prune", "--older-than", "0", "--dry-run")
+    assert kept_secrets(project)
+    project.flux("sessions", "prune", "--older-than", "0")
+    assert not kept_secrets(project)
+
+
+@pytest.mark.parametrize("kind", ["memory", "postgres"])
+def test_every_store_keeps_secrets_for_undo(project, kind, request):
+    store = MemoryStore() if kind == "memory" else open_store(request.getfixturevalue("database"))
+    project.write(".env", DOTENV)
+    session = change(project, OVERWRITE, store=store)
+    assert bool(kept_secrets(project)) == (kind == "postgres")
+    finish(start_undo(project.host(store=store, assume_yes=True), store.runs(session)[0]))
+    assert project.read(".env") == DOTENV
+    if kind == "postgres":
+        store.prune(2**62)
+        project.host(store=store)
+    assert not kept_secrets(project)
+    store.close()
+
+
+def test_secrets_beside_a_store_in_the_workspace_are_out_of_reach(project):
+    project.write(".env", DOTENV)
+    with closing(open_store(project.root / "store")) as store:
+        change(project, OVERWRITE, store=store, system=None)
+        path = kept_secrets(project)[0].relative_to(project.root)
+        outcome = project.run(flow(f'read("{path}")'), store=store, system=None)
+    assert outcome.status == "denied"
+
+
+def test_nothing_is_overwritten_if_its_secrets_cannot_be_kept(project):
+    project.write(".env", DOTENV)
+    (project.home / "undo-secrets").touch()
+    assert "what undo needs cannot be kept" in project.run(flow(OVERWRITE), assume_yes=True).error
+    assert project.read(".env") == DOTENV
+
+
+def test_an_approval_says_what_cannot_be_undone(project):
+    class Approver:
+        async def review(self, request):
+            self.request = request
+
+    with project.write("large", "").open("wb") as file:
+        file.truncate(MAX_VALUE_BYTES + 1)
+    project.write(".env", DOTENV)
+    calls = (
+        call("delete", path="large"),
+        call("write", path=".env", content=""),
+        call("proc.run", program="true"),
+        call("op.register", source="op one\n  return 1\n", scope="project"),
+    )
+    project.turn(INTENT, reply(*calls), approver=(approver := Approver()))
+    reasons = approver.request.cannot_undo
+    assert (list(reasons), "too large" in reasons[0]) == ([0, 2], True)
+    assert project.flux("approvals").stdout.count("This cannot be undone") == 2
+    notes = [action.note for action in proposal_of(approver.request, None).actions]
+    assert ["cannot be undone" in note for note in notes] == [True, False, True, False]
 
 
 def test_large_files_are_truncated_moved_back_or_listed(project):
@@ -177,9 +260,13 @@ def test_a_remote_run_is_undone_there(project):
     with Server(project.folder / "far") as server:
         (server.root / "a").write_text("one")
         (server.root / "log").write_text("start")
+        (server.root / ".env").write_text(DOTENV)
         project.env["FLUX_REMOTE_SYSTEM_TOKEN"] = server.token
-        file = project.flow_file(flow('delete(path: "a")', 'append(path: "log", content: "x")'))
+        file = project.flow_file(
+            flow('delete(path: "a")', 'append(path: "log", content: "x")', OVERWRITE)
+        )
         far = ("--remote", server.url, "--remote-ca", str(server.ca))
         session = project.json("flow", "run", file, "--yes", *far)["session"]
         assert project.json("undo", session, "--yes")["status"] == "done"
         assert [(server.root / name).read_text() for name in ("a", "log")] == ["one", "start"]
+        assert (server.root / ".env").read_text() == DOTENV

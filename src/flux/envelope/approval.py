@@ -15,6 +15,7 @@ from flux.envelope.rules import Rule, parse_rule, rule_for
 from flux.envelope.run import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, FluxError
+from flux.journal.irreversible import why_irreversible
 from flux.journal.journal import Parked
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
 from flux.values import digest
@@ -37,6 +38,12 @@ class Request(Struct, frozen=True):
     caller: str
     actions: tuple[Action, ...]
     always: tuple[str, ...] = ()
+
+    @property
+    def cannot_undo(self) -> dict[int, str]:
+        """Why `flux undo` could not reverse an action, by its index in `actions`."""
+        reasons = enumerate(map(why_irreversible, self.actions))
+        return {index: why for index, why in reasons if why}
 
 
 class Review(Struct, frozen=True):

@@ -13,6 +13,7 @@ from flux.envelope.operation import Aborted, Call, Noted, Operation
 from flux.envelope.recovery import Happened, doubt, is_unsettled, recover, with_key
 from flux.envelope.run import Run
 from flux.envelope.saving import save
+from flux.envelope.seen_files import note_appends
 from flux.envelope.site import Site
 from flux.envelope.step import Step
 from flux.exceptions import Divergence, FluxError, InDoubt, RunError
@@ -89,7 +90,9 @@ def _failed_or_in_doubt(
 
 async def _perform(call: Call) -> Json | Noted:
     try:
-        return await call.operation.perform(call)
+        result = await call.operation.perform(call)
+        await note_appends(call)
+        return result
     except RunError as error:
         error.args = (await with_nearest_paths(call, str(error)),)
         raise

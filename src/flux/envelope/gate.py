@@ -11,6 +11,7 @@ from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
 from flux.envelope.run import Run
 from flux.envelope.secret_files import is_secret_file, register_paths
+from flux.envelope.seen_files import UnseenChanges
 from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied
@@ -99,7 +100,7 @@ class Gate:
         await register_paths(self._run.system, self._run.secrets, sorted(secret_files))
         steps = [files.action(call) for call in calls if (files := call.operation.files)]
         rehearsals = iter(await self._run.system.rehearse(steps, whole=shown) if steps else ())
-        actions = []
+        actions, unseen = [], UnseenChanges(calls)
         for call in calls:
             action = Action(
                 call.operation.name,
@@ -112,6 +113,9 @@ class Gate:
             )
             if call.operation.files:
                 action = await self._rehearsed(call, action, next(rehearsals), shown=shown)
+                if problem := await unseen.refusal(call, action.changes):
+                    refusal = Failure("failed", self._run.secrets.redact(problem))
+                    action = replace(action, refusal=refusal, changes=(), diff=None)
             elif shown and call.operation.preview:
                 action = replace(action, diff=call.operation.preview(call))
             actions.append(action)

@@ -37,7 +37,8 @@ def fill_in(kept: bytes, references: Iterable[Reference], forms: Mapping[str, by
     for reference in references:
         if reference.form not in forms:
             raise RunError(
-                f"it held the secret {reference.name}, whose value then is not known now"
+                f"it held the secret {reference.name}, whose value then is not known now,"
+                " and this machine did not keep it"
             )
         spelt = bytearray(forms[reference.form][reference.skip :])
         for offset, line_break in reference.breaks:

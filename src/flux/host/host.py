@@ -20,6 +20,7 @@ from flux.host.runtime import Runtime
 from flux.journal.memory import MemoryStore
 from flux.journal.opening import open_store
 from flux.journal.store import Store
+from flux.journal.undo_secrets import place_undo_secrets
 from flux.models.credentials import SHORTEST_SECRET
 from flux.system.local import LocalSystem
 
@@ -62,7 +63,7 @@ class Host(Runtime):
         ]
         self._owns_store = isinstance(store, str | os.PathLike)
         store = _opened(store)
-        hidden = (config.home or flux_home(environ), *getattr(store, "paths", ()))
+        hidden = place_undo_secrets(store, config.home or flux_home(environ))
         super().__init__(
             root,
             system=system or LocalSystem(Path(root), hidden, environ),

@@ -2,11 +2,13 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from flux.journal.records import ENDED
+from flux.journal.undo_secrets import FOLDER, OnDisk
 from flux.values import to_json
 
 OLD = """SELECT id, session, run, status FROM runs WHERE session IN
@@ -60,5 +62,8 @@ def weigh(db: sqlite3.Connection, choice: Choice) -> int:
 
 
 def remove(db: sqlite3.Connection, choice: Choice) -> None:
+    """The secrets kept for undo go first, so that a crash leaves none without its session."""
+    (file,) = db.execute("SELECT file FROM pragma_database_list WHERE name = 'main'").fetchone()
+    OnDisk(Path(file).parent / FOLDER).remove(set(choice.sessions).__contains__)
     for table, (_, going) in _DOOMED.items():
         db.execute(f"DELETE FROM {table} WHERE {going}", {"runs": to_json(choice.rows)})

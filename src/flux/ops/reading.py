@@ -1,20 +1,24 @@
 """Operations that read the workspace. A value is whole; only a model's view of it is cut."""
 
+import codecs
 import time
 from collections.abc import Iterable
 from posixpath import normpath
 
-from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
 from flux.envelope.secret_files import is_secret_file
 from flux.envelope.secret_values import register_content
+from flux.envelope.seen_files import note_read
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Subject
 from flux.ops import file_search, views
-from flux.values import MAX_VALUE_BYTES, Json, Object
+from flux.system.base import missing_message
+from flux.values import MAX_VALUE_BYTES, Json, Object, hash_bytes
 
 GROUP = "workspace.read"
 PATH = typed("string", "Relative to the workspace.", minLength=1)
 _FOLDER = optional("string", "Where to look; the whole workspace by default.", minLength=1)
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def reads_path(arguments: Object) -> list[Subject]:
@@ -22,35 +26,73 @@ def reads_path(arguments: Object) -> list[Subject]:
 
 
 async def text_of(call: Call, path: str) -> str:
+    return _decoded(path, await _bytes_of(call, path))
+
+
+async def _bytes_of(call: Call, path: str) -> bytes:
     run, real = call.run, call.paths[path]
     data = await run.system.read(real)
     if any(is_secret_file(run.gate.policy, name) for name in {normpath(path), real}):
         register_content(run.secrets, path, data)
-    if b"\0" in data:
-        raise RunError(f"{path} is a binary file ({len(data):,} bytes)")
+    return data
+
+
+def _decoded(path: str, data: bytes) -> str:
+    """The text of a UTF-8 file, or of a UTF-16 one that has a byte order mark."""
+    encoding = "UTF-16" if data.startswith(_UTF_16) else "UTF-8"
+    problem = f"{path} is a binary file ({len(data):,} bytes)"
     try:
-        return data.decode()
+        if "\0" not in (text := data.decode(encoding)):
+            return text
     except UnicodeDecodeError as error:
-        raise RunError(
-            f"{path} is binary, or text that is not UTF-8 (at byte {error.start})"
-        ) from None
+        if b"\0" not in data:
+            problem = f"{path} is binary, or text that is not {encoding} (at byte {error.start})"
+    raise RunError(problem)
 
 
-async def _read(call: Call) -> str:
-    text = await text_of(call, call.arguments["path"])
+async def _look_at(call: Call, path: str) -> tuple[bytes, str]:
+    """A file's bytes and text. A model that is told it is missing or binary has seen all it can."""
+    real, data = call.paths[path], None
+    try:
+        data = await _bytes_of(call, path)
+        return data, _decoded(path, data)
+    except RunError as error:
+        if data is not None:
+            note_read(call, {real: hash_bytes(data)})
+        elif str(error) == missing_message(real):
+            note_read(call, {real: None})
+        raise
+
+
+async def _read(call: Call) -> str | Noted:
+    data, text = await _look_at(call, call.arguments["path"])
+    is_whole = True
     offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
-    if not offset and limit is None:
-        return text
-    return "".join(call.run.secrets.redact_lines(text)[offset:][:limit])
+    if offset or limit is not None:
+        every = call.run.secrets.redact_lines(text)
+        wanted = every[offset:][:limit]
+        text, is_whole = "".join(wanted), len(wanted) == len(every)
+    if call.site.use:
+        found = {call.path(): hash_bytes(data)}
+        note_read(call, found if is_whole else {}, {} if is_whole else found)
+    if data.startswith(_UTF_16):
+        return Noted(text, "the file is UTF-16; a write would save it as UTF-8")
+    return text
 
 
 async def _read_many(call: Call) -> str:
     sections, size = [], 0
+    whole: dict[str, str] = {}
+    partly: dict[str, str] = {}
     for path in call.arguments["paths"]:
-        text = await text_of(call, path)
+        data, text = await _look_at(call, path)
         sections.append(f"==> {path} <==\n{text}" + ("" if text.endswith("\n") else "\n"))
-        if (size := size + len(text)) > MAX_VALUE_BYTES:
+        if (size := size + len(sections[-1]) + 1) > MAX_VALUE_BYTES:
             raise LimitReached("these files come to more than 64 MiB, the limit for a value")
+        if call.site.use:
+            shown = whole if size <= views.MOST_CHARACTERS else partly
+            shown[call.paths[path]] = hash_bytes(data)
+    note_read(call, whole, partly)
     return "\n".join(sections)
 
 
@@ -65,7 +107,10 @@ async def _file_stat(call: Call) -> Object:
 
 
 async def _path_exists(call: Call) -> bool:
-    return await call.run.system.exists(call.path())
+    exists = await call.run.system.exists(call.path())
+    if not exists:
+        note_read(call, {call.path(): None})
+    return exists
 
 
 async def _now(call: Call) -> Object:

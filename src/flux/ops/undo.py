@@ -109,7 +109,7 @@ def _saved_file(call: Call) -> Write:
     assert isinstance(started, Started)
     for saved, change in zip(started.saved, started.changes, strict=False):
         if saved.path == call.path() and isinstance(change, Rewrite):
-            content = recall(saved, change.before, call.run.secrets)
+            content = recall(saved, change.before, call.run.secrets, journal.store)
             return Write(saved.path, content[: given.get("length")], given.get("mode"))
     raise RunError(f"no copy of {to_json(call.path())} was kept")
 

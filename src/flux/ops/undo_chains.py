@@ -68,7 +68,7 @@ def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
 
 def saved_bytes(run: Run, link: Link) -> bytes:
     assert isinstance(link.change, Rewrite)
-    return recall(link.saved, link.change.before, run.secrets)
+    return recall(link.saved, link.change.before, run.secrets, run.journal.store)
 
 
 class Walker:

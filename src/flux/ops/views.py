@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from flux.values import Object, count, lines
 
 _LINE_ENDS = "\r\n"
-_MOST_CHARACTERS = 50_000
+MOST_CHARACTERS = 50_000
 _MOST_LINES = 2000
 _LONGEST_LINE = 2000
 _MOST_PATHS = 500
@@ -29,10 +29,10 @@ def numbered(text: str, arguments: Object) -> str:
 
 
 def sections(text: str, arguments: Object) -> str:
-    if len(text) <= _MOST_CHARACTERS:
+    if len(text) <= MOST_CHARACTERS:
         return text
-    rest = count(len(text) - _MOST_CHARACTERS, "more character")
-    return f"{text[:_MOST_CHARACTERS]}\n[{rest}; read the remaining files one at a time]"
+    rest = count(len(text) - MOST_CHARACTERS, "more character")
+    return f"{text[:MOST_CHARACTERS]}\n[{rest}; read the remaining files one at a time]"
 
 
 def listing(paths: list[str], arguments: Object) -> str:
@@ -64,7 +64,7 @@ def _shortened(line: str, limit: int) -> str:
 def _fitting(candidates: Iterable[str]) -> list[str]:
     shown, size = [], 0
     for line in candidates:
-        if (size := size + len(line)) > _MOST_CHARACTERS:
+        if (size := size + len(line)) > MOST_CHARACTERS:
             break
         shown.append(line)
     return shown

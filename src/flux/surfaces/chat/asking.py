@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from flux.envelope.approval import Request
+from flux.journal.irreversible import why_irreversible
 from flux.journal.records import CONFIRM, Action, Doubt, Question
 from flux.surfaces.chat.view import Proposal, Proposed
 from flux.surfaces.cli.requests import always_saves, always_warning, show_request, title_of
@@ -54,9 +55,11 @@ def _proposed(action: Action) -> Proposed:
     if action.op == CONFIRM:
         return Proposed(inert(action.input["message"]), f"{action.risk} risk")
     is_in_title = action.op == "proc.run" and action.input.keys() <= _IN_A_COMMAND
+    why = why_irreversible(action)
+    lasting = "" if why is None else "; cannot be undone" + f": {why}" * bool(action.changes)
     return Proposed(
         inert(one_line(title_of(action))),
-        inert(f"{action.risk} risk; {action.rule}"),
+        inert(f"{action.risk} risk; {action.rule}{lasting}"),
         inert(action.diff or ""),
         "" if action.diff or is_in_title or not action.input else inert(to_json(action.input)),
     )

@@ -43,7 +43,7 @@ def _as_found(host: Runtime, links: list[Link], now: bytes | None) -> bytes | No
             case Rewrite(before=None) | Growth(offset=None):
                 content = None
             case Rewrite(before=before):
-                content = recall(link.saved, before, host.secrets)
+                content = recall(link.saved, before, host.secrets, host.store)
             case Growth(offset=offset):
                 content = (content or b"")[:offset]
     return content

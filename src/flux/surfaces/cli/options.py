@@ -80,7 +80,9 @@ class Place:
         return self.store
 
     def system(self) -> LocalSystem:
-        return LocalSystem(self.workspace, hidden=(self.home, *getattr(self.store, "paths", ())))
+        from flux.journal.undo_secrets import place_undo_secrets
+
+        return LocalSystem(self.workspace, hidden=place_undo_secrets(self.store, self.home))
 
     def session(self, name: str) -> list[RunInfo]:
         return find_session(self.existing_store, name, str(self.workspace))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Self, TypeAlias, assert_never
 
 from flux.envelope.approval import Request, Review
+from flux.journal.irreversible import why_irreversible
 from flux.journal.journal import unanswered
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Doubt, Question, Record
 from flux.surfaces.chat.answers import decision
@@ -68,6 +69,8 @@ def _show_action(number: int, action: Action, show: Printer) -> None:
         show(f"   {to_json(action.input)}", None)
     for line in action.diff.removesuffix("\n").split("\n") if action.diff else ():
         show("   " + line.removesuffix("\r"), DIFF_COLOURS.get(line[:1]))
+    if why := why_irreversible(action):
+        show(f"   This cannot be undone: {why}.", "yellow")
 
 
 class TerminalApprover:
