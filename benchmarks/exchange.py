@@ -15,7 +15,7 @@ from aiohttp import web
 
 from benchmarks.measuring import FLUX, Bench, expect
 from benchmarks.report import Row, Target
-from benchmarks.server import Server
+from benchmarks.server import Server, bearer
 
 PAIRS, CALLS, CLIENTS = 200, 1200, 16
 KEY = "benchmark-key-0123456789"
@@ -126,7 +126,8 @@ async def _exchange(bench: Bench, vendor: str) -> AsyncIterator[Server]:
         try:
             said, _, url = process.stderr.readline().strip().rpartition(" ")
             expect("its first line", said, "Exchange is serving on")
-            async with aiohttp.ClientSession(url) as http:
+            headers = bearer(bench.home / "exchange/dev.token")
+            async with aiohttp.ClientSession(url, headers=headers) as http:
                 yield Server(process.pid, http)
         finally:
             process.kill()

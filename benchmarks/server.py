@@ -147,6 +147,10 @@ def _chunk(delta: dict[str, str], finish_reason: str | None) -> bytes:
     return f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
 
 
+def bearer(file: Path) -> dict[str, str]:
+    return {"authorization": f"Bearer {file.read_text().strip()}"}
+
+
 @asynccontextmanager
 async def _served(bench: Bench, provider: Provider) -> AsyncIterator[Server]:
     site = web.Application()
@@ -166,7 +170,8 @@ async def _served(bench: Bench, provider: Provider) -> AsyncIterator[Server]:
     ) as process:
         try:
             url, unlimited = process.stderr.readline().split()[-1], aiohttp.TCPConnector(limit=0)
-            async with aiohttp.ClientSession(url, connector=unlimited) as http:
+            headers = bearer(bench.home / "server.token")
+            async with aiohttp.ClientSession(url, connector=unlimited, headers=headers) as http:
                 yield Server(process.pid, http)
         finally:
             process.kill()

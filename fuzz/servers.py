@@ -22,6 +22,7 @@ _COMMANDS = {
     "serve": "serve -m mock --max-per-second 100000",
     "exchange": "exchange serve --dev --calls-per-minute 100000 --total-per-minute 100000",
 }
+_TOKEN_FILES = {"serve": "home/server.token", "exchange": "home/exchange/dev.token"}
 _CONFIG = """[permissions]
 deny = ["proc.*", "proc.run", "bash", "git_*", "web.*", "web.fetch", "http.request", "a2a*"]
 """
@@ -68,11 +69,16 @@ def started(name: str, scratch: Path) -> Iterator[str]:
 def main(name: str, seconds: str) -> bool:
     with TemporaryDirectory() as folder:
         with started(name, Path(folder)) as url:
+            bearer = f"Bearer {Path(folder, _TOKEN_FILES[name]).read_text().strip()}"
             for path, body in _FURNITURE.items() if name == "exchange" else ():
-                httpx2.post(url + path, json=body, trust_env=False).raise_for_status()
+                headers = {"authorization": bearer}
+                httpx2.post(
+                    url + path, json=body, headers=headers, trust_env=False
+                ).raise_for_status()
             tool = [Path(sys.executable).with_name("schemathesis")]
             tool += ["--config-file", _ROOT / "fuzz/schemathesis.toml"]
             command = [*tool, "run", f"{url}/openapi.json", f"--max-time={seconds}", *_OPTIONS]
+            command += ["--header", f"Authorization: {bearer}"]
             failed = subprocess.call(command, cwd=folder, env={"HOME": folder})
         print(log := Path(folder, "log").read_text())
     return bool(failed) or "Traceback" in log

@@ -21,6 +21,10 @@ class Deployment(Struct, frozen=True, kw_only=True):
     url: str | None = None
     """As browsers and vendors reach it, if that is not where it is bound."""
     issuer: Issuer | None = None
+    local_tokens: tuple[str, ...] = ()
+    """Without an issuer, the bearer of one of these is the local user."""
+    no_auth: bool = False
+    """Without an issuer, so is whoever sends no token."""
     operators: frozenset[str] = frozenset()
     tenant: str | None = None
     """That of a user who is not among `members`. With none, such a user cannot sign in."""

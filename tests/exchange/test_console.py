@@ -93,6 +93,21 @@ def test_a_vendors_words_stay_text_and_fit_a_narrow_screen(browser, served):
     browser.drive(steps, served.url, viewport={"width": 340, "height": 700}, color_scheme="dark")
 
 
+def test_under_dev_the_console_asks_for_the_token_and_sets_no_cookie(browser, tmp_path):
+    def steps(page):
+        page.goto(running.url)
+        page.get_by_label("Token").fill("a-wrong-token")
+        press(page, "Sign in")
+        expect(page.get_by_text("That was not the token")).to_be_visible()
+        page.get_by_label("Token").fill("the-operators-token")
+        press(page, "Sign in")
+        expect(page.get_by_role("button", name="New connection")).to_be_visible()
+        assert page.context.cookies() == []
+
+    with exchange(tmp_path, no_auth=False, local_tokens=("the-operators-token",)) as running:
+        browser.drive(steps, running.url, refusals=[401, 401])
+
+
 def test_a_page_that_logs_an_error_fails_its_test(browser, served):
     with pytest.raises(AssertionError, match="404"):
         browser.drive(lambda page: page.goto(f"{served.url}/console/__init__.py"), served.url)

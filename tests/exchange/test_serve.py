@@ -47,6 +47,7 @@ def test_dev_starts_with_one_flag_logs_no_query_and_ends_on_sigterm(project):
     assert "GET /health 200" in log
     assert "hush" not in log
     assert {file.name for file in (project.home / "exchange").iterdir()} == {
+        "dev.token",
         "exchange.db",
         "exchange.key",
     }
@@ -79,6 +80,7 @@ def test_a_request_under_way_is_answered_before_it_stops(tmp_path, monkeypatch):
         ("--database sqlite:///x.db", "FLUX_EXCHANGE_KEY_FILE"),
         (STORE, "FLUX_EXCHANGE_OIDC_ISSUER"),
         (f"{ISSUER} --dev", "not both"),
+        (f"{STORE} {ISSUER} --no-auth", "goes with --dev"),
         (ISSUER, "give --tenant or --member"),
         (f"{ISSUER} --tenant a/b", "a tenant is 1 to 64"),
         (f"{ISSUER} --member ann=a --member ann=b", "two tenants"),

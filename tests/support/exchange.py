@@ -83,6 +83,8 @@ def exchange(folder, providers=(), database=None, issuer=None, network=None, **s
         make_key_file(usual["key_file"])
         usual["issuer"] = Issuer(getattr(issuer, "url", issuer), AUDIENCE, "the-client-secret")
         usual |= {"operators": frozenset({"operator"}), "tenant": "acme"}
+    else:
+        usual["no_auth"] = True
     deployment, ready, stop = Deployment(**usual | settings), Future(), Future()
     ended = Future()
 

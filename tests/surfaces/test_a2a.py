@@ -305,6 +305,45 @@ async def test_send_falls_back_and_waits_at_an_old_endpoint_with_no_card(project
         assert "is not A2A" in (await send(project, f"{url}/rpc")).error
 
 
+@both_versions
+@in_a_loop
+async def test_send_finds_the_answer_wherever_the_agent_put_it(project, version):
+    def spelt(prefix, word):
+        return f"{prefix}_{word}".upper().replace("-", "_") if version == "1.0" else word
+
+    def said(text, role="agent"):
+        return {"role": spelt("role", role), "parts": [{"text": text}]}
+
+    def task(message=None, state="completed", **more):
+        status = {"state": spelt("task_state", state), "message": message}
+        return {"id": "t", "status": status, **more}
+
+    asked, file = said("Hi", "user"), {"parts": [{"url": "report.pdf"}]}
+    history = [asked, said("Looking"), said("42")]
+    cases = [
+        ("42", task(history=history)),
+        ("42", task(said("42"), history=history[:2])),
+        ("42", task(said("Done"), artifacts=[said("42")], history=history[:2])),
+        ("42", task(said(" "), artifacts=[said(""), said("")], history=history)),
+        ("42\n[a file, which is left out]", task(said("42"), artifacts=[file])),
+        ("Who?", task(state="input-required", history=[asked, said("Who?")])),
+        ("", task(history=[asked, said("Who?"), said("Ada", "user")])),
+        ("42", task(), task(history=history)),
+    ]
+
+    async def answer(request):
+        is_wrapped = (await request.json())["method"] == "SendMessage"
+        return JSONResponse({"result": {"task": tasks.pop(0)} if is_wrapped else tasks.pop(0)})
+
+    project.configure(GRANTED)
+    async with peer(card_of(version), answer) as (url, _):
+        for expected, *tasks in cases:
+            assert ((await send(project, url)).result["text"], tasks) == (expected, [])
+        tasks = [task(history=history)]
+        done = await asyncio.to_thread(project.flux, "a2a", url, "Hi")
+    assert (done.returncode, done.stdout) == (0, "42\n")
+
+
 @in_a_loop
 async def test_send_goes_through_a_remote_system(project):
     project.configure(GRANTED)

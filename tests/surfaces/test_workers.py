@@ -107,7 +107,8 @@ def lose(cluster, first, stop):
 
 def test_another_worker_finishes_the_run_of_a_killed_one_and_repeats_nothing(cluster):
     cluster.project.write(".flux/flows/count.flux", FLOW)
-    first, server = cluster.start("worker"), cluster.start("serve", "--bind", "127.0.0.1:0")
+    first = cluster.start("worker")
+    server = cluster.start("serve", "--no-auth", "--bind", "127.0.0.1:0")
     url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
     with ThreadPoolExecutor() as threads, httpx2.Client(base_url=url, timeout=60) as client:
         parked = threads.submit(client.post, "/flows/count")

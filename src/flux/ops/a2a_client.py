@@ -6,6 +6,8 @@ and gets no token.
 
 import asyncio
 import time
+from contextlib import suppress
+from itertools import takewhile
 from typing import TypeVar
 from uuid import uuid4
 
@@ -26,6 +28,7 @@ _CARD_PATH = "/.well-known/agent-card.json"
 _NEW, _OLD = "1.0", "0.3"
 _TIMEOUT, _SHORT_TIMEOUT = 300, 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5
+_HISTORY_LENGTH = 20
 _UNDER_WAY = ("submitted", "working")
 _NOT_SPOKEN = (-32601, -32009)  # No such method, and no such version.
 
@@ -63,11 +66,20 @@ class _Content(_Shape, frozen=True):
     """A message or an artifact."""
 
     parts: list[_Part] = []
+    role: str = ""
     task_id: str | None = None
     context_id: str | None = None
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))
+
+    @property
+    def is_users(self) -> bool:
+        return self.role.lower() in ("user", "role_user")
+
+    @property
+    def has_text(self) -> bool:
+        return any((part.text or "").strip() or part.data is not None for part in self.parts)
 
 
 class _Status(_Shape, frozen=True):
@@ -80,6 +92,7 @@ class _Task(_Shape, frozen=True):
     status: _Status
     context_id: str | None = None
     artifacts: list[_Content] | None = None
+    history: list[_Content] | None = None
 
     @property
     def state(self) -> str:
@@ -88,8 +101,17 @@ class _Task(_Shape, frozen=True):
 
     @property
     def text(self) -> str:
-        made, said = "\n".join(map(str, self.artifacts or ())), str(self.status.message or "")
-        return (made or said) if self.state == "completed" else (said or made)
+        """The answer, or the question, wherever the agent has put it."""
+        artifacts = self.artifacts or []
+        made, said = "\n".join(map(str, artifacts)), str(self.status.message or "")
+        # What the agent said before the user's last message does not answer that message.
+        replies = takewhile(lambda each: not each.is_users, reversed(self.history or []))
+        if self.state != "completed":
+            return _first_text(said, made, *map(str, replies))
+        said = _first_text(said, *map(str, replies))
+        if any(each.has_text for each in artifacts):
+            return made
+        return "\n".join(text for text in (said, made) if text.strip())  # The notes of files.
 
 
 class _Error(_Shape, frozen=True):
@@ -129,22 +151,29 @@ class _Endpoint(msgspec.Struct, frozen=True):
             said = _read(self.url, result, _Content)
             return _value(str(said), "completed", said.task_id, said.context_id)
         task = await self._settled(_read(self.url, result, _Task))
+        if not (task.text or task.history or task.state in _UNDER_WAY):
+            # Some agents give the history only when asked. The task has ended, whatever this does.
+            with suppress(RunError):
+                task = await self._get(task, historyLength=_HISTORY_LENGTH)
         return _value(task.text, task.state, task.id, task.context_id)
 
     async def _settled(self, task: _Task) -> _Task:
         """An agent need not wait for the end, though it was asked to."""
-        method = "GetTask" if self.version == _NEW else "tasks/get"
         pause, deadline = _FIRST_PAUSE, time.monotonic() + _TIMEOUT
         while task.state in _UNDER_WAY and time.monotonic() < deadline:
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
             try:
-                result = await self._ask(method, {"id": task.id}, _SHORT_TIMEOUT)
-                task = _read(self.url, result, _Task)
+                task = await self._get(task)
             except RunError as error:
                 # As an ordinary failure, it would have `retry` send the message again.
                 raise Interrupted(f"task {task.id} was begun, and then: {error}") from None
         return task
+
+    async def _get(self, task: _Task, **more: Json) -> _Task:
+        method = "GetTask" if self.version == _NEW else "tasks/get"
+        result = await self._ask(method, {"id": task.id, **more}, _SHORT_TIMEOUT)
+        return _read(self.url, result, _Task)
 
     async def _ask(self, method: str, params: Object, timeout: float) -> Object:
         params = params | ({"tenant": self.tenant} if self.tenant else {})
@@ -218,6 +247,10 @@ def _read(url: Url, given: Json | bytes, shape: type[T]) -> T:
         return msgspec.convert(given, shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidValue(f"what {url} sent is not A2A: {error}") from None
+
+
+def _first_text(*texts: str) -> str:
+    return next(filter(str.strip, texts), "")
 
 
 def _value(text: str, state: str, task: str | None, context: str | None) -> Object:

@@ -42,6 +42,16 @@ def link() -> Link:
     return Link(checked_origin(os.environ.get(EXCHANGE_URL, "").strip() or _DEV_URL), None)
 
 
+def dev_link() -> Link | None:
+    """With the operator's token, if the Exchange is this user's own `--dev`."""
+    from flux.host.config import flux_home
+    from flux.host.exchange_link import Link, checked_origin
+    from flux.surfaces.web import own_server
+
+    own = own_server(flux_home(os.environ), checked_origin(link().origin))
+    return Link(*own) if own else None
+
+
 def session_place() -> tuple[Keyring, str]:
     """Where this origin's token is kept, and its name there."""
     from flux.host.config import flux_home
@@ -56,11 +66,12 @@ def ask(method: str, *steps: str, body: Json = None, query: str = "") -> Object:
 
     if any(step in ("", ".", "..") or "/" in step for step in steps):
         raise UserError("a name cannot be empty, `.` or `..`, or hold a `/`")
-    way, (keyring, name) = link(), session_place()
+    way, (keyring, name) = dev_link() or link(), session_place()
     url = "/".join([way.origin, "api", *(quote(step, safe="") for step in steps)]) + query
     headers = {"content-type": "application/json", "accept-encoding": "identity"}
     if token := keyring.read().keys.get(name):
         headers["authorization"] = f"Bearer {token}"
+    headers |= way.headers
 
     async def send() -> tuple[int, bytearray]:
         sent, content = b"" if body is None else msgspec.json.encode(body), bytearray()
@@ -89,6 +100,8 @@ def _answer(origin: str, status: int, content: bytearray) -> Object:
         answer = msgspec.json.decode(content, type=Object)
         if status < 300:
             return answer
+        if answer.get("code") == "dev_token_needed":
+            raise UserError(f"{origin} was started with --dev by another user or FLUX_HOME")
         if status == 401:
             raise NotSignedIn(f"you are not signed in to {origin}; run `flux exchange login`")
         if said := answer.get("error") or answer.get("message"):

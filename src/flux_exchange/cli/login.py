@@ -10,7 +10,7 @@ import click
 
 from flux.exceptions import UserError
 from flux.surfaces.cli.terminal import err, open_browser, out
-from flux_exchange.cli.asking import NotSignedIn, ask, link, session_place
+from flux_exchange.cli.asking import NotSignedIn, ask, dev_link, link, session_place
 
 _WAIT_MINUTES = 10
 _PASTED_PORT = 8765
@@ -20,6 +20,9 @@ _PASTED_PORT = 8765
 @click.option("--no-browser", is_flag=True, help="Sign in elsewhere, and paste the address back.")
 def login(no_browser: bool) -> None:
     """Sign in to the Exchange at FLUX_EXCHANGE_URL. One run with --dev needs no sign-in."""
+    if dev_link():
+        out(f"{link().origin} is your own --dev Exchange, so you need no sign-in.")
+        return
     with suppress(NotSignedIn):  # A wrong address should not cost the user a sign-in first.
         ask("GET", "session")
     verifier, origin = secrets.token_urlsafe(48), link().origin

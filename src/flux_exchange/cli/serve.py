@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -59,15 +60,19 @@ def with_store(command: F) -> F:
 
 def store_of(dev: bool, database: str | None, key_file: Path | None) -> tuple[str, Path]:
     if dev:
-        from flux.host.config import flux_home
-
-        folder = flux_home(os.environ) / "exchange"
+        folder = _home() / "exchange"
         return database or f"sqlite:///{folder}/exchange.db", key_file or folder / "exchange.key"
     if not database:
         raise missing("database", "; to try Exchange on this machine, pass --dev")
     if not key_file:
         raise missing("key-file", "; `flux exchange key new` makes one")
     return database, key_file
+
+
+def _home() -> Path:
+    from flux.host.config import flux_home
+
+    return flux_home(os.environ)
 
 
 def missing(flag: str, advice: str = "") -> ConfigurationError:
@@ -77,6 +82,7 @@ def missing(flag: str, advice: str = "") -> ConfigurationError:
 
 @click.command()
 @with_store
+@_option("--no-auth", "With --dev, every user of this machine is the operator.", is_flag=True)
 @_option("--bind", "Port 0 picks one.", default=_USUAL.bind, metavar="HOST:PORT")
 @_option("--public-url", "The origin at which browsers and vendors reach it.", metavar="URL")
 @_option("--oidc-issuer", "Where users sign in.", metavar="URL")
@@ -93,6 +99,7 @@ def missing(flag: str, advice: str = "") -> ConfigurationError:
 @_option("--log-requests", "Log each request's method, path and status.", is_flag=True)
 def serve(
     dev: bool,
+    no_auth: bool,
     database: str | None,
     key_file: Path | None,
     public_url: str | None,
@@ -109,11 +116,16 @@ def serve(
     An option that can be repeated takes a list with commas in its variable.
     """
     database, key_file = store_of(dev, database, key_file)
+    if no_auth and not dev:
+        raise ConfigurationError("--no-auth goes with --dev")
+    tokens = web.LocalTokens(_home(), "exchange/dev") if dev and not no_auth else None
     deployment = Deployment(
         database=database,
         key_file=key_file,
         url=public_url,
         issuer=_issuer(dev, oidc_issuer, oidc_client_id),
+        local_tokens=(tokens.lasting, tokens.temporary) if tokens else (),
+        no_auth=no_auth,
         operators=frozenset(operator_subjects),
         members=_members(members),
         providers=tuple(map(Path, providers)),
@@ -132,12 +144,16 @@ def serve(
         async with serving(deployment) as url:
             gc.freeze()
             gc.set_threshold(2_000)
-            err(f"Exchange is serving on {url}")
-            if dev:
-                err("Every program on this machine is its operator.", "yellow")
-            elif not operator_subjects:
-                err("warning: with no --operator, nobody can change anything", "yellow")
-            await stopping.wait()
+            with tokens.announced(url) if tokens else nullcontext():
+                err(f"Exchange is serving on {url}")
+                if tokens:
+                    err(tokens.usage(f"{url}/api/session"))
+                    err("The console asks for it. Your `flux exchange` commands need nothing.")
+                elif no_auth:
+                    err("warning: every user of this machine is its operator", "yellow")
+                elif not operator_subjects:
+                    err("warning: with no --operator, nobody can change anything", "yellow")
+                await stopping.wait()
 
     web.run_service(main)
 

@@ -14,14 +14,15 @@ export function h(selector, ...content) {
 export const url = (...steps) => ["/api", ...steps.map(encodeURIComponent)].join("/");
 
 export async function api(method, address, body) {
-  const headers = { "content-type": "application/json" };
+  const token = sessionStorage.getItem("token");
+  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
   const reply = await fetch(address, { method, headers, body: JSON.stringify(body) }).catch(() => {
     throw new Error("Exchange cannot be reached.");
   });
   const answer = await reply.json().catch(() => ({}));
   if (reply.ok) return answer;
   const error = new Error(answer.error ?? answer.message ?? `Exchange answered ${reply.status}.`);
-  throw Object.assign(error, { status: reply.status });
+  throw Object.assign(error, { status: reply.status, code: answer.code });
 }
 
 export const refresh = () => dispatchEvent(new Event("refresh"));

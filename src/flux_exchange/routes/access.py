@@ -1,6 +1,6 @@
 """What a route may ask for. Each route says by its parameters who may call it.
 
-A request has one identity: a token that fails is never made up for by a cookie or by `--dev`.
+A request has one identity: a token that fails is never made up for by a cookie or by `--no-auth`.
 """
 
 from typing import Annotated, Any, TypeAlias, cast
@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
 from flux.surfaces.web import OpenOnLoopback
+from flux.surfaces.web.tokens import is_same_secret
 from flux_exchange import accounts
 from flux_exchange.exchange import Exchange
 from flux_exchange.principals import LOCAL_USER, Principal
@@ -31,13 +32,19 @@ async def principal_of(request: HTTPConnection) -> Principal:
     """Raises `Problem`. A socket asks again while it lasts."""
     exchange, token = await _exchange(request), token_of(request)
     sessions: Sessions = request.app.state.sessions
+    deployment = exchange.deployment
     if "authorization" not in request.headers:
-        if exchange.deployment.issuer is None:
-            return await _local_user(request)
+        if deployment.issuer is None:
+            if deployment.no_auth:
+                return await _local_user(request)
+            advice = "send the token in exchange/dev.token in the Flux home, as a bearer token"
+            raise _unknown(advice, code="dev_token_needed")
         if not token:
             raise _unknown("sign in, or send a token as `Authorization: Bearer TOKEN`")
         _check_origin(request)
         found = sessions.find(token)
+    elif any(is_same_secret(token.encode(), each.encode()) for each in deployment.local_tokens):
+        found = LOCAL_USER
     elif token.startswith(accounts.PREFIX):
         found = await exchange.database.run(accounts.bearer_of, token)
     else:
@@ -87,8 +94,8 @@ def _check_origin(request: HTTPConnection) -> None:
         raise Problem(403, error=f"a session's cookie is taken only from the pages of {own}")
 
 
-def _unknown(error: str) -> Problem:
-    return Problem(401, {"www-authenticate": "Bearer"}, error=error)
+def _unknown(error: str, **more: str) -> Problem:
+    return Problem(401, {"www-authenticate": "Bearer"}, error=error, **more)
 
 
 def describes(body: object) -> dict[str, Any]:

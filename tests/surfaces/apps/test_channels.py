@@ -61,7 +61,8 @@ trigger said
 
 
 def app(project, source, *flags, **options):
-    return started(project, "app", "run", project.write("app.flux", source), *flags, **options)
+    file = project.write("app.flux", source)
+    return started(project, "app", "run", file, "--no-auth", *flags, **options)
 
 
 def test_a_webhook_runs_a_delivery_once_and_a_restart_finishes_what_it_took(project):

@@ -53,7 +53,7 @@ async def test_open_mode_is_closed_to_other_sites(headers):
 
 
 async def test_open_mode_does_not_start_off_loopback():
-    with pytest.raises(ConfigurationError, match=r"not on loopback.*FLUX_SERVER_TOKEN"):
+    with pytest.raises(ConfigurationError, match=r"not on loopback.*--no-auth"):
         async with served(bind="0.0.0.0:0"):
             pass
 

@@ -53,7 +53,11 @@ class App:
         driver: Driver,
         blueprint: Blueprint,
         ended: Callable[[Outcome], None] = lambda outcome: None,
+        *,
+        no_auth: bool = False,
     ) -> None:
+        self.no_auth = no_auth
+        """Whether a channel with no `token` is open to every user of the machine."""
         self.host, self.driver, self.blueprint, self._tell = host, driver, blueprint, ended
         host.origin, host.post = origin_of(blueprint.program.file), self
         if host.catalogue.exchange:

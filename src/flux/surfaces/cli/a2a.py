@@ -12,6 +12,7 @@ from flux.envelope.approval import Request, Review
 from flux.exceptions import UserError
 from flux.host.host import Host
 from flux.host.run import Outcome
+from flux.surfaces import web
 from flux.surfaces.cli import terminal
 from flux.surfaces.cli.options import json_flag
 from flux.surfaces.cli.work import EXIT_CODES, Work, WorkCommand, hosted, tell
@@ -22,6 +23,7 @@ _FLOW = """\
 flow a2a(url: String, message: String, task: String, secret: String)
   return a2a.send(url, message, task, secret)
 """
+_OWN_TOKEN = "FLUX_LOCAL_TOKEN"
 _PLACE = re.compile(r"^<source>:\d+:\d+: ")
 _STATUSES = {"completed": "done", "input-required": "awaiting", "auth-required": "awaiting"}
 
@@ -47,8 +49,9 @@ def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str
     """Send a message to an A2A agent, and print its answer."""
     if not prompt.strip():
         raise UserError("the prompt is empty")
-    inputs = {"url": url, "message": prompt, "task": task or "", "secret": token_variable or ""}
-    outcome = asyncio.run(_send(_host_for(work, url, token_variable), inputs))
+    host, target, secret = _host_for(work, url, token_variable)
+    inputs = {"url": target, "message": prompt, "task": task or "", "secret": secret}
+    outcome = asyncio.run(_send(host, inputs))
     if outcome.status != "done":
         if outcome.pending and not work.as_json:
             terminal.err(f"in doubt: {outcome.pending[0].get('why')}", "yellow")
@@ -60,6 +63,8 @@ def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str
         terminal.out_json(outcome)
     elif reply["text"]:
         terminal.out_result(terminal.inert(reply["text"]))
+    elif state == "completed":
+        terminal.err("The agent completed the task, and gave no answer.", "yellow")
     if state == "input-required":
         token = ["--token-variable", token_variable] if token_variable else []
         again = shlex.join(["flux", "a2a", url, *token, "--task", reply["task"]])
@@ -69,16 +74,23 @@ def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str
     return EXIT_CODES[_STATUSES.get(state, "failed")]
 
 
-def _host_for(work: Work, url: str, token_variable: str | None) -> Host:
+def _host_for(work: Work, url: str, token_variable: str | None) -> tuple[Host, str, str]:
+    """The host, the URL to call, and the name of the secret to send, if there is one."""
     target, host = parse_url(url), work.host()
     host.approver = _Typed(host.caller)
-    host.settings = replace(host.settings, private_origin=target.origin)
+    secret, token = token_variable or "", ""
     if token_variable:
         if not (token := os.environ.get(token_variable, "").strip()):
             raise UserError(f"set {token_variable} to the token of {target.origin}")
-        host.secrets.register(token_variable, token)
-        host.settings = replace(host.settings, web_secrets={token_variable: (target.host,)})
-    return host
+    # Under --remote, loopback is another machine's.
+    elif not (work.remote or target.userinfo) and (own := web.own_server(work.place.home, target)):
+        target, token = own
+        url, secret = str(target), _OWN_TOKEN
+    host.settings = replace(host.settings, private_origin=target.origin)
+    if secret:
+        host.secrets.register(secret, token)
+        host.settings = replace(host.settings, web_secrets={secret: (target.host,)})
+    return host, url, secret
 
 
 async def _send(host: Host, inputs: Object) -> Outcome:

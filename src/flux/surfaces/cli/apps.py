@@ -37,13 +37,16 @@ def app() -> None:
 
 @app.command("run")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--no-auth", is_flag=True, help="Open a channel with no `token` to every user of this machine."
+)
 @serving
-def run_app(service: Service, file: Path) -> int:
+def run_app(service: Service, file: Path, no_auth: bool) -> int:
     """Run an app until it is stopped or, if it has only a cli channel, until its input ends."""
-    return run_service(lambda stopping: _serve(service, file, stopping))
+    return run_service(lambda stopping: _serve(service, file, no_auth, stopping))
 
 
-async def _serve(service: Service, file: Path, stopping: asyncio.Event) -> int:
+async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.Event) -> int:
     work = service.work
     async with service.host() as host:
         host.default_model = work.model or host.default_model
@@ -52,7 +55,7 @@ async def _serve(service: Service, file: Path, stopping: asyncio.Event) -> int:
             await host.prepare()
             blueprint = Blueprint(host, _checked(host, file))
             driver = await driver_for(service, host, origin_of(blueprint.program.file))
-            app = App(host, driver, blueprint, report.ended)
+            app = App(host, driver, blueprint, report.ended, no_auth=no_auth)
             if app.cli and (approver := TerminalApprover.if_present(host.caller)):
                 host.approver = _OnTheTerminal(app, approver)
             async with app.running(service.drain_secs):

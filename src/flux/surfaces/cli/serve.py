@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import os
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -26,6 +27,7 @@ _POSITIVE = click.IntRange(1)
 @click.command(context_settings={"show_default": True})
 @click.option("--bind", default="127.0.0.1:8787", metavar="HOST:PORT", help="Port 0 picks one.")
 @click.option("--public-url", default="", metavar="URL", help="The address for the agent card.")
+@click.option("--no-auth", is_flag=True, help="Let in every user of this machine. Loopback only.")
 @click.option("--oidc-issuer", metavar="URL", help="Let in the bearers of this issuer's tokens.")
 @click.option("--oidc-audience", metavar="NAME", help="Whom those tokens must be meant for.")
 @click.option(
@@ -43,6 +45,7 @@ def serve(
     flags: Service,
     bind: str,
     public_url: str,
+    no_auth: bool,
     oidc_issuer: str | None,
     oidc_audience: str | None,
     approvers: tuple[str, ...],
@@ -52,8 +55,8 @@ def serve(
 ) -> None:
     """Serve the agent and the saved flows of this workspace, over HTTP and A2A.
 
-    Callers send the bearer token in FLUX_SERVER_TOKEN, or an OIDC issuer's. With neither, it
-    serves only loopback.
+    Callers send a bearer token: the one in FLUX_SERVER_TOKEN, an OIDC issuer's, or else the one
+    that it keeps in server.token in the Flux home.
     """
     with from_extra("server", "flux serve", "FastAPI"):
         from flux.surfaces.server.app import server
@@ -68,7 +71,11 @@ def serve(
 
     async def main(stopping: asyncio.Event) -> None:
         async with flags.host() as host:
-            authenticator = _authenticator(host, oidc_issuer, oidc_audience, approvers)
+            authenticator = _chosen(host, no_auth, oidc_issuer, oidc_audience, approvers)
+            tokens = None
+            if authenticator is None:
+                tokens = web.LocalTokens(flags.work.place.home, "server")
+                authenticator = tokens.authenticator(host.caller, host.secrets)
             await _make_ready(host, flags.work.model)
             driver = await driver_for(flags, host, "serve")
             app = server(driver, authenticator, limits, public_url)
@@ -76,8 +83,13 @@ def serve(
             async with Listener(app, bind) as listener:
                 try:
                     await driver.recover()
-                    err(f"Serving on {listener.url}")
-                    await stopping.wait()
+                    with tokens.announced(listener.url) if tokens else nullcontext():
+                        err(f"Serving on {listener.url}")
+                        if tokens:
+                            err(tokens.usage(f"{listener.url}/approvals"))
+                        elif no_auth:
+                            err("warning: every user of this machine can act and approve", "yellow")
+                        await stopping.wait()
                 finally:
                     listener.stop_accepting()
                     await driver.drain(flags.drain_secs)
@@ -85,10 +97,17 @@ def serve(
     web.run_service(main)
 
 
-def _authenticator(
-    host: Runtime, issuer: str | None, audience: str | None, approvers: tuple[str, ...]
-) -> web.Authenticator:
+def _chosen(
+    host: Runtime,
+    no_auth: bool,
+    issuer: str | None,
+    audience: str | None,
+    approvers: tuple[str, ...],
+) -> web.Authenticator | None:
+    """The authentication that the user asked for, if any."""
     token = os.environ.pop(_TOKEN_VARIABLE, None)
+    if no_auth and (token is not None or issuer is not None):
+        raise UserError(f"--no-auth does not go with {_TOKEN_VARIABLE} or --oidc-issuer")
     if issuer is not None:
         if token is not None:
             raise UserError(f"give {_TOKEN_VARIABLE} or --oidc-issuer, not both")
@@ -98,7 +117,7 @@ def _authenticator(
     if audience is not None or approvers:
         raise UserError("--oidc-audience and --approver go with --oidc-issuer")
     if token is None:
-        return web.OpenOnLoopback(host.caller)
+        return web.OpenOnLoopback(host.caller) if no_auth else None
     host.secrets.register(_TOKEN_VARIABLE, token.strip())
     return web.OneToken(token.strip(), host.caller)
 

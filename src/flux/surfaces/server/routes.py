@@ -137,7 +137,7 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.post("/approvals/{id}", response_model=shapes.Accepted)
     async def decide_approval(caller: Caller, id: str, body: shapes.Decision) -> Object:
         """409 for a wrong fingerprint, 404 once answered, and 403 for one who is no approver."""
-        review = Review(body.decision == "allow", caller.name, body.reason)
+        review = Review(body.decision == "allow", caller.recorded_as, body.reason)
         session, run, _ = await waiting.answer(
             sessions, caller, id, Approval, review, body.fingerprint
         )

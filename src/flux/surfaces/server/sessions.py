@@ -129,7 +129,7 @@ class Sessions:
         """Record the answer under the principal's name, and let the run go on."""
         host = self.driver.host_for(self.store.opened(info.session, info.run))
         host.check_workspace(info)
-        run = host.derive(caller=principal.name).take_over(info, answer, step=step)
+        run = host.derive(caller=principal.recorded_as).take_over(info, answer, step=step)
         return await self.submit(run, len(run.journal.records))
 
     async def submit(self, run: LiveRun, skip: int = 0) -> Begun:

@@ -8,4 +8,6 @@ from .bodies import json_body as json_body
 from .guard import guarded as guarded
 from .limits import Limits as Limits
 from .listener import Listener as Listener
+from .local_tokens import LocalTokens as LocalTokens
+from .local_tokens import own_server as own_server
 from .service import run_service as run_service

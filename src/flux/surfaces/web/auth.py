@@ -20,6 +20,13 @@ _AUTHORITY = re.compile(r"(?:\[(.+)\]|([^:]+))(?::[0-9]+)?")
 class Principal(Struct, frozen=True):
     name: str
     may_approve: bool
+    is_verified: bool = True
+    """False if the request only acts under `name`, and could be anybody's."""
+
+    @property
+    def recorded_as(self) -> str:
+        """Who the journal says gave an answer."""
+        return self.name if self.is_verified else "anonymous (--no-auth)"
 
 
 class Authenticator(Protocol):
@@ -31,7 +38,7 @@ class OpenOnLoopback:
     """Any program on this machine is the caller, but for a browser that shows another site."""
 
     def __init__(self, caller: str) -> None:
-        self._principal = Principal(caller, may_approve=True)
+        self._principal = Principal(caller, may_approve=True, is_verified=False)
 
     async def principal(self, request: Request) -> Principal:
         headers = request.headers
@@ -49,15 +56,19 @@ class OpenOnLoopback:
 
 
 class OneToken:
-    def __init__(self, token: str, caller: str) -> None:
+    """Whoever has `token`, or the `temporary` one of Flux's own commands, is the caller."""
+
+    def __init__(self, token: str, caller: str, temporary: str | None = None) -> None:
         if not re.fullmatch(r"[!-~]+", token):
             raise ConfigurationError(
                 "a bearer token must be printable ASCII, with no spaces or line breaks"
             )
-        self._token, self._principal = token.encode(), Principal(caller, may_approve=True)
+        self._tokens = [each.encode() for each in (token, temporary) if each]
+        self._principal = Principal(caller, may_approve=True)
 
     async def principal(self, request: Request) -> Principal:
-        if not is_same_secret(_bearer_token(request).encode(), self._token):
+        offered = _bearer_token(request).encode()
+        if not any(is_same_secret(offered, token) for token in self._tokens):
             raise _invalid_token("the token is wrong")
         return self._principal
 

@@ -60,7 +60,7 @@ class guarded:
             case OpenOnLoopback() if not is_loopback(host):
                 raise ConfigurationError(
                     f"{host} is not on loopback, so it needs authentication: bind to 127.0.0.1, "
-                    "or set a token (FLUX_SERVER_TOKEN for `flux serve`, `token` for a channel)"
+                    "or leave out --no-auth"
                 )
             case Oidc(verifier=verifier):
                 await verifier.fetch_keys()

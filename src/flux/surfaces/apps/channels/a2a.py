@@ -26,7 +26,7 @@ class A2a:
             name=agent,
             description=app.host.secrets.redact(agents[agent].get("description", agent)),
             url="",
-            bearer="token" in self._settings,
+            bearer="token" in self._settings or not app.no_auth,
         )
         return serving(app, self._name, self._settings, routes, public=[CARD_PATH])
 

@@ -1,5 +1,6 @@
 """Where an app's HTTP channels listen. Several may share an address, each with its own token."""
 
+import os
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakKeyDictionary
@@ -9,12 +10,15 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from flux.exceptions import UserError
+from flux.exceptions import ConfigurationError, UserError
+from flux.host.config import flux_home
 from flux.surfaces import web
+from flux.surfaces.a2a.card import CARD_PATH
 from flux.surfaces.apps.app import App
 from flux.surfaces.cli.terminal import err
 from flux.surfaces.web.bodies import error_response
 from flux.surfaces.web.sockets import host_and_port
+from flux.system.urls import is_loopback
 from flux.values import Object
 
 
@@ -35,12 +39,24 @@ _addresses: WeakKeyDictionary[App, dict[str, _Address]] = WeakKeyDictionary()
 async def serving(
     app: App, name: str, settings: Object, routes: Sequence[Route], public: Collection[str] = ()
 ) -> AsyncIterator[None]:
-    """At the channel's `addr`. With no `token`, only on loopback."""
+    """At the channel's `addr`. With no `token`, only on loopback, and with the Flux home's."""
     bind, token, caller = settings["addr"], settings.get("token"), app.host.caller
-    authenticator = web.OneToken(token, caller) if token else web.OpenOnLoopback(caller)
+    host, tokens = host_and_port(bind, "'addr'")[0], None
+    authenticator: web.Authenticator
+    if token:
+        authenticator = web.OneToken(token, caller)
+    elif not is_loopback(host):
+        raise ConfigurationError(
+            f"{host} is not on loopback, so it needs authentication: give the channel a `token`"
+        )
+    elif app.no_auth:
+        authenticator = web.OpenOnLoopback(caller)
+    else:
+        # Not the server's token: whoever may send an event must not thereby be able to approve.
+        tokens = web.LocalTokens(flux_home(os.environ), "channel")
+        authenticator = tokens.authenticator(caller, app.host.secrets)
     site = Starlette(routes=routes, exception_handlers=web.ERROR_HANDLERS)
     guard = web.guarded(site, authenticator, public=public)
-    await guard.prepare(host_and_port(bind, "'addr'")[0])
     async with AsyncExitStack() as stack:
         address = _addresses.setdefault(app, {}).setdefault(bind, _Address())
         for route in routes:
@@ -48,5 +64,10 @@ async def serving(
                 raise UserError(f"another channel listens at {route.path} on {bind}")
         if not address.url:
             address.url = (await stack.enter_async_context(web.Listener(address, bind))).url
-        err(f"Channel {name} listens on {address.url}{routes[0].path}")
+        if tokens and CARD_PATH in public:  # For `flux a2a`.
+            stack.enter_context(tokens.announced(address.url))
+        url = address.url + routes[0].path
+        err(f"Channel {name} listens on {url}")
+        if tokens:
+            err(tokens.usage(f"{url} --json '{{}}'"))
         yield
