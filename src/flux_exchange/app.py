@@ -60,6 +60,8 @@ async def serving(deployment: Deployment, network: Network | None = None) -> Asy
         database = stack.enter_context(closing(Database(deployment.database, serves=True)))
         database.prepare(migrate)
         vault = database.prepare(Vault.of, deployment.key_file, may_make_key=is_dev)
+        if deployment.tokens:
+            deployment.tokens.lasting()  # A fault in its file stops start-up.
         if network is None:
             network = await stack.enter_async_context(aclosing(configured_network(os.environ)))
         exchange = Exchange(deployment, providers, database, vault, network)

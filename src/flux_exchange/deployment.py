@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from flux.surfaces.web import LocalTokens
 
 
 class Issuer(Struct, frozen=True):
@@ -21,7 +25,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     url: str | None = None
     """As browsers and vendors reach it, if that is not where it is bound."""
     issuer: Issuer | None = None
-    local_tokens: tuple[str, ...] = ()
+    tokens: "LocalTokens | None" = None
     """Without an issuer, the bearer of one of these is the local user."""
     no_auth: bool = False
     """Without an issuer, so is whoever sends no token."""

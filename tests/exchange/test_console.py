@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from flux.surfaces.web import LocalTokens
 from tests.support.exchange import exchange
 from tests.support.loom import MARKUP, loom
 from tests.support.oidc import needs_oidc, real_issuer
@@ -99,12 +100,13 @@ def test_under_dev_the_console_asks_for_the_token_and_sets_no_cookie(browser, tm
         page.get_by_label("Token").fill("a-wrong-token")
         press(page, "Sign in")
         expect(page.get_by_text("That was not the token")).to_be_visible()
-        page.get_by_label("Token").fill("the-operators-token")
+        page.get_by_label("Token").fill(tokens.file.read_text())
         press(page, "Sign in")
         expect(page.get_by_role("button", name="New connection")).to_be_visible()
         assert page.context.cookies() == []
 
-    with exchange(tmp_path, no_auth=False, local_tokens=("the-operators-token",)) as running:
+    tokens = LocalTokens(tmp_path, "dev")
+    with exchange(tmp_path, no_auth=False, tokens=tokens) as running:
         browser.drive(steps, running.url, refusals=[401, 401])
 
 

@@ -74,7 +74,7 @@ def test_by_default_only_the_bearer_of_the_private_token_acts_or_approves(projec
         assert server.http.post("/webhook", json={"input": token}, headers=owner).is_success
         assert sent_to_a_successor(server, lambda: project.flux("a2a", server.url, "Hi")) == {None}
     assert token.encode() not in project.stored_bytes()
-    assert LocalTokens(project.home, "server").lasting == token
+    assert LocalTokens(project.home, "server").lasting() == token
 
 
 def test_no_auth_is_open_and_records_no_answer_as_the_owners(project):
@@ -124,7 +124,7 @@ def test_servers_that_start_at_once_agree_on_one_token(tmp_path):
 
     def start(_):
         together.wait()
-        return LocalTokens(tmp_path, "server").lasting
+        return LocalTokens(tmp_path, "server").lasting()
 
     with ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(start, range(8)))) == 1
@@ -133,10 +133,11 @@ def test_servers_that_start_at_once_agree_on_one_token(tmp_path):
 
 def test_a_token_file_that_is_open_or_empty_is_refused_and_an_edited_one_is_read(tmp_path):
     file = LocalTokens(tmp_path, "server").file
+    file.touch(0o600)
     file.write_bytes(b"\xef\xbb\xbfa-token-of-my-own-choice\r\n")
-    assert LocalTokens(tmp_path, "server").lasting == "a-token-of-my-own-choice"
+    assert LocalTokens(tmp_path, "server").lasting() == "a-token-of-my-own-choice"
     for text, mode, problem in [("a" * 64, 0o640, "others can use"), ("\n", 0o600, "no token")]:
         file.write_text(text)
         file.chmod(mode)
         with pytest.raises(ConfigurationError, match=problem):
-            LocalTokens(tmp_path, "server")
+            LocalTokens(tmp_path, "server").lasting()

@@ -124,7 +124,7 @@ def serve(
         key_file=key_file,
         url=public_url,
         issuer=_issuer(dev, oidc_issuer, oidc_client_id),
-        local_tokens=(tokens.lasting, tokens.temporary) if tokens else (),
+        tokens=tokens,
         no_auth=no_auth,
         operators=frozenset(operator_subjects),
         members=_members(members),

@@ -11,7 +11,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
 from flux.surfaces.web import OpenOnLoopback
-from flux.surfaces.web.tokens import is_same_secret
 from flux_exchange import accounts
 from flux_exchange.exchange import Exchange
 from flux_exchange.principals import LOCAL_USER, Principal
@@ -43,7 +42,7 @@ async def principal_of(request: HTTPConnection) -> Principal:
             raise _unknown("sign in, or send a token as `Authorization: Bearer TOKEN`")
         _check_origin(request)
         found = sessions.find(token)
-    elif any(is_same_secret(token.encode(), each.encode()) for each in deployment.local_tokens):
+    elif deployment.tokens and deployment.tokens.includes(token):
         found = LOCAL_USER
     elif token.startswith(accounts.PREFIX):
         found = await exchange.database.run(accounts.bearer_of, token)

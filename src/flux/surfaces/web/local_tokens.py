@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from flux.exceptions import ConfigurationError
 from flux.host.files import read_text, replace_text
 from flux.surfaces import web
+from flux.surfaces.web.tokens import is_same_secret
 from flux.system.urls import Url, parse_url
 
 if TYPE_CHECKING:
@@ -34,13 +35,22 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "127.0.0.1"}
 class LocalTokens:
     def __init__(self, home: Path, name: str) -> None:
         self._home, self.file = home, home / f"{name}.token"
-        self.lasting, self.temporary = _read_or_make(self.file), secrets.token_hex(32)
+        self._lasting, self.temporary = "", secrets.token_hex(32)
+
+    def lasting(self) -> str:
+        """The first call reads the file, or makes it."""
+        self._lasting = self._lasting or _read_or_make(self.file)
+        return self._lasting
+
+    def includes(self, offered: str) -> bool:
+        both = (self.lasting(), self.temporary)
+        return any(is_same_secret(offered.encode(), each.encode()) for each in both)
 
     def authenticator(self, caller: str, known: Secrets) -> web.Authenticator:
         """Takes either token, and registers both."""
-        for token in (self.lasting, self.temporary):
+        for token in (self.lasting(), self.temporary):
             known.register(f"FLUX_{self.file.stem.upper()}_TOKEN", token)
-        return web.OneToken(self.lasting, caller, self.temporary)
+        return web.OneToken(self.lasting(), caller, self.temporary)
 
     def usage(self, url: str) -> str:
         """It keeps the token out of curl's arguments, which every user can see."""
