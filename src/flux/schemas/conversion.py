@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 
 from flux.exceptions import InvalidValue
+from flux.schemas.checked import restored
+from flux.schemas.constraints import WRITTEN_PATTERN
 from flux.values import Json, Object, to_json
 
 _NULL = {"type": "null"}
@@ -52,6 +54,8 @@ class _Inliner:
 
     def plain(self, schema: Object) -> Object:
         result = {key: self._part(key, schema[key]) for key in schema if key not in _LEFT_OUT}
+        if WRITTEN_PATTERN in result:
+            result["pattern"] = result.pop(WRITTEN_PATTERN)
         if (name := result.get("$ref", "").rpartition("/")[2]) in self._named:
             del result["$ref"]
             return self._inlined(name) | result
@@ -82,10 +86,10 @@ class _Inliner:
 
 
 def from_value(value: Json, kind: Any, what: str) -> Any:
-    """The value as that type. `what` names it in the `InvalidValue` if it is not one."""
+    """The value as that `checked` type. `what` names it in the `InvalidValue` if it is not one."""
     try:
-        return msgspec.convert(value, kind, str_keys=True, dec_hook=_build)
-    except msgspec.ValidationError as error:
+        return restored(msgspec.convert(value, kind, str_keys=True, dec_hook=_build))
+    except (msgspec.ValidationError, ValueError, TypeError) as error:  # As `__post_init__` raises.
         raise InvalidValue(f"{what}: {error}") from None
 
 

@@ -9,9 +9,11 @@ from contextvars import copy_context
 from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from flux.exceptions import InvalidValue, UserError
+from flux.schemas.checked import SCALARS, checked
+from flux.schemas.constraints import Unenforceable, default_of, is_field, refuse_unresolved
 from flux.schemas.conversion import Undescribed, describe, from_value
 from flux.values import Object, suggestion
 
@@ -37,17 +39,21 @@ class Function:
         ]
         self._contexts: list[str] = []
         self._types: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
+        """Of each optional parameter. One that a factory makes has only a placeholder here."""
+        self._factories: dict[str, Callable[[], Any]] = {}
+        """What makes each default that a `Field` gives, since Python would not pass it."""
         self._rest: Any = None
         for name, parameter in self._parameters.items():
             kind = _annotation(parameter, origin)
             if parameter.kind is Parameter.VAR_KEYWORD:
-                self._rest = self._readable(name, kind)
+                self._rest = self._readable(parameter, kind)
             elif parameter.kind is Parameter.VAR_POSITIONAL:
                 continue
             elif re.search(_CONTEXT_TYPE, str(kind)) or (kind is Any and name in _CONTEXT_NAMES):
                 self._contexts.append(name)
             else:
-                self._types[name] = self._readable(name, kind)
+                self._types[name] = self._readable(parameter, kind)
         self.takes_context = bool(self._contexts)
         self.schema = self._schema(notes)
 
@@ -59,28 +65,42 @@ class Function:
         value = work() if self._is_async else await _in_thread(work)
         return await value if inspect.isawaitable(value) else value
 
-    def _readable(self, name: str, kind: Any) -> Any:
-        if isinstance(kind, str):
-            return Any
+    def _readable(self, parameter: Parameter, kind: Any) -> Any:
+        """The type to read its argument as. Its default is noted too."""
+        subject = f"{self.name}: '{parameter.name}'"
         try:
-            describe([kind])
-        except (Undescribed, NameError):
-            return Any
+            if isinstance(kind, str):
+                refuse_unresolved(kind)
+                kind = Any
+            if is_field(parameter.default):
+                kind = Annotated[kind, parameter.default]
+            readable = _described(kind)
+            self._note_default(parameter, kind)
+        except Unenforceable as error:
+            raise UserError(
+                f"{subject} has a constraint that Flux cannot enforce: {error}"
+            ) from None
         except TypeError as error:
-            raise UserError(f"{self.name}: '{name}' cannot be read from JSON: {error}") from None
-        return kind
+            raise UserError(f"{subject} cannot be read from JSON: {error}") from None
+        return readable
+
+    def _note_default(self, parameter: Parameter, kind: Any) -> None:
+        make, default = default_of(kind)
+        if parameter.default is not Parameter.empty and not is_field(parameter.default):
+            self._defaults[parameter.name] = parameter.default
+        elif make:
+            self._defaults[parameter.name], self._factories[parameter.name] = default, make
 
     def _schema(self, notes: Mapping[str, str]) -> Object:
         (*schemas, rest), definitions = describe([*self._types.values(), self._rest])
         properties, required = dict(zip(self._types, schemas, strict=True)), []
         for name, schema in properties.items():
-            default = self._parameters[name].default
             if name in notes:
                 schema["description"] = notes[name]
-            if default is Parameter.empty:
+            if name not in self._defaults:
                 required.append(name)
-            elif type(default) in (str, int, float, bool):
-                schema["default"] = default
+            elif type(self._defaults[name]) in SCALARS:
+                schema["default"] = self._defaults[name]
         return {
             "type": "object",
             "properties": properties,
@@ -96,17 +116,30 @@ class Function:
                 hint = suggestion(name, self._types)
                 raise InvalidValue(f"{self.name} has no parameter '{name}'{hint}")
             # `limit: int = None` is common, and means that it may be null.
-            if value is None and name in self._types and self._parameters[name].default is None:
+            if value is None and name in self._defaults and self._defaults[name] is None:
                 continue
             converted[name] = from_value(value, kind, f"{self.name}: {name}")
         if missing := [name for name in self.schema["required"] if name not in converted]:
             raise InvalidValue(f"{self.name} needs the argument '{missing[0]}'")
-        return converted
+        left_out = self._factories.keys() - converted.keys()
+        return converted | {name: self._factories[name]() for name in left_out}
 
 
 def function_to_schema(func: Callable[..., Any]) -> dict[str, Any]:
     """The JSON Schema of its parameters, from its type hints and its docstring's `Args:`."""
     return Function(func).schema
+
+
+def _described(kind: Any) -> Any:
+    """The type with its constraints, or `Any` if it has neither those nor a form in JSON."""
+    readable = checked(kind)
+    try:
+        describe([readable])
+    except (Undescribed, NameError) as error:
+        if readable is not kind:
+            raise Unenforceable(str(error)) from None
+        return Any
+    return readable
 
 
 def _annotation(parameter: Parameter, owner: object) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from flux.exceptions import InvalidValue, UserError
+from flux.schemas.checked import checked
 from flux.schemas.conversion import describe, from_value
 from flux.schemas.walking import without_null_optionals
 from flux.values import Json
@@ -18,10 +19,10 @@ class Shape:
 
     def __init__(self, type: Any) -> None:
         try:
-            (schema,), definitions = describe([type])
+            self._type = checked(type)
+            (schema,), definitions = describe([self._type])
         except (TypeError, NameError) as error:
             raise UserError(f"{type!r} cannot be an output type: {error}") from None
-        self._type = type
         self._is_wrapped = schema.get("type") != "object"
         if self._is_wrapped:
             schema = {
