@@ -9,6 +9,7 @@ import pytest
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.evaluate import compile_expression
 from flux.lang.parser import parse_expression
+from flux.lang.semantics import MissingField
 from flux.values import Json, to_json
 
 SYMBOLS = {
@@ -47,14 +48,14 @@ def evaluate(text: str, **symbols: Json) -> Json:
         ("[parse('[1]', as: 'json'), parse([1], as: 'json')]", [[1], "[1]"]),
         ("parse({ q: 'a b&', gone: null, yes }, as: 'form')", "q=a+b%26&yes=true"),
         pytest.param("9" * 4300 + " > 1", True, id="the longest integer"),
-        ("map(rows, expr: \"fmt('{it.on}')\")", ["true", "null", "false"]),
-        ("map(rows, 'on')", [True, None, "false"]),
+        ("map(rows, expr: \"fmt('{it.on?}')\")", ["true", "null", "false"]),
+        ("map(rows, 'on?')", [True, None, "false"]),
         ("map([1, 2], expr: 'it * n', vars: { n })", [3, 6]),
         ("map(rows, expr: \"fmt('k={it.k}')\")", ["k=1", "k=true", "k=5"]),
         ("filter(rows, by: 'k', equals: 1)", [{"k": 1, "on": True}]),
         ("filter(rows, by: 'on', equals: null)", [{"k": True}]),
-        ("filter(rows, by: 'on')", [{"k": 1, "on": True}]),
-        ("filter(rows, where: 'it.' + 'on')", [{"k": 1, "on": True}]),
+        ("filter(rows, by: 'on?')", [{"k": 1, "on": True}]),
+        ("filter(rows, where: 'it.' + 'on?')", [{"k": 1, "on": True}]),
         ("filter([0, 1, '', 'x'], where: null)", [1, "x"]),
         ("filter([name, braced], where: \"it == '{name}'\", vars: { name })", ["{name}"]),
     ],
@@ -68,7 +69,7 @@ def test_an_expression_gives_its_value(text: str, expected: Json) -> None:
     [
         ("hi {name}, {n} {user.tags} {user.tags.1}", 'hi Ada, 3 ["a","b"] b'),
         ("{nobody} {nobody.a} { name } {} {%0}", "{nobody} {nobody.a} { name } {} {%0}"),
-        ("{name.txt} {n.a?} {name?} {reply.items.0}", "{name.txt} {n.a?} {name?} 1"),
+        ("{nobody.txt} {n.a?} {name?} {reply.items.0}", "{nobody.txt} null {name?} 1"),
         ("{user.id?} {user.age?} {user.home.city?}", "7 null null"),
         ('{"a":{"b":{n}}}', '{"a":{"b":3}}'),
         ("{{name}} {{nobody}} {{{name}}}", "Ada {nobody} {Ada}"),
@@ -87,11 +88,11 @@ def test_a_string_fills_only_the_holes_that_lead_somewhere(template: str, expect
         ("nmae", RunError, "unbound symbol 'nmae'; did you mean 'name'?"),
         ("nmae + 1", RunError, "unbound symbol 'nmae'"),
         ("n / 0", RunError, "cannot divide 3 by zero"),
-        ("user.age", RunError, "no field 'age' in an object that has id, tags, content-type"),
-        ("user.tags[2]", RunError, "no item 2 in a list of length 2"),
-        ("len(user.age) + 1", RunError, "no field 'age'"),
-        ("'hi {user.age}'", RunError, "no field 'age' in an object that has id, tags"),
-        ("'{rows.3}'", RunError, "in a list of length 3"),
+        ("user.age", MissingField, "no field 'age' in an object that has id, tags, content-type"),
+        ("user.tags[2]", MissingField, "no item 2 in a list of length 2"),
+        ("len(user.age) + 1", MissingField, "no field 'age'"),
+        ("'hi {user.age}'", MissingField, "no field 'age' in an object that has id, tags"),
+        ("'{rows.3}'", MissingField, "in a list of length 3"),
         ("map([1, 0], expr: '1 / it')", RunError, "in 'expr', for item 1 (0): cannot divide"),
         ("filter(rows, where: 'it.k > 0')", InvalidValue, """'where', for item 1 ({"k":true})"""),
         ("all([1, 'a'], where: 'it > 0')", InvalidValue, """'where', for item 1 ("a")"""),
@@ -117,6 +118,42 @@ def test_an_error_names_the_values(text: str, error: type[RunError], message: st
         evaluate(text)
     assert type(caught.value) is error
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "!user.agee?",
+        "user.agee? != 'blocked'",
+        "user.agee? == user.id",
+        "user.id && user.agee?",
+        "user.agee? || true",
+        "'age: ' + user.agee?",
+        "!user['agee']?",
+        "!user.tags[5]?",
+        "'{name.first?}'",
+        "filter(rows, where: '!it.onn?')",
+        "all(rows, where: 'it.onn? != 1')",
+        "map(rows, expr: 'it.onn?')",
+        "map(rows, expr: \"fmt('{it.onn?}')\")",
+        "map(rows, path: 'onn?')",
+        "filter(rows, by: 'onn?', equals: 1)",
+        "sort(rows, by: 'onn?')",
+        "dedupe(rows, by: 'onn?')",
+        "group_by(rows, 'onn?')",
+        "count_by(rows, 'onn?')",
+        '@json {"kind": "expr", "formula": "!user.agee?"}',
+    ],
+)
+def test_a_missing_field_is_an_error_without_its_question_mark(text: str) -> None:
+    evaluate(text)
+    with pytest.raises(MissingField):
+        evaluate(text.replace("?", ""))
+
+
+def test_a_missing_field_may_be_compared_with_null() -> None:
+    text = "[user.a.b == null, null != user.a, any(rows, where: 'it.z != null && it.z > 1')]"
+    assert evaluate(text) == [True, False, False]
 
 
 def test_integer_arithmetic_is_exact_whatever_form_its_operands_take() -> None:

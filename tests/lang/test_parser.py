@@ -76,7 +76,7 @@ EXPRESSIONS = {
     'thing custom "k" key "v"': "Thing(k, key, Text(v), True)",
     at_json(kind="lit", value={"a": [1]}): "ObjectOf([Field(a, ListOf([1]))])",
     at_json(kind="jq", path=".a[0]", input=VAR): 'Access(Access(x, "a"), 0)',
-    at_json(kind="expr", formula="a.b + '{c}'", vars={"a": VAR}): '(Access(x, "b", True) + "{c}")',
+    at_json(kind="expr", formula="a.b + '{c}'", vars={"a": VAR}): '(FormulaAccess(x, "b") + "{c}")',
 }
 STATEMENTS = {
     "$x: list<STRING>= do a.b 1, k: 2": "Bind(x, Call(a.b, [1, k: 2]), Type(List, Type(String)))",

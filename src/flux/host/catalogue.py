@@ -18,6 +18,7 @@ from flux.envelope.secrets import Secrets
 from flux.envelope.site import dotted
 from flux.exceptions import RunError, UserError
 from flux.host.programs import WITH_SHELL, signatures, user_files
+from flux.interpreter.old_runs import STRICT_FIELDS
 from flux.interpreter.registered import REGISTER, Assembly, assemble
 from flux.journal.records import MODEL_CALL, Lifetime, Registered
 from flux.lang.analysis.callees import APP_OPERATIONS
@@ -56,7 +57,7 @@ class Catalogue:
 
     @property
     def schemas(self) -> str:
-        """As JSON, by name."""
+        """As JSON, by name, for a new run's first record."""
         return self._fixed.schemas
 
     @property
@@ -93,15 +94,15 @@ class Catalogue:
         if REGISTER not in self.operations:
             return
         before, self._saved = self._saved, await _saved_ops(system, files, secrets, may_read)
-        told = self.assembled(before).problems.values()
-        for problem in self.assembled(self._saved).problems.values():
+        told = self.assembled(before).all_problems.values()
+        for problem in self.assembled(self._saved).all_problems.values():
             if problem not in told:
                 logging.getLogger("flux").warning("warning: an op is left out: %s", _tame(problem))
 
     def registered(self, of_session: Entries = ()) -> Entries:
         """What a new run starts with, each with its problem if it has one."""
         entries = tuple({entry.name: entry for entry in (*self._saved, *of_session)}.values())
-        problems = self.assembled(entries).problems
+        problems = self.assembled(entries).all_problems
         return tuple(replace(entry, problem=problems.get(entry.name)) for entry in entries)
 
     def assembled(self, entries: Entries) -> Assembly:
@@ -149,7 +150,8 @@ class _Fixed:
 
     @cached_property
     def schemas(self) -> str:
-        return to_json({name: operation.schema for name, operation in self.operations.items()})
+        schemas = {name: operation.schema for name, operation in self.operations.items()}
+        return to_json(schemas) + STRICT_FIELDS
 
     @cached_property
     def unexposed(self) -> tuple[str, ...]:

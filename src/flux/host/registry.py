@@ -37,7 +37,7 @@ class RunRegistry:
 
     def check(self, entry: Registered, site: Site, *, replaces: bool) -> None:
         source, after = source_of(entry.source, entry.file), self._assembled(entry)
-        if problem := after.problems.get(entry.name):
+        if problem := after.all_problems.get(entry.name):
             raise InvalidProgram(problem)
         source.refuse((source.flow, fault) for fault in self._clashes(entry, site, replaces))
         source.refuse(self._overreach(source, entry, site, after))

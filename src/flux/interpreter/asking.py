@@ -24,9 +24,8 @@ def await_(compiler: Compiler, node: tree.Await) -> Code:
     async def run(env: Env, site: Site) -> Json:
         if condition and not truthy(await condition.run(env, site)):
             return env.get(node.name) if node.name else None
-        here = site.at(name)
+        text, here = await source.run(env, site), site.at(name)
         step = here.step
-        text = await source.run(env, site)
         question, asked = Question(redact(text), schema), journal.find(Asked, step)
         if asked and asked.request != Question(text, schema):
             journal.expect(step, asked.request, question)
@@ -45,7 +44,7 @@ def confirm(compiler: Compiler, node: tree.Confirm) -> Code:
     name, body = compiler.name("confirm", node), compiler.block(node.body)
 
     async def run(env: Env, site: Site) -> Json:
-        here, text = site.at(name), host.secrets.redact(to_text(await message.run(env, site)))
+        text, here = host.secrets.redact(to_text(await message.run(env, site))), site.at(name)
         action = Action(
             CONFIRM, {"message": text}, risk=node.risk or "medium", rule="the flow asks"
         )

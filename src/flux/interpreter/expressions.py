@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flux.envelope.operation import Operation
 from flux.envelope.site import Site
+from flux.interpreter import old_runs
 from flux.interpreter.code import Code, bound_to, plain
 from flux.interpreter.compiler import Compiler, is_dispatch, makes_steps
 from flux.lang import tree
@@ -21,7 +22,7 @@ _PIPED = "%piped"
 
 def expression(compiler: Compiler, node: tree.Expression) -> Code:
     if not makes_steps(node):
-        return plain(compile_expression(node))
+        return _pure(compiler, node)
     if isinstance(node, tree.Call) and is_dispatch(node):
         return _call(compiler, node)
     if _short_circuits(node):
@@ -35,12 +36,20 @@ def expression(compiler: Compiler, node: tree.Expression) -> Code:
         lifted[name] = compiler.compile(part)
         return tree.Symbol(name, at=part.at)
 
-    rest = compile_expression(tree.map_children(node, lift))
+    rest = _pure(compiler, tree.map_children(node, lift))
 
     async def run(env: Env, site: Site) -> Json:
-        return rest(env | {name: await code.run(env, site) for name, code in lifted.items()})
+        results = {name: await code.run(env, site) for name, code in lifted.items()}
+        return await rest.run(env | results, site)
 
     return Code(run)
+
+
+def _pure(compiler: Compiler, node: tree.Expression) -> Code:
+    journal = compiler.run.journal
+    if old_runs.is_old(journal.opened) and old_runs.reads_fields(node):
+        return old_runs.expression(journal, node)
+    return plain(compile_expression(node))
 
 
 def arguments(compiler: Compiler, node: tree.Call) -> Code:
@@ -97,7 +106,8 @@ def _call(compiler: Compiler, node: tree.Call) -> Code:
     name = compiler.name(node.name, node)
 
     async def run(env: Env, site: Site) -> Json:
-        return await dispatch(site.at(name), operation, await given(env, site))
+        values = await given(env, site)
+        return await dispatch(site.at(name), operation, values)
 
     return Code(run)
 

@@ -20,6 +20,7 @@ from flux.interpreter import (
     errors,
     expressions,
     loops,
+    old_runs,
     packs,
     remembering,
 )
@@ -45,6 +46,7 @@ _TRANSLATORS: dict[type, Translator] = {
     tree.Evaluate: basics.evaluate,
     tree.Extend: packs.extend,
     tree.Fallback: errors.fallback,
+    tree.FormulaAccess: expressions.expression,
     tree.Goal: basics.goal,
     tree.Loop: loops.loop,
     tree.Match: basics.match,
@@ -88,6 +90,8 @@ class Interpreter:
 
     async def run(self, flow: tree.Flow, env: Env, site: Site) -> Json:
         """Run it on `env`, which holds its checked inputs, and then whatever it binds."""
+        if old_runs.is_old(self._compiler.run.journal.opened):
+            site = old_runs.traced(site)
         compile = Compiler.block if site.step else checkpoints.from_checkpoint
         return await self._run(flow, compile(self._compiler, flow.body), env, site)
 

@@ -15,7 +15,7 @@ from flux.interpreter.composites import composite
 from flux.interpreter.flows import Interpreter
 from flux.journal.records import Registered
 from flux.lang import tree
-from flux.lang.check import load
+from flux.lang.check import check, load
 from flux.lang.diagnostics import Diagnostic, InvalidProgram, render
 from flux.lang.functions import FUNCTIONS
 from flux.lang.signature import Signature
@@ -48,6 +48,12 @@ class Assembly(Struct, frozen=True):
     signatures: dict[str, Signature] = {}
     reaches: dict[str, frozenset[str]] = {}
     problems: dict[str, str] = {}
+    mistakes: dict[str, str] = {}
+    """Errors that keep an op out of new runs. A run that began with the op keeps it."""
+
+    @property
+    def all_problems(self) -> dict[str, str]:
+        return self.mistakes | self.problems
 
 
 def source_of(text: str, file: str) -> Source:
@@ -95,7 +101,12 @@ def assemble(
             source = pending.pop(name)
             try:
                 source.refuse(_calling_faults(source, given, usable, unsettled, made.problems))
-                load(source.program.source, source.program.file, {**signatures, **made.signatures})
+                text, file = source.program.source, source.program.file
+                found = check(text, file, {**signatures, **made.signatures})[1]
+                if errors := [each for each in found if each.severity == "error"]:
+                    made.mistakes[name] = render(errors, file, text)
+                    if not all(each.only_new for each in errors):
+                        raise InvalidProgram(made.mistakes[name])
             except InvalidProgram as error:
                 made.problems[name] = str(error)
                 continue

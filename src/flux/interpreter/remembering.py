@@ -157,4 +157,11 @@ def _memory(journal: Journal) -> SessionMemory:
 
 def _fingerprint(part: object) -> str:
     """Moving a block, or adding a comment to it, does not make it another one."""
-    return digest([(kind.__name__, value) for kind, value in tree.outline(part)])[:16]
+    return digest([(kind.__name__, value) for kind, value in tree.outline(part, _as_stored)])[:16]
+
+
+def _as_stored(part: object) -> object:
+    """A part of the tree as 0.1.0 had it, since a fingerprint is in the keys that it stored."""
+    if isinstance(part, tree.FormulaAccess):
+        return tree.Access(part.target, part.key, True, at=part.at)
+    return part

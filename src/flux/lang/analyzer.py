@@ -71,6 +71,8 @@ def _follow(flow: Flow, callees: Callees, findings: Findings) -> Statements:
         findings.speller,
         findings.problems,
     )
+    for declared in (*(each.type for each in flow.parameters), flow.returns):
+        expressions.check_type(declared)
     statements = Statements(flow, findings.lines, expressions)
     statements.block(flow.body)
     return statements

@@ -22,9 +22,12 @@ def check(
     return program, in_order(problems)
 
 
-def load(source: str, file: str, operations: Mapping[str, Signature] | None) -> Program:
+def load(
+    source: str, file: str, operations: Mapping[str, Signature] | None, *, stored: bool = True
+) -> Program:
+    """Source that is `stored` was accepted once, and is not refused by checks added since."""
     program, problems = check(source, file, operations)
-    if errors := [problem for problem in problems if problem.severity == "error"]:
+    if errors := [p for p in problems if p.severity == "error" and not (stored and p.only_new)]:
         raise InvalidProgram(render(errors, file, program.source))
     return program
 

@@ -19,6 +19,8 @@ class Diagnostic(Struct, frozen=True):
     at: Span
     message: str
     severity: Literal["error", "warning"] = "error"
+    only_new: bool = False
+    """Whether stored source may have this error and still run, since 0.1.0 let it pass."""
 
 
 class InvalidProgram(UserError):

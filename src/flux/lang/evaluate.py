@@ -41,29 +41,34 @@ _ON_NUMBERS: dict[str, Operator] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_PATH_PARAMETERS = ("path", "by")
 
 
-def compile_expression(node: tree.Expression) -> Compiled:
-    return _Compiler(in_formula=False).compile(node)
+def compile_expression(node: tree.Expression, *, lenient: bool = False) -> Compiled:
+    return _Compiler(in_formula=False, lenient=lenient).compile(node)
 
 
 @lru_cache(maxsize=256)
-def compile_formula(text: str) -> Compiled:
-    """A `where` or `expr` string: a missing field is null, and only `fmt` interpolates."""
+def compile_formula(text: str, lenient: bool = True) -> Compiled:
+    """A `where`, `expr` or `until` string, in which only `fmt` interpolates."""
     from flux.lang.parser import parse_expression
 
-    return _Compiler(in_formula=True).compile(parse_expression(text))
+    return _Compiler(in_formula=True, lenient=lenient).compile(parse_expression(text))
 
 
 class _Compiler(Struct, frozen=True):
     in_formula: bool
+    lenient: bool
+    """For a run that 0.1.0 began: in an operand, a formula or a path, a missing field is null."""
 
     def compile(self, node: tree.Expression) -> Compiled:
         match node:
             case tree.Constant(value):
                 return _constant(value)
             case tree.Text(template):
-                return _constant(template) if self.in_formula else compile_template(template)
+                if self.in_formula:
+                    return _constant(template)
+                return compile_template(template, lenient=self.lenient)
             case tree.Symbol(name):
                 return _symbol(name)
             case tree.ListOf():
@@ -73,7 +78,8 @@ class _Compiler(Struct, frozen=True):
                 fields = [(field.name, self.compile(field.value)) for field in node.fields]
                 return lambda env: bounded({name: field(env) for name, field in fields})
             case tree.Access():
-                return self.access(node, lenient=self.in_formula)
+                in_formula = self.in_formula or isinstance(node, tree.FormulaAccess)
+                return self.access(node, optional=self.lenient and in_formula)
             case tree.Unary():
                 return self.unary(node)
             case tree.Binary():
@@ -92,16 +98,16 @@ class _Compiler(Struct, frozen=True):
             case _:
                 assert_never(node)
 
-    def operand(self, node: tree.Expression) -> Compiled:
+    def or_null(self, node: tree.Expression) -> Compiled:
         """As `compile`, but a field that is missing anywhere along the path is null."""
         if isinstance(node, tree.Access):
-            return self.access(node, lenient=True)
+            return self.access(node, optional=True)
         return self.compile(node)
 
-    def access(self, node: tree.Access, *, lenient: bool) -> Compiled:
-        lenient = lenient or node.optional
-        target = self.operand(node.target) if lenient else self.compile(node.target)
-        read: Operator = lookup if lenient else access
+    def access(self, node: tree.Access, *, optional: bool) -> Compiled:
+        optional = optional or node.optional
+        target = self.or_null(node.target) if optional else self.compile(node.target)
+        read: Operator = lookup if optional else access
         if not (isinstance(node.key, tree.Constant) and isinstance(name := node.key.value, str)):
             key = self.compile(node.key)
             return lambda env: read(target(env), key(env))
@@ -113,13 +119,14 @@ class _Compiler(Struct, frozen=True):
         return field
 
     def unary(self, node: tree.Unary) -> Compiled:
-        operand = self.operand(node.operand)
+        operand = self.or_null(node.operand) if self.lenient else self.compile(node.operand)
         if node.operator == "!":
             return lambda env: not truthy(operand(env))
         return lambda env: negate(operand(env))
 
     def binary(self, node: tree.Binary) -> Compiled:
-        left, right = self.operand(node.left), self.operand(node.right)
+        operand = self.or_null if self.lenient or tree.compares_with_null(node) else self.compile
+        left, right = operand(node.left), operand(node.right)
         if node.operator == "&&":
             return lambda env: truthy(left(env)) and truthy(right(env))
         if node.operator == "||":
@@ -154,16 +161,21 @@ class _Compiler(Struct, frozen=True):
         return call
 
     def argument(self, wanted: Input, node: tree.Expression) -> Compiled:
+        lenient = self.lenient
         if isinstance(node, tree.Text):
             if wanted.formula:
-                return lambda env: compile_formula(node.template)
+                return lambda env: compile_formula(node.template, lenient)
             if wanted.function == "fmt":
-                return compile_template(node.template, lenient=self.in_formula)
+                return compile_template(
+                    node.template, lenient=lenient, optional=lenient and self.in_formula
+                )
         value, admit = self.compile(node), wanted.admit
         if wanted.formula:
             return lambda env: (
-                None if (text := admit(value(env))) is None else compile_formula(text)
+                None if (text := admit(value(env))) is None else compile_formula(text, lenient)
             )
+        if lenient and wanted.slot.name in _PATH_PARAMETERS:
+            return lambda env: f"{path}?" if (path := admit(value(env))) else path
         return lambda env: admit(value(env))
 
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable
-from functools import reduce
 
 from msgspec import Struct
 
 from flux.lang.limits import check_length
-from flux.lang.semantics import MISSING, access, follow
+from flux.lang.semantics import MISSING, follow
 from flux.values import Object, to_text
 
 _PATH = r"\$?[A-Za-z_]\w*(?:(?:\.\w+)+\??)?"
@@ -15,12 +14,23 @@ _BRACE = re.compile(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.AS
 
 
 class Hole(Struct, frozen=True):
-    """`{symbol.path}`. It gives `unfilled` if the symbol is unbound, or cannot have the path."""
+    """`{symbol.path}`. It gives `unfilled` if the symbol is unbound."""
 
     symbol: str
     path: str
     optional: bool
     unfilled: str
+
+
+def single_holes(template: str) -> list[str]:
+    """The symbols in single braces, less those like a shell's `${HOME}` and RE2's `\\p{Han}`."""
+    found = []
+    for brace in _BRACE.finditer(template):
+        name = (brace[2] or "").removeprefix("$").partition(".")[0]
+        foreign = ("\\p", "\\P", "$") if name.isupper() else ("\\p", "\\P")
+        if name and not template.endswith(foreign, 0, brace.start()):
+            found.append(name)
+    return found
 
 
 def split_template(template: str) -> list[str | Hole]:
@@ -48,8 +58,13 @@ def split_template(template: str) -> list[str | Hole]:
     return [*parts, "".join(text) + template[position:]]
 
 
-def compile_template(template: str, *, lenient: bool = False) -> Callable[[Object], str]:
-    """If `lenient`, every path reads as though it ended in `?`."""
+def compile_template(
+    template: str, *, lenient: bool = False, optional: bool = False
+) -> Callable[[Object], str]:
+    """If `lenient`, a path that leads nowhere from other than a list or an object stays as written.
+
+    If `optional`, every path reads as though it ended in `?`. Both are for runs that 0.1.0 began.
+    """
     parts = split_template(template)
     if len(parts) == 1 and isinstance(whole := parts[0], str):
         return lambda env: whole
@@ -58,7 +73,7 @@ def compile_template(template: str, *, lenient: bool = False) -> Callable[[Objec
     def fill(env: Object) -> str:
         pieces, size = [], 0
         for part in parts:
-            piece = part if isinstance(part, str) else _filled(part, env, lenient)
+            piece = part if isinstance(part, str) else _filled(part, env, lenient, optional)
             pieces.append(piece)
             size += len(piece)
             check_length(size)
@@ -67,13 +82,11 @@ def compile_template(template: str, *, lenient: bool = False) -> Callable[[Objec
     return fill
 
 
-def _filled(hole: Hole, env: Object, lenient: bool) -> str:
+def _filled(hole: Hole, env: Object, lenient: bool, optional: bool) -> str:
     value = env.get(hole.symbol, MISSING)
-    if hole.path and isinstance(value, list | dict):
-        if lenient or hole.optional:
-            value = follow(value, hole.path)
+    if hole.path and value is not MISSING:
+        if lenient and not isinstance(value, list | dict):
+            value = follow(value, f"{hole.path}?", MISSING)
         else:
-            value = reduce(access, hole.path.split("."), value)
-    elif hole.path:
-        value = follow(value, hole.path, MISSING)
+            value = follow(value, f"{hole.path}?" if optional or hole.optional else hole.path)
     return hole.unfilled if value is MISSING else to_text(value)

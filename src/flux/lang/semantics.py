@@ -39,6 +39,10 @@ _CLASSES: dict[type, str] = {
 _MOST_FIELDS_LISTED = 30
 
 
+class MissingField(RunError):
+    """A field or an item was read that is not there."""
+
+
 def truthy(value: Json) -> bool:
     return value is True or (bool(value) and value != "false" and value != "0")
 
@@ -257,9 +261,13 @@ def lookup(target: Json, key: Json, default: Json = None) -> Json:
 
 
 def follow(value: Json, path: str, default: Json = None) -> Json:
-    """What a dotted path leads to, or `default`. The empty path leads to the value itself."""
+    """What a dotted path leads to. The empty path leads to the value itself.
+
+    One that leads nowhere is an error, unless it ends in `?`: then it gives `default`.
+    """
+    is_optional, path = path.endswith("?"), path.removesuffix("?")
     for key in path.split(".") if path else ():
-        value = lookup(value, key, MISSING)
+        value = lookup(value, key, MISSING) if is_optional else access(value, key)
         if value is MISSING:
             return default
     return value
@@ -275,15 +283,15 @@ def access(target: Json, key: Json) -> Json:
     wanted = f"field '{key}'" if isinstance(key, str) else f"item {key}"
     target = _opened(target)
     if isinstance(target, list):
-        raise RunError(f"no {wanted} in a list of length {len(target)}: {excerpt(target)}")
+        raise MissingField(f"no {wanted} in a list of length {len(target)}: {excerpt(target)}")
     if not isinstance(target, dict):
-        raise RunError(f"no {wanted} in {describe(target)}")
+        raise MissingField(f"no {wanted} in {describe(target)}")
     if not target:
-        raise RunError(f"no {wanted} in an empty object")
+        raise MissingField(f"no {wanted} in an empty object")
     fields = list(islice(target, _MOST_FIELDS_LISTED))
     more = f" and {len(target) - len(fields)} more" if len(target) > len(fields) else ""
     hint = suggestion(str(key), fields)
-    raise RunError(f"no {wanted} in an object that has {', '.join(fields)}{more}{hint}")
+    raise MissingField(f"no {wanted} in an object that has {', '.join(fields)}{more}{hint}")
 
 
 def _opened(value: Json) -> Json:

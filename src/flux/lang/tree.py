@@ -74,6 +74,10 @@ class Access(Node, frozen=True):
     optional: bool = False
 
 
+class FormulaAccess(Access, frozen=True):
+    """One in the formula of a `@json` node. For a run that 0.1.0 began, each is optional."""
+
+
 class Unary(Node, frozen=True):
     operator: str
     operand: Expression
@@ -452,6 +456,15 @@ class Program(Struct, frozen=True):
     source: str
     declarations: tuple[Flow | Section, ...]
     comments: tuple[Comment, ...] = ()
+
+
+def _is_null(node: Expression) -> bool:
+    return isinstance(node, Constant) and node.value is None
+
+
+def compares_with_null(node: Binary) -> bool:
+    """Whether it asks if a value is there, so that a missing field on its other side is null."""
+    return node.operator in ("==", "!=") and (_is_null(node.left) or _is_null(node.right))
 
 
 def children(node: Node) -> list[Node]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError, UserError
 from flux.interpreter.flows import Interpreter, check_inputs
+from flux.interpreter.old_runs import is_old
 from flux.journal.records import Subject
 from flux.lang.check import load
 from flux.lang.effects import Effect
@@ -70,7 +71,8 @@ async def _run(call: Call) -> Json:
     file, source, entry = await _source(call)
     inputs, operations = call.arguments.get("inputs", {}), call.run.catalogue
     try:
-        program = load(source, file, {name: op.signature for name, op in operations.items()})
+        signatures = {name: op.signature for name, op in operations.items()}
+        program = load(source, file, signatures, stored=is_old(call.run.journal.opened))
         flow = entry_of(program, entry, ("flow",))
     except UserError as error:
         raise InvalidValue(str(error)) from None

@@ -76,14 +76,13 @@ flow pipe
   [r, read("copy")]  #=> ["wrote 8 bytes to copy", "ONE\nTWO\n"]
 
 flow parallel-binds-its-arms-and-nothing-else
-  x = 0
   parallel
     branch text
       x = 1
       read("a.txt")
     branch $files
       glob("*.md")
-  [x, text, files]  #=> [0, "one\ntwo\n", ["docs/b.md"]]
+  [peek x, text, files]  #=> [null, "one\ntwo\n", ["docs/b.md"]]
 
 flow parallel-lets-the-others-finish-and-raises-the-first-error
   try

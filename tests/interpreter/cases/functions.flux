@@ -37,11 +37,11 @@ flow sort-mixed
   #=> [9.5, 10, "a", "b", true, [1, 0], [2], null]
 
 flow sort-is-stable
-  sort([[], [1, "b"], [2, "c"], [1, "a"]], by: "0", order: "desc")
+  sort([[], [1, "b"], [2, "c"], [1, "a"]], by: "0?", order: "desc")
   #=> [[2, "c"], [1, "b"], [1, "a"], []]
 
 flow map-path-and-expr
-  [map([{ a: { b: 1 } }, {}], path: "a.b"), map([1], expr: "it + n", vars: { n: 2 })]
+  [map([{ a: { b: 1 } }, {}], path: "a.b?"), map([1], expr: "it + n", vars: { n: 2 })]
   #=> [[1, null], [3]]
 
 flow filter-where

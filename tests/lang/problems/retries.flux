@@ -31,7 +31,7 @@ flow safe(x: Any)
     read("a")
     write(path: "a", content: "b")
     log()
-    done = x.count + 1
+    done = x.count != null
   retry 3
     once "a"
       append("a")

@@ -1,4 +1,4 @@
-flow main(n: Number, word?: String, claim: Claim) -> Number
+flow main(n: Number, word?: String, claim: Object) -> Number
   read(n)                            #! 'path' of 'read' must be String, not Number
   read(n > 1)                        #! not Bool
   read(path: word, limit: n / 2)

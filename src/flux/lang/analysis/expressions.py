@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import assert_never
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.exceptions import InvalidValue
 from flux.lang import tree
@@ -13,11 +14,13 @@ from flux.lang.analysis.symbols import Symbols
 from flux.lang.analysis.types import (
     ANY,
     BOOL,
+    LABELS,
     LIST,
     NULL,
     NUMBER,
     OBJECT,
     STRING,
+    TYPE_NAMES,
     Types,
     may_fit,
     result_of,
@@ -27,7 +30,7 @@ from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS, Function
 from flux.lang.functions.patterns import check_pattern
-from flux.lang.interpolation import split_template
+from flux.lang.interpolation import single_holes, split_template
 from flux.lang.parser import parse_expression
 from flux.lang.semantics import describe, describe_types, json_type, json_types, spell_type
 from flux.lang.signature import Signature, Slot
@@ -51,6 +54,10 @@ class Expressions(Struct, frozen=True):
     def report(self, at: tree.Span, message: str) -> None:
         self.problems.append(Diagnostic(at, message))
 
+    def report_new(self, at: tree.Span, message: str) -> None:
+        """An error that does not stop stored source."""
+        self.problems.append(Diagnostic(at, message, only_new=True))
+
     def check(self, node: tree.Expression | None) -> Types:
         match node:
             case tree.Symbol():
@@ -58,6 +65,8 @@ class Expressions(Struct, frozen=True):
             case tree.Constant():
                 return frozenset([json_type(node.value)])
             case tree.Text():
+                if not self.in_formula:
+                    self._holes(node)
                 return STRING
             case tree.Call():
                 return self.call(node)
@@ -94,6 +103,42 @@ class Expressions(Struct, frozen=True):
             case _:
                 assert_never(node)
 
+    def _holes(self, node: tree.Text) -> None:
+        """Braces around an unbound name stay as written, which is a slip beside a near one."""
+        if "{" not in node.template:
+            return
+        symbols = self.symbols
+        for name in dict.fromkeys(single_holes(node.template)):
+            if name in symbols.bound:
+                self._check_not_lost(name, node.at)
+            elif symbols.complete and (
+                hint := self._confinement(name)
+                or self.speller.suggest_for_typo(name, symbols.bound)
+            ):
+                problem = f"unbound symbol '{name}' in a string (write {{{{{name}}}}} for the text)"
+                self.report_new(node.at, problem + hint)
+
+    def _confinement(self, name: str) -> str:
+        inside = self.symbols.confined.get(name)
+        return f"; binds stay inside {inside}, so make the value its result" if inside else ""
+
+    def _check_not_lost(self, name: str, at: tree.Span) -> None:
+        if name in self.symbols.lost:
+            bind, inside = self.symbols.lost.pop(name)
+            self.report_new(
+                bind.at,
+                f"this bind of '{name}' stays inside {inside}, so line {at.line} reads the old"
+                " value; make the value its result, or give it another name",
+            )
+
+    def check_type(self, declared: tree.Type | None) -> None:
+        while declared and declared.item:
+            declared = declared.item
+        if declared and declared.name.capitalize() not in (*TYPE_NAMES, *LABELS):
+            hint = self.speller.suggest(declared.name, (*TYPE_NAMES, "Object"))
+            hint = hint or "; the types are String, Number, Bool, List<T> and Any"
+            self.report_new(declared.at, f"unknown type '{declared.name}'{hint}")
+
     def _binary(self, node: tree.Binary) -> Types:
         left, right = self.check(node.left), self.check(node.right)
         if need := unmet_need(node.operator, left, right):
@@ -128,11 +173,13 @@ class Expressions(Struct, frozen=True):
     def read(self, name: str, at: tree.Span) -> Types:
         if name not in self.symbols.bound and self.symbols.complete:
             hint = self.speller.suggest(name, self.symbols.bound)
-            if inside := self.symbols.confined.get(name):
-                hint = f"; binds stay inside {inside}, so make the value its result"
+            if confinement := self._confinement(name):
+                hint = confinement
             elif self.in_formula and not hint:
                 hint = "; only 'it' and the fields of 'vars' are bound there"
             self.report(at, f"unbound symbol '{name}'{hint}")
+        elif self.symbols.lost:
+            self._check_not_lost(name, at)
         return self.symbols.bound.get(name, ANY)
 
     def call(self, node: tree.Call, *, piped: bool = False) -> Types:
@@ -149,6 +196,11 @@ class Expressions(Struct, frozen=True):
             self.check(stray)
         slots = {slot.name: slot for slot in signature.slots}
         for name, value in fit.bound.items():
+            if function and isinstance(value, tree.Text):
+                if name in function.inputs and function.inputs[name].formula:
+                    continue  # It has no holes, and is checked as a formula.
+                if self.in_formula and node.name == "fmt":
+                    self._holes(value)
             self._argument(node, slots.get(name) or Slot(name), value)
         if function:
             self._literal_arguments(function, fit.bound)
@@ -200,7 +252,8 @@ class Expressions(Struct, frozen=True):
                 continue
             if wanted.formula:
                 for problem in self._formula_problems(value.template, bound.get("vars")):
-                    self.report(value.at, f"in the '{name}' string: {problem}")
+                    message = f"in the '{name}' string: {problem.message}"
+                    self.problems.append(replace(problem, at=value.at, message=message))
                 continue
             try:
                 if wanted.choices and "{" not in value.template:
@@ -217,11 +270,11 @@ class Expressions(Struct, frozen=True):
                 return text
         return None
 
-    def _formula_problems(self, text: str, extra: tree.Expression | None) -> list[str]:
+    def _formula_problems(self, text: str, extra: tree.Expression | None) -> list[Diagnostic]:
         try:
             formula = parse_expression(text)
         except InvalidValue as error:
-            return [str(error)]
+            return [Diagnostic(tree.Span(1, 1), str(error))]
         names = [field.name for field in extra.fields] if isinstance(extra, tree.ObjectOf) else []
         complete = extra is None or isinstance(extra, tree.ObjectOf)
         symbols = Symbols(dict.fromkeys(["it", *names], ANY), complete=complete)
@@ -229,4 +282,4 @@ class Expressions(Struct, frozen=True):
             self.signatures, self.flows, symbols, self.speller, [], in_formula=True
         )
         inside.check(formula)
-        return list(dict.fromkeys(problem.message for problem in inside.problems))
+        return list({problem.message: problem for problem in inside.problems}.values())

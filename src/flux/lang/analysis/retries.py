@@ -86,7 +86,8 @@ class Retries:
             case tree.Access():
                 return sequence([node.target, node.key]).then(Course(not node.optional))
             case tree.Binary():
-                operands = sequence([_lenient(node.left), _lenient(node.right)])
+                sides = node.left, node.right
+                operands = sequence(map(_root, sides) if tree.compares_with_null(node) else sides)
                 return operands.then(Course(node.operator == "/"))
             case tree.Assert() | tree.Verify():
                 return sequence(tree.children(node)).then(Course(can_fail=True))
@@ -155,8 +156,8 @@ def _at(call: tuple[tree.Span, str], effects: Effects) -> Effects:
     return {call: next(iter(effects.values()))} if effects else {}
 
 
-def _lenient(operand: tree.Expression) -> tree.Expression:
-    """An operand's missing field is null, so only what it is read from can fail."""
+def _root(operand: tree.Expression) -> tree.Expression:
+    """What its fields are read from. Only that can fail where a missing field is null."""
     while isinstance(operand, tree.Access):
         operand = operand.target
     return operand

@@ -33,6 +33,8 @@ class Statements:
         check = expressions.check
         match node:
             case tree.Bind(name, value, declared) | tree.Memo(name, value, declared):
+                if declared:
+                    expressions.check_type(declared)
                 bind(name, expressions.check_as(value, declared, f"'{name}'"))
             case tree.Evaluate(tree.Invalid()):
                 # A line that could not be read may have been meant to bind any of its words.
@@ -76,9 +78,7 @@ class Statements:
                     result = expressions.call(call, piped=index > 0)
                 bind(node.into, result)
             case tree.Parallel():
-                for arm in node.arms:
-                    with self._symbols.concurrently("a branch of 'parallel'"):
-                        self.block(arm.body)
+                self._concurrently([arm.body for arm in node.arms], "a branch of 'parallel'")
                 for arm in node.arms:
                     bind(arm.name)
             case tree.Race():
@@ -117,6 +117,7 @@ class Statements:
                 self._in_part(node.body)
                 bind(node.into)
             case tree.Await():
+                expressions.check_type(node.type)
                 check(node.source)
                 check(node.condition)
                 bind(node.name, ANY if node.condition else json_types(node.type))
@@ -137,7 +138,49 @@ class Statements:
         return binds
 
     def _one_of(self, blocks: Iterable[tree.Block | None]) -> None:
-        self._symbols.join([self._apart(block) for block in blocks])
+        symbols, before = self._symbols, self._symbols.lost
+        branches, lost = [], {}
+        for block in blocks:
+            symbols.lost = dict(before)
+            branches.append(self._apart(block))
+            if not (block and isinstance(block[-1], tree.Return)):
+                lost |= symbols.lost
+        symbols.join(branches)
+        symbols.lost = lost
+
+    def _concurrently(self, blocks: list[tree.Block], what: str, item: str | None = None) -> None:
+        """Each block has a copy of the bindings, so a symbol that it rebinds keeps its value."""
+        symbols, before = self._symbols, self._symbols.lost
+        for block in blocks:
+            symbols.lost = dict(before)
+            with symbols.concurrently(what):
+                symbols.bind(item)
+                self.block(block)
+        symbols.lost = before
+        for block in blocks:
+            for name in self._binders.within(block) - {item}:
+                if name and name in symbols.bound:
+                    symbols.lost[name] = self._binder_of(name, block), what
+
+    def _check_accumulating(self, node: tree.Each) -> None:
+        """Every item starts from the same value, whether or not the total is read afterwards."""
+        lost, binds = self._symbols.lost, self._binders.within(node.body)
+        for name in [name for name in lost if name in binds]:
+            bind = lost[name][0]
+            reads = tree.walk(bind.value) if isinstance(bind, tree.Bind) else ()
+            if any(isinstance(part, tree.Symbol) and part.name == name for part in reads):
+                del lost[name]
+                self._expressions.report_new(
+                    bind.at,
+                    f"each item of a parallel 'each' has its own copy of '{name}', so this adds"
+                    " nothing up; collect the results with '-> r', and combine them afterwards",
+                )
+
+    def _binder_of(self, name: str, nodes: Iterable[tree.Node]) -> tree.Node:
+        """The first and innermost statement that binds it."""
+        node = next(each for each in nodes if name in self._binders.within([each]))
+        inside = [] if isinstance(node, tree.Parallel) else tree.children(node)
+        return self._binder_of(name, inside) if name in self._binders.within(inside) else node
 
     def _in_part(self, block: tree.Block | None) -> None:
         with self._symbols.in_part():
@@ -168,7 +211,6 @@ class Statements:
             self._rounds(node.body)
         else:
             self._expressions.expect(node.parallel, NUMBER, "'parallel'")
-            with self._symbols.concurrently("the body of a parallel 'each'"):
-                self._symbols.bind(node.name)
-                self.block(node.body)
+            self._concurrently([node.body], "the body of a parallel 'each'", node.name)
+            self._check_accumulating(node)
         self._symbols.bind(node.into, LIST)

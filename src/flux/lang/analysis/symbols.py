@@ -22,9 +22,13 @@ class Symbols:
         """Whether a symbol that is not listed is certainly unbound."""
         self.confined: dict[str, str] = {}
         """For each symbol that concurrent code bound in its own copy, what that code is."""
+        self.lost: dict[str, tuple[tree.Node, str]] = {}
+        """For each symbol whose last bind was to a copy: that statement, and the code it is in."""
         self._trail: list[tuple[str, Types | None]] = []
 
     def bind(self, name: str | None, types: Types = ANY) -> None:
+        if self.lost and name:
+            self.lost.pop(name, None)
         if name is not None and self.bound.get(name) != types:
             self._trail.append((name, self.bound.get(name)))
             self.bound[name] = types
@@ -55,8 +59,10 @@ class Symbols:
         """For code that may stop anywhere, or not run: what it binds may have any type after."""
         with self.apart() as binds:
             yield
+        lost, self.lost = self.lost, {}
         for name in binds:
             self.bind(name)
+        self.lost = lost
 
     def join(self, branches: Sequence[Bindings]) -> None:
         """Takes in the binds of branches, exactly one of which has run."""

@@ -13,6 +13,10 @@ STRING = frozenset({"string"})
 LIST = frozenset({"array"})
 OBJECT = frozenset({"object"})
 
+TYPE_NAMES = ("String", "Number", "Bool", "List", "Any")
+LABELS = ("Object", "Ctx", "Verdict")
+"""Other names for `Any`, which tell a reader what the value is."""
+
 _NUMERIC = frozenset({"number", "integer"})
 
 

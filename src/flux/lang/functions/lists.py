@@ -1,4 +1,4 @@
-"""Functions of lists. None changes its arguments, and a path that leads nowhere gives null."""
+"""Functions of lists. None changes its arguments."""
 
 from collections.abc import Hashable, Iterator
 from itertools import chain, compress
@@ -109,7 +109,8 @@ def filter_(
     if where is not None:
         items = list(compress(items, map(truthy, results("where", where, items, vars))))
     if equals is not MISSING:
-        return [item for item in items if equal(follow(item, by or ""), equals)]
+        path = f"{by}?" if by and equals is None and not by.endswith("?") else by or ""
+        return [item for item in items if equal(follow(item, path), equals)]
     if by is not None or where is None:
         return [item for item in items if truthy(follow(item, by or ""))]
     return items

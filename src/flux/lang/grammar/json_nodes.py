@@ -150,14 +150,16 @@ class _Translator:
         return cast(Expression, self.substituted(node, values))
 
     def substituted(self, node: tree.Node, values: dict[str, Expression]) -> tree.Node:
-        """A formula's strings do not interpolate, and its missing fields are null."""
+        """A formula's strings do not interpolate."""
         if isinstance(node, tree.Symbol) and node.name in values:
             self.spend(values[node.name])
             return values[node.name]
         if isinstance(node, tree.Text):
             return tree.Constant(node.template, at=self.at)
+        if isinstance(node, tree.Access):
+            node = tree.FormulaAccess(node.target, node.key, node.optional, at=self.at)
         # `tree.map_children` takes too many stack frames for a formula at the nesting limit.
-        changes: dict[str, object] = {"optional": True} if isinstance(node, tree.Access) else {}
+        changes: dict[str, object] = {}
         for name in node.__struct_fields__:
             child = getattr(node, name)
             if isinstance(child, tree.Node):
