@@ -139,7 +139,8 @@ class Statements:
 
     def _one_of(self, blocks: Iterable[tree.Block | None]) -> None:
         symbols, before = self._symbols, self._symbols.lost
-        branches, lost = [], {}
+        branches = []
+        lost: dict[str, tuple[tree.Node, str]] = {}
         for block in blocks:
             symbols.lost = dict(before)
             branches.append(self._apart(block))
