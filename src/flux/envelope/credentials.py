@@ -95,8 +95,8 @@ def _credentials(name: str, value: str, in_secret_file: bool) -> Iterator[Creden
             yield Credential(f"{user}:{password}@", is_phrase=True) if found.is_weak else found
     yield from (Credential(key) for key in _URL_KEY.findall(value) if not _WORDS.fullmatch(key))
     for inner_name, inner in _INNER_SETTING.findall(value) if "=" in value or '"' in value else ():
-        if (found := _by_name(inner_name, inner)) and not found.is_weak:
-            yield found
+        if (part := _by_name(inner_name, inner)) and not part.is_weak:
+            yield part
 
 
 def _by_name(name: str, value: str) -> Credential | None:
