@@ -125,8 +125,6 @@ def test_the_diff_of_a_nested_file_that_was_never_read_shows_no_key(project):
 
 
 def test_a_secret_file_that_is_too_large_to_read_is_not_passed_over(project):
-    with project.write(".env", "API_TOKEN=a-token-that-must-not-show\n").open("r+") as file:
+    with project.write(".env", f"API_TOKEN={TOKEN}\n").open("r+") as file:
         file.truncate(65 * 1024 * 1024)
-    done = project.flux("flow", "run", project.flow_file('flow f\n  grep("API")\n'), "--yes")
-    assert (done.returncode != 0, done.stdout) == (True, "")
-    assert "'.env' is too large" in done.stderr
+    assert registered(project).redact(TOKEN) == "[redacted:API_TOKEN]"

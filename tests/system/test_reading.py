@@ -64,7 +64,7 @@ def test_only_regular_files_are_used(system, root, rehearse, monkeypatch, kind):
     for action in (Write(kind, b""), Append(kind, b""), Delete(kind), Move(kind, "new")):
         assert rehearse(action).problem == message
     assert run(system.glob(".", None)) == []
-    assert run(system.grep([kind], "", literal=False, limit=None)) == []
+    assert run(system.grep([kind], "", literal=False, limit=None)).lines == []
 
 
 def test_a_huge_file_can_be_measured_but_not_read(system, put):

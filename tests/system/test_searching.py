@@ -15,7 +15,7 @@ from flux.system.base import Match
 @pytest.fixture
 def grep(system):
     def grep(paths, pattern, literal=False, limit=None):
-        return run(system.grep(paths, pattern, literal=literal, limit=limit))
+        return run(system.grep(paths, pattern, literal=literal, limit=limit)).lines
 
     return grep
 
@@ -138,13 +138,14 @@ def test_grep_literal_order_and_limit(put, grep):
     assert grep(["a"], ".\nfix", literal=True) == []
 
 
-def test_grep_skips_what_is_not_a_text_file(root, put, grep):
+def test_grep_says_what_it_skips(system, root, put):
     put("real/text", b"hit")
-    put("binary", b"hit\n" + b"filler\n" * 300_000 + b"\0")
+    put("binary", b"filler\n" * 300_000 + b"\0\x01hit")
     (root / "link").symlink_to("real/text")
     (root / "linked").symlink_to("real")
     paths = ["binary", "link", "linked/text", "gone/file", "real/gone", "real/text"]
-    assert grep(paths, "hit") == [Match("real/text", 1, "hit")]
+    found = run(system.grep(paths, "hit", literal=False, limit=None))
+    assert (found.lines, list(found.skipped)) == ([Match("real/text", 1, "hit")], paths[:-1])
 
 
 @pytest.mark.parametrize("path", ["state/file", "../file"])

@@ -14,6 +14,7 @@ from flux.envelope.rules import Decision, Rule
 from flux.envelope.site import dotted
 from flux.journal.records import Subject
 from flux.system.protection import write_protection
+from flux.system.secret_names import is_usual_secret_file
 from flux.values import digest
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
@@ -31,7 +32,7 @@ class Verdict(Struct, frozen=True):
 
 
 class Policy(Struct, frozen=True):
-    """`secret_files` are defaults, so that a configured rule can allow one.
+    """`secret_files` add to the usual ones. They ask by default, so a rule can allow one.
 
     Where nobody can be asked, `unattended` names the remedy, and what would ask is denied.
     """
@@ -39,6 +40,9 @@ class Policy(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     secret_files: tuple[Rule, ...] = ()
     unattended: str | None = None
+
+    def is_secret_file(self, path: str) -> bool:
+        return is_usual_secret_file(path) or any(it.covers_path(path) for it in self.secret_files)
 
     def adding(self, rules: Iterable[Rule]) -> "Policy":
         return replace(self, rules=(*self.rules, *rules))
@@ -128,7 +132,7 @@ def _default(policy: Policy, operation: Operation, subject: Subject | None) -> V
         return _WRITES
     if subject and not subject.is_path:
         return _HOSTS if subject.kind == "host" else _PROCESSES
-    if subject and any(rule.covers_path(subject.name) for rule in policy.secret_files):
+    if subject and policy.is_secret_file(subject.name):
         return _SECRET_FILES
     if operation.container:
         return _CONTAINERS

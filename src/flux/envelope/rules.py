@@ -32,6 +32,7 @@ _RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""^(["'])([^"']+)\1$""")
 _SPECIAL_IN_PATHS = re.compile(r"^~|[*?\[{}\\()'\"\s]")
 _SPECIAL_IN_WORDS = re.compile(r"[*?\[]")
+_ESCAPED_IN_WORDS = re.compile(r"\[[*?\[]\]")
 
 
 class Rule(Struct, frozen=True):
@@ -131,7 +132,7 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
     if decision == "allow":
         # A plain name is that one file, and not its namesakes in other folders.
         is_plain = "/" not in pattern and "*" not in pattern.replace("\\*", "")
-        return compile_glob(f"/{pattern}" if is_plain else pattern)
+        return compile_glob(f"/{pattern}" if is_plain else pattern, narrowly=True)
     # A rule on all that is in a folder is on the folder too, so that searching it meets the rule.
     folder = pattern.removesuffix("/**")
     if folder != pattern and "/" not in folder:
@@ -168,11 +169,16 @@ def _covers_command(wanted: list[str], given: list[str], *, narrowly: bool) -> b
     if not wanted or len(given) < len(wanted):
         return False
     if narrowly:
-        return all(map(fnmatchcase, given, wanted))
+        return all(map(_allows_word, given, wanted))
     program, name = (words[0].rpartition("/")[2].lower() for words in (given, wanted))
     rest = iter(given[1:])
-    found = (any(fnmatchcase(word, pattern) for word in rest) for pattern in wanted[1:])
+    found = (any(word == it or fnmatchcase(word, it) for word in rest) for it in wanted[1:])
     return fnmatchcase(program, name) and all(found)
+
+
+def _allows_word(word: str, pattern: str) -> bool:
+    """A word matches itself, unless it has an escape such as `[*]`, which stands for another."""
+    return fnmatchcase(word, pattern) or (word == pattern and not _ESCAPED_IN_WORDS.search(word))
 
 
 def _words(command: str) -> list[str]:

@@ -29,6 +29,7 @@ from flux.values import suggestion
 
 PROJECT_FILE = ".flux/config.toml"
 _SECRET_FILES = (".env", ".env.local")
+"""Among the usual ones, which always count. Stored approvals hold a digest of this default."""
 
 
 class Config(Struct, frozen=True):
@@ -127,7 +128,11 @@ async def remote_policy(policy: Policy, system: System, root: str) -> Policy:
     theirs = (
         rule for rule in _rules(project.permissions, origin, Path(root)) if rule.decision != "allow"
     )
-    return Policy((*(rule.at(root) for rule in policy.rules), *theirs), policy.secret_files)
+    secret_files = (
+        *(rule.at(root) for rule in policy.secret_files),
+        *_secret_files(project.secret_files or (), root),
+    )
+    return Policy((*(rule.at(root) for rule in policy.rules), *theirs), secret_files)
 
 
 def widenings(project: ConfigFile, workspace: Path) -> list[str]:

@@ -1,13 +1,16 @@
 """What `glob` and `grep` do. They show only the files that policy lets them read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from flux.envelope.operation import Call, Noted
-from flux.envelope.secret_files import is_secret_file, register_paths
+from flux.envelope.secret_files import is_secret_file, register_changed, register_paths
 from flux.exceptions import RunError
 from flux.system.base import Match
+from flux.system.wide_text import encoding_of
 from flux.values import Json, count, lines
+
+_MOST_NAMED = 5
 
 
 async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
@@ -33,20 +36,33 @@ async def grep(call: Call) -> Json | Noted:
     run = call.run
     secret_files = [path for path in paths if is_secret_file(run.gate.policy, path)]
     await register_paths(run.system, run.secrets, secret_files)
-    found = await run.system.grep(
+    await register_changed(run.system, run.gate.policy, run.secrets)
+    matches = await run.system.grep(
         paths,
         arguments["pattern"],
         literal=arguments.get("literal", False),
         limit=most and most + 1,
     )
+    found = matches.lines
+    notes += _skipped(matches.skipped)
     if most and len(found) > most:
         notes.append(f"stopped at max_results ({most}); there are more matches")
     shown = [
         {"path": path, "line": line, "text": text}
-        for path, matches in groupby(found[:most], lambda match: match.path)
-        for line, text in (await _redacted_in_place(call, path, list(matches))).items()
+        for path, in_file in groupby(found[:most], lambda match: match.path)
+        for line, text in (await _redacted_in_place(call, path, list(in_file))).items()
     ]
     return _noted(shown, notes)
+
+
+def _skipped(reasons: Mapping[str, str]) -> list[str]:
+    """A note for each reason, which names the first few files."""
+    notes = []
+    for reason in dict.fromkeys(reasons.values()):
+        paths = [path for path in reasons if reasons[path] == reason]
+        named = ", ".join(paths[:_MOST_NAMED]) + (", …" if len(paths) > _MOST_NAMED else "")
+        notes.append(f"skipped {count(len(paths), 'file')} {reason}: {named}")
+    return notes
 
 
 async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dict[int, str]:
@@ -56,9 +72,10 @@ async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dic
     if not doubtful:
         return texts
     try:
-        whole = (await call.run.system.read(path)).decode("utf-8-sig", errors="replace")
+        data = await call.run.system.read(path)
     except RunError:
-        whole = ""
+        data = b""
+    whole = data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff")
     whole = whole.replace("\r\n", "\n")
     plain, redacted = lines(whole), secrets.redact_lines(whole)
     for line in doubtful:

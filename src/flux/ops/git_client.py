@@ -7,6 +7,7 @@ it runs hooks and filters.
 from collections.abc import Sequence
 
 from flux.envelope.operation import Aborted, Call
+from flux.envelope.secret_files import register_changed
 from flux.exceptions import Denied, Interrupted, LimitReached, RunError
 from flux.ops.outputs import printed, shortened, streams
 from flux.system.base import Command, Exit, Killed, Sandbox
@@ -40,6 +41,7 @@ class Git:
         if not call.operation.is_read:
             git._always_confined = (await call.run.system.describe()).confines
         await git._locate()
+        await git._learn_secrets()
         return git
 
     @property
@@ -99,13 +101,19 @@ class Git:
         try:
             exit = await self._run.system.run(command)
         except Killed as killed:
+            await self._learn_secrets()
             raise Aborted(self._said(killed.exit)) from None
+        await self._learn_secrets()
         where = f" ({_SANDBOXED})" if self.confined else ""
         if exit.timed_out:
             late = f"git {arguments[0]} timed out after {_CHANGE_SECS} s"
             message = f"{late}{where}, and may have taken effect"
             raise Interrupted(f"{message}\n{self._said(exit)}".rstrip())
         return self._said(self._checked(arguments, exit, where))
+
+    async def _learn_secrets(self) -> None:
+        """A patch, a commit's message or a hook may quote what a secret file holds."""
+        await register_changed(self._run.system, self._run.gate.policy, self._run.secrets)
 
     async def _heed_denial_of_processes(self, verb: str, mode: Mode) -> None:
         gate = self._run.gate

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flux.envelope.operation import Call
-from flux.envelope.secret_files import is_secret_file, register_paths
-from flux.envelope.secret_values import register_content
+from flux.envelope.secret_files import is_secret_file, register_file, register_paths
 from flux.exceptions import Denied
 from flux.ops.git_client import Git, literal
 from flux.values import count
@@ -75,7 +74,7 @@ async def _register_secrets(call: Call, git: Git, names: Sequence[str]) -> None:
     await register_paths(call.run.system, call.run.secrets, names)
     for name in names:
         for version in _VERSIONS:
-            register_content(call.run.secrets, name, await git.blob(f"{version}:./{name}"))
+            register_file(call.run.secrets, name, await git.blob(f"{version}:./{name}"))
 
 
 def _changes(numstat: Sequence[str]) -> Iterator[tuple[str, ...]]:

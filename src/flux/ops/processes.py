@@ -6,7 +6,7 @@ from functools import partial
 
 from flux.envelope.operation import Aborted, Call, Noted, Operation, optional, parameters, typed
 from flux.envelope.run import OutputTail
-from flux.envelope.secret_files import register_secret_files
+from flux.envelope.secret_files import register_changed, register_remaining
 from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Subject
 from flux.ops import outputs
@@ -69,6 +69,8 @@ def _sandbox_hint(call: Call) -> str:
 
 async def _command(call: Call, argv: Sequence[str], timeout: float | None) -> Command:
     arguments = call.arguments
+    # Beforehand too, since the process may print a secret file and then remove it.
+    await register_remaining(call.run.system, call.run.gate.policy, call.run.secrets)
     *_, cwd = await call.run.system.resolve(arguments.get("cwd", "."))
     return Command(
         tuple(argv),
@@ -103,7 +105,7 @@ async def _show_tail(call: Call, so_far: Exit) -> None:
 
 async def _learn_secrets(call: Call) -> None:
     """A process may have put a new secret in a file such as `.env`, and printed it."""
-    await register_secret_files(call.run.system, call.run.gate.policy, call.run.secrets)
+    await register_changed(call.run.system, call.run.gate.policy, call.run.secrets)
 
 
 def _failure(call: Call, exit: Exit, reason: str) -> str:

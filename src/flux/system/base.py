@@ -7,7 +7,7 @@ whose outcome cannot be told raises `InDoubt`.
 """
 
 from asyncio import CancelledError
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from msgspec import Struct
@@ -110,6 +110,28 @@ class Match(Struct, frozen=True):
     path: str
     line: int
     text: str
+
+
+class Matches(Struct, frozen=True):
+    lines: list[Match]
+    skipped: dict[str, str] = {}
+    """Why, for each file that may have matches which are not among `lines`."""
+
+
+class SecretFile(Struct, frozen=True):
+    name: str
+    """Without its folder."""
+    content: bytes
+    digest: bytes
+    """Of its place and its content."""
+    outside: bool
+    """Whether it lies where operations cannot read: above the workspace, or behind a link."""
+
+
+class SecretFiles(Struct, frozen=True):
+    files: tuple[SecretFile, ...]
+    complete: bool
+    """Whether the whole repository was searched."""
 
 
 class Machine(Struct, frozen=True):
@@ -230,8 +252,16 @@ class System(Protocol):
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
-    ) -> list[Match]:
-        """The first `limit` matching lines of those files that are text, in order."""
+    ) -> Matches:
+        """The first `limit` matching lines of text in those files, in order."""
+
+    async def secret_files(
+        self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
+    ) -> SecretFiles:
+        """The repository's usual secret files and those that match, but for `known` digests.
+
+        They are only for registering. A `quick` search may stop before it has seen every folder.
+        """
 
     async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
         """Play the actions in order, each on what the earlier ones left, and change nothing.

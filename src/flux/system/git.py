@@ -8,12 +8,13 @@ operation can explain itself on any system.
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Literal, TypeAlias
 
 from flux.exceptions import Denied
-from flux.system.environment import path_outside, within
+from flux.system.environment import find_outside, path_outside, within
 from flux.system.git_pins import pinned
 from flux.system.profile import Profile
 from flux.system.repository import Repository, children
@@ -22,6 +23,7 @@ Mode: TypeAlias = Literal["read", "write", "push"]
 
 HAZARD = "flux.hazard"
 
+_LISTING_SECS = 30
 _UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
@@ -60,6 +62,25 @@ _HOOK_EVENT = r"hook\..*\.event"
 _PUSH_HOOKS = ("pre-push", "reference-transaction")
 _BELIEVED = ("config", "config.worktree", "commondir", "gitdir", "hooks", "info", "modules")
 _STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential")
+
+
+def tracked_files(root: str, top: str, environ: Mapping[str, str]) -> list[str]:
+    """The sorted paths in the index of the work tree at `top`, or none if git cannot tell."""
+    if not (git := find_outside("git", root, environ)):
+        return []
+    env = _UNATTENDED | _READING | _passed(_CONFIG, environ) | _as_variables(_ALWAYS)
+    try:
+        listed = subprocess.check_output(
+            (git, "ls-files", "-z"),
+            cwd=top,
+            env=env | {"PATH": os.pathsep.join(path_outside(root, environ))},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_LISTING_SECS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return sorted(dict.fromkeys(os.fsdecode(listed).split("\0")[:-1]))
 
 
 def git_profile(

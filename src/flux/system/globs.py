@@ -6,7 +6,8 @@ loses no match, because the next wildcard can take up whatever is left over.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from flux.exceptions import InvalidValue
@@ -16,31 +17,83 @@ MAX_ALTERNATIVES = 1024
 MAX_NESTING = 32
 
 Atoms: TypeAlias = list[str]
-"""A pattern without braces: `*`, `/`, and regular expressions that match one character."""
+"""A pattern without braces: `*`, `/`, and regular expressions of a fixed length."""
 
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\\.|[^\]\\])*+\]|.", re.DOTALL)
 _CLASS_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 _DOT = re.escape(".")
 _ANY_DEPTH = ["*", "*"]
+_NO_CHOICE = re.compile(r"\\.|(\{\{[^{},\\]*\}\}|\{[^{},\\]*\})", re.DOTALL)
+_ROUTE = re.compile(r"(?<![^/])\[+(?:\.\.\.)?[A-Za-z_]\w[\w=-]*\]+(?![^/.])")
+"""A name such as `[id]`, `[id].tsx` or `[[...slug]]`, which web frameworks give to files."""
 
 
-def compile_glob(pattern: str, *, ignore_case: bool = False) -> Callable[[str], bool]:
+def compile_glob(
+    pattern: str, *, ignore_case: bool = False, narrowly: bool = False
+) -> Callable[[str], bool]:
     """A test of whole relative paths.
 
     It knows `*`, `?`, `[…]`, `**` and `{a,b}`, and a backslash makes the next character plain.
     A pattern without `/` matches at any depth, and any other starts at the root. `dir/**` and
     `dir/` match everything beneath `dir`. A leading dot is a character like any other.
+
+    Brackets and braces also match themselves, so that a path matches as it is spelt on disk.
+    Read `narrowly`, a name such as `[id]` or `{{name}}` matches only itself.
     """
     try:
         if not pattern:
             raise ValueError("it is empty")
-        alternatives, _ = _expand(iter(_TOKEN.findall(pattern)), depth=0)
+        alternatives = _alternatives(_with_plain_names(pattern))
     except ValueError as error:
-        raise InvalidValue(f"{excerpt(pattern)} is not a valid glob: {error}") from None
-    source = "|".join(_path_regex(atoms) for atoms in alternatives)
+        raise InvalidValue(
+            f"{excerpt(pattern)} is not a valid glob: {error}; a backslash makes a character plain"
+        ) from None
+    readings = [] if narrowly else [pattern, _escaped(pattern, "[]{}\\")]
+    if "\\" not in pattern:
+        readings += [_escaped(pattern, "[]"), _escaped(pattern, "[]{}")]
+    for reading in dict.fromkeys(readings):
+        with suppress(ValueError):
+            alternatives += _alternatives(reading)
+    source = "|".join(dict.fromkeys(map(_path_regex, alternatives)))
     fullmatch = re.compile(source, re.IGNORECASE if ignore_case else 0).fullmatch
     # With a final slash every name ends alike, the last one too.
     return lambda path: fullmatch(path + "/") is not None
+
+
+def compile_search(pattern: str) -> Callable[[Sequence[str]], list[str]]:
+    """Picks the paths that match. Where a name such as `[id]` exists, that name is what is meant.
+
+    A malformed pattern is refused only if it is no path's spelling either.
+    """
+    plain = _escaped(pattern, "[]{}\\")
+
+    def select(paths: Sequence[str]) -> list[str]:
+        try:
+            matches = compile_glob(pattern)
+        except InvalidValue:
+            if pattern and (found := list(filter(compile_glob(plain), paths))):
+                return found
+            raise
+        found = list(filter(matches, paths))
+        if plain == pattern:
+            return found
+        return list(filter(compile_glob(pattern, narrowly=True), found)) or found
+
+    return select
+
+
+def _with_plain_names(pattern: str) -> str:
+    """With a backslash before the brackets of a route, and before braces that offer no choice."""
+    pattern = _ROUTE.sub(lambda name: _escaped(name[0], "[]"), pattern)
+    return _NO_CHOICE.sub(lambda it: _escaped(it[0], "{}") if it[1] else it[0], pattern)
+
+
+def _escaped(pattern: str, characters: str) -> str:
+    return pattern.translate({ord(character): f"\\{character}" for character in characters})
+
+
+def _alternatives(pattern: str) -> list[Atoms]:
+    return _expand(iter(_TOKEN.findall(pattern)), depth=0)[0]
 
 
 def _expand(tokens: Iterator[str], depth: int) -> tuple[list[Atoms], str]:
@@ -93,6 +146,8 @@ def _class_regex(body: str) -> str:
     negated = body[0] in "!^"
     members = ""
     for low, high in _CLASS_MEMBER.findall(body[1:] if negated else body):
+        if high and high < low and len(body) > len("z-a"):  # A name, as in `[2024-01-31]`.
+            return re.escape(f"[{body}]")
         if high and high < low:
             raise ValueError(f"the range {low}-{high} runs backwards")
         members += re.escape(low) + (f"-{re.escape(high)}" if high else "")

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,13 +25,15 @@ from flux.system.base import (
     FileAction,
     FileStat,
     Machine,
-    Match,
+    Matches,
     Rehearsal,
+    SecretFiles,
     Settlement,
     Watch,
 )
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.rehearsal import Stage
+from flux.system.secret_search import SecretSearch
 from flux.system.workspace import Workspace, work_tree_of
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ class LocalSystem:
     ) -> None:
         self._workspace, self._hidden, self._environ = Workspace(root, hidden), hidden, environ
         self._network = network
+        self._secret_search = lru_cache(maxsize=4)(partial(SecretSearch, self._workspace))
 
     @cached_property
     def _processes(self) -> Processes:
@@ -103,14 +106,22 @@ class LocalSystem:
             return False
 
     async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
-        return await asyncio.to_thread(walking.glob, self._workspace, path, pattern, ignored)
+        return await asyncio.to_thread(
+            walking.glob, self._workspace, path, pattern, ignored, self._environ
+        )
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
-    ) -> list[Match]:
+    ) -> Matches:
         return await asyncio.to_thread(
             searching.grep, self._workspace, paths, pattern, literal=literal, limit=limit
         )
+
+    async def secret_files(
+        self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
+    ) -> SecretFiles:
+        search = self._secret_search(tuple(patterns)).search
+        return await asyncio.to_thread(search, known, quick=quick)
 
     async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
         stage = Stage(self._workspace, whole=whole)

@@ -5,57 +5,105 @@ the next line, which is ten times as fast.
 """
 
 import posixpath
+import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from io import TextIOWrapper
 from itertools import groupby, islice
 from typing import BinaryIO
 
 from flux.exceptions import RunError
-from flux.system.base import Match
-from flux.system.files import Entry, chunks
+from flux.system.base import Linked, Match, Matches
+from flux.system.files import CHUNK_BYTES, Entry
 from flux.system.regexes import Finder, line_finder
+from flux.system.wide_text import encoding_of
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES
+
+_BINARY = "with a match in binary data"
+_LONG_LINE = f"from a line of over {MAX_VALUE_BYTES >> 20} MiB on"
+_LINK = "behind a symbolic link, which is searched when it is the `path`"
+_UNREADABLE = "that could not be read"
+
+_NULS = re.compile(rb"\0+")
+_NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
 def grep(
     workspace: Workspace, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
-) -> list[Match]:
+) -> Matches:
     find = line_finder(pattern, literal=literal)
     for path in paths:
         workspace.check(path)
-    matches: list[Match] = []
-    for parent, siblings in groupby(paths, posixpath.dirname):
-        # Whatever has vanished, become a link or cannot be read has no lines to offer.
-        with suppress(RunError), workspace.folder(parent or ".") as folder:
-            for path in siblings:
-                room = None if limit is None else limit - len(matches)
-                if room is not None and room <= 0:
-                    return matches
-                entry = Entry(folder, posixpath.basename(path), path)
-                with suppress(RunError, OSError), entry.open() as file:
-                    matches += _search_file(file, path, find, room)
-    return matches
+    skipped: dict[str, str] = {}
+    with closing(_search_files(workspace, paths, find, skipped)) as matches:
+        return Matches(list(islice(matches, limit)), skipped)
 
 
-def _search_file(file: BinaryIO, path: str, find: Finder, limit: int | None) -> list[Match]:
-    """Its first matches, or none if it is not text: it has a NUL, or a line too long to hold."""
-    matches: list[Match] = []
-    first_line, block = 1, b""
-    for chunk in chunks(file):
+def _search_files(
+    workspace: Workspace, paths: Sequence[str], find: Finder, skipped: dict[str, str]
+) -> Generator[Match, None, None]:
+    for parent, group in groupby(paths, posixpath.dirname):
+        siblings = list(group)
+        try:
+            with workspace.folder(parent or ".") as folder:
+                for path in siblings:
+                    try:
+                        with Entry(folder, posixpath.basename(path), path).open() as file:
+                            yield from _search_file(file, path, find, skipped)
+                    except Linked:
+                        skipped[path] = _LINK
+                    except (RunError, OSError):
+                        skipped[path] = _UNREADABLE
+        except RunError:
+            skipped |= dict.fromkeys(siblings, _UNREADABLE)
+
+
+def _search_file(
+    file: BinaryIO, path: str, find: Finder, skipped: dict[str, str]
+) -> Iterator[Match]:
+    """A run of NULs counts as a space. From the first on, a line that is not text is skipped."""
+    first_line, block, has_nul = 1, b"", False
+    for following in _blocks(file):
+        if following is None:
+            skipped[path] = _LONG_LINE
+            return
         first_line += block.count(b"\n")
-        rest_of_line = file.readline(MAX_VALUE_BYTES)
-        block = chunk + rest_of_line
-        if b"\0" in block or len(rest_of_line) == MAX_VALUE_BYTES:
-            return []
-        if first_line == 1:
-            block = block.removeprefix(BOM_UTF8)
+        block = following.removeprefix(BOM_UTF8) if first_line == 1 else following
+        if b"\0" in block:
+            has_nul = True
+            if find(block, 0) is None and not _is_mostly_text(block):
+                continue
+            block = b"\n".join(_NULS.sub(b" ", it.strip(b"\0")) for it in block.split(b"\n"))
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n")
-        room = None if limit is None else limit - len(matches)
-        matches += islice(_search_block(block, path, first_line, find), room)
-    return matches
+        for match in _search_block(block, path, first_line, find):
+            if has_nul and _NOT_TEXT.search(match.text):
+                skipped[path] = _BINARY
+            else:
+                yield match
+
+
+def _is_mostly_text(block: bytes) -> bool:
+    """A quick look, which spares rewriting a binary file that has no match as it stands."""
+    return len(_NOT_TEXT.findall(block[:1024].decode(errors="replace"))) < 16
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes | None]:
+    """Whole lines in UTF-8, and None at a line that is too long to hold."""
+    chunk = file.read(CHUNK_BYTES)
+    if (encoding := encoding_of(chunk)) != "utf-8":
+        file.seek(0)
+        with TextIOWrapper(file, encoding, errors="replace", newline="\n") as text:
+            while start := text.read(CHUNK_BYTES):
+                rest = text.readline(MAX_VALUE_BYTES)
+                yield (start + rest).encode() if len(rest) < MAX_VALUE_BYTES else None
+        return
+    while chunk:
+        rest_of_line = file.readline(MAX_VALUE_BYTES)
+        yield chunk + rest_of_line if len(rest_of_line) < MAX_VALUE_BYTES else None
+        chunk = file.read(CHUNK_BYTES)
 
 
 def _search_block(block: bytes, path: str, line: int, find: Finder) -> Iterator[Match]:

@@ -3,32 +3,40 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Literal, TypeAlias
 
 from flux.exceptions import RunError
 from flux.system.files import Missing
-from flux.system.globs import compile_glob
+from flux.system.globs import compile_search
 from flux.system.ignores import RULE_FILES, Ignores
 from flux.system.protection import fold
-from flux.system.workspace import Workspace, is_utf8
+from flux.system.workspace import Workspace, is_utf8, work_tree_of
 
 Kind: TypeAlias = Literal["file", "folder", "link", "other"]
 
 
-def glob(workspace: Workspace, path: str, pattern: str | None, ignored: bool) -> list[str]:
-    matches = compile_glob("**" if pattern is None else pattern)
+def glob(
+    workspace: Workspace, path: str, pattern: str | None, ignored: bool, environ: Mapping[str, str]
+) -> list[str]:
+    select = compile_search("**" if pattern is None else pattern)
     with workspace.entry(path) as entry:
         status = entry.status()
         if status is None:
             raise Missing(path)
         if not stat.S_ISDIR(status.st_mode):
-            return [path] if entry.file_status() and matches(posixpath.basename(path)) else []
-    start = len(_prefix(path))
-    return sorted(file for file in _walk(workspace, path, ignored) if matches(file[start:]))
+            return [path] if entry.file_status() and select([posixpath.basename(path)]) else []
+    passed_over: list[str] = []
+    files = list(_walk(workspace, path, ignored, passed_over))
+    files += _tracked(workspace, passed_over, environ)
+    prefix = _prefix(path)
+    return sorted(prefix + file for file in select([file[len(prefix) :] for file in files]))
 
 
-def _walk(workspace: Workspace, top: str, ignored: bool) -> Iterator[str]:
+def _walk(workspace: Workspace, top: str, ignored: bool, passed_over: list[str]) -> Iterator[str]:
+    """The files under `top`. What an ignore rule covers is added to `passed_over`."""
     pending = [(top, None if ignored else _inherited(workspace, top))]
     while pending:
         folder, ignores = pending.pop()
@@ -48,11 +56,40 @@ def _walk(workspace: Workspace, top: str, ignored: bool) -> Iterator[str]:
             if not is_utf8(name) or fold(name) == ".git" or workspace.hides(path):
                 continue
             if ignores is not None and ignores.cover(path, is_folder=kind == "folder"):
-                continue
-            if kind == "folder":
+                passed_over.append(path)
+            elif kind == "folder":
                 pending.append((path, ignores))
             elif kind == "file" or (kind == "link" and _leads_to_file(workspace, path)):
                 yield path
+
+
+def _tracked(workspace: Workspace, ignored: list[str], environ: Mapping[str, str]) -> Iterator[str]:
+    """The files at or under those paths that git tracks, to which no ignore rule applies."""
+    if not ignored:
+        return
+    from flux.system.git import tracked_files
+
+    root = workspace.root.rstrip("/") + "/"
+    top_of = cache(work_tree_of)
+    listing_of = cache(lambda top: tracked_files(workspace.root, top, environ))
+    for path in ignored:
+        if (top := top_of(posixpath.dirname(root + path))) is None:
+            continue
+        listing, name = listing_of(top), (root + path).removeprefix(top).lstrip("/")
+        # "0" is the character after "/".
+        for tracked in listing[bisect_left(listing, name) : bisect_left(listing, f"{name}0")]:
+            file = path + tracked.removeprefix(name)
+            if f"{tracked}/".startswith(f"{name}/") and _is_listed(workspace, file):
+                yield file
+
+
+def _is_listed(workspace: Workspace, path: str) -> bool:
+    """Whether a walk that ignored nothing would give it."""
+    try:
+        folder = posixpath.dirname(path) or "."
+        return workspace.resolve(folder) == (folder,) and _leads_to_file(workspace, path)
+    except RunError:
+        return False
 
 
 def _inherited(workspace: Workspace, folder: str) -> Ignores | None:

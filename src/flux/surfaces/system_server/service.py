@@ -4,16 +4,19 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import assert_never
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from flux.envelope.secret_files import known_files, register_found
 from flux.envelope.secrets import Secrets
 from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import Ledger
 from flux.surfaces.system_server.redaction import redacted
-from flux.system.base import Exit, Killed, System
+from flux.system.base import Exit, Killed, SecretFiles, System
 from flux.system.remote import wire
 
 IDLE_SECONDS = 3600
@@ -35,6 +38,10 @@ class _Delivery(Struct):
     client: str
 
 
+def _is_git_read(request: wire.Request) -> bool:
+    return isinstance(request, wire.Run) and request.command.git == "read"
+
+
 class Service:
     def __init__(
         self,
@@ -43,7 +50,9 @@ class Service:
         ledger: Ledger,
         secrets: Secrets | None = None,
     ) -> None:
-        self._secrets = secrets
+        self._secrets = secrets or Secrets()
+        self._inside: set[bytes] = set()
+        """The digests of the workspace's own secret files, which are the client's to mask."""
         self._new_system, self._bounds, self._ledger = new_system, bounds, ledger
         self._system = new_system()
         self._clients: dict[str, _Client] = {}
@@ -97,8 +106,12 @@ class Service:
         try:
             if self._stopping:
                 raise RunError("the remote system is stopping")
-            return self._success(await self._perform(message.client, message.request))
+            value = await self._perform(message.client, message.request)
+            if isinstance(value, Exit) and not _is_git_read(message.request):
+                await self._register_outside(value)
+            return self._success(value)
         except Killed as killed:
+            await self._register_outside(killed.exit)
             return self._cancelled(killed.exit)
         except (RunError, InDoubt) as error:
             return wire.failure(error)
@@ -112,9 +125,27 @@ class Service:
         return self._success(exit)
 
     def _success(self, value: object) -> bytes:
-        if isinstance(value, Exit) and self._secrets is not None:
+        if isinstance(value, Exit):
             value = redacted(value, self._secrets)
         return wire.success(value)
+
+    async def _register_outside(self, exit: Exit) -> None:
+        """Learn the secrets that a process may have printed and that no client may be sent."""
+        if exit.stdout.head or exit.stderr.head:
+            known = known_files(self._secrets) | self._inside
+            search = asyncio.create_task(self._system.secret_files((), known, quick=False))
+            while not search.done():
+                with suppress(asyncio.CancelledError):  # The process has ended: its outcome stands.
+                    await asyncio.wait([search])
+            files = search.result().files
+            register_found(self._secrets, (file for file in files if file.outside))
+            self._inside.update(file.digest for file in files if not file.outside)
+
+    async def _secret_files(self, request: wire.FindSecretFiles) -> SecretFiles:
+        found = await self._system.secret_files(
+            request.patterns, request.known, quick=request.quick
+        )
+        return replace(found, files=tuple(file for file in found.files if not file.outside))
 
     async def _perform(self, name: str, request: wire.Request) -> object:
         system, bounds = self._system, self._bounds
@@ -137,6 +168,8 @@ class Service:
                 return await system.glob(path, pattern, ignored=ignored)
             case wire.Grep(paths, pattern, literal, limit):
                 return await system.grep(paths, pattern, literal=literal, limit=limit)
+            case wire.FindSecretFiles():
+                return await self._secret_files(request)
             case wire.Rehearse(actions, whole):
                 return await system.rehearse(actions, whole=whole)
             case wire.Settle(changes):

@@ -7,7 +7,7 @@ If that brings no outcome either, it is in doubt.
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -25,8 +25,9 @@ from flux.system.base import (
     FileStat,
     Killed,
     Machine,
-    Match,
+    Matches,
     Rehearsal,
+    SecretFiles,
     Settlement,
     Watch,
 )
@@ -82,8 +83,14 @@ class RemoteSystem:
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
-    ) -> list[Match]:
-        return await self._call(wire.Grep(tuple(paths), pattern, literal, limit), list[Match])
+    ) -> Matches:
+        return await self._call(wire.Grep(tuple(paths), pattern, literal, limit), Matches)
+
+    async def secret_files(
+        self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
+    ) -> SecretFiles:
+        request = wire.FindSecretFiles(tuple(patterns), frozenset(known), quick)
+        return await self._call(request, SecretFiles)
 
     async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
         return await self._call(wire.Rehearse(tuple(actions), whole), list[Rehearsal])

@@ -14,7 +14,7 @@ from flux.system.base import Command, Fetch, FileAction, Linked
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "3"
+VERSION = "4"
 VERSION_HEADER = "flux-protocol"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
@@ -76,6 +76,14 @@ class Grep(Query, frozen=True):
     limit: int | None
 
 
+class FindSecretFiles(Query, frozen=True):
+    """Is given only files in the workspace. The server itself masks the secrets of the others."""
+
+    patterns: tuple[str, ...]
+    known: frozenset[bytes]
+    quick: bool
+
+
 class Rehearse(Query, frozen=True):
     actions: tuple[FileAction, ...]
     whole: bool
@@ -132,6 +140,7 @@ Request: TypeAlias = (
     | Exists
     | Glob
     | Grep
+    | FindSecretFiles
     | Rehearse
     | Settle
     | SandboxProblem

@@ -1,0 +1,163 @@
+"""Finds the secret files in the repository around a workspace, whether or not git ignores them.
+
+A folder is listed once, and again only after its change time has moved, as it does whenever a name
+in it comes or goes. So every search but the first costs one `stat` for each folder.
+"""
+
+import hashlib
+import os
+import posixpath
+import stat
+import threading
+import time
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from flux.exceptions import RunError
+from flux.system.base import SecretFile, SecretFiles
+from flux.system.files import Entry
+from flux.system.globs import compile_glob
+from flux.system.secret_names import NOT_SEARCHED, is_usual_secret_file
+from flux.system.workspace import Workspace, work_tree_of
+
+QUICK_ENTRIES = 2000
+"""A quick search enters no more folders once it has passed this many names."""
+MOST_BYTES = 16 * 1024 * 1024
+
+_CLOCK_STEP_NS = 2_000_000_000
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+
+Stamp: TypeAlias = tuple[int, int, int]
+
+
+class _Listing(NamedTuple):
+    stamp: Stamp | None
+    entries: int
+    folders: list[str]
+    secret_files: list[str]
+
+
+class SecretSearch:
+    """The search for the usual secret files and those that match `patterns`. Threads share it."""
+
+    def __init__(self, workspace: Workspace, patterns: Sequence[str]) -> None:
+        self._workspace = workspace
+        self._prefix = workspace.root.rstrip("/") + "/"
+        self._matchers = [compile_glob(pattern, ignore_case=True) for pattern in patterns]
+        # A pattern may be a plain path, and lead where the search does not go.
+        self._named = [
+            self._prefix + pattern.lstrip("/")
+            for pattern in patterns
+            if ".." not in pattern.split("/") and "\0" not in pattern
+        ]
+        self._listings: dict[str, _Listing] = {}
+        self._digests: dict[str, tuple[Stamp | None, bytes]] = {}
+        self._lock = threading.Lock()
+
+    def search(self, known: Collection[bytes], *, quick: bool) -> SecretFiles:
+        with self._lock:
+            paths, complete = self._paths(quick)
+            files = (self._unless_known(path, known) for path in dict.fromkeys(paths))
+            return SecretFiles(tuple(filter(None, files)), complete)
+
+    def _paths(self, quick: bool) -> tuple[list[str], bool]:
+        """Absolute paths, the nearest first, and whether they are all."""
+        starts = list(self._root_and_above())
+        pending, paths, entries = deque(starts), [], 0
+        visited: dict[str, _Listing] = {}
+        while pending and not (quick and entries > QUICK_ENTRIES and len(visited) >= len(starts)):
+            folder = pending.popleft()
+            if folder not in visited and (listing := self._listing(folder)):
+                visited[folder] = listing
+                pending += listing.folders
+                paths += listing.secret_files
+                entries += listing.entries
+        if pending:
+            self._listings.update(visited)
+        else:
+            self._listings = visited
+        return paths + self._named, not pending
+
+    def _root_and_above(self) -> Iterator[str]:
+        folder = self._workspace.root
+        top = work_tree_of(folder) or folder
+        yield folder
+        while folder != top:
+            yield (folder := posixpath.dirname(folder))
+
+    def _listing(self, folder: str) -> _Listing | None:
+        try:
+            status, listing = os.lstat(folder), self._listings.get(folder)
+            if listing and listing.stamp == (status.st_ino, status.st_size, status.st_ctime_ns):
+                return listing
+            return self._list(folder, _stamp(status)) if stat.S_ISDIR(status.st_mode) else None
+        except OSError:
+            return None
+
+    def _list(self, folder: str, stamp: Stamp | None) -> _Listing:
+        relative = posixpath.relpath(folder, self._workspace.root)
+        prefix = "" if relative == "." else f"{relative}/"
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+        folders, files = [], []
+        for entry in entries:
+            path = prefix + entry.name
+            if not entry.is_dir(follow_symlinks=False):
+                if is_usual_secret_file(path) or (self._matchers and self._is_listed(path)):
+                    files.append(entry.path)
+            elif not (
+                entry.name in NOT_SEARCHED
+                or entry.path in _KERNEL_FOLDERS
+                or self._workspace.hides(path)
+            ):
+                folders.append(entry.path)
+        return _Listing(stamp, len(entries), folders, files)
+
+    def _is_listed(self, path: str) -> bool:
+        """Whether a pattern matches the file, or a folder that it is in."""
+        while path and not any(matches(path) for matches in self._matchers):
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    def _unless_known(self, path: str, known: Collection[bytes]) -> SecretFile | None:
+        with suppress(OSError, RunError):
+            stamp = _stamp(os.stat(path))
+            last_stamp, digest = self._digests.get(path, (None, b""))
+            if stamp and stamp == last_stamp and digest in known:
+                return None
+            real = os.path.realpath(path)
+            content = _read(real)
+            digest = hashlib.sha256(os.fsencode(path) + b"\0" + content).digest()[:16]
+            self._digests[path] = stamp, digest
+            if digest not in known:
+                name = os.fsencode(posixpath.basename(path)).decode(errors="replace")
+                return SecretFile(name, content, digest, outside=not self._is_inside(real))
+        return None
+
+    def _is_inside(self, real: str) -> bool:
+        path = real.removeprefix(self._prefix)
+        return path != real and not self._workspace.hides(path)
+
+
+def _stamp(status: os.stat_result) -> Stamp | None:
+    """What any change alters. None if the last was so recent that the next could share its time."""
+    if time.time_ns() - status.st_ctime_ns < _CLOCK_STEP_NS:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _read(real: str) -> bytes:
+    """A regular file's first bytes. No link is followed, so `real` is where they came from."""
+    *folders, name = real.split("/")[1:]
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open("/", flags)
+    try:
+        for step in folders:
+            parent, folder = folder, os.open(step, flags, dir_fd=folder)
+            os.close(parent)
+        with Entry(folder, name, real).open() as file:
+            return file.read(min(MOST_BYTES, os.fstat(file.fileno()).st_size))
+    finally:
+        os.close(folder)
