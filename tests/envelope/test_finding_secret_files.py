@@ -90,6 +90,15 @@ def test_huge_and_odd_ones_stop_nothing_and_mask_no_ordinary_text(project, shell
     assert shown == f"{line}a row of data\n{MASKED}API_KEY=a-published-test-key"
 
 
+def test_of_many_test_keys_only_some_are_taken_unless_they_are_listed(project):
+    for index in range(30):
+        project.write(f"testdata/{index}.pem", "")
+    project.write("z/deploy/prod/server.pem", "")
+    for patterns, total in ((), 26), (["*.pem"], 31):
+        found = asyncio.run(LocalSystem(project.root).secret_files(patterns, (), quick=False))
+        assert len(found.files) == total and "server.pem" in {file.name for file in found.files}
+
+
 def test_the_start_lists_few_folders_and_a_later_search_only_changed_ones(project, monkeypatch):
     monkeypatch.setattr(secret_search, "QUICK_ENTRIES", 5)
     monkeypatch.setattr(secret_search, "_CLOCK_STEP_NS", 0)

@@ -20,6 +20,16 @@ _is_template = re.compile(
     r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults|schema)(?:[._-]|$)"
     r"|\.(?:d\.ts|md)$"
 ).search
+_is_key = re.compile(_KEYS, re.DOTALL).fullmatch
+_TEST_FOLDERS = frozenset(
+    {"test", "tests", "testdata", "__tests__", "spec", "fixtures", "vendor", "third_party", "deps"}
+)
+
+
+def is_test_key(path: str) -> bool:
+    """Whether it is a key file among tests or vendored code, where there may be thousands."""
+    *folders, name = path.lower().split("/")
+    return bool(_is_key(name)) and not _TEST_FOLDERS.isdisjoint(folders)
 
 
 def is_usual_secret_file(path: str) -> bool:

@@ -19,11 +19,13 @@ from flux.exceptions import RunError
 from flux.system.base import SecretFile, SecretFiles
 from flux.system.files import Entry
 from flux.system.globs import compile_glob
-from flux.system.secret_names import NOT_SEARCHED, is_usual_secret_file
+from flux.system.secret_names import NOT_SEARCHED, is_test_key, is_usual_secret_file
 from flux.system.workspace import Workspace, work_tree_of
 
 QUICK_ENTRIES = 2000
 """A quick search enters no more folders once it has passed this many names."""
+MOST_TEST_KEYS = 25
+"""Masking a private key costs about 8 ms and half a megabyte."""
 MOST_BYTES = 16 * 1024 * 1024
 
 _CLOCK_STEP_NS = 2_000_000_000
@@ -37,6 +39,7 @@ class _Listing(NamedTuple):
     entries: int
     folders: list[str]
     secret_files: list[str]
+    test_keys: list[str]
 
 
 class SecretSearch:
@@ -65,7 +68,7 @@ class SecretSearch:
     def _paths(self, quick: bool) -> tuple[list[str], bool]:
         """Absolute paths, the nearest first, and whether they are all."""
         starts = list(self._root_and_above())
-        pending, paths, entries = deque(starts), [], 0
+        pending, paths, test_keys, entries = deque(starts), [], [], 0
         visited: dict[str, _Listing] = {}
         while pending and not (quick and entries > QUICK_ENTRIES and len(visited) >= len(starts)):
             folder = pending.popleft()
@@ -73,12 +76,13 @@ class SecretSearch:
                 visited[folder] = listing
                 pending += listing.folders
                 paths += listing.secret_files
+                test_keys += listing.test_keys
                 entries += listing.entries
         if pending:
             self._listings.update(visited)
         else:
             self._listings = visited
-        return paths + self._named, not pending
+        return paths + test_keys[:MOST_TEST_KEYS] + self._named, not pending
 
     def _root_and_above(self) -> Iterator[str]:
         folder = self._workspace.root
@@ -101,19 +105,22 @@ class SecretSearch:
         prefix = "" if relative == "." else f"{relative}/"
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=lambda entry: entry.name)
-        folders, files = [], []
+        listing = _Listing(stamp, len(entries), [], [], [])
         for entry in entries:
             path = prefix + entry.name
             if not entry.is_dir(follow_symlinks=False):
-                if is_usual_secret_file(path) or (self._matchers and self._is_listed(path)):
-                    files.append(entry.path)
+                if self._matchers and self._is_listed(path):
+                    listing.secret_files.append(entry.path)
+                elif is_usual_secret_file(path):
+                    kind = listing.test_keys if is_test_key(path) else listing.secret_files
+                    kind.append(entry.path)
             elif not (
                 entry.name in NOT_SEARCHED
                 or entry.path in _KERNEL_FOLDERS
                 or self._workspace.hides(path)
             ):
-                folders.append(entry.path)
-        return _Listing(stamp, len(entries), folders, files)
+                listing.folders.append(entry.path)
+        return listing
 
     def _is_listed(self, path: str) -> bool:
         """Whether a pattern matches the file, or a folder that it is in."""
