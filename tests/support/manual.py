@@ -30,6 +30,10 @@ def docs_server(project, bind="127.0.0.1:0"):
         assert process.returncode == 0 and "Traceback" not in said, said
 
 
+def key_in(entered):
+    return httpx2.URL(entered.headers["location"]).params["key"]
+
+
 class Manual:
     """`project.root` is the launch folder. `http` has the cookie, and gives the server's origin."""
 
@@ -37,7 +41,7 @@ class Manual:
         self.project, self.temporary = project, project.folder / "tmp"
         self.url = address.partition("/api/")[0]
         self.http = httpx2.Client(base_url=self.url, trust_env=False, timeout=60)
-        self.http.get(address)
+        self.http.headers["x-flux-key"] = key_in(self.http.get(address))
         self.http.headers["origin"] = self.url
 
     def drive(self, browser, steps, path="", *, entered=True, **options):
@@ -49,6 +53,8 @@ class Manual:
                 page.context.add_cookies(
                     [{"name": name, "value": value, "url": self.url} for name, value in cookies]
                 )
+                key = self.http.headers["x-flux-key"]
+                page.goto(f"{self.url}/index.html?key={key}")
             page.goto(f"{self.url}/{path}")
             return steps(page)
 

@@ -11,6 +11,7 @@ from flux.surfaces.web import Listener
 from flux.surfaces.workbench import Limits, Workbench
 from flux.surfaces.workbench.confinement import ScratchSystem
 from flux.system.base import Command, Fetch
+from tests.support.manual import key_in
 
 pytestmark = pytest.mark.anyio
 
@@ -84,7 +85,7 @@ async def served(limits):
         Listener(Starlette(routes=workbench.routes), "127.0.0.1:0") as listener,
         httpx2.AsyncClient(base_url=listener.url, trust_env=False, timeout=25) as http,
     ):
-        await http.get(workbench.address(listener.url))
+        http.headers["x-flux-key"] = key_in(await http.get(workbench.address(listener.url)))
         yield Bench(workbench, listener.url, http)
 
 
@@ -114,7 +115,10 @@ async def test_the_address_lets_one_browser_in(bench):
         await other.head(address)
         assert (await other.get("/api/files")).status_code == 403
         entered = await other.get(address)
-        assert (entered.status_code, entered.headers["location"]) == (303, "/slides.html#5")
+        assert entered.headers["location"] == f"/slides.html?key={key_in(entered)}#5"
+        # A server on another port is sent the cookie, and never the key.
+        assert (await other.get("/api/files")).status_code == 403
+        other.headers["x-flux-key"] = key_in(entered)
         assert {"HttpOnly", "SameSite=strict"} < set(entered.headers["set-cookie"].split("; "))
         assert (await other.get("/api/files")).status_code == 200
         other.cookies.clear()

@@ -16,6 +16,8 @@ class Access:
     def __init__(self) -> None:
         self._same_origin = OpenOnLoopback("browser")
         self._key = secrets.token_urlsafe(32)
+        self._page_key = secrets.token_urlsafe(32)
+        """Pages keep it in this origin's storage, since a cookie also goes to other ports."""
         self._pages: dict[str, str] = {}
         """Where each token that is not yet spent leads."""
 
@@ -25,9 +27,8 @@ class Access:
         return token
 
     def has_entered(self, request: Request) -> bool:
-        return is_same_secret(
-            request.cookies.get(_cookie(request), "").encode(), self._key.encode()
-        )
+        offered = f"{request.cookies.get(_cookie(request))} {request.headers.get('x-flux-key')}"
+        return is_same_secret(offered.encode(), f"{self._key} {self._page_key}".encode())
 
     async def principal(self, request: Request) -> Principal:
         try:
@@ -46,6 +47,8 @@ class Access:
         response = RedirectResponse(f"/{page}", 303, {"cache-control": "no-store"})
         if token and request.method == "GET":  # A preview of the link may send HEAD first.
             del self._pages[token]
+            path, mark, fragment = page.partition("#")
+            response.headers["location"] = f"/{path}?key={self._page_key}{mark}{fragment}"
             response.set_cookie(_cookie(request), self._key, httponly=True, samesite="strict")
         return response
 

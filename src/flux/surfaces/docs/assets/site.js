@@ -17,6 +17,15 @@
     if (localStorage.fluxTheme) root.dataset.theme = localStorage.fluxTheme;
   } catch {}
 
+  // The address that `flux docs` printed leads here, with the key for the workbench's requests.
+  try {
+    const key = new URLSearchParams(location.search).get("key");
+    if (key) {
+      history.replaceState(null, "", location.pathname + location.hash);
+      localStorage.fluxKey = key;
+    }
+  } catch {}
+
   function switchTheme() {
     const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     root.dataset.theme = (root.dataset.theme ?? preferred) === "dark" ? "light" : "dark";

@@ -2,9 +2,19 @@
 
 const SITE = new URL("..", import.meta.url);
 
-async function request(path, options) {
+// site.js has stored it. A browser that blocks storage throws, and its workbench stays locked.
+function key() {
   try {
-    return await (await fetch(new URL(path, SITE), options)).json();
+    return localStorage.fluxKey ?? "";
+  } catch {
+    return "";
+  }
+}
+
+async function request(path, options = {}) {
+  try {
+    const headers = { ...options.headers, "x-flux-key": key() };
+    return await (await fetch(new URL(path, SITE), { ...options, headers })).json();
   } catch {
     return { error: "The server does not answer. Is flux docs still running?" };
   }
