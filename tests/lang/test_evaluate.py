@@ -151,6 +151,10 @@ def test_a_missing_field_is_an_error_without_its_question_mark(text: str) -> Non
         evaluate(text.replace("?", ""))
 
 
+def test_a_path_finds_a_field_whose_name_ends_in_a_question_mark() -> None:
+    assert evaluate("map([{ 'Paid?': 1 }, { Paid: 2 }, {}], path: 'Paid?')") == [1, 2, None]
+
+
 def test_a_missing_field_may_be_compared_with_null() -> None:
     text = "[user.a.b == null, null != user.a, any(rows, where: 'it.z != null && it.z > 1')]"
     assert evaluate(text) == [True, False, False]

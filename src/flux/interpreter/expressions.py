@@ -47,7 +47,7 @@ def expression(compiler: Compiler, node: tree.Expression) -> Code:
 
 def _pure(compiler: Compiler, node: tree.Expression) -> Code:
     journal = compiler.run.journal
-    if old_runs.is_old(journal.opened) and old_runs.reads_fields(node):
+    if old_runs.is_old(journal.opened):
         return old_runs.expression(journal, node)
     return plain(compile_expression(node))
 

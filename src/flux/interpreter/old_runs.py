@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from flux.envelope.site import Site
 from flux.exceptions import RunError
-from flux.interpreter.code import Code
+from flux.interpreter.code import Code, plain
 from flux.journal.forking import _is_beside
 from flux.journal.journal import Journal, is_under, unanswered
 from flux.journal.records import (
@@ -37,6 +37,7 @@ from flux.values import Json
 STRICT_FIELDS = "\n"
 """Ends the JSON in `Opened.catalogue` of every later run. That is stored once, by hash."""
 
+_MAY_READ_FIELDS = (tree.Access, tree.Call, tree.Text)
 _ENDS_WITH_DECISION = re.compile(r"(race|timeout|loop)\b[^/]*$")
 
 
@@ -59,15 +60,13 @@ def traced(site: Site) -> Site:
     return site if isinstance(site, _TracedSite) else _TracedSite(**asdict(site))
 
 
-def reads_fields(node: tree.Expression) -> bool:
-    """Whether the old meaning of a pure expression may differ from today's."""
-    return any(isinstance(part, tree.Access | tree.Call | tree.Text) for part in tree.walk(node))
-
-
 def expression(journal: Journal, node: tree.Expression) -> Code:
     """A pure expression of an old run."""
+    readers = (part for part in tree.walk(node) if isinstance(part, _MAY_READ_FIELDS))
+    if (first := next(readers, None)) is None:
+        return plain(compile_expression(node))
     strict, lenient = compile_expression(node), compile_expression(node, lenient=True)
-    name = f"missing-field:{node.at.line}:{node.at.column}"
+    name = f"missing-field:{first.at.line}:{first.at.column}"
 
     async def run(env: Env, site: Site) -> Json:
         try:

@@ -18,7 +18,16 @@ from flux.lang.functions import FUNCTIONS
 from flux.lang.functions.function import Input
 from flux.lang.interpolation import compile_template
 from flux.lang.limits import SAFE_BITS, bounded
-from flux.lang.semantics import NUMBERS, OPERATORS, Operator, access, lookup, negate, truthy
+from flux.lang.semantics import (
+    NUMBERS,
+    OPERATORS,
+    Operator,
+    access,
+    lookup,
+    negate,
+    optional_path,
+    truthy,
+)
 from flux.lang.spelling import Speller
 from flux.values import Json
 
@@ -175,7 +184,7 @@ class _Compiler(Struct, frozen=True):
                 None if (text := admit(value(env))) is None else compile_formula(text, lenient)
             )
         if lenient and wanted.slot.name in _PATH_PARAMETERS:
-            return lambda env: f"{path}?" if (path := admit(value(env))) else path
+            return lambda env: (path := admit(value(env))) and optional_path(path)
         return lambda env: admit(value(env))
 
 

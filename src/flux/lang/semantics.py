@@ -6,6 +6,7 @@ Values behave as JSON, not as Python: a Bool is no Number, and a whole Number is
 import math
 import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from itertools import islice
 from typing import Final, TypeAlias
 
@@ -263,14 +264,18 @@ def lookup(target: Json, key: Json, default: Json = None) -> Json:
 def follow(value: Json, path: str, default: Json = None) -> Json:
     """What a dotted path leads to. The empty path leads to the value itself.
 
-    One that leads nowhere is an error, unless it ends in `?`: then it gives `default`.
+    One that leads nowhere is an error, unless it ends in `?`: then it gives `default`. A field
+    whose own name ends in `?` is still found.
     """
-    is_optional, path = path.endswith("?"), path.removesuffix("?")
-    for key in path.split(".") if path else ():
-        value = lookup(value, key, MISSING) if is_optional else access(value, key)
-        if value is MISSING:
-            return default
-    return value
+    if not path.endswith("?"):
+        return reduce(access, path.split("."), value) if path else value
+    *parents, last = path.split(".")
+    parent = reduce(lookup, parents, value)
+    return lookup(parent, last, lookup(parent, last[:-1], default))
+
+
+def optional_path(path: str) -> str:
+    return f"{path}?" if path and not path.endswith("?") else path
 
 
 def access(target: Json, key: Json) -> Json:

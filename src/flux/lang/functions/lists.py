@@ -8,7 +8,7 @@ from flux.exceptions import InvalidValue
 from flux.lang.functions.function import Formula, pure, selector
 from flux.lang.functions.items import check_count, check_items, identity, rank, results
 from flux.lang.limits import gather
-from flux.lang.semantics import MISSING, equal, follow, truthy
+from flux.lang.semantics import MISSING, equal, follow, optional_path, truthy
 from flux.values import Json, Object
 
 
@@ -109,7 +109,7 @@ def filter_(
     if where is not None:
         items = list(compress(items, map(truthy, results("where", where, items, vars))))
     if equals is not MISSING:
-        path = f"{by}?" if by and equals is None and not by.endswith("?") else by or ""
+        path = optional_path(by or "") if equals is None else by or ""
         return [item for item in items if equal(follow(item, path), equals)]
     if by is not None or where is None:
         return [item for item in items if truthy(follow(item, by or ""))]
