@@ -216,6 +216,8 @@ def test_an_approval_says_what_cannot_be_undone(project):
     reasons = approver.request.cannot_undo
     assert (list(reasons), "too large" in reasons[0]) == ([0, 2], True)
     assert project.flux("approvals").stdout.count("This cannot be undone") == 2
+    (request,) = project.json("approvals")
+    assert ["cannot_undo" in action for action in request["actions"]] == [True, False, True, False]
     notes = [action.note for action in proposal_of(approver.request, None).actions]
     assert ["cannot be undone" in note for note in notes] == [True, False, True, False]
 

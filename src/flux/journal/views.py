@@ -7,6 +7,7 @@ from typing import get_args
 import msgspec
 
 from flux.exceptions import UserError
+from flux.journal.irreversible import why_irreversible
 from flux.journal.records import (
     ENDED,
     MODEL_CALL,
@@ -120,6 +121,10 @@ def describe(record: Record) -> Object:
 
 def describe_request(asked: Asked) -> Object:
     fields: Object = msgspec.json.decode(msgspec.json.encode(asked.request))
+    if isinstance(asked.request, Approval):
+        for shown, action in zip(fields["actions"], asked.request.actions, strict=True):
+            if why := why_irreversible(action):
+                shown["cannot_undo"] = why
     return {"kind": fields.pop("type"), "step": asked.step, "since": asked.at, **fields}
 
 

@@ -11,6 +11,7 @@ from flux.journal import views
 from flux.journal.index import Query
 from flux.journal.records import Status, now_ms
 from flux.journal.store import Store
+from flux.journal.undo_secrets import place_undo_secrets
 from flux.surfaces.cli import phrases
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.terminal import err, one_line, out, out_json, out_table
@@ -120,6 +121,8 @@ def prune(place: Place, age: str, dry_run: bool, as_json: bool) -> None:
     age_ms = _milliseconds(age)
     # With no age, even a session that a clock set ahead has dated goes.
     pruned = place.existing_store.prune(now_ms() - age_ms if age_ms else 2**63 - 1, dry_run=dry_run)
+    if place.store_url and not dry_run:  # A SQLite store removes the secrets beside it itself.
+        place_undo_secrets(place.store, place.home)
     if as_json:
         out_json(pruned)
         return
