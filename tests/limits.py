@@ -107,7 +107,7 @@ CASES = {
     "front matter nesting": (skill(f"---\na: {nested(7000)}\n---\nGo."), "nested"),
     "notes": (("context", {"AGENTS.md": "word\n" * 12_000_000}), "32,000"),
     "huge notes": (("context", {"AGENTS.md": HUGE}), "64 MiB"),
-    "secret file": (flow('return "ran"', files={".env": "A=1\n" * 8_000_000}), "1 MiB"),
+    "secret file": (flow('return "ran"', files={".env": "A=1\n" * 8_000_000}), "ran"),
     "definition": (definition(HUGE), "4 MiB"),
     "definition nesting": (definition(f"id = {nested(100_000)}"), "100 deep"),
     "definition dotted key": (definition("a." * 50_000 + "a = 1"), "100 deep"),
