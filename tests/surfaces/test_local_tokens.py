@@ -141,3 +141,10 @@ def test_a_token_file_that_is_open_or_empty_is_refused_and_an_edited_one_is_read
         file.chmod(mode)
         with pytest.raises(ConfigurationError, match=problem):
             LocalTokens(tmp_path, "server").lasting()
+
+
+def test_a_servers_token_is_a_secret_in_every_run_of_its_home(project):
+    token = LocalTokens(project.home, "server").lasting()
+    assert project.run("flow f(text: String)\n  return text", {"text": token}).result == (
+        "[redacted:FLUX_SERVER_TOKEN]"
+    )

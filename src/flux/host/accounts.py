@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flux.envelope.secret_values import register_environment
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from flux.models.transport import Transport
 
 _PROXY_PASSWORD = re.compile(r":([^:/@]+)@")
+_TOKEN_FILES = ("server.token", "channel.token", "exchange/dev.token")
 _AWS_SECRETS = ("aws_secret_access_key", "aws_session_token", "aws_security_token")
 
 
@@ -45,6 +47,8 @@ class Accounts:
         register_environment(self.secrets, environ)
         for name, secret in _aws_file_secrets(environ):
             self._register(name, secret)
+        for name, token in _server_tokens(config.home):
+            self._register(name, token)
         self._stored = Stored()
         self.reload()
 
@@ -94,6 +98,13 @@ class Accounts:
     def _register(self, name: str, secret: str) -> None:
         if len(secret) >= SHORTEST_SECRET:
             self.secrets.register(name, secret)
+
+
+def _server_tokens(home: Path | None) -> Iterator[tuple[str, str]]:
+    """Those that the servers of this Flux home have made for themselves."""
+    for file in (home / name for name in _TOKEN_FILES) if home else ():
+        with suppress(OSError, UnicodeError):
+            yield f"FLUX_{file.stem.upper()}_TOKEN", file.read_text().strip()
 
 
 def _aws_file_secrets(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
