@@ -88,6 +88,8 @@ ORDINARY = {
     "AUTHOR": "someone-with-a-long-name",
     "BUCKET": "shop-production-2026-assets",
     "DATABASE_URL": "postgres://postgres:postgres@localhost/app",
+    "HELM_PASSWORD": "{{ .Values.password | b64enc }}",
+    "CI_TOKEN": "${{ secrets.GITHUB_TOKEN }}",
     "OTHER_PASSWORD": "$DB_PASSWORD",
 }
 

@@ -88,7 +88,7 @@ def test_what_cannot_be_read_is_named_and_nobody_is_asked(project):
     (project.folder / "outside.md").write_text("hidden outside")
     (project.root / "AGENTS.md").symlink_to("../outside.md")
     project.write("CLAUDE.md", "hidden by a rule")
-    project.write(".flux/context.md", "hidden in UTF-16".encode("utf-16"))
+    project.write(".flux/context.md", "hidden in Latin-1, où".encode("latin-1"))
     outcome, told = turn(project, ask=["read(CLAUDE.md)"])
     assert (outcome.status, project.records(outcome.session, Asked)) == ("done", [])
     assert "[AGENTS.md is left out: 'AGENTS.md' is outside the workspace]" in told

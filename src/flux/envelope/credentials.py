@@ -42,7 +42,7 @@ _NO_SECRET = re.compile(
     r"|minio(?:admin)?|docker|local(?:host)?|dev(?:elopment)?|test(?:ing)?|example|dummy|default"
     r"|(?:my)?(?:secret)?[-_]?(?:pass(?:word)?|key|token)?|change[-_]?(?:me|it|this)|your[-_][a-z_-]+"
     r"|true|false|none|null|yes|no|on|off|todo|[x*.]+|<[^<>]*>"
-    r"|\$\{[\w:-]+\}|\$[a-z_]+|\$\(.*\)|(?:~|\.{0,2})/[\w./-]*",
+    r"|\$?\{\{.*|\$\{[\w:-]+\}|\$[a-z_]+|\$\(.*\)|(?:~|\.{0,2})/[\w./-]*",
     re.IGNORECASE,
 )
 """Defaults that everybody knows, placeholders, references to other settings, and paths."""

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from posixpath import normpath
 
 from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
-from flux.envelope.secret_files import is_secret_file
-from flux.envelope.secret_values import register_content
+from flux.envelope.secret_files import is_secret_file, register_file, register_remaining
 from flux.envelope.seen_files import note_read
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Subject
@@ -33,7 +32,7 @@ async def _bytes_of(call: Call, path: str) -> bytes:
     run, real = call.run, call.paths[path]
     data = await run.system.read(real)
     if any(is_secret_file(run.gate.policy, name) for name in {normpath(path), real}):
-        register_content(run.secrets, path, data)
+        register_file(run.secrets, path, data)
     return data
 
 
@@ -53,6 +52,8 @@ def _decoded(path: str, data: bytes) -> str:
 async def _look_at(call: Call, path: str) -> tuple[bytes, str]:
     """A file's bytes and text. A model that is told it is missing or binary has seen all it can."""
     real, data = call.paths[path], None
+    # Any file may hold a copy of a secret, as a log does.
+    await register_remaining(call.run.system, call.run.gate.policy, call.run.secrets)
     try:
         data = await _bytes_of(call, path)
         return data, _decoded(path, data)
