@@ -62,6 +62,12 @@ def test_a_command_that_prints_one_shows_no_key(project, shell, path):
     assert shell(f"cat {path}") == MASKED
 
 
+def test_a_read_shows_no_copy_of_a_key_that_is_kept_deep_down(project, shell):
+    project.write("app/svc/deep/.env", SETTING)
+    project.write("app/debug.log", SETTING)
+    assert project.run('flow f\n  read("debug.log")', system=shell.system).result == MASKED
+
+
 def test_one_that_a_command_makes_changes_or_removes_is_seen(project, shell):
     project.write("app/svc/.env", SETTING)
     assert shell("cat svc/.env; rm svc/.env; sleep 0.03") == MASKED

@@ -21,6 +21,7 @@ from flux.host.answers import Value
 from flux.host.replay import replay
 from flux.journal.records import Closed, Finished
 from flux.journal.sqlite import SQLiteStore
+from flux.lang.diagnostics import InvalidProgram
 
 FINISHED = ["Dear {nmae} {name.txt}", 0, True, [None]]
 
@@ -74,6 +75,11 @@ def test_flow_check_reports_slips(project):
     checked = project.flux("flow", "check", "a.flux")
     assert checked.returncode != 0
     assert "2 errors" in checked.stdout + checked.stderr
+
+
+def test_a_flow_with_a_slip_does_not_start(project):
+    with pytest.raises(InvalidProgram, match="did you mean 'name'"):
+        project.run('flow a\n  name = "Ada"\n  return "Dear {nmae}"\n')
 
 
 def test_a_flow_with_a_slip_cannot_be_called_or_registered(project):

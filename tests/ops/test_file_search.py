@@ -82,3 +82,11 @@ def test_a_tracked_file_is_found_under_an_ignored_folder(project):
     subprocess.run(f"{script} git init -q; git add build", shell=True, cwd=project.root, check=True)
     listed, found = project.run('flow f\n  return [glob("*"), grep("hit")]').result
     assert listed[1:] == [match["path"] for match in found] == tracked
+
+
+@pytest.mark.parametrize("names", [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_a_rule_covers_either_unicode_spelling_of_a_name(project, names):
+    denied, written = names
+    flow = f'flow f\n  write(path: "{written}/a", content: "")'
+    outcome = project.run(flow, deny=[f"write({denied}/**)"], assume_yes=True)
+    assert (outcome.status, project.files()) == ("denied", {})

@@ -54,6 +54,14 @@ def test_until_sees_the_last_successful_call_and_the_text(project):
     assert outcome.result == {"result": "Checking", "stopped": "until", "rounds": 2}
 
 
+def test_a_missing_field_in_until_is_an_error_once_a_call_has_a_value(project):
+    project.write("a", '{"status": "busy"}')
+    model = project.script(reply(call("read", path="missing")), reply(call("read", path="a")))
+    outcome = project.run(segment(""", until: "it.stauts != 'busy'" """), model=model)
+    assert "until: no field 'stauts'" in outcome.error
+    assert outcome.usage["requests"] == 2
+
+
 def test_a_wrong_until_is_refused_before_any_call(project):
     outcome = project.run(segment(', until: "it =="'), model="mock")
     assert (outcome.status, outcome.usage) == ("failed", None)

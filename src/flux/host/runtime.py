@@ -293,7 +293,8 @@ class Runtime:
             raise UserError(f"that run works {where}, and cannot go on anywhere else")
 
     def program_of(self, opened: Opened) -> tuple[tree.Program, tree.Flow]:
-        program = load(opened.source, opened.file, self.catalogue.signatures(opened.registered))
+        known = self.catalogue.signatures(opened.registered)
+        program = load(opened.source, opened.file, known, stored=True)
         if opened.cause and opened.mode == "turn":
             return program, loop_of(program, opened.entry)
         is_journey = opened.cause and opened.mode == "flow"

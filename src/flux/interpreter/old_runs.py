@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
-from flux.journal.forking import _is_beside
+from flux.journal.forking import is_beside
 from flux.journal.journal import Journal, is_under, unanswered
 from flux.journal.records import (
     Answered,
@@ -99,10 +99,10 @@ class _History:
         assert isinstance(site, _TracedSite)
         if self._parked_at:  # Every arm went on until it ended or asked.
             passed = self._parked_at & site.reached
-            return all(_is_beside(step, site.step) for step in passed)
+            return all(is_beside(step, site.step) for step in passed)
         ahead = self._steps - site.reached
         return any(is_under(site.step, step) for step in self._ended) or not all(
-            _is_beside(step, site.step) for step in ahead
+            is_beside(step, site.step) for step in ahead
         )
 
 

@@ -35,7 +35,7 @@ def before(records: Sequence[Record], step: str) -> list[StepRecord]:
         names = dict.fromkeys(r.step for r in steps if isinstance(r, Finished | Asked))
         hint = suggestion(step, list(names)[-1000:]) or "; `flux show` prints their names"
         raise UserError(f"that run has no step '{step}'{hint}")
-    return steps[:first] + [record for record in steps[first:] if _is_beside(record.step, step)]
+    return steps[:first] + [record for record in steps[first:] if is_beside(record.step, step)]
 
 
 def before_failure(records: Sequence[Record]) -> tuple[str | None, list[StepRecord]]:
@@ -80,7 +80,7 @@ def _uncancelled(records: Sequence[Record]) -> list[StepRecord]:
     return steps[: next(ends, None)]
 
 
-def _is_beside(one: str, other: str) -> bool:
+def is_beside(one: str, other: str) -> bool:
     """Whether the two are in different arms of something that runs its arms at once."""
     parts = zip(one.split("/"), other.split("/"), strict=False)
     left, right = next((pair for pair in parts if pair[0] != pair[1]), ("", ""))

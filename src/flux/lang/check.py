@@ -23,7 +23,7 @@ def check(
 
 
 def load(
-    source: str, file: str, operations: Mapping[str, Signature] | None, *, stored: bool = True
+    source: str, file: str, operations: Mapping[str, Signature] | None, *, stored: bool = False
 ) -> Program:
     """Source that is `stored` was accepted once, and is not refused by checks added since."""
     program, problems = check(source, file, operations)

@@ -58,7 +58,7 @@ def compile_expression(node: tree.Expression, *, lenient: bool = False) -> Compi
 
 
 @lru_cache(maxsize=256)
-def compile_formula(text: str, lenient: bool = True) -> Compiled:
+def compile_formula(text: str, lenient: bool = False) -> Compiled:
     """A `where`, `expr` or `until` string, in which only `fmt` interpolates."""
     from flux.lang.parser import parse_expression
 

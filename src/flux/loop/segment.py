@@ -10,8 +10,9 @@ from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.decisions import decide
+from flux.interpreter.old_runs import is_old
 from flux.lang.evaluate import Compiled, compile_formula
-from flux.lang.semantics import truthy
+from flux.lang.semantics import MissingField, truthy
 from flux.loop.shipped import shipped
 from flux.values import Json, Object, count, suggestion
 
@@ -23,7 +24,8 @@ async def _segment(call: Call) -> Object:
 
     run, site, bound = call.run, call.site, int(call.arguments["max_rounds"])
     formula = call.arguments.get("until")
-    until = None if formula is None else partial(_holds, compile_formula(formula))
+    lenient = is_old(run.journal.opened)
+    until = None if formula is None else partial(_holds, compile_formula(formula, lenient))
     # What is offered depends on the policy, which may differ on resume.
     named = named_tools(site, call.arguments["tools"], SEGMENT)
     offered = (tool.name for tool in named if site.shows(tool) and run.gate.offers(site, tool))
@@ -51,7 +53,7 @@ def _holds(until: Compiled, values: list[Json], text: str) -> bool:
     try:
         return truthy(until({"it": values[-1] if values else None, "text": text}))
     except RunError as error:
-        if isinstance(error, InvalidValue) and not values:
+        if isinstance(error, InvalidValue | MissingField) and not values:
             return False  # It needs an `it`, and no call of this round gave one.
         raise InvalidValue(f"{SEGMENT}: until: {error}") from None
 

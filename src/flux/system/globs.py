@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
+from unicodedata import normalize
 
 from flux.exceptions import InvalidValue
 from flux.values import excerpt
@@ -38,8 +39,10 @@ def compile_glob(
     `dir/` match everything beneath `dir`. A leading dot is a character like any other.
 
     Brackets and braces also match themselves, so that a path matches as it is spelt on disk.
+    The composed and the decomposed spelling of a letter match each other.
     Read `narrowly`, a name such as `[id]` or `{{name}}` matches only itself.
     """
+    pattern = normalize("NFC", pattern)
     try:
         if not pattern:
             raise ValueError("it is empty")
@@ -57,7 +60,7 @@ def compile_glob(
     source = "|".join(dict.fromkeys(map(_path_regex, alternatives)))
     fullmatch = re.compile(source, re.IGNORECASE if ignore_case else 0).fullmatch
     # With a final slash every name ends alike, the last one too.
-    return lambda path: fullmatch(path + "/") is not None
+    return lambda path: fullmatch(normalize("NFC", path) + "/") is not None
 
 
 def compile_search(pattern: str) -> Callable[[Sequence[str]], list[str]]:

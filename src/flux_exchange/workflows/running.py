@@ -63,7 +63,7 @@ class Run:
             for name, target in entries.targets_of(exchange, version).items()
         }
         signatures = {name: each.signature for name, each in self._operations.items()}
-        self._program = load(version.source, version.workflow_id, signatures)
+        self._program = load(version.source, version.workflow_id, signatures, stored=True)
         self._events: list[Object] = []
         self._calls = self._unsettled_writes = 0
         self._is_over = False
