@@ -33,6 +33,12 @@ def redactor(file, text):
         (".env", "GITHUB_PAT={}", "abcdefghij-klmnop"),
         (".env", "AWS_CREDENTIALS=AKIAIOSFODNN7EXAMPLE:{}", AWS),
         (".env", "AWS_CREDENTIALS={}:" + AWS, "AKIAIOSFODNN7EXAMPLE"),
+        (".env", "AWS_SECRET_ACCESS_KEY={}", "/" + AWS[1:]),
+        (".env", "DB_PASSWORD={}", "$ecretPassword"),
+        (".env", "JWT_SECRET={}", "our.signing.key"),
+        (".env", "AUTH_CODE={}", "x7Kq-29fLm"),
+        (".env", "BASIC_AUTH={}", "correct horse battery"),
+        (".env", "PRIMARY_KEY={}", "x7Kq-29fLm"),
         (".env", "SENTRY_DSN=https://{}@o1.ingest.example/42", HEX),
         (".env", "SLACK_HOOK=https://hooks.example/services/T01/B02/{}", HEX),
         (".env", "MAILER={}", f"key-{HEX}"),
@@ -91,6 +97,17 @@ ORDINARY = {
     "HELM_PASSWORD": "{{ .Values.password | b64enc }}",
     "CI_TOKEN": "${{ secrets.GITHUB_TOKEN }}",
     "OTHER_PASSWORD": "$DB_PASSWORD",
+    "AUTH_DRIVER": "authentication",
+    "AUTH_USER_MODEL": "accounts.User",
+    "AUTH0_AUDIENCE": "https://api.example.com",
+    "AUTH0_SCOPE": "openid profile email",
+    "PRIMARY_KEY": "organization_id",
+    "GIT_CONFIG_KEY_0": "safe.directory",
+    "MAX_TOKENS": "10000000",
+    "TOKEN_EXPIRES_IN": "86400000",
+    "PASSWORD_RESET_SUBJECT": "Reset your password",
+    "SSL_KEY": "certs/server.key",
+    "GCP_CREDENTIALS": "/Users/ada/My Project/account",
 }
 
 
@@ -99,6 +116,12 @@ def test_ordinary_settings_mask_nothing():
     assert redactor(".env", text)(text) == text
     register_environment(secrets := Secrets(), ORDINARY | {"GITHUB_SHA": HEX})
     assert secrets.redact(text + HEX) == text + HEX
+
+
+@pytest.mark.parametrize("folder", ["/home/ada/My Project (old)", "/home/ada/c++/app"])
+def test_the_working_folder_is_no_password(folder):
+    register_environment(secrets := Secrets(), {"PWD": folder})
+    assert secrets.redact(f"{folder}/main.c") == f"{folder}/main.c"
 
 
 def test_a_password_that_is_a_word_is_masked_only_beside_its_name():

@@ -16,7 +16,11 @@ _SHORTEST_MASKED = 7
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PASSWORD_WORD = re.compile(r".*(?:secret|passw(?:or)?d|passphrase)s?|(?:db|pg|ssh)?(?:pass|pwd?)")
-_KEY_WORD = re.compile(r".*(?:key|token|credential)s?|pat|creds?|auth|authorization|salt|cookie")
+_KEY_WORD = re.compile(r".*(?:key|token|credential)s?|pat|creds?|salt")
+_TOPIC_WORD = frozenset(("auth", "authorization", "cookie"))
+"""Words that name a credential when they come last, and mostly a group of settings otherwise."""
+_LOOKUP_KEY = frozenset(("primary", "foreign", "partition", "sort", "cache", "config"))
+"""Words before `key` in the name of a column or a setting."""
 _DESCRIBES = frozenset(
     (
         *("path", "file", "filename", "dir", "url", "uri", "endpoint", "host", "domain", "sock"),
@@ -32,17 +36,20 @@ _DESCRIBES = frozenset(
             "backend",
         ),
         *("ttl", "timeout", "lifetime", "expiry", "length", "size", "enabled", "mode", "region"),
+        *("ms", "seconds", "minutes", "hours", "days", "in", "hasher", "subject", "issuer"),
     )
 )
 """Last words of a name whose value is about a credential, as that of `TOKEN_URL` is."""
 
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ](?:[A-Z]?[a-z]+|[A-Z]+))*|[\d.]{1,7}")
+_ADDRESS = re.compile(r"https?://[^\s@]*|[\w.+-]+@[a-z\d-]+(?:\.[a-z]+)+")
 _NO_SECRET = re.compile(
     r"postgres(?:ql)?|mysql|mariadb|redis|mongo(?:db)?|rabbitmq|guest|root|admin(?:istrator)?|user"
     r"|minio(?:admin)?|docker|local(?:host)?|dev(?:elopment)?|test(?:ing)?|example|dummy|default"
     r"|(?:my)?(?:secret)?[-_]?(?:pass(?:word)?|key|token)?|change[-_]?(?:me|it|this)|your[-_][a-z_-]+"
     r"|true|false|none|null|yes|no|on|off|todo|[x*.]+|<[^<>]*>"
-    r"|\$?\{\{.*|\$\{[\w:-]+\}|\$[a-z_]+|\$\(.*\)|(?:~|\.{0,2})/[\w./-]*",
+    r"|\$?\{\{.*|\$\{[\w:-]+\}|\$(?-i:[a-z_]+|[A-Z_]+)|\$\(.*\)"
+    r"|(?:~|\.{0,2})/[\w./ -]*|[\w./-]+\.(?:json|pem|p8|p12|pfx|jks)|[\w.-]+/[\w./-]+\.key",
     re.IGNORECASE,
 )
 """Defaults that everybody knows, placeholders, references to other settings, and paths."""
@@ -53,6 +60,7 @@ _RANDOM = re.compile(
     re.ASCII,
 )
 """A long text in base64, or a shorter one of letters and digits."""
+_BASE64_KEY = re.compile(r"(?=[A-Za-z\d+/]{20,200}$)(?=.*[A-Z]{2})(?:.*?[a-z\d][A-Z]){3}.*")
 _VENDORS_TOKEN = re.compile(
     r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[rs]k_(?:live|test)_|sk-|whsec_|npm_|pypi-"
     r"|hf_|AIza|eyJ)(?=[\w.-]{0,200}\d)[\w.-]{20,}|\bA[KS]IA[A-Z\d]{16}\b"
@@ -79,6 +87,8 @@ def credentials_in(name: str, value: str, *, in_secret_file: bool) -> tuple[Cred
 
 
 def _credentials(name: str, value: str, in_secret_file: bool) -> Iterator[Credential]:
+    if name == "PWD" and not in_secret_file:  # The shell's working folder.
+        return
     whole = _by_name(name, value)
     if whole:
         yield whole
@@ -101,13 +111,33 @@ def _credentials(name: str, value: str, in_secret_file: bool) -> Iterator[Creden
 
 def _by_name(name: str, value: str) -> Credential | None:
     words = [word.lower() for word in _NAME_WORD.findall(name)]
-    is_password = any(map(_PASSWORD_WORD.fullmatch, words))
-    if not (is_password or any(map(_KEY_WORD.fullmatch, words))) or words[-1] in _DESCRIBES:
+    if not _names_credential(words, value):
         return None
-    if _NO_SECRET.fullmatch(value) and not _RANDOM.search(value):
+    if _NO_SECRET.fullmatch(value) and not _is_random(value):
         return None
     length = len("".join(value.splitlines()))
     if length >= _ALWAYS_MASKED or (length >= _SHORTEST_MASKED and not _WORDS.fullmatch(value)):
         return Credential(value)
     is_weak = _PASSWORD_WORD.fullmatch(words[-1]) and length >= 4
     return Credential(value, is_weak=True) if is_weak else None
+
+
+def _names_credential(words: list[str], value: str) -> bool:
+    """Whether a setting with these words in its name holds one. The value settles a doubt."""
+    if not words or words[-1] in _DESCRIBES:
+        return False
+    if words[-1] in _TOPIC_WORD or any(map(_PASSWORD_WORD.fullmatch, words)):
+        return True
+    if words[-1] == "tokens" and value.isdigit():
+        return False
+    if not _LOOKUP_KEY.isdisjoint(words[-2:-1]) and words[-1] == "key" and _WORDS.fullmatch(value):
+        return False
+    if any(map(_KEY_WORD.fullmatch, words)):
+        return True
+    is_ordinary = _WORDS.fullmatch(value) or _ADDRESS.fullmatch(value)
+    return not (_TOPIC_WORD.isdisjoint(words) or is_ordinary)
+
+
+def _is_random(value: str) -> bool:
+    """A key in base64 may begin with `/`, as a path does."""
+    return bool(_RANDOM.search(value) or _BASE64_KEY.fullmatch(value))
