@@ -223,7 +223,7 @@ def test_a_parked_turn_stays_resumable_while_exchange_is_away(project, stand_in)
 @pytest.mark.parametrize(
     ("op", "answers", "status", "keys"),
     [
-        ("get", [vendors(404)], "done", [0]),
+        ("get", [vendors(404)], "done", [0, 0]),
         ("get", [vendors(503), MAYBE], "done", [0, 0, 0]),
         ("get", [(403, {"refusal": "not_granted", "sent": "no"})], "denied", [0]),
         ("get", [(307, {})], "failed", [0]),

@@ -347,7 +347,7 @@ def test_one_event_leads_to_only_so_many_runs(project, monkeypatch):
 
 def test_search_says_once_which_pages_it_cannot_read(project, capsys):
     project.write("kb/a.md", "café".encode("cp1252"))
-    project.write("kb/b.md", "café".encode("utf-16"))
+    project.write("kb/b.md", b"\x89PNG\0")
     source = 'datasource kb\n  kind "markdown"\n  path "kb"\n\n'
 
     async def main():

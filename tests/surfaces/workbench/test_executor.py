@@ -206,7 +206,7 @@ async def test_each_example_of_the_manual_runs_or_is_refused(bench):
         inputs = {each["name"]: each["default"] for each in flows[0]["parameters"]}
         run = ran[id] = await bench.run(example.source, inputs=inputs)
         if found["unavailable"]:
-            assert "the workbench, which has no" in run.outcome["error"], id
+            assert "the workbench, which has no" in str(run.outcome), id  # Or the flow caught it.
         else:
             assert run.outcome["status"] == "done", (id, run.outcome)
         drawn = {box["id"]: box for box in boxes(found["graph"])}

@@ -63,7 +63,8 @@ class Player:
         with suppress(ValueError):  # macOS has no such limit.
             resource.setrlimit(resource.RLIMIT_AS, (limits.memory_mib * MIB,) * 2)
         try:
-            outcome = asyncio.run(self._run())
+            # The loop is never closed: that starts a thread, for which no memory may be left.
+            outcome = asyncio.Runner().run(self._run())
         except UserError as error:
             outcome = Outcome(None, "failed", error=str(error))
         except MemoryError:
