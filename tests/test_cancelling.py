@@ -153,3 +153,28 @@ def test_a_forked_turn_asks_only_about_the_calls_that_it_repeats(project):
     assert project.json("fork", session, *model("b"), *ALLOWED)["status"] == "done"
     assert project.json("fork", session, *model("a"), *ALLOWED)["status"] == "awaiting_approval"
     assert project.files() == {"log": b"ab"}
+
+
+def test_a_clean_up_runs_though_the_event_loop_ends_at_once(project):
+    session = park(project)
+    host = Flux(project.root, store=project.home, allow=["append"])
+
+    async def main():
+        host.cancel(session)
+
+    asyncio.run(main())
+    assert (project.files(), statuses(project, session)) == (CLEANED, ["cancelled"])
+
+
+def test_a_clean_up_that_the_event_loops_end_cuts_short_is_logged(project, caplog):
+    host = Flux(project.root, store=project.home, allow=["write", "proc.run"])
+    slow = LOCKED.replace("append(", 'proc.run(program: "sleep", args: ["30"])\n        append(')
+
+    async def main():
+        session = (await host.run_flow(dedent(slow))).session
+        host.cancel(session)
+        while not isinstance(host.records(session)[-1], Started):
+            await asyncio.sleep(0.01)
+
+    asyncio.run(main())
+    assert "has not cleaned up: its event loop closed first" in caplog.text

@@ -36,6 +36,7 @@ from flux.host.host import Host
 from flux.host.runtime import MAX_MODEL_CALLS
 from flux.journal.cancelling import record_cancel
 from flux.journal.ending import cancel_unfinished
+from flux.journal.records import ENDED
 from flux.journal.views import current
 from flux.lang.check import check, load
 
@@ -326,12 +327,22 @@ class Flux:
     async def _clean_up(self, session: str, run: int) -> None:
         _is_cleaning_up.set(True)
         try:
+            await self._try_clean_up(session, run)
+        except asyncio.CancelledError:  # The event loop is closing, and waits for this task.
+            if self._host.store.runs(session)[run - 1].status in ENDED:
+                _warn_unclean(session, "its event loop closed first; use `await acancel()`")
+            else:
+                await self._try_clean_up(session, run)
+            raise
+
+    async def _try_clean_up(self, session: str, run: int) -> None:
+        try:
             outcome = await cancelling.cancel(self._host, session, run)
             problem = "it waits for an answer" if outcome.pending else outcome.error
         except FluxError as error:
             problem = self._host.secrets.redact(str(error))
         if problem:
-            logging.getLogger("flux").warning("session %s has not cleaned up: %s", session, problem)
+            _warn_unclean(session, problem)
 
     async def _await_clean_ups(self) -> None:
         # An operation that a clean-up calls may itself use this host, and must not wait for it.
@@ -354,3 +365,7 @@ class Flux:
     async def _return_to(self, info: RunInfo) -> None:
         self._host.check_workspace(info)
         await self.prepare()
+
+
+def _warn_unclean(session: str, problem: str) -> None:
+    logging.getLogger("flux").warning("session %s has not cleaned up: %s", session, problem)
