@@ -61,9 +61,8 @@ def weigh(db: sqlite3.Connection, choice: Choice) -> int:
     return int(size)
 
 
-def remove(db: sqlite3.Connection, choice: Choice) -> None:
+def remove(db: sqlite3.Connection, choice: Choice, folder: Path) -> None:
     """The secrets kept for undo go first, so that a crash leaves none without its session."""
-    (file,) = db.execute("SELECT file FROM pragma_database_list WHERE name = 'main'").fetchone()
-    OnDisk(Path(file).parent / FOLDER).remove(set(choice.sessions).__contains__)
+    OnDisk(folder / FOLDER).remove(set(choice.sessions).__contains__)
     for table, (_, going) in _DOOMED.items():
         db.execute(f"DELETE FROM {table} WHERE {going}", {"runs": to_json(choice.rows)})

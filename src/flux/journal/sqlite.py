@@ -133,7 +133,7 @@ class SQLiteStore:
                 if dry_run or not choice.rows:
                     freed = pruning.weigh(db, choice) if choice.rows else 0
                     return pruning.Pruned(choice.sessions, freed, choice.unfinished)
-                pruning.remove(db, choice)
+                pruning.remove(db, choice, self._file.parent)
             # This gives the free pages back, and needs no second copy of the store.
             db.executescript("PRAGMA incremental_vacuum")
             self._log.empty(_READERS_WAIT_SECONDS)
