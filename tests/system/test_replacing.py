@@ -8,7 +8,7 @@ import struct
 import subprocess
 import sys
 import time
-from asyncio import run
+from asyncio import get_running_loop, run
 from itertools import count
 
 import pytest
@@ -218,3 +218,17 @@ def test_a_lock_that_is_never_released_refuses_the_edit(system, root, put, rehea
     finally:
         os.close(folder)
     assert file.read_bytes() == b"old"
+
+
+def test_other_tasks_run_while_an_edit_waits_for_the_lock(system, root, put, rehearse):
+    file = put("file", b"old")
+    folder = os.open(root, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+
+    async def main():
+        get_running_loop().call_soon(os.close, folder)
+        await system.apply(EDIT, changes)
+
+    changes = rehearse(EDIT).changes
+    run(main())
+    assert file.read_bytes() == b"new"

@@ -7,7 +7,7 @@ nothing yields between it and the act.
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from flux.changes import FileChange, Growth, Rewrite
@@ -48,7 +48,10 @@ class Unapproved(Denied):
         super().__init__(f"this change to '{path}' is not the one that was approved")
 
 
-def apply(workspace: Workspace, action: FileAction, changes: Sequence[FileChange]) -> None:
+def apply(
+    workspace: Workspace, action: FileAction, changes: Sequence[FileChange], wait: float
+) -> None:
+    """Raises `Busy`, with no file changed, if a lock is not free within `wait` seconds."""
     paths = paths_of(action)
     for path in paths:
         workspace.check_writable(path)
@@ -56,31 +59,31 @@ def apply(workspace: Workspace, action: FileAction, changes: Sequence[FileChange
         raise Unapproved(paths[0])
     match action, changes:
         case Write(content=content, mode=mode), [Rewrite() as change]:
-            with _approved(workspace, change) as entry:
+            with _approved(workspace, change, wait) as entry:
                 _replace(entry, _verify(entry, change.before), content, change, mode)
         case Patch() as patch, [Rewrite(before=str()) as change]:
-            with _approved(workspace, change) as entry:
+            with _approved(workspace, change, wait) as entry:
                 _patch(entry, patch, change)
         case Append(content=content), [change]:
-            with _approved(workspace, change) as entry:
+            with _approved(workspace, change, wait) as entry:
                 _append(entry, content, change)
         case Truncate(length=length), [Rewrite(before=str()) as change]:
-            with _approved(workspace, change) as entry:
+            with _approved(workspace, change, wait) as entry:
                 _truncate(entry, length, change)
         case Delete(), [Rewrite(before=str(), after=None) as change]:
-            with _approved(workspace, change) as entry:
+            with _approved(workspace, change, wait) as entry:
                 _verify(entry, change.before)
                 durable.delete(entry)
         case Move(), [Rewrite(before=str(), after=None) as gone, Rewrite(before=None) as made]:
-            _move(workspace, gone, made)
+            _move(workspace, gone, made, wait)
         case _:
             raise Unapproved(paths[0])
 
 
 @contextmanager
-def _approved(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
+def _approved(workspace: Workspace, change: FileChange, wait: float) -> Iterator[Entry]:
     """The place of a change, locked."""
-    with _place(workspace, change) as entry, locked(entry):
+    with _place(workspace, change) as entry, locked(entry, wait=wait):
         if (folder := os.path.dirname(entry.path)) not in workspace.cleaned_folders:
             remove_abandoned(entry.folder)
             workspace.cleaned_folders.add(folder)
@@ -197,12 +200,12 @@ def _approved_addition(file: BinaryIO, content: bytes, change: Rewrite) -> bytes
     raise Unapproved(change.path)
 
 
-def _move(workspace: Workspace, gone: Rewrite, made: Rewrite) -> None:
+def _move(workspace: Workspace, gone: Rewrite, made: Rewrite, wait: float) -> None:
     if made.after != gone.before:
         raise Unapproved(made.path)
     with _place(workspace, gone) as source:
         _verify(source, gone.before)  # Before the target's folders are made.
-        with _place(workspace, made) as target, locked(source, target):
+        with _place(workspace, made) as target, locked(source, target, wait=wait):
             try:
                 _verify(source, gone.before)
             except FileNotFoundError:
@@ -211,11 +214,14 @@ def _move(workspace: Workspace, gone: Rewrite, made: Rewrite) -> None:
             durable.move(source, target)
 
 
+def remove_drafts(workspace: Workspace, path: str, wait: float) -> None:
+    """Remove what an interrupted action left beside the file."""
+    with workspace.entry(path) as entry, locked(entry, wait=wait):
+        remove_abandoned(entry.folder)
+
+
 def settle(workspace: Workspace, changes: Sequence[FileChange]) -> Settlement:
-    """Whether an interrupted action happened. A draft that it left behind is removed."""
-    for change in changes:
-        with suppress(RunError), workspace.entry(change.path) as entry, locked(entry):
-            remove_abandoned(entry.folder)
+    """Whether an interrupted action happened."""
     verdicts = {_settle(workspace, change) for change in changes} or {"untouched"}
     return verdicts.pop() if len(verdicts) == 1 else "unknown"
 

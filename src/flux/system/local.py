@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import asyncio
 import os
+import threading
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flux.changes import FileChange
+from flux.exceptions import RunError
 from flux.system import searching, walking
-from flux.system.actions import apply, settle
+from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
     Command,
     Copy,
@@ -32,6 +35,7 @@ from flux.system.base import (
     Watch,
 )
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
+from flux.system.locks import retry_while_busy
 from flux.system.rehearsal import Stage
 from flux.system.secret_search import SecretSearch
 from flux.system.workspace import Workspace, work_tree_of
@@ -120,17 +124,23 @@ class LocalSystem:
     async def secret_files(
         self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
     ) -> SecretFiles:
-        search = self._secret_search(tuple(patterns)).search
-        return await asyncio.to_thread(search, known, quick=quick)
+        search, stop = self._secret_search(tuple(patterns)).search, threading.Event()
+        try:
+            return await asyncio.to_thread(search, known, stop, quick=quick)
+        finally:
+            stop.set()  # A thread cannot be cancelled, and the process would wait for it to exit.
 
     async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
         stage = Stage(self._workspace, whole=whole)
         return [stage.play(action) for action in actions]
 
     async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
-        apply(self._workspace, action, changes)
+        await retry_while_busy(partial(apply, self._workspace, action, changes))
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
+        for change in changes:
+            with suppress(RunError):
+                await retry_while_busy(partial(remove_drafts, self._workspace, change.path))
         return settle(self._workspace, changes)
 
     async def sandbox_problem(self) -> str | None:

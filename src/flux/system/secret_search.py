@@ -59,18 +59,23 @@ class SecretSearch:
         self._digests: dict[str, tuple[Stamp | None, bytes]] = {}
         self._lock = threading.Lock()
 
-    def search(self, known: Collection[bytes], *, quick: bool) -> SecretFiles:
+    def search(
+        self, known: Collection[bytes], stop: threading.Event, *, quick: bool
+    ) -> SecretFiles:
+        """It enters no more folders once `stop` is set."""
         with self._lock:
-            paths, complete = self._paths(quick)
+            paths, complete = self._paths(quick, stop)
             files = (self._unless_known(path, known) for path in dict.fromkeys(paths))
             return SecretFiles(tuple(filter(None, files)), complete)
 
-    def _paths(self, quick: bool) -> tuple[list[str], bool]:
+    def _paths(self, quick: bool, stop: threading.Event) -> tuple[list[str], bool]:
         """Absolute paths, the nearest first, and whether they are all."""
         starts = list(self._root_and_above())
         pending, paths, test_keys, entries = deque(starts), [], [], 0
         visited: dict[str, _Listing] = {}
-        while pending and not (quick and entries > QUICK_ENTRIES and len(visited) >= len(starts)):
+        while pending and not stop.is_set():
+            if quick and entries > QUICK_ENTRIES and len(visited) >= len(starts):
+                break
             folder = pending.popleft()
             if folder not in visited and (listing := self._listing(folder)):
                 visited[folder] = listing
