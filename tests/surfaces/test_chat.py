@@ -254,3 +254,17 @@ def test_the_history_keeps_the_latest_messages(project):
     project.write("../home/history.json", json.dumps(earlier))
     view = talk(project, "Hi", model=project.script("Hello."))
     assert view.chat.history() == [*earlier[1:], "Hi"]
+
+
+def test_cancelling_at_a_question_runs_the_clean_up_which_may_ask(project):
+    source = """flow locked
+  scope
+    await "go?"
+  finally
+    write(path: "log", content: "released")
+"""
+    session = project.json("flow", "run", project.flow_file(source))["session"]
+    view = talk(project, answers=[Chat.cancel, YES], session=session)
+
+    assert (project.read("log"), view.texts(Notice)[-1]) == ("released", "Cancelled.")
+    assert [info.status for info in project.store.runs(session)] == ["cancelled"]

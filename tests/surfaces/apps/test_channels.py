@@ -168,3 +168,26 @@ def test_slack_asks_in_the_thread_and_only_a_new_allowed_message_there_answers(p
 
     posts = [(post["thread_ts"], post["text"]) for post in asyncio.run(talk())]
     assert posts == [("1.0", "Which coffee?"), ("1.0", "large coffee for U1 in C1")]
+
+
+def test_a_message_too_long_for_slack_arrives_whole_in_several_posts(project):
+    source = 'channel slack\n  bot_token secret "BOT"\n  app_token secret "APP"\n\n'
+    source += 'trigger said\n  on "slack"\n  run report\n\njourney report\n  flow\n'
+    source += '    send(channel: "slack", message: repeat("a & b\\n", 5000) + "end")\n'
+
+    async def talk():
+        async with FakeSlack() as slack:
+            project.env |= {"BOT": BOT_TOKEN, "APP": APP_TOKEN, "SLACK_API_URL": slack.url}
+            with ExitStack() as stack:
+                starting = app(project, source, ready="connected")
+                await asyncio.to_thread(stack.enter_context, starting)
+                await slack.connected()
+                await slack.deliver(message("go", "1.0"))
+                texts = [(await soon(slack.posts))["text"]]
+                while not texts[-1].endswith("end"):
+                    texts.append((await soon(slack.posts))["text"])
+                return texts
+
+    texts = asyncio.run(talk())
+    assert "".join(texts) == "a &amp; b\n" * 5000 + "end"
+    assert all(len(text) <= 40_000 and text.startswith("a ") for text in texts)

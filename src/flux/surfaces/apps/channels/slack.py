@@ -1,11 +1,12 @@
 """Slack, over Socket Mode. A thread is a conversation, and so is a direct-message channel."""
 
 import html
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from flux.exceptions import InvalidValue
+from flux.exceptions import InDoubt, InvalidValue, RunError
 from flux.extras import from_extra
 from flux.surfaces.apps.app import App
 from flux.surfaces.cli.terminal import err
@@ -16,6 +17,10 @@ with from_extra("slack", "a slack channel", "slack_sdk"):
 
 _SPOKEN = (None, "file_share", "thread_broadcast")
 """The subtypes of a message that a person has just written."""
+_LONGEST_POST = 40_000
+"""Slack drops the rest of a longer message."""
+_PART = re.compile(r".{1,8000}\Z|.{4000,7999}\n|.{8000}", re.DOTALL)
+"""Part of a long message, in whole lines if it can be. It fits a post however it is escaped."""
 
 
 class Slack:
@@ -35,7 +40,15 @@ class Slack:
         if reply_to is None and not channels:
             raise InvalidValue(f"'{self._name}' needs allow_channels, to send what answers nothing")
         channel, thread = reply_to or (channels[0], None)
-        await self._client(app).post(channel, thread, html.escape(message, quote=False))
+        escape, client = partial(html.escape, quote=False), self._client(app)
+        parts = [message] if len(escape(message)) <= _LONGEST_POST else _PART.findall(message)
+        for posted, part in enumerate(parts):
+            try:
+                await client.post(channel, thread, escape(part))
+            except RunError as error:
+                if not posted:
+                    raise
+                raise InDoubt(f"{posted} of {len(parts)} parts were posted; {error}") from None
 
     def _client(self, app: App) -> slack.Slack:
         tokens = {key: self._settings[key] for key in ("bot_token", "app_token")}
