@@ -125,3 +125,9 @@ def test_a_copy_of_a_key_in_an_ordinary_file_is_masked(project, monkeypatch, cal
     project.write("notes", SETTING)
     project.write("svc/.env", SETTING)
     assert MASKED.strip() in str(project.run(f"flow f\n  {call}").result)
+
+
+def test_with_no_repository_the_dotenv_of_a_folder_above_is_registered(project):
+    (project.folder / ".env").write_text(SETTING)
+    flow = 'flow f\n  proc.run(program: "cat", args: ["../.env"])'
+    assert project.run(flow, allow=["proc.run"]).result["stdout"] == MASKED

@@ -116,3 +116,12 @@ def test_an_answer_that_was_sent_back_is_sent_back_on_replay(project, monkeypatc
     monkeypatch.setattr("flux.ops.consulting.without_null_optionals", lambda value, _: value)
     outcome = project.run(source, {"schema": schema}, model=model)
     assert project.json("replay", outcome.session)["result"] == [{"age": 36}]
+
+
+@pytest.mark.parametrize(
+    ("said", "given"), [("**Refund.**\n", "refund"), ("No refund", "No refund")]
+)
+def test_a_label_is_given_as_the_flow_spells_it(project, said, given):
+    flow = 'flow f\n  return ai.reason(ask: "Which?", labels: ["refund", "keep"])'
+    outcome = project.run(flow, model=project.script(said))
+    assert outcome.result == project.json("replay", outcome.session)["result"] == given

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue
+from flux.journal.records import Finished
 from flux.ops.shapes import closed, item_schema, list_of
 from flux.values import Json, Object, excerpt, to_json, to_text
 
@@ -26,7 +27,16 @@ async def _reason(call: Call) -> str:
     task = call.arguments["ask"]
     if labels := call.arguments.get("labels"):
         task += f"\n\nAnswer with exactly one of these, and nothing else: {', '.join(labels)}"
-    return await _text(call, task, _sections("context", call.arguments.get("ctx")))
+    text = await _text(call, task, _sections("context", call.arguments.get("ctx")))
+    if (recorded := call.run.journal.find(Finished, call.site.step)) and recorded.value == text:
+        return text  # 0.1.0 gave a label as the model spelt it.
+    meant = [label for label in labels or () if _bare(label) == _bare(text)]
+    return str(meant[0]) if len(meant) == 1 else text
+
+
+def _bare(label: str) -> str:
+    """Without the letter case, quotes, emphasis and full stop that a model may add."""
+    return label.strip(" \t\r\n\"'`*.!").casefold()
 
 
 async def _rewrite(call: Call) -> str:

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import NamedTuple, TypeAlias
 
 from flux.exceptions import RunError
@@ -29,6 +30,8 @@ MOST_TEST_KEYS = 25
 MOST_BYTES = 16 * 1024 * 1024
 
 _CLOCK_STEP_NS = 2_000_000_000
+_INHERITED = (".env", ".env.local", ".envrc")
+"""What programs load from any folder above theirs. With no repository, only these count there."""
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 Stamp: TypeAlias = tuple[int, int, int]
@@ -55,6 +58,9 @@ class SecretSearch:
             for pattern in patterns
             if ".." not in pattern.split("/") and "\0" not in pattern
         ]
+        if work_tree_of(workspace.root) is None:
+            above = PurePosixPath(workspace.root).parents
+            self._named += [str(folder / name) for folder in above for name in _INHERITED]
         self._listings: dict[str, _Listing] = {}
         self._digests: dict[str, tuple[Stamp | None, bytes]] = {}
         self._lock = threading.Lock()
