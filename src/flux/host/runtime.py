@@ -247,14 +247,14 @@ class Runtime:
             if self.catalogue.exchange:
                 self.catalogue.exchange.check_resumable(journal.records, self.operations)
             program, flow = self.program_of(opened)
-            model = model or last_model(journal.records)
+            named, model = model, model or last_model(journal.records)
             if goes_on:
                 self.check_agent(opened)
                 self.check_app(opened)
                 model = (
                     None
                     if opened.agent
-                    else self.choose_model(model, program, flow, opened.registered)
+                    else self.choose_model(named, program, flow, opened.registered, last=model)
                 )
             given = answer and addressee(journal, answer, step)
             if given and step is None and given_at is not None and given[0].at > given_at:
@@ -340,10 +340,11 @@ class Runtime:
         earlier = self.store.recent(session) if session else []
         if earlier and details.get("event"):
             raise Repeated(earlier[0].session)
+        last = None
         if model is None and earlier:
-            model = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
+            last = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
         registered = self._registered(session)
-        model = self.choose_model(model, program, flow, registered)
+        model = self.choose_model(model, program, flow, registered, last=last)
         if (
             model
             and details.get("max_cost")
@@ -385,11 +386,23 @@ class Runtime:
             return LiveRun(self, journal, program, flow, model)
 
     def choose_model(
-        self, name: str | None, program: tree.Program, flow: tree.Flow, registered: Entries = ()
+        self,
+        name: str | None,
+        program: tree.Program,
+        flow: tree.Flow,
+        registered: Entries = (),
+        *,
+        last: str | None = None,
     ) -> str | None:
-        """A flow that calls a model needs one that works, before it does anything else."""
-        name = self._models.checked(self.default_model if name is None else name)
-        if calls_model(program, flow, self.catalogue.with_registered(registered)):
+        """A flow that calls a model needs one that works, before it does anything else.
+
+        `last` is the session's so far. It may be a program's own, which only that program has.
+        """
+        is_needed = calls_model(program, flow, self.catalogue.with_registered(registered))
+        if name is None and last and not is_needed:
+            return last
+        name = self._models.checked((last or self.default_model) if name is None else name)
+        if is_needed:
             self.model(name)
         return name
 
