@@ -17,10 +17,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.measuring import expect
-from flux.host.config import flux_home, load_config
+from flux.built_in import BUILT_IN
 from flux.host.host import Host
-from flux.host.programs import BUILT_IN
 from flux.journal.records import Finished
+from flux.settings.config import flux_home, load_config
 from flux.values import Json, Object
 
 _SESSION = "c0d1e5e55100"

@@ -15,7 +15,7 @@ from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target, toward
 from benchmarks.stepping import APPEND, LINE, NOTHING, READ, WRITE, Nothing, fresh, repeating
 from flux.journal.records import Finished
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.values import Object
 
 STEPS = 1000

@@ -7,7 +7,7 @@ from benchmarks.measuring import FLUX, Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
 from benchmarks.stepping import APPEND, LINE, NOTHING, READ, Nothing, fresh, repeating
 from flux.journal.records import Finished, Opened, Started
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.values import to_json
 
 SHORT, LONG = 1000, 100_000

@@ -6,8 +6,9 @@ from functools import partial
 
 from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
+from flux.built_in import BUILT_IN
 from flux.envelope.operation import Call, Operation, parameters
-from flux.host.programs import BUILT_IN, signatures
+from flux.host.entrypoints import signatures
 from flux.lang.check import check
 
 UNIT = """\

@@ -17,12 +17,12 @@ from statistics import median
 
 from benchmarks import launcher
 from flux.envelope.operation import Operation
-from flux.host.config import load_config
 from flux.host.host import Host
 from flux.host.run import Outcome
 from flux.journal.records import Finished
-from flux.journal.sqlite import SQLiteStore
 from flux.journal.store import Store
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.settings.config import load_config
 from flux.system.local import LocalSystem
 from flux.values import Json
 

@@ -10,7 +10,7 @@ from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
 from flux.system.base import Command, Sandbox
 from flux.system.local import LocalSystem
-from flux.system.tree import KEPT_BYTES
+from flux.system.process_tree import KEPT_BYTES
 
 ARGV = ("echo", "ran")
 PRINTED_BYTES = 1_000_000_000

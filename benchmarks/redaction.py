@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import MEGABYTE, Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
-from flux.envelope.secrets import Secrets, SecretStream
+from flux.secrets.registry import Secrets, SecretStream
 
 TEXT_CHARACTERS = 10_000_000
 CHUNK_CHARACTERS = 8

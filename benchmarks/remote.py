@@ -6,9 +6,9 @@ from contextlib import closing
 
 from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
-from flux.host.config import load_config
 from flux.host.host import Host
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.settings.config import load_config
 from flux.system.base import System
 from flux.system.local import LocalSystem
 from tests.support.remote import Proxy, Server

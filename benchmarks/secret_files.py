@@ -7,8 +7,8 @@ from functools import partial
 from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row
 from flux.envelope.secret_files import register_changed, register_secret_files
-from flux.envelope.secrets import Secrets
-from flux.host.config import default_config
+from flux.secrets.registry import Secrets
+from flux.settings.config import default_config
 from flux.system.local import LocalSystem
 
 PACKAGES, FOLDERS, FILES = 100, 100, 10

@@ -16,7 +16,7 @@ from aiohttp import web
 
 from benchmarks.measuring import FLUX, MEGABYTE, Bench, expect
 from benchmarks.report import Row, Target
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 
 STREAMS, TOKENS, SECONDS_A_TOKEN = 200, 100, 0.05
 TURNS, CLIENTS = 1200, 16

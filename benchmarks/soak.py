@@ -18,7 +18,7 @@ from aiohttp import web
 
 from benchmarks.measuring import Bench, Sample, expect, scratch_bench
 from benchmarks.server import TOKEN, Provider, Server, _chunk, _served
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 
 TURNS_A_SECOND, MOST_AT_ONCE, SAMPLES = 8, 32, 20
 WARM_UP = 6

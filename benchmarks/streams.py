@@ -18,19 +18,19 @@ import httpx2
 
 from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
-from flux.envelope.run import TextDelta
-from flux.host.config import load_config
+from flux.envelope.services import TextDelta
 from flux.host.host import Host
-from flux.host.transport import HttpTransport
-from flux.journal.sqlite import SQLiteStore
-from flux.models.anthropic_messages import AnthropicMessages
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.models.base import Message, ModelRequest
-from flux.models.bedrock import Bedrock
-from flux.models.codec import Codec
+from flux.models.codecs.anthropic_messages import AnthropicMessages
+from flux.models.codecs.base import Codec
+from flux.models.codecs.bedrock import Bedrock
+from flux.models.codecs.openai_chat import OpenAIChat
+from flux.models.codecs.openai_responses import OpenAIResponses
 from flux.models.credentials import ApiKey, Endpoint
-from flux.models.openai_chat import OpenAIChat
-from flux.models.openai_responses import OpenAIResponses
 from flux.models.provider import Provider
+from flux.net.http_transport import HttpTransport
+from flux.settings.config import load_config
 from flux.system.local import LocalSystem
 from flux.values import Json
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from flux.host.programs import WITH_SHELL, signatures
+from flux.built_in import WITH_SHELL
+from flux.host.entrypoints import signatures
 from flux.lang.check import load
 from flux_connectors.building.artifacts import compiled
 from flux_connectors.loading import FaultyDefinition, read, shipped

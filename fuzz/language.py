@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from flux.host.programs import WITH_SHELL, signatures
+from flux.built_in import WITH_SHELL
+from flux.host.entrypoints import signatures
 from flux.lang.check import check
 from flux.lang.diagnostics import InvalidProgram, render
 from flux.lang.formatting import format_source

@@ -4,8 +4,8 @@ from typing import NoReturn
 from unittest.mock import patch
 
 from flux.exceptions import Denied
+from flux.net.network import Network
 from flux.surfaces.cli.main import main
-from flux.system.network import Network
 
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:

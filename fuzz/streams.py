@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from flux.models.anthropic_messages import AnthropicMessages
 from flux.models.base import Message, ModelRequest, StreamChunk
-from flux.models.bedrock import Bedrock
-from flux.models.codec import Codec, WireError
-from flux.models.openai_chat import OpenAIChat
-from flux.models.openai_responses import OpenAIResponses
+from flux.models.codecs.anthropic_messages import AnthropicMessages
+from flux.models.codecs.base import Codec, WireError
+from flux.models.codecs.bedrock import Bedrock
+from flux.models.codecs.openai_chat import OpenAIChat
+from flux.models.codecs.openai_responses import OpenAIResponses
 from tests.support import bedrock, wires
 
 _CODECS = (

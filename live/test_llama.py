@@ -9,8 +9,8 @@ import json
 import pytest
 
 from flux.envelope.operation import Operation, parameters, typed
-from flux.envelope.run import TextDelta
-from flux.journal.views import is_model_call, usage
+from flux.envelope.services import TextDelta
+from flux.journal.views.queries import is_model_call, usage
 
 KEY = "llama-server-takes-any-key"
 PREFIXES = {

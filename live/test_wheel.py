@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from flux.host.programs import WITH_SHELL
-from flux.loop.shipped import shipped
+from flux.built_in import WITH_SHELL
+from flux.loop.resources import shipped
 from tests.support.project import Project
 
 pytestmark = pytest.mark.timeout(900)

@@ -21,11 +21,12 @@ import click
 import pytest
 
 from flux import __version__
+from flux.built_in import BUILT_IN
 from flux.exceptions import UserError
-from flux.host.config import load_config
-from flux.host.programs import BUILT_IN, signatures
+from flux.host.entrypoints import signatures
 from flux.journal.records import Record
 from flux.lang.formatting import format_source
+from flux.settings.config import load_config
 from flux.surfaces.cli.main import _command
 from tests.support.project import FLUX
 

@@ -9,10 +9,10 @@ import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
 
-from flux.host.config import load_config
 from flux.host.flux import Flux
-from flux.journal.sqlite import SQLiteStore
-from flux.surfaces.chat.chat import Chat, Options
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.services.chat.chat import Chat, Options
+from flux.settings.config import load_config
 from flux.surfaces.tui.app import Tui
 from flux.surfaces.tui.menus import Choices
 from flux.system.local import LocalSystem

@@ -19,15 +19,15 @@ from fastapi import FastAPI
 from fastapi.routing import APIWebSocketRoute
 
 from flux import exceptions
+from flux.built_in import WITH_SHELL
 from flux.host.driver import Driver
 from flux.host.host import Host
-from flux.host.programs import WITH_SHELL
+from flux.http import Limits, OpenOnLoopback
 from flux.lang.functions import FUNCTIONS
-from flux.surfaces.a2a.card import RPC_PATH
+from flux.services.a2a.card import RPC_PATH
 from flux.surfaces.cli.chat import repl
 from flux.surfaces.cli.main import flux
 from flux.surfaces.server.app import server
-from flux.surfaces.web import Limits, OpenOnLoopback
 from flux.values import Object
 from flux_exchange import app as exchange
 

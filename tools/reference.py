@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from flux.built_in import WITH_SHELL
 from flux.envelope.operation import Operation
-from flux.host.programs import WITH_SHELL
 from flux.lang.functions import FUNCTIONS, Function
 
 PAGE = Path(__file__).parents[1] / "docs" / "operations.md"

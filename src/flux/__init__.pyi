@@ -9,9 +9,9 @@ from .context import Usage as Usage
 from .envelope.approval import Approver as Approver
 from .envelope.approval import Request as Request
 from .envelope.approval import Review as Review
-from .envelope.run import OutputTail as OutputTail
-from .envelope.run import Retrying as Retrying
-from .envelope.run import TextDelta as TextDelta
+from .envelope.services import OutputTail as OutputTail
+from .envelope.services import Retrying as Retrying
+from .envelope.services import TextDelta as TextDelta
 from .events.bus import Event as Event
 from .events.bus import EventBus as EventBus
 from .events.bus import get_event_bus as get_event_bus
@@ -38,9 +38,9 @@ from .guardrails.builtins import ProfanityGuardrail as ProfanityGuardrail
 from .handoffs.handoff import Handoff as Handoff
 from .handoffs.handoff import HandoffData as HandoffData
 from .host.answers import Pending as Pending
-from .host.events import RunEvent as RunEvent
 from .host.flux import Flux as Flux
 from .host.run import Outcome as Outcome
+from .host.subscriptions import RunEvent as RunEvent
 from .memory.base import Memory as Memory
 from .memory.base import MemoryEntry as MemoryEntry
 from .memory.conversation import ConversationMemory as ConversationMemory

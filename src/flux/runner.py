@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from flux.events.bus import finish_handlers
 from flux.host.answers import answer_of
-from flux.running.agent_run import AgentRun, Options
-from flux.running.conversation import messages_of
-from flux.running.results import RunResult, StreamResult
+from flux.sdk.agent_run import AgentRun, Options
+from flux.sdk.conversation import messages_of
+from flux.sdk.results import RunResult, StreamResult
 from flux.streaming.events import AgentUpdatedEvent, ErrorEvent, StreamEvent
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ import msgspec
 
 from flux.context import Usage
 from flux.envelope.approval import Request, Review
-from flux.envelope.secrets import Secrets
 from flux.exceptions import Divergence, ProviderError, UserError
 from flux.journal.records import (
     MODEL_CALL,
@@ -28,6 +27,7 @@ from flux.journal.records import (
 )
 from flux.models.base import Message, ModelRequest, ModelResponse, StreamChunk, ToolCall
 from flux.models.offline import closing_chunks, text_chunks
+from flux.secrets.registry import Secrets
 from flux.values import Json, excerpt, to_json
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from flux.exceptions import UserError
-from flux.surfaces.cli.terminal import err, one_line, out
+from flux.present.terminal import err, one_line, out
 from flux.values import count, hash_bytes, suggestion
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.lang.functions.requests import url_segment
-from flux.system.network import is_local, is_public
-from flux.system.urls import as_address, parse_url
+from flux.net.network import is_local, is_public
+from flux.net.urls import as_address, parse_url
 from flux_connectors.connection import Connection
 from flux_connectors.definition import Provider, Setting
-from flux_connectors.positions import VARIABLE, bases_for, is_needed, positions, split_base
+from flux_connectors.setting_bindings import VARIABLE, bases_for, is_needed, positions, split_base
 
 _LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _FORMATS = {

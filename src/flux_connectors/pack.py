@@ -11,10 +11,10 @@ from flux.envelope.operation import Call, Operation
 from flux.exceptions import Denied, InDoubt, InvalidValue, UserError
 from flux.journal.records import Subject
 from flux.lang.effects import RISKS, Effect
-from flux.ops.web import shortened
-from flux.ops.web_failures import failure_of
-from flux.system.base import Fetch, Fetched
-from flux.system.urls import parse_url
+from flux.net.messages import Fetch, Fetched
+from flux.net.urls import parse_url
+from flux.ops.web.failures import failure_of
+from flux.ops.web.ops import shortened
 from flux.values import Object, suggestion
 from flux_connectors import calling, definition
 from flux_connectors.building.emitting import description_of, name_of

@@ -14,14 +14,13 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
 from flux import __version__
-from flux.surfaces.web import ERROR_HANDLERS, Limits, Listener, guarded
-from flux.system.network import Network
-from flux.system.proxies import configured_network
+from flux.http import ERROR_HANDLERS, Limits, Listener, guarded
+from flux.net.network import Network
+from flux.net.proxies import configured_network
 from flux_connectors.loading import load_all, shipped
-from flux_exchange.checking import checked
+from flux_exchange.access_log import Followed
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
-from flux_exchange.following import Followed
 from flux_exchange.problems import Problem
 from flux_exchange.sessions import Sessions
 from flux_exchange.storage import tables
@@ -29,10 +28,11 @@ from flux_exchange.storage.database import Database, Transaction
 from flux_exchange.storage.keys import read_keys
 from flux_exchange.storage.migrations import migrate
 from flux_exchange.storage.vault import Vault
+from flux_exchange.validate_config import checked
 
 _PARTS = [
     "routes.operations",  # Routes are tried in order, and this has the busiest.
-    "routes.upkeep",
+    "routes.health",
     "routes.signin",
     "routes.accounts",
     "routes.connectors",

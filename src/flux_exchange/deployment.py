@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from flux.surfaces.web import LocalTokens
+    from flux.http import LocalTokens
 
 
 class Issuer(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from flux.system.network import Network
+from flux.net.network import Network
 from flux_connectors.definition import Provider
 from flux_exchange.deployment import Deployment
 from flux_exchange.principals import NAME

@@ -11,13 +11,13 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 from msgspec import Struct
 
+from flux.auth.issuers import Described, discover, is_granted
+from flux.auth.oauth import TIMEOUT_SECONDS, read_reply
+from flux.auth.verifier import Verifier
 from flux.exceptions import ConfigurationError, Denied, RunError
-from flux.host.config_file import oauth_url_problem
-from flux.host.issuers import Described, discover, is_granted
-from flux.host.oauth import TIMEOUT_SECONDS, read_reply
-from flux.models.transport import TransportError
-from flux.surfaces.web.verifier import Verifier
-from flux.system.network import Network
+from flux.net.network import Network
+from flux.net.transport import TransportError
+from flux.settings.config_file import oauth_url_problem
 from flux_exchange.deployment import Issuer
 from flux_exchange.problems import Problem
 

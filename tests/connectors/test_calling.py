@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 
 from flux.exceptions import Denied, InDoubt, InvalidValue
-from flux.system.base import Fetched
-from flux.system.network import NetworkError, Unreachable
+from flux.net.messages import Fetched
+from flux.net.network import NetworkError, Unreachable
 from flux_connectors import calling
 from flux_connectors.connection import Connection
 from tests.support.connectors import defined, parameter, setting

@@ -7,13 +7,14 @@ import random
 import pytest
 
 from flux import Flux
+from flux.built_in import BUILT_IN
 from flux.exceptions import InvalidValue
-from flux.host.programs import BUILT_IN, signatures
+from flux.host.entrypoints import signatures
 from flux.lang.check import check
 from flux.lang.evaluate import compile_formula
 from flux.lang.formatting import format_source
 from flux.lang.grammar.statements import KEYWORDS
-from flux.system.base import Fetched
+from flux.net.messages import Fetched
 from flux.system.local import LocalSystem
 from flux_connectors.building.emitting import flux_of
 from flux_connectors.calling.evaluating import builder, prepared

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied
-from flux.host.config import default_config
-from flux.system.network import Network
+from flux.net.network import Network
+from flux.settings.config import default_config
 from flux.testing import ScriptedModel, call
 from flux_connectors import Connection, calling, from_environment, load, tool_pack
 from tests.support.connectors import defined, setting

@@ -8,7 +8,7 @@ import pytest
 
 from flux.exceptions import Denied, InvalidValue
 from flux_connectors.definition import Channel, Event, Hmac, Provider, Selector, Signed
-from flux_connectors.receiving import Challenge, Delivery, Request, read_message, receive, verify
+from flux_connectors.webhooks import Challenge, Delivery, Request, read_message, receive, verify
 
 SECRET, NOW, URL = "a-signing-secret", 1_800_000_000, "https://hooks.example/in"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}

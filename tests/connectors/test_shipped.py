@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from flux.exceptions import Denied
-from flux.system.base import Fetched
+from flux.net.messages import Fetched
 from flux_connectors import Connection, load, read_pack
 from flux_connectors.building.manifest import manifest_of, read_manifest
 from flux_connectors.calling import call
 from flux_connectors.inputs import input_schema
 from flux_connectors.loading import shipped
-from flux_connectors.receiving import Request, receive
+from flux_connectors.webhooks import Request, receive
 
 PROVIDERS = {file.stem: load(file) for file in shipped()}
 TOKEN = "a-token-for-tests"

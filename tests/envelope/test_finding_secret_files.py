@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from flux.envelope.secret_files import is_secret_file, register_changed, register_secret_files
-from flux.host.config import default_config
+from flux.settings.config import default_config
 from flux.system import secret_search
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem

@@ -4,8 +4,8 @@ import pytest
 
 from flux.envelope.operation import Operation, parameters
 from flux.host.answers import Resolution
-from flux.journal.memory import MemoryStore
 from flux.journal.records import ENDED
+from flux.journal.stores.memory import MemoryStore
 from tests.support.crashes import Crashing
 from tests.support.project import INTENT, Project, call, reply
 

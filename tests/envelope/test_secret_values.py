@@ -6,8 +6,8 @@ import json
 import pytest
 
 from flux import Agent, Runner, tool
-from flux.envelope.secret_values import register_content, register_environment
-from flux.envelope.secrets import Secrets
+from flux.secrets.registry import Secrets
+from flux.secrets.sources import register_content, register_environment
 from flux.testing import ScriptedModel, call
 
 HEX = "9f86d081884c7d659a2feaa0c55ad015"

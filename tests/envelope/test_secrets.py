@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flux import Flux
-from flux.envelope.secrets import Secrets, SecretStream
 from flux.exceptions import ConfigurationError
 from flux.host.answers import Value
+from flux.secrets.registry import Secrets, SecretStream
 from tests.support.project import INTENT, call, reply
 from tests.support.providers import KEY, StandIn
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flux.envelope.secrets import Secrets, SecretStream
+from flux.secrets.registry import Secrets, SecretStream
 
 MASK = "[redacted:S]"
 seeded = settings(derandomize=True, max_examples=100, database=None, deadline=None)

@@ -12,8 +12,8 @@ import pytest
 
 from flux.exceptions import ConfigurationError
 from flux.host.driver import Driver
-from flux.surfaces.apps.app import App
-from flux.surfaces.apps.blueprint import Blueprint
+from flux.services.apps.app import App
+from flux.services.apps.config import Blueprint
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from flux_connectors.building.manifest import manifest_of

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from flux.surfaces.web import LocalTokens
+from flux.http import LocalTokens
 from tests.support.exchange import exchange
 from tests.support.loom import MARKUP, loom
 from tests.support.oidc import needs_oidc, real_issuer

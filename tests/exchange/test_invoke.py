@@ -13,9 +13,9 @@ import pytest
 
 from flux_exchange import executions
 from flux_exchange.deployment import Deployment
-from flux_exchange.pacing import Pacer
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
+from flux_exchange.rate_limit import Pacer
 from tests.support.exchange import exchange
 from tests.support.serving import until
 from tests.support.vendor import KEY, OVENS, connect, vendor

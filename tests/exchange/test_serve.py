@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from flux.exceptions import UserError
-from flux.surfaces.web import listener
-from flux_exchange import accounts, invoking
+from flux.http import listener
+from flux_exchange import accounts, invoke
 from flux_exchange.cli import exchange as command
 from tests.support.exchange import exchange
 from tests.support.serving import started
@@ -62,7 +62,7 @@ def test_a_request_under_way_is_answered_before_it_stops(tmp_path, monkeypatch):
         await asyncio.to_thread(stopping.wait)
         return {"ok": True}
 
-    monkeypatch.setattr(invoking, "verify", verify)
+    monkeypatch.setattr(invoke, "verify", verify)
     monkeypatch.setattr(listener, "_PARTING_SECONDS", 0)
     monkeypatch.setattr(
         listener.Listener, "stop_accepting", lambda self: (stop_accepting(self), stopping.set())

@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 import pytest
 
-from flux.system.proxies import configured_network
+from flux.net.proxies import configured_network
 from flux_exchange.deployment import Issuer as Client
 from flux_exchange.identity import Identity, Proofs, challenge_of
 from flux_exchange.sessions import Tickets

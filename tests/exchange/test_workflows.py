@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from flux_exchange import underway
-from flux_exchange.workflows import playing, running
+from flux_exchange import background_tasks
+from flux_exchange.workflows import interpreter, running
 from tests.support.exchange import exchange
 from tests.support.oidc import Issuer
 from tests.support.serving import until
@@ -200,7 +200,7 @@ def test_a_run_is_bounded_in_calls_and_in_time(e, monkeypatch):
     assert "2 calls at most" in reply.json()["content"]
     assert len(e.kiln.requests) == 2
     monkeypatch.setattr(running, "MOST_SECONDS", 0.05)
-    monkeypatch.setattr(playing, "CLEAN_UP_SECONDS", 0.05)
+    monkeypatch.setattr(interpreter, "CLEAN_UP_SECONDS", 0.05)
     spin = "    repeat 9999999\n      repeat 9999999\n        x = 1\n"
     endless = published(e.http, f"flow f\n  scope\n{spin}  finally\n{spin}")
     assert "0.05 s at most" in invoke(e.agent, endless).json()["content"]
@@ -219,7 +219,7 @@ def test_a_cancelled_run_makes_no_further_call(e):
 def test_a_restart_fails_a_run_and_a_changed_operation_needs_publishing_again(
     e, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(underway, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(background_tasks, "GRACE_SECONDS", 0)
     definition = e.kiln.definition(tmp_path)
     with e.kiln.stalled() as arrived, exchange(tmp_path, [definition]) as before:
         connect(before.http)

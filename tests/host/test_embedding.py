@@ -10,7 +10,7 @@ import pytest
 
 from flux import Flux
 from flux.exceptions import FluxError, ToolError, UserError
-from flux.host import events as streams
+from flux.host import subscriptions as streams
 from flux.journal.records import Closed, Opened, Receipt
 from flux.models.scripted import ScriptedModel
 from tests.support.project import call, reply

@@ -11,8 +11,8 @@ import pytest
 
 from flux.envelope.site import Site
 from flux.exceptions import UserError
-from flux.host.exchange_link import Link
-from flux.system.urls import parse_url
+from flux.integrations.exchange.client import Link
+from flux.net.urls import parse_url
 from flux.testing import ScriptedApprover
 from tests.support.project import call, reply
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from copy import deepcopy
 
 from flux import Flux
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.models.base import CALL_NUMBER, ModelResponse
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flux.host import pacing
+from flux import fairness
 
 
 @pytest.mark.parametrize(("seconds_each", "most_in_a_pass"), [(0, 50), (1, 1)])
@@ -12,10 +12,10 @@ def test_a_crowd_goes_on_in_order_and_waits_only_if_it_is_slow(
 ):
     done, progress = [], []
     clock = SimpleNamespace(monotonic=lambda: len(done) * seconds_each)
-    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(fairness, "time", clock)
 
     async def work(number):
-        await pacing.give_way()
+        await fairness.give_way()
         done.append(number)
 
     async def main():

@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 from flux.exceptions import FluxError
-from flux.host.config import load_config
+from flux.settings.config import load_config
 from flux.surfaces.cli.main import flux
 from tests.support import tracker as tracker_module
 from tests.support.project import FLUX, call, reply

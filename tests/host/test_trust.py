@@ -1,6 +1,6 @@
 import pytest
 
-from flux.host.config import load_config
+from flux.settings.config import load_config
 
 WIDE = """
 model = "mock"

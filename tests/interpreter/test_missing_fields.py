@@ -16,12 +16,12 @@ from pathlib import Path
 import pytest
 
 from flux.envelope.approval import Review
-from flux.envelope.secrets import Secrets
 from flux.host.answers import Value
 from flux.host.replay import replay
 from flux.journal.records import Closed, Finished
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.lang.diagnostics import InvalidProgram
+from flux.secrets.registry import Secrets
 
 FINISHED = ["Dear {nmae} {name.txt}", 0, True, [None]]
 

@@ -2,10 +2,10 @@ from itertools import count
 
 import pytest
 
-from flux.host.programs import signatures
-from flux.journal.memory import MemoryStore
+from flux.host.entrypoints import signatures
 from flux.journal.records import ENDED, Closed, Finished, Started
-from flux.lang.footprint import footprint
+from flux.journal.stores.memory import MemoryStore
+from flux.lang.cost_analysis import footprint
 from tests.support.crashes import Crashing
 from tests.support.programs import INPUTS, LONGEST_LIST, generate
 from tests.support.project import Project

@@ -13,9 +13,9 @@ import pytest
 from msgspec.structs import replace
 
 from flux import Flux, Runner
-from flux.journal.memory import MemoryStore
 from flux.journal.records import Finished, Resumed, Started
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.stores.sqlite import SQLiteStore
 from tests.support.every_kind import APP, Coder, Refunded, support_agent
 
 FOLDER = Path(__file__).parent / "formats/1-every-kind"

@@ -12,10 +12,10 @@ import pytest
 
 from flux.exceptions import ConfigurationError, JournalError
 from flux.host.driver import Driver
-from flux.journal.opening import open_store
-from flux.journal.postgres.connection import Connection, without_password
 from flux.journal.records import Closed, Decided, Opened
 from flux.journal.store import Owned
+from flux.journal.stores.open_store import open_store
+from flux.journal.stores.postgres.connection import Connection, without_password
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.serving import until
 
@@ -44,7 +44,9 @@ def test_the_commands_work_on_a_url_and_never_show_its_password(project, databas
 
 
 def test_a_run_is_owned_for_as_long_as_its_process_lives(database):
-    hold = "import sys; from flux.journal.opening import open_store as o; s = o(sys.argv[1])"
+    hold = (
+        "import sys; from flux.journal.stores.open_store import open_store as o; s = o(sys.argv[1])"
+    )
     hold += "; s.claim('s1', 1); print(flush=True); input()"
     with closing(open_store(database)) as store:
         store.begin("s1", OPENED).release()

@@ -8,7 +8,7 @@ import pytest
 
 from flux import Flux
 from flux.journal.records import now_ms
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")

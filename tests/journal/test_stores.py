@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from flux.changes import Growth
 from flux.exceptions import JournalError
 from flux.host.answers import Value
-from flux.journal.memory import MemoryStore
-from flux.journal.opening import open_store
 from flux.journal.records import Closed, Decided, Finished, Opened, Started
-from flux.journal.sqlite import SQLiteStore
 from flux.journal.store import Owned, Repeated, Store
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.stores.open_store import open_store
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.values import hash_bytes
 
 OPENED = Opened("flow", "f.flux", "flow f", "f", {}, "me", "/w", "{}")

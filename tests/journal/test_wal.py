@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from flux.journal.records import Closed, Decided, Opened, now_ms
-from flux.journal.sqlite import SQLiteStore
-from flux.journal.wal import LOG_BYTES
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.journal.stores.wal import LOG_BYTES
 from flux.sessions.sqlite import SQLiteSession
 from flux.surfaces.system_server.ledger import Ledger
 from flux_exchange.storage.database import Database
@@ -21,7 +21,7 @@ WRITER = """
 import sys
 from pathlib import Path
 from flux.journal.records import Decided, Opened
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
 opened = Opened("flow", "f.flux", "flow f", "f", {}, "me", "/w", "{}")
 lease = SQLiteStore(Path(sys.argv[1])).begin(sys.argv[2], opened)
 for n in range(1500):

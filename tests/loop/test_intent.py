@@ -13,8 +13,8 @@ from flux.envelope.operation import Operation
 from flux.exceptions import RunError
 from flux.journal.records import Finished
 from flux.loop.tools import on_offer
-from flux.ops.reading import GROUP
-from flux.surfaces.chat.transcript import Transcript
+from flux.ops.files.read import GROUP
+from flux.services.chat.transcript import Transcript
 from flux.surfaces.cli.progress import Progress
 from tests.support.project import call, finish, reply
 from tests.support.providers import StandIn

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from flux import ModelResponse, ProviderError, ToolCall, UserError
-from flux.host.config import load_config
 from flux.journal.records import Told
-from flux.models.windows import is_overflow
+from flux.models.context_window import is_overflow
+from flux.settings.config import load_config
 from flux.testing import ScriptedModel, call
 from tests.support.project import OpenHost, finish
 

@@ -8,10 +8,10 @@ from itertools import count
 import pytest
 
 from flux.envelope.approval import Review
-from flux.host.programs import user_files
+from flux.host.entrypoints import user_files
 from flux.host.undo import start_undo
-from flux.journal.memory import MemoryStore
 from flux.journal.records import ENDED, Finished, Started
+from flux.journal.stores.memory import MemoryStore
 from flux.loop.subagents import MOST_AT_ONCE
 from flux.models.base import ModelResponse
 from flux.models.scripted import ScriptedModel

@@ -7,11 +7,11 @@ import pytest
 from flux import Agent, Runner, SQLiteSession
 from flux.exceptions import ProviderError
 from flux.models import OpenAIModel
-from flux.models.anthropic_messages import AnthropicMessages
-from flux.models.attachments import attachments_of
 from flux.models.base import Message, ModelRequest
-from flux.models.openai_chat import OpenAIChat
-from flux.models.openai_responses import OpenAIResponses
+from flux.models.codecs.anthropic_messages import AnthropicMessages
+from flux.models.codecs.attachments import attachments_of
+from flux.models.codecs.openai_chat import OpenAIChat
+from flux.models.codecs.openai_responses import OpenAIResponses
 from tests.models.test_quirks import USER, as_message, body, decode
 from tests.models.test_wires import ask
 from tests.support.providers import KEY, WIRES, StandIn

@@ -12,12 +12,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx2
 import pytest
 
+from flux.auth.accounts import Accounts
+from flux.auth.keyring import Keyring, Login, TokenEndpoint
 from flux.exceptions import ConfigurationError, ProviderError
-from flux.host.accounts import Accounts
-from flux.host.config import load_config
-from flux.host.keyring import Keyring, Login, TokenEndpoint
 from flux.models.base import Message, ModelRequest
-from flux.models.transport import HttpResponse
+from flux.net.transport import HttpResponse
+from flux.settings.config import load_config
 from tests.support.oidc import Issuer, needs_oidc, query_of, real_issuer
 from tests.support.project import FLUX
 from tests.support.providers import KEY, StandIn

@@ -18,12 +18,12 @@ from botocore.session import Session
 
 from flux.context import Usage
 from flux.exceptions import ConfigurationError, ProviderError
-from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest, ModelSettings, ToolCall, ToolDef
-from flux.models.bedrock import Bedrock
 from flux.models.catalog import resolve_model
-from flux.models.codec import WireError
-from flux.models.transport import HttpResponse
+from flux.models.codecs.base import WireError
+from flux.models.codecs.bedrock import Bedrock
+from flux.net.http_transport import HttpTransport
+from flux.net.transport import HttpResponse
 from tests.support import providers
 from tests.support.bedrock import ACCESS_KEY, BEDROCK, REGION, frame
 from tests.support.providers import KEY, StandIn

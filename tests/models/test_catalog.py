@@ -8,7 +8,7 @@ import pytest
 from flux.exceptions import ConfigurationError, ProviderError
 from flux.models.base import Message, Model, ModelRequest
 from flux.models.catalog import KEY_VARIABLES, canonical_name, check_model_name, resolve_model
-from flux.models.transport import TransportError
+from flux.net.transport import TransportError
 
 KEYS = dict.fromkeys(KEY_VARIABLES, "secret-key")
 
@@ -158,7 +158,7 @@ def test_only_a_scripts_name_depends_on_the_working_directory(tmp_path, monkeypa
     ("code", "heavy"),
     [
         ("import flux.models.catalog", ["flux.models.base", "dataclasses", "msgspec"]),
-        ("import flux.host.transport as t; t.HttpTransport()", ["httpx2", "flux.models.base"]),
+        ("import flux.net.http_transport as t; t.HttpTransport()", ["httpx2", "flux.models.base"]),
     ],
 )
 def test_importing_loads_nothing_heavy(code, heavy):

@@ -7,8 +7,8 @@ import pytest
 
 from flux import Message, ModelRequest, ProviderError
 from flux.models import OpenAIModel
+from flux.models.context_window import is_overflow
 from flux.models.names import GPT
-from flux.models.windows import is_overflow
 from tests.models.test_prefixes import own, serving
 from tests.support.providers import KEY, StandIn
 from tests.support.servers import OpenAIGateway, refusal

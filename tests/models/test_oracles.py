@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 import pytest
 from typing_extensions import get_type_hints, is_typeddict
 
-from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest, ModelSettings, ToolDef
 from flux.models.catalog import resolve_model
+from flux.net.http_transport import HttpTransport
 from tests.support.providers import KEY, StandIn
 
 CLOSED = {"type": "object", "properties": {}, "additionalProperties": False}

@@ -6,10 +6,10 @@ from copy import copy
 
 import pytest
 
+from flux.auth.keyring import Keyring, Login, TokenEndpoint
 from flux.exceptions import ConfigurationError
-from flux.host.config import load_config
-from flux.host.keyring import Keyring, Login, TokenEndpoint
 from flux.models.catalog import VENDORS
+from flux.settings.config import load_config
 from tests.support.project import INTENT, call, reply
 from tests.support.providers import KEY, StandIn
 

@@ -10,12 +10,12 @@ import pytest
 import trustme
 
 from flux.exceptions import InvalidValue, ProviderError
-from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest
 from flux.models.catalog import resolve_model
-from flux.system.network import Network
-from flux.system.proxies import proxy_for
-from flux.system.urls import parse_url
+from flux.net.http_transport import HttpTransport
+from flux.net.network import Network
+from flux.net.proxies import proxy_for
+from flux.net.urls import parse_url
 from tests.support.providers import StandIn
 
 HELLO = ModelRequest([Message("user", "Hello")])

@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from flux.models.anthropic_messages import AnthropicMessages
 from flux.models.base import Message, ModelRequest, ModelSettings, ToolCall, ToolDef
-from flux.models.codec import WireError
-from flux.models.openai_chat import OpenAIChat
-from flux.models.openai_responses import OpenAIResponses
+from flux.models.codecs.anthropic_messages import AnthropicMessages
+from flux.models.codecs.base import WireError
+from flux.models.codecs.openai_chat import OpenAIChat
+from flux.models.codecs.openai_responses import OpenAIResponses
 from tests.support.providers import WIRES
 
 USER = Message("user", "Hello")

@@ -7,14 +7,14 @@ from contextlib import aclosing
 import pytest
 
 from flux.exceptions import ConfigurationError, ProviderError
-from flux.host.transport import HttpTransport
 from flux.models import provider, retries
 from flux.models.base import Message, ModelRequest, StreamChunk
 from flux.models.catalog import resolve_model
-from flux.models.codec import Encoded, WireError
+from flux.models.codecs.base import Encoded, WireError
+from flux.models.codecs.openai_chat import OpenAIChat
 from flux.models.credentials import read_endpoint
-from flux.models.openai_chat import OpenAIChat
-from flux.system.network import Network
+from flux.net.http_transport import HttpTransport
+from flux.net.network import Network
 from tests.support.providers import KEY, WIRES, StandIn
 from tests.support.servers import Server
 

@@ -10,10 +10,10 @@ from flux import Agent, AgentSettings, Runner, tool
 from flux.envelope.operation import Operation
 from flux.exceptions import ProviderError
 from flux.journal.records import Finished
-from flux.journal.views import is_model_call
+from flux.journal.views.queries import is_model_call
 from flux.models import OpenAIModel
 from flux.models.base import Message, ModelRequest, ModelSettings, ToolDef
-from flux.models.openai_chat import OpenAIChat
+from flux.models.codecs.openai_chat import OpenAIChat
 from tests.models.test_wires import USER, ask, sent
 from tests.support import refusals
 from tests.support.project import finish

@@ -2,11 +2,11 @@
 
 import pytest
 
-from flux.models.anthropic_messages import AnthropicMessages
-from flux.models.bedrock import Bedrock
-from flux.models.codec import WireError
-from flux.models.openai_chat import OpenAIChat
-from flux.models.openai_responses import OpenAIResponses
+from flux.models.codecs.anthropic_messages import AnthropicMessages
+from flux.models.codecs.base import WireError
+from flux.models.codecs.bedrock import Bedrock
+from flux.models.codecs.openai_chat import OpenAIChat
+from flux.models.codecs.openai_responses import OpenAIResponses
 from tests.models.test_quirks import USER, as_message, body, decode
 from tests.support.providers import WIRES
 

@@ -9,13 +9,13 @@ import pytest
 
 from flux import Message, ModelRequest, ProviderError
 from flux.exceptions import ConfigurationError
-from flux.host.config_file import parse_config
 from flux.journal.records import Told
 from flux.models import OllamaModel, servers
 from flux.models.catalog import KEY_VARIABLES
+from flux.models.context_window import context_window, known_window, server_of
 from flux.models.prices import listed_window
-from flux.models.windows import context_window, known_window, server_of
-from flux.surfaces.chat.gauges import Gauges
+from flux.services.chat.status import Gauges
+from flux.settings.config_file import parse_config
 from tests.models.test_prefixes import own
 from tests.support.providers import KEY, StandIn
 from tests.support.servers import LlamaServer, Ollama, Server, Silent

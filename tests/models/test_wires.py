@@ -9,13 +9,13 @@ import pytest
 
 from flux.context import Usage
 from flux.exceptions import ProviderError
-from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest, ModelSettings, Reasoning, ToolCall, ToolDef
 from flux.models.catalog import resolve_model
-from flux.models.codec import WireError
-from flux.models.sse import SseDecoder
-from flux.models.transport import HttpResponse
-from flux.system.network import Network
+from flux.models.codecs.base import WireError
+from flux.models.codecs.sse import SseDecoder
+from flux.net.http_transport import HttpTransport
+from flux.net.network import Network
+from flux.net.transport import HttpResponse
 from tests.support.providers import KEY, WIRES, StandIn
 
 

@@ -1,6 +1,6 @@
 from flux.envelope.approval import Review
-from flux.journal import views
 from flux.journal.records import Started
+from flux.journal.views import queries
 
 BATCH = """
     flow main
@@ -41,6 +41,6 @@ def test_observations_span_the_session_and_have_their_own_kind(project):
     second = project.run('flow main\n  evidence("note")', session=first.session)
     assert second.result == [{"kind": "note", "data": 1}]
     assert project.records(first.session, Started) == []
-    _, note, posing, closed, *_ = map(views.describe, project.records(first.session))
+    _, note, posing, closed, *_ = map(queries.describe, project.records(first.session))
     assert (note["kind"], note["data"]) == ("note", 1)
     assert (posing["kind"], closed["kind"]) == ("observed.run.end", "run.end")

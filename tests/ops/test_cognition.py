@@ -113,7 +113,7 @@ def test_an_answer_that_was_sent_back_is_sent_back_on_replay(project, monkeypatc
     source = 'flow main(schema: Any)\n  ai.extract(from: "x", schema)'
     schema = {"type": "object", "properties": {"age": {"type": "integer"}}}
     model = project.script('[{"age": null}]', '[{"age": 36}]')
-    monkeypatch.setattr("flux.ops.consulting.without_null_optionals", lambda value, _: value)
+    monkeypatch.setattr("flux.ops.ai.ask.without_null_optionals", lambda value, _: value)
     outcome = project.run(source, {"schema": schema}, model=model)
     assert project.json("replay", outcome.session)["result"] == [{"age": 36}]
 

@@ -408,7 +408,7 @@ def test_the_placeholders_stay_until_the_last_confined_change_ends(repo, project
 
 
 def test_a_change_that_times_out_is_not_retried(repo, project, monkeypatch):
-    monkeypatch.setattr("flux.ops.git_client._CHANGE_SECS", 1)
+    monkeypatch.setattr("flux.ops.git.client._CHANGE_SECS", 1)
     repo.script(".git/hooks/pre-commit", "echo ran >> count; sleep 60")
     system = LocalSystem(repo.root, [project.home], project.env)
     outcome = project.run('flow main\n  retry 2\n    git_commit("Slow")\n', system=system)

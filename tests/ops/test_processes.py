@@ -4,11 +4,11 @@ import json
 import pytest
 
 from flux.host.answers import Resolution
-from flux.journal.memory import MemoryStore
 from flux.journal.records import Finished, Subject
-from flux.ops.shell import subjects
+from flux.journal.stores.memory import MemoryStore
+from flux.ops.process.shell import subjects
 from flux.system.local import LocalSystem
-from flux.system.tree import KEPT_BYTES
+from flux.system.process_tree import KEPT_BYTES
 from tests.support.crashes import Crashing
 from tests.support.project import call, reply
 from tests.support.sandbox import Pulse, needs_sandbox, until

@@ -12,7 +12,7 @@ from flux.host.flux import Flux
 from flux.host.fork import Change, fork
 from flux.host.undo import start_undo
 from flux.journal.records import Finished, Opened, Remote
-from flux.ops.registering import OPERATIONS
+from flux.ops.register import OPERATIONS
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from tests.support.crashes import Crashing

@@ -276,5 +276,5 @@ def test_a_model_sees_a_cut_that_says_so(project):
 
 
 def test_the_http_client_is_not_loaded_with_the_operations():
-    code = "import sys, flux.ops.web; sys.exit('httpx2' in sys.modules)"
+    code = "import sys, flux.ops.web.ops; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

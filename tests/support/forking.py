@@ -21,7 +21,7 @@ _IMPORTED = (
     "flux.host.flux",
     "flux.loop.segment",
     "flux.models.mock",
-    "flux.journal.sqlite",
+    "flux.journal.stores.sqlite",
     "flux.system.local",
 )
 _idle = []

@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
-from flux.surfaces.web import ERROR_HANDLERS, Limits, Listener, OpenOnLoopback, guarded, json_body
+from flux.http import ERROR_HANDLERS, Limits, Listener, OpenOnLoopback, guarded, json_body
 
 _OPEN = OpenOnLoopback("ada")
 

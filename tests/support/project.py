@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
-from flux.host.config import load_config
 from flux.host.flux import Flux
 from flux.host.host import Host
-from flux.journal.sqlite import SQLiteStore
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.settings.config import load_config
 from flux.system.local import LocalSystem
 from tests.support import forking
 

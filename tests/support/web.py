@@ -4,7 +4,7 @@ import inspect
 
 import httpx2
 
-from flux.system.network import Network
+from flux.net.network import Network
 
 PUBLIC = "93.184.216.34"
 

@@ -22,10 +22,10 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from flux.host.driver import Driver
-from flux.journal.sqlite import SQLiteStore
-from flux.surfaces.a2a import routes
-from flux.surfaces.a2a.card import CARD_PATH
-from flux.surfaces.web import Listener, Principal, guarded
+from flux.http import Listener, Principal, guarded
+from flux.journal.stores.sqlite import SQLiteStore
+from flux.services.a2a import routes
+from flux.services.a2a.card import CARD_PATH
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from tests.support.project import INTENT, call, reply

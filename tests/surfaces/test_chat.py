@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from flux.journal.records import Finished, Opened
-from flux.surfaces.chat.chat import Chat, Options
-from flux.surfaces.chat.view import Decision, Diff, Notice, Reply, Said, Step, Table
+from flux.services.chat.chat import Chat, Options
+from flux.services.chat.view import Decision, Diff, Notice, Reply, Said, Step, Table
 from tests.support.project import INTENT, call, reply
 
 YES = Decision("yes")

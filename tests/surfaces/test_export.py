@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from flux.envelope.secrets import Secrets
 from flux.exceptions import UserError
-from flux.host.files import replace_text
 from flux.journal import records as r
+from flux.secrets.registry import Secrets
+from flux.settings.file_io import replace_text
 from flux.surfaces.report.summary import report
 from tests.support.project import INTENT, call, reply
 

@@ -6,9 +6,9 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Error, Keyword
 
 from flux.lang.grammar import declarations, statements
+from flux.present.highlighting import FluxLexer
 from flux.surfaces.docs.examples import examples
 from flux.surfaces.docs.sources import ROOT
-from flux.surfaces.highlighting import FluxLexer
 
 RULES = json.loads((ROOT / "editors/vscode/syntaxes/flux.tmLanguage.json").read_text())["patterns"]
 DECLARATIONS = {*declarations._FLOWS, *declarations._SECTIONS}

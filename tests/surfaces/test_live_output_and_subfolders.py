@@ -2,7 +2,7 @@
 
 import sys
 
-from flux.surfaces.chat.view import Notice, Step
+from flux.services.chat.view import Notice, Step
 from flux.surfaces.repl import drawing as repl
 from flux.surfaces.tui import drawing as tui
 from tests.loop.test_context import commit

@@ -9,7 +9,7 @@ from threading import Barrier, Thread
 import pytest
 
 from flux.exceptions import ConfigurationError
-from flux.surfaces.web import LocalTokens
+from flux.http import LocalTokens
 from tests.support.serving import started, until
 
 SERVE = ("serve", "--bind", "127.0.0.1:0")

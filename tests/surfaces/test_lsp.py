@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from lsprotocol import types as lsp
 
-from flux.host.programs import BUILT_IN, signatures
-from flux.lang.assist import completions
+from flux.built_in import BUILT_IN
+from flux.host.entrypoints import signatures
+from flux.lang.ide import completions
 from flux.surfaces.lsp.answers import Answers, Known
 from tests.support.editor import editing
 

@@ -7,7 +7,7 @@ import termios
 import pexpect
 
 from flux.journal.records import Opened, Receipt
-from flux.surfaces.chat.view import Reply
+from flux.services.chat.view import Reply
 from flux.surfaces.repl.page import Page
 from tests.support.project import FLUX, INTENT, call, reply
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from flux.envelope.secrets import Secrets
 from flux.exceptions import JournalError, UserError
 from flux.host.answers import Value
 from flux.host.fork import Change, fork
 from flux.host.replay import replay
 from flux.journal.records import Asked
+from flux.secrets.registry import Secrets
 from tests.support.crashes import Crashing
 from tests.support.project import INTENT, call, reply
 from tests.support.providers import StandIn

@@ -5,12 +5,12 @@ import pytest
 
 from flux.envelope.approval import Review
 from flux.host.undo import run_to_undo, start_undo
-from flux.journal.memory import MemoryStore
-from flux.journal.opening import open_store
 from flux.journal.records import Started
 from flux.journal.store import Owned
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.stores.open_store import open_store
 from flux.loop.history import History
-from flux.surfaces.chat.asking import proposal_of
+from flux.services.chat.prompts import proposal_of
 from flux.values import MAX_VALUE_BYTES
 from tests.support.crashes import Crashing
 from tests.support.project import INTENT, call, finish, reply

@@ -13,12 +13,12 @@ import pytest
 from msgspec.structs import replace
 
 from flux.exceptions import UserError
-from flux.journal.opening import open_store
 from flux.journal.records import Resumed, Started
-from flux.surfaces.apps import fire
-from flux.surfaces.worker.submitting import TemporalDriver
+from flux.journal.stores.open_store import open_store
+from flux.services.apps import fire
+from flux.surfaces.worker.driver import TemporalDriver
+from flux.surfaces.worker.worker import worker_for
 from flux.surfaces.worker.workflows import connect
-from flux.surfaces.worker.working import worker_for
 from tests.support.project import FLUX
 from tests.support.serving import until
 

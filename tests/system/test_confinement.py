@@ -8,7 +8,7 @@ import pytest
 from flux.changes import Rewrite
 from flux.exceptions import Denied
 from flux.system.base import Append, Delete, Move, Patch, Replacement, Write
-from flux.system.protection import write_protection
+from flux.system.protected_paths import write_protection
 from flux.values import hash_bytes
 
 

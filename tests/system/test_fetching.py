@@ -11,10 +11,10 @@ import httpx2
 import pytest
 
 from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached, RunError
-from flux.system.base import Fetch
-from flux.system.fetching import MAX_BODY_BYTES, fetch
-from flux.system.network import Network, NetworkError
-from flux.system.urls import parse_url
+from flux.net.fetching import MAX_BODY_BYTES, fetch
+from flux.net.messages import Fetch
+from flux.net.network import Network, NetworkError
+from flux.net.urls import parse_url
 from tests.support.web import PUBLIC, Web
 
 MEGABYTE = gzip.compress(bytes(1 << 20))

@@ -7,7 +7,7 @@ from mcp import types
 from mcp.client._memory import InMemoryTransport
 from mcp.server import Server as Served
 
-from flux.system.mcp import Server
+from flux.integrations.mcp.client import Server
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import httpx2
 import pytest
 
 from flux.exceptions import Denied, InvalidValue, ProviderError
-from flux.host.transport import HttpTransport
 from flux.models.base import Message, ModelRequest
 from flux.models.catalog import resolve_model
-from flux.system.network import Network, NetworkError
+from flux.net.http_transport import HttpTransport
+from flux.net.network import Network, NetworkError
 
 PUBLIC, PUBLIC_V6 = "93.184.216.34", "2606:2800:220:1::1"
 PRIVATE = [

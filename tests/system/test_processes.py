@@ -9,7 +9,7 @@ import pytest
 
 from flux.exceptions import Denied, InvalidValue, LimitReached, RunError
 from flux.system.base import Command, Killed, Output, Sandbox
-from flux.system.tree import KEPT_BYTES
+from flux.system.process_tree import KEPT_BYTES
 from tests.support.sandbox import Pulse, needs_sandbox, until
 
 # One child stays, and one leaves its session, its environment and its parent.

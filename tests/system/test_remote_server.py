@@ -12,14 +12,15 @@ from functools import partial
 
 import pytest
 
-from flux.envelope.secrets import Secrets
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied, InDoubt, Interrupted, RunError
+from flux.net.messages import Fetch
+from flux.secrets.registry import Secrets
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import OUTCOME_SECONDS, Ledger
 from flux.surfaces.system_server.redaction import redacted
 from flux.surfaces.system_server.service import IDLE_SECONDS, Service
-from flux.system.base import Command, Exit, Fetch, Killed, Output, Sandbox
+from flux.system.base import Command, Exit, Killed, Output, Sandbox
 from flux.system.local import LocalSystem
 from flux.system.remote import TOKEN_VARIABLE, wire
 from flux.system.remote.client import RemoteSystem

@@ -14,7 +14,7 @@ from itertools import count
 import pytest
 
 from flux.exceptions import Denied, RunError, UserError
-from flux.host.files import rewrite_text
+from flux.settings.file_io import rewrite_text
 from flux.system import locks
 from flux.system.base import Patch, Replacement, Write
 from flux.system.local import LocalSystem
@@ -140,7 +140,7 @@ def stopping_at(point, root):
     changing = {os.mkdir, os.open, os.write, os.fchmod, os.fsync, os.rename, os.rmdir}
 
     def profile(frame, event, function):
-        writes = frame.f_globals["__name__"] in ("flux.system.durable", "flux.system.drafts")
+        writes = frame.f_globals["__name__"] in ("flux.system.atomic_write", "flux.system.drafts")
         if event == "c_return" and writes and function in changing and next(calls) == point:
             os.kill(os.getpid(), signal.SIGSTOP)
 

@@ -209,7 +209,7 @@ def test_without_a_sandbox_nothing_runs(open_system, root, tmp_path, folder, pro
 
 
 def test_the_systems_password_files_and_keys_are_hidden(system, root, monkeypatch):
-    monkeypatch.setattr("flux.system.exposure.glob", lambda pattern: glob(f"{root}{pattern}"))
+    monkeypatch.setattr("flux.system.sandbox_mounts.glob", lambda pattern: glob(f"{root}{pattern}"))
     names = ("etc/shadow", "etc/gshadow-", "etc/ssh/ssh_host_rsa_key", "etc/ssl/private/key")
     for name in names:
         make(root / name)

@@ -4,8 +4,8 @@ import logging
 import pytest
 
 from flux.exceptions import ConfigurationError, InDoubt, RunError
-from flux.system.network import Network
-from flux.system.slack import Slack
+from flux.integrations.slack import Slack
+from flux.net.network import Network
 from tests.support.slack import APP_TOKEN, BOT_TOKEN, FakeSlack, message, soon
 
 

@@ -6,8 +6,8 @@ import pytest
 from websockets.asyncio.server import serve
 
 from flux.exceptions import Denied, InvalidValue
-from flux.system.network import Network, NetworkError
-from flux.system.websockets import Rejected, open_socket
+from flux.net.network import Network, NetworkError
+from flux.net.websockets import Rejected, open_socket
 
 LOOPBACK = ["127.0.0.1"]
 

@@ -7,17 +7,17 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.cancellation import halt_if_cut
 from flux.envelope.fork_repeats import is_repeat
-from flux.envelope.halting import halt_if_cut
 from flux.envelope.operation import BY_POLICY, Call, Operation
 from flux.envelope.policy import decide
 from flux.envelope.rules import Rule, parse_rule, rule_for
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, FluxError
-from flux.journal.irreversible import why_irreversible
 from flux.journal.journal import Parked
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
+from flux.journal.views.irreversible import why_irreversible
 from flux.values import digest
 
 _BY_YES = Grant("yes", "--yes")

@@ -12,9 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Permit, refusal_of
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.cancellation import halt_if_cut
 from flux.envelope.operation import Call, Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import Denied, Divergence, RunError
 from flux.journal.records import (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from difflib import unified_diff
 
-from flux.envelope.secrets import Secrets
+from flux.secrets.registry import Secrets
 from flux.system.base import Contents
 from flux.values import lines
 

@@ -6,16 +6,16 @@ A step that has an outcome is served from the journal, and is neither authorized
 """
 
 from flux.envelope.approval import Approvals, Permit
-from flux.envelope.halting import Halted, halt_if_cut
-from flux.envelope.meters import Meters
+from flux.envelope.budgets import Meters
+from flux.envelope.cancellation import Halted, halt_if_cut
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Aborted, Call, Noted, Operation
 from flux.envelope.recovery import Happened, doubt, is_unsettled, recover, with_key
-from flux.envelope.run import Run
-from flux.envelope.saving import save
 from flux.envelope.seen_files import note_appends
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.envelope.step import Step
+from flux.envelope.undo_snapshots import save
 from flux.exceptions import Divergence, FluxError, InDoubt, RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Failure, Finished, Started

@@ -5,9 +5,9 @@ from flux.envelope.policy import Verdict
 from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import RunError
-from flux.journal.fork_family import standing_effects
 from flux.journal.journal import Journal
 from flux.journal.records import Action, Started
+from flux.journal.views.fork_family import standing_effects
 from flux.values import Object
 
 _REPEATS = "built in: this fork would repeat an effect of session"

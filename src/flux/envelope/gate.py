@@ -9,9 +9,9 @@ from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
-from flux.envelope.run import Run
 from flux.envelope.secret_files import is_secret_file, register_paths
 from flux.envelope.seen_files import UnseenChanges
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied

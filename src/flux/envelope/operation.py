@@ -18,7 +18,7 @@ from flux.values import Json, Object
 
 if TYPE_CHECKING:
     from flux.envelope.policy import Verdict
-    from flux.envelope.run import Run
+    from flux.envelope.services import Run
 
 BY_POLICY = Grant("policy", "policy")
 

@@ -13,7 +13,7 @@ from flux.envelope.operation import Operation
 from flux.envelope.rules import Decision, Rule
 from flux.envelope.site import dotted
 from flux.journal.records import Subject
-from flux.system.protection import write_protection
+from flux.system.protected_paths import write_protection
 from flux.system.secret_names import is_usual_secret_file
 from flux.values import digest
 

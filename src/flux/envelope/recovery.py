@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Permit
 from flux.envelope.operation import Call, Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.exceptions import RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Answered, Asked, Doubt, Grant, Started

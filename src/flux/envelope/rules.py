@@ -89,7 +89,7 @@ def parse_rule(
     op, pattern = found[1].lower(), found[2] and _QUOTED.sub(r"\2", found[2].strip())
     try:
         if pattern and _FAMILIES.get(op) == "host":
-            from flux.system.urls import check_entry
+            from flux.net.urls import check_entry
 
             check_entry(pattern.replace("*", "x"))
         path = "**" if pattern is None or _TAKES_A_COMMAND.fullmatch(op) else pattern
@@ -150,13 +150,13 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
 
 
 def _covers_host(pattern: str, host: str) -> bool:
-    from flux.system.urls import is_listed
+    from flux.net.urls import is_listed
 
     return is_listed(host, [pattern]) or fnmatchcase(host, pattern.lower())
 
 
 def _covers_url(pattern: str, url: str) -> bool:
-    from flux.system.urls import parse_url
+    from flux.net.urls import parse_url
 
     return fnmatchcase(url, pattern) or _covers_host(pattern, parse_url(url).host)
 

@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from flux.envelope.policy import Policy
-from flux.envelope.secret_values import register_content
-from flux.envelope.secrets import Secrets
 from flux.exceptions import LimitReached, RunError
+from flux.secrets.registry import Secrets
+from flux.secrets.sources import register_content
 from flux.system.base import SecretFile, System
 from flux.system.secret_names import is_usual_secret_file
 from flux.system.wide_text import encoding_of

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from flux.changes import FileChange, Growth, Rewrite
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
-from flux.journal.folding import folded
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Decided, Finished, Opened, Record, Started
+from flux.journal.session_cache import folded
 from flux.system.base import Delete, Write
 from flux.values import Object
 

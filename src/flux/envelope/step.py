@@ -2,9 +2,9 @@
 
 import time
 
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.cancellation import halt_if_cut
 from flux.envelope.operation import Call, Noted, Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Failure, Finished, Started

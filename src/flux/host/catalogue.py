@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
+from flux.built_in import WITH_SHELL
 from flux.envelope.operation import Operation
-from flux.envelope.secrets import Secrets
 from flux.envelope.site import dotted
 from flux.exceptions import RunError, UserError
-from flux.host.programs import WITH_SHELL, signatures, user_files
+from flux.host.entrypoints import signatures, user_files
 from flux.interpreter.old_runs import STRICT_FIELDS
 from flux.interpreter.registered import REGISTER, Assembly, assemble
 from flux.journal.records import MODEL_CALL, Lifetime, Registered
@@ -25,14 +25,15 @@ from flux.lang.analysis.callees import APP_OPERATIONS
 from flux.lang.functions import FUNCTIONS
 from flux.lang.grammar.statements import KEYWORDS
 from flux.lang.signature import Signature
-from flux.ops.registering import PROJECT_FOLDER, SAVE
+from flux.ops.register import PROJECT_FOLDER, SAVE
+from flux.secrets.registry import Secrets
 from flux.system.base import System
 from flux.system.environment import EXCHANGE_URL
 from flux.values import to_json
 
 if TYPE_CHECKING:
-    from flux.host.exchange import Exchange
-    from flux.host.plugins import Plugins
+    from flux.integrations.exchange.operations import Exchange
+    from flux.integrations.mcp.plugins import Plugins
 
 Entries: TypeAlias = tuple[Registered, ...]
 UserFiles: TypeAlias = Callable[[str], Mapping[str, Callable[[], str]]]
@@ -182,7 +183,7 @@ def taken_names(operations: Iterable[str]) -> frozenset[str]:
 def exchange_in(environ: Mapping[str, str], secrets: Callable[[], Secrets]) -> Exchange | None:
     if not environ.get(EXCHANGE_URL, "").strip():
         return None
-    from flux.host.exchange import Exchange
+    from flux.integrations.exchange.operations import Exchange
 
     return Exchange(environ, secrets())
 

@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from itertools import count
 
-from flux.envelope.run import Event
+from flux.envelope.services import Event
 from flux.exceptions import FluxError, JournalError
-from flux.host.cancelling import CANCELLED
+from flux.host.cancel import CANCELLED
 from flux.host.run import LiveRun, Outcome, outcome_of
 from flux.host.runtime import Runtime
-from flux.journal.cancelling import record_cancel
+from flux.journal.cleanup import record_cancel
 from flux.journal.records import Closed, Opened, Record
 from flux.journal.store import Owned, RunInfo
 

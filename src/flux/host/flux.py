@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from flux.exceptions import FluxError, UserError
-from flux.host import cancelling
+from flux.host import cancel as cancelling
 from flux.host.answers import (
     NO_VALUE,
     Pending,
@@ -30,15 +30,15 @@ from flux.host.answers import (
     runs_of,
     unfinished,
 )
-from flux.host.events import Backlog, RunEvent, observer_for
-from flux.host.files import read_text
 from flux.host.host import Host
 from flux.host.runtime import MAX_MODEL_CALLS
-from flux.journal.cancelling import record_cancel
-from flux.journal.ending import cancel_unfinished
+from flux.host.subscriptions import Backlog, RunEvent, observer_for
+from flux.journal.cancel import cancel_unfinished
+from flux.journal.cleanup import record_cancel
 from flux.journal.records import ENDED
-from flux.journal.views import current
+from flux.journal.views.queries import current
 from flux.lang.check import check, load
+from flux.settings.file_io import read_text
 
 if TYPE_CHECKING:
     from flux.envelope.approval import Approver
@@ -145,7 +145,7 @@ class Flux:
         """Let flows call a typed function and, with `expose`, a turn's model too."""
         if func is None:
             return partial(self.operation, **declarations)
-        from flux.host.functions import operation_of
+        from flux.host.python_ops import operation_of
 
         self._host.add(operation_of(func, **declarations))
         return func

@@ -16,12 +16,12 @@ from flux.host.models import last_model
 from flux.host.replay import retrace
 from flux.host.run import LiveRun
 from flux.host.runtime import Runtime, new_session
-from flux.journal import forking
 from flux.journal import records as r
-from flux.journal.ending import undone
-from flux.journal.fork_family import standing_effects
+from flux.journal.cancel import undone
 from flux.journal.store import Owned, RunInfo
-from flux.journal.views import is_model_call
+from flux.journal.views import forking
+from flux.journal.views.fork_family import standing_effects
+from flux.journal.views.queries import is_model_call
 from flux.lang import tree
 from flux.values import Json, Object
 

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Approver
 from flux.exceptions import UserError
-from flux.host.config import Config, default_config, flux_home, load_config, os_user
-from flux.host.config_file import save_rules
-from flux.host.permissions import given_rules
-from flux.host.programs import user_files
+from flux.host.entrypoints import user_files
 from flux.host.runtime import Runtime
-from flux.journal.memory import MemoryStore
-from flux.journal.opening import open_store
 from flux.journal.store import Store
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
 from flux.models.credentials import SHORTEST_SECRET
+from flux.settings.config import Config, default_config, flux_home, load_config, os_user
+from flux.settings.config_file import save_rules
+from flux.settings.permissions import given_rules
 from flux.system.local import LocalSystem
 
 if TYPE_CHECKING:

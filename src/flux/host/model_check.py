@@ -13,16 +13,16 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.envelope.run import Event
+from flux.envelope.services import Event
 from flux.exceptions import FluxError
 from flux.host.catalogue import files_in
-from flux.host.config import Config, default_config
 from flux.host.host import Host
 from flux.host.run import DIRECT_FILE, Outcome
 from flux.host.runtime import built_in_loop
 from flux.journal.records import Finished
-from flux.journal.views import is_model_call
-from flux.models.windows import ASSUMED, context_window
+from flux.journal.views.queries import is_model_call
+from flux.models.context_window import ASSUMED, context_window
+from flux.settings.config import Config, default_config
 from flux.system.environment import EXCHANGE_URL
 from flux.values import count, to_text
 

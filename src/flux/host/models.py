@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from flux.auth.accounts import Accounts
 from flux.exceptions import ConfigurationError, UserError
-from flux.host.accounts import Accounts
-from flux.host.config import Config
-from flux.host.transport import HttpTransport
 from flux.journal.records import Opened, Resumed
 from flux.models.catalog import canonical_name, check_model_name
 from flux.models.names import GPT
+from flux.net.http_transport import HttpTransport
+from flux.settings.config import Config
 
 if TYPE_CHECKING:
     from flux.models.base import Model
@@ -76,7 +76,7 @@ def label_of(model: object) -> str:
 
 
 def secrets_of(model: object) -> Mapping[str, str]:
-    from flux.models.hosted import HostedModel
+    from flux.models.standalone import HostedModel
 
     return model.secrets if isinstance(model, HostedModel) else {}
 

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from flux.envelope.operation import Call, Operation, parameters
 from flux.exceptions import RunError, UserError
 from flux.host.runtime import Runtime
-from flux.journal.memory import MemoryStore
+from flux.journal.stores.memory import MemoryStore
 from flux.lang.entries import entry_of
-from flux.loop.context import instructions_for, subfolder_note
 from flux.loop.skills import list_skills, skill_text
+from flux.loop.system_prompt import instructions_for, subfolder_note
 from flux.system.workspace import work_tree_of
 from flux.values import Json, Object
 

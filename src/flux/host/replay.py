@@ -11,13 +11,10 @@ import msgspec
 
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Policy
-from flux.envelope.secrets import Secrets
 from flux.exceptions import Divergence, RunError
-from flux.host.config import Config
 from flux.host.run import LiveRun, Outcome, outcome_of
 from flux.host.runtime import Runtime
 from flux.journal.journal import Journal
-from flux.journal.memory import MemoryStore
 from flux.journal.records import (
     CANCELLED,
     Asked,
@@ -30,8 +27,11 @@ from flux.journal.records import (
     Record,
     Started,
 )
-from flux.journal.views import describe
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.views.queries import describe
 from flux.loop.agents import UNSEEN
+from flux.secrets.registry import Secrets
+from flux.settings.config import Config
 from flux.system.base import System
 from flux.values import Json, excerpt
 

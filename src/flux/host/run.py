@@ -11,21 +11,20 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Review
 from flux.envelope.batch import Batches
+from flux.envelope.cancellation import Halted
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
-from flux.envelope.halting import Halted
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
-from flux.envelope.run import Event
+from flux.envelope.services import Event
 from flux.envelope.site import Site, Watch
 from flux.exceptions import Denied, FluxError, RunError
+from flux.fairness import give_way
 from flux.host.answers import Answer
-from flux.host.pacing import give_way
-from flux.host.registry import RunRegistry
+from flux.host.registered_ops import RunRegistry
 from flux.interpreter.compiler import makes_steps
 from flux.interpreter.flows import Interpreter
-from flux.interpreter.together import undisturbed
-from flux.journal import views
+from flux.interpreter.gather import undisturbed
 from flux.journal.journal import Journal, Parked, unanswered
 from flux.journal.records import (
     CANCELLED,
@@ -39,6 +38,7 @@ from flux.journal.records import (
     Status,
     now_ms,
 )
+from flux.journal.views import queries
 from flux.lang import tree
 from flux.lang.entries import is_app
 from flux.lang.limits import size_of
@@ -68,8 +68,8 @@ def outcome_of(session: str, run: int, records: Sequence[Record]) -> Outcome:
     """That of a run which has ended or parked."""
     closed = records[-1]
     assert isinstance(closed, Closed)
-    pending = [views.describe_request(asked) | {"run": run} for asked in unanswered(records)]
-    usage = views.usage(records)
+    pending = [queries.describe_request(asked) | {"run": run} for asked in unanswered(records)]
+    usage = queries.usage(records)
     return Outcome(session, closed.status, closed.result, closed.error, pending, usage)
 
 
@@ -171,7 +171,7 @@ class LiveRun:
             closed = Closed("cancelled")
         except Parked:
             if pending := unanswered(self.journal.records):
-                closed = Closed(views.parked_status(pending))
+                closed = Closed(queries.parked_status(pending))
             elif self.journal.unrecorded:
                 closed = Closed("awaiting")
             elif self._progress() > progress:

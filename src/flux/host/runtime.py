@@ -14,25 +14,24 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from flux.auth.accounts import Accounts
+from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.approval import Approver
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, decide
 from flux.envelope.rules import Rule
-from flux.envelope.run import Event
 from flux.envelope.secret_files import register_secret_files
-from flux.envelope.secrets import Secrets
+from flux.envelope.services import Event
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
-from flux.host.accounts import Accounts
 from flux.host.answers import Answer, addressee
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
-from flux.host.config import Config, remote_policy
+from flux.host.entrypoints import calls_model, catalogue, signatures
 from flux.host.models import Models, last_model
-from flux.host.plugins import Plugins
-from flux.host.programs import BUILT_IN, WITH_SHELL, calls_model, catalogue, signatures
-from flux.host.registry import of_session
+from flux.host.registered_ops import of_session
 from flux.host.run import LOOP_FILE, LiveRun
+from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
-from flux.journal.cancelling import displace
+from flux.journal.cleanup import displace
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
@@ -40,8 +39,10 @@ from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of, flows_of
 from flux.lang.signature import Signature
-from flux.loop.shipped import shipped
+from flux.loop.resources import shipped
 from flux.models.prices import cost, unpriced
+from flux.secrets.registry import Secrets
+from flux.settings.config import Config, remote_policy
 from flux.system.base import System
 from flux.values import Json, Object
 

@@ -6,7 +6,7 @@ from flux.envelope.site import Site
 from flux.interpreter.code import Code
 from flux.interpreter.compiler import Compiler, sequence
 from flux.interpreter.decisions import decide
-from flux.journal.ending import undone
+from flux.journal.cancel import undone
 from flux.journal.journal import Journal
 from flux.journal.records import Closed, Decided, Opened
 from flux.lang import tree

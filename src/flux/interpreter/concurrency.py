@@ -1,13 +1,13 @@
 """`parallel`, `each … parallel`, `race` and `timeout`. Each arm has bindings of its own."""
 
-from flux.envelope.halting import Halted
+from flux.envelope.cancellation import Halted
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler, makes_steps
-from flux.interpreter.contest import ALL_FAILED, Arm, Contest
 from flux.interpreter.errors import is_final
-from flux.interpreter.together import most_pressing, together
+from flux.interpreter.gather import most_pressing, together
+from flux.interpreter.race import ALL_FAILED, Arm, Contest
 from flux.journal.journal import Parked
 from flux.lang import tree
 from flux.lang.evaluate import Env

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.cancellation import halt_if_cut
 from flux.envelope.site import Site
 from flux.journal.journal import Journal
 from flux.journal.records import Decided

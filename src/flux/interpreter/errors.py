@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from flux.envelope.halting import Halted
+from flux.envelope.cancellation import Halted
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to
 from flux.interpreter.compiler import Compiler, is_dispatch
 from flux.interpreter.decisions import decide, decide_after
-from flux.interpreter.together import undisturbed
+from flux.interpreter.gather import undisturbed
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.values import Json

@@ -8,21 +8,21 @@ from typing import cast, get_args
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter import (
-    asking,
-    basics,
-    bounds,
+    await_confirm,
     checkpoints,
     concurrency,
     errors,
     expressions,
     loops,
     old_runs,
+    once_memo,
     packs,
-    remembering,
+    scopes,
+    statements,
 )
 from flux.interpreter.code import Code, Returned
 from flux.interpreter.compiler import Compiler, Translator, Unit
@@ -35,41 +35,41 @@ from flux.values import Json, Object, suggestion
 
 _TRANSLATORS: dict[type, Translator] = {
     **dict.fromkeys(get_args(tree.Expression), expressions.expression),
-    tree.Assert: basics.assert_,
-    tree.Await: asking.await_,
-    tree.Bind: basics.bind,
-    tree.Budget: bounds.budget,
+    tree.Assert: statements.assert_,
+    tree.Await: await_confirm.await_,
+    tree.Bind: statements.bind,
+    tree.Budget: scopes.budget,
     tree.Checkpoint: checkpoints.checkpoint,
-    tree.Confirm: asking.confirm,
-    tree.Debounce: remembering.debounce,
+    tree.Confirm: await_confirm.confirm,
+    tree.Debounce: once_memo.debounce,
     tree.Each: loops.each,
-    tree.Evaluate: basics.evaluate,
+    tree.Evaluate: statements.evaluate,
     tree.Extend: packs.extend,
     tree.Fallback: errors.fallback,
     tree.FormulaAccess: expressions.expression,
-    tree.Goal: basics.goal,
+    tree.Goal: statements.goal,
     tree.Loop: loops.loop,
-    tree.Match: basics.match,
-    tree.Memo: remembering.memo,
-    tree.Once: remembering.once,
+    tree.Match: statements.match,
+    tree.Memo: once_memo.memo,
+    tree.Once: once_memo.once,
     tree.Pack: packs.pack,
     tree.Parallel: concurrency.parallel,
-    tree.Peek: remembering.peek,
+    tree.Peek: once_memo.peek,
     tree.Pipe: expressions.pipe,
     tree.Race: concurrency.race,
     tree.Repeat: loops.repeat,
     tree.Retry: errors.retry,
-    tree.Return: basics.return_,
-    tree.Route: basics.route,
+    tree.Return: statements.return_,
+    tree.Route: statements.route,
     tree.Saga: errors.saga,
     tree.Scope: errors.scope,
-    tree.Seq: bounds.seq,
-    tree.Throttle: bounds.throttle,
+    tree.Seq: scopes.seq,
+    tree.Throttle: scopes.throttle,
     tree.Timeout: concurrency.timeout,
     tree.Try: errors.try_,
-    tree.Verify: basics.verify,
-    tree.When: basics.when,
-    tree.WithTools: bounds.with_tools,
+    tree.Verify: statements.verify,
+    tree.When: statements.when,
+    tree.WithTools: scopes.with_tools,
 }
 
 

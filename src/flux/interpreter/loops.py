@@ -4,14 +4,14 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from flux.envelope.halting import Halted
+from flux.envelope.cancellation import Halted
 from flux.envelope.site import Site, Watch
 from flux.exceptions import InvalidValue, LimitReached
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
 from flux.interpreter.concurrency import each_at_once
 from flux.interpreter.decisions import decide_after
-from flux.interpreter.pacing import Pacer
+from flux.interpreter.fairness import Pacer
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.lang.limits import MAX_ROUNDS, Tally

@@ -5,7 +5,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from flux.journal.ending import undone
+from flux.journal.cancel import undone
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, Closed, Kept, Record
 from flux.values import Json, Object

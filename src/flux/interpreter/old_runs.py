@@ -13,7 +13,6 @@ from msgspec.structs import asdict
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
-from flux.journal.forking import is_beside
 from flux.journal.journal import Journal, is_under, unanswered
 from flux.journal.records import (
     Answered,
@@ -29,6 +28,7 @@ from flux.journal.records import (
     StepRecord,
     ToolUse,
 )
+from flux.journal.views.forking import is_beside
 from flux.lang import tree
 from flux.lang.evaluate import Env, compile_expression
 from flux.lang.semantics import MissingField

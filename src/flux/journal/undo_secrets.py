@@ -13,8 +13,8 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from flux.exceptions import RunError
-from flux.journal.memory import MemoryStore
 from flux.journal.store import Store
+from flux.journal.stores.memory import MemoryStore
 from flux.values import hash_bytes
 
 FOLDER = "undo-secrets"

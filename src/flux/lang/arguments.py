@@ -12,7 +12,7 @@ from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS
 from flux.lang.semantics import json_types
 from flux.lang.signature import Signature, Slot
-from flux.lang.spelling import Suggest
+from flux.lang.suggestions import Suggest
 from flux.lang.tree import Argument, Call, Expression, Flow, Invalid, ListOf, ObjectOf, Symbol
 
 

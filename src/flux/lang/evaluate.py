@@ -28,7 +28,7 @@ from flux.lang.semantics import (
     optional_path,
     truthy,
 )
-from flux.lang.spelling import Speller
+from flux.lang.suggestions import Speller
 from flux.values import Json
 
 Env: TypeAlias = dict[str, Json]

@@ -11,12 +11,12 @@ from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from flux.envelope.batch import Proposal
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import UserError
 from flux.interpreter.decisions import decide
 from flux.journal.records import MODEL_CALL, Failure, Finished, Frozen, Started, Told
-from flux.loop.rounds import Step, asks, place_of, proposals_of, run_now
+from flux.loop.round import Step, asks, place_of, proposals_of, run_now
 from flux.values import Object
 
 REVIEW = "answer.review"

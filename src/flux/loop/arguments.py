@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.semantics import from_json
-from flux.models.portable_schemas import Unportable, portable
+from flux.models.codecs.portable_schemas import Unportable, portable
 from flux.schemas.walking import resolve
 from flux.values import Json, Object
 

@@ -8,19 +8,19 @@ from functools import partial
 
 from msgspec import to_builtins
 
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
 from flux.loop.history import History
-from flux.loop.results import fitted
-from flux.loop.shipped import shipped
+from flux.loop.resources import shipped
+from flux.loop.truncation import fitted
 from flux.loop.window import look_up_window, refusal_key, window_at
-from flux.models.attachments import attachments_of
 from flux.models.base import ASKED_BY, Message, ModelRequest
-from flux.models.windows import BYTES_A_TOKEN, is_overflow, tokens_of
-from flux.ops.model import ask_model, shortfall
+from flux.models.codecs.attachments import attachments_of
+from flux.models.context_window import BYTES_A_TOKEN, is_overflow, tokens_of
+from flux.ops.ai.model_call import ask_model, shortfall
 from flux.values import Object
 
 COMPACT = "compact"

@@ -10,7 +10,6 @@ from typing import Self
 
 from msgspec import convert
 
-from flux.journal.folding import folded
 from flux.journal.journal import Journal
 from flux.journal.records import (
     DECLARE,
@@ -27,6 +26,7 @@ from flux.journal.records import (
     Told,
     ToolUse,
 )
+from flux.journal.session_cache import folded
 from flux.loop.segment import SEGMENT
 from flux.loop.subagents import TASK
 from flux.models.base import Message, Reasoning, ToolCall

@@ -8,15 +8,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
-from flux.loop.results import READ_RESULT
 from flux.loop.tools import ASK_USER, on_offer, shown_name
+from flux.loop.truncation import READ_RESULT
 from flux.loop.window import window_at
-from flux.ops import reading
+from flux.ops.files import read
 from flux.values import Object
 
 _CODING = frozenset({"workspace.write", "process", "git"})
@@ -40,7 +40,7 @@ def opening_offer(
         for name in run.journal.view(History).tools
         if name in OWN_TOOLS or _is_permitted(run, site, name)
     ]
-    held = {reading.GROUP, *(site.operations[name].group for name in kept if name not in OWN_TOOLS)}
+    held = {read.GROUP, *(site.operations[name].group for name in kept if name not in OWN_TOOLS)}
     granted = [operation for operation in available if everything or operation.group in held]
     own = [name for name in OWN_TOOLS if not (everything and name == DECLARE)]
     return {

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from flux.envelope.operation import Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Finished
 from flux.loop import compaction
 from flux.loop.history import History
-from flux.loop.results import fitted
+from flux.loop.truncation import fitted
 from flux.loop.window import look_up_window, model_window, window_at
 from flux.models.base import Message, ModelRequest, ToolDef
-from flux.models.windows import (
+from flux.models.context_window import (
     ASSUMED,
     estimate_tokens,
     is_overflow,
@@ -20,7 +20,7 @@ from flux.models.windows import (
     tokens_in,
     tokens_of,
 )
-from flux.ops.model import ask_model
+from flux.ops.ai.model_call import ask_model
 from flux.values import Object, to_json
 
 _LEAST_CONVERSATION = 200

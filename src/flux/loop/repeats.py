@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from flux.envelope.operation import Operation
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import LimitReached
 from flux.journal.journal import Journal

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from flux.envelope.operation import Call
 from flux.exceptions import LimitReached, RunError
-from flux.loop.context import subfolder_note
-from flux.loop.quoting import permitted
-from flux.ops import git_reading
-from flux.ops.git_client import Git
+from flux.loop.prompt_reads import permitted
+from flux.loop.system_prompt import subfolder_note
+from flux.ops.git import read
+from flux.ops.git.client import Git
 from flux.values import count, well_formed
 
 _PATIENCE_SECS = 2
@@ -46,11 +46,11 @@ async def _place(call: Call, workspace: str) -> str:
 
 
 async def _status(call: Call) -> str:
-    return await git_reading.status(await permitted(call, "git_status"))
+    return await read.status(await permitted(call, "git_status"))
 
 
 async def _log(call: Call) -> str:
-    return await git_reading.log(await permitted(call, "git_log", limit=_COMMITS))
+    return await read.log(await permitted(call, "git_log", limit=_COMMITS))
 
 
 async def _shape(call: Call) -> str:

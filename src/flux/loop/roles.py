@@ -15,9 +15,9 @@ from flux.envelope.operation import Call, Operation
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.loop.front_matter import line_of, read_front_matter
-from flux.loop.quoting import HOME, quote
-from flux.loop.shipped import shipped
-from flux.ops.reading import text_of
+from flux.loop.prompt_reads import HOME, quote
+from flux.loop.resources import shipped
+from flux.ops.files.read import text_of
 from flux.values import Json, Object, suggestion
 
 FOLDER = ".flux/agents"

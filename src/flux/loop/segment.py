@@ -13,7 +13,7 @@ from flux.interpreter.decisions import decide
 from flux.interpreter.old_runs import is_old
 from flux.lang.evaluate import Compiled, compile_formula
 from flux.lang.semantics import MissingField, truthy
-from flux.loop.shipped import shipped
+from flux.loop.resources import shipped
 from flux.values import Json, Object, count, suggestion
 
 SEGMENT = "ai_segment"

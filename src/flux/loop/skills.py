@@ -10,7 +10,7 @@ from msgspec import Struct
 from flux.envelope.operation import Call
 from flux.exceptions import InvalidValue, RunError
 from flux.loop.front_matter import read_front_matter
-from flux.loop.quoting import HOME, is_present, quote
+from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.values import Object, suggestion
 
 _FOLDERS = (".flux/skills", ".agents/skills", ".claude/skills")

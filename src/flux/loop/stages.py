@@ -5,7 +5,7 @@ from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Replied, ToolUse
 from flux.lang.effects import Effect
-from flux.ops.registering import newly_exposed
+from flux.ops.register import newly_exposed
 from flux.values import Json, Object, to_text
 
 _NAMES = {"type": "array", "items": {"type": "string"}}
@@ -25,8 +25,8 @@ _BATCH = typed("object", "The `batch` of a step.")
 
 
 async def _detect_intent(call: Call) -> Object:
-    from flux.loop.context import instructions_for, offer_for
-    from flux.loop.rounds import play_round
+    from flux.loop.round import play_round
+    from flux.loop.system_prompt import instructions_for, offer_for
 
     if call.run.journal.opened.mode != "turn":
         raise RunError("detect_intent needs a user's message; run this flow with `flux run --loop`")
@@ -58,8 +58,8 @@ async def _offer_tools(call: Call) -> Object:
 
 async def _explore(call: Call) -> Object:
     from flux.loop.agents import play_agents
-    from flux.loop.context import instructions_for
-    from flux.loop.rounds import play_round
+    from flux.loop.round import play_round
+    from flux.loop.system_prompt import instructions_for
 
     run, state = call.run, dict(call.arguments["state"])
     if "agent" in state:

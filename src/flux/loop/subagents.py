@@ -24,7 +24,7 @@ def _places(journal: Journal) -> defaultdict[int, Semaphore]:
 
 
 async def _task(call: Call) -> str:
-    from flux.loop.spawning import spawn
+    from flux.loop.subagent_setup import spawn
     from flux.loop.threads import play_thread
 
     run, role = call.run, call.arguments["role"]

@@ -5,13 +5,13 @@ The thread is named after the container's step, and `History` opens it from that
 
 from collections.abc import Callable
 
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import RunError
 from flux.loop.model_request import may_try_again
 from flux.loop.repeats import Repeating
-from flux.loop.rounds import ask_round, follow_reply, read_values
-from flux.loop.shipped import shipped
+from flux.loop.resources import shipped
+from flux.loop.round import ask_round, follow_reply, read_values
 from flux.ops.batches import carry_out
 from flux.values import Json, Object
 

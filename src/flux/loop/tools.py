@@ -2,7 +2,7 @@
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import Denied
-from flux.models.tools import legal
+from flux.models.codecs.tools import legal
 from flux.system.base import System
 from flux.values import Object
 

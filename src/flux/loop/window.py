@@ -7,12 +7,12 @@ a compaction's plan or a call's outcome, so a replay needs neither the server no
 from typing import NoReturn
 
 from flux.envelope.operation import Call
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.journal.journal import Journal, is_under
 from flux.loop.history import History
-from flux.models.windows import Window, assumed_window, context_window
-from flux.ops.model import model_operation
+from flux.models.context_window import Window, assumed_window, context_window
+from flux.ops.ai.model_call import model_operation
 
 _SHORT_REQUEST = 12_000
 """In tokens. Up to this size, a request is not worth loading the price list for."""

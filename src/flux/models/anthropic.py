@@ -1,7 +1,7 @@
 """Anthropic, or any server that speaks its Messages wire."""
 
-from flux.models.hosted import HostedModel
 from flux.models.names import SONNET
+from flux.models.standalone import HostedModel
 
 __all__ = ["AnthropicModel"]
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from flux.exceptions import ConfigurationError
 from flux.models.base import Model
-from flux.models.bedrock import Bedrock
+from flux.models.codecs.bedrock import Bedrock
 from flux.models.credentials import ApiKey, Credential, Endpoint, check_key, read_endpoint, without
 from flux.models.provider import Provider
-from flux.models.transport import Transport
+from flux.net.transport import Transport
 
 try:
     from botocore import configprovider, credentials

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from flux.models.base import Model
-    from flux.models.codec import Codec
+    from flux.models.codecs.base import Codec
     from flux.models.credentials import Credential, Endpoint
     from flux.models.provider import Hints
     from flux.models.servers import ModelServer
-    from flux.models.transport import Transport
+    from flux.net.transport import Transport
 
 Wire: TypeAlias = Literal["anthropic", "openai", "responses", "bedrock"]
 
@@ -160,7 +160,7 @@ def _server(
 ) -> ModelServer | None:
     """The server to ask for the model's window, unless it is known to be a vendor's service."""
     from flux.models.servers import ModelServer
-    from flux.models.transport import Fetching
+    from flux.net.transport import Fetching
 
     is_ollama = vendor.url_variable == _OLLAMA_HOST or endpoint.base.port == _OLLAMA_PORT
     is_hosted = not is_ollama and vendor.url_variable and _is_vendors_own(endpoint, vendor)
@@ -193,15 +193,15 @@ def _wire_hints(prefix: str, vendor: Vendor, wire: Wire) -> Hints:
 
 def _codec(wire: Wire, prefix: str, model: str) -> Codec:
     if wire == "anthropic":
-        from flux.models.anthropic_messages import AnthropicMessages
+        from flux.models.codecs.anthropic_messages import AnthropicMessages
 
         return AnthropicMessages(prefix, model)
     if wire == "responses":
-        from flux.models.openai_responses import OpenAIResponses
+        from flux.models.codecs.openai_responses import OpenAIResponses
 
         return OpenAIResponses(prefix, model)
 
-    from flux.models.openai_chat import OpenAIChat
+    from flux.models.codecs.openai_chat import OpenAIChat
 
     return OpenAIChat(model, prefix)
 

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from flux.exceptions import ConfigurationError
 from flux.models.credentials import Endpoint, url_problem
-from flux.models.hosted import HostedModel
 from flux.models.names import LLAMA
+from flux.models.standalone import HostedModel
 
 __all__ = ["OllamaModel"]
 

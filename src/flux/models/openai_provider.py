@@ -1,7 +1,7 @@
 """OpenAI on its Responses wire, or any other server that speaks its Chat wire."""
 
-from flux.models.hosted import HostedModel
 from flux.models.names import GPT_SMALL
+from flux.models.standalone import HostedModel
 
 __all__ = ["OpenAIModel"]
 

@@ -12,14 +12,14 @@ from typing import TypeAlias
 
 from flux.exceptions import ProviderError
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, collect
-from flux.models.codec import Codec, Decoder, Encoded, WireError
+from flux.models.codecs.base import Codec, Decoder, Encoded, WireError
+from flux.models.codecs.reasoning import for_host
+from flux.models.context_window import estimate_tokens
 from flux.models.credentials import Credential, Endpoint
 from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
-from flux.models.reasoning import for_host
 from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
 from flux.models.servers import ModelServer
-from flux.models.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
-from flux.models.windows import estimate_tokens
+from flux.net.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
 
 Hints: TypeAlias = Callable[[int | None, str], str | None]
 """From an error's status and message to advice. No status means that nothing answered."""

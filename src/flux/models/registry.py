@@ -40,7 +40,7 @@ class _DefaultRegistry(ModelRegistry):
     """It also knows the model strings that the command line takes."""
 
     def _unregistered(self, name: str) -> Model:
-        from flux.models.hosted import HostedModel
+        from flux.models.standalone import HostedModel
 
         try:
             return HostedModel(name)

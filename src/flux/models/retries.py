@@ -9,7 +9,6 @@ from math import ceil, isfinite
 
 import msgspec
 
-DEFAULT_RETRIES = 4
 MOST_WAITING = 120
 """In seconds, over all the retries of one call."""
 

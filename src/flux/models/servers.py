@@ -12,9 +12,9 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from flux.models.context_window import Window
 from flux.models.credentials import Credential, Endpoint
-from flux.models.transport import Fetching, HttpRequest, HttpResponse, TransportError
-from flux.models.windows import Window
+from flux.net.transport import Fetching, HttpRequest, HttpResponse, TransportError
 
 T = TypeVar("T")
 

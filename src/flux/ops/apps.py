@@ -8,9 +8,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from flux.envelope.halting import halt_if_cut
+from flux.envelope.cancellation import halt_if_cut
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.flows import Interpreter, check_inputs

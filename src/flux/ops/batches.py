@@ -2,7 +2,7 @@
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
-from flux.envelope.run import Run
+from flux.envelope.services import Run
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue
 from flux.journal.records import Failure

@@ -1,7 +1,7 @@
 """A flow's own notes. An observation is nothing but the record of its call."""
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.journal import views
+from flux.journal.views import queries
 from flux.values import Object
 
 
@@ -13,12 +13,12 @@ async def _evidence(call: Call) -> list[Object]:
     journal = call.run.journal
     runs = journal.other_runs() | {journal.run: journal.records}
     records = (record for number in sorted(runs) for record in runs[number])
-    return views.evidence(records, call.arguments.get("kind"))
+    return queries.evidence(records, call.arguments.get("kind"))
 
 
 OPERATIONS = (
     Operation(
-        name=views.OBSERVE,
+        name=queries.OBSERVE,
         description="Add an observation to the session's evidence.",
         schema=parameters(
             kind=typed("string", "What to file it under.", minLength=1, maxLength=200),

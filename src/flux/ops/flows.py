@@ -11,7 +11,7 @@ from flux.lang.check import load
 from flux.lang.effects import Effect
 from flux.lang.entries import entry_of, flows_of, is_app
 from flux.ops.apps import AppOperations, under_ceiling
-from flux.ops.reading import text_of
+from flux.ops.files.read import text_of
 from flux.values import Json, Object, suggestion
 
 FOLDER = ".flux/flows"

@@ -15,7 +15,7 @@ from flux.envelope.operation import Call, Noted, Operation, optional, parameters
 from flux.envelope.site import Site
 from flux.exceptions import InvalidValue, LimitReached, RunError
 from flux.journal.records import Subject
-from flux.ops.reading import GROUP, text_of
+from flux.ops.files.read import GROUP, text_of
 from flux.values import Json, Object, count
 
 MAX_FILES = 2000

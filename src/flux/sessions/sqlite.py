@@ -13,7 +13,7 @@ from uuid import uuid4
 import msgspec
 
 from flux.exceptions import FluxError, UserError
-from flux.journal.wal import WriteAheadLog
+from flux.journal.stores.wal import WriteAheadLog
 from flux.sessions.items import Item, check_items, check_limit, newest
 from flux.values import to_json
 

@@ -12,9 +12,10 @@ from typing import BinaryIO
 
 from flux.changes import FileChange, Growth, Rewrite
 from flux.exceptions import Denied, RunError
-from flux.system import durable
+from flux.system import atomic_write
 from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Truncate, Write
 from flux.system.drafts import remove_abandoned
+from flux.system.dry_run import paths_of
 from flux.system.edits import patched
 from flux.system.encodings import with_crlf
 from flux.system.files import (
@@ -31,7 +32,6 @@ from flux.system.files import (
     size_of,
 )
 from flux.system.locks import locked
-from flux.system.rehearsal import paths_of
 from flux.system.workspace import Workspace
 from flux.values import hash_bytes
 
@@ -73,7 +73,7 @@ def apply(
         case Delete(), [Rewrite(before=str(), after=None) as change]:
             with _approved(workspace, change, wait) as entry:
                 _verify(entry, change.before)
-                durable.delete(entry)
+                atomic_write.delete(entry)
         case Move(), [Rewrite(before=str(), after=None) as gone, Rewrite(before=None) as made]:
             _move(workspace, gone, made, wait)
         case _:
@@ -139,7 +139,7 @@ def _replace(
         raise ReadOnly(entry.path)
     if status and status.st_nlink > 1:
         raise HardLinked(entry.path)
-    with durable.replacing(entry, content, status, mode):
+    with atomic_write.replacing(entry, content, status, mode):
         # Syncing takes long enough for an editor to have saved meanwhile.
         if _version(entry.status()) != _version(status):
             raise Stale(entry.path)
@@ -167,7 +167,7 @@ def _append(entry: Entry, content: bytes, change: FileChange) -> None:
             content = _approved_addition(file, content, change)
         elif size_of(file) != change.offset:
             raise Stale(change.path)
-        durable.append(file.fileno(), content)
+        atomic_write.append(file.fileno(), content)
 
 
 def _truncate(entry: Entry, length: int, change: Rewrite) -> None:
@@ -176,7 +176,7 @@ def _truncate(entry: Entry, length: int, change: Rewrite) -> None:
             raise Stale(entry.path)
         if not 0 <= length <= size_of(file) or hash_span(file, 0, length) != change.after:
             raise Unapproved(entry.path)
-        durable.truncate(file.fileno(), length)
+        atomic_write.truncate(file.fileno(), length)
 
 
 @contextmanager
@@ -211,7 +211,7 @@ def _move(workspace: Workspace, gone: Rewrite, made: Rewrite, wait: float) -> No
             except FileNotFoundError:
                 raise Stale(gone.path) from None
             _verify(target, None)
-            durable.move(source, target)
+            atomic_write.move(source, target)
 
 
 def remove_drafts(workspace: Workspace, path: str, wait: float) -> None:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from flux.changes import FileChange
 from flux.exceptions import Denied
+from flux.net.messages import Fetch, Fetched
 
 
 class Linked(Denied):
@@ -194,25 +195,6 @@ class Killed(CancelledError):
 
     def __init__(self, exit: Exit) -> None:
         self.exit = exit
-
-
-class Fetch(Struct, frozen=True):
-    """One HTTP exchange. `grants` are the hosts, addresses and networks that may be private."""
-
-    method: str
-    url: str
-    headers: dict[str, str] = {}
-    body: bytes = b""
-    timeout: float = 30
-    grants: tuple[str, ...] = ()
-
-
-class Fetched(Struct, frozen=True):
-    """Header names are in lower case, and the body is decompressed."""
-
-    status: int
-    headers: dict[str, str]
-    body: bytes
 
 
 Settlement: TypeAlias = Literal["applied", "untouched", "unknown"]

@@ -10,7 +10,7 @@ from itertools import chain
 
 from flux.exceptions import InvalidValue, RunError
 from flux.system.base import Patch, Replacement
-from flux.system.nearest import nearest_text
+from flux.system.fuzzy_match import nearest_text
 from flux.values import MAX_VALUE_BYTES
 
 LINES_NAMED = 10

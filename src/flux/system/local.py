@@ -17,14 +17,13 @@ from typing import TYPE_CHECKING
 
 from flux.changes import FileChange
 from flux.exceptions import RunError
+from flux.net.messages import Fetch, Fetched
 from flux.system import searching, walking
 from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
     Command,
     Copy,
     Exit,
-    Fetch,
-    Fetched,
     FileAction,
     FileStat,
     Machine,
@@ -34,14 +33,14 @@ from flux.system.base import (
     Settlement,
     Watch,
 )
+from flux.system.dry_run import Stage
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy
-from flux.system.rehearsal import Stage
 from flux.system.secret_search import SecretSearch
 from flux.system.workspace import Workspace, work_tree_of
 
 if TYPE_CHECKING:
-    from flux.system.network import Network
+    from flux.net.network import Network
     from flux.system.processes import Processes
 
 
@@ -156,8 +155,8 @@ class LocalSystem:
         return await self._processes.poll(id, stop=stop)
 
     async def fetch(self, request: Fetch) -> Fetched:
-        from flux.system.fetching import fetch
-        from flux.system.network import Network
+        from flux.net.fetching import fetch
+        from flux.net.network import Network
 
         self._network = self._network or Network()
         return await fetch(self._network, request)

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from flux.exceptions import Denied, LimitReached, RunError
 from flux.system.base import Command, Exit, Killed, Output, Sandbox, Watch
 from flux.system.environment import check_spelling, environment, find_outside, find_program
-from flux.system.history import history_profile
+from flux.system.git_dir import history_profile
+from flux.system.process_tree import Launch, Tree
 from flux.system.profile import Profile
 from flux.system.sandbox import Bubblewrap, in_plain_words
-from flux.system.tree import Launch, Tree
 from flux.system.workspace import Workspace
 from flux.values import excerpt
 
@@ -26,7 +26,12 @@ _WATCH_SECONDS = 0.1
 _REST_FACTOR = 20
 
 # The real interpreter: a virtual environment's is a link, which may lie in the workspace.
-_KEEPER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+_SUPERVISOR = (
+    os.path.realpath(sys.executable),
+    "-I",
+    "-S",
+    str(Path(__file__).with_name("supervisor.py")),
+)
 
 
 class Processes:
@@ -143,7 +148,7 @@ def kept(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Laun
     argv = [os.fsencode(word) for word in (program, *arguments)]
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     return Launch(
-        lambda line, orders: [*_KEEPER, str(orders), str(line)],
+        lambda line, orders: [*_SUPERVISOR, str(orders), str(line)],
         inputs=(marshal.dumps((argv[0], argv, variables)),),
         heeds_line=True,
     )

@@ -18,9 +18,9 @@ from pathlib import Path
 from flux.exceptions import Denied
 from flux.system.base import Sandbox
 from flux.system.environment import find_outside
-from flux.system.exposure import expose
+from flux.system.process_tree import Launch
 from flux.system.profile import Profile
-from flux.system.tree import Launch
+from flux.system.sandbox_mounts import expose
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _KERNEL_FOLDERS = ("--dev", "/dev", "--proc", "/proc")

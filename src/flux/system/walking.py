@@ -12,7 +12,7 @@ from flux.exceptions import RunError
 from flux.system.files import Missing
 from flux.system.globs import compile_search
 from flux.system.ignores import RULE_FILES, Ignores
-from flux.system.protection import fold
+from flux.system.protected_paths import fold
 from flux.system.workspace import Workspace, is_utf8, work_tree_of
 
 Kind: TypeAlias = Literal["file", "folder", "link", "other"]

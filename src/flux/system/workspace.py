@@ -17,7 +17,7 @@ from flux.exceptions import Denied, RunError
 from flux.system.base import Linked
 from flux.system.drafts import DRAFT_FOLDER
 from flux.system.files import Entry, NotAFolder, explained, read_whole
-from flux.system.protection import CONFIG_REASON, GIT_REASON, fold, write_protection
+from flux.system.protected_paths import CONFIG_REASON, GIT_REASON, fold, write_protection
 from flux.values import excerpt
 
 MAX_LINKS = 40

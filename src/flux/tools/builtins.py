@@ -12,7 +12,8 @@ from flux.context import ToolContext
 from flux.envelope.operation import Call, Noted, Operation, parameters, typed
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
-from flux.ops import outputs, processes, reading, writing
+from flux.ops.files import read, write
+from flux.ops.process import ops, outputs
 from flux.tools.base import ToolResult
 from flux.values import Json, Object
 
@@ -43,10 +44,10 @@ class GuardedTool:
 class FileReadTool(GuardedTool):
     def __init__(self, *, host: Flux | None = None) -> None:
         operation = replace(
-            _named("read", reading.OPERATIONS),
+            _named("read", read.OPERATIONS),
             name="file_read",
             description="Read a text file.",
-            schema=parameters(path=reading.PATH),
+            schema=parameters(path=read.PATH),
             view=_start_of,
         )
         super().__init__(operation, host)
@@ -54,7 +55,7 @@ class FileReadTool(GuardedTool):
 
 class FileWriteTool(GuardedTool):
     def __init__(self, *, host: Flux | None = None) -> None:
-        super().__init__(replace(_named("write", writing.OPERATIONS), name="file_write"), host)
+        super().__init__(replace(_named("write", write.OPERATIONS), name="file_write"), host)
 
 
 class ShellTool(GuardedTool):
@@ -63,7 +64,7 @@ class ShellTool(GuardedTool):
     def __init__(self, *, shell: bool = False, host: Flux | None = None) -> None:
         command = typed("string", "The command line.", minLength=1, maxLength=100_000)
         operation = replace(
-            _named("bash", processes.SHELL), name="shell", schema=parameters(command=command)
+            _named("bash", ops.SHELL), name="shell", schema=parameters(command=command)
         )
         if not shell:
             operation = replace(
@@ -104,7 +105,7 @@ def _words(command: str) -> list[str]:
 
 
 async def _run_words(call: Call) -> Json | Noted:
-    result = await processes.run_program(call, _words(call.arguments["command"]))
+    result = await ops.run_program(call, _words(call.arguments["command"]))
     value, note = (result.value, result.note) if isinstance(result, Noted) else (result, "")
     if value["exit_code"]:
         report = outputs.view(value, call.arguments)

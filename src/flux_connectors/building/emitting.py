@@ -14,7 +14,7 @@ from flux.lang.formatting.layout import Group, Item, Pieces, lay_out
 from flux.values import Json
 from flux_connectors.definition import Operation, Provider
 from flux_connectors.inputs import Input, inputs_of, symbol_for
-from flux_connectors.positions import VARIABLE, base_of, is_needed, pins_of, split_base
+from flux_connectors.setting_bindings import VARIABLE, base_of, is_needed, pins_of, split_base
 
 Fields: TypeAlias = dict[str, Pieces]
 

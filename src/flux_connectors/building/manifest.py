@@ -8,10 +8,10 @@ import msgspec
 
 from flux import __version__
 from flux.exceptions import UserError
-from flux.host.files import read_text
+from flux.settings.file_io import read_text
 from flux.values import Object
 from flux_connectors.definition import DEFAULT, Channel, Event, Provider, Signed
-from flux_connectors.positions import pins_of
+from flux_connectors.setting_bindings import pins_of
 
 GENERATOR = f"flux-connectors {__version__}"
 

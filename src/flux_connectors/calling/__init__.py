@@ -7,16 +7,16 @@ import time
 
 from msgspec.structs import replace
 
-from flux.envelope.secrets import Secrets
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.lang.functions.requests import url_segment
 from flux.lang.limits import bounded
-from flux.ops.web_bodies import as_reply
-from flux.ops.web_failures import is_failure
-from flux.system.base import Fetched
-from flux.system.fetching import MAX_BODY_BYTES, checked_headers
-from flux.system.urls import parse_url
+from flux.net.fetching import MAX_BODY_BYTES, checked_headers
+from flux.net.messages import Fetched
+from flux.net.urls import parse_url
+from flux.ops.web.bodies import as_reply
+from flux.ops.web.failures import is_failure
+from flux.secrets.registry import Secrets
 from flux.values import Object, count
 from flux_connectors.calling.authenticating import proof_of, secrets_of
 from flux_connectors.calling.evaluating import prepared, with_query
@@ -25,7 +25,7 @@ from flux_connectors.calling.sending import Broken, Send, follow, sender
 from flux_connectors.configuring import Lack, Lacking, check_setting, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import Channel, Operation, Pages, Provider
-from flux_connectors.positions import VARIABLE, base_of, pins_of, split_base
+from flux_connectors.setting_bindings import VARIABLE, base_of, pins_of, split_base
 
 __all__ = [
     "Broken",

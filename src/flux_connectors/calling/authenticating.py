@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from flux.envelope.secrets import SHORTEST, Secrets
 from flux.exceptions import InvalidValue
+from flux.secrets.registry import SHORTEST, Secrets
 from flux_connectors.configuring import Lack, Lacking, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import (

@@ -13,12 +13,12 @@ from flux.exceptions import InvalidValue
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.evaluate import compile_expression
-from flux.system.base import Fetch
+from flux.net.messages import Fetch
 from flux.values import Object, to_text
 from flux_connectors.building.emitting import flux_of
 from flux_connectors.definition import Operation, Provider, Setting
 from flux_connectors.inputs import Input, input_schema, inputs_of
-from flux_connectors.positions import pins_of
+from flux_connectors.setting_bindings import pins_of
 
 Build: TypeAlias = Callable[[Object, Object], Fetch]
 """From the inputs and the settings, each by name."""

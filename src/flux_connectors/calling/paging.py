@@ -2,7 +2,7 @@
 
 import re
 
-from flux.ops.web_failures import pointed_at
+from flux.ops.web.failures import pointed_at
 from flux.values import Json, Object, to_text
 from flux_connectors.calling.evaluating import Prepared
 from flux_connectors.definition import Cursors, Pages

@@ -7,18 +7,18 @@ from urllib.parse import parse_qs
 
 from msgspec.structs import replace
 
-from flux.envelope.secrets import Secrets
 from flux.exceptions import Denied, InDoubt, RunError
-from flux.system.base import Fetch, Fetched
-from flux.system.fetching import checked_headers, fetch
-from flux.system.network import Network, NetworkError, Unreachable
-from flux.system.redirects import is_redirect, redirect_target
-from flux.system.urls import SAFE_METHODS, parse_url
+from flux.net.fetching import checked_headers, fetch
+from flux.net.messages import Fetch, Fetched
+from flux.net.network import Network, NetworkError, Unreachable
+from flux.net.redirects import is_redirect, redirect_target
+from flux.net.urls import SAFE_METHODS, parse_url
+from flux.secrets.registry import Secrets
 from flux_connectors.calling.authenticating import Proof
 from flux_connectors.calling.evaluating import with_query
 
 Send: TypeAlias = Callable[[Fetch], Awaitable[Fetched]]
-"""It follows no redirect, and fails as `flux.system.fetching.fetch` does."""
+"""It follows no redirect, and fails as `flux.net.fetching.fetch` does."""
 
 MOST_REDIRECTS = 5
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from flux.exceptions import InvalidValue
 from flux.values import hash_bytes
 from flux_connectors.definition import Provider
-from flux_connectors.loading import soundness
+from flux_connectors.loading import validation
 from flux_connectors.loading.documents import DEFINITION_MIB, bytes_of, from_toml, text_of
 from flux_connectors.loading.problems import FaultyDefinition as FaultyDefinition
 from flux_connectors.loading.problems import Problem as Problem
@@ -55,7 +55,7 @@ def read(path: Path) -> Loaded:
         Provider(**{name: getattr(written, name) for name in Provider.__struct_fields__}),
         operations=tuple(each for _, each in operations),
     )
-    soundness.check(provider, operations, report)
+    validation.check(provider, operations, report)
     if report.problems:
         raise FaultyDefinition(list(dict.fromkeys(report.problems)))
     return Loaded(provider, tuple(report.warnings), hash_bytes(text.encode()))

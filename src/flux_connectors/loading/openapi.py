@@ -13,7 +13,7 @@ from flux.exceptions import InvalidValue
 from flux.values import Json, Object, hash_bytes
 from flux_connectors.definition import Method, Parameter, Parameters
 from flux_connectors.loading.documents import from_json, from_yaml, text_of
-from flux_connectors.positions import VARIABLE
+from flux_connectors.setting_bindings import VARIABLE
 
 T = TypeVar("T")
 

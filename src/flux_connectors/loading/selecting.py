@@ -12,12 +12,12 @@ from msgspec.structs import asdict
 from flux.exceptions import InvalidValue
 from flux.values import Object, hash_bytes
 from flux_connectors.definition import DEFAULT, Operation
-from flux_connectors.loading.correcting import corrected
 from flux_connectors.loading.documents import OPENAPI_MIB, bytes_of
+from flux_connectors.loading.file_schema import Override, Patch, Selection, Spec, Written
 from flux_connectors.loading.openapi import Document, Endpoint, has_hash
+from flux_connectors.loading.patches import corrected
 from flux_connectors.loading.problems import Report, member
-from flux_connectors.loading.soundness.scope import services_of
-from flux_connectors.loading.written import Override, Patch, Selection, Spec, Written
+from flux_connectors.loading.validation.scope import services_of
 
 T = TypeVar("T")
 

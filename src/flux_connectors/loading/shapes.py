@@ -8,8 +8,8 @@ import msgspec
 from jsonschema_rs import ValidationError, Validator, validator_for
 
 from flux.values import Json, Object, excerpt, to_text
+from flux_connectors.loading.file_schema import POSITIONS, Corrections, Written
 from flux_connectors.loading.problems import Report, member
-from flux_connectors.loading.written import POSITIONS, Corrections, Written
 
 Place: TypeAlias = Sequence[str | int]
 

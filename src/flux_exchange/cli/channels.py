@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import click
 
-from flux.surfaces.cli.terminal import err, out, out_json
+from flux.present.terminal import err, out, out_json
 from flux.values import Object
-from flux_exchange.cli.asking import ask, json_flag, label_option, show
+from flux_exchange.cli.client import ask, json_flag, label_option, show
 
 
 @click.group()

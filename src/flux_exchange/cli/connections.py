@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 
 from flux.exceptions import UserError
-from flux.surfaces.cli.terminal import err, inert, out
+from flux.present.terminal import err, inert, out
 from flux.values import Object
-from flux_exchange.cli.asking import ask, json_flag, label_option, show
+from flux_exchange.cli.client import ask, json_flag, label_option, show
 
 _LONGEST_INPUT = 128 * 1024
 _TAKES_SECRETS = {"allow_extra_args": True}

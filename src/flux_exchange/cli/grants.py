@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from flux.exceptions import UserError
-from flux.surfaces.cli.terminal import out
+from flux.present.terminal import out
 from flux.values import Object, count
-from flux_exchange.cli.asking import ask, json_flag, show
+from flux_exchange.cli.client import ask, json_flag, show
 
 _RISKS = click.Choice(["none", "low", "medium", "high", "destructive"], case_sensitive=False)
 _IDEMPOTENCIES = click.Choice(["any", "idempotent", "conditional", "non_idempotent"])

@@ -8,7 +8,7 @@ import click
 
 from flux.exceptions import UserError
 from flux.extras import from_extra
-from flux.surfaces.cli.terminal import out
+from flux.present.terminal import out
 from flux_exchange.cli.serve import missing, store_of, with_key_file, with_store
 
 

@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl
 import click
 
 from flux.exceptions import UserError
-from flux.surfaces.cli.terminal import err, open_browser, out
-from flux_exchange.cli.asking import NotSignedIn, ask, dev_link, link, session_place
+from flux.present.terminal import err, open_browser, out
+from flux_exchange.cli.client import NotSignedIn, ask, dev_link, link, session_place
 
 _WAIT_MINUTES = 10
 _PASTED_PORT = 8765

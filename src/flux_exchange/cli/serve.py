@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from flux import http
 from flux.exceptions import ConfigurationError
 from flux.extras import from_extra
-from flux.surfaces import web
-from flux.surfaces.cli.terminal import err
+from flux.present.terminal import err
 from flux_exchange.deployment import Deployment, Issuer
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def store_of(dev: bool, database: str | None, key_file: Path | None) -> tuple[st
 
 
 def _home() -> Path:
-    from flux.host.config import flux_home
+    from flux.settings.config import flux_home
 
     return flux_home(os.environ)
 
@@ -118,7 +118,7 @@ def serve(
     database, key_file = store_of(dev, database, key_file)
     if no_auth and not dev:
         raise ConfigurationError("--no-auth goes with --dev")
-    tokens = web.LocalTokens(_home(), "exchange/dev") if dev and not no_auth else None
+    tokens = http.LocalTokens(_home(), "exchange/dev") if dev and not no_auth else None
     deployment = Deployment(
         database=database,
         key_file=key_file,
@@ -132,8 +132,8 @@ def serve(
         **plain,
     )
     with from_extra("exchange", "flux exchange serve", "SQLAlchemy, Alembic and FastAPI"):
+        from flux_exchange.access_log import request_log
         from flux_exchange.app import serving
-        from flux_exchange.following import request_log
     if log_requests:
         request_log.addHandler(logging.StreamHandler())
         request_log.setLevel(logging.INFO)
@@ -155,7 +155,7 @@ def serve(
                     err("warning: with no --operator, nobody can change anything", "yellow")
                 await stopping.wait()
 
-    web.run_service(main)
+    http.run_service(main)
 
 
 def _issuer(dev: bool, url: str | None, client_id: str | None) -> Issuer | None:

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from flux.exceptions import UserError
-from flux.host.files import read_text
-from flux.surfaces.cli.terminal import err, out, out_json
-from flux_exchange.cli.asking import ask, json_flag, show
+from flux.present.terminal import err, out, out_json
+from flux.settings.file_io import read_text
+from flux_exchange.cli.client import ask, json_flag, show
 
 
 @click.group()

@@ -11,11 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.exceptions import Denied, InvalidValue, RunError
-from flux.system.network import NetworkError
-from flux.system.websockets import open_socket
+from flux.net.network import NetworkError
+from flux.net.websockets import open_socket
 from flux_connectors.calling import secrets_of, socket_request
 from flux_connectors.definition import Channel as Binding
-from flux_connectors.receiving import read_message
+from flux_connectors.webhooks import read_message
 from flux_exchange.connections import unseal
 from flux_exchange.events.channels import Channel, binding_of
 from flux_exchange.events.store import Inbox

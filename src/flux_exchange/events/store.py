@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import func, select
 
-from flux.envelope.secrets import Secrets
 from flux.journal.records import now_ms
+from flux.secrets.registry import Secrets
 from flux.values import Json
-from flux_connectors.receiving import Delivery
+from flux_connectors.webhooks import Delivery
 from flux_exchange.events.channels import Channel
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem

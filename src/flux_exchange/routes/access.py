@@ -10,7 +10,7 @@ from fastapi import Depends
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
-from flux.surfaces.web import OpenOnLoopback
+from flux.http import OpenOnLoopback
 from flux_exchange import accounts
 from flux_exchange.exchange import Exchange
 from flux_exchange.principals import LOCAL_USER, Principal

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from msgspec import Struct
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux_exchange import accounts
 from flux_exchange.principals import NAME, NAME_RULE
 from flux_exchange.problems import Problem

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Depends, Request
 from msgspec import Struct
 from starlette.requests import HTTPConnection
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux.values import Object
-from flux_connectors.receiving import signature_of
+from flux_connectors.webhooks import signature_of
 from flux_exchange import connections
 from flux_exchange.connections import Instance
 from flux_exchange.events import channels, store

@@ -5,10 +5,10 @@ from typing import Annotated, TypeAlias
 from fastapi import APIRouter, Depends, Request
 from msgspec import Struct
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux.values import Object
 from flux_connectors.definition import DEFAULT, Provider
-from flux_exchange import connections, supplies
+from flux_exchange import connection_inputs, connections
 from flux_exchange.connections import UNLABELLED, Instance
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
@@ -87,12 +87,12 @@ async def create_connection(request: Request, named: Named, exchange: Service) -
     def create(db: Transaction) -> Object:
         made = connections.create(db, named.by, provider.id, named.label or UNLABELLED)
         for name, value in body.credentials.items():
-            supplies.check_credential(provider, name, value)
+            connection_inputs.check_credential(provider, name, value)
             connections.put_credential(db, exchange.vault, named.by, made, name, value)
         for given in body.settings:
-            setting = supplies.setting_of(provider, given.service, given.field)
+            setting = connection_inputs.setting_of(provider, given.service, given.field)
             connections.put_setting(db, exchange.vault, named.by, made, setting, given.value)
-            supplies.check_value(provider, setting, given.value)
+            connection_inputs.check_value(provider, setting, given.value)
         return _view(db, provider, made)
 
     return await exchange.database.run(create)
@@ -116,7 +116,7 @@ async def delete_connection(named: Named, exchange: Service) -> None:
 async def store_credential(request: Request, named: Named, exchange: Service, name: str) -> Object:
     """PUT rotates one that is held, and POST adds one that is not."""
     provider, body = exchange.provider(named.connector), await json_body(request, Value)
-    supplies.check_credential(provider, name, body.value)
+    connection_inputs.check_credential(provider, name, body.value)
 
     def store(db: Transaction) -> Object:
         instance = named.find(db)
@@ -140,9 +140,9 @@ async def list_settings(named: Named, exchange: Service) -> Object:
 @_one.get("/settings/{service}/{binds}")
 async def show_setting(named: Named, exchange: Service, service: str, binds: str) -> Object:
     provider = exchange.provider(named.connector)
-    setting = supplies.setting_of(provider, service, binds)
+    setting = connection_inputs.setting_of(provider, service, binds)
     supplied = await exchange.database.run(lambda db: connections.supplied(db, named.find(db)))
-    return supplies.described(provider, setting) | {"set": (service, binds) in supplied}
+    return connection_inputs.described(provider, setting) | {"set": (service, binds) in supplied}
 
 
 @_one.put("/settings/{service}/{binds}", openapi_extra=describes(Value))
@@ -150,19 +150,19 @@ async def set_setting(
     request: Request, named: Named, exchange: Service, service: str, binds: str
 ) -> Object:
     provider, body = exchange.provider(named.connector), await json_body(request, Value)
-    setting = supplies.setting_of(provider, service, binds)
+    setting = connection_inputs.setting_of(provider, service, binds)
 
     def store(db: Transaction) -> None:
         connections.put_setting(db, exchange.vault, named.by, named.find(db), setting, body.value)
-        supplies.check_value(provider, setting, body.value)
+        connection_inputs.check_value(provider, setting, body.value)
 
     await exchange.database.run(store)
-    return supplies.described(provider, setting) | {"set": True}
+    return connection_inputs.described(provider, setting) | {"set": True}
 
 
 @_one.delete("/settings/{service}/{binds}", status_code=204)
 async def clear_setting(named: Named, exchange: Service, service: str, binds: str) -> None:
-    setting = supplies.setting_of(exchange.provider(named.connector), service, binds)
+    setting = connection_inputs.setting_of(exchange.provider(named.connector), service, binds)
     await exchange.database.run(
         lambda db: connections.clear_setting(db, named.by, named.find(db), setting)
     )
@@ -190,8 +190,9 @@ def _view(db: Transaction, provider: Provider, instance: Instance) -> Object:
             for each in provider.auth
         ],
         "settings": [
-            supplies.described(provider, each) | {"set": (each.service, each.binds) in supplied}
-            for each in supplies.settings_of(provider)
+            connection_inputs.described(provider, each)
+            | {"set": (each.service, each.binds) in supplied}
+            for each in connection_inputs.settings_of(provider)
         ],
     }
 

@@ -5,7 +5,7 @@ from msgspec import to_builtins
 
 from flux.values import Object
 from flux_connectors.definition import Credential, Operation, Provider
-from flux_exchange import supplies
+from flux_exchange import connection_inputs
 from flux_exchange.routes.access import Service
 
 router = APIRouter(prefix="/api/catalogue/connectors")
@@ -36,7 +36,10 @@ async def declared_credentials(exchange: Service, connector: str) -> Object:
         "connector": connector,
         "authority": provider.authority,
         "credentials": [_credential_entry(provider, each) for each in provider.auth],
-        "settings": [supplies.described(provider, it) for it in supplies.settings_of(provider)],
+        "settings": [
+            connection_inputs.described(provider, it)
+            for it in connection_inputs.settings_of(provider)
+        ],
     }
 
 

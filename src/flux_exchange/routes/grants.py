@@ -6,7 +6,7 @@ import msgspec
 from fastapi import APIRouter, Request
 from msgspec import Struct
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux.values import Json, Object, suggestion
 from flux_exchange import grants
 from flux_exchange.exchange import Exchange

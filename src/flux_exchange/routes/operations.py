@@ -10,14 +10,15 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux.values import Json, Object
-from flux_exchange import effective, invoking
+from flux_exchange import catalogue
+from flux_exchange import invoke as invoking
+from flux_exchange.background_tasks import drain
 from flux_exchange.exchange import Exchange
-from flux_exchange.pacing import Pacer
 from flux_exchange.problems import Problem
+from flux_exchange.rate_limit import Pacer
 from flux_exchange.routes.access import Anyone, Operator, Service, describes, in_path, principal_of
-from flux_exchange.underway import drain
 
 router = APIRouter(prefix="/api")
 
@@ -49,7 +50,7 @@ async def running(exchange: Exchange) -> AsyncIterator[Traffic]:
 async def effective_catalogue(request: Request, by: Anyone, exchange: Service) -> Response:
     if request.query_params:
         raise Problem(400, error="this route takes no query")
-    return _json(await exchange.database.run(effective.catalogue, exchange, by.tenant))
+    return _json(await exchange.database.run(catalogue.catalogue, exchange, by.tenant))
 
 
 @router.post("/operations/{id}/invoke", openapi_extra=_INVOKE)

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from msgspec import Struct, field
 
-from flux.surfaces.web import json_body
+from flux.http import json_body
 from flux_exchange.exchange import Exchange
 from flux_exchange.identity import Identity, Proofs, challenge_of
 from flux_exchange.principals import Principal

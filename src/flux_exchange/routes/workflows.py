@@ -7,14 +7,14 @@ import msgspec
 from fastapi import APIRouter, Query, Request
 from msgspec import Meta, Struct
 
+from flux.http import json_body
 from flux.lang.diagnostics import Diagnostic
-from flux.surfaces.web import json_body
 from flux.values import Object
-from flux_exchange import invoking
+from flux_exchange import invoke
 from flux_exchange.audit import record_change
-from flux_exchange.pacing import too_many
 from flux_exchange.principals import NAME, NAME_RULE
 from flux_exchange.problems import Problem
+from flux_exchange.rate_limit import too_many
 from flux_exchange.routes.access import Operator, Service, describes, in_path
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import examine
@@ -128,7 +128,7 @@ async def start_run(request: Request, by: Operator, exchange: Service, id: str) 
         raise too_many(f"{exchange.deployment.at_once} runs at once")
     with request.app.state.operations.pacer.admitting(by):
         asked = await json_body(request, Start)
-        run = await invoking.start_workflow(exchange, by, id, asked.version, asked.params)
+        run = await invoke.start_workflow(exchange, by, id, asked.version, asked.params)
     return await read_run(by, exchange, run)
 
 

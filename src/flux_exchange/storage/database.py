@@ -19,8 +19,8 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, SQLAlchemyError
 
 from flux.exceptions import ConfigurationError
-from flux.journal.locks import Lock, acquire
-from flux.journal.wal import WriteAheadLog
+from flux.journal.stores.locks import Lock, acquire
+from flux.journal.stores.wal import WriteAheadLog
 from flux_exchange.problems import Problem
 from flux_exchange.storage.private import check_private, locked, write_private
 

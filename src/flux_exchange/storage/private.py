@@ -9,7 +9,7 @@ from pathlib import Path
 from shlex import quote
 
 from flux.exceptions import ConfigurationError
-from flux.system.durable import replacing
+from flux.system.atomic_write import replacing
 from flux.system.files import Entry
 
 

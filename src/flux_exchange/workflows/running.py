@@ -24,18 +24,18 @@ from flux.interpreter.flows import check_inputs
 from flux.journal.records import now_ms
 from flux.lang.check import load
 from flux.lang.entries import entry_of
-from flux.ops.web_failures import failure_of
+from flux.ops.web.failures import failure_of
 from flux.values import Json, Object, to_json
+from flux_exchange.background_tasks import detach, under_way
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Ending
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
 from flux_exchange.refusals import fit_to_show, refusal
 from flux_exchange.storage.database import Transaction
-from flux_exchange.underway import detach, under_way
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import Callee, operation_of
-from flux_exchange.workflows.playing import play
+from flux_exchange.workflows.interpreter import play
 from flux_exchange.workflows.store import Status, Version
 
 MOST_SECONDS = 60.0

@@ -14,11 +14,11 @@ from flux.host.driver import Driver
 from flux.journal.records import Opened
 from flux.journal.store import Owned
 from flux.models.base import ModelResponse
-from flux.surfaces.apps import App, deliveries, fire, host_for
-from flux.surfaces.apps.app import origin_of
-from flux.surfaces.apps.blueprint import Blueprint
-from flux.surfaces.apps.elsewhere import spec_of
-from flux.surfaces.apps.pool import MOST_AT_ONCE
+from flux.services.apps import App, deliveries, fire, host_for
+from flux.services.apps.app import origin_of
+from flux.services.apps.config import Blueprint
+from flux.services.apps.pool import MOST_AT_ONCE
+from flux.services.apps.worker_app import spec_of
 from tests.support.project import FLUX
 
 # Declared as a schedule that is far off, so that the app takes no input of its own.
@@ -249,7 +249,7 @@ def test_a_failed_wake_holds_no_run_and_a_repeat_is_acknowledged_only_once_woken
 
 
 def test_held_messages_go_on_after_a_failure_that_passes(project, monkeypatch):
-    monkeypatch.setattr("flux.surfaces.apps.app._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("flux.services.apps.app._POLL_SECONDS", 0.01)
     outbox, model = Outbox(), Echo()
 
     async def main():

@@ -10,11 +10,11 @@ from functools import partial, wraps
 import httpx2
 
 from flux.host.driver import Driver
+from flux.http import Limits, Listener, Oidc, OpenOnLoopback
 from flux.journal.records import Receipt
 from flux.models.base import StreamChunk
 from flux.surfaces.server import results
 from flux.surfaces.server.app import server
-from flux.surfaces.web import Limits, Listener, Oidc, OpenOnLoopback
 from tests.support.guarded import bearer
 from tests.support.oidc import AUDIENCE, Issuer
 from tests.support.project import INTENT, call, reply

@@ -11,8 +11,8 @@ import pytest
 from textual import events
 
 from flux.journal.records import Answered, Opened, Receipt
-from flux.surfaces.chat.chat import Chat, Options
-from flux.surfaces.chat.view import Reply
+from flux.services.chat.chat import Chat, Options
+from flux.services.chat.view import Reply
 from flux.surfaces.tui import menus
 from flux.surfaces.tui.app import Tui
 from tests.support.project import FLUX, INTENT, call, reply

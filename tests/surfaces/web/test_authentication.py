@@ -6,9 +6,9 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from flux.auth.verifier import Verifier
 from flux.exceptions import ConfigurationError, Denied, UserError
-from flux.surfaces.web import Oidc, OneToken
-from flux.surfaces.web.verifier import Verifier
+from flux.http import Oidc, OneToken
 from tests.support.guarded import bearer, served
 from tests.support.oidc import AUDIENCE, Issuer, needs_oidc, real_issuer, real_token
 

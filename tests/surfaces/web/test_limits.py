@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 import pytest
 
 from flux.exceptions import UserError
-from flux.surfaces.web import Oidc
+from flux.http import Oidc
 from tests.support.guarded import bearer, served
 from tests.support.oidc import AUDIENCE, Issuer
 
@@ -161,7 +161,7 @@ async def test_a_quiet_stream_outlasts_the_deadlines_and_the_end_of_accepting():
 
 
 async def test_leaving_cuts_off_a_reply_that_does_not_end(caplog, monkeypatch):
-    monkeypatch.setattr("flux.surfaces.web.listener._PARTING_SECONDS", 0.01)
+    monkeypatch.setattr("flux.http.listener._PARTING_SECONDS", 0.01)
     async with AsyncExitStack() as client:
         async with served() as site:
             reader, _ = await client.enter_async_context(connected(site, get("/held")))
@@ -184,7 +184,7 @@ def test_a_signal_asks_a_service_to_stop_and_a_second_ends_it():
     program = """
 import asyncio, sys
 sys.modules.update(uvloop=None, starlette=None)
-from flux.surfaces.web import run_service
+from flux.http import run_service
 
 async def main(stopping):
     print("ready", flush=True)

@@ -5,12 +5,13 @@ import pytest
 from starlette.applications import Starlette
 
 from flux.exceptions import Denied
-from flux.loop.shipped import shipped
+from flux.http import Listener
+from flux.loop.resources import shipped
+from flux.net.messages import Fetch
 from flux.surfaces.docs.examples import examples
-from flux.surfaces.web import Listener
 from flux.surfaces.workbench import Limits, Workbench
-from flux.surfaces.workbench.confinement import ScratchSystem
-from flux.system.base import Command, Fetch
+from flux.surfaces.workbench.sandbox import ScratchSystem
+from flux.system.base import Command
 from tests.support.manual import key_in
 
 pytestmark = pytest.mark.anyio

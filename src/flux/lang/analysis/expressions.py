@@ -34,7 +34,7 @@ from flux.lang.interpolation import single_holes, split_template
 from flux.lang.parser import parse_expression
 from flux.lang.semantics import describe, describe_types, json_type, json_types, spell_type
 from flux.lang.signature import Signature, Slot
-from flux.lang.spelling import Speller
+from flux.lang.suggestions import Speller
 
 
 class Expressions(Struct, frozen=True):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.lexer import NAME_PARTS, scan
-from flux.lang.spelling import Speller
+from flux.lang.suggestions import Speller
 from flux.lang.tree import Program, Span
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from flux.exceptions import UserError
 from flux.lang.check import load
-from flux.lang.formatting.meaning import Callees, same_comments, same_meaning
+from flux.lang.formatting.equivalence import Callees, same_comments, same_meaning
 from flux.lang.formatting.page import page
 from flux.lang.parser import parse
 from flux.lang.signature import Signature

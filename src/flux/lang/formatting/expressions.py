@@ -8,8 +8,8 @@ from typing import assert_never
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets
+from flux.lang.formatting.equivalence import Callees, is_identifier
 from flux.lang.formatting.layout import Pieces
-from flux.lang.formatting.meaning import Callees, is_identifier
 from flux.lang.grammar.expressions import PRECEDENCE
 from flux.lang.grammar.literals import CONSTANTS
 

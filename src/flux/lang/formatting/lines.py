@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets
+from flux.lang.formatting.equivalence import Callees
 from flux.lang.formatting.expressions import Expressions, key, leading_symbol, quoted, symbol
 from flux.lang.formatting.layout import Pieces
-from flux.lang.formatting.meaning import Callees
 from flux.lang.grammar import literals, simple
 from flux.lang.grammar.cursor import SYMBOLS, Cursor, Reading
 from flux.lang.grammar.expressions import command, expression

@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets, last_line
+from flux.lang.formatting.equivalence import Callees
 from flux.lang.formatting.layout import INDENT, Pieces, lay_out, with_comment
 from flux.lang.formatting.lines import Speller
-from flux.lang.formatting.meaning import Callees
 from flux.lang.lexer import Line, Token, outline, scan
 
 Rule: TypeAlias = Callable[[Speller], Pieces]

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Set
 
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
+from flux.models.mock.ai_ops import DISCLAIMER, opinion
 from flux.models.mock.edit import Edit, requested_edit
-from flux.models.mock.instances import instance
-from flux.models.mock.opinions import DISCLAIMER, opinion
+from flux.models.mock.schema_examples import instance
 from flux.models.mock.survey import Survey
 from flux.models.mock.task import Call, Task
 from flux.models.offline import closing_chunks, text_chunks

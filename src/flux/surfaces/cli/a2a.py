@@ -8,15 +8,15 @@ import shlex
 import click
 from msgspec.structs import replace
 
+from flux import http
 from flux.envelope.approval import Request, Review
 from flux.exceptions import UserError
 from flux.host.host import Host
 from flux.host.run import Outcome
-from flux.surfaces import web
-from flux.surfaces.cli import terminal
+from flux.net.urls import parse_url
+from flux.present import terminal
 from flux.surfaces.cli.options import json_flag
-from flux.surfaces.cli.work import EXIT_CODES, Work, WorkCommand, hosted, tell
-from flux.system.urls import parse_url
+from flux.surfaces.cli.run_flags import EXIT_CODES, Work, WorkCommand, hosted, tell
 from flux.values import Object
 
 _FLOW = """\
@@ -83,7 +83,7 @@ def _host_for(work: Work, url: str, token_variable: str | None) -> tuple[Host, s
         if not (token := os.environ.get(token_variable, "").strip()):
             raise UserError(f"set {token_variable} to the token of {target.origin}")
     # Under --remote, loopback is another machine's.
-    elif not (work.remote or target.userinfo) and (own := web.own_server(work.place.home, target)):
+    elif not (work.remote or target.userinfo) and (own := http.own_server(work.place.home, target)):
         target, token = own
         url, secret = str(target), _OWN_TOKEN
     host.settings = replace(host.settings, private_origin=target.origin)

@@ -11,22 +11,22 @@ import click
 from flux.envelope.approval import Approver, Request, Review
 from flux.exceptions import UserError
 from flux.host.driver import Driver
-from flux.host.files import read_text
 from flux.host.run import LiveRun, Outcome
 from flux.host.runtime import Runtime
+from flux.http import run_service
 from flux.journal.records import Opened
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import InvalidProgram, render
-from flux.surfaces.apps.app import TERMINAL, App, origin_of
-from flux.surfaces.apps.blueprint import Blueprint
-from flux.surfaces.apps.elsewhere import rebuilt
+from flux.present.terminal import err
+from flux.services.apps.app import TERMINAL, App, origin_of
+from flux.services.apps.config import Blueprint
+from flux.services.apps.worker_app import rebuilt
+from flux.settings.file_io import read_text
 from flux.surfaces.cli.requests import TerminalApprover
+from flux.surfaces.cli.run_flags import EXIT_CODES, Work, redacting, tell
 from flux.surfaces.cli.service import Service, driver_for, serving
 from flux.surfaces.cli.sources import has_events
-from flux.surfaces.cli.terminal import err
-from flux.surfaces.cli.work import EXIT_CODES, Work, redacting, tell
-from flux.surfaces.web import run_service
 from flux.values import count
 
 

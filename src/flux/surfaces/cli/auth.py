@@ -8,15 +8,15 @@ from contextlib import aclosing
 import click
 from msgspec import Struct
 
+from flux.auth.keyring import Keyring, Login, Stored
+from flux.auth.oauth import TokenClient, is_due
 from flux.exceptions import UserError
-from flux.host.config_file import OAuthClient
-from flux.host.keyring import Keyring, Login, Stored
-from flux.host.oauth import TokenClient, is_due
-from flux.host.transport import HttpTransport
 from flux.models.catalog import VENDORS, Vendor
 from flux.models.credentials import check_key
+from flux.net.http_transport import HttpTransport
+from flux.present.terminal import err, open_browser, out, out_json, out_table
+from flux.settings.config_file import OAuthClient
 from flux.surfaces.cli.options import Place, json_flag, placed
-from flux.surfaces.cli.terminal import err, open_browser, out, out_json, out_table
 from flux.values import suggestion
 
 _LONGEST_INPUT = 16 * 1024
@@ -146,7 +146,7 @@ async def _store_key(keyring: Keyring, variable: str, key: str) -> None:
 
 
 async def _log_in(keyring: Keyring, provider: str, client: OAuthClient, no_browser: bool) -> None:
-    from flux.host.oauth_login import begin
+    from flux.auth.oauth_login import begin
 
     async with aclosing(HttpTransport()) as transport:
         tokens = TokenClient(provider, os.environ, transport)

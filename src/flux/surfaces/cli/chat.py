@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from flux.exceptions import UserError
-from flux.journal.views import current
-from flux.surfaces.chat.chat import Chat, Options
+from flux.journal.views.queries import current
+from flux.present.terminal import err, is_interactive
+from flux.services.chat.chat import Chat, Options
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import Handler, continued
-from flux.surfaces.cli.terminal import err, is_interactive
-from flux.surfaces.cli.work import Work, effort_flag, hosted, max_model_calls_flag
+from flux.surfaces.cli.run_flags import Work, effort_flag, hosted, max_model_calls_flag
 
 
 def _chatting(handler: Handler) -> Handler:

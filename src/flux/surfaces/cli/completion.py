@@ -10,9 +10,9 @@ import click
 from click.shell_completion import CompletionItem
 
 from flux.exceptions import FluxError
-from flux.host.config import flux_home
+from flux.present.terminal import one_line
+from flux.settings.config import flux_home
 from flux.surfaces.cli.options import Place
-from flux.surfaces.cli.terminal import one_line
 
 
 def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -28,7 +28,7 @@ def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[Comp
 
 def flow_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     """Bash offers files only if nothing else matches, and does not quote what it is given."""
-    from flux.host.programs import saved_flows
+    from flux.host.entrypoints import saved_flows
 
     names = glob(f"{escape(typed)}*.flux")
     with suppress(FluxError, OSError):

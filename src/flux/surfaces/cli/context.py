@@ -6,8 +6,8 @@ import click
 
 from flux.host.host import Host
 from flux.host.preview import preview, unread_notes
+from flux.present.terminal import err, one_line, out_json, out_result
 from flux.surfaces.cli.options import Place, json_flag, placed
-from flux.surfaces.cli.terminal import err, one_line, out_json, out_result
 from flux.values import Object
 
 skill_option = click.option(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from flux.exceptions import UserError
-from flux.surfaces.cli.terminal import err, out
+from flux.present.terminal import err, out
 
 if TYPE_CHECKING:
     from asyncio import Event
@@ -37,8 +37,8 @@ def docs(bind: str | None, folder: Path | None) -> None:
 
 
 def _serve(bind: str) -> None:
+    from flux.http import run_service
     from flux.surfaces.docs.server import serving
-    from flux.surfaces.web import run_service
 
     async def until(stopping: "Event") -> None:
         async with serving(bind) as address:

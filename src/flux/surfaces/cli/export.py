@@ -6,16 +6,16 @@ from pathlib import Path
 import click
 
 from flux.envelope.secret_files import register_secret_files
-from flux.envelope.secrets import Secrets
 from flux.exceptions import UserError
-from flux.host.config import load_config
-from flux.host.files import replace_text
 from flux.host.host import Host
-from flux.journal import views
 from flux.journal.records import Opened, Resumed
+from flux.journal.views import queries
+from flux.present.terminal import err, inert_json
+from flux.secrets.registry import Secrets
+from flux.settings.config import load_config
+from flux.settings.file_io import replace_text
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.options import Place, placed
-from flux.surfaces.cli.terminal import err, inert_json
 from flux.surfaces.report.page import page
 from flux.surfaces.report.redacting import redacted
 from flux.surfaces.report.summary import report
@@ -39,7 +39,7 @@ def export(place: Place, session: str, output: Path) -> None:
         raise UserError(f"cannot export to {output}: the name must end in .html or .jsonl")
     store, infos = place.store, place.session(session)
     runs = [
-        (views.live_status(store, info), store.records(info.session, info.run)) for info in infos
+        (queries.live_status(store, info), store.records(info.session, info.run)) for info in infos
     ]
     stays = [each for _, records in runs for each in records if isinstance(each, Opened | Resumed)]
     secrets = asyncio.run(_secrets(place, stays))
@@ -47,7 +47,7 @@ def export(place: Place, session: str, output: Path) -> None:
         text = page(report(infos[0].session, runs, secrets, place.config().settings.prices))
     else:
         text = "".join(
-            inert_json(views.describe(redacted(record, secrets)) | {"run": number}) + "\n"
+            inert_json(queries.describe(redacted(record, secrets)) | {"run": number}) + "\n"
             for number, (_, records) in enumerate(runs, 1)
             for record in records
         )

@@ -9,29 +9,29 @@ from msgspec.structs import replace
 
 from flux.envelope.operation import Operation
 from flux.exceptions import InvalidValue, UserError
-from flux.host.files import read_text
+from flux.host.entrypoints import catalogue, find_flow, signatures
 from flux.host.host import Host
-from flux.host.programs import catalogue, find_flow, signatures
 from flux.host.run import LiveRun
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import render
 from flux.lang.entries import entry_of, flows_of
 from flux.lang.semantics import from_json, spell_type
+from flux.present.terminal import err, out_json
+from flux.settings.file_io import read_text
 from flux.surfaces.cli.completion import flow_names, session_ids
 from flux.surfaces.cli.lazy import LazyGroup
 from flux.surfaces.cli.options import Place, json_flag, json_option, max_cost_flag, placed
 from flux.surfaces.cli.plugins import plugins_of
 from flux.surfaces.cli.registered import secrets_at, with_registered
+from flux.surfaces.cli.run_flags import Work, WorkCommand, working
 from flux.surfaces.cli.sources import flux_files, has_events, paths_argument
-from flux.surfaces.cli.terminal import err, out_json
-from flux.surfaces.cli.work import Work, WorkCommand, working
 from flux.values import Json, Object, count
 
 _ELSEWHERE = {
-    "fmt": "formatting.fmt",
-    "explain": "explaining.explain",
-    "list": "explaining.list_flows",
+    "fmt": "fmt.fmt",
+    "explain": "explain.explain",
+    "list": "explain.list_flows",
 }
 
 

@@ -4,15 +4,15 @@ import click
 
 from flux.exceptions import UserError
 from flux.journal import records as r
-from flux.journal import views
-from flux.journal.steps import step_of
-from flux.surfaces.cli import phrases
+from flux.journal.views import queries
+from flux.journal.views.by_step import step_of
+from flux.present import summaries
+from flux.present.terminal import err, one_line, out, out_json
+from flux.present.timeline import Filter, Timeline
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.listing import sessions
 from flux.surfaces.cli.options import Place, json_flag, placed
 from flux.surfaces.cli.requests import open_requests, show_request
-from flux.surfaces.cli.terminal import err, one_line, out, out_json
-from flux.surfaces.cli.timeline import Filter, Timeline
+from flux.surfaces.cli.sessions import sessions
 from flux.values import count, suggestion
 
 __all__ = ["approvals", "sessions", "show"]
@@ -46,7 +46,7 @@ def show(
     if number is not None and not 1 <= number <= len(runs):
         raise UserError(f"there is no run {number}: the session has {count(len(runs), 'run')}")
     timelines = [
-        Timeline(info.run, views.live_status(store, info), store.records(info.session, info.run))
+        Timeline(info.run, queries.live_status(store, info), store.records(info.session, info.run))
         for info in runs
         if number in (None, info.run)
     ]
@@ -55,7 +55,7 @@ def show(
     if as_json:
         out_json(
             [
-                views.describe(record) | {"run": timeline.number}
+                queries.describe(record) | {"run": timeline.number}
                 for timeline in timelines
                 for record in timeline.select(wanted)
             ]
@@ -70,7 +70,7 @@ def show(
 
 def _check(wanted: Filter, records: list[r.Record]) -> None:
     """A misspelt kind or step must not pass for one that nothing happened to."""
-    known = dict.fromkeys([*views.RECORD_KINDS, *map(views.kind_of, records)])
+    known = dict.fromkeys([*queries.RECORD_KINDS, *map(queries.kind_of, records)])
     for kind in wanted.kinds:
         if kind not in known:
             hint = suggestion(kind, known) or f"; the kinds are {', '.join(known)}"
@@ -96,13 +96,13 @@ def approvals(place: Place, as_json: bool) -> None:
         out_json(
             [
                 {"session": info.session, "run": info.run, "workspace": info.workspace}
-                | views.describe_request(asked)
+                | queries.describe_request(asked)
                 for info, _, asked in waiting
             ]
         )
         return
     for info, number, asked in waiting:
-        which, since = f"run {info.run}  request {number}", phrases.moment(asked.at)
+        which, since = f"run {info.run}  request {number}", summaries.moment(asked.at)
         out(one_line(f"{info.session}  {which}  in {info.workspace}  since {since}"), "cyan")
         show_request(asked.request, out)
         out("")

@@ -14,27 +14,27 @@ from flux.surfaces.cli.lazy import LazyGroup
 
 _COMMANDS = {
     "tui": "chat.tui",
-    "run": "turns.run",
-    "resume": "turns.resume",
-    "cancel": "turns.cancel",
+    "run": "run.run",
+    "resume": "run.resume",
+    "cancel": "run.cancel",
     "flow": "flows.flow",
     "sessions": "history.sessions",
     "show": "history.show",
     "export": "export.export",
     "approvals": "history.approvals",
-    "ops": "inspection.ops",
-    "policy": "inspection.policy",
-    "loop": "inspection.loop",
+    "ops": "ops_policy.ops",
+    "policy": "ops_policy.policy",
+    "loop": "ops_policy.loop",
     "context": "context.context",
-    "replay": "travel.replay",
-    "fork": "travel.fork",
-    "diff": "comparing.diff",
+    "replay": "replay_fork.replay",
+    "fork": "replay_fork.fork",
+    "diff": "diff.diff",
     "undo": "undo.undo",
-    "usage": "spending.usage",
+    "usage": "usage.usage",
     "auth": "auth.auth",
     "plugin": "plugins.plugin",
-    "trust": "setup.trust",
-    "doctor": "setup.doctor",
+    "trust": "trust_doctor.trust",
+    "doctor": "trust_doctor.doctor",
     "docs": "docs.docs",
     "a2a": "a2a.a2a",
     "system": "system.system",
@@ -63,7 +63,7 @@ def flux() -> None:
 
 def _command(arguments: list[str]) -> click.Command:
     """The REPL, unless a command or one of the group's own options comes first."""
-    from flux.surfaces.cli.terminal import is_interactive
+    from flux.present.terminal import is_interactive
 
     if "_FLUX_COMPLETE" in os.environ:  # A shell passes the line so far in a variable.
         arguments = os.environ.get("COMP_WORDS", "").split()[1:] or [""]
@@ -78,13 +78,13 @@ def _command(arguments: list[str]) -> click.Command:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from flux.surfaces.cli.terminal import err
+        from flux.present.terminal import err
 
         err(self.format(record), "yellow")
 
 
 def main() -> None:
-    from flux.surfaces.cli.terminal import err
+    from flux.present.terminal import err
 
     gc.set_threshold(50_000)  # Trees and records are many, small and free of cycles.
     logging.lastResort = _Warnings(logging.WARNING)  # Silent while a chat shows them itself.

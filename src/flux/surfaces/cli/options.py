@@ -13,19 +13,26 @@ from msgspec.structs import replace
 
 from flux.envelope.rules import parse_rule
 from flux.exceptions import InvalidValue, UserError
-from flux.host.config import PROJECT_FILE, Config, flux_home, load_config, os_user, unmatched_limits
-from flux.host.permissions import check_rule
-from flux.journal.opening import is_url, open_store
 from flux.journal.store import RunInfo
-from flux.journal.views import find_session
+from flux.journal.stores.open_store import is_url, open_store
+from flux.journal.views.queries import find_session
 from flux.lang.semantics import from_json
-from flux.surfaces.cli.terminal import err, one_line
+from flux.present.terminal import err, one_line
+from flux.settings.config import (
+    PROJECT_FILE,
+    Config,
+    flux_home,
+    load_config,
+    os_user,
+    unmatched_limits,
+)
+from flux.settings.permissions import check_rule
 from flux.system.local import LocalSystem
 from flux.values import Json
 
 if TYPE_CHECKING:
-    from flux.journal.postgres.store import PostgresStore
-    from flux.journal.sqlite import SQLiteStore
+    from flux.journal.stores.postgres.store import PostgresStore
+    from flux.journal.stores.sqlite import SQLiteStore
 
 Handler: TypeAlias = Callable[..., Any]
 

@@ -10,14 +10,14 @@ import click
 import msgspec
 from msgspec.structs import replace
 
+from flux.auth.accounts import Accounts
 from flux.envelope.operation import Operation
 from flux.exceptions import ConfigurationError, UserError
-from flux.host.accounts import Accounts
-from flux.host.config import PROJECT_FILE, Config, default_config
-from flux.host.config_file import ConfigFile, Plugin, read_config, save_plugin
-from flux.host.plugins import Listing, Plugins
+from flux.integrations.mcp.plugins import Listing, Plugins
+from flux.present.terminal import err, one_line, out, out_json, out_table
+from flux.settings.config import PROJECT_FILE, Config, default_config
+from flux.settings.config_file import ConfigFile, Plugin, read_config, save_plugin
 from flux.surfaces.cli.options import Place, json_flag, placed
-from flux.surfaces.cli.terminal import err, one_line, out, out_json, out_table
 from flux.values import count, suggestion
 
 T = TypeVar("T")

@@ -2,12 +2,12 @@
 
 import sys
 
-from flux.envelope.run import Event, Retrying, TextDelta
+from flux.envelope.services import Event, Retrying, TextDelta
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Receipt, Started, Told
 from flux.loop.subagents import TASK
-from flux.surfaces.cli import phrases
-from flux.surfaces.cli.terminal import err, one_line, write
+from flux.present import summaries
+from flux.present.terminal import err, one_line, write
 
 
 class Progress:
@@ -19,8 +19,8 @@ class Progress:
         self._streams = streams and sys.stdout.isatty()
         self._journal: Journal | None = None
         self._mid_line = False
-        self._agents = phrases.SubAgents()
-        self._warnings = phrases.Warnings()
+        self._agents = summaries.SubAgents()
+        self._warnings = summaries.Warnings()
         self._speaker = ""
         self.streamed: str | None = None
 
@@ -35,7 +35,7 @@ class Progress:
         self._speaker = self._agents.tag(getattr(event, "step", ""))
         match event:
             case Started() if event.op == TASK:
-                self._line(f"  … {phrases.call(event.op, event.input)}", "cyan")
+                self._line(f"  … {summaries.call(event.op, event.input)}", "cyan")
             case TextDelta() if self._streams and not self._speaker:
                 write(sys.stdout, event.text, end="")
                 self._mid_line = not event.text.endswith("\n")
@@ -53,7 +53,7 @@ class Progress:
             case Told(replaces=True):
                 self._line("compacted: a summary now stands for the earlier messages", "yellow")
             case Receipt(how="yes" | "person"):
-                self._line(phrases.receipt(event), "dim")
+                self._line(summaries.receipt(event), "dim")
 
     def end_line(self) -> None:
         if self._mid_line:
@@ -63,7 +63,7 @@ class Progress:
     def _model_call(self, event: Finished) -> None:
         self.end_line()
         if self._show_loop:
-            self._line(f"model.call {phrases.model_call(event)}", "dim")
+            self._line(f"model.call {summaries.model_call(event)}", "dim")
         if event.error:
             return
         for warning in self._warnings.new_in(event):
@@ -82,10 +82,10 @@ class Progress:
         assert self._journal is not None
         started = self._journal.find(Started, event.step)
         if (started or event.use or event.note) and (event.op != "ask_user" or event.error):
-            called = phrases.call(event.op, started.input if started else event.input or {})
+            called = summaries.call(event.op, started.input if started else event.input or {})
             mark, colour = ("✗", "red") if event.error else ("✓", None)
-            self._line(f"  {mark} {called} → {phrases.result(event)}", colour)
-            for line in phrases.last_output(event):
+            self._line(f"  {mark} {called} → {summaries.result(event)}", colour)
+            for line in summaries.last_output(event):
                 self._line(f"      {line}", "dim")
 
     def _line(self, text: str, colour: str | None) -> None:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from contextlib import aclosing
 
+from flux.auth.accounts import Accounts
 from flux.envelope.operation import Operation
 from flux.envelope.secret_files import register_secret_files
-from flux.envelope.secrets import Secrets
-from flux.host.accounts import Accounts
 from flux.host.catalogue import Catalogue, exchange_in, files_in
-from flux.host.config import Config, default_config
+from flux.secrets.registry import Secrets
+from flux.settings.config import Config, default_config
 from flux.surfaces.cli.options import Place
 from flux.system.local import LocalSystem
 

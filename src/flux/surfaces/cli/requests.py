@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Self, TypeAlias, assert_never
 
 from flux.envelope.approval import Request, Review
-from flux.journal.irreversible import why_irreversible
 from flux.journal.journal import unanswered
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Doubt, Question, Record
-from flux.surfaces.chat.answers import decision
-from flux.surfaces.cli.terminal import DIFF_COLOURS, err, has_piped_input, one_line
+from flux.journal.views.irreversible import why_irreversible
+from flux.present.terminal import DIFF_COLOURS, err, has_piped_input, one_line
+from flux.services.chat.answers import decision
 from flux.values import count, to_json, to_text
 
 Printer: TypeAlias = Callable[[str, str | None], None]

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+from flux import http
 from flux.exceptions import UserError
 from flux.extras import from_extra
-from flux.surfaces import web
+from flux.present.terminal import err
 from flux.surfaces.cli.service import Service, driver_for, serving
-from flux.surfaces.cli.terminal import err
 
 if TYPE_CHECKING:
     from flux.host.runtime import Runtime
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
-_USUAL = web.Limits()
+_USUAL = http.Limits()
 _POSITIVE = click.IntRange(1)
 
 
@@ -59,10 +59,10 @@ def serve(
     that it keeps in server.token in the Flux home.
     """
     with from_extra("server", "flux serve", "FastAPI"):
+        from flux.http import Listener
         from flux.surfaces.server.app import server
-        from flux.surfaces.web import Listener
 
-    limits = web.Limits(
+    limits = http.Limits(
         body_bytes=max_body_bytes,
         per_second=max_per_second,
         at_once=max_at_once,
@@ -74,7 +74,7 @@ def serve(
             authenticator = _chosen(host, no_auth, oidc_issuer, oidc_audience, approvers)
             tokens = None
             if authenticator is None:
-                tokens = web.LocalTokens(flags.work.place.home, "server")
+                tokens = http.LocalTokens(flags.work.place.home, "server")
                 authenticator = tokens.authenticator(host.caller, host.secrets)
             await _make_ready(host, flags.work.model)
             driver = await driver_for(flags, host, "serve")
@@ -94,7 +94,7 @@ def serve(
                     listener.stop_accepting()
                     await driver.drain(flags.drain_secs)
 
-    web.run_service(main)
+    http.run_service(main)
 
 
 def _chosen(
@@ -103,7 +103,7 @@ def _chosen(
     issuer: str | None,
     audience: str | None,
     approvers: tuple[str, ...],
-) -> web.Authenticator | None:
+) -> http.Authenticator | None:
     """The authentication that the user asked for, if any."""
     token = os.environ.pop(_TOKEN_VARIABLE, None)
     if no_auth and (token is not None or issuer is not None):
@@ -113,13 +113,13 @@ def _chosen(
             raise UserError(f"give {_TOKEN_VARIABLE} or --oidc-issuer, not both")
         if not audience:
             raise UserError("--oidc-issuer needs --oidc-audience")
-        return web.Oidc(issuer, audience, approvers)
+        return http.Oidc(issuer, audience, approvers)
     if audience is not None or approvers:
         raise UserError("--oidc-audience and --approver go with --oidc-issuer")
     if token is None:
-        return web.OpenOnLoopback(host.caller) if no_auth else None
+        return http.OpenOnLoopback(host.caller) if no_auth else None
     host.secrets.register(_TOKEN_VARIABLE, token.strip())
-    return web.OneToken(token.strip(), host.caller)
+    return http.OneToken(token.strip(), host.caller)
 
 
 async def _make_ready(host: Runtime, model: str | None) -> None:

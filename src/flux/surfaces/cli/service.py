@@ -13,7 +13,7 @@ from flux.host.host import Host
 from flux.host.runtime import Runtime
 from flux.journal.records import Opened
 from flux.surfaces.cli.options import Handler
-from flux.surfaces.cli.work import Work, hosted
+from flux.surfaces.cli.run_flags import Work, hosted
 
 
 class Service(Struct, frozen=True):
@@ -68,6 +68,6 @@ async def driver_for(
     from flux.surfaces.worker.workflows import connect
 
     client = await connect(flags.temporal)
-    from flux.surfaces.worker.submitting import TemporalDriver
+    from flux.surfaces.worker.driver import TemporalDriver
 
     return TemporalDriver(host, origin, host_for, client, flags.task_queue, flags.failover_secs)

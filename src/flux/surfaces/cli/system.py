@@ -12,10 +12,10 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from flux.envelope.secrets import Secrets
 from flux.exceptions import ConfigurationError, UserError
-from flux.host.config import PROJECT_FILE, flux_home, load_config
-from flux.surfaces.cli.terminal import err, out
+from flux.present.terminal import err, out
+from flux.secrets.registry import Secrets
+from flux.settings.config import PROJECT_FILE, flux_home, load_config
 from flux.system.local import LocalSystem
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -43,12 +43,12 @@ def serve(
     sandbox_network: bool,
 ) -> None:
     """Serve DIR to clients that have the token in FLUX_REMOTE_SYSTEM_TOKEN, and print the URL."""
+    from flux.http.sockets import host_and_port
     from flux.surfaces.system_server import server
     from flux.surfaces.system_server.app import App
     from flux.surfaces.system_server.bounds import Bounds
     from flux.surfaces.system_server.ledger import Ledger
     from flux.surfaces.system_server.service import Service
-    from flux.surfaces.web.sockets import host_and_port
 
     token, (host, port) = _take_token(), host_and_port(bind)
     if (cert is None) != (key is None):

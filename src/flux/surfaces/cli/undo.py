@@ -7,7 +7,7 @@ import click
 from flux.exceptions import UserError
 from flux.host.undo import run_to_undo, start_undo
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.work import Work, WorkCommand, working
+from flux.surfaces.cli.run_flags import Work, WorkCommand, working
 
 
 @click.command(cls=WorkCommand)

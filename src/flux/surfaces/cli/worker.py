@@ -5,9 +5,9 @@ import asyncio
 import click
 
 from flux.exceptions import UserError
+from flux.http.service import run_service
+from flux.present.terminal import err
 from flux.surfaces.cli.service import Service, driver_for, serving
-from flux.surfaces.cli.terminal import err
-from flux.surfaces.web.service import run_service
 
 
 @click.command()
@@ -22,7 +22,7 @@ def worker(service: Service, max_runs: int) -> None:
         async with service.host() as host:
             await host.prepare()
             driver = await driver_for(service, host, "worker")
-            from flux.surfaces.worker.working import worker_for
+            from flux.surfaces.worker.worker import worker_for
 
             async with worker_for(driver, max_runs, service.drain_secs):
                 err(f"Taking runs from the queue {service.task_queue} at {service.temporal}")

@@ -14,8 +14,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
+from flux.present.highlighting import FluxLexer
 from flux.surfaces.docs import sources
-from flux.surfaces.highlighting import FluxLexer
 
 _MARKDOWN = MarkdownIt("js-default")
 _FORMATTER = HtmlFormatter(nowrap=True)

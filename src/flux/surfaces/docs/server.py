@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from flux.http import Listener, guarded
+from flux.http.sockets import host_and_port
+from flux.net.urls import is_loopback
 from flux.surfaces.docs import layout
 from flux.surfaces.docs.site import site
-from flux.surfaces.web import Listener, guarded
-from flux.surfaces.web.sockets import host_and_port
-from flux.system.urls import is_loopback
 
 # The system's own table of types is sometimes wrong, and a browser refuses such a script.
 _TYPES = {

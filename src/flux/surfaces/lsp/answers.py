@@ -8,12 +8,13 @@ from pathlib import Path
 from lsprotocol import types as lsp
 from msgspec import Struct
 
-from flux.host.programs import WITH_SHELL, signatures
-from flux.lang.assist import completions
-from flux.lang.assist.document import Document
+from flux.built_in import WITH_SHELL
+from flux.host.entrypoints import signatures
 from flux.lang.check import check
 from flux.lang.diagnostics import InvalidProgram
 from flux.lang.formatting import format_source
+from flux.lang.ide import completions
+from flux.lang.ide.document import Document
 from flux.lang.signature import Signature
 from flux.surfaces.lsp.positions import Positions
 

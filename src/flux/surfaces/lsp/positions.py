@@ -5,7 +5,7 @@ pygls also ends a line at a form feed or U+2028, which no client does, so lines 
 
 from lsprotocol.types import Position, Range
 
-from flux.lang.assist.rows import Rows
+from flux.lang.ide.rows import Rows
 from flux.lang.tree import Span
 
 _UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}

@@ -9,10 +9,11 @@ from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
 
 from flux import __version__
+from flux.built_in import BUILT_IN
 from flux.envelope.operation import Operation
 from flux.exceptions import FluxError
-from flux.host.programs import BUILT_IN, saved_flows, signatures
-from flux.ops.registering import PROJECT_FOLDER
+from flux.host.entrypoints import saved_flows, signatures
+from flux.ops.register import PROJECT_FOLDER
 from flux.surfaces.lsp.answers import LEGEND, Answers, Known
 
 Operations: TypeAlias = Callable[[Path], Mapping[str, Operation]]

@@ -38,12 +38,12 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from flux import __version__
 from flux.envelope.recovery import Settled
-from flux.surfaces.chat import answers, commands
-from flux.surfaces.chat.chat import Chat
-from flux.surfaces.chat.pastes import Pastes
-from flux.surfaces.chat.view import Decision, Entry, Notice, Proposal, Said, Status
-from flux.surfaces.cli.terminal import inert, spinner
-from flux.surfaces.repl.completing import ChatCompleter
+from flux.present.terminal import inert, spinner
+from flux.services.chat import answers, commands
+from flux.services.chat.chat import Chat
+from flux.services.chat.pastes import Pastes
+from flux.services.chat.view import Decision, Entry, Notice, Proposal, Said, Status
+from flux.surfaces.repl.completion import ChatCompleter
 
 if TYPE_CHECKING:
     from flux.surfaces.repl.page import Page

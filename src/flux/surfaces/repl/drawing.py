@@ -12,9 +12,9 @@ from rich.table import Table as Grid
 from rich.text import Text
 from rich.theme import Theme
 
-from flux.surfaces.chat.markdown import PARSER, Prose
-from flux.surfaces.chat.view import Diff, Entry, Notice, Proposal, Reply, Said, Step, Table
-from flux.surfaces.cli.terminal import DIFF_COLOURS, inert
+from flux.present.terminal import DIFF_COLOURS, inert
+from flux.services.chat.markdown import PARSER, Prose
+from flux.services.chat.view import Diff, Entry, Notice, Proposal, Reply, Said, Step, Table
 from flux.values import count
 
 _FOLDED_LINES = 4

@@ -5,7 +5,7 @@ from collections import deque
 from msgspec.structs import replace
 from rich.console import RenderableType
 
-from flux.surfaces.chat.view import Entry, Notice, Reply, Step
+from flux.services.chat.view import Entry, Notice, Reply, Step
 from flux.surfaces.repl import drawing
 
 _MOST_FOLDED = 200

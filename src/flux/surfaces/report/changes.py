@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from flux.changes import FileChange, Growth
 from flux.envelope.diffs import diff
-from flux.envelope.secret_matcher import mask
-from flux.envelope.secrets import Secrets
 from flux.exceptions import RunError
 from flux.journal.records import Record, Started
 from flux.journal.saved import Saved
+from flux.secrets.matcher import mask
+from flux.secrets.registry import Secrets
 from flux.system.base import Contents, Patch, Replacement
 from flux.system.edits import patched
 

@@ -7,7 +7,7 @@ from string import Template
 
 import msgspec
 
-from flux.surfaces.cli.terminal import inert
+from flux.present.terminal import inert
 from flux.values import Json, Object, to_json
 
 

@@ -3,10 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
-from flux.envelope.secrets import Secrets
 from flux.exceptions import UserError
 from flux.journal.records import MODEL_CALL, Finished, Record, Started
 from flux.journal.saved import Saved
+from flux.secrets.registry import Secrets
 
 _ORDINARY = (
     "cannot export: a secret's value is also part of the records' own format, "

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from flux.journal import records as r
-from flux.journal import views
-from flux.journal.steps import Story, step_of
+from flux.journal.views import queries
+from flux.journal.views.by_step import Story, step_of
 from flux.models.prices import Price
-from flux.surfaces.cli import phrases, spending
-from flux.surfaces.cli.terminal import one_line
-from flux.surfaces.cli.timeline import Timeline, laid_out, of_the_run, parts_of
+from flux.present import summaries
+from flux.present.terminal import one_line
+from flux.present.timeline import Timeline, laid_out, of_the_run, parts_of
+from flux.surfaces.cli import usage
 from flux.values import Json
 
 
@@ -33,7 +34,7 @@ def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -
     containers = {step[:n] for step in run.stories for n, char in enumerate(step) if char == "/"}
     echoes = _echoes(run)
     for index, record in enumerate(run.records):
-        step, time = step_of(record), phrases.moment(record.at, "%H:%M:%S")
+        step, time = step_of(record), summaries.moment(record.at, "%H:%M:%S")
         if step is None:
             row = Row(f"{run.number}@{index}", time, *of_the_run(record))
             parts = _parts_of_run(record)
@@ -50,7 +51,7 @@ def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -
         if row.mark in "✗!" and index not in echoes:
             row.tags.append("errors")
         row.text = one_line(row.text, 1000)
-        row.facts = {"When": phrases.moment(record.at, "%Y-%m-%d %H:%M:%S"), **row.facts}
+        row.facts = {"When": summaries.moment(record.at, "%Y-%m-%d %H:%M:%S"), **row.facts}
         row.parts = {name: laid_out(value) for name, value in parts.items()}
         yield row
 
@@ -85,7 +86,7 @@ def _tags(story: Story, *, is_container: bool) -> list[str]:
     tags = {
         "effects": story.started and not is_container,
         "approvals": story.asked or story.receipt or (story.started and story.started.unattended),
-        "models": story.finished and views.is_model_call(story.finished),
+        "models": story.finished and queries.is_model_call(story.finished),
     }
     return [name for name, applies in tags.items() if applies]
 
@@ -101,15 +102,15 @@ def _facts(run: Timeline, step: str, prices: Mapping[str, Price]) -> dict[str, s
     if story.asked and isinstance(story.asked.request, r.Doubt):
         facts["In doubt"] = story.asked.request.why
     if story.answered:
-        facts["Answer"] = phrases.answer(story.answered)
+        facts["Answer"] = summaries.answer(story.answered)
     match finished:
         case r.Finished(op=r.MODEL_CALL, value={"model": str(model)}):
-            spent = spending.summed([finished], prices)
+            spent = usage.summed([finished], prices)
             used = (
                 f"{n:,} {kind.removesuffix('_tokens')}" for kind, n in spent["usage"].items() if n
             )
             tokens = ", ".join(used).replace("_", " ")
-            facts |= {"Model": model, "Tokens": tokens, "Cost": spending.cost_of(spent)}
+            facts |= {"Model": model, "Tokens": tokens, "Cost": usage.cost_of(spent)}
     return {
         name: one_line(fact, 1000) for name, fact in facts.items() if isinstance(fact, str) and fact
     }

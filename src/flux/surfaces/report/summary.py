@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from flux import __version__
-from flux.envelope.secrets import Secrets
 from flux.journal import records as r
-from flux.journal.spending import paid_in_session
+from flux.journal.views.usage import paid_in_session
 from flux.models.prices import Price
-from flux.surfaces.cli import phrases, spending
-from flux.surfaces.cli.terminal import one_line
-from flux.surfaces.cli.timeline import Timeline
+from flux.present import summaries
+from flux.present.terminal import one_line
+from flux.present.timeline import Timeline
+from flux.secrets.registry import Secrets
+from flux.surfaces.cli import usage
 from flux.surfaces.report.changes import Diffs
 from flux.surfaces.report.redacting import redacted
 from flux.surfaces.report.rows import Row, rows
@@ -36,21 +37,21 @@ def report(
         runs.append((run, list(rows(run, by_step, prices))))
     timelines = [run for run, _ in runs]
     calls = list(paid_in_session([run.records for run in timelines]))
-    by_model = spending.grouped([(session, call) for call in calls], "model", prices)
-    cost = {"Cost": spending.cost_of(spending.summed(calls, prices))} if calls else {}
+    by_model = usage.grouped([(session, call) for call in calls], "model", prices)
+    cost = {"Cost": usage.cost_of(usage.summed(calls, prices))} if calls else {}
     return {
         "session": session,
         "title": _title(timelines[0]),
         "statuses": _statuses(timelines),
         "facts": _facts(timelines) | cost,
         "changes": _changes(runs),
-        "usage": spending.table(by_model, "model"),
+        "usage": usage.table(by_model, "model"),
         "limit": _cut([row for _, told in runs for row in told]),
         "runs": [
             {"number": run.number, "status": run.status, "title": _title(run), "rows": told}
             for run, told in runs
         ],
-        "origin": f"Exported by Flux {__version__} on {phrases.moment(r.now_ms())}.",
+        "origin": f"Exported by Flux {__version__} on {summaries.moment(r.now_ms())}.",
     }
 
 
@@ -78,9 +79,9 @@ def _facts(runs: Sequence[Timeline]) -> dict[str, str]:
     facts = {
         "Who": _listed([*(each.caller for each in opened), *(each.by for each in resumed)]),
         "Where": _listed([*places, *(each.workspace for each in resumed)]),
-        "Started": phrases.moment(start, "%Y-%m-%d %H:%M:%S %Z"),
-        "Duration": phrases.duration(end - start),
-        "Waited for people": phrases.duration(waited) if waited else "",
+        "Started": summaries.moment(start, "%Y-%m-%d %H:%M:%S %Z"),
+        "Duration": summaries.duration(end - start),
+        "Waited for people": summaries.duration(waited) if waited else "",
     }
     return {name: fact for name, fact in facts.items() if fact}
 

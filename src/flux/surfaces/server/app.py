@@ -14,15 +14,15 @@ from starlette.types import ASGIApp
 from flux import __version__
 from flux.exceptions import ConfigurationError, FluxError, UserError
 from flux.host.driver import Driver
+from flux.http import Authenticator, Limits, OpenOnLoopback, guarded
+from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.journal.store import Owned
-from flux.surfaces import a2a
-from flux.surfaces.a2a.card import CARD_PATH, RPC_PATH, agent_card
-from flux.surfaces.server import routes, shapes
+from flux.services import a2a
+from flux.services.a2a.card import CARD_PATH, RPC_PATH, agent_card
+from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
+from flux.surfaces.server import routes, schemas
 from flux.surfaces.server.metrics import Metrics
-from flux.surfaces.server.sessions import Busy, Mismatch, NotFound, Sessions
 from flux.surfaces.server.waiting import Forbidden
-from flux.surfaces.web import Authenticator, Limits, OpenOnLoopback, guarded
-from flux.surfaces.web.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.values import Object
 
 _ABOUT = "An agent whose every effect is authorized, approved and recorded."
@@ -58,7 +58,7 @@ def server(driver: Driver, authenticator: Authenticator, limits: Limits, url: st
     """The agent card names `url` or, if that is empty, the address that it was asked for at."""
     sessions, metrics = Sessions(driver), Metrics(driver)
     has_bearer = not isinstance(authenticator, OpenOnLoopback)
-    problem = {"model": shapes.Problem, "description": "The request was refused, or failed."}
+    problem = {"model": schemas.Problem, "description": "The request was refused, or failed."}
     app = FastAPI(
         title="Flux",
         description=_ABOUT,
@@ -74,8 +74,8 @@ def server(driver: Driver, authenticator: Authenticator, limits: Limits, url: st
     _explain_errors(app, driver.host.secrets.redact)
 
     @app.get("/health", openapi_extra={"security": []})
-    async def health() -> shapes.Health:
-        return shapes.Health()
+    async def health() -> schemas.Health:
+        return schemas.Health()
 
     routes.add_work_routes(app, sessions)
     routes.add_session_routes(app, sessions)

@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flux.envelope.run import Event
+from flux.envelope.services import Event
 from flux.host.driver import Driver
 from flux.journal.records import MODEL_CALL, Closed, Finished
 from flux.surfaces.server.usage import tokens

@@ -8,14 +8,14 @@ import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import accumulate
 
-from flux.envelope.run import Event, Retrying, TextDelta
+from flux.envelope.services import Event, Retrying, TextDelta
 from flux.exceptions import FluxError
 from flux.host.driver import Driver
-from flux.journal import views
 from flux.journal.records import DECLARE, MODEL_CALL, Closed, Finished, Record, Started, ToolUse
+from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
-from flux.surfaces.server.sessions import Begun
-from flux.surfaces.server.shapes import Result
+from flux.services.sessions import Begun
+from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
 from flux.surfaces.server.waiting import pending
 from flux.values import Object, to_text
@@ -92,7 +92,7 @@ async def result_of(driver: Driver, begun: Begun) -> Object:
         "session_id": session,
         "run": run,
         "tool_calls": [text for name, text in told if name == "tool"],
-        "usage": tokens(views.usage(records[skip:]) or {}),
+        "usage": tokens(queries.usage(records[skip:]) or {}),
     }
 
 

@@ -7,18 +7,18 @@ from fastapi import Depends, FastAPI, Header, Request
 from fastapi.responses import StreamingResponse
 
 from flux.envelope.approval import Review
+from flux.fairness import paced
 from flux.host.answers import Resolution, Value, as_json
-from flux.host.files import read_text
+from flux.host.entrypoints import saved_flows
 from flux.host.models import last_model
-from flux.host.pacing import paced
-from flux.host.programs import saved_flows
-from flux.journal import views
+from flux.http import Principal
 from flux.journal.records import ENDED, Approval, Doubt, Question
-from flux.surfaces.server import shapes, waiting
+from flux.journal.views import queries
+from flux.services.sessions import NotFound, Sessions
+from flux.settings.file_io import read_text
+from flux.surfaces.server import schemas, waiting
 from flux.surfaces.server.results import result_of, state_of, stream_of
-from flux.surfaces.server.sessions import NotFound, Sessions
 from flux.surfaces.server.usage import every_session, usage_of
-from flux.surfaces.web import Principal
 from flux.values import Object, suggestion
 
 
@@ -33,31 +33,31 @@ _EVENTS = "text/event-stream"
 def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
     driver, store = sessions.driver, sessions.store
 
-    @app.post("/sessions", response_model=shapes.Session)
-    async def create_session(caller: Caller, body: shapes.NewSession | None = None) -> Object:
+    @app.post("/sessions", response_model=schemas.Session)
+    async def create_session(caller: Caller, body: schemas.NewSession | None = None) -> Object:
         session, _ = sessions.host_of(caller).start_session()
         return await get_session(caller, session)
 
-    @app.get("/sessions/{id}", response_model=shapes.Session)
+    @app.get("/sessions/{id}", response_model=schemas.Session)
     async def get_session(caller: Caller, id: str) -> Object:
         runs = sessions.owned(caller, id)
-        info = views.current(runs)
+        info = queries.current(runs)
         records = store.records(id, info.run)
         is_stalled = info.status == "running" and not sessions.is_running(info)
         state = state_of(id, info.run, "interrupted" if is_stalled else info.status, records)
         return state | {"id": id, "model": last_model(records), "created_at_ms": runs[0].started}
 
-    @app.get("/sessions/{id}/records", response_model=shapes.Records)
+    @app.get("/sessions/{id}/records", response_model=schemas.Records)
     async def get_records(caller: Caller, id: str) -> Object:
         """Those of each of its runs, as `flux show --json` gives them."""
         records = [
-            views.describe(record) | {"run": info.run}
+            queries.describe(record) | {"run": info.run}
             async for info in paced(sessions.owned(caller, id))
             async for record in paced(store.records(id, info.run))
         ]
         return {"records": records}
 
-    @app.post("/sessions/{id}/cancel", response_model=shapes.Session)
+    @app.post("/sessions/{id}/cancel", response_model=schemas.Session)
     async def cancel(caller: Caller, id: str) -> Object:
         """End for good whatever is running or parked in the session."""
         for info in sessions.owned(caller, id):
@@ -65,11 +65,11 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
                 await driver.cancel(id, info.run)
         return await get_session(caller, id)
 
-    @app.get("/sessions/{id}/usage", response_model=shapes.Usage)
+    @app.get("/sessions/{id}/usage", response_model=schemas.Usage)
     async def get_session_usage(caller: Caller, id: str) -> Object:
         return await usage_of(sessions, caller.name, [sessions.owned(caller, id)])
 
-    @app.get("/usage", response_model=shapes.Usage)
+    @app.get("/usage", response_model=schemas.Usage)
     async def get_usage(caller: Caller) -> Object:
         """That of all the caller's sessions."""
         return await usage_of(sessions, caller.name, every_session(store))
@@ -85,8 +85,8 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
         " text, and last `done`, with a Result as JSON.",
     }
 
-    @app.post("/sessions/{id}/messages", response_model=shapes.Result)
-    async def send_message(caller: Caller, id: str, body: shapes.Message) -> Object:
+    @app.post("/sessions/{id}/messages", response_model=schemas.Result)
+    async def send_message(caller: Caller, id: str, body: schemas.Message) -> Object:
         """Run a turn, or answer the session's question, until the run ends or parks."""
         return await result_of(driver, await sessions.say(caller, id, body.input))
 
@@ -97,18 +97,18 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
         return StreamingResponse(events, 200, headers, _EVENTS)
 
     @app.post("/sessions/{id}/stream", **streaming)
-    async def stream(caller: Caller, id: str, body: shapes.Message) -> StreamingResponse:
+    async def stream(caller: Caller, id: str, body: schemas.Message) -> StreamingResponse:
         return await stream_by_query(caller, id, body.input)
 
-    @app.post("/webhook", response_model=shapes.Result)
+    @app.post("/webhook", response_model=schemas.Result)
     async def webhook(
-        caller: Caller, body: shapes.Message, idempotency_key: Annotated[str, Header()] = ""
+        caller: Caller, body: schemas.Message, idempotency_key: Annotated[str, Header()] = ""
     ) -> Object:
         """Run a turn in a new session. A key that the caller has used gets that turn's result."""
         return await result_of(driver, await sessions.deliver(caller, idempotency_key, body.input))
 
-    @app.post("/flows/{name}", response_model=shapes.Result)
-    async def run_flow(caller: Caller, name: str, body: shapes.FlowInputs | None = None) -> Object:
+    @app.post("/flows/{name}", response_model=schemas.Result)
+    async def run_flow(caller: Caller, name: str, body: schemas.FlowInputs | None = None) -> Object:
         """Run a saved flow in a new session, until it ends or parks."""
         await sessions.prepare()
         host = sessions.host_of(caller)
@@ -122,20 +122,20 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
 
 
 def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
-    @app.post("/questions/{id}", response_model=shapes.Result)
-    async def answer_question(caller: Caller, id: str, body: shapes.Reply) -> Object:
+    @app.post("/questions/{id}", response_model=schemas.Result)
+    async def answer_question(caller: Caller, id: str, body: schemas.Reply) -> Object:
         """Answer an `await`, and wait until its run ends or parks again."""
         value = Value(as_json("the value", body.value))
         begun = await waiting.answer(sessions, caller, id, Question, value)
         return await result_of(sessions.driver, begun)
 
-    @app.get("/approvals", response_model=shapes.Approvals)
+    @app.get("/approvals", response_model=schemas.Approvals)
     async def list_approvals(caller: Caller) -> Object:
         """The caller's own, or for an approver everyone's."""
         return {"approvals": await waiting.listed(sessions, caller, "approval")}
 
-    @app.post("/approvals/{id}", response_model=shapes.Accepted)
-    async def decide_approval(caller: Caller, id: str, body: shapes.Decision) -> Object:
+    @app.post("/approvals/{id}", response_model=schemas.Accepted)
+    async def decide_approval(caller: Caller, id: str, body: schemas.Decision) -> Object:
         """409 for a wrong fingerprint, 404 once answered, and 403 for one who is no approver."""
         review = Review(body.decision == "allow", caller.recorded_as, body.reason)
         session, run, _ = await waiting.answer(
@@ -143,13 +143,13 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
         )
         return {"session_id": session, "run": run}
 
-    @app.get("/doubts", response_model=shapes.Doubts)
+    @app.get("/doubts", response_model=schemas.Doubts)
     async def list_doubts(caller: Caller) -> Object:
         """Effects that began before a crash, and whose outcome nobody knows."""
         return {"doubts": await waiting.listed(sessions, caller, "doubt")}
 
-    @app.post("/doubts/{id}", response_model=shapes.Accepted)
-    async def settle_doubt(caller: Caller, id: str, body: shapes.Settlement) -> Object:
+    @app.post("/doubts/{id}", response_model=schemas.Accepted)
+    async def settle_doubt(caller: Caller, id: str, body: schemas.Settlement) -> Object:
         """It takes an approver, since `retry` may repeat an effect."""
         resolution = Resolution(body.resolution)
         session, run, _ = await waiting.answer(sessions, caller, id, Doubt, resolution)

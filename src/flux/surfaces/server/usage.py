@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from itertools import groupby
 
-from flux.host.pacing import paced
-from flux.journal.spending import paid_in_session
+from flux.fairness import paced
 from flux.journal.store import RunInfo, Store
+from flux.journal.views.usage import paid_in_session
 from flux.models.prices import cost_of_reply, full_name
-from flux.surfaces.server.sessions import Sessions
-from flux.surfaces.server.shapes import Tokens
+from flux.services.sessions import Sessions
+from flux.surfaces.server.schemas import Tokens
 from flux.values import Object
 
 

@@ -12,14 +12,14 @@ from typing import cast
 
 from flux.envelope.approval import Review
 from flux.exceptions import UserError
+from flux.fairness import paced
 from flux.host.answers import Answer
-from flux.host.pacing import paced
+from flux.http import Principal
 from flux.journal.journal import unanswered
 from flux.journal.records import Approval, Asked, Opened, Question, Record
 from flux.journal.store import Owned, RunInfo
-from flux.journal.views import describe_request
-from flux.surfaces.server.sessions import Begun, Busy, Mismatch, NotFound, Sessions
-from flux.surfaces.web import Principal
+from flux.journal.views.queries import describe_request
+from flux.services.sessions import Begun, Busy, Mismatch, NotFound, Sessions
 from flux.values import Object, digest
 
 _ID = re.compile(r"(\w+)-([0-9]{1,9})-([0-9]{1,9})")

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from msgspec import DecodeError, msgpack
 
 from flux.exceptions import RunError
+from flux.http.tokens import is_same_secret
 from flux.surfaces.system_server.service import Service
-from flux.surfaces.web.tokens import is_same_secret
 from flux.system.remote import wire
 
 Event: TypeAlias = Mapping[str, Any]

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied
+from flux.net.messages import Fetch, Fetched
+from flux.net.urls import is_listed
 from flux.surfaces.system_server import git_calls
-from flux.system.base import Command, Exit, Fetch, Fetched, Machine, Sandbox, System
-from flux.system.urls import is_listed
+from flux.system.base import Command, Exit, Machine, Sandbox, System
 
 
 class Bounds:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flux.exceptions import ConfigurationError, InDoubt, RunError
-from flux.journal.wal import WriteAheadLog
+from flux.journal.stores.wal import WriteAheadLog
 
 CAPACITY = 100_000
 OUTCOME_SECONDS = 600

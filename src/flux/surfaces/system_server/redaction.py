@@ -4,7 +4,7 @@ import signal
 
 from msgspec.structs import replace
 
-from flux.envelope.secrets import Secrets
+from flux.secrets.registry import Secrets
 from flux.system.base import Exit, Output
 
 # Half a character at a cut would keep a secret's other half from being recognised.

@@ -12,10 +12,10 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from flux.exceptions import ConfigurationError
+from flux.http.sockets import listening_socket
+from flux.net.urls import is_loopback
 from flux.surfaces.system_server.app import App
 from flux.surfaces.system_server.service import Service
-from flux.surfaces.web.sockets import listening_socket
-from flux.system.urls import is_loopback
 
 _SWEEP_SECONDS = 30
 # Longer than a client keeps one, so that we never close a connection that it is about to use.

@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.secret_files import known_files, register_found
-from flux.envelope.secrets import Secrets
 from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
+from flux.secrets.registry import Secrets
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import Ledger
 from flux.surfaces.system_server.redaction import redacted

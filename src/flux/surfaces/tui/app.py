@@ -11,11 +11,11 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from flux.envelope.recovery import Settled
-from flux.surfaces.chat import answers
-from flux.surfaces.chat.chat import Chat
-from flux.surfaces.chat.transcript import said
-from flux.surfaces.chat.view import Decision, Entry, Proposal, Status
-from flux.surfaces.cli.terminal import one_line, spinner
+from flux.present.terminal import one_line, spinner
+from flux.services.chat import answers
+from flux.services.chat.chat import Chat
+from flux.services.chat.transcript import said
+from flux.services.chat.view import Decision, Entry, Proposal, Status
 from flux.surfaces.tui.drawing import Asked
 from flux.surfaces.tui.menus import Choices, Completions
 from flux.surfaces.tui.prompt import Prompt

@@ -14,8 +14,8 @@ from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
-from flux.surfaces.chat.view import Diff, Entry, Notice, Proposal, Reply, Said, Step, Table
-from flux.surfaces.cli.terminal import DIFF_COLOURS, one_line
+from flux.present.terminal import DIFF_COLOURS, one_line
+from flux.services.chat.view import Diff, Entry, Notice, Proposal, Reply, Said, Step, Table
 from flux.values import count
 
 
@@ -96,7 +96,7 @@ def _blocks(markdown: str) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def _markdown(text: str, width: int) -> list[Strip]:
-    from flux.surfaces.chat.markdown import Prose
+    from flux.services.chat.markdown import Prose
 
     lines = _rendered(Prose(text), width)
     return lines[1:] if lines and not lines[0].text.strip() else lines

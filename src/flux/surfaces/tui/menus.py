@@ -9,8 +9,8 @@ from textual import events
 from textual.timer import Timer
 from textual.widgets import OptionList
 
-from flux.surfaces.chat.commands import is_command
-from flux.surfaces.chat.view import Completion
+from flux.services.chat.commands import is_command
+from flux.services.chat.view import Completion
 from flux.surfaces.tui.prompt import INVITATION, Prompt
 
 _QUIET_SECONDS = 0.3

@@ -6,7 +6,7 @@ from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
-from flux.surfaces.chat.pastes import Pastes
+from flux.services.chat.pastes import Pastes
 
 INVITATION = "Ask for anything; @ names a file, and / a command"
 _LONGEST_SHOWN = 2000

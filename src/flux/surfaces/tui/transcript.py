@@ -12,7 +12,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from flux.surfaces.chat.view import Reply, Step
+from flux.services.chat.view import Reply, Step
 from flux.surfaces.tui.drawing import MORE_BELOW, Shown, draw
 
 _WHEEL_LINES = 3

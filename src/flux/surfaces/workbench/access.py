@@ -6,8 +6,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from flux.surfaces.web.auth import OpenOnLoopback, Principal
-from flux.surfaces.web.tokens import is_same_secret
+from flux.http.auth import OpenOnLoopback, Principal
+from flux.http.tokens import is_same_secret
 
 ENTRANCE = "/api/enter"
 

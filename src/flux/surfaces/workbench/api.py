@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 
+from flux import http
 from flux.exceptions import UserError
-from flux.surfaces import web
 from flux.surfaces.workbench import scratch
 from flux.surfaces.workbench.access import ENTRANCE, Access
 from flux.surfaces.workbench.limits import LONGEST_SOURCE, Limits
@@ -61,8 +61,8 @@ class Workbench:
             _route("POST", "/reset", self._reset),
             _route("GET", "/limits", self._phrases),
         ]
-        app = Starlette(routes=routes, exception_handlers=web.ERROR_HANDLERS)
-        guard = web.guarded(app, self._access, web.Limits(at_once=64))
+        app = Starlette(routes=routes, exception_handlers=http.ERROR_HANDLERS)
+        guard = http.guarded(app, self._access, http.Limits(at_once=64))
         self.routes: list[BaseRoute] = [Mount("/api", guard)]
 
     async def __aenter__(self) -> Self:
@@ -116,7 +116,7 @@ class Workbench:
         return await self._runs[request.path_params["id"]].events(int(after))
 
     async def _answer(self, request: Request) -> Object:
-        answer = to_builtins(await web.json_body(request, _Answer))
+        answer = to_builtins(await http.json_body(request, _Answer))
         await self._runs[request.path_params["id"]].answer(answer)
         return {}
 
@@ -140,7 +140,7 @@ class Workbench:
 
 
 async def _source(request: Request) -> _Source:
-    given = await web.json_body(request, _Source)
+    given = await http.json_body(request, _Source)
     if len(given.source) > LONGEST_SOURCE:
         raise UserError(f"the workbench takes a source of at most {LONGEST_SOURCE:,} characters")
     return given

@@ -3,18 +3,19 @@
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from flux.envelope.secrets import Secrets
-from flux.host.programs import WITH_SHELL, signatures
-from flux.lang import assist, tree
-from flux.lang.assist.rows import Rows
+from flux.built_in import WITH_SHELL
+from flux.host.entrypoints import signatures
+from flux.lang import ide, tree
 from flux.lang.check import check
+from flux.lang.cost_analysis import Line
 from flux.lang.entries import flows_of
-from flux.lang.footprint import Line
 from flux.lang.formatting import format_source
-from flux.surfaces.reviewing import Review, heading
-from flux.surfaces.workbench.confinement import CALLER, FILE, POLICY, UNAVAILABLE, ScratchSystem
+from flux.lang.ide.rows import Rows
+from flux.secrets.registry import Secrets
+from flux.services.flow_policy_report import Review, heading
 from flux.surfaces.workbench.graph import KINDS, RUNNABLE, Box, Graph, likeliest
 from flux.surfaces.workbench.limits import Limits
+from flux.surfaces.workbench.sandbox import CALLER, FILE, POLICY, UNAVAILABLE, ScratchSystem
 from flux.surfaces.workbench.scratch import default_input
 from flux.values import Object
 
@@ -121,7 +122,7 @@ def _drawn(box: Box, text: _Text, verdicts: dict[tuple[str, str], Object]) -> Ob
 
 def complete(source: str, offset: int) -> Object:
     before = source.encode("utf-16-le")[: 2 * offset].decode("utf-16-le", "ignore")
-    found = assist.completions(source, len(before), _SIGNATURES, _DESCRIBED)
+    found = ide.completions(source, len(before), _SIGNATURES, _DESCRIBED)
     return {"from": _units(source[: found.start]), "items": found.items}
 
 

@@ -122,7 +122,7 @@ class Runs:
     def __init__(self, folder: Path, limits: Limits) -> None:
         self._folder, self._limits = folder, limits
         self._runs: dict[str, Run] = {}
-        self._nursery: subprocess.Popen[bytes] | None = None
+        self._forkserver: subprocess.Popen[bytes] | None = None
         self._starting = asyncio.Lock()
 
     def __getitem__(self, id: str) -> Run:
@@ -131,7 +131,7 @@ class Runs:
         return self._runs[id]
 
     def warm(self) -> None:
-        if self._nursery and self._nursery.poll() is None:
+        if self._forkserver and self._forkserver.poll() is None:
             return
         self._door, theirs = socket.socketpair()
         environ = {
@@ -140,8 +140,8 @@ class Runs:
             "MALLOC_ARENA_MAX": "1",  # Each thread's arena would count against the memory limit.
         }
         with theirs:
-            self._nursery = subprocess.Popen(
-                [sys.executable, "-P", "-X", "utf8", "-m", f"{__package__}.nursery"],
+            self._forkserver = subprocess.Popen(
+                [sys.executable, "-P", "-X", "utf8", "-m", f"{__package__}.forkserver"],
                 stdin=theirs.fileno(),
                 cwd=self._folder.parent,
                 env=environ,
@@ -170,9 +170,9 @@ class Runs:
         await asyncio.gather(*(run.cancel() for run in self._runs.values()))
 
     async def aclose(self) -> None:
-        if self._nursery:
-            if self._nursery.poll() is None:
-                os.killpg(self._nursery.pid, signal.SIGKILL)
-            self._nursery.wait()
+        if self._forkserver:
+            if self._forkserver.poll() is None:
+                os.killpg(self._forkserver.pid, signal.SIGKILL)
+            self._forkserver.wait()
             self._door.close()
         await self.cancel()

@@ -15,12 +15,11 @@ from msgspec import DecodeError, msgpack
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError
+from flux.net.messages import Fetch, Fetched
 from flux.system.base import (
     Command,
     Copy,
     Exit,
-    Fetch,
-    Fetched,
     FileAction,
     FileStat,
     Killed,

@@ -9,7 +9,7 @@ import httpx2
 from msgspec import DecodeError, msgpack
 
 from flux.exceptions import ConfigurationError, Denied, InvalidValue, RunError
-from flux.system.network import (
+from flux.net.network import (
     LIMITS,
     Network,
     NetworkError,
@@ -18,8 +18,8 @@ from flux.system.network import (
     Response,
     connection_pool,
 )
+from flux.net.urls import Url, is_loopback, parse_url
 from flux.system.remote import TOKEN_VARIABLE, wire
-from flux.system.urls import Url, is_loopback, parse_url
 
 
 class Lost(RunError):

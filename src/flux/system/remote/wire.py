@@ -10,7 +10,8 @@ from msgspec import Meta, Raw, Struct, msgpack
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
-from flux.system.base import Command, Fetch, FileAction, Linked
+from flux.net.messages import Fetch
+from flux.system.base import Command, FileAction, Linked
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 

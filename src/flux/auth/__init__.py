@@ -1,0 +1,1 @@
+"""Credentials and sign-in: stored keys, OAuth logins and OIDC tokens."""

@@ -1,0 +1,106 @@
+"""Stored keys and logins: one file in the Flux home, which only its owner may read.
+
+It is replaced whole, so reading needs no lock. A change is made under the lock, to what is read
+after taking it.
+"""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from shlex import quote
+
+import msgspec
+from msgspec import Struct
+
+from flux.exceptions import ConfigurationError
+from flux.settings.file_io import read_text, replace_text
+
+_LOCK_SECONDS = 60
+_POLL_SECONDS = 0.02
+
+
+class TokenEndpoint(Struct, frozen=True):
+    """Kept with a login, so that its refresh token goes only to the server that issued it."""
+
+    url: str
+    granted: bool
+    client_id: str
+    client_secret_variable: str | None = None
+
+
+class Login(Struct, frozen=True):
+    endpoint: TokenEndpoint
+    access_token: str
+    refresh_token: str | None = None
+    refresh_at: float | None = None
+
+    def __repr__(self) -> str:
+        return f"Login({self.endpoint.url!r})"
+
+    def secrets(self, prefix: str) -> Iterator[tuple[str, str]]:
+        yield f"{prefix.upper()}_ACCESS_TOKEN", self.access_token
+        if self.refresh_token:
+            yield f"{prefix.upper()}_REFRESH_TOKEN", self.refresh_token
+
+
+class Stored(Struct):
+    keys: dict[str, str] = {}
+    """By the variable that each stands in for."""
+    logins: dict[str, Login] = {}
+    """By prefix."""
+
+
+class Keyring:
+    def __init__(self, home: Path) -> None:
+        self.file = home / "credentials.json"
+
+    def read(self) -> Stored:
+        file = self.file
+        if not file.exists():
+            return Stored()
+        if not file.is_file():
+            raise ConfigurationError(f"{file} is not a file")
+        if file.stat().st_mode & 0o077:
+            raise ConfigurationError(
+                f"{file} holds credentials and is open to others; run chmod 600 {quote(str(file))}"
+            )
+        try:
+            return msgspec.json.decode(read_text(file), type=Stored)
+        except (ValueError, RecursionError):
+            raise ConfigurationError(
+                f"{file} is damaged; delete it, and run `flux auth login` again"
+            ) from None
+
+    @asynccontextmanager
+    async def editing(self) -> AsyncIterator[Stored]:
+        """What the block changes is saved, unless it fails."""
+        descriptor = self._open_lock()
+        try:
+            await self._take(descriptor)
+            stored = self.read()
+            before = msgspec.json.encode(stored)
+            yield stored
+            if (after := msgspec.json.encode(stored)) != before:
+                replace_text(self.file, msgspec.json.format(after).decode() + "\n")
+        finally:
+            os.close(descriptor)
+
+    def _open_lock(self) -> int:
+        lock = self.file.with_suffix(".lock")
+        try:
+            lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise ConfigurationError(f"cannot write {lock}: {error.strerror}") from None
+
+    async def _take(self, descriptor: int) -> None:
+        # Blocking would stop the event loop, and with it a holder in this very process.
+        for _ in range(round(_LOCK_SECONDS / _POLL_SECONDS)):
+            try:
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                await asyncio.sleep(_POLL_SECONDS)
+        raise ConfigurationError(f"another process has locked {self.file} for {_LOCK_SECONDS} s")

@@ -1,0 +1,99 @@
+"""What an operation may reach while it runs. The host provides it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from flux.journal.records import Record, Registered
+
+if TYPE_CHECKING:
+    from flux.envelope.approval import Approvals
+    from flux.envelope.batch import Batches
+    from flux.envelope.dispatcher import Dispatcher
+    from flux.envelope.gate import Gate
+    from flux.envelope.operation import Operation
+    from flux.envelope.settings import Settings
+    from flux.envelope.site import Site
+    from flux.journal.journal import Journal
+    from flux.models.base import Model
+    from flux.secrets.registry import Secrets
+    from flux.system.base import System
+
+
+class TextDelta(Struct, frozen=True):
+    """Some of a model's reply as it arrives, redacted. The journal keeps only the whole."""
+
+    step: str
+    text: str
+
+
+class Retrying(Struct, frozen=True):
+    """A model call starts over, and the text that it had sent is void."""
+
+    step: str
+    why: str
+
+
+class OutputTail(Struct, frozen=True):
+    """The end of what a running command has printed, redacted. Each replaces the one before."""
+
+    step: str
+    stdout: str
+    stderr: str
+
+
+Event: TypeAlias = Record | TextDelta | Retrying | OutputTail
+"""What a surface is told as a run goes: each new record, and how a call is getting on."""
+
+
+class Registry(Protocol):
+    """The registered ops of one run."""
+
+    @property
+    def can_save(self) -> bool:
+        """Whether the host has a Flux home, for global ops."""
+
+    def check(self, entry: Registered, site: Site, *, replaces: bool) -> None:
+        """Raises `InvalidProgram` unless it may be installed from this site."""
+
+    def install(self, entry: Registered, site: Site) -> None:
+        """For the rest of this run and, if that is its scope, for the session."""
+
+    def save(self, name: str, source: str) -> None:
+        """Write a global op's file. Raises `UserError` if that fails."""
+
+
+class Run(Protocol):
+    @property
+    def catalogue(self) -> Mapping[str, Operation]:
+        """The host's operations, and those that are registered for this run so far."""
+
+    @property
+    def registry(self) -> Registry: ...
+    @property
+    def system(self) -> System: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def secrets(self) -> Secrets: ...
+    @property
+    def journal(self) -> Journal: ...
+    @property
+    def gate(self) -> Gate: ...
+    @property
+    def approvals(self) -> Approvals: ...
+    @property
+    def dispatcher(self) -> Dispatcher: ...
+    @property
+    def batches(self) -> Batches: ...
+
+    def model(self, name: str | None = None) -> Model:
+        """That one, or the run's. Raises `ConfigurationError` without one, or its key."""
+
+    def user_files(self, pattern: str) -> Mapping[str, Callable[[], str]]:
+        """Those that match in the user's Flux home, by path there, each with a way to read it."""
+
+    def emit(self, event: Event) -> None: ...

@@ -1,0 +1,78 @@
+"""Keeps what a file effect is about to destroy, and gives it back only if it is whole.
+
+The journal gets the file without its secrets, which are kept apart in `undo_secrets`.
+A `Growth` destroys nothing, so an append reads nothing here.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from flux.changes import Rewrite
+from flux.envelope.operation import Call
+from flux.envelope.services import Run
+from flux.exceptions import RunError
+from flux.journal.saved import Reference, Saved
+from flux.journal.store import Store
+from flux.journal.undo_secrets import undo_secrets_of
+from flux.secrets.forms import forms_of
+from flux.secrets.registry import SHORTEST, Secrets
+from flux.values import MAX_VALUE_BYTES, hash_bytes
+
+
+async def save(call: Call) -> tuple[Saved, ...]:
+    if not call.changes:
+        return ()
+    rewrites = [change for change in call.changes if isinstance(change, Rewrite) and change.before]
+    return tuple([await _save(call.run, change) for change in rewrites])
+
+
+def recall(saved: Saved, expected: str | None, secrets: Secrets, store: Store) -> bytes:
+    """The bytes that have the `expected` hash. Raises `RunError` if it cannot give them."""
+    if saved.content is None:
+        raise RunError(f"it was too large to keep: the limit is {MAX_VALUE_BYTES:,} bytes")
+    kept = b64decode(saved.content) if saved.binary else saved.content.encode()
+    try:
+        data = secrets.fill_in(kept, saved.secrets)
+    except RunError:
+        _register_kept(saved.secrets, secrets, store)
+        data = secrets.fill_in(kept, saved.secrets)
+    if hash_bytes(data) != expected:
+        raise RunError("its saved copy does not have the hash that was recorded")
+    return data
+
+
+async def _save(run: Run, change: Rewrite) -> Saved:
+    copy = await run.system.copy(change.path)
+    saved = Saved(change.path, mode=copy.mode if copy and change.after is None else None)
+    # A file that is not as it was rehearsed is refused by the action itself.
+    if copy is None or copy.content is None or hash_bytes(copy.content) != change.before:
+        return saved
+    kept, references = run.secrets.cut_out(copy.content)
+    if references:
+        undo_secrets_of(run.journal.store).keep(
+            run.journal.session, _spellings(references, run.secrets)
+        )
+    try:
+        return replace(saved, content=kept.decode(), secrets=references)
+    except UnicodeDecodeError:
+        return replace(saved, content=b64encode(kept).decode(), binary=True, secrets=references)
+
+
+def _spellings(references: Sequence[Reference], secrets: Secrets) -> dict[str, bytes]:
+    """How each secret was spelt, by label. No spelling has a line break, so they go one a line."""
+    labels = list(dict.fromkeys(reference.form for reference in references))
+    one_a_line = [Reference(at, "", label) for at, label in enumerate(labels)]
+    filled = secrets.fill_in(b"\n" * len(labels), one_a_line)
+    return dict(zip(labels, filled.split(b"\n"), strict=False))
+
+
+def _register_kept(references: Sequence[Reference], secrets: Secrets, store: Store) -> None:
+    """They are registered again, and not just filled in, so that no diff shows them."""
+    names = {reference.form: reference.name for reference in references}
+    for label, spelling in undo_secrets_of(store).find(names).items():
+        for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+            value = spelling.decode(encoding, errors="replace")
+            if len(value) >= SHORTEST and spelling in forms_of(value):
+                secrets.register(names[label], value)

@@ -1,0 +1,61 @@
+"""Finds programs, checks them against the catalogue, and picks the flow to run."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from flux.built_in import BUILT_IN, WITH_SHELL
+from flux.envelope.operation import Operation
+from flux.exceptions import UserError
+from flux.lang import tree
+from flux.lang.entries import flows_of
+from flux.lang.signature import Signature
+from flux.settings.config import Config
+from flux.settings.file_io import read_text
+from flux.values import suggestion
+
+
+def catalogue(config: Config) -> Mapping[str, Operation]:
+    return WITH_SHELL if config.enable_shell else BUILT_IN
+
+
+def signatures(operations: Mapping[str, Operation]) -> dict[str, Signature]:
+    return {name: operation.signature for name, operation in operations.items()}
+
+
+def user_files(home: Path, pattern: str) -> dict[str, Callable[[], str]]:
+    found = sorted(file for file in home.glob(pattern) if file.is_file())
+    return {str(file.relative_to(home)): partial(read_text, file) for file in found}
+
+
+def saved_flows(home: Path, workspace: Path) -> dict[str, Path]:
+    """By name. The project's hide the user's."""
+    folders = (home / "flows", workspace / ".flux" / "flows")
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.flux"))}
+
+
+def find_flow(name: str, home: Path, workspace: Path) -> Path:
+    """The file that `name` means: a path, or else a saved flow."""
+    if Path(name).is_file() or "/" in name or name.endswith(".flux"):
+        return Path(name)
+    saved = saved_flows(home, workspace)
+    if name not in saved:
+        here = (file.name for file in workspace.glob("*.flux"))
+        raise UserError(f"no file or saved flow '{name}'{suggestion(name, [*saved, *here])}")
+    return saved[name]
+
+
+def calls_model(
+    program: tree.Program, flow: tree.Flow, operations: Mapping[str, Operation]
+) -> bool:
+    """Whether the flow, or an op of its program that it reaches, has a call to a model in it."""
+    unseen, nodes = flows_of(program, ("op",)), list[tree.Node]([flow])
+    while nodes:
+        node = nodes.pop()
+        nodes += tree.children(node)
+        if isinstance(node, tree.Call):
+            if node.name in operations and "model" in operations[node.name].effects:
+                return True
+            if node.name in unseen:
+                nodes.append(unseen.pop(node.name))
+    return False

@@ -1,0 +1,13 @@
+from .auth import Authenticator as Authenticator
+from .auth import Oidc as Oidc
+from .auth import OneToken as OneToken
+from .auth import OpenOnLoopback as OpenOnLoopback
+from .auth import Principal as Principal
+from .auth_middleware import guarded as guarded
+from .bodies import ERROR_HANDLERS as ERROR_HANDLERS
+from .bodies import json_body as json_body
+from .limits import Limits as Limits
+from .listener import Listener as Listener
+from .local_tokens import LocalTokens as LocalTokens
+from .local_tokens import own_server as own_server
+from .service import run_service as run_service

@@ -1,0 +1,150 @@
+"""An application sees a request only once it is authenticated, admitted and wholly read.
+
+No body is kept before its sender is known.
+"""
+
+import asyncio
+import math
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from flux.exceptions import ConfigurationError
+from flux.fairness import give_way
+from flux.http.auth import Authenticator, Oidc, OpenOnLoopback
+from flux.http.bodies import error_response
+from flux.http.limits import Admissions, Limits, TooMany
+from flux.net.urls import is_loopback
+
+_DEFAULT_LIMITS = Limits()
+_LINGER_SECONDS = 2
+
+
+class _Incoming:
+    def __init__(self, receive: Receive) -> None:
+        self._receive, self.has_more = receive, True
+
+    async def read(self) -> bytes:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self.has_more = message.get("more_body", False)
+        return bytes(message.get("body", b""))
+
+
+class guarded:
+    """Leaves the principal in `scope["state"]["principal"]`, or None on a `public` path.
+
+    With no authenticator every path is public, for an application that checks signatures itself.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        authenticator: Authenticator | None,
+        limits: Limits = _DEFAULT_LIMITS,
+        public: Collection[str] = (),
+    ) -> None:
+        self._app, self._authenticator, self._public = app, authenticator, frozenset(public)
+        self.limits = limits
+        # Counted apart, so that strangers cannot use up the places of those who have a token.
+        self._principals, self._strangers = Admissions(limits), Admissions(limits)
+        self._sockets = Admissions(limits)  # They last, and so would leave no place for requests.
+
+    async def prepare(self, host: str) -> None:
+        """Raises UserError if its requests could not be authenticated on that address."""
+        match self._authenticator:
+            case OpenOnLoopback() if not is_loopback(host):
+                raise ConfigurationError(
+                    f"{host} is not on loopback, so it needs authentication: bind to 127.0.0.1, "
+                    "or leave out --no-auth"
+                )
+            case Oidc(verifier=verifier):
+                await verifier.fetch_keys()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await self._open_socket(scope, receive, send)
+            return
+        request, incoming = Request(scope), _Incoming(receive)
+        try:
+            with await self._place_for(request):
+                body = await self._read(request, incoming)
+                if scope["path"] not in self._public:
+                    await give_way()
+                await self._app(scope, _starting_with(body, receive), send)
+        except TooMany as error:
+            wait = {"retry-after": str(math.ceil(error.wait_seconds))}
+            await _refuse(HTTPException(429, str(error), wait), incoming, send)
+        except HTTPException as error:
+            await _refuse(error, incoming, send)
+        except ClientDisconnect:
+            pass
+
+    async def _open_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handshake = Request({**scope, "type": "http", "method": "GET"})
+        try:
+            with await self._place_for(handshake, self._sockets):
+                await self._app(scope, receive, send)
+        except TooMany as error:
+            await error_response(HTTPException(429, str(error)))(scope, receive, send)
+        except HTTPException as error:
+            await error_response(error)(scope, receive, send)
+
+    async def _place_for(
+        self, request: Request, among: Admissions | None = None
+    ) -> AbstractContextManager[None]:
+        authenticator = self._authenticator
+        # Open mode asks for no credential, and even its public paths are closed to other sites.
+        is_public = request.scope["path"] in self._public
+        if authenticator is None or (is_public and not isinstance(authenticator, OpenOnLoopback)):
+            principal = None
+        else:
+            principal = await authenticator.principal(request)
+        if is_public or principal is None:
+            request.state.principal = None
+            return (among or self._strangers).admit(request.client.host if request.client else "")
+        request.state.principal = principal
+        return (among or self._principals).admit(principal.name)
+
+    async def _read(self, request: Request, incoming: _Incoming) -> bytes:
+        self._check_size(int(request.headers.get("content-length", 0)))
+        body, seconds = bytearray(), self.limits.read_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                while incoming.has_more:
+                    body += await incoming.read()
+                    self._check_size(len(body))
+        except TimeoutError:
+            problem = f"the body did not arrive within {seconds:g} s"
+            raise HTTPException(408, problem, {"connection": "close"}) from None
+        return bytes(body)
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limits.body_bytes:
+            raise HTTPException(413, f"the body is larger than {self.limits.body_bytes:,} bytes")
+
+
+async def _refuse(error: HTTPException, incoming: _Incoming, send: Send) -> None:
+    reply = error_response(error)
+    head = {"status": reply.status_code, "headers": reply.raw_headers}
+    await send({"type": "http.response.start", **head})
+    await send({"type": "http.response.body", "body": reply.body, "more_body": True})
+    # Closing on a client that is still sending would reset the connection, and lose it the reply.
+    with suppress(TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while incoming.has_more:
+                await incoming.read()
+    await send({"type": "http.response.body"})
+
+
+def _starting_with(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body, "more_body": False}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again

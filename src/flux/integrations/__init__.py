@@ -1,0 +1,1 @@
+"""Clients of other services: MCP servers, Exchange and Slack."""

@@ -1,0 +1,1 @@
+"""The client of Exchange: its granted operations, as a host's own."""

@@ -1,0 +1,1 @@
+"""Plugins: the tools of MCP servers, as operations."""

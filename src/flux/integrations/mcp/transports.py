@@ -1,0 +1,203 @@
+"""The two ways to an MCP server: a process that cannot outlive Flux, and the guarded network.
+
+Neither holds more than `LARGEST` bytes of a message. What a server says besides its messages goes
+into `Remarks`, and never to the terminal.
+"""
+
+import asyncio
+import os
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from typing import Any, TypeAlias
+
+import anyio
+import httpx2
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from flux import __version__
+from flux.exceptions import RunError
+from flux.net.network import Network, Response
+from flux.net.proxies import configured_network
+from flux.net.urls import parse_url
+from flux.system.base import Command
+from flux.system.environment import check_spelling, environment, find_program, own_path
+from flux.system.processes import kept
+
+LARGEST = 16 * 1024 * 1024
+_TOO_LARGE = "it sent a message of more than 16 MiB"
+_KEPT_BYTES = 16 * 1024
+_GRACE_SECONDS = 1
+
+Streams: TypeAlias = tuple[Any, Any]
+"""Messages in and messages out. The library keeps their types private."""
+_Process: TypeAlias = asyncio.subprocess.Process
+
+
+class Remarks:
+    """The end of what may explain a failure: stderr, stray output, an HTTP status."""
+
+    def __init__(self) -> None:
+        self.tail = b""
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.tail) == _KEPT_BYTES
+
+    def add(self, data: bytes) -> None:
+        self.tail = (self.tail + data)[-_KEPT_BYTES:]
+
+
+@asynccontextmanager
+async def over_stdio(
+    argv: Sequence[str],
+    inherit: Sequence[str],
+    folder: str,
+    workspace: str,
+    environ: Mapping[str, str],
+    remarks: Remarks,
+) -> AsyncIterator[Streams]:
+    command = Command(tuple(argv), inherit=tuple(inherit))
+    check_spelling(command)
+    # Without the project's folders, which must not supply the program of a user's plugin.
+    path = os.pathsep.join(own_path(environ))
+    place = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
+    env = environment(command, workspace, environ, place)
+    launch = kept(find_program(argv[0], folder, path), argv[1:], env)
+    line, far_end = socket.socketpair()
+    with line:
+        with far_end, tempfile.TemporaryFile() as orders:
+            orders.writelines(launch.inputs)
+            orders.seek(0)
+            process = await asyncio.create_subprocess_exec(
+                *launch.argv(far_end.fileno(), orders.fileno()),
+                cwd=folder,
+                env={},
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+                pass_fds=(far_end.fileno(), orders.fileno()),
+                start_new_session=True,
+                limit=LARGEST,
+            )
+        arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        pumps = [
+            asyncio.create_task(_read(process, arrived, remarks)),
+            asyncio.create_task(_write(process, to_send)),
+            asyncio.create_task(_overhear(process, remarks)),
+        ]
+        try:
+            with incoming, outgoing:
+                yield incoming, outgoing
+        finally:
+            try:
+                await asyncio.wait(pumps, timeout=_GRACE_SECONDS)  # Its input has ended.
+            finally:
+                line.close()  # At this the supervisor kills whatever is left.
+                for pump in pumps:
+                    pump.cancel()
+                await asyncio.wait(pumps)
+                await process.communicate()
+
+
+async def _read(
+    process: _Process, arrived: MemoryObjectSendStream[SessionMessage | Exception], remarks: Remarks
+) -> None:
+    assert process.stdout
+    with arrived, suppress(anyio.BrokenResourceError):
+        try:
+            async for line in process.stdout:
+                try:
+                    message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                except ValueError:
+                    remarks.add(line)
+                else:
+                    await arrived.send(SessionMessage(message))
+        except ValueError:
+            remarks.add(_TOO_LARGE.encode())
+
+
+async def _write(process: _Process, to_send: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    assert process.stdin
+    with to_send, suppress(ConnectionError):
+        async for sent in to_send:
+            text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
+            process.stdin.write(f"{text}\n".encode())
+            await process.stdin.drain()
+    process.stdin.close()
+
+
+async def _overhear(process: _Process, remarks: Remarks) -> None:
+    assert process.stderr
+    while data := await process.stderr.read(_KEPT_BYTES):
+        remarks.add(data)
+
+
+@asynccontextmanager
+async def over_http(
+    url: str, token: str | None, environ: Mapping[str, str], remarks: Remarks
+) -> AsyncIterator[Streams]:
+    headers = {"user-agent": f"flux/{__version__}"}
+    if token:
+        headers["authorization"] = f"Bearer {token}"
+    async with (
+        aclosing(configured_network(environ)) as network,
+        httpx2.AsyncClient(
+            transport=_Guarded(network, url, remarks), headers=headers, trust_env=False
+        ) as client,
+        streamable_http_client(
+            url, http_client=client, max_sse_event_size=LARGEST, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+class _Guarded(httpx2.AsyncBaseTransport):
+    """The configured URL is the grant of its own origin, and of no other."""
+
+    def __init__(self, network: Network, url: str, remarks: Remarks) -> None:
+        self._network, self._origin, self._remarks = network, parse_url(url).origin, remarks
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url, held = str(request.url), AsyncExitStack()
+        try:
+            if parse_url(url).origin != self._origin:
+                raise RunError(f"it redirects to {url}; if that is right, configure that URL")
+            response = await held.enter_async_context(
+                self._network.request(
+                    request.method, url, request.headers, await request.aread(), allow_private=True
+                )
+            )
+            if request.method == "POST" and response.status >= 500:
+                await held.aclose()  # The library would make it look like the server's own answer.
+                raise RunError(f"HTTP {response.status}")
+        except RunError as error:
+            raise httpx2.TransportError(str(error)) from None
+        if request.method == "POST":
+            self._remarks.tail = b"HTTP %d" % response.status if response.status >= 400 else b""
+        headers = httpx2.Headers(response.headers)
+        headers.pop("content-encoding", None)  # The network has decoded the body.
+        return httpx2.Response(response.status, headers=headers, stream=_Body(response, held))
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: Response, held: AsyncExitStack) -> None:
+        self._response, self._held = response, held
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        try:
+            async for data in self._response.body:
+                if (size := size + len(data)) > LARGEST:
+                    raise RunError(_TOO_LARGE)
+                yield data
+        except RunError as error:
+            raise httpx2.ReadError(str(error)) from None
+
+    async def aclose(self) -> None:
+        await self._held.aclose()

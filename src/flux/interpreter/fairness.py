@@ -1,0 +1,46 @@
+"""A loop that never waits gives way now and then, so that it can be cancelled.
+
+Where it was cancelled is recorded. Run again to be wound up, it stops at that very round, and so
+its `finally` sees the same bindings every time.
+"""
+
+import asyncio
+import time
+
+from flux.envelope.cancellation import Halted
+from flux.envelope.site import Site
+from flux.journal.journal import Journal
+from flux.journal.records import Decided
+
+_SLICE_SECONDS = 0.005
+
+
+class Pacer:
+    """`last` is the round after which the loop must stop, if one was recorded."""
+
+    def __init__(self, journal: Journal, site: Site, name: str) -> None:
+        self._journal, self._site, self._name = journal, site, name
+        self._since = time.monotonic()
+        self.due = self._since + _SLICE_SECONDS
+        stopped = site.cut and journal.find(Decided, self._step())
+        self.last: int | None = stopped.value if stopped else None
+
+    async def give_way(self, round: int) -> None:
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self._stop(round)
+            raise
+        now, cut = time.monotonic(), self._site.cut
+        # It has run for longer than the whole arm did, so the arm never got through it.
+        if cut and self.last is None and (now - self._since) * 1000 > cut.patience_ms:
+            self._stop(round)
+            raise Halted
+        self.due = now + _SLICE_SECONDS
+
+    def _stop(self, round: int) -> None:
+        if self.last is None:
+            self._journal.append(Decided(self._step(), round))
+
+    def _step(self) -> str:
+        return self._site.at(f"{self._name}:stopped").step

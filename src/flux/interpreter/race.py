@@ -1,0 +1,140 @@
+"""Arms that run against a clock: the ground under `race` and `timeout`.
+
+The verdict is recorded before anything is cancelled. The losers are then wound up, and once that
+is recorded too, a resumed run is served the winner alone.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from flux.envelope.cancellation import Halted
+from flux.envelope.site import Site, Watch
+from flux.exceptions import RunError
+from flux.interpreter.code import Code, Returned
+from flux.interpreter.gather import join, most_pressing, together
+from flux.journal.journal import Journal, Parked
+from flux.journal.records import Decided
+from flux.lang.evaluate import Env
+from flux.values import Json
+
+TIMED_OUT = "timed out"
+ALL_FAILED = "all failed"
+_LEAST_SLEEP_MS = 1
+
+Verdict: TypeAlias = int | str
+"""The place of the arm that won, or else why none did."""
+
+
+class Arm(Struct, frozen=True):
+    """Its body runs on a copy of `env`, so that it can be run again from the same start."""
+
+    site: Site
+    body: Code
+    env: Env
+    makes_steps: bool
+
+
+class Ending(Struct, frozen=True):
+    env: Env
+    value: Json = None
+    error: RunError | Returned | None = None
+
+
+class Contest:
+    """With `errors_win`, an arm wins by ending in any way. Otherwise it must succeed."""
+
+    def __init__(
+        self, journal: Journal, site: Site, limit: int, arms: Sequence[Arm], *, errors_win: bool
+    ) -> None:
+        self._journal, self._site, self._limit, self._arms = journal, site, limit, arms
+        self._errors_win = errors_win
+        spent = journal.find(Decided, f"{site.step}/:elapsed")
+        self._watch = Watch(spent.value if spent else 0)
+        self._tasks: list[asyncio.Task[None]] = []
+        self.endings: dict[int, Ending] = {}
+
+    async def hold(self) -> Verdict:
+        places = range(len(self._arms))
+        if self._decision():
+            verdict = self._decision()["verdict"]
+            await together([self._attempt(i) for i in places if verdict in (i, ALL_FAILED)])
+        elif self._site.cut:
+            await together([self._attempt(i) for i in places])
+            raise Halted
+        else:
+            await self._contend()
+        verdict, elapsed = self._decision()["verdict"], self._decision()["elapsed_ms"]
+        losers = [arm for i, arm in enumerate(self._arms) if verdict not in (i, ALL_FAILED)]
+        await self._wind_up([arm for arm in losers if arm.makes_steps], elapsed)
+        return verdict  # type: ignore[no-any-return]
+
+    async def _contend(self) -> None:
+        self._tasks = [asyncio.create_task(self._compete(i)) for i in range(len(self._arms))]
+        timer = asyncio.create_task(self._expire())
+        try:
+            outcomes = await join(self._tasks)
+        finally:
+            timer.cancel()
+        if timer.done() and not timer.cancelled():
+            timer.result()
+        expected = (Parked, asyncio.CancelledError) if self._decision() else ()
+        if raised := [error for error in outcomes if error and not isinstance(error, expected)]:
+            error = most_pressing(raised)
+            if isinstance(error, Parked):
+                self._journal.append(Decided(f"{self._site.step}/:elapsed", self._elapsed()))
+            raise error
+        self._settle(ALL_FAILED)
+
+    async def _compete(self, index: int) -> None:
+        await self._attempt(index)
+        if not self._arms[index].makes_steps and self._elapsed() > self._limit:
+            self._settle(TIMED_OUT)  # One long pure call gives the timer no turn.
+        elif self._errors_win or self.endings[index].error is None:
+            self._settle(index)
+
+    async def _attempt(self, index: int) -> None:
+        arm = self._arms[index]
+        env = dict(arm.env)
+        try:
+            self.endings[index] = Ending(
+                env, await arm.body.run(env, arm.site.watched(self._watch))
+            )
+        except (RunError, Returned) as error:
+            self.endings[index] = Ending(env, error=error)
+
+    async def _expire(self) -> None:
+        while (left := self._limit - self._elapsed()) > 0:
+            await asyncio.sleep(max(min(left, 10**12), _LEAST_SLEEP_MS) / 1000)
+        self._settle(TIMED_OUT)
+
+    def _settle(self, verdict: Verdict) -> None:
+        if self._decision():
+            return
+        try:
+            decision = {"verdict": verdict, "elapsed_ms": self._elapsed()}
+            self._journal.append(Decided(self._site.step, decision))
+        finally:  # If that failed the run is over, and no arm is waited for.
+            for task in self._tasks:
+                if task is not asyncio.current_task():
+                    task.cancel()
+
+    async def _wind_up(self, losers: list[Arm], elapsed: int) -> None:
+        async def wind_up(arm: Arm) -> None:
+            with suppress(Halted, RunError, Returned):
+                await arm.body.run(dict(arm.env), arm.site.cut_after(elapsed))
+
+        step = f"{self._site.step}/:wound-up"
+        if losers and (self._journal.replaying or self._journal.find(Decided, step) is None):
+            await together([wind_up(arm) for arm in losers])
+            self._journal.append(Decided(step, True))
+
+    def _decision(self) -> Json:
+        decided = self._journal.find(Decided, self._site.step)
+        return decided and decided.value
+
+    def _elapsed(self) -> int:
+        return int(self._watch.elapsed())

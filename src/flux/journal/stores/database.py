@@ -1,0 +1,177 @@
+"""The store's file: its schema, which is part of the format, and how it is made and opened.
+
+A file that is damaged, or of a format that this version does not know, is never written to. The
+larger it is, the less of it is checked on opening; damage to the rest is found when that is read.
+"""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+
+from flux.exceptions import JournalError
+from flux.journal.records import FORMAT
+from flux.journal.stores.serialization import Damaged, unpack
+
+FAULTS = (sqlite3.Error, OSError, Damaged)
+BUSY_SECONDS = 60
+PACKED = "CAST(body AS BLOB), refs"
+"""The columns that `unpack` takes. As bytes, a body that is not UTF-8 is found damaged there."""
+
+_APPLICATION = int.from_bytes(b"Flux")
+_PAGE = 4096
+_PAGES_CHECKED_UP_TO = 16 * 1024 * 1024
+_RECORDS_CHECKED_UP_TO = 2 * 1024 * 1024
+_SCHEMA = f"""
+PRAGMA page_size = {_PAGE};
+PRAGMA auto_vacuum = INCREMENTAL;
+BEGIN;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, epoch INTEGER NOT NULL,
+    session TEXT NOT NULL, run INTEGER NOT NULL, mode TEXT NOT NULL, title TEXT NOT NULL,
+    workspace TEXT NOT NULL, status TEXT NOT NULL,
+    started INTEGER NOT NULL, updated INTEGER NOT NULL,
+    UNIQUE (session, run)
+);
+CREATE TABLE records (
+    run INTEGER NOT NULL, position INTEGER NOT NULL, body TEXT NOT NULL, refs TEXT,
+    PRIMARY KEY (run, position)
+) WITHOUT ROWID;
+CREATE TABLE strings (hash TEXT PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE terms (
+    kind TEXT NOT NULL, term TEXT NOT NULL, run INTEGER NOT NULL,
+    PRIMARY KEY (kind, term, run)
+) WITHOUT ROWID;
+CREATE TABLE texts (run INTEGER NOT NULL, text TEXT NOT NULL);
+COMMIT;
+PRAGMA journal_mode = WAL;
+"""
+
+
+def files(file: Path) -> list[Path]:
+    """The file, and those that SQLite keeps beside it."""
+    return [Path(f"{file}{end}") for end in ("", "-wal", "-shm", "-journal")]
+
+
+def size_on_disk(file: Path) -> int:
+    return _size(file) + _size(_log(file))
+
+
+def connect(file: Path) -> sqlite3.Connection:
+    """A connection to a store that has passed its checks, made first if there is none."""
+    if not file.exists():
+        _create(file)
+    # Its size is read twice, since another process may be moving its log into it.
+    size = _size(file)
+    if not size or (size % _PAGE and not _size(_log(file)) and _size(file) == size):
+        raise Damaged("it is cut short, or is no database" if size else "it is empty")
+    # Closing a writer would fold the log into the file, and a reader would leave a new log behind.
+    mode = "ro" if _log(file).exists() else "rw"
+    with closing(_open(file, mode)) as db:
+        _check(db, file)
+    db = _open(file, "rw")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the drive's cache.
+    return db
+
+
+def check_pages(db: sqlite3.Connection) -> None:
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise Damaged(f"a page is corrupt ({verdict.splitlines()[-1]})")
+
+
+def string_reader(db: sqlite3.Connection) -> Callable[[str], str]:
+    """A function from a hash to the large value that is stored under it."""
+
+    @cache
+    def fetch(name: str) -> str:
+        row = db.execute("SELECT text FROM strings WHERE hash = ?", (name,)).fetchone()
+        if row is None:
+            raise Damaged("a stored value is missing")
+        return str(row[0])
+
+    return fetch
+
+
+@contextmanager
+def snapshot(db: sqlite3.Connection) -> Iterator[None]:
+    """Reads that see one state of the store, whatever is pruned meanwhile."""
+    if db.in_transaction:
+        yield
+        return
+    db.execute("BEGIN")
+    with db:
+        yield
+
+
+def explain(error: Exception, verb: str, file: Path) -> JournalError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if isinstance(error, Damaged) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return JournalError(
+            f"cannot {verb} the store {file}, which is damaged: {error}."
+            " Restore it from a backup, or move it away to start a new one"
+        )
+    message = f"cannot {verb} the store {file}: {error}"
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        message += ". If the disk is full, make room; `flux resume` goes on with a run that stopped"
+    return JournalError(message)
+
+
+def _check(db: sqlite3.Connection, file: Path) -> None:
+    with snapshot(db):
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if application != _APPLICATION:
+            raise JournalError(f"{file} is not a Flux store")
+        if version != FORMAT:
+            raise JournalError(
+                f"{file} has format {version}, and this Flux reads format {FORMAT};"
+                " upgrade Flux to open it"
+            )
+        (pages,) = db.execute("PRAGMA page_count").fetchone()
+        if pages * _PAGE <= _PAGES_CHECKED_UP_TO:
+            check_pages(db)
+        if pages * _PAGE <= _RECORDS_CHECKED_UP_TO:
+            fetch = string_reader(db)
+            for body, references in db.execute(f"SELECT {PACKED} FROM records").fetchall():
+                unpack(body, references, fetch)
+
+
+def _open(file: Path, mode: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{file.absolute().as_uri()}?mode={mode}",
+        uri=True,
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _create(file: Path) -> None:
+    """Build the store under another name and link it in, so that nobody sees it half made."""
+    draft = file.with_name(f"{file.name}.{os.urandom(6).hex()}")
+    draft.touch(mode=0o600)
+    try:
+        with closing(sqlite3.connect(draft)) as db:
+            db.executescript(_SCHEMA)
+        os.link(draft, file)
+    except FileExistsError:
+        pass  # Another process made it first.
+    finally:
+        for made in files(draft):
+            made.unlink(missing_ok=True)
+
+
+def _log(file: Path) -> Path:
+    return Path(f"{file}-wal")
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0

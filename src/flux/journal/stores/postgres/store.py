@@ -1,0 +1,222 @@
+"""A store in PostgreSQL, shared by any number of machines.
+
+An append is one fenced statement, so a process that is paused holds no lock against its successor.
+A connection that is lost takes its runs' leases with it, and the next call makes a new one.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import astuple, replace
+
+from flux.exceptions import JournalError, UserError
+from flux.journal.records import Closed, Opened, Record, Resumed
+from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
+from flux.journal.stores import index
+from flux.journal.stores.postgres import upkeep
+from flux.journal.stores.postgres.connection import (
+    Connection,
+    Error,
+    password_in,
+    storable,
+    without_password,
+)
+from flux.journal.stores.pruning import Pruned
+from flux.journal.stores.serialization import Damaged, pack, unpack
+
+_INFO = ", ".join(RunInfo.__struct_fields__)
+_IS_OWNED = "(owner = %(me)s OR NOT pg_try_advisory_xact_lock_shared(owner)) IS TRUE"
+_THE_RUN = "session = %(session)s AND runs.run = %(run)s"
+_FENCE = "id = %(id)s AND epoch = %(epoch)s"
+_KEEP = f"SELECT id FROM runs WHERE {_FENCE} FOR SHARE"
+_UPDATE = f"""UPDATE runs SET status = %(status)s, workspace = %(workspace)s, updated = %(updated)s
+    WHERE {_FENCE} RETURNING id"""
+_APPEND = """
+WITH fenced AS ({}), values_ AS (
+    INSERT INTO strings SELECT * FROM unnest(%(hashes)s::text[], %(data)s::bytea[])
+    ORDER BY 1 ON CONFLICT DO NOTHING
+), terms_ AS (
+    INSERT INTO terms SELECT * FROM fenced, unnest(%(kinds)s::text[], %(terms)s::text[])
+)
+INSERT INTO records SELECT id, %(position)s, %(body)s, %(refs)s, %(hashes)s::text[] FROM fenced
+WHERE CASE WHEN %(sync)s THEN true ELSE set_config('synchronous_commit', 'off', true) = 'off' END
+"""
+
+
+class PostgresStore:
+    def __init__(self, url: str) -> None:
+        self._url, self.password = url, password_in(url)
+        self.name = without_password(url)
+        self._turn = threading.RLock()
+        self._connection: Connection | None = None
+        self._is_atomic = False
+        with self._using("open"):
+            pass
+
+    def begin(self, session: str, opened: Opened) -> Lease:
+        with self._using("write to") as connection, (db := connection.db).transaction():
+            connection.hold_session(session)
+            info = next_run(session, self.recent(session), opened)
+            info = replace(info, title=storable(info.title))
+            ((row,),) = db.execute(
+                f"INSERT INTO runs (epoch, owner, {_INFO}) VALUES (1{', %s' * 9}) RETURNING id",
+                [connection.owner, *astuple(info)],
+            )
+            lease = _Lease(self, connection, row, 1, 0, info)
+            lease.append(opened, sync=opened.origin is not None)
+        return lease
+
+    def claim(self, session: str, run: int, *, force: bool = False) -> Lease:
+        with self._using("write to") as connection:
+            given = {"session": session, "run": run, "me": connection.owner, "force": force}
+            found = connection.db.execute(
+                f"UPDATE runs SET epoch = epoch + 1, owner = %(me)s WHERE {_THE_RUN}"
+                f" AND (%(force)s OR NOT {_IS_OWNED}) RETURNING id, epoch, {_INFO}",
+                given,
+            ).fetchone()
+            if found is None:
+                if self._runs("session = %s AND run = %s", session, run):
+                    raise Owned(session)
+                raise UserError(f"session {session} has no run {run}; it may have been pruned")
+            row, epoch, *info = found
+            # Only now: an append that the claim waited for is not in that statement's snapshot.
+            query = "SELECT max(position) + 1 FROM records WHERE run = %s"
+            ((count,),) = connection.db.execute(query, [row])
+        return _Lease(self, connection, row, epoch, count, RunInfo(*info))
+
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        with self._using("write to") as connection, connection.db.transaction():
+            self._is_atomic = True
+            try:
+                yield
+            finally:
+                self._is_atomic = False
+
+    def is_owned(self, session: str, run: int) -> bool:
+        with self._using("read") as connection:
+            given = {"session": session, "run": run, "me": connection.owner}
+            query = f"SELECT {_IS_OWNED} FROM runs WHERE {_THE_RUN}"
+            return connection.db.execute(query, given).fetchone() == (True,)
+
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
+        return self._records(session, run, skip, None)
+
+    def opened(self, session: str, run: int) -> Opened:
+        (opened,) = self._records(session, run, 0, 1)
+        assert isinstance(opened, Opened)
+        return opened
+
+    def unfinished(self) -> list[RunInfo]:
+        return self._runs(UNFINISHED, order="id")
+
+    def runs(self, prefix: str = "") -> list[RunInfo]:
+        start = storable(prefix)
+        return self._runs("session BETWEEN %s AND %s", start, start + "\U0010ffff")
+
+    def recent(self, session: str) -> list[RunInfo]:
+        return self._runs(RECENT.format("%s"), storable(session))
+
+    def search(self, query: index.Query) -> set[str]:
+        """The ids of the sessions that meet the query."""
+        with self._using("read") as connection:
+            return upkeep.search(connection, query)
+
+    def prune(self, before: int, *, dry_run: bool = False) -> Pruned:
+        """Remove the finished sessions that were last used at or before this time."""
+        with self._using("prune") as connection:
+            return upkeep.prune(connection, before, self.is_owned, dry_run=dry_run)
+
+    def close(self) -> None:
+        with self._turn:
+            if self._connection:
+                self._connection.db.close()
+
+    def _runs(self, where: str, *values: object, order: str = "session, run") -> list[RunInfo]:
+        with self._using("read") as connection:
+            query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
+            return [RunInfo(*row) for row in connection.db.execute(query, values)]
+
+    def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
+        with self._using("read") as connection:
+            rows = connection.db.execute(
+                "SELECT body, refs, hashes FROM records JOIN runs ON id = records.run"
+                f" WHERE {_THE_RUN} AND position >= %(skip)s ORDER BY position LIMIT %(most)s",
+                {"session": session, "run": run, "skip": skip, "most": most},
+            ).fetchall()
+            strings: dict[str, str] = {}
+            if hashes := list({name for *_, names in rows for name in names}):
+                query = "SELECT hash, data FROM strings WHERE hash = ANY(%s)"
+                found = connection.db.execute(query, [hashes], binary=True)
+                strings = {name: data.decode() for name, data in found}
+        with self._failing("read"):  # Other threads need not wait for this.
+            return [unpack(body.encode(), refs, strings.__getitem__) for body, refs, _ in rows]
+
+    @contextmanager
+    def _using(self, verb: str, leased: Connection | None = None) -> Iterator[Connection]:
+        with self._failing(verb), self._turn:
+            if not leased and (self._connection is None or self._connection.db.closed):
+                self._connection = Connection(self._url)
+            assert self._connection
+            yield leased or self._connection
+
+    @contextmanager
+    def _failing(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (Error, Damaged) as error:
+            cause = str(error).partition("\n")[0]
+            raise JournalError(f"cannot {verb} the store {self.name}: {cause}") from None
+
+
+class _Lease:
+    def __init__(
+        self,
+        store: PostgresStore,
+        connection: Connection,
+        row: int,
+        epoch: int,
+        count: int,
+        info: RunInfo,
+    ) -> None:
+        self._store, self._connection, self._count = store, connection, count
+        self._fence = {"id": row, "epoch": epoch}
+        self._indexed: set[index.Term] = set()
+        self._is_released = False
+        self.info = info
+
+    def append(self, record: Record, *, sync: bool) -> None:
+        body, references, strings = pack(record)
+        fresh = set(index.terms_of(record)) - self._indexed
+        terms = [(kind, index.name_of(kind, term, self.info)) for kind, term in fresh]
+        found_by: list[tuple[str, str]] = [*terms]
+        if text := index.text_of(record, self.info):
+            found_by.append(("text", text.casefold()))
+        info = self.info.after(record) if isinstance(record, Resumed | Closed) else self.info
+        given = self._fence | {
+            "position": self._count,
+            "body": body,
+            "refs": references,
+            "hashes": list(strings),
+            "data": [text.encode() for text in strings.values()],
+            "kinds": [kind for kind, _ in found_by],
+            "terms": [storable(term) for _, term in found_by],
+            "sync": sync or self._store._is_atomic,
+            "status": info.status,
+            "workspace": info.workspace,
+            "updated": info.updated,
+        }
+        statement = _APPEND.format(_KEEP if info is self.info else _UPDATE)
+        with self._store._using("write to", self._connection) as connection:
+            if not connection.db.execute(statement, given).rowcount:
+                raise JournalError(f"another process has taken over session {info.session}")
+        self.info, self._count = info, self._count + 1
+        self._indexed |= fresh
+
+    def release(self) -> None:
+        """If the connection is lost, the run has no owner anyway."""
+        if not self._is_released:
+            self._is_released = True
+            with suppress(JournalError), self._store._using("write to", self._connection) as held:
+                held.db.execute(f"UPDATE runs SET owner = NULL WHERE {_FENCE}", self._fence)

@@ -1,0 +1,246 @@
+"""The default store: one SQLite file in WAL mode, shared by every Flux process on the machine.
+
+A record, its large values and its entries in the index are written together or not at all.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import cast
+
+from msgspec.structs import astuple
+
+from flux.exceptions import JournalError, UserError
+from flux.journal.records import Answered, Closed, Opened, Record, Resumed
+from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
+from flux.journal.stores import database, index, locks, pruning
+from flux.journal.stores.serialization import pack, unpack
+from flux.journal.stores.wal import WriteAheadLog
+
+_INFO = ", ".join(RunInfo.__struct_fields__)
+_ID = "(SELECT id FROM runs WHERE session = ? AND run = ?)"
+_FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
+_ALWAYS_INDEXED = (Resumed, Closed, Answered)
+_READERS_WAIT_SECONDS = 2
+
+
+class SQLiteStore:
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "journal.sqlite"
+        self._locks = folder / "locks"
+        self._synced: bool | None = None
+        self._turn = threading.RLock()
+        """Threads share the one connection, and so its transaction."""
+        with self._failing("open"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._db = database.connect(self._file)
+            self._log = WriteAheadLog(self._db)
+            self._locks.mkdir(mode=0o700, exist_ok=True)
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that the store keeps on disk, for hiding it from operations."""
+        return [self._locks, *database.files(self._file)]
+
+    def begin(self, session: str, opened: Opened) -> Lease:
+        with self._failing("write to"), ExitStack() as on_failure:
+            with self._transaction(sync=opened.origin is not None):
+                info = next_run(session, self.recent(session), opened)
+                row = self._db.execute(
+                    f"INSERT INTO runs (epoch, {_INFO}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    astuple(info),
+                ).lastrowid
+                assert row is not None
+                lease = _Lease(self, self._lock(session, info.run, on_failure), row, 1, 0, info)
+                lease.write(opened, *pack(opened), [])
+            on_failure.pop_all()
+        return lease
+
+    def claim(self, session: str, run: int, *, force: bool = False) -> Lease:
+        with self._failing("write to"), ExitStack() as on_failure:
+            lock = None
+            with suppress(Owned) if force else nullcontext():
+                lock = self._lock(session, run, on_failure)
+            with self._transaction(sync=False):
+                self._db.execute(
+                    f"UPDATE runs SET epoch = epoch + 1 WHERE id = {_ID}", (session, run)
+                )
+                found = self._db.execute(
+                    "SELECT id, epoch, (SELECT max(position) + 1 FROM records WHERE run = id),"
+                    f" {_INFO} FROM runs WHERE id = {_ID}",
+                    (session, run),
+                ).fetchone()
+            if found is None:
+                raise UserError(f"session {session} has no run {run}; it may have been pruned")
+            on_failure.pop_all()
+        row, epoch, count, *info = found
+        return _Lease(self, lock, row, epoch, count, RunInfo(*info))
+
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        with self._failing("write to"), self._transaction(sync=True):
+            yield
+
+    def is_owned(self, session: str, run: int) -> bool:
+        with self._failing("read"):
+            return locks.is_held(self._locks / f"{session}.{run}")
+
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
+        return self._records(session, run, skip, -1)
+
+    def opened(self, session: str, run: int) -> Opened:
+        return cast(Opened, self._records(session, run, 0, 1)[0])
+
+    def unfinished(self) -> list[RunInfo]:
+        return self._runs(UNFINISHED, order="id")
+
+    def _records(self, session: str, run: int, skip: int, most: int) -> list[Record]:
+        with self._failing("read"), database.snapshot(self._db):
+            rows = self._db.execute(
+                f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"
+                " ORDER BY position LIMIT ?",
+                (session, run, skip, most),
+            ).fetchall()
+            fetch = database.string_reader(self._db)
+            return [unpack(body, references, fetch) for body, references in rows]
+
+    def runs(self, prefix: str = "") -> list[RunInfo]:
+        return self._runs("session BETWEEN ? AND ?", prefix, prefix + "\U0010ffff")
+
+    def recent(self, session: str) -> list[RunInfo]:
+        return self._runs(RECENT.format("?"), session)
+
+    def _runs(self, where: str, *values: str, order: str = "session, run") -> list[RunInfo]:
+        with self._failing("read"):
+            query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
+            return [RunInfo(*row) for row in self._db.execute(query, values)]
+
+    def search(self, query: index.Query) -> set[str]:
+        """The ids of the sessions that meet the query."""
+        with self._failing("read"):
+            return index.search(self._db, query)
+
+    def prune(self, before: int, *, dry_run: bool = False) -> pruning.Pruned:
+        """Remove the finished sessions that were last used at or before this time."""
+        db = self._db
+        with self._failing("prune"):
+            database.check_pages(db)
+            size = database.size_on_disk(self._file)
+            with database.snapshot(db) if dry_run else self._transaction(sync=True):
+                old = db.execute(pruning.OLD.format("?"), (before,)).fetchall()
+                choice = pruning.choose(old, self.is_owned)
+                if dry_run or not choice.rows:
+                    freed = pruning.weigh(db, choice) if choice.rows else 0
+                    return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+                pruning.remove(db, choice, self._file.parent)
+            # This gives the free pages back, and needs no second copy of the store.
+            db.executescript("PRAGMA incremental_vacuum")
+            self._log.empty(_READERS_WAIT_SECONDS)
+            freed = max(0, size - database.size_on_disk(self._file))
+            return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+
+    def close(self) -> None:
+        with self._turn:
+            self._db.close()
+
+    def _lock(self, session: str, run: int, on_failure: ExitStack) -> locks.Lock:
+        lock = locks.acquire(self._locks / f"{session}.{run}")
+        if lock is None:
+            raise Owned(session)
+        on_failure.callback(lock.release)
+        return lock
+
+    def _set_sync(self, sync: bool) -> None:
+        # In WAL mode a synced commit carries every unsynced one before it to disk.
+        if sync is not self._synced and not self._db.in_transaction:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synced = sync
+
+    @contextmanager
+    def _transaction(self, *, sync: bool) -> Iterator[None]:
+        if self._db.in_transaction:
+            yield
+            return
+        self._set_sync(sync)
+        self._log.checkpoint_if_due()
+        # Taking the write lock first makes a busy store a wait, and never an error.
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    @contextmanager
+    def _failing(self, verb: str) -> Iterator[None]:
+        try:
+            with self._turn:
+                yield
+        except database.FAULTS as error:
+            raise database.explain(error, verb, self._file) from error
+
+
+class _Lease:
+    def __init__(
+        self,
+        store: SQLiteStore,
+        lock: locks.Lock | None,
+        row: int,
+        epoch: int,
+        count: int,
+        info: RunInfo,
+    ) -> None:
+        self._store, self._db, self._lock = store, store._db, lock
+        self._row, self._epoch, self._count = row, epoch, count
+        self._indexed: set[index.Term] = set()
+        self.info = info
+
+    def append(self, record: Record, *, sync: bool) -> None:
+        body, references, strings = pack(record)
+        terms = index.terms_of(record)
+        self._store._turn.acquire()
+        try:  # Not `_failing`, whose generator every step would pay for.
+            if (
+                strings
+                or isinstance(record, _ALWAYS_INDEXED)
+                or not self._indexed.issuperset(terms)
+            ):
+                with self._store._transaction(sync=sync):
+                    self.write(record, body, references, strings, terms)
+                self._indexed.update(terms)
+            else:  # One statement, which commits itself.
+                self._store._set_sync(sync)
+                self._store._log.checkpoint_if_due()
+                self._insert(body, references)
+        except database.FAULTS as error:
+            raise database.explain(error, "write to", self._store._file) from error
+        finally:
+            self._store._turn.release()
+
+    def write(
+        self,
+        record: Record,
+        body: str,
+        references: str | None,
+        strings: dict[str, str],
+        terms: list[index.Term],
+    ) -> None:
+        """The record and all that goes with it, in the caller's transaction."""
+        self._insert(body, references)
+        self._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
+        fresh = [term for term in terms if term not in self._indexed]
+        index.add(self._db, self._row, self.info, record, fresh)
+        if isinstance(record, Resumed | Closed):
+            info = self.info = self.info.after(record)
+            self._db.execute(
+                "UPDATE runs SET status = ?, workspace = ?, updated = ? WHERE id = ?",
+                (info.status, info.workspace, info.updated, self._row),
+            )
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def _insert(self, body: str, references: str | None) -> None:
+        row = (self._count, body, references, self._row, self._epoch)
+        if not self._db.execute(_FENCED_INSERT, row).rowcount:
+            raise JournalError(f"another process has taken over session {self.info.session}")
+        self._count += 1

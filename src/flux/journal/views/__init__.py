@@ -1,0 +1,1 @@
+"""Views of the journal. Each is a function of the records."""

@@ -1,0 +1,5 @@
+"""What an editor asks about source text, which may be half typed. Offsets count code points."""
+
+from flux.lang.ide.completion import Completion, Completions, completions
+
+__all__ = ["Completion", "Completions", "completions"]

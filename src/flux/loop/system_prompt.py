@@ -1,0 +1,215 @@
+"""The system prompt, gathered in one recorded step. It is text, and grants nothing.
+
+A provider caches a prompt only while its bytes stay the same, so nothing in it follows the work or
+the time of day: the repository is described once in a session. The same step records the tools
+that a turn starts with.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from flux.envelope.operation import Call, Operation
+from flux.envelope.services import Run
+from flux.envelope.site import Site
+from flux.exceptions import RunError
+from flux.journal.journal import Journal
+from flux.journal.records import DECLARE, Finished, Record
+from flux.loop.arguments import flat_schema
+from flux.loop.intent import opening_offer
+from flux.loop.prompt_reads import HOME, is_present, quote
+from flux.loop.resources import shipped
+from flux.loop.roles import describe_roles
+from flux.loop.skills import skill_text
+from flux.loop.tools import on_offer, shown_name
+from flux.system.base import Machine
+from flux.values import Object
+
+_STEP = ":context"
+_USERS_NOTES = "AGENTS.md"
+_PROJECTS_NOTES = ("AGENTS.md", "CLAUDE.md", ".flux/context.md")
+_LONGEST = 32_000
+_MOST_SIGNATURES = 20
+
+
+async def instructions_for(run: Run, site: Site) -> str:
+    """The run's whole system prompt."""
+    context = await _served(run, site)
+    parts = (context.get(part) for part in ("agent", "repository", "conditions", "notes", "skills"))
+    return "\n".join(filter(None, parts))
+
+
+async def offer_for(run: Run, site: Site) -> Object:
+    """The `capabilities` and `tools` of a turn's first call. Turns of 0.1.0 recorded none."""
+    return dict((await _served(run, site)).get("offer", {"capabilities": [], "tools": [DECLARE]}))
+
+
+async def project_notes(run: Run, site: Site) -> str:
+    """The part of it that quotes `AGENTS.md` and the like, which may be empty."""
+    return str((await _served(run, site))["notes"])
+
+
+def subfolder_note(root: str) -> str:
+    """What the model and the person are both told when the workspace is below that root."""
+    return (
+        f"The workspace is a subfolder of the repository at {root}. The notes there, such as"
+        " AGENTS.md, are outside the workspace and are not read from here."
+    )
+
+
+async def _served(run: Run, site: Site) -> Object:
+    """A turn has one context. In a flow, whose arms may race to it, each place has its own."""
+    place = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)
+    context: Object = await run.dispatcher.dispatch(place, _GATHER, {})
+    return context
+
+
+def _is_turn(run: Run) -> bool:
+    return run.journal.opened.mode == "turn" and not run.journal.opened.agent
+
+
+async def _gather(call: Call) -> Object:
+    if not _is_turn(call.run):
+        return {"notes": await _notes(call)}
+    if call.site.instructions is not None:
+        available = await on_offer(call)
+        agent, offer = _app_agent(call, available), opening_offer(call, available)
+        return {"agent": agent, "notes": "", "conditions": _conditions(), "offer": offer}
+    journal, machine = call.run.journal, await call.run.system.describe()
+    if (parents := _of_parent(journal)).get("workspace") == machine.workspace:
+        return parents
+    earlier = _latest(journal.earlier_runs())
+    kept, added = earlier.get("enabled", []), journal.opened.inputs.get("skills", [])
+    enabled = list(dict.fromkeys([*kept, *added]))
+    skills = [await _skill(call, name, is_new=name not in kept) for name in enabled]
+    if earlier.get("workspace") == machine.workspace:
+        repository = earlier["repository"]
+    else:
+        repository = await _repository(call, machine.workspace) if machine.in_repository else ""
+    available = await on_offer(call)
+    return {
+        "workspace": machine.workspace,
+        "enabled": enabled,
+        "agent": await _agent(call, machine, available),
+        "repository": repository,
+        "notes": await _notes(call),
+        "skills": _section("skills", skills),
+        "conditions": _conditions(_confinement(call, machine)),
+        "offer": opening_offer(call, available),
+    }
+
+
+def _of_parent(journal: Journal) -> Object:
+    """A fork that starts its turn over differs from its parent only in what it was told to."""
+    origin = journal.opened.forked_from
+    if origin is None or origin.step is not None:
+        return {}
+    return _latest([journal.store.records(origin.session, origin.run)])
+
+
+def _latest(runs: Iterable[Sequence[Record]]) -> Object:
+    """The context of the first of these runs that has one."""
+    steps = (record for records in runs for record in records if isinstance(record, Finished))
+    return next((step.value for step in steps if step.step == _STEP and not step.error), {})
+
+
+def _capabilities(operations: Iterable[Operation]) -> str:
+    """With parameters, unless there are many tools: a model may call one that is not on offer."""
+    groups: defaultdict[str | None, list[Operation]] = defaultdict(list)
+    for operation in operations:
+        groups[operation.group].append(operation)
+
+    def describe(tool: Operation) -> str:
+        shown = replace(tool, name=shown_name(tool.name))
+        if len(groups[tool.group]) > _MOST_SIGNATURES:
+            return shown.name
+        return replace(shown, schema=flat_schema(tool.schema)).usage
+
+    return "\n".join(f"- `{name}`: {', '.join(map(describe, ops))}" for name, ops in groups.items())
+
+
+def _app_agent(call: Call, available: Sequence[Operation]) -> str:
+    """Its own instructions stand in place of the coding agent's and of the project's notes."""
+    capabilities = _capabilities(available) or "There are none."
+    rules = shipped("prompts/app_agent.md").format(capabilities=capabilities)
+    return f"{call.site.instructions}\n\n{rules}".lstrip()
+
+
+async def _agent(call: Call, machine: Machine, available: Sequence[Operation]) -> str:
+    facts = shipped("prompts/workspace.md").format(
+        capabilities=_capabilities(available),
+        roles=(await describe_roles(call)).strip(),
+        workspace=machine.workspace,
+        system=f"{'macOS' if machine.os == 'darwin' else machine.os.title()} ({machine.arch})",
+    )
+    return f"{shipped('prompts/agent.md')}\n{facts}"
+
+
+def _conditions(*others: str) -> str:
+    """What differs between two runs of the same work, and so is no part of a comparison."""
+    return " ".join(["# Conditions\n\nToday is", time.strftime("%Y-%m-%d."), *others]) + "\n"
+
+
+def _confinement(call: Call, machine: Machine) -> str:
+    settings, is_unattended = call.run.settings, call.run.approvals.assume_yes
+    if not (machine.confines or settings.confinement(unattended=is_unattended)):
+        return "Commands run with the user's own rights, in no sandbox."
+    if machine.confines:
+        return "Commands run in the remote system's sandbox, which may keep them from the network."
+    which = "Commands" if settings.always_sandbox else "Commands that no rule allows"
+    writable = ", ".join(["the workspace", *settings.sandbox.writable])
+    network = "has the network" if settings.sandbox.network else "has no network"
+    return (
+        f"{which} run in a sandbox, which {network}, hides the home folder and keeps .git"
+        f" read-only. They can write only to {writable} and a temporary folder of their own."
+    )
+
+
+async def _repository(call: Call, workspace: str) -> str:
+    from flux.loop.repository import describe_repository
+
+    return shipped("prompts/repository.md").format(state=await describe_repository(call, workspace))
+
+
+async def _notes(call: Call) -> str:
+    files = [HOME + path for path in call.run.user_files(_USERS_NOTES)]
+    files += [path for path in _PROJECTS_NOTES if await is_present(call, path)]
+    notes, seen = [], {""}
+    for file in files:
+        try:
+            text = (await quote(call, file)).strip()
+        except RunError as error:
+            notes.append(f"[{file} is left out: {error}]")
+            continue
+        if text not in seen:
+            seen.add(text)
+            if len(text) > _LONGEST:
+                text = f"{text[:_LONGEST]}\n[Cut here, at {_LONGEST:,} characters.]"
+            notes.append(f'<file path="{file}">\n{text}\n</file>')
+    return _section("notes", notes)
+
+
+async def _skill(call: Call, name: str, *, is_new: bool) -> str:
+    """One that has broken since it was turned on must not fail every later turn."""
+    try:
+        return await skill_text(call, name)
+    except RunError as error:
+        if is_new:
+            raise
+        return f"[The skill {name} is left out: {error}]"
+
+
+def _section(name: str, parts: list[str]) -> str:
+    return shipped(f"prompts/{name}.md").format_map({name: "\n\n".join(parts)}) if parts else ""
+
+
+_GATHER = Operation(
+    name="context.gather",
+    description="Gather the system prompt.",
+    schema={"type": "object"},
+    effects=frozenset(),
+    internal=True,
+    perform=_gather,
+)

@@ -1,0 +1,1 @@
+"""The four wire formats, and what they share. Vendors' quirks stay here."""

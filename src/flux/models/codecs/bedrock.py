@@ -1,0 +1,349 @@
+"""Bedrock's ConverseStream wire. One prefix fronts many vendors' models, so an option is sent
+only to those known to take it, and signed reasoning goes back only to the model that signed it.
+"""
+
+import re
+import struct
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from urllib.parse import quote
+from zlib import crc32
+
+import msgspec
+
+from flux.context import Usage
+from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
+from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
+from flux.models.codecs.base import Encoded, WireError, error_message
+from flux.models.codecs.decoding import PartialCall, ReplyDecoder
+from flux.models.codecs.families import SAMPLING
+from flux.models.codecs.fitting import FittedRequest
+from flux.models.codecs.history import result_text
+from flux.models.codecs.reasoning import reply_parts
+from flux.models.codecs.strict_schemas import CLAUDE, enforceable
+from flux.models.codecs.tools import chosen_tool
+from flux.values import Object, to_json
+
+_HEADERS = {"accept": "application/vnd.amazon.eventstream"}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_LACKS = ("seed", "frequency_penalty", "presence_penalty")
+_RECENT_CLAUDE = re.compile(r"anthropic\.claude-(?!v\d|instant|3-(?!7))")
+_CACHING_NOVA = re.compile(r"amazon\.nova-(micro|lite|pro|premier|2-lite)")
+_ENFORCES_SCHEMAS = re.compile(r"anthropic\.claude-(sonnet|opus)-4-[56]")
+_RICH_RESULTS = re.compile(r"anthropic\.claude|amazon\.nova")
+"""The models that take a result's status, and results and text in one turn."""
+
+_FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "refusal",
+    "content_filtered": "refusal",
+    "refusal": "refusal",
+}
+_TRANSIENT = re.compile(
+    r"throttling|internal|serviceUnavailable|model(StreamError|Timeout|NotReady)", re.IGNORECASE
+)
+
+
+class Bedrock:
+    def __init__(self, provider: str, model: str) -> None:
+        self._provider = provider
+        self._model = model
+        self._signer = f"{provider}/{model}"
+        self._path = f"/model/{quote(model, safe='')}/converse-stream"
+        self._recent_claude = bool(_RECENT_CLAUDE.search(model))
+        self._rich_results = bool(_RICH_RESULTS.search(model))
+
+    def encode(self, request: ModelRequest) -> Encoded:
+        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        history, tools, schema = fitted.history, _tool_config(fitted), request.output_schema
+        if not tools and any(message.tool_calls for message in history):
+            history = [_in_prose(message) for message in history]
+        limit = fitted.settings.max_tokens
+        if self._recent_claude:
+            limit = fitted.required_output_limit()
+        output, native = self._effort(fitted.settings, limit)
+        if "thinking" in native:
+            fitted.leave_out(*SAMPLING)
+        enforces = schema and _ENFORCES_SCHEMAS.search(self._model)
+        if schema and enforces and (strict := enforceable(schema, CLAUDE)):
+            structure = {"jsonSchema": {"name": "output", "schema": to_json(strict)}}
+            output["textFormat"] = {"type": "json_schema", "structure": structure}
+        elif schema:
+            fitted.describe_output()
+        settings = fitted.settings
+        prompts = [request.system_prompt, *(m.content for m in history if m.role == "system")]
+        prompts += fitted.notes
+        system: list[Object] = [{"text": text} for text in prompts if text and text.strip()]
+        turns = self._turns(history)
+        self._mark_for_cache(system, turns)
+        inference = {
+            "maxTokens": limit,
+            "temperature": settings.temperature,
+            "topP": settings.top_p,
+            "stopSequences": settings.stop or None,
+        }
+        body = {
+            "system": system or None,
+            "messages": turns,
+            "toolConfig": tools,
+            "inferenceConfig": _given(inference) or None,
+            "outputConfig": output or None,
+            "additionalModelRequestFields": native or None,
+            **settings.extra,
+        }
+        decoder = fitted.with_stops(_Decoder(fitted, self._signer))
+        return Encoded(self._path, _HEADERS, msgspec.json.encode(_given(body)), decoder)
+
+    def _effort(self, settings: ModelSettings, limit: int | None) -> tuple[Object, Object]:
+        """The wire's own output settings, and those in the model's native spelling."""
+        if self._recent_claude and limit:
+            thinking, effort = thinking_for("aws", self._model, settings, limit)
+            betas = [BINDING_BETA] if thinking and "block_binding" in thinking else None
+            native = {"thinking": thinking, "anthropic_beta": betas}
+            return _given({"effort": effort}), _given(native)
+        if not (effort := settings.effort):
+            return {}, {}
+        if "amazon.nova-2" in self._model:
+            return {}, {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
+        if "openai.gpt-oss" in self._model:
+            return {}, {"reasoning_effort": effort}
+        return {"effort": effort}, {}
+
+    def _turns(self, history: Sequence[Message]) -> list[Object]:
+        """Turns alternate, starting with the user, who also gives the tools' results."""
+        turns: list[Object] = [{"role": "user", "content": []}]
+        previous = ""
+        for message in history:
+            if message.role == "system":
+                continue
+            if (previous, message.role) == ("tool", "user") and not self._rich_results:
+                turns.append({"role": "assistant", "content": [{"text": "(no reply)"}]})
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += self._blocks(message)
+            previous = message.role
+        if not turns[0]["content"]:
+            turns[0]["content"] = [{"text": "(start of conversation)"}]
+        return turns
+
+    def _blocks(self, message: Message) -> Iterator[Object]:
+        if message.role == "tool":
+            text = message.content if self._rich_results else result_text(message)
+            result = {"toolUseId": message.tool_call_id, "content": [{"text": text}]}
+            status = {"status": "error"} if message.is_error and self._rich_results else {}
+            yield {"toolResult": result | status}
+            return
+        for part in reply_parts(message, self._signer):
+            if isinstance(part, ToolCall):
+                arguments = msgspec.Raw(part.arguments.encode())
+                yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments}}
+            else:
+                yield {"text": part} if isinstance(part, str) else part
+
+    def _mark_for_cache(self, system: list[Object], turns: list[Object]) -> None:
+        # Nova refuses a cache point among tools or after a result.
+        if system and (self._recent_claude or _CACHING_NOVA.search(self._model)):
+            system.append(_CACHE_POINT)
+        if self._recent_claude:
+            # The last point writes the cache, and the one before reads what the last call wrote.
+            for turn in turns[::2][-2:]:
+                turn["content"].append(_CACHE_POINT)
+
+
+def _given(fields: Object) -> Object:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _tool_config(fitted: FittedRequest) -> Object | None:
+    choice = fitted.settings.tool_choice or "auto"
+    kind = choice if isinstance(choice, str) else choice.get("type")
+    if not fitted.tools.offered or kind == "none":
+        return None
+    specs = [
+        {
+            "name": tool.name,
+            "description": tool.description or None,
+            "inputSchema": {"json": tool.parameters},
+        }
+        for tool in fitted.tools.offered
+    ]
+    config: Object = {"tools": [{"toolSpec": _given(spec)} for spec in specs]}
+    if name := chosen_tool(choice):
+        config["toolChoice"] = {"tool": {"name": fitted.tools.to_wire(name)}}
+    elif kind in ("required", "any"):
+        config["toolChoice"] = {"any": {}}
+    return config
+
+
+def _in_prose(message: Message) -> Message:
+    """The wire refuses calls in a history unless tools are offered, and cannot forbid a tool."""
+    if message.role == "tool":
+        outcome = "failed" if message.is_error else "returned"
+        return Message("user", f"[{message.tool_call_id} {outcome}]\n{message.content}")
+    calls = [f"[{c.id} called {c.name} with {c.arguments}]" for c in message.tool_calls or ()]
+    # Reasoning is left out, as it was signed for the history in its other form.
+    return Message(message.role, "\n".join(filter(None, [message.content, *calls])))
+
+
+_PRELUDE = struct.Struct(">III")
+"""A frame's length, its headers' length, and the checksum of those two."""
+_CRC_SIZE = 4
+_MAX_FRAME = 25 * 1024 * 1024
+_FIXED_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+_MAX_STRAY = 4096
+
+
+class _Frames:
+    """Splits an AWS event stream into frames whose checksums hold."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        pending = self._pending
+        pending += data
+        while len(pending) >= _PRELUDE.size:
+            size, headers_size, checksum = _PRELUDE.unpack_from(pending)
+            if crc32(pending[: _PRELUDE.size - _CRC_SIZE]) != checksum:
+                raise self._not_a_frame()
+            if not _PRELUDE.size + headers_size + _CRC_SIZE <= size <= _MAX_FRAME:
+                raise WireError(f"a frame has an impossible length, {size} bytes")
+            if len(pending) < size:
+                return
+            frame = bytes(pending[:size])
+            del pending[:size]
+            if crc32(frame[:-_CRC_SIZE]) != int.from_bytes(frame[-_CRC_SIZE:]):
+                raise WireError("a frame has a bad checksum", transient=True)
+            yield frame
+
+    def _not_a_frame(self) -> WireError:
+        stray = bytes(self._pending[:_MAX_STRAY])
+        if b"\0" in stray:
+            return WireError("a frame has a bad checksum", transient=True)
+        return WireError(f"expected a stream of events, and got: {error_message(stray)}")
+
+
+@lru_cache(maxsize=16)
+def _read_headers(block: bytes) -> dict[str, str]:
+    """The headers whose values are text. A stream repeats the same few blocks."""
+    headers, at = {}, 0
+    while at < len(block):
+        (length,) = struct.unpack_from("B", block, at)
+        name, kind = struct.unpack_from(f"{length}sB", block, at + 1)
+        at += length + 2
+        if (size := _FIXED_VALUE_SIZES.get(kind)) is None:
+            size = 2 + struct.unpack_from(">H", block, at)[0]
+            headers[name.decode()] = block[at + 2 : at + size].decode(errors="replace")
+        at += size
+    return headers
+
+
+class _ToolUse(msgspec.Struct, rename="camel"):
+    tool_use_id: str | None = None
+    name: str = ""
+    input: str = ""
+
+
+class _Thought(msgspec.Struct, rename="camel"):
+    text: str = ""
+    signature: str = ""
+    redacted_content: bytes = b""
+
+
+class _Block(msgspec.Struct, rename="camel"):
+    text: str = ""
+    tool_use: _ToolUse | None = None
+    reasoning_content: _Thought | None = None
+
+
+class _Counts(msgspec.Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    content_block_index: int = 0
+    start: _Block | None = None
+    delta: _Block | None = None
+    stop_reason: str = "no reason was given"
+    usage: _Counts | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class _Decoder(ReplyDecoder):
+    def __init__(self, request: FittedRequest, author: str) -> None:
+        super().__init__(request, author)
+        self._frames = _Frames()
+        self._open_calls: dict[int, PartialCall] = {}
+        self._open_thoughts: dict[int, list[_Thought]] = {}
+
+    def feed(self, data: bytes) -> Iterator[StreamChunk]:
+        if self._done:
+            return
+        for frame in self._frames.feed(data):
+            try:
+                yield from self._read(frame)
+            except (ValueError, RecursionError, struct.error) as error:
+                raise WireError(f"a malformed event ({error})") from None
+            if self._done:
+                return
+
+    def _read(self, data: bytes) -> Iterator[StreamChunk]:
+        start = _PRELUDE.size + _PRELUDE.unpack_from(data)[1]
+        headers, payload = _read_headers(data[_PRELUDE.size : start]), data[start:-_CRC_SIZE]
+        if failure := headers.get(":exception-type") or headers.get(":error-code"):
+            message = headers.get(":error-message") or error_message(payload)
+            raise WireError(f"{message} ({failure})", transient=bool(_TRANSIENT.match(failure)))
+        event = _decode_event(payload or b"{}")
+        index = event.content_block_index
+        match headers.get(":event-type"):
+            case "contentBlockDelta" if delta := event.delta:
+                if delta.text:
+                    yield self._text(delta.text)
+                elif delta.tool_use and delta.tool_use.input and index in self._open_calls:
+                    yield self._open_calls[index].extend(delta.tool_use.input)
+                elif delta.reasoning_content:
+                    self._open_thoughts.setdefault(index, []).append(delta.reasoning_content)
+            case "contentBlockStart" if use := event.start and event.start.tool_use:
+                call = self._open_calls[index] = self._begin_call(use.tool_use_id, use.name)
+                yield call.announce()
+            case "contentBlockStop":
+                if index in self._open_calls:
+                    self._open_calls[index].closed = True
+                if block := _signed(self._open_thoughts.pop(index, [])):
+                    yield self._thought(self._author, {"reasoningContent": block})
+            case "messageStop" if event.stop_reason.startswith(("malformed_", "schema_")):
+                problem = f"the model wrote a reply that Bedrock cannot read ({event.stop_reason})"
+                raise WireError(problem, transient=True)
+            case "messageStop":
+                self._finish_reason = _FINISH_REASONS.get(event.stop_reason, event.stop_reason)
+            case "metadata" if event.usage:
+                self._usage = _usage(event.usage)
+                yield StreamChunk(usage=self._usage)
+                # The counts come after the stop, so they end the reply.
+                if self._finish_reason:
+                    yield from self._finish()
+
+
+def _signed(pieces: list[_Thought]) -> Object | None:
+    """The block to send back. Unsigned reasoning would be refused on its return."""
+    if redacted := b"".join(piece.redacted_content for piece in pieces):
+        return {"redactedContent": b64encode(redacted).decode()}
+    if signature := "".join(piece.signature for piece in pieces):
+        text = "".join(piece.text for piece in pieces)
+        return {"reasoningText": {"text": text, "signature": signature}}
+    return None
+
+
+def _usage(counts: _Counts) -> Usage:
+    written, read = counts.cache_write_input_tokens or 0, counts.cache_read_input_tokens or 0
+    sent, received = counts.input_tokens + written + read, counts.output_tokens
+    return Usage(1, sent, received, sent + received, written, read)

@@ -1,0 +1,70 @@
+"""A history that any wire accepts, whichever model wrote it.
+
+Ids are legal and distinct, arguments are JSON objects, and nothing is blank. Each message is
+mended from those before it alone, so a request's prefix stays the same as the history grows.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from hashlib import sha256
+
+import msgspec
+
+from flux.models.base import Message, ModelRequest, ToolCall
+from flux.models.codecs.portable_schemas import unique
+from flux.models.codecs.tools import WireTools, legal
+from flux.values import to_json
+
+_MAX_ID = 40
+
+
+def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Message]:
+    taken: set[str] = set()
+    unanswered: defaultdict[str | None, deque[str]] = defaultdict(deque)
+
+    def mend(call: ToolCall) -> ToolCall:
+        id = legal(call.id, _MAX_ID)
+        if id in taken:
+            id = unique(f"call_{len(taken)}", taken, _MAX_ID)
+        taken.add(id)
+        unanswered[call.id].append(id)
+        arguments = tools.arguments_to_wire(call.name, _object_text(call.arguments))
+        return ToolCall(id, tools.to_wire(call.name), arguments)
+
+    for message in messages:
+        text = message.content if message.content and not message.content.isspace() else None
+        match message.role:
+            case "assistant":
+                calls = [mend(call) for call in message.tool_calls or ()]
+                if text or calls:
+                    yield replace(message, content=text, tool_calls=calls)
+            case "tool":
+                waiting = unanswered[message.tool_call_id]
+                id = waiting.popleft() if waiting else message.tool_call_id
+                yield replace(message, content=text or "(no output)", tool_call_id=id)
+            case "system":
+                if text:
+                    yield message
+            case _:
+                yield Message("user", text or "(empty message)")
+
+
+def cache_key(request: ModelRequest) -> str:
+    """Names a conversation by how it opens, which no later round or turn changes."""
+    opening = [request.system_prompt, *(message.content for message in request.messages[:1])]
+    return sha256(msgspec.json.encode(opening)).hexdigest()[:32]
+
+
+def result_text(message: Message) -> str | None:
+    """A tool's result on a wire that has no flag for a failure."""
+    return f"Error: {message.content}" if message.is_error else message.content
+
+
+def _object_text(arguments: str) -> str:
+    try:
+        msgspec.json.decode(arguments, type=dict)
+    except (ValueError, RecursionError):
+        # The model still sees what it wrote, beside the error that it got for it.
+        return to_json({"invalid_arguments": arguments} if arguments.strip() else {})
+    return arguments

@@ -1,0 +1,1 @@
+"""The guarded network: URLs, address checks, proxies, HTTP and WebSockets."""

@@ -1,0 +1,1 @@
+"""The file operations: read, search and write."""

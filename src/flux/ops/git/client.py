@@ -1,0 +1,165 @@
+"""How the git operations call git: a question runs nothing else, and a change is confined.
+
+A change is confined wherever `--yes` would confine a process, even if a rule allowed it, because
+it runs hooks and filters.
+"""
+
+from collections.abc import Sequence
+
+from flux.envelope.operation import Aborted, Call
+from flux.envelope.secret_files import register_changed
+from flux.exceptions import Denied, Interrupted, LimitReached, RunError
+from flux.ops.process.outputs import printed, shortened, streams
+from flux.system.base import Command, Exit, Killed, Sandbox
+from flux.system.git import HAZARD, Mode
+
+_READ_SECS = 120
+_CHANGE_SECS = 600
+_SANDBOXED = "it ran in the sandbox, which hides the home folder and keeps git's settings read-only"
+
+
+def literal(path: str, *magic: str) -> str:
+    """The pathspec for exactly this path."""
+    return f":({','.join(('literal', *magic))}){path}"
+
+
+class Git:
+    """`prefix` leads from the top of the work tree to the workspace."""
+
+    def __init__(self, call: Call) -> None:
+        self._run = call.run
+        self._sandbox = call.run.settings.confinement(
+            unattended=call.run.approvals.assume_yes or call.grant.unattended
+        )
+        self._read_sandbox: Sandbox | None = None
+        self._always_confined = False
+        self.prefix = ""
+
+    @classmethod
+    async def open(cls, call: Call) -> "Git":
+        git = cls(call)
+        if not call.operation.is_read:
+            git._always_confined = (await call.run.system.describe()).confines
+        await git._locate()
+        await git._learn_secrets()
+        return git
+
+    @property
+    def confined(self) -> bool:
+        return self._sandbox is not None or self._always_confined
+
+    async def show(self, *arguments: str) -> str:
+        """What a read prints, for a person."""
+        return self._stdout(self._checked(arguments, await self._read(arguments)))
+
+    async def ask(self, *arguments: str, separator: str = "\0") -> list[str]:
+        """The whole answer, as fields."""
+        output = self._checked(arguments, await self._read(arguments)).stdout
+        if output.omitted:
+            raise LimitReached(f"git {arguments[0]} lists too many files to check; narrow the call")
+        return (output.head + output.tail).decode(errors="surrogateescape").split(separator)[:-1]
+
+    async def blob(self, name: str) -> bytes:
+        """A file's content, by git's name for one version of it. Empty if there is none."""
+        output = (await self._read(("cat-file", "blob", name))).stdout
+        if output.omitted:
+            raise LimitReached(f"{name} is too large to search for secrets; narrow the call")
+        return output.head + output.tail
+
+    async def holds(self, *arguments: str) -> bool:
+        return (await self._read(arguments)).code == 0
+
+    async def setting(self, key: str, *options: str, mode: Mode = "read") -> str:
+        arguments = ("config", *options, "--default", "", "--get", key)
+        command = Command(("git", *arguments), timeout=_READ_SECS, git=mode)
+        return self._stdout(self._checked(arguments, await self._run.system.run(command)))
+
+    async def require_trust(self, mode: Mode, need: str, fix: str) -> None:
+        """Refuse what needs something that the sandbox withholds from the workspace's programs."""
+        if self.confined and (hazard := await self.setting(HAZARD, mode=mode)):
+            otherwise = (
+                "start the server with --no-sandbox"
+                if self._always_confined
+                else "approve the call yourself, without --yes or sandbox.always"
+            )
+            raise Denied(
+                f"{need}, which the sandbox withholds because {hazard} could run the workspace's"
+                f" code; {fix}, or {otherwise}"
+            )
+
+    async def change(self, *arguments: str, stdin: bytes = b"", mode: Mode = "write") -> str:
+        """All that git and its hooks said."""
+        await self._heed_denial_of_processes(arguments[0], mode)
+        command = Command(
+            ("git", *arguments),
+            inherit=self._run.settings.inherit,
+            stdin=stdin,
+            timeout=_CHANGE_SECS,
+            sandbox=self._sandbox,
+            git=mode,
+        )
+        try:
+            exit = await self._run.system.run(command)
+        except Killed as killed:
+            await self._learn_secrets()
+            raise Aborted(self._said(killed.exit)) from None
+        await self._learn_secrets()
+        where = f" ({_SANDBOXED})" if self.confined else ""
+        if exit.timed_out:
+            late = f"git {arguments[0]} timed out after {_CHANGE_SECS} s"
+            message = f"{late}{where}, and may have taken effect"
+            raise Interrupted(f"{message}\n{self._said(exit)}".rstrip())
+        return self._said(self._checked(arguments, exit, where))
+
+    async def _learn_secrets(self) -> None:
+        """A patch, a commit's message or a hook may quote what a secret file holds."""
+        await register_changed(self._run.system, self._run.gate.policy, self._run.secrets)
+
+    async def _heed_denial_of_processes(self, verb: str, mode: Mode) -> None:
+        gate = self._run.gate
+        denials = (
+            rule
+            for rule in gate.policy.rules
+            if rule.decision == "deny"
+            and rule.caller in (None, gate.caller.name)
+            and rule.matches("proc.run", None)
+        )
+        if (rule := next(denials, None)) and (hazard := await self.setting(HAZARD, mode=mode)):
+            raise Denied(
+                f"git {verb} could run the workspace's code through {hazard}, and processes are"
+                f" denied (deny {rule} in {rule.origin}); run git yourself"
+            )
+
+    async def _locate(self) -> None:
+        system = self._run.system
+        # Settings that the workspace can edit could gain a filter after the filters were listed.
+        if self._sandbox and await self.setting(HAZARD) and not await system.sandbox_problem():
+            self._read_sandbox = self._sandbox
+        where = ("rev-parse", "--is-inside-work-tree", "--show-prefix")
+        inside, self.prefix, *_ = await self.ask(*where, separator="\n")
+        if inside != "true":
+            raise Denied(
+                "the workspace is not in its repository's work tree; see core.worktree and"
+                " core.bare in git's settings"
+            )
+
+    async def _read(self, arguments: Sequence[str]) -> Exit:
+        return await self._run.system.run(
+            Command(("git", *arguments), timeout=_READ_SECS, sandbox=self._read_sandbox, git="read")
+        )
+
+    def _checked(self, arguments: Sequence[str], exit: Exit, where: str = "") -> Exit:
+        verb = next(word for word in arguments if not word.startswith("-") and "=" not in word)
+        if exit.timed_out:
+            raise RunError(
+                f"git {verb} timed out after {_READ_SECS} s\n{self._said(exit)}".rstrip()
+            )
+        if exit.code:
+            raise RunError(f"git {verb} failed{where}: {self._said(exit) or f'exit {exit.code}'}")
+        return exit
+
+    def _said(self, exit: Exit) -> str:
+        return shortened(printed(exit, self._run.secrets)).rstrip()
+
+    def _stdout(self, exit: Exit) -> str:
+        return str(streams(exit, self._run.secrets)["stdout"]).removesuffix("\n")

@@ -1,0 +1,116 @@
+"""The git operations, as they are declared. What carries them out loads on first use."""
+
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+
+from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.ops.files.read import PATH, reads_path
+from flux.ops.process.outputs import shortened
+from flux.values import Json, Object
+
+_PATHS = typed("array", "Files or folders, not patterns.", items=PATH, minItems=1, maxItems=1000)
+
+
+def _deferred(module: str, function: str) -> Callable[[Call], Awaitable[str]]:
+    async def perform(call: Call) -> str:
+        return str(await getattr(import_module(f"flux.ops.git.{module}"), function)(call))
+
+    return perform
+
+
+def _reader(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
+    return Operation(
+        name=f"git_{verb}",
+        description=description,
+        schema=schema,
+        perform=_deferred("read", verb),
+        returns="string",
+        group="git",
+        effects=frozenset({"read"}),
+        view=lambda text, arguments: shortened(text),
+        **fields,
+    )
+
+
+def _writer(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
+    usual: Object = {
+        "effects": frozenset({"process", "write_file"}),
+        "risk": "medium",
+        "idempotency": "non_idempotent",
+    }
+    return Operation(
+        name=f"git_{verb}",
+        description=description,
+        schema=schema,
+        perform=_deferred("write", verb),
+        returns="string",
+        group="git",
+        **usual | fields,
+    )
+
+
+OPERATIONS = (
+    _reader("status", "The current branch and the changed files, in short form.", parameters()),
+    _reader(
+        "diff",
+        "The changes that are not staged, or those that are, as a patch.",
+        parameters(
+            path=optional("string", "Only this file or folder.", minLength=1),
+            staged=optional("boolean", "Show what the next commit will hold."),
+        ),
+        subjects=reads_path,
+    ),
+    _reader(
+        "log",
+        "The latest commits, one a line.",
+        parameters(
+            limit=optional("integer", "How many; 10 by default.", minimum=1, maximum=10_000)
+        ),
+    ),
+    _writer(
+        "stage",
+        "Stage files, and their removal, for the next commit.",
+        parameters(paths=_PATHS),
+        idempotency="idempotent",
+    ),
+    _writer(
+        "unstage",
+        "Take files out of the next commit. The files themselves stay as they are.",
+        parameters(paths=_PATHS),
+        idempotency="idempotent",
+    ),
+    _writer(
+        "commit",
+        "Commit what is staged.",
+        parameters(
+            message=typed("string", "The subject line.", minLength=1),
+            body=optional("string", "The rest of the message."),
+        ),
+    ),
+    _writer(
+        "checkout",
+        "Switch to a branch. Uncommitted work is never discarded.",
+        parameters(
+            branch=typed("string", "The branch's name.", minLength=1, maxLength=1000),
+            create=optional("boolean", "Create it first, at the current commit."),
+        ),
+    ),
+    _writer(
+        "branch",
+        "Create a branch at the current commit, or delete one that is merged.",
+        parameters(
+            name=typed("string", "The branch's name.", minLength=1, maxLength=1000),
+            delete=optional("boolean", "Delete it instead."),
+        ),
+    ),
+    _writer(
+        "push",
+        "Push a branch to its namesake on a remote. It never forces.",
+        parameters(
+            branch=optional("string", "The current one by default.", minLength=1, maxLength=1000),
+            remote=optional("string", "A configured remote's name.", minLength=1),
+        ),
+        effects=frozenset({"process", "network", "send_external"}),
+        risk="high",
+    ),
+)

@@ -1,0 +1,161 @@
+"""Git's changes. An argument is only ever a name, and policy on files holds through git too."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from flux.envelope.operation import Call
+from flux.exceptions import Denied, InvalidValue, RunError
+from flux.journal.records import Subject
+from flux.ops.git.client import Git, literal
+from flux.ops.git.read import PLAIN_DIFF, is_reachable
+from flux.system.git import is_on
+from flux.values import count, excerpt
+
+_PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
+
+
+async def stage(call: Call) -> str:
+    git, paths = await Git.open(call), await _pathspecs(call)
+    unstaged = ("--modified", "--others", "--exclude-standard", "--deduplicate")
+    names = await git.ask("ls-files", "-z", *unstaged, "--", *paths)
+    for name in names:
+        if name.endswith("/"):
+            raise Denied(
+                f"'{name}' is a repository of its own, whose settings git would run once it is"
+                " staged; stage the other paths by name"
+            )
+        await _refuse_denied(call, "read", name)
+    said = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
+    return f"staged {count(len(names), 'file')}\n{said}".strip()
+
+
+async def unstage(call: Call) -> str:
+    git, paths = await Git.open(call), await _pathspecs(call)
+    names = await git.ask(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
+    said = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
+    return f"unstaged {count(len(names), 'file')}\n{said}".strip()
+
+
+async def commit(call: Call) -> str:
+    git = await Git.open(call)
+    if is_on(await git.setting("commit.gpgSign", "--type=bool")):
+        await git.require_trust("write", "signing needs your key", "commit it yourself")
+    message = f"{call.arguments['message']}\n\n{call.arguments.get('body', '')}"
+    return await git.change("commit", "--cleanup=whitespace", "--file=-", stdin=message.encode())
+
+
+async def checkout(call: Call) -> str:
+    git = await Git.open(call)
+    name = await _branch_name(git, call.arguments["branch"])
+    switch = ("switch", "--no-guess", "--no-recurse-submodules", "--no-overwrite-ignore")
+    if call.arguments.get("create"):
+        return await git.change(*switch, "--no-track", "--create", name)
+    if await _exists(git, name):
+        await _check_switch(call, git, f"refs/heads/{name}")
+        return await git.change(*switch, "--", name)
+    remote = ("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{name}")
+    found = await git.ask(*remote, separator="\n")
+    if len(found) != 1:
+        raise RunError(f"there is no branch '{name}', here or on exactly one remote")
+    await _check_switch(call, git, found[0])
+    # An upstream is kept in git's settings, which the sandbox keeps read-only.
+    track = "--no-track" if git.confined else "--track"
+    return await git.change(*switch, track, "--create", name, found[0])
+
+
+async def branch(call: Call) -> str:
+    git = await Git.open(call)
+    name = await _branch_name(git, call.arguments["name"])
+    if call.arguments.get("delete"):
+        return await _delete(git, name)
+    said = await git.change("branch", "--no-track", "--", name)
+    return f"created the branch {name}\n{said}".strip()
+
+
+async def push(call: Call) -> str:
+    git = await Git.open(call)
+    name = call.arguments.get("branch") or await git.show("branch", "--show-current")
+    if not name:
+        raise RunError("no branch is checked out; name the one to push")
+    ref = f"refs/heads/{await _branch_name(git, name)}"
+    remote = await _remote(git, name, call.arguments.get("remote"))
+    await git.require_trust(
+        "push", "pushing needs the network and your credentials", "push it yourself"
+    )
+    alone = ("--no-follow-tags", "--recurse-submodules=no")
+    return await git.change("push", *alone, "--", remote, f"{ref}:{ref}", mode="push")
+
+
+async def _delete(git: Git, name: str) -> str:
+    said = await git.change("branch", "--delete", "--", name)
+    if not git.confined:
+        return said
+    # After its first line, git complains that it cannot rewrite its settings, needed or not.
+    deleted = said.partition("\n")[0]
+    if await git.setting(f"branch.{name}.remote"):
+        return f"{deleted}\nits upstream stays in git's settings, which the sandbox keeps read-only"
+    return deleted
+
+
+async def _pathspecs(call: Call) -> list[str]:
+    resolve = call.run.system.resolve
+    return [literal((await resolve(path, follow=False))[-1]) for path in call.arguments["paths"]]
+
+
+def _joined(paths: Iterable[str]) -> bytes:
+    return "\0".join(paths).encode()
+
+
+async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) -> None:
+    refusal = f"{call.operation.name} would {kind} '{name}'"
+    if not await is_reachable(call, name):
+        raise Denied(f"{refusal}, which operations cannot reach")
+    verdict = call.run.gate.judge(call.operation, [Subject(kind, name)])
+    if verdict.decision == "deny":
+        raise Denied(f"{refusal}, which is denied ({verdict.rule})")
+    # A default gives way to the rule that allowed this call, and a configured `ask` does not.
+    if kind == "write" and verdict.rule.startswith("ask ") and call.grant.how == "policy":
+        raise Denied(
+            f"{refusal}, which needs approval ({verdict.rule}); put {call.operation.name} under"
+            " `ask` too, and approve it"
+        )
+
+
+async def _check_switch(call: Call, git: Git, target: str) -> None:
+    listing = ("-r", "--name-only", "-z")
+    if await git.holds("rev-parse", "--verify", "--quiet", "HEAD"):
+        names = await git.ask("diff-tree", *listing, "HEAD", target, "--")
+    else:
+        names = await git.ask("ls-tree", "--full-tree", *listing, target)
+    for name in names:
+        if not name.startswith(git.prefix):
+            raise Denied("git_checkout would change files outside the workspace")
+        await _refuse_denied(call, "write", name.removeprefix(git.prefix))
+
+
+async def _branch_name(git: Git, name: str) -> str:
+    special = name.startswith(("-", "+")) or name in ("HEAD", "@") or "\0" in name
+    if special or not await git.holds("check-ref-format", f"refs/heads/{name}"):
+        raise InvalidValue(f"{excerpt(name)} is not a branch name")
+    return name
+
+
+async def _exists(git: Git, name: str) -> bool:
+    return await git.holds("show-ref", "--verify", "--quiet", f"refs/heads/{name}")
+
+
+async def _remote(git: Git, branch: str, named: str | None) -> str:
+    remote = (
+        named
+        or await git.setting(f"branch.{branch}.pushRemote")
+        or await git.setting("remote.pushDefault")
+        or await git.setting(f"branch.{branch}.remote")
+        or "origin"
+    )
+    known = await git.ask("remote", separator="\n")
+    # Git takes a remote that has no URL for a path.
+    if remote not in known or not await git.setting(f"remote.{remote}.url"):
+        raise InvalidValue(
+            f"{excerpt(remote)} is not a configured remote; there are: {', '.join(known) or 'none'}"
+        )
+    return remote

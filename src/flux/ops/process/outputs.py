@@ -1,0 +1,69 @@
+"""What a process printed, as text. Every cut is marked, and leaves no part of a secret behind."""
+
+from flux.envelope.operation import Noted
+from flux.secrets.registry import Secrets
+from flux.system.base import Exit, Output
+from flux.values import Json, Object
+
+_SHOWN_HEAD = 8_000
+_SHOWN_TAIL = 16_000
+_SIGNALLED = range(129, 193)
+
+
+def streams(exit: Exit, secrets: Secrets) -> Object:
+    """`stdout` and `stderr`, redacted."""
+    unfinished = exit.code is None or exit.code in _SIGNALLED or exit.timed_out
+    return {
+        "stdout": _text(exit.stdout, secrets, unfinished),
+        "stderr": _text(exit.stderr, secrets, unfinished),
+    }
+
+
+def printed(exit: Exit, secrets: Secrets) -> str:
+    """Its output and then its errors, redacted."""
+    stdout, stderr = streams(exit, secrets).values()
+    between = "\n" if stdout and stderr and not stdout.endswith("\n") else ""
+    return f"{stdout}{between}{stderr}"
+
+
+def noted(value: Json, exit: Exit, *notes: str) -> Json | Noted:
+    """The value, with these notes and one for each stream that was cut."""
+    cuts = [
+        f"{output.omitted:,} bytes were cut from the middle of {name}"
+        for name, output in (("stdout", exit.stdout), ("stderr", exit.stderr))
+        if output.omitted
+    ]
+    note = "; ".join(filter(None, [*cuts, *notes]))
+    return Noted(value, note) if note else value
+
+
+def shortened(text: str) -> str:
+    """Both ends of text that is already redacted, short enough for a model or an error."""
+    rest = len(text) - _SHOWN_HEAD - _SHOWN_TAIL
+    if rest <= 0:
+        return text
+    marker = f"[{rest:,} characters not shown; to see them, make the command print less]"
+    return f"{text[:_SHOWN_HEAD]}\n{marker}\n{text[-_SHOWN_TAIL:]}"
+
+
+def view(value: Object, arguments: Object) -> str:
+    if value.get("running"):
+        status = "still running"
+    elif value["exit_code"] is None:
+        status = "ended"
+    else:
+        status = f"exit code {value['exit_code']}"
+    sections = (
+        f"{name}:\n{shortened(value[name])}" for name in ("stdout", "stderr") if value[name]
+    )
+    return "\n".join([status, *sections])
+
+
+def _text(output: Output, secrets: Secrets, unfinished: bool) -> str:
+    head, tail = output.head.decode(errors="replace"), output.tail.decode(errors="replace")
+    if output.omitted:
+        head, tail = secrets.redact_cut(head, tail)
+        head += f"\n[{output.omitted:,} bytes cut]\n"
+    if unfinished:
+        return secrets.redact_cut(head + tail, "")[0]
+    return str(secrets.redact(head + tail))

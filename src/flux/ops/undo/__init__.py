@@ -1,0 +1,1 @@
+"""The undo of a run's file changes."""

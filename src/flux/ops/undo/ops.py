@@ -1,0 +1,163 @@
+"""Puts back the files that an earlier run of the session changed, as one batch.
+
+The operations that write saved bytes are in no catalogue: only this container can call them. Their
+inputs say where the bytes are kept, so no record of theirs holds a secret.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from flux.changes import Rewrite
+from flux.envelope.batch import Proposal
+from flux.envelope.operation import Call, FileEffect, Operation, optional, parameters, typed
+from flux.envelope.services import Run
+from flux.envelope.site import Site
+from flux.envelope.undo_snapshots import recall
+from flux.exceptions import Denied, RunError
+from flux.journal.cancel import cancel_unfinished
+from flux.journal.journal import Journal
+from flux.journal.records import Decided, Frozen, Started, Subject
+from flux.ops.files.read import PATH
+from flux.ops.undo.plan import Plan, Planner, Reversal
+from flux.system.base import Truncate, Write
+from flux.values import Object, count, to_json
+
+_RUN = typed("integer", "The run whose changes are undone.", minimum=1)
+_VERBS = {"restore": "restored", "truncate": "restored", "delete": "removed"}
+
+
+async def _undo(call: Call) -> str:
+    run, number = call.run, call.arguments["run"]
+    if run.journal.opened.mode != "undo":
+        raise Denied("only `flux undo` can undo a run")
+    site = replace(call.site, operations={**run.catalogue, **_REVERSALS})
+    plan = await _plan(run, site.at("plan"), number)
+    reports = await _carry_out(run, site, plan, number) if plan.reversals else []
+    done, refused = [], dict(plan.refused)
+    for reversal, report in zip(plan.reversals, reports, strict=True):
+        if report["status"] == "done":
+            done.append(reversal)
+        else:
+            refused |= dict.fromkeys(reversal.found, str(report["error"]))
+    text = _report(number, plan, done, refused)
+    if refused:
+        raise Denied(text)
+    return text
+
+
+async def _plan(run: Run, site: Site, number: int) -> Plan:
+    """Recorded, since it depends on the files as they were found."""
+    decided = run.journal.find(Decided, site.step)
+    if decided is None:
+        plan = await Planner(run, site, number).plan()
+        decided = Decided(site.step, run.secrets.redact(msgspec.to_builtins(plan)))
+        run.journal.append(decided)
+    return msgspec.convert(decided.value, Plan)
+
+
+async def _carry_out(run: Run, site: Site, plan: Plan, number: int) -> list[Object]:
+    proposals = [Proposal(reversal.op, reversal.input) for reversal in plan.reversals]
+    batch = await run.batches.freeze(site.at("batch"), proposals)
+    _check_found(run.journal, batch["id"], plan)
+    receipt = await run.batches.approve(site.at("approve_batch"), batch)
+    if receipt["approved"] and not run.journal.starts:
+        why = "it was undone, and cannot go on from the restored files"
+        cancel_unfinished(run.journal.store, run.journal.session, number, why)
+    report = await run.batches.execute(site.at("execute_batch"), batch, receipt)
+    return list(report["actions"])
+
+
+def _check_found(journal: Journal, step: str, plan: Plan) -> None:
+    """The batch must be bound to the very files whose chains were checked."""
+    frozen = journal.find(Frozen, step)
+    assert frozen is not None
+    for reversal, action in zip(plan.reversals, frozen.actions, strict=True):
+        for change in action.changes:
+            found = (
+                isinstance(change, Rewrite)
+                and (change.path, change.before) in reversal.found.items()
+            )
+            if not found:
+                raise Denied(f"'{change.path}' changed as the undo was prepared; run it again")
+
+
+def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
+    if refused:
+        heading = f"run {number} is not fully undone: {count(len(refused), 'file')} left alone"
+    else:
+        heading = f"Undid run {number}." if done else f"Nothing to undo in run {number}."
+    lines = [
+        *map(_told, done),
+        *(f"{path} is already as it was" for path in plan.unchanged),
+        *(f"refused {path}: {why}" for path, why in refused.items()),
+        *(f"cannot be undone: {effect}" for effect in plan.lasting),
+    ]
+    # A file's name may hold anything, and this is printed as it is.
+    return "\n  ".join([heading, *(line if line.isprintable() else ascii(line) for line in lines)])
+
+
+def _told(reversal: Reversal) -> str:
+    given = reversal.input
+    if reversal.op == "move":
+        return f"moved {given['from']} back to {given['to']}"
+    return f"{_VERBS[reversal.op]} {given['path']}"
+
+
+def _saved_file(call: Call) -> Write:
+    given, journal = call.arguments, call.run.journal
+    started = journal.view(Journal.other_runs)[given["run"]][given["record"]]
+    assert isinstance(started, Started)
+    for saved, change in zip(started.saved, started.changes, strict=False):
+        if saved.path == call.path() and isinstance(change, Rewrite):
+            content = recall(saved, change.before, call.run.secrets, journal.store)
+            return Write(saved.path, content[: given.get("length")], given.get("mode"))
+    raise RunError(f"no copy of {to_json(call.path())} was kept")
+
+
+def _reversal(name: str, description: str, effect: FileEffect, **schemas: Object) -> Operation:
+    return Operation(
+        name=name,
+        description=description,
+        schema=parameters(path=PATH, **schemas),
+        returns="string",
+        effects=frozenset({"write_file"}),
+        risk="medium",
+        idempotency="non_idempotent",
+        subjects=lambda given: [Subject("write", given["path"])],
+        perform=effect,
+    )
+
+
+_RESTORE = _reversal(
+    "restore",
+    "Write a file back from the copy in a start record.",
+    FileEffect(_saved_file, lambda given: f"restored {given['path']}", follow=False),
+    run=_RUN,
+    record=typed("integer", "The record's place in that run."),
+    length=optional("integer", "How many of the bytes, if not all."),
+    mode=optional("integer", "The file's mode."),
+)
+_TRUNCATE = _reversal(
+    "truncate",
+    "Cut off what was appended to a file.",
+    FileEffect(
+        lambda call: Truncate(call.path(), call.arguments["length"]),
+        lambda given: f"cut {given['path']} to {count(given['length'], 'byte')}",
+        follow=False,
+    ),
+    length=typed("integer", "How many bytes stay."),
+)
+_REVERSALS = {operation.name: operation for operation in (_RESTORE, _TRUNCATE)}
+
+OPERATIONS = (
+    Operation(
+        name="undo_run",
+        description="Restore the files that a run changed. Only `flux undo` can call it.",
+        schema=parameters(run=_RUN),
+        returns="string",
+        effects=frozenset(),
+        container=True,
+        internal=True,
+        perform=_undo,
+    ),
+)

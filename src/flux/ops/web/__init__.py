@@ -1,0 +1,1 @@
+"""The web operations, and `a2a.send`."""

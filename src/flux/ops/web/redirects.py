@@ -1,0 +1,103 @@
+"""Sees a request through its redirects and rate limits, within one timeout.
+
+Policy judges every hop, the system vets it, and no credential or body leaves its origin.
+"""
+
+import asyncio
+import time
+
+from msgspec.structs import replace
+
+from flux.envelope.operation import Call
+from flux.exceptions import Denied, Interrupted, LimitReached, RunError
+from flux.journal.records import Subject
+from flux.net.messages import Fetch, Fetched
+from flux.net.redirects import decodings, is_redirect, redirect_target
+from flux.net.urls import SAFE_METHODS
+from flux.ops.web.failures import is_rate_limited, retry_delay
+from flux.ops.web.requests import Request
+
+_MOST_REDIRECTS = 10
+_MOST_RETRIES = 5
+_HARMLESS_HEADERS = frozenset({"accept", "accept-language", "cache-control", "range", "user-agent"})
+
+
+async def follow(call: Call, first: Request, timeout: float) -> Fetched:
+    request, deadline = first, time.monotonic() + timeout
+    for _ in range(_MOST_REDIRECTS + 1):
+        try:
+            response = await _send(call, request, deadline)
+        except RunError as error:
+            if request is first or first.method in SAFE_METHODS or error.kind != RunError.kind:
+                raise
+            # As an ordinary failure, it would have `retry` send the first request again.
+            raise Interrupted(f"the {first.method} was redirected, and then: {error}") from None
+        if not is_redirect(response):
+            return response
+        request = _redirected(request, response.status, response.headers["location"])
+        _authorize(call, request, approved=first.url.host)
+    raise LimitReached(f"{first.url.authority} redirects more than {_MOST_REDIRECTS} times")
+
+
+async def _send(call: Call, request: Request, deadline: float) -> Fetched:
+    async def attempt() -> Fetched:
+        left = max(0, deadline - time.monotonic())
+        grants = call.run.settings.grants_at(request.url.origin, request.url.host)
+        return await call.run.system.fetch(
+            Fetch(request.method, str(request.url), request.headers, request.body, left, grants)
+        )
+
+    response = await attempt()
+    for _ in range(_MOST_RETRIES):
+        wait = _retry_after(response)
+        if wait is None or time.monotonic() + wait >= deadline:
+            break
+        await asyncio.sleep(wait)
+        response = await attempt()
+    return response
+
+
+def _retry_after(response: Fetched) -> float | None:
+    if response.status < 400:
+        return None
+    body = response.body.decode(errors="replace")
+    is_limited = is_rate_limited(response.status, response.headers, body)
+    return retry_delay(response.headers) if is_limited else None
+
+
+def _redirected(request: Request, status: int, location: str) -> Request:
+    server = request.url.authority
+    url = redirect_target(request.url, location, lambda text: _secret_in(text, request))
+    if (status == 303 and request.method != "HEAD") or (status < 303 and request.method == "POST"):
+        headers = {k: v for k, v in request.headers.items() if not k.startswith("content-")}
+        request = replace(request, method="GET", headers=headers, body=b"")
+    if url.origin == request.url.origin:
+        return replace(request, url=url)
+    if request.body:
+        raise Denied(
+            f"{server} redirects to {url}, and a body never follows to another origin;"
+            " request that URL to send it there"
+        )
+    harmless = {
+        name: value
+        for name, value in request.headers.items()
+        if name in _HARMLESS_HEADERS and not _secret_in(decodings(value), request)
+    }
+    return replace(request, url=url, headers=harmless)
+
+
+def _secret_in(text: str, request: Request) -> str | None:
+    found = (name for name, value in request.secrets.items() if value.lower() in text.lower())
+    return next((f"the secret {name}" for name in found), None)
+
+
+def _authorize(call: Call, request: Request, *, approved: str) -> None:
+    """Nobody can be asked in the middle of an effect, so a new host needs a call of its own."""
+    url = request.url
+    verdict = call.run.gate.judge(call.operation, [Subject("host", url.host)])
+    if verdict.decision == "deny":
+        raise Denied(f"the redirect to {url.host} is denied ({verdict.rule})")
+    if verdict.decision == "ask" and url.host != approved and not call.run.approvals.assume_yes:
+        raise Denied(
+            f"the redirect to {url.host} needs its own approval; to ask, {request.method} {url}"
+        )

@@ -1,0 +1,179 @@
+"""Records in a few words, for progress lines and timelines."""
+
+import time
+from collections import Counter
+
+from flux.journal import records as r
+from flux.journal.views import queries
+from flux.loop.subagents import TASK
+from flux.present.terminal import one_line
+from flux.values import Json, Object, count, excerpt, lines, to_text
+
+_LONGEST_ARGUMENT = 60
+_LAST_LINES = 5
+
+
+class SubAgents:
+    """Names a run's sub-agents by role, numbered from the second of each."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._roles: Counter[str] = Counter()
+
+    def note(self, event: object) -> None:
+        if isinstance(event, r.Started) and event.op == TASK and event.step not in self._names:
+            role = str(event.input.get("role"))
+            self._roles[role] += 1
+            number = self._roles[role]
+            self._names[event.step] = role if number == 1 else f"{role} {number}"
+
+    def tag(self, step: str) -> str:
+        """Such as `[scout 2] `, for a sub-agent's `task` and all beneath it. Otherwise empty."""
+        while step and step not in self._names:
+            step = step.rpartition("/")[0]
+        return f"[{self._names[step]}] " if step else ""
+
+
+class Warnings:
+    """A model call's warnings, such as of a tool that was left out. Each is given once."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def new_in(self, finished: r.Finished) -> list[str]:
+        warnings = (finished.value or {}).get("warnings", ())
+        new = [warning for warning in warnings if warning not in self._given]
+        self._given.update(new)
+        return [f"warning: {warning}" for warning in new]
+
+
+def call(op: str, input: Object) -> str:
+    arguments = (f"{name}: {excerpt(value, _LONGEST_ARGUMENT)}" for name, value in input.items())
+    return one_line(f"{op}({', '.join(arguments)})", 200)
+
+
+def result(finished: r.Finished) -> str:
+    if finished.error:
+        return one_line(f"{finished.error.kind}: {finished.error.message}".split("\n")[0], 300)
+    return _value(finished.value) + (f" ({finished.note})" if finished.note else "")
+
+
+def last_output(finished: r.Finished) -> list[str]:
+    """The end of what went with a failure: an error's later lines, or a failed process's output."""
+    match finished.error, finished.value:
+        case None, {"exit_code": int(code), "stdout": str(out), "stderr": str(err)} if code:
+            text = out + err
+        case error, _:
+            text = error.message.partition("\n")[2] if error else ""
+    return [one_line(line, 200) for line in text.strip().splitlines()[-_LAST_LINES:]]
+
+
+def _value(value: Json) -> str:
+    if isinstance(value, dict) and value.keys() == {"exit_code", "stdout", "stderr"}:
+        return f"exit {value['exit_code']}"
+    if isinstance(value, list):
+        return count(len(value), "item")
+    if isinstance(value, str):
+        return count(len(lines(value)), "line") if "\n" in value else one_line(value, 80)
+    return excerpt(value)
+
+
+def model_call(finished: r.Finished) -> str:
+    about, reply = finished.input or {}, finished.value
+    parts = [f"stage={about.get('stage')}", f"round={about.get('round')}", f"wall={finished.ms}ms"]
+    if finished.error:
+        return " ".join([*parts, result(finished)])
+    usage = reply["usage"]
+    parts += [
+        f"ttft={reply['first_token_ms'] or 0}ms",
+        f"ops={len(about.get('tools', ()))}",
+        f"schema={reply['schema_bytes']}B",
+        f"calls={len(reply['calls'])}",
+        f"tokens={usage['input_tokens']}+{usage['output_tokens']}",
+        f"cached={usage.get('cache_read_tokens', 0) / (usage['input_tokens'] or 1):.0%}",
+    ]
+    return " ".join(parts)
+
+
+def reply(finished: r.Finished) -> str:
+    """What a model said and called, and what that took."""
+    if finished.error:
+        return f"model → {result(finished)}"
+    value, usage = finished.value, finished.value["usage"]
+    said = [excerpt(value["text"])] if value["text"] else []
+    if value["calls"]:
+        said.append(one_line(f"calls {', '.join(call['name'] for call in value['calls'])}", 120))
+    cost = f"{usage['input_tokens']}+{usage['output_tokens']} tokens, {duration(finished.ms)}"
+    return f"model → {' and '.join(said) or 'nothing'}  [{cost}]"
+
+
+def answer(record: r.Answered) -> str:
+    return f"{excerpt(record.value)} from {record.by} after {duration(record.waited_ms)}"
+
+
+def receipt(record: r.Receipt) -> str:
+    verb = "approved" if record.approved else "refused"
+    waited = f" after {duration(record.waited_ms)}" if record.waited_ms else ""
+    return one_line(
+        f"{verb} by {record.by}{waited}" + (f": {record.reason}" if record.reason else "")
+    )
+
+
+def batch(record: r.Executed) -> str:
+    tally = f"{record.done} done, {record.failed} failed, {record.skipped} skipped"
+    return f"{tally}, in {record.duration_ms}ms"
+
+
+def summary(record: r.Record) -> str:
+    """Any one record, on its own."""
+    match record:
+        case r.Opened():
+            model = f" with {record.model}" if record.model else ""
+            said = f"{record.mode} {excerpt(record.title)} by {record.caller}{model}"
+            if origin := record.forked_from:
+                said += f", forked from {origin.session}" + f" at {origin.step}" * bool(origin.step)
+            return f"{said} in {record.workspace}"
+        case r.Resumed():
+            return f"resumed by {record.by} in {record.workspace}"
+        case r.Closed():
+            ending = record.error or (record.result is not None and excerpt(record.result))
+            return one_line(f"{record.status}: {ending}", 400) if ending else record.status
+        case r.Started():
+            by = f", approved by {record.by}" if record.by else ""
+            return f"{call(record.op, record.input)}  [{record.rule}{by}]"
+        case r.Finished(op=r.MODEL_CALL):
+            return model_call(record)
+        case r.Finished():
+            called = record.op if record.input is None else call(record.op, record.input)
+            return f"{called} → {result(record)}"
+        case r.Asked(request=r.Approval(actions)) | r.Frozen(actions=actions):
+            calls = "; ".join(call(action.op, action.input) for action in actions)
+            return one_line(f"approve {calls}?" if isinstance(record, r.Asked) else calls, 300)
+        case r.Asked(request=r.Question({"question": question} | question)):
+            return f"ask {excerpt(to_text(question))}"
+        case r.Answered():
+            return answer(record)
+        case r.Receipt():
+            return receipt(record)
+        case r.Executed():
+            return batch(record)
+    fields = queries.describe(record)
+    return excerpt({key: fields[key] for key in fields if key not in ("kind", "at", "step")}, 200)
+
+
+def duration(ms: int) -> str:
+    minutes = ms // 60_000
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60}m"
+    return f"{minutes}m {ms // 1000 % 60}s" if minutes else f"{ms / 1000:.1f}s"
+
+
+def size(bytes: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if bytes >= scale:
+            return f"{bytes / scale:.1f} {unit}"
+    return count(bytes, "byte")
+
+
+def moment(at: int, form: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(form, time.localtime(at / 1000))

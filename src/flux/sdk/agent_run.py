@@ -1,0 +1,315 @@
+"""One run of an agent: `direct.flux` on a host, with the program's objects as its operations.
+
+All that it reports is read off the journal, so a run that is resumed reports the whole of itself.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from traceback import format_exception
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, cast
+
+from msgspec import Struct
+
+from flux.agent import Agent
+from flux.config import FluxConfig, get_config
+from flux.context import RunContext, Usage
+from flux.envelope.approval import Approver
+from flux.envelope.operation import Operation
+from flux.envelope.services import Event, Retrying, TextDelta
+from flux.events import bus as events
+from flux.exceptions import (
+    ConfigurationError,
+    Denied,
+    GuardrailTripwireError,
+    InputGuardrailTripwireTriggered,
+    RunError,
+    UserError,
+)
+from flux.host.answers import Answer, unfinished
+from flux.host.flux import Flux
+from flux.host.host import Host
+from flux.host.run import DIRECT_FILE, LiveRun, Outcome
+from flux.host.runtime import built_in_loop
+from flux.journal.records import MODEL_CALL, Finished, Frozen, Opened, Record, Started
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.views import queries
+from flux.journal.views.usage import paid_in_run
+from flux.lang.entries import entry_of
+from flux.loop import stages
+from flux.loop.history import History
+from flux.middleware.base import Middleware
+from flux.models.base import Model
+from flux.ops.ai.model_call import model_operation
+from flux.sdk import conversation
+from flux.sdk.agents import Member, gather, require
+from flux.sdk.guardrails import guard, review_operation
+from flux.sdk.model_calls import ModelCalls
+from flux.sdk.results import RunResult
+from flux.sdk.state import Scene
+from flux.sdk.stream import Outlet
+from flux.sdk.telemetry import Watcher
+from flux.sdk.tool_calls import call_id, handoff_operation, tool_operation
+from flux.streaming.events import AgentUpdatedEvent, TextDeltaEvent
+from flux.values import Object
+
+if TYPE_CHECKING:
+    from flux.sessions.base import Session
+    from flux.tracing.base import Tracer
+
+_HOW_TO_APPROVE = "give Runner an approver=, or a host= that has a store or an allow rule"
+_USAGE_NAMES = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_tokens": "cache_read.input_tokens",
+    "cache_creation_tokens": "cache_creation.input_tokens",
+    "reasoning_tokens": "reasoning.output_tokens",
+}
+_log = logging.getLogger("flux")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """The keywords of `Runner.run`, and the runner's own middleware."""
+
+    context: Any = None
+    config: FluxConfig | None = None
+    session: Session | None = None
+    model: Model | str | None = None
+    host: Flux | None = None
+    caller: str | None = None
+    secrets: Mapping[str, str] | None = None
+    approver: Approver | None = None
+    tracer: Tracer | None = None
+    middleware: Sequence[Middleware] = ()
+
+
+class AgentRun:
+    """Making one checks everything, and starts nothing."""
+
+    def __init__(self, agent: Agent, options: Options, *, streamed: bool = False) -> None:
+        config = options.config or get_config()
+        host = options.host._host if options.host else Host()
+        host.secrets.register_all(options.secrets or {})
+        self._cast = gather(
+            agent, options.model, config, host, "stream" if streamed else "complete"
+        )
+        self._options = options
+        self._run: LiveRun | None = None
+        self.current = next(iter(self._cast.values()))
+        self.outlet = Outlet(host.secrets) if streamed else None
+        tracer = _tracer(agent, options, config)
+        _check(options, tracer)
+        _log_at(config.log_level)
+        bus = events.get_event_bus() if config.event_bus_enabled else None
+        given = options.context
+        host = host.derive(caller=options.caller, approver=options.approver)
+        self._scene = Scene(
+            host,
+            given if isinstance(given, RunContext) else RunContext(given),
+            config,
+            Watcher(agent.name, host.secrets, bus, tracer),
+            options.middleware,
+            agent.settings._turns(config.default_max_turns),
+            self.outlet,
+        )
+        self._listener = host.listener
+        self.host = host.derive(
+            operations={
+                f"{member.key}/{operation.name}": operation
+                for member in self._cast.values()
+                for operation in self._operations_of(member)
+            },
+            only=(stage.name for stage in stages.OPERATIONS),
+            listener=self._hear,
+            unattended=_HOW_TO_APPROVE if isinstance(host.store, MemoryStore) else None,
+        )
+
+    async def start(self, messages: list[Object]) -> RunResult:
+        async def begin() -> LiveRun:
+            said = conversation.said_by_user(messages)
+            inputs: Object = {"input": "", "messages": [], "earlier": 0}
+            try:
+                await guard(self._scene, self.current.agent, "input", said)
+            except InputGuardrailTripwireTriggered as tripped:
+                # The refusal is recorded, and what was refused is not.
+                self._scene.failure, inputs["refused"] = tripped, str(tripped)
+            else:
+                earlier = await conversation.history_in(self._options.session)
+                inputs = {"input": "".join(said[-1:]), "messages": earlier + messages}
+                inputs["earlier"] = len(earlier)
+            program = built_in_loop(DIRECT_FILE)
+            flow = entry_of(program, None, ("agent_loop",))
+            return self.host.open(
+                program, flow, inputs, None, None, mode="turn", agent=self.current.key
+            )
+
+        return await self._see_through(begin)
+
+    async def resume(self, session: str, answer: Answer | None, step: str | None) -> RunResult:
+        async def begin() -> LiveRun:
+            info = unfinished(self.host.store, session, step)
+            records = self.host.store.records(session, info.run)
+            if not getattr(records[0], "agent", None):
+                raise UserError(f"session {session} is no agent's; use the host's `resume`")
+            self.host.check_workspace(info)
+            self._check_tools(records)
+            run = self.host.take_over(info, answer, step=step)
+            records, context = run.journal.records, self._scene.context
+            context.usage = Usage(**queries.usage(records) or {})
+            self._scene.turns = context.turn_count = sum(map(queries.is_model_call, records))
+            for handoff in _handoffs(records):
+                self.current = self._cast.get(handoff.value["agent"], self.current)
+            self._scene.watcher.agent = self.current.agent.name
+            return run
+
+        return await self._see_through(begin)
+
+    async def _see_through(self, begin: Callable[[], Awaitable[LiveRun]]) -> RunResult:
+        watcher = self._scene.watcher
+        try:
+            await self.host.prepare()
+            watcher.run_starts()
+            self._run = run = await begin()
+            watcher.run_is(run.journal.session)
+            result = await self._result(run, await run.finish())
+        except BaseException as error:
+            watcher.run_ends("failed" if isinstance(error, Exception) else "cancelled", error)
+            raise
+        else:
+            watcher.run_ends(result.status, None)
+            return result
+        finally:
+            await watcher.flush()
+            if self._options.host is None:
+                await self.host.aclose()
+
+    async def _result(self, run: LiveRun, outcome: Outcome) -> RunResult:
+        if outcome.error is not None:
+            self._fail(outcome)
+        journal, shape, output = run.journal, self.current.shape, outcome.result
+        replies = list(paid_in_run(journal.records))
+        if outcome.status == "done":
+            if (session := self._options.session) is not None:
+                await conversation.keep(session, journal.opened, output, replies[-1].value)
+            output = shape.parse(output) if shape else output
+            self._scene.watcher.emit(events.AGENT_END)
+        return RunResult(
+            output,
+            self.current.agent,
+            Usage(**outcome.usage or {}),
+            (self._scene.history or History(journal)).messages(""),
+            [
+                {
+                    "source": each.value["source"],
+                    "target": each.value["target"],
+                    "tool_name": each.op,
+                }
+                for each in _handoffs(journal.records)
+            ],
+            len(replies),
+            outcome.status,
+            outcome.pending,
+            outcome.session,
+            replies[-1].value["finish_reason"],
+        )
+
+    def _fail(self, outcome: Outcome) -> NoReturn:
+        """With the error that the program's code or the SDK raised, unless it holds a secret."""
+        failure = self._scene.failure
+        told = "".join(format_exception(failure)) if failure else ""
+        if failure and self.host.secrets.redact(told) == told:
+            raise failure
+        if isinstance(failure, GuardrailTripwireError):
+            raise type(failure)(failure.guardrail_name, self.host.secrets.redact(failure.details))
+        raise (Denied if outcome.status == "denied" else RunError)(outcome.error)
+
+    def _check_tools(self, records: Sequence[Record]) -> None:
+        """Whatever the run has called, or waits to, must still be there."""
+        self.host.check_agent(cast(Opened, records[0]))
+        known = {operation.name for operation in self.host.operations.values()}
+        called = {record.op for record in records if isinstance(record, Started)}
+        for frozen in (record for record in records if isinstance(record, Frozen)):
+            called |= {action.op for action in frozen.actions if not action.refusal}
+        if missing := sorted(called - known):
+            raise UserError(f"the run needs the tool '{missing[0]}', which the agent now lacks")
+
+    def _operations_of(self, member: Member) -> list[Operation]:
+        scene = self._scene
+        tools = [tool_operation(scene, member, tool) for tool in member.agent.tools]
+        tools += [handoff_operation(scene, member, *handoff) for handoff in member.handoffs]
+        for name, times in Counter(tool.name for tool in tools).items():
+            if times > 1:
+                _log.warning("%s has %d tools called %s; the last counts", member.key, times, name)
+        tools = list({tool.name: tool for tool in tools}.values())
+        asking = model_operation(ModelCalls(scene, member, tools))
+        return [*tools, asking, review_operation(scene, member)]
+
+    def _hear(self, event: Event) -> None:
+        self._listener(event)
+        watcher = self._scene.watcher
+        if watcher.is_idle and not self.outlet and not _is_handoff(event):
+            return
+        match event:
+            case TextDelta(text=text) if self.outlet:
+                self.outlet.put(TextDeltaEvent(text))
+                watcher.emit(events.STREAM_CHUNK, delta=text)
+            case Retrying() if self.outlet:
+                self.outlet.put(AgentUpdatedEvent(watcher.agent))
+            case Finished(value=reply, error=error) if event.op == MODEL_CALL and not event.use:
+                used = reply["usage"] if reply else {}
+                facts = {f"usage.{name}": used.get(key) for key, name in _USAGE_NAMES.items()}
+                watcher.close(event.step, error, facts)
+                if not error:
+                    watcher.emit(events.LLM_END, usage=dict(used))
+            case Finished() if _is_handoff(event):
+                handed = event.value
+                watcher.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
+                watcher.emit(events.AGENT_END)
+                self.current = self._cast[handed["agent"]]
+            case Started(use=use) | Finished(use=use) if use and self._run:
+                id = call_id(self._run.journal, use)
+                watcher.tool_starts(event.step, event.op, id, event.input or {})
+                if isinstance(event, Finished):
+                    watcher.tool_ends(event.step, event.op, event.error)
+
+
+def _is_handoff(event: Event) -> TypeGuard[Finished]:
+    """The value of any other tool of an agent's is text."""
+    if not isinstance(event, Finished) or event.use is None:
+        return False
+    return isinstance(event.value, dict) and "agent" in event.value
+
+
+def _handoffs(records: Sequence[Record]) -> Iterator[Finished]:
+    return filter(_is_handoff, records)
+
+
+def _tracer(agent: Agent, options: Options, config: FluxConfig) -> Tracer | None:
+    tracer = agent.tracer if options.tracer is None else options.tracer
+    if tracer is None and config.tracing_enabled:
+        from flux.tracing.console import ConsoleTracer
+
+        return ConsoleTracer()
+    return tracer
+
+
+def _check(options: Options, tracer: Tracer | None) -> None:
+    if options.session is not None:
+        require(options.session, "a session", "get_messages", "add_messages")
+    if options.approver is not None:
+        require(options.approver, "an approver", "review")
+    if tracer is not None:
+        require(tracer, "a tracer", "start_span", "flush")
+    for middleware in options.middleware:
+        require(middleware, "a middleware", "process")
+
+
+def _log_at(level: str) -> None:
+    """The usual level leaves the logger as the program has set it up."""
+    if level != FluxConfig.log_level:
+        try:
+            _log.setLevel(level.upper())
+        except ValueError:
+            raise ConfigurationError(f"log_level is {level!r}, not a level of `logging`") from None

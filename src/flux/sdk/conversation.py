@@ -1,0 +1,54 @@
+"""Messages on their way into a run, and between a run and the caller's `Session`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from msgspec import ValidationError, convert, to_builtins
+
+from flux.exceptions import UserError
+from flux.journal.records import Opened
+from flux.models.base import Message
+from flux.sdk.agents import settled
+from flux.values import Object, to_json
+
+if TYPE_CHECKING:
+    from flux.sessions.base import Session
+
+
+def messages_of(given: str | Iterable[Any], what: str = "the input") -> list[Object]:
+    """As the journal holds them: without the fields that are unset."""
+    try:
+        listed = [Message("user", given)] if isinstance(given, str) else given
+        messages = to_builtins(convert(to_builtins(listed, enc_hook=str), list[Message]))
+        to_json(messages)
+    except (ValidationError, UnicodeError) as error:
+        raise UserError(f"{what} must be text or a list of messages: {error}") from None
+    return [
+        {key: value for key, value in each.items() if value or key == "content"}
+        for each in messages
+    ]
+
+
+def said_by_user(messages: Sequence[Object]) -> list[str]:
+    return [message["content"] or "" for message in messages if message["role"] == "user"]
+
+
+async def history_in(session: Session | None) -> list[Object]:
+    if session is None:
+        return []
+    return messages_of(await settled(session.get_messages()), "the session's history")
+
+
+async def keep(session: Session, opened: Opened, answer: str, reply: Object) -> None:
+    """Add the run's input and its answer. The calls between them stay in the journal.
+
+    `reply` is the model's last. Its reasoning is kept, since a server may require it back.
+    """
+    answered: Object = {"role": "assistant", "content": answer}
+    if reply["reasoning"] and reply["text"] == answer and not reply["calls"]:
+        answered["reasoning"] = deepcopy(reply["reasoning"])
+    new = [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
+    await settled(session.add_messages([*new, answered]))

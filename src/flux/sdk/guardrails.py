@@ -1,0 +1,65 @@
+"""What is checked at either end of a run: guardrails, and the type of the answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flux.agent import Agent
+from flux.envelope.operation import Call, Operation
+from flux.events import bus as events
+from flux.exceptions import (
+    InputGuardrailTripwireTriggered,
+    InvalidValue,
+    ModelBehaviorError,
+    OutputGuardrailTripwireTriggered,
+)
+from flux.loop.agents import REVIEW
+from flux.sdk.agents import Member, settled
+from flux.sdk.state import Scene
+
+_TRIPWIRES = {"input": InputGuardrailTripwireTriggered, "output": OutputGuardrailTripwireTriggered}
+
+
+async def guard(scene: Scene, agent: Agent, side: str, texts: Sequence[str]) -> None:
+    """A guardrail that does not say which side it is for checks both."""
+    for guardrail in agent.guardrails:
+        if getattr(guardrail, "guardrail_type", side) != side:
+            continue
+        name = getattr(guardrail, "name", type(guardrail).__name__)
+        for text in texts:
+            result: Any = await settled(guardrail.check(text, scene.context))
+            scene.watcher.emit(events.GUARDRAIL_CHECK, guardrail=name, passed=result.passed)
+            if not result.passed:
+                message = result.message or ""
+                scene.watcher.emit(events.GUARDRAIL_TRIGGERED, guardrail=name, message=message)
+                raise _TRIPWIRES[side](name, message)
+
+
+def review_operation(scene: Scene, member: Member) -> Operation:
+    async def perform(call: Call) -> str | None:
+        try:
+            return await _review(scene, member, **call.arguments)
+        except Exception as error:
+            raise scene.fail(error) from error
+
+    return Operation(
+        name=REVIEW,
+        description="Check the agent's answer.",
+        schema={"type": "object"},
+        effects=frozenset(),
+        internal=True,
+        perform=perform,
+    )
+
+
+async def _review(scene: Scene, member: Member, text: str, last: bool) -> str | None:
+    if not text.strip():
+        raise ModelBehaviorError("the model gave an empty reply")
+    try:
+        if member.shape:
+            member.shape.parse(text)
+    except InvalidValue as error:
+        if last:
+            raise ModelBehaviorError(f"the answer does not fit output_type: {error}") from None
+        return f"That does not fit the schema: {error}. Reply with the corrected JSON alone."
+    await guard(scene, member.agent, "output", [text])
+    return None

@@ -1,0 +1,159 @@
+"""An agent's tools and handoffs, as operations. What goes wrong in one is its call's result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from copy import deepcopy
+from typing import Any
+
+from msgspec import convert, to_builtins
+from msgspec.structs import replace
+
+from flux.context import ToolContext
+from flux.envelope.operation import Call, Operation
+from flux.envelope.validation import check_schema
+from flux.exceptions import Denied, Interrupted, InvalidValue, RunError, ToolTimeoutError, UserError
+from flux.handoffs.handoff import Handoff, HandoffData
+from flux.host.flux import Flux
+from flux.journal.journal import Journal
+from flux.journal.records import Finished, ToolUse
+from flux.loop.agents import HANDOFFS
+from flux.loop.history import History
+from flux.models.base import Message
+from flux.schemas import declared
+from flux.sdk.agents import Member, settled
+from flux.sdk.state import Scene
+from flux.secrets.registry import Secrets
+from flux.tools.builtins import GuardedTool
+from flux.values import Json, Object, well_formed
+
+_UNSURE = "It may still take effect; check before you repeat it."
+_UNTIMED = nullcontext()
+_DECLARED = ("effects", "risk", "idempotent", "needs_approval")
+
+
+def tool_operation(scene: Scene, member: Member, tool: Any) -> Operation:
+    # One with a host or an `execute` of its own is called like any other tool.
+    is_guarded = isinstance(tool, GuardedTool) and tool._host is None
+    if is_guarded and type(tool).execute is GuardedTool.execute:
+        guarded: Operation = replace(tool._operation, group="tools")
+        return guarded if guarded.files else replace(guarded, perform=_told(scene, guarded.perform))
+    seconds = getattr(tool, "timeout", None)
+    seconds = seconds if isinstance(seconds, int | float) else member.agent.settings.tool_timeout
+
+    async def perform(call: Call) -> str:
+        assert call.site.use
+        arguments = to_builtins(call.arguments)  # A copy, as the journal holds the original.
+        id = call_id(call.run.journal, call.site.use)
+        context = ToolContext(scene.context, tool.name, id, arguments)
+        context._host = Flux._around(scene.host)
+        deadline = None if seconds is None else asyncio.timeout(seconds)
+        try:
+            async with deadline or _UNTIMED:
+                result = await settled(tool.execute(context, arguments))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if seconds is not None and deadline and deadline.expired():
+                raise Interrupted(
+                    f"Error: {ToolTimeoutError(tool.name, seconds)}. {_UNSURE}"
+                ) from None
+            raise RunError(f"Error: {str(error) or type(error).__name__}") from error
+        output = well_formed(str(getattr(result, "output", result)))
+        if not getattr(result, "success", True):
+            raise RunError(output or "Error: the tool failed")
+        return output
+
+    return Operation(
+        name=tool.name,
+        description=scene.host.secrets.redact(tool.description),
+        schema=_checked_schema(tool, scene.host.secrets),
+        group="tools",
+        perform=_told(scene, perform),
+        **declared(*(getattr(tool, name, None) for name in _DECLARED)),
+    )
+
+
+def handoff_operation(scene: Scene, source: Member, handoff: Handoff, target: Member) -> Operation:
+    names = source.agent.name, target.agent.name
+
+    async def perform(call: Call) -> Object:
+        journal = call.run.journal
+        text = journal.opened.inputs["input"]
+        if not await settled(handoff.should_handoff(scene.context, text)):
+            raise Denied(f"the transfer to {names[1]} is refused: its condition does not hold")
+        handed: Object = {"agent": target.key, "source": names[0], "target": names[1]}
+        if filter := getattr(handoff, "input_filter", None):
+            messages = deepcopy(journal.view(History).messages(""))
+            _complete(messages, handoff.tool_name, _transferred(handed, {}))
+            data = HandoffData(*names, text, messages=messages)
+            handed["messages"] = _seen(await settled(filter(data)) or data, text)
+        return handed
+
+    return Operation(
+        name=handoff.tool_name,
+        description=scene.host.secrets.redact(handoff.tool_description),
+        schema={"type": "object", "properties": {}},
+        group=HANDOFFS,
+        effects=frozenset(),
+        perform=perform,
+        view=_transferred,
+    )
+
+
+def call_id(journal: Journal, use: ToolUse) -> str:
+    reply = journal.find(Finished, use.reply)
+    assert reply is not None
+    return str(reply.value["calls"][use.index]["id"])
+
+
+def _checked_schema(tool: Any, secrets: Secrets) -> Object:
+    """Redacted. A default with a secret is left out, or the model would send back its mask."""
+    given = tool.parameters_schema
+    try:
+        check_schema(given)
+    except InvalidValue as error:
+        raise UserError(f"the parameters_schema of {tool.name} is {error}") from None
+    schema: Object = secrets.redact(given)
+    for name, own in schema.get("properties", {}).items() if schema != given else ():
+        if own.get("default") != given["properties"].get(name, {}).get("default"):
+            own.pop("default", None)
+    return schema
+
+
+def _told(
+    scene: Scene, perform: Callable[[Call], Awaitable[Json]]
+) -> Callable[[Call], Awaitable[Json]]:
+    """A read has no start record from which the watcher could learn that it has begun."""
+
+    def told(call: Call) -> Awaitable[Json]:
+        assert call.site.use
+        if not scene.watcher.is_idle:
+            id = call_id(call.run.journal, call.site.use)
+            scene.watcher.tool_starts(call.site.step, call.operation.name, id, call.arguments)
+        return perform(call)
+
+    return told
+
+
+def _transferred(handed: Object, arguments: Object) -> str:
+    return f"Transferred to {handed['target']}."
+
+
+def _complete(messages: list[Message], name: str, result: str) -> None:
+    """The handoff's own call has no result yet. The filter sees the one that it will get."""
+    waiting = next(m for m in reversed(messages) if m.role == "tool" and m.name == name)
+    waiting.content, waiting.is_error = result, False
+
+
+def _seen(data: HandoffData, asked: str) -> list[Object]:
+    """The messages that a filter leaves for the target. A new HandoffData has only its text."""
+    if not isinstance(data, HandoffData):
+        raise RunError(f"the input_filter gave {type(data).__name__}, not a HandoffData")
+    messages = convert(to_builtins(data.messages), list[Message])
+    last = next((message for message in reversed(messages) if message.role == "user"), None)
+    if last is None:
+        messages.insert(0, Message("user", data.input_text))
+    elif data.input_text != asked:
+        last.content = data.input_text
+    return list(to_builtins(messages))

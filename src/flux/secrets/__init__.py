@@ -1,0 +1,1 @@
+"""Secrets: finding, registering and redacting them."""

@@ -1,0 +1,1 @@
+"""What several surfaces share: conversations, served sessions, A2A and apps."""

@@ -1,0 +1,210 @@
+"""A2A's methods, over the journal and the driver. It keeps nothing, and can approve nothing.
+
+A run records the id of each message that it takes, so one that is sent again changes nothing.
+"""
+
+from collections.abc import AsyncGenerator
+from typing import NoReturn
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.server.routes import DefaultServerCallContextBuilder
+from a2a.types import a2a_pb2 as a2a
+from a2a.utils import errors
+from google.protobuf.json_format import MessageToDict
+from starlette.requests import Request
+
+from flux.exceptions import UserError
+from flux.host.driver import Driver
+from flux.host.run import LiveRun
+from flux.http import Principal
+from flux.journal.records import ENDED, Decided
+from flux.journal.store import Owned, RunInfo
+from flux.services.a2a.tasks import WAITS, TaskView, Update
+from flux.services.sessions import Begun, Busy, NotFound, Sessions, Start
+from flux.values import Json, to_text
+
+_MESSAGE = ":message"
+
+
+class WithPrincipal(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        context.state["principal"] = request.state.principal
+        return context
+
+
+class _Delivery(Sessions):
+    """The sessions as one message meets them: the run that takes it is marked with its key."""
+
+    def __init__(self, driver: Driver, key: str) -> None:
+        super().__init__(driver)
+        self._step = f"{_MESSAGE}:{key}"
+
+    def taken_by(self, runs: list[RunInfo]) -> RunInfo | None:
+        for info in reversed(runs):
+            records = self.store.records(info.session, info.run)
+            if any(isinstance(each, Decided) and each.step == self._step for each in records):
+                return info
+        return None
+
+    async def prepare(self) -> None:
+        """Done already. To wait here would let a second copy of the message slip by the first."""
+
+    async def submit(self, run: LiveRun, skip: int = 0) -> Begun:
+        try:
+            run.journal.append(Decided(self._step, None))
+        except BaseException:
+            run.journal.release()
+            raise
+        return await super().submit(run, skip)
+
+
+class Handler(RequestHandler):
+    def __init__(self, driver: Driver, start: Start) -> None:
+        self._driver, self._start, self._sessions = driver, start, Sessions(driver)
+
+    @validate_request_params
+    async def on_message_send(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> a2a.Task:
+        length = _history_length(params.configuration)
+        task = await self._take(params, context.state["principal"])
+        if not params.configuration.return_immediately:
+            await self._driver.outcome(task.session, task.run)
+        return task.snapshot(length)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        length = _history_length(params.configuration)
+        task = await self._take(params, context.state["principal"])
+        async for update in task.updates(length):
+            yield update
+
+    async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
+        info = self._find(context.state["principal"], params.id)
+        return self._view(info).snapshot(_history_length(params))
+
+    async def on_cancel_task(
+        self, params: a2a.CancelTaskRequest, context: ServerCallContext
+    ) -> a2a.Task:
+        info = self._find(context.state["principal"], params.id)
+        if info.status in ENDED:
+            raise errors.TaskNotCancelableError("the task has ended")
+        try:
+            await self._driver.cancel(info.session, info.run)
+        except Owned as error:
+            raise errors.TaskNotCancelableError(str(error)) from None
+        return self._view(info).snapshot()
+
+    async def on_subscribe_to_task(
+        self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        info = self._find(context.state["principal"], params.id)
+        if info.status in ENDED:
+            raise errors.UnsupportedOperationError("the task has ended; get it instead")
+        async for update in self._view(info).updates():
+            yield update
+
+    async def on_list_tasks(self, params: object, context: ServerCallContext) -> NoReturn:
+        raise errors.UnsupportedOperationError("tasks are not listed")
+
+    async def on_get_extended_agent_card(
+        self, params: object, context: ServerCallContext
+    ) -> NoReturn:
+        raise errors.UnsupportedOperationError("there is no extended card")
+
+    async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    async def _take(self, params: a2a.SendMessageRequest, principal: Principal) -> TaskView:
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        text = "\n".join(map(_text_of, params.message.parts))
+        await self._sessions.prepare()
+        try:
+            return await self._deliver(principal, params.message, text)
+        except NotFound:
+            raise errors.InvalidParamsError(
+                "there is no such context; leave contextId out to begin one"
+            ) from None
+        except Busy:
+            raise errors.UnsupportedOperationError(
+                "a task of this context is still working; wait for it, or cancel it"
+            ) from None
+        except UserError as error:
+            raise errors.InvalidParamsError(self._driver.host.secrets.redact(str(error))) from None
+
+    async def _deliver(self, principal: Principal, message: a2a.Message, text: str) -> TaskView:
+        task = self._find(principal, message.task_id) if message.task_id else None
+        if task and message.context_id not in ("", task.session):
+            raise errors.InvalidParamsError("that task belongs to another context")
+        key = self._sessions.key_of(principal, message.message_id)
+        # A new context is named for its first message, so that a repeat of that one finds it.
+        session = task.session if task else message.context_id or key
+        is_new = not (message.context_id or self._sessions.runs(session))
+        runs = [] if is_new else self._sessions.owned(principal, session)
+        delivery = _Delivery(self._driver, key)
+        if earlier := delivery.taken_by(runs):
+            return self._view(earlier)
+        if task and task.status in ENDED:
+            raise errors.UnsupportedOperationError("the task has ended; send to its context")
+        if task and (task.status != "awaiting" or task != runs[-1]):
+            raise errors.UnsupportedOperationError(WAITS.get(task.status, "the task asks nothing"))
+        _, run, _ = await delivery.say(
+            principal,
+            None if is_new else session,
+            text,
+            lambda *_: self._start(principal, text, session),
+        )
+        return TaskView(self._driver, session, run)
+
+    def _find(self, principal: Principal, task: str) -> RunInfo:
+        session, _, number = task.rpartition(".")
+        try:
+            runs = self._sessions.owned(principal, session)
+        except NotFound:
+            runs = []
+        for info in runs:
+            if str(info.run) == number and info.mode == "turn":
+                return info
+        raise errors.TaskNotFoundError
+
+    def _view(self, info: RunInfo) -> TaskView:
+        return TaskView(self._driver, info.session, info.run)
+
+
+def _text_of(part: a2a.Part) -> str:
+    match part.WhichOneof("content"):
+        case "text":
+            return part.text
+        case "data":
+            return to_text(_with_integers(MessageToDict(part.data)))
+        case kind:
+            what = f"file ({kind})" if kind else "blank"
+            raise errors.ContentTypeNotSupportedError(
+                f"a {what} part is not taken; send text or data parts"
+            )
+
+
+def _with_integers(value: Json) -> Json:
+    """Protobuf reads every number as a float, and order 7 would become order 7.0."""
+    match value:
+        case dict():
+            return {key: _with_integers(value[key]) for key in sorted(value)}
+        case list():
+            return [_with_integers(item) for item in value]
+        case float() if value.is_integer() and abs(value) <= 2**53:
+            return int(value)
+    return value
+
+
+def _history_length(params: a2a.SendMessageConfiguration | a2a.GetTaskRequest) -> int | None:
+    if params.history_length < 0:
+        raise errors.InvalidParamsError("historyLength cannot be negative")
+    return params.history_length if params.HasField("history_length") else None

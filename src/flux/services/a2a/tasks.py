@@ -1,0 +1,148 @@
+"""A run, seen as an A2A task. All of a task is read off the journal, so it outlives a restart."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import TypeAlias
+
+from a2a.types import a2a_pb2 as a2a
+
+from flux.envelope.services import Retrying, TextDelta
+from flux.host.driver import Driver
+from flux.journal.journal import is_under, unanswered
+from flux.journal.records import Answered, Asked, Closed, Opened, Question, Record, Started
+from flux.values import to_text
+
+Update: TypeAlias = a2a.Task | a2a.TaskArtifactUpdateEvent | a2a.TaskStatusUpdateEvent
+
+_STATES = {
+    "done": a2a.TASK_STATE_COMPLETED,
+    "failed": a2a.TASK_STATE_FAILED,
+    "denied": a2a.TASK_STATE_REJECTED,
+    "cancelled": a2a.TASK_STATE_CANCELED,
+    "awaiting": a2a.TASK_STATE_INPUT_REQUIRED,
+    "awaiting_approval": a2a.TASK_STATE_AUTH_REQUIRED,
+    "in_doubt": a2a.TASK_STATE_AUTH_REQUIRED,
+}
+WAITS = {
+    "awaiting_approval": "It waits for an operator's approval, which no A2A message can give.",
+    "in_doubt": "An effect is in doubt. An operator must settle it, which no A2A message can do.",
+}
+
+
+class TaskView:
+    """The task's context is the run's session."""
+
+    def __init__(self, driver: Driver, session: str, run: int) -> None:
+        self._driver, self.session, self.run = driver, session, run
+        self.id = f"{session}.{run}"
+
+    def snapshot(self, history_length: int | None = None) -> a2a.Task:
+        records = self._driver.host.store.records(self.session, self.run)
+        history, last = self._history(records), records[-1]
+        if history_length is not None:
+            history = history[max(0, len(history) - history_length) :]
+        is_done = isinstance(last, Closed) and last.status == "done"
+        return a2a.Task(
+            id=self.id,
+            context_id=self.session,
+            status=self._status(records),
+            artifacts=[_artifact(_answer(last))] if is_done else [],
+            history=history,
+        )
+
+    async def updates(self, history_length: int | None = None) -> AsyncIterator[Update]:
+        """The task, its text as it comes, and its status once it has ended or parked.
+
+        Only its end tells whether a reply is the answer, so each takes the place of the one before.
+        """
+        events = self._driver.follow(self.session, self.run)
+        yield self.snapshot(history_length)
+        containers: list[str] = []
+        step, sent = "", ""
+        async for event in events:
+            match event:
+                case Started():
+                    containers.append(event.step)
+                case Retrying() if event.step == step:
+                    step = ""
+                case TextDelta() if _is_the_agents_own(event.step, containers):
+                    goes_on = event.step == step
+                    step, sent = event.step, (sent if goes_on else "") + event.text
+                    yield self._chunk(event.text, append=goes_on)
+        records = self._driver.host.store.records(self.session, self.run)
+        answer = _answer(records[-1])
+        if answer or sent:
+            is_sent = answer == sent
+            yield self._chunk("" if is_sent else answer, append=is_sent, last=True)
+        yield a2a.TaskStatusUpdateEvent(
+            task_id=self.id, context_id=self.session, status=self._status(records)
+        )
+
+    def _status(self, records: Sequence[Record]) -> a2a.TaskStatus:
+        last, state = records[-1], a2a.TASK_STATE_WORKING
+        if isinstance(last, Closed):
+            questions = "\n\n".join(filter(None, map(_question, unanswered(records))))
+            state, words = _STATES[last.status], last.error or WAITS.get(last.status, questions)
+        elif self._driver.is_under_way(self.session, self.run):
+            words = ""
+        else:
+            words = "It was interrupted, and goes on when it is resumed."
+        message = self._message(len(records), a2a.ROLE_AGENT, words) if words else None
+        status = a2a.TaskStatus(state=state, message=message)
+        status.timestamp.FromMilliseconds(last.at)
+        return status
+
+    def _history(self, records: Sequence[Record]) -> list[a2a.Message]:
+        """What the user said, and the questions that it answered."""
+        questions: dict[str, tuple[int, str]] = {}
+        history = []
+        for place, record in enumerate(records):
+            match record:
+                case Opened():
+                    history.append(self._message(place, a2a.ROLE_USER, record.title))
+                case Asked(request=Question()):
+                    questions[record.step] = place, _question(record)
+                case Answered() if record.step in questions:
+                    asked_at, question = questions[record.step]
+                    history.append(self._message(asked_at, a2a.ROLE_AGENT, question))
+                    history.append(self._message(place, a2a.ROLE_USER, to_text(record.value)))
+        return history
+
+    def _message(self, place: int, role: a2a.Role, text: str) -> a2a.Message:
+        return a2a.Message(
+            message_id=f"{self.id}.{place}",
+            task_id=self.id,
+            context_id=self.session,
+            role=role,
+            parts=[a2a.Part(text=text)],
+        )
+
+    def _chunk(self, text: str, *, append: bool, last: bool = False) -> Update:
+        return a2a.TaskArtifactUpdateEvent(
+            task_id=self.id,
+            context_id=self.session,
+            artifact=_artifact(text),
+            append=append,
+            last_chunk=last,
+        )
+
+
+def _is_the_agents_own(step: str, containers: Sequence[str]) -> bool:
+    """A sub-agent speaks inside a container, and a summary at a step of another name."""
+    return step.endswith("/model") and not any(is_under(step, each) for each in containers)
+
+
+def _artifact(text: str) -> a2a.Artifact:
+    return a2a.Artifact(artifact_id="answer", parts=[a2a.Part(text=text)])
+
+
+def _answer(last: Record) -> str:
+    return to_text(last.result) if isinstance(last, Closed) and last.result is not None else ""
+
+
+def _question(asked: Asked) -> str:
+    match asked.request:
+        case Question(source={"question": question, "options": list(options)}):
+            return "\n- ".join(map(to_text, [question, *options]))
+        case Question(source=source):
+            return to_text(source)
+    return ""

@@ -1,0 +1,185 @@
+"""Turns an event into recorded runs: all of them or none, and once however often it arrives.
+
+A session's id is made of three parts: the delivery that came from outside, the `emit` that led on
+from it, if any, and the trigger. So the store itself tells a repeat, and counts a cycle's runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.exceptions import LimitReached, UserError
+from flux.host.answers import Value
+from flux.host.run import LiveRun
+from flux.host.runtime import MAX_MODEL_CALLS, Runtime
+from flux.journal.records import ENDED, Asked, Cause, Closed, Question
+from flux.lang.check import load
+from flux.lang.entries import entry_of
+from flux.services.apps.config import Blueprint, Trigger
+from flux.services.apps.unfinished import Unfinished, Waiting
+from flux.values import Json, Object, digest, to_json
+
+MOST_DEPTH = 32
+MOST_RUNS = 1000
+
+_ROOT, _BRANCH = 16, 10
+_MESSAGE = load("flow message\n", "message.flux", {})
+
+
+class Delivery(Struct, frozen=True):
+    """One event. With `may_repeat` it is remembered even if it gets no session of its own."""
+
+    cause: Cause
+    fields: Object
+    may_repeat: bool = True
+
+    @property
+    def text(self) -> str:
+        """What an agent is told."""
+        text = self.fields.get("text")
+        if isinstance(text, str) and text.strip():
+            return text
+        return f"{self.cause.event}: {to_json(self.fields)}"
+
+
+class Deliveries:
+    def __init__(self, host: Runtime, blueprint: Blueprint, waiting: Waiting) -> None:
+        self._host, self._blueprint, self._waiting = host, blueprint, waiting
+
+    def root_id(self, channel: str | None, id: str) -> str:
+        host = self._host
+        return digest([host.origin, host.workspace, channel, id])[:_ROOT] + "0" * _BRANCH
+
+    def sequel(self, cause: Cause, event: str, step: Json) -> Cause:
+        """The cause of what a run emits at that step."""
+        id = cause.id[:_ROOT] + digest(step)[:_BRANCH]
+        return replace(cause, id=id, event=event, is_message=False, depth=cause.depth + 1)
+
+    def triggers(self, cause: Cause) -> list[Trigger]:
+        """A channel's event goes by the channel's name, so that it cannot pass for another."""
+        names = {cause.event}
+        if cause.is_message:
+            names = {str(cause.channel), f"{cause.channel}.{cause.event}", *names & {"user_input"}}
+        return [trigger for trigger in self._blueprint.triggers if trigger.on in names]
+
+    def check_bounds(self, cause: Cause) -> None:
+        more = len(self.triggers(cause))
+        if more and cause.depth > MOST_DEPTH:
+            raise LimitReached(f"'{cause.event}': events lead to events {MOST_DEPTH} deep at most")
+        if more and len(self._host.store.runs(cause.id[:_ROOT])) + more > MOST_RUNS:
+            raise LimitReached(f"'{cause.event}': one event leads to {MOST_RUNS:,} runs at most")
+
+    def hold(self, delivery: Delivery) -> None:
+        """Keep a message until its conversation is free."""
+        self.note(delivery, Closed("awaiting"), delivery.cause.event)
+
+    def held(self, message: Unfinished) -> Delivery:
+        return Delivery(message.cause, self._host.store.opened(*message.key).inputs, False)
+
+    def record(self, delivery: Delivery, held: Unfinished | None = None) -> list[LiveRun]:
+        """The run whose question it answers, or else one for each of its triggers."""
+        cause = delivery.cause
+        with self._atomically() as runs:
+            if held:
+                lease = self._host.store.claim(*held.key)
+                try:
+                    if lease.info.status in ENDED:  # Another process has seen to it.
+                        return []
+                    lease.append(Closed("done"), sync=True)
+                finally:
+                    lease.release()
+            if cause.is_message and cause.conversation and (run := self._answer(delivery)):
+                runs.append(run)
+            else:
+                for trigger in self.triggers(cause):
+                    runs.append(self._begin(delivery, trigger))
+            if delivery.may_repeat and runs and not self._host.store.runs(cause.id):
+                sessions = [run.journal.session for run in runs]
+                self.note(delivery, Closed("done", sessions), cause.event)
+        return runs
+
+    def turn(self, host: Runtime, agent: str, text: str, cause: Cause, session: str) -> LiveRun:
+        blueprint = self._blueprint
+        return host.start(
+            blueprint.program,
+            blueprint.loop(agent),
+            {"input": text},
+            session,
+            blueprint.model_of(agent) or host.default_model,
+            mode="turn",
+            effort=blueprint.personas[agent].effort,
+            max_model_calls=MAX_MODEL_CALLS,
+            cause=replace(cause, agent=agent),
+            personas=blueprint.personas,
+        )
+
+    def _begin(self, delivery: Delivery, trigger: Trigger) -> LiveRun:
+        blueprint, cause, agent = self._blueprint, delivery.cause, trigger.agent
+        session = f"{cause.id}{trigger.number:02x}"
+        if agent and trigger.is_turn:
+            session = self._shared_session(cause, agent) or session
+            return self.turn(self._host, agent, delivery.text, cause, session)
+        return self._host.start(
+            blueprint.program,
+            trigger.flow,
+            delivery.fields,
+            session,
+            blueprint.model_of(agent),
+            mode="flow",
+            event=cause.event,
+            cause=replace(cause, agent=agent),
+            personas=blueprint.personas,
+        )
+
+    def _shared_session(self, cause: Cause, agent: str) -> str | None:
+        """The agent's in this conversation, if free. Only a message displaces a parked turn."""
+        if cause.conversation is None:
+            return None
+        host = self._host
+        session = digest([host.origin, host.workspace, cause.channel, cause.conversation, agent])
+        session = session[: _ROOT + _BRANCH + 2]
+        for info in host.store.runs(session):
+            is_displaced = cause.is_message and not host.store.is_owned(session, info.run)
+            if info.status not in ENDED and not is_displaced:
+                return None
+        return session
+
+    def _answer(self, delivery: Delivery) -> LiveRun | None:
+        answer = Value(delivery.fields.get("text", delivery.fields), is_typed=True)
+        for run, asked in self._waiting.questions(delivery.cause):
+            if _fits(answer, asked):
+                return self._host.take_over(run.info, answer, step=asked.step)
+        return None
+
+    def note(self, delivery: Delivery, closed: Closed, event: str | None) -> None:
+        """A run that only keeps the delivery. With an `event`, there can be just one."""
+        cause, flow = delivery.cause, entry_of(_MESSAGE, None, ("flow",))
+        details = {"mode": "message", "event": event, "cause": cause}
+        with self._atomically() as runs:
+            runs.append(
+                self._host.open(_MESSAGE, flow, delivery.fields, f"{cause.id}00", None, **details)
+            )
+            runs[0].journal.append(closed)
+        runs[0].journal.release()
+
+    @contextmanager
+    def _atomically(self) -> Iterator[list[LiveRun]]:
+        """If the block fails, nothing is recorded, and the runs put in the list are let go."""
+        runs: list[LiveRun] = []
+        try:
+            with self._host.store.atomically():
+                yield runs
+        except BaseException:
+            for run in runs:
+                run.journal.release()
+            raise
+
+
+def _fits(answer: Value, asked: Asked) -> bool:
+    assert isinstance(asked.request, Question)
+    with suppress(UserError):
+        answer.meeting(asked.request.schema)
+        return True
+    return False

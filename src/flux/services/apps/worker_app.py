@@ -1,0 +1,60 @@
+"""An app as a worker has it: rebuilt from a record and the environment, and never listening."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec import json
+
+from flux.exceptions import UserError
+from flux.host.driver import Driver
+from flux.host.runtime import Runtime
+from flux.journal.records import Opened, Persona
+from flux.lang.check import load
+from flux.services.apps.app import App
+from flux.services.apps.config import Blueprint
+from flux.values import Json, Object, to_json
+
+
+def host_for(host: Runtime, driver: Driver, opened: Opened) -> Runtime:
+    """The host that a recorded run needs: its app's, or else this one."""
+    if opened.cause is None or opened.mode == "message":
+        return host
+    personas = to_json(opened.personas)
+    return _app(host, driver, opened.file, opened.source, opened.caller, personas).host
+
+
+def spec_of(app: App, channel: str) -> Object:
+    """All that `fire` needs to know of a schedule."""
+    program = app.blueprint.program
+    return {
+        "app": [program.file, program.source, app.host.caller, to_json(app.blueprint.personas)],
+        "channel": channel,
+        "workspace": app.host.workspace,
+    }
+
+
+async def fire(host: Runtime, driver: Driver, spec: Object, at: str) -> None:
+    """Deliver a schedule's event for the moment `at`, which is in ISO 8601."""
+    if spec["workspace"] != host.workspace:
+        raise UserError(f"it works in {spec['workspace']}; start a worker there")
+    app = _app(host, driver, *spec["app"])
+    await app.host.prepare()
+    await app.accept(spec["channel"], *tick(spec["channel"], datetime.fromisoformat(at)))
+
+
+def tick(channel: str, moment: datetime) -> tuple[str, Json, str]:
+    """The name, the payload and the id of a schedule's event."""
+    at = f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return "tick", {"at": at, "name": channel}, at
+
+
+def rebuilt(host: Runtime, file: str, source: str, personas: dict[str, Persona]) -> Blueprint:
+    # The app checked its program before it recorded anything.
+    return Blueprint(host, load(source, file, None), personas)
+
+
+@lru_cache(maxsize=16)
+def _app(host: Runtime, driver: Driver, file: str, source: str, caller: str, personas: str) -> App:
+    host = host.derive(caller=caller)
+    blueprint = rebuilt(host, file, source, json.decode(personas, type=dict[str, Persona]))
+    return App(host, driver, blueprint)

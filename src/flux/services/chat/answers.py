@@ -1,0 +1,37 @@
+"""Reads a typed line as an answer. One that could be anything else gives None."""
+
+from flux.envelope.recovery import Settled
+from flux.services.chat.view import Decision, Proposal
+
+SETTLEMENTS: dict[Settled, str] = {
+    "retry": "retry: run it again",
+    "done": "done: it happened",
+    "fail": "fail: it did not, and should not",
+}
+
+
+def approval_hint(proposal: Proposal) -> str:
+    choices = "[y/a/n] yes, always, or no" if proposal.always else "[y/n] yes or no"
+    return f"{choices}; words after n tell the model why"
+
+
+def decision(text: str, offers_always: bool) -> Decision | None:
+    word, *reason = text.split(maxsplit=1) or [""]
+    match word.lower().rstrip(",:."):
+        case "y" | "yes" if not reason:
+            return Decision("yes")
+        case "a" | "always" if offers_always and not reason:
+            return Decision("always")
+        case "n" | "no":
+            return Decision("no", *reason)
+    return None
+
+
+def choice(text: str, options: tuple[str, ...]) -> str:
+    numbered = {str(number): option for number, option in enumerate(options, 1)}
+    return text if text in options else numbered.get(text, text)
+
+
+def settlement(text: str) -> Settled | None:
+    chosen = choice(text.lower(), tuple(SETTLEMENTS))
+    return next((settled for settled in SETTLEMENTS if settled == chosen), None)

@@ -1,0 +1,49 @@
+"""What a session's file operations have changed: each file as it first found it, and as it is."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+from flux.changes import Growth, Rewrite
+from flux.envelope.diffs import diff
+from flux.envelope.undo_snapshots import recall
+from flux.exceptions import RunError
+from flux.host.runtime import Runtime
+from flux.journal.records import Record
+from flux.ops.undo.chains import Link, chains
+from flux.present.terminal import inert
+from flux.services.chat.transcript import notice
+from flux.services.chat.view import Diff, Entry
+from flux.system.base import Contents
+
+
+async def changes_of(host: Runtime, runs: Sequence[Sequence[Record]]) -> AsyncIterator[Entry]:
+    touched: defaultdict[str, list[Link]] = defaultdict(list)
+    for records in runs:
+        for path, links in chains(records).items():
+            touched[path] += links
+    for path, links in sorted(touched.items()):
+        try:
+            copy = await host.system.copy(path)
+            if copy and copy.content is None:
+                raise RunError("it is too large")
+            now = copy.content if copy else None
+            if (first := _as_found(host, links, now)) == now:
+                continue
+            if b"\0" in (now or b""):
+                raise RunError("it is binary")
+            yield Diff(inert(diff([Contents(path, first, now)], host.secrets)))
+        except RunError as error:
+            yield notice(f"{path} cannot be compared: {error}", "warning")
+
+
+def _as_found(host: Runtime, links: list[Link], now: bytes | None) -> bytes | None:
+    content = now
+    for link in reversed(links):
+        match link.change:
+            case Rewrite(before=None) | Growth(offset=None):
+                content = None
+            case Rewrite(before=before):
+                content = recall(link.saved, before, host.secrets, host.store)
+            case Growth(offset=offset):
+                content = (content or b"")[:offset]
+    return content

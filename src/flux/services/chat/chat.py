@@ -1,0 +1,345 @@
+"""One conversation, which does one thing at a time and knows nothing of any screen."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from flux.envelope.approval import Request, Review
+from flux.envelope.services import Event
+from flux.exceptions import FluxError, UserError
+from flux.host import cancel as cancelling
+from flux.host.answers import Answer, Resolution, Value, runs_of
+from flux.host.host import Host
+from flux.host.models import last_model
+from flux.host.preview import check_skills, unread_notes
+from flux.host.run import LOOP_FILE, LiveRun
+from flux.host.runtime import MAX_MODEL_CALLS, built_in_loop
+from flux.journal.cleanup import is_cancelled
+from flux.journal.journal import unanswered
+from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
+from flux.journal.store import RunInfo
+from flux.journal.views.queries import current
+from flux.lang.entries import entry_of
+from flux.models.names import GPT
+from flux.present.terminal import inert, one_line
+from flux.services.chat import commands, prompts
+from flux.services.chat.completion import Completer
+from flux.services.chat.history import History
+from flux.services.chat.status import Gauges
+from flux.services.chat.transcript import Transcript, notice, said
+from flux.services.chat.view import Completion, Notice, Status, View
+from flux.settings.file_io import LARGEST
+from flux.values import count, well_formed
+
+_NO_MODEL = (
+    f"No model is chosen. Choose one with /model, as in `/model sonnet` or `/model openai/{GPT}`;"
+    " `/model mock` works offline."
+)
+_MUST_WAIT = "That command must wait until the turn ends. The request is still open."
+_SECONDS_TO_PARK = 2
+_ONLY_LOOK = ("/diff", "/evidence", "/help", "/sessions", "/usage")
+
+
+class Options(Struct, frozen=True):
+    """`home` is the Flux home, and `session` the whole id of one to go on with."""
+
+    home: Path
+    model: str | None = None
+    session: str | None = None
+    skills: tuple[str, ...] = ()
+    effort: str | None = None
+    max_model_calls: int = MAX_MODEL_CALLS
+
+
+class _Notices(logging.Handler):
+    def __init__(self, show: Callable[[Notice], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(notice(record.getMessage(), "warning"))
+
+
+class Chat:
+    """It becomes the host's approver. Closing the host is left to whoever made it."""
+
+    view: View
+
+    def __init__(self, host: Host, options: Options) -> None:
+        self.host, self.options = host, options
+        self.session: str | None = None
+        self.chosen_model = options.model
+        self._last_model: str | None = None
+        self._history, self._completer = History(options.home), Completer(host)
+        self._gauges, self._transcript = Gauges(host.settings, host.model), Transcript()
+        self._queue: deque[str] = deque()
+        self._woken = asyncio.Event()
+        self._job: asyncio.Task[None] | None = None
+        self._asking = prompts.Asking()
+        self._early_warnings: list[Notice] = []
+        self._is_quitting = False
+        host.approver = self
+        host.observers.append(self._observe)
+
+    @property
+    def model(self) -> str | None:
+        return self.chosen_model or self._last_model or self.host.default_model
+
+    @property
+    def status(self) -> Status:
+        return Status(
+            inert(self.model or "no model"),
+            self._gauges.context(self.model) if self.model else "",
+            self._gauges.cost,
+            is_busy=self._job is not None,
+            queued=tuple(inert(one_line(text, 200)) for text in self._queue),
+        )
+
+    async def check_skills(self) -> None:
+        """Raises for a bad one before there is a view. Warnings are kept until there is."""
+        logging.getLogger("flux").addHandler(warnings := _Notices(self._early_warnings.append))
+        try:
+            await self.host.prepare()
+            await check_skills(self.host, self.options.skills)
+        finally:
+            logging.getLogger("flux").removeHandler(warnings)
+
+    async def run(self, view: View) -> None:
+        """Drive the view until the person quits. Call it once, when the view can show entries."""
+        self.view = view
+        gauging = asyncio.create_task(self._gauges.keep_current(self._show_status))
+        logging.getLogger("flux").addHandler(warnings := _Notices(view.show))
+        try:
+            for warning in self._early_warnings:
+                view.show(warning)
+            await self._attend(self._begin)
+            while not self._is_quitting:
+                if self._queue:
+                    await self._attend(partial(self._take, self._queue.popleft()))
+                else:
+                    self._woken.clear()
+                    await self._woken.wait()
+        finally:
+            gauging.cancel()
+            logging.getLogger("flux").removeHandler(warnings)
+
+    def submit(self, text: str) -> None:
+        """A prompt or a slash command, shown as `Said` when its turn comes. It may be queued."""
+        text = well_formed(text).strip()
+        if text == "/quit":
+            self.quit()
+        elif self._asking.is_open and text.partition(" ")[0] in _ONLY_LOOK:
+            self._look = asyncio.create_task(self._aside(text))
+        elif text:
+            if self._asking.is_open and commands.is_command(text):
+                self.view.show(notice(_MUST_WAIT, "warning"))
+            self._queue.append(text)
+            self._woken.set()
+            if self._job:
+                self._show_status()
+
+    def cancel(self) -> None:
+        """Cancel what is under way and drop what is queued. The session stays."""
+        if self._queue:
+            self.view.show(notice(f"Dropped {count(len(self._queue), 'queued message')}."))
+            self._queue.clear()
+        if self._job and not self._job.cancelling():
+            self._job.cancel()
+
+    def quit(self) -> None:
+        """Have `run` return. A turn that waits for an answer is parked, and any other cancelled."""
+        self._is_quitting = True
+        self._queue.clear()
+        self._woken.set()
+        grace = _SECONDS_TO_PARK if self._asking.give_up() else 0
+        asyncio.get_running_loop().call_later(grace, self.cancel)
+
+    async def completions(self, text: str) -> list[Completion]:
+        """For the text before the cursor: commands, their arguments and `@file`."""
+        return await self._completer.complete(text)
+
+    def history(self) -> list[str]:
+        """What was submitted before, oldest first."""
+        return self._history.read()
+
+    async def review(self, request: Request) -> Review | None:
+        proposal = prompts.proposal_of(request, self._transcript.agent_at(request.step))
+        decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
+        if decision is None:
+            return None
+        reason = well_formed(decision.reason).strip() or None
+        return Review(
+            decision.choice != "no", self.host.caller, reason, decision.choice == "always"
+        )
+
+    async def choose(self, question: str, options: tuple[str, ...]) -> str | None:
+        return await self._asking.answer(partial(self.view.ask_question, question, options))
+
+    def usable(self, model: str) -> str | None:
+        """The name that it goes by. Raises `ConfigurationError` if a turn could not use it."""
+        loop = built_in_loop(LOOP_FILE)
+        return self.host.choose_model(model, loop, entry_of(loop, None, ("agent_loop",)))
+
+    def leave_session(self) -> None:
+        self.session = None
+        self._transcript = Transcript()
+        self._gauges.reset()
+        self.view.clear()
+
+    async def resume(self, session: str) -> None:
+        """Show the session so far, and go on with what it has not finished."""
+        host = self.host
+        runs = runs_of(host.store, session)
+        records = [host.store.records(session, info.run) for info in runs]
+        opened, at = records[-1][0], current(runs)
+        assert isinstance(opened, Opened)
+        if at.workspace != host.workspace:
+            raise UserError(f"that session works in {at.workspace}; run `flux --session {session}`")
+        host.check_system(opened)
+        host.check_agent(opened)
+        self.leave_session()
+        self.session, self._last_model = session, last_model(records[-1])
+        self._gauges.recall(records)
+        for info, recorded in zip(runs, records, strict=True):
+            for entry in self._transcript.retold(info.run, recorded):
+                self.view.show(entry)
+        self._show_status()
+        if at.status not in ENDED:
+            await self.see_through(host.take_over(at, model=self.chosen_model))
+
+    async def after_clean_up(self, start: Callable[[], LiveRun]) -> LiveRun:
+        """Start a run, once those whose place it takes have cleaned up."""
+        return await cancelling.after_clean_up(start, partial(cancelling.cancel, self.host))
+
+    async def see_through(self, run: LiveRun) -> None:
+        """Run it to its end, putting to the person whatever it parks on."""
+        store, session, number = self.host.store, run.journal.session, run.journal.run
+        try:
+            while True:
+                outcome = await run.finish()
+                pending = unanswered(run.journal.records) if outcome.pending else []
+                info = runs_of(store, session)[number - 1]
+                if not pending or not (resumed := await self._answered(info, pending[0])):
+                    break
+                run = resumed
+        except asyncio.CancelledError:
+            if not (self._is_quitting or is_cancelled(run.journal.records)):
+                why = "cancelled as it waited for an answer"
+                await cancelling.cancel(self.host, session, number, why)
+            raise
+        finally:
+            for entry in self._transcript.loose_ends():
+                self.view.show(entry)
+        if outcome.pending and not self._is_quitting:
+            self.view.show(notice(f"Parked. `/resume {session}` asks again.", "warning"))
+        elif outcome.error:
+            self.view.show(notice(outcome.error, "error"))
+        elif isinstance(outcome.result, str) and run.journal.opened.mode == "undo":
+            self.view.show(notice(outcome.result))
+
+    async def _answered(self, info: RunInfo, asked: Asked) -> LiveRun | None:
+        """The run, taken over with the person's answer. One that will not do is asked for again."""
+        while answer := await self._answer(asked):
+            try:
+                return self.host.take_over(info, answer, step=asked.step, model=self.chosen_model)
+            except UserError as error:
+                if asked not in unanswered(self.host.store.records(info.session, info.run)):
+                    raise
+                self._complain(error)
+        return None
+
+    async def _answer(self, asked: Asked) -> Answer | None:
+        match asked.request:
+            case Question() as question:
+                text = await self.choose(*prompts.question_of(question))
+                return None if text is None else Value(well_formed(text), is_typed=True)
+            case Doubt() as doubt:
+                settle = partial(self.view.ask_doubt, prompts.doubt_of(doubt))
+                settled = await self._asking.answer(settle)
+                return settled and Resolution(settled)
+        return None  # An approval was put to the person as it arose.
+
+    async def _attend(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def job() -> None:
+            try:
+                await work()
+            except FluxError as error:
+                self._complain(error)
+
+        self._job = asyncio.create_task(job())
+        self._show_status()
+        try:
+            await self._job
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            self.view.show(notice("Cancelled.", "warning"))
+        finally:
+            self._job = None
+        self._completer.forget()
+        self._show_status()
+
+    async def _aside(self, command: str) -> None:
+        """One that helps a person to answer runs at once, and the request stays open."""
+        self.view.show(said(self.host.secrets.redact(command)))
+        try:
+            await commands.carry_out(self, command)
+        except FluxError as error:
+            self._complain(error)
+
+    async def _begin(self) -> None:
+        if self.options.session:
+            await self.host.prepare()
+            await self.resume(self.options.session)
+        if warning := unread_notes(self.host):
+            self.view.show(notice(warning, "warning"))
+        if self.model is None:
+            self.view.show(notice(_NO_MODEL, "warning"))
+        else:
+            self.usable(self.model)
+
+    async def _take(self, text: str) -> None:
+        if len(text.encode()) > LARGEST:
+            raise UserError("that message is larger than 8 MiB, the limit for a prompt")
+        await self.host.prepare()  # First, since it learns the secrets to redact.
+        redacted = self.host.secrets.redact(text)
+        self.view.show(said(redacted))
+        try:
+            self._history.add(redacted)
+        except UserError as error:
+            self._complain(error)
+        if commands.is_command(text):
+            await commands.carry_out(self, text)
+        elif self.model is None:
+            self.view.show(notice(_NO_MODEL, "warning"))
+        else:
+            options = self.options
+            start = partial(
+                self.host.start_turn,
+                text,
+                session=self.session,
+                model=self.model,
+                effort=options.effort,
+                max_model_calls=options.max_model_calls,
+                skills=options.skills,
+            )
+            run = await self.after_clean_up(start)
+            self.session = run.journal.session
+            await self.see_through(run)
+
+    def _observe(self, session: str, run: int, event: Event) -> None:
+        for entry in self._transcript.entries(run, event):
+            self.view.show(entry)
+        if self._gauges.take(event):
+            self._show_status()
+
+    def _complain(self, error: FluxError) -> None:
+        self.view.show(notice(self.host.secrets.redact(str(error)), "error"))
+
+    def _show_status(self) -> None:
+        self.view.show_status(self.status)

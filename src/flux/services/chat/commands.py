@@ -1,0 +1,185 @@
+"""The slash commands. Each shows what one of the command line's would work out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from flux.exceptions import UserError
+from flux.host.answers import runs_of
+from flux.host.runtime import Runtime
+from flux.host.undo import run_to_undo, start_undo
+from flux.journal.cancel import undone
+from flux.journal.records import Record
+from flux.journal.views import queries
+from flux.journal.views.usage import paid_in_session
+from flux.models.catalog import ALIASES
+from flux.models.names import GPT
+from flux.ops.undo.chains import chains
+from flux.present import summaries
+from flux.present.terminal import inert, one_line
+from flux.services.chat.changes import changes_of
+from flux.services.chat.transcript import notice
+from flux.services.chat.view import Table
+from flux.surfaces.cli import sessions, usage
+from flux.values import Object, suggestion
+
+if TYPE_CHECKING:
+    from flux.services.chat.chat import Chat
+
+_MOST_SESSIONS = 20
+
+
+class Command(Struct, frozen=True):
+    perform: Callable[[Chat, str], Awaitable[None]]
+    about: str
+    argument: str = ""
+
+
+def is_command(text: str) -> bool:
+    """A prompt may well start with a path, such as /etc/hosts."""
+    return re.match(r"/\w*(\s|\Z)", text) is not None
+
+
+async def carry_out(chat: Chat, text: str) -> None:
+    name = text.split(maxsplit=1)[0]
+    argument = text.removeprefix(name).strip()
+    if name not in COMMANDS:
+        hint = suggestion(name, COMMANDS) or "; /help lists them"
+        raise UserError(f"no command '{one_line(name, 40)}'{hint}")
+    if argument and not COMMANDS[name].argument:
+        raise UserError(f"{name} takes no argument")
+    await COMMANDS[name].perform(chat, argument)
+
+
+def sessions_here(host: Runtime) -> list[Object]:
+    return sessions.summaries(host.store, workspace=host.workspace)[:_MOST_SESSIONS]
+
+
+async def _help(chat: Chat, _: str) -> None:
+    rows = ((f"{name} {each.argument}".strip(), each.about) for name, each in COMMANDS.items())
+    _tabulate(chat, ("COMMAND", "WHAT IT DOES"), rows, "")
+
+
+async def _model(chat: Chat, name: str) -> None:
+    if name:
+        chat.chosen_model = chat.usable(name)
+    told = f"The model is {chat.model}." if chat.model else "No model is chosen."
+    how = f" /model NAME takes {', '.join(ALIASES)}, mock, or PROVIDER/MODEL as in openai/{GPT}."
+    chat.view.show(notice(told if name else told + how))
+
+
+async def _sessions(chat: Chat, _: str) -> None:
+    rows = (
+        (
+            row["session"] + " *" * (row["session"] == chat.session),
+            row["status"],
+            summaries.moment(row["updated"]),
+            one_line(row["title"], 60),
+        )
+        for row in sessions_here(chat.host)
+    )
+    _tabulate(chat, ("SESSION", "STATUS", "UPDATED", "TITLE"), rows, "No sessions here yet.")
+
+
+async def _resume(chat: Chat, name: str) -> None:
+    host = chat.host
+    if not name:
+        options = tuple(
+            inert(
+                f"{row['session']}  {summaries.moment(row['updated'])}  {one_line(row['title'], 40)}"
+            )
+            for row in sessions_here(host)
+        )
+        if not options:
+            raise UserError(f"there is no session in {host.workspace} yet")
+        if not (chosen := await chat.choose("Which session?", options)):
+            return
+        name = chosen.strip().partition(" ")[0]
+    await chat.resume(queries.find_session(host.store, name, host.workspace)[0].session)
+
+
+async def _evidence(chat: Chat, kind: str) -> None:
+    rows = (
+        (str(number), queries.kind_of(record), summaries.summary(record))
+        for number, records in enumerate(_records(chat), 1)
+        for record in records
+        if queries.evidence([record], kind or None)
+    )
+    missing = f"No evidence of kind '{kind}'." if kind else "No evidence yet."
+    _tabulate(chat, ("RUN", "KIND", "WHAT"), rows, missing)
+
+
+async def _usage(chat: Chat, _: str) -> None:
+    calls = [(chat.session or "", call) for call in paid_in_session(_records(chat))]
+    rows = usage.grouped(calls, "model", chat.host.settings.prices)
+    _tabulate(chat, *usage.table(rows, "model"), "No model has been called.")
+
+
+async def _diff(chat: Chat, _: str) -> None:
+    entries = [entry async for entry in changes_of(chat.host, _records(chat))]
+    for entry in entries or [notice("No file differs from how this session found it.")]:
+        chat.view.show(entry)
+
+
+async def _undo(chat: Chat, number: str) -> None:
+    if number and not re.fullmatch("[1-9][0-9]{0,8}", number):
+        raise UserError("/undo takes the number of a run, as /evidence shows it")
+    runs, records = runs_of(chat.host.store, chat.session) if chat.session else [], _records(chat)
+    if not number:
+        spent = undone(records)
+        runs = [i for i in runs if i.mode != "undo" and i.run not in spent]
+        runs = [info for info in runs if chains(records[info.run - 1])]
+    if not runs:
+        chat.view.show(notice("Nothing to undo."))
+        return
+    target = run_to_undo(runs, int(number) if number else None)
+    await chat.see_through(await chat.after_clean_up(lambda: start_undo(chat.host, target)))
+
+
+async def _compact(chat: Chat, _: str) -> None:
+    if chat.session is None:
+        chat.view.show(notice("Nothing to compact."))
+    else:
+        await chat.see_through(chat.host.start_compaction(chat.session, chat.model))
+
+
+async def _clear(chat: Chat, _: str) -> None:
+    left = chat.session
+    chat.leave_session()
+    chat.view.show(notice("A new session." + f" `/resume {left}` goes back." * bool(left)))
+
+
+async def _quit(chat: Chat, _: str) -> None:
+    chat.quit()
+
+
+def _records(chat: Chat) -> list[list[Record]]:
+    store = chat.host.store
+    runs = runs_of(store, chat.session) if chat.session else []
+    return [store.records(info.session, info.run) for info in runs]
+
+
+def _tabulate(
+    chat: Chat, header: tuple[str, ...], rows: Iterable[tuple[str, ...]], missing: str
+) -> None:
+    cells = [tuple(inert(one_line(cell)) for cell in row) for row in rows]
+    chat.view.show(Table(header, cells) if cells else notice(missing))
+
+
+COMMANDS = {
+    "/help": Command(_help, "List the commands"),
+    "/model": Command(_model, "Show the model, or choose one", "[NAME]"),
+    "/sessions": Command(_sessions, "List this workspace's latest sessions"),
+    "/resume": Command(_resume, "Go on with an earlier session", "[SESSION]"),
+    "/evidence": Command(_evidence, "Show model calls, approvals and batches", "[KIND]"),
+    "/usage": Command(_usage, "Show this session's tokens and cost"),
+    "/diff": Command(_diff, "Show what this session has changed"),
+    "/undo": Command(_undo, "Restore the files of the last turn that changed any", "[RUN]"),
+    "/compact": Command(_compact, "Put a summary in place of the conversation so far"),
+    "/clear": Command(_clear, "Start a new session"),
+    "/quit": Command(_quit, "Leave; the session is kept"),
+}

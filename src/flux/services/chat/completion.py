@@ -1,0 +1,64 @@
+"""Completes commands, their arguments and `@file`. It lists files, and never reads one."""
+
+import re
+from heapq import nsmallest
+
+from flux.exceptions import FluxError
+from flux.host.runtime import Runtime
+from flux.models.catalog import ALIASES
+from flux.present.terminal import inert, one_line
+from flux.services.chat.commands import COMMANDS, sessions_here
+from flux.services.chat.view import Completion
+
+_MOST = 30
+_MENTION = re.compile(r"(?:^|\s)@(\S*)\Z")
+_LONGEST_PATH = 1000
+
+
+class Completer:
+    def __init__(self, host: Runtime) -> None:
+        self._host = host
+        self._files: list[str] | None = None
+
+    def forget(self) -> None:
+        """The workspace may have changed."""
+        self._files = None
+
+    async def complete(self, text: str) -> list[Completion]:
+        try:
+            if mention := _MENTION.search(text[-_LONGEST_PATH:]):
+                return await self._files_like(mention[1])
+            command, space, word = text.rpartition(" ")
+            known = self._arguments(command) if space else self._commands(word)
+        except FluxError:
+            return []
+        return [
+            Completion(name, len(word), inert(about))
+            for name, about in known.items()
+            if name.startswith(word) and name != word
+        ]
+
+    def _commands(self, word: str) -> dict[str, str]:
+        return {name: command.about for name, command in COMMANDS.items()} if word else {}
+
+    def _arguments(self, command: str) -> dict[str, str]:
+        if command == "/model":
+            return {**ALIASES, "mock": "offline"}
+        if command == "/resume":
+            return {row["session"]: one_line(row["title"], 60) for row in sessions_here(self._host)}
+        return {}
+
+    async def _files_like(self, word: str) -> list[Completion]:
+        if self._files is None:
+            self._files = [*filter(str.isprintable, await self._host.system.glob(".", None))]
+        wanted = word.lower()
+
+        def rank(path: str) -> tuple[bool, int, str]:
+            return not path.rpartition("/")[2].lower().startswith(wanted), len(path), path
+
+        found = nsmallest(_MOST, (path for path in self._files if wanted in path.lower()), key=rank)
+        return [
+            Completion(f'@"{path}"' if " " in path else f"@{path}", len(word) + 1)
+            for path in found
+            if path != word
+        ]

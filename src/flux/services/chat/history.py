@@ -1,0 +1,29 @@
+"""What a person has submitted, kept in the Flux home for its owner only."""
+
+from pathlib import Path
+
+import msgspec
+
+from flux.present.terminal import inert
+from flux.settings.file_io import replace_text
+from flux.values import to_json
+
+_MOST = 500
+_LONGEST = 10_000
+
+
+class History:
+    def __init__(self, home: Path) -> None:
+        self._file = home / "history.json"
+
+    def read(self) -> list[str]:
+        """A file that is missing or damaged holds nothing."""
+        try:
+            return [*map(inert, msgspec.json.decode(self._file.read_bytes(), type=list[str]))]
+        except (OSError, ValueError, msgspec.DecodeError):
+            return []
+
+    def add(self, redacted: str) -> None:
+        if len(redacted) <= _LONGEST:
+            earlier = [text for text in self.read() if text != redacted]
+            replace_text(self._file, to_json([*earlier, redacted][-_MOST:]))

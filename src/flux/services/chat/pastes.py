@@ -1,0 +1,22 @@
+"""A large paste stands in a draft as a few words, and is sent whole."""
+
+from flux.present.terminal import inert
+
+
+class Pastes:
+    def __init__(self, longest_shown: int) -> None:
+        self._longest_shown = longest_shown
+        self._texts: dict[str, str] = {}
+
+    def stand_in(self, pasted: str) -> str:
+        text = pasted.replace("\r\n", "\n").replace("\r", "\n")
+        if len(text) <= self._longest_shown:
+            return inert(text)
+        label = f"[paste {len(self._texts) + 1}: {len(text):,} characters]"
+        self._texts[label] = text
+        return label
+
+    def filled_in(self, text: str) -> str:
+        for label, pasted in reversed(self._texts.items()):
+            text = text.replace(label, pasted)
+        return text

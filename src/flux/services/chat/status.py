@@ -1,0 +1,101 @@
+"""How full the context is, and what the session has cost. Nothing waits for the price list."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from flux.envelope.services import Event
+from flux.envelope.settings import Settings
+from flux.exceptions import ConfigurationError
+from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Told, ToolUse
+from flux.journal.views.usage import paid_in_session
+from flux.models.base import Model
+from flux.models.context_window import configured_limit, known_window, server_of, tokens_in
+from flux.models.prices import cost_of_reply
+from flux.values import to_json, to_text
+
+
+class Gauges:
+    """Tokens are the provider's last count, and an estimate of what has been added since."""
+
+    def __init__(self, settings: Settings, models: Callable[[str], Model]) -> None:
+        self._settings, self._models = settings, models
+        self._model: str | None = None
+        self._windows: dict[str, int | None] = {}
+        self._has_news = asyncio.Event()
+        self.reset()
+
+    def reset(self) -> None:
+        self._tokens, self._last_reply = 0, ""
+        self._paid: list[Finished] = []
+        self._costs: list[float | None] = []
+
+    def recall(self, runs: Sequence[Sequence[Record]]) -> None:
+        for records in runs:
+            for record in records:
+                self._count(record)
+        self._paid += paid_in_session(runs)
+        self._has_news.set()
+
+    def take(self, event: Event) -> bool:
+        """Tells whether the context has changed."""
+        match event:
+            case Finished() if event.op == MODEL_CALL:
+                if isinstance(event.value, dict) and isinstance(event.value.get("model"), str):
+                    self._paid.append(event)
+                self._has_news.set()
+        before = self._tokens
+        self._count(event)
+        return self._tokens != before
+
+    def context(self, model: str) -> str:
+        """Empty until the model's window is known."""
+        if model != self._model:
+            self._model = model
+            self._has_news.set()
+        if not (window := self._windows.get(model)):
+            return ""
+        size = f"{round(window / 10**6, 2):g}M" if window >= 10**6 else f"{window / 1000:.0f}k"
+        return f"{min(self._tokens / window, 1):.0%} of {size} context"
+
+    @property
+    def cost(self) -> str:
+        known = sum(filter(None, self._costs))
+        dollars = f"${known:,.{4 if 0 < known < 0.1 else 2}f}"
+        if None in self._costs:
+            return f"{dollars} + unknown" if known else "cost unknown"
+        return dollars
+
+    async def keep_current(self, changed: Callable[[], None]) -> None:
+        while await self._has_news.wait():
+            self._has_news.clear()
+            costs = self._costs  # A reset meanwhile leaves these to the session that they are of.
+            costs += await asyncio.to_thread(self._priced, self._paid[len(costs) :])
+            if model := self._model:
+                self._windows[model] = await self._window(model)
+            changed()
+
+    async def _window(self, name: str) -> int | None:
+        """A server is asked by a turn, and never from here."""
+        try:
+            server = server_of(self._models(name))
+        except ConfigurationError:  # A turn will say so.
+            return None
+        if server and not server.was_asked:
+            return configured_limit(name, self._settings.windows)
+        return (await asyncio.to_thread(known_window, server, name, self._settings.windows)).tokens
+
+    def _priced(self, calls: list[Finished]) -> list[float | None]:
+        return [cost_of_reply(call.value, call.at, self._settings.prices) for call in calls]
+
+    def _count(self, event: Event) -> None:
+        match event:
+            case Opened(mode="turn"):
+                self._tokens += tokens_in(event.title)
+            case Finished(input={"thread": ""}, error=None) if event.op == MODEL_CALL:
+                usage, self._last_reply = event.value["usage"], event.step
+                counted = usage["input_tokens"] and usage["input_tokens"] + usage["output_tokens"]
+                self._tokens = counted or self._tokens + tokens_in(event.value["text"])
+            case Finished(use=ToolUse(reply=self._last_reply)):
+                self._tokens += tokens_in(event.view or to_text(event.value))
+            case Told(thread="", replaces=True):
+                self._tokens = tokens_in(to_json(event.messages))

@@ -1,0 +1,147 @@
+"""`flux ops`, `flux policy` and `flux loop`: what an agent can do here, and how it is driven."""
+
+import asyncio
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from flux.built_in import WITH_SHELL
+from flux.envelope.gate import resolve
+from flux.envelope.operation import Operation
+from flux.envelope.policy import Caller, Verdict, decide
+from flux.exceptions import Denied, RunError, UserError
+from flux.host.entrypoints import catalogue
+from flux.host.run import LOOP_FILE
+from flux.journal.records import Subject
+from flux.loop.resources import shipped
+from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
+from flux.surfaces.cli.options import Place, allow_flag, json_flag, placed
+from flux.surfaces.cli.plugins import plugin_operations
+from flux.surfaces.cli.registered import with_registered
+from flux.values import Object, suggestion
+
+_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_flag
+@placed
+def ops(place: Place, name: str | None, as_json: bool) -> None:
+    """List the operations, or describe one."""
+    config = place.config()
+    listed = with_registered(place, {**catalogue(config), **plugin_operations(place, config)})
+    named = [operation for key, operation in listed.items() if key == operation.name]
+    chosen = named if name is None else [_operation(name, listed)]
+    if as_json:
+        out_json([_described(operation) for operation in chosen])
+        return
+    rows: list[tuple[str, ...]] = [
+        (op.usage, ",".join(sorted(op.effects)) or "-", op.risk, op.description) for op in chosen
+    ]
+    out_table(("OPERATION", "EFFECTS", "RISK", "DESCRIPTION"), rows)
+    if name is not None:
+        for parameter, schema in chosen[0].schema["properties"].items():
+            said = schema if isinstance(schema, dict) else {}  # A plugin's may be just `true`.
+            words = f"{parameter} ({said.get('type', 'any')}): {said.get('description', '')}"
+            out(f"  {one_line(words.removesuffix(': '))}")
+
+
+def _described(operation: Operation) -> Object:
+    fields = ("name", "description", "group", "risk", "idempotency", "schema")
+    described = {field: getattr(operation, field) for field in fields}
+    return described | {"effects": sorted(operation.effects)}
+
+
+def _operation(name: str, added: Mapping[str, Operation]) -> Operation:
+    known = {**WITH_SHELL, **added}
+    if name not in known:
+        raise UserError(f"no operation '{name}'{suggestion(name, known)}")
+    return known[name]
+
+
+@click.group()
+def policy() -> None:
+    """Ask what the policy would say."""
+
+
+@policy.command()
+@click.argument("op")
+@click.argument("subject", required=False)
+@allow_flag
+@json_flag
+@placed
+def explain(
+    place: Place, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
+) -> None:
+    """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
+    config = place.config(allow)
+    known = with_registered(place, {**catalogue(config), **plugin_operations(place, config)})
+    operation = _operation(op, known)
+    if subject is not None and operation.subjects is None:
+        raise UserError(f"{op} takes no subject")
+    try:
+        if op in WITH_SHELL and op not in catalogue(config):
+            raise Denied(f"{op} is off unless enable_shell is set")
+        written = [] if subject is None else _subjects(operation, subject)
+        subjects, _ = asyncio.run(resolve(place.system(), operation, written))
+        verdict = decide(config.policy, Caller(place.caller), operation, subjects)
+    except Denied as error:
+        verdict = Verdict("deny", f"built in: {error}")
+    except (RunError, ValueError) as error:
+        raise UserError(str(error)) from None
+    if as_json:
+        out_json({"op": op, "subject": subject, "decision": verdict.decision, "rule": verdict.rule})
+    else:
+        out(one_line(f"{verdict.decision}  ({verdict.rule})"), _COLOURS[verdict.decision])
+
+
+def _subjects(operation: Operation, subject: str) -> list[Subject]:
+    """Those of a call on `subject`: a path, a command, a toolchain's arguments or a host."""
+    assert operation.subjects is not None
+    schemas = operation.schema["properties"]
+    arguments: Object
+    if "url" in schemas:
+        arguments = {"url": subject if "://" in subject else f"https://{subject}"}
+    elif "program" in schemas:
+        program, *args = shlex.split(subject)
+        arguments = {"program": program, "args": args}
+    elif "args" in schemas:
+        arguments = {"args": shlex.split(subject)}
+    else:
+        arguments = {
+            name: [subject] if schema.get("type") == "array" else subject
+            for name, schema in schemas.items()
+        }
+    return list(operation.subjects(arguments))
+
+
+@click.group()
+def loop() -> None:
+    """See or copy the flow that drives the agent."""
+
+
+@loop.command("show")
+@placed
+def show_loop(place: Place) -> None:
+    """Print the agent loop."""
+    out_result(shipped(LOOP_FILE))
+
+
+@loop.command()
+@click.argument("file", default=".flux/agent-loop.flux", type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@placed
+def eject(place: Place, file: Path, force: bool) -> None:
+    """Copy the agent loop to FILE, to edit it. It runs only when --loop names it."""
+    if not force and (file.exists() or file.is_symlink()):
+        raise UserError(f"{file} exists; --force replaces it")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(shipped(LOOP_FILE), encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from None
+    out(str(file))
+    err(f'Use it with: flux run --loop {file} "…"')

@@ -1,0 +1,212 @@
+"""`flux run`, `flux resume` and `flux cancel`."""
+
+import select
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from flux.envelope.recovery import Settled
+from flux.exceptions import UserError
+from flux.host.answers import NO_VALUE, Answer, Value, answer_of, run_to_cancel, unfinished
+from flux.host.cancel import CANCELLED, start_clean_up
+from flux.host.host import Host
+from flux.host.preview import check_skills
+from flux.host.run import LiveRun, outcome_of
+from flux.host.runtime import Runtime
+from flux.journal.cancel import cancel_unfinished
+from flux.journal.cleanup import record_cancel
+from flux.journal.store import RunInfo
+from flux.journal.views.queries import current
+from flux.present.terminal import err, has_piped_input, out_json
+from flux.settings.file_io import LARGEST, read_text
+from flux.surfaces.cli import LAUNCHED_MS
+from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.context import skill_option
+from flux.surfaces.cli.options import (
+    chosen_runs,
+    continued,
+    json_option,
+    max_cost_flag,
+)
+from flux.surfaces.cli.requests import open_requests
+from flux.surfaces.cli.run_flags import (
+    EXIT_CODES,
+    Work,
+    WorkCommand,
+    effort_flag,
+    max_model_calls_flag,
+    working,
+    workspace_option,
+)
+
+
+@click.command(cls=WorkCommand)
+@click.argument("prompt", nargs=-1)
+@click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session here.")
+@click.option(
+    "--session", metavar="SESSION", help="Continue this session.", shell_complete=session_ids
+)
+@click.option("--loop", type=click.Path(path_type=Path), help="Drive the turn with this flow.")
+@max_model_calls_flag
+@max_cost_flag
+@effort_flag
+@skill_option
+@working
+def run(
+    work: Work,
+    prompt: tuple[str, ...],
+    latest: bool,
+    session: str | None,
+    loop: Path | None,
+    max_model_calls: int,
+    max_cost: float | None,
+    effort: str | None,
+    skills: tuple[str, ...],
+) -> int:
+    """Run one turn of the agent. Piped input is added to the prompt.
+
+    In a session that is parked on a question, the prompt is the answer.
+    """
+    session = continued(latest, session)
+    runs = [] if session is None else work.place.session(session)
+    message = "\n\n".join(filter(None, [" ".join(prompt), _piped_input()]))
+    if not message.strip():
+        raise UserError('give a prompt, as in: flux run "explain this repository"')
+    if runs and runs[-1].status == "awaiting":
+        if skills:
+            raise UserError("that session waits for an answer; give --skill with a later prompt")
+        return _resume(work, runs[-1], Value(message, is_typed=True))
+    if runs:
+        work.stay_with(runs[-1])
+
+    async def start(host: Host) -> LiveRun:
+        if skills:
+            await check_skills(host, skills)
+        started = host.start_turn(
+            message,
+            session=runs[0].session if runs else None,
+            model=work.model,
+            loop=host.load(read_text(loop), str(loop)) if loop else None,
+            effort=effort,
+            max_cost=max_cost,
+            max_model_calls=max_model_calls,
+            skills=skills,
+        )
+        if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):
+            err("The turn that was parked is withdrawn; what it proposed will not run.", "yellow")
+        return started
+
+    return work.run(start)
+
+
+@click.command(cls=WorkCommand)
+@click.argument("session", shell_complete=session_ids)
+@click.option("--value", metavar="JSON", help="Answer a question.")
+@click.option("--approve", is_flag=True, help="Approve what waits for approval.")
+@click.option("--deny", is_flag=True, help="Refuse it.")
+@click.option("--reason", help="Why it is refused; the model is told.")
+@click.option("--resolve", type=click.Choice(get_args(Settled)), help="Settle a doubt.")
+@click.option("--request", type=int, help="Which of the run's requests the answer is for.")
+@click.option("--step", help="The request's step, as --json and `show` name it.")
+@click.option("--run", "number", type=int, help="Which run of the session the answer is for.")
+@workspace_option
+@working
+def resume(
+    work: Work,
+    session: str,
+    value: str | None,
+    approve: bool,
+    deny: bool,
+    reason: str | None,
+    resolve: Settled | None,
+    request: int | None,
+    step: str | None,
+    number: int | None,
+    workspace: Path | None,
+) -> int:
+    """Go on with a session that is parked or was interrupted."""
+    given = approve + deny + (value is not None) + (resolve is not None)
+    if given > 1 or (not given and (step or reason or request is not None)):
+        raise UserError("give one answer: --value, --approve, --deny or --resolve")
+    if request is not None and step is not None:
+        raise UserError("give --request or --step, not both")
+    answer = answer_of(
+        work.place.caller,
+        approve=approve if approve or deny else None,
+        reason=reason,
+        value=NO_VALUE if value is None else json_option("--value", value),
+        resolve=resolve,
+    )
+    info = current(chosen_runs(work.place.session(session), number))
+    if answer:
+        info = unfinished(work.place.store, info.session, step, number)
+    if request is not None:
+        waiting = open_requests(work.place.store.records(info.session, info.run))
+        if request not in waiting:
+            raise UserError(
+                f"request {request} of run {info.run} waits for no answer;"
+                " `flux approvals` lists those that do"
+            )
+        step = waiting[request].step
+    return _resume(work, info, answer, step, workspace)
+
+
+@click.command(cls=WorkCommand)
+@click.argument("session", shell_complete=session_ids)
+@click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
+@click.option("--now", is_flag=True, help="Skip its `finally` blocks.")
+@working
+def cancel(work: Work, session: str, number: int | None, now: bool) -> int:
+    """End for good a run that is parked or was interrupted, after its `finally` blocks."""
+    store, session = work.place.store, work.place.session(session)[0].session
+    number = run_to_cancel(store, session, number).run
+    if now:
+        cancel_unfinished(store, session, number, CANCELLED)
+    if due := record_cancel(store, session, number, work.place.caller, CANCELLED):
+        if not Path(due.workspace).is_dir():
+            raise UserError(f"its workspace {due.workspace} is gone; skip its clean-up with --now")
+        code = _go_on(work, due, lambda host: start_clean_up(host, due))
+        return 0 if code == EXIT_CODES["cancelled"] else code
+    if work.as_json:
+        out_json(outcome_of(session, number, store.records(session, number)))
+    err(f"Run {number} of {session} is cancelled.")
+    return 0
+
+
+def _resume(
+    work: Work,
+    info: RunInfo,
+    answer: Answer | None,
+    step: str | None = None,
+    workspace: Path | None = None,
+) -> int:
+    def start(host: Runtime) -> LiveRun:
+        return host.take_over(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
+
+    return _go_on(work, info, start, workspace)
+
+
+def _go_on(
+    work: Work, info: RunInfo, start: Callable[[Runtime], LiveRun], workspace: Path | None = None
+) -> int:
+    work.return_to(info, workspace)
+    opened = work.place.store.opened(info.session, info.run)
+    if opened.cause and opened.mode != "message":
+        from flux.surfaces.cli.apps import resume_in_app
+
+        return resume_in_app(work, opened, start)
+    return work.run(start)
+
+
+def _piped_input() -> str:
+    if not has_piped_input():
+        return ""
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        err("waiting for piped input; add </dev/null if there is none", "dim")
+    data = sys.stdin.buffer.read(LARGEST + 1)
+    if len(data) > LARGEST:
+        raise UserError("the piped input is larger than 8 MiB, the limit for a prompt")
+    return data.decode("utf-8-sig", errors="replace")

@@ -1,0 +1,240 @@
+"""What the commands that run work share: their flags, their host, and how a run's end is told."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.envelope.services import Event
+from flux.exceptions import FluxError, UserError
+from flux.host.answers import HOW_TO_ANSWER, runs_of
+from flux.host.cancel import CANCELLED, after_clean_up, start_clean_up
+from flux.host.host import Host
+from flux.host.run import LiveRun, Outcome
+from flux.host.runtime import MAX_MODEL_CALLS, Runtime
+from flux.journal.cleanup import record_cancel
+from flux.journal.records import ENDED, Opened, Remote
+from flux.journal.store import RunInfo
+from flux.models.names import GPT
+from flux.present import terminal
+from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, placed
+from flux.surfaces.cli.progress import Progress
+from flux.surfaces.cli.requests import TerminalApprover, open_requests, show_request
+from flux.system.base import System
+from flux.system.remote import TOKEN_VARIABLE
+from flux.values import to_text
+
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+workspace_option = click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
+effort_flag = click.option(
+    "--effort",
+    type=click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitive=False),
+    help="How hard the model should think.",
+)
+max_model_calls_flag = click.option(
+    "--max-model-calls", type=click.IntRange(1, 100_000), default=MAX_MODEL_CALLS, show_default=True
+)
+
+Start: TypeAlias = Callable[[Host], LiveRun | Awaitable[LiveRun]]
+
+EXIT_CODES = {
+    "done": 0,
+    "failed": 1,
+    "invalid": 2,
+    "denied": 3,
+    "awaiting": 4,
+    "awaiting_approval": 4,
+    "in_doubt": 5,
+    "cancelled": 130,
+}
+
+
+class Work(Struct):
+    """The flags of a command that runs work."""
+
+    place: Place
+    model: str | None
+    yes: bool
+    allow: tuple[str, ...]
+    no_sandbox: bool
+    sandbox_network: bool
+    remote: str | None
+    remote_ca: str | None
+    as_json: bool = False
+    show_loop: bool = False
+
+    def stay_with(self, info: RunInfo) -> None:
+        """Go on where that run's effects landed, unless --remote names a place."""
+        opened = self.place.store.records(info.session, info.run)[0]
+        if isinstance(opened, Opened) and opened.remote and not self.remote:
+            self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
+
+    def return_to(self, info: RunInfo, workspace: Path | None = None) -> None:
+        """Work where that run did, or in the workspace that it is moved to."""
+        self.place.workspace = workspace or Path(info.workspace)
+        if not self.place.workspace.is_dir():
+            raise UserError(
+                f"its workspace {info.workspace} is gone; name another with --workspace"
+            )
+        self.stay_with(info)
+
+    def run(self, start: Start) -> int:
+        """Start a run, see it to its end, tell how it went, and give the exit code."""
+        progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
+        run, outcome = asyncio.run(_see_through(self.host(progress.show), start, progress))
+        progress.end_line()
+        is_turn = run.journal.opened.mode == "turn"
+        code = tell(outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed)
+        if outcome.pending:
+            self.explain_park(run.journal.session, run.journal.run)
+        return code
+
+    def host(self, listener: Callable[[Event], None] = lambda event: None) -> Host:
+        place = self.place
+        config = place.config(self.allow)
+        sandbox = config.settings.sandbox
+        sandbox = replace(sandbox, network=sandbox.network or self.sandbox_network)
+        settings = replace(config.settings, sandbox=sandbox, no_sandbox=self.no_sandbox)
+        return Host.configured(
+            place.workspace,
+            system=self._remote_system(),
+            remote=Remote(self.remote, self.remote_ca) if self.remote else None,
+            store=place.store,
+            config=replace(config, settings=settings),
+            caller=place.caller,
+            approver=TerminalApprover.if_present(place.caller),
+            assume_yes=self.yes,
+            listener=listener,
+        )
+
+    def _remote_system(self) -> System | None:
+        if self.remote is None:
+            if self.remote_ca:
+                raise UserError("--remote-ca goes with --remote")
+            return None
+        from flux.system.remote.client import RemoteSystem
+
+        if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
+            raise UserError(f"set {TOKEN_VARIABLE} to the token of {self.remote}")
+        return RemoteSystem(self.remote, token, self.remote_ca)
+
+    def naming(self, session: str) -> str:
+        """The words that name it in another command."""
+        folder = self.place.store_folder
+        if self.place.store_url:
+            return f"{session} --store {shlex.quote(getattr(self.place.store, 'name', ''))}"
+        return session + f" --store {shlex.quote(str(folder))}" * (folder != self.place.home)
+
+    def explain_park(self, session: str, run: int | None = None) -> None:
+        """Show what that run, or else the whole session, waits for, and how to answer it."""
+        store, named = self.place.store, self.naming(session)
+        runs = runs_of(store, session)
+        for info in runs:
+            if info.status in ENDED or run not in (None, info.run):
+                continue
+            for number, asked in open_requests(store.records(session, info.run)).items():
+                show_request(asked.request, terminal.err)
+                # Naming it keeps a command that is run twice from answering the next request.
+                which = f"--run {info.run} --request {number}"
+                command = f"flux resume {named} {which} {HOW_TO_ANSWER[type(asked.request)]}"
+                is_conversation = info.mode == "turn" and not store.opened(session, info.run).cause
+                if is_conversation and info.status == "awaiting" and info is runs[-1]:
+                    command = f'flux run --session {named} "your answer"'
+                terminal.err(f"Parked. To go on: {command}", "yellow")
+
+
+def tell(outcome: Outcome, *, as_json: bool, is_turn: bool, shown: str | None = None) -> int:
+    """Print how a run went, but for a result that has been `shown`, and give the exit code."""
+    if as_json:
+        terminal.out_json(outcome)
+    elif outcome.result is not None and outcome.result != shown:
+        text = to_text(outcome.result)
+        # A model's words are made safe even for a pipe, which often ends at a terminal.
+        terminal.out_result(terminal.inert(text) if is_turn else text)
+    if outcome.error:
+        terminal.err(f"{outcome.status}: {outcome.error}", "red")
+    elif outcome.status == "cancelled":
+        terminal.err("\ncancelled", "yellow")
+    return EXIT_CODES[outcome.status]
+
+
+@contextmanager
+def redacting(host: Runtime) -> Iterator[None]:
+    """An error from outside a run has not been through the envelope, and may hold a secret."""
+    try:
+        yield
+    except FluxError as error:
+        raise UserError(host.secrets.redact(str(error))) from None
+
+
+async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[LiveRun, Outcome]:
+    async def clean_up(session: str, number: int) -> None:
+        if due := record_cancel(host.store, session, number, host.caller, CANCELLED):
+            run = start_clean_up(host, due)
+            progress.follow(run.journal)
+            await run.finish()
+
+    async with host:
+        with redacting(host):
+            await host.prepare()
+            run: LiveRun = await after_clean_up(partial(start, host), clean_up)
+        progress.follow(run.journal)
+        try:
+            return run, await run.finish()
+        except asyncio.CancelledError:
+            return run, run.outcome()
+
+
+class WorkCommand(click.Command):
+    """With `--json` it prints its one object even when nothing could run."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                terminal.out_json(Outcome(None, "invalid", error=error.format_message()))
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FluxError as error:
+            if ctx.params["as_json"]:
+                terminal.out_json(Outcome(None, "invalid", error=str(error)))
+            raise
+
+
+def working(handler: Handler) -> Handler:
+    """Give the command the flags of `Work`, and its handler their values."""
+    show_loop = click.option("--show-loop", is_flag=True, help="Print a line for each model call.")
+    return show_loop(json_flag(hosted(handler)))
+
+
+def hosted(handler: Handler) -> Handler:
+    """As `working`, but for the flags that say how a run is printed."""
+
+    @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
+    @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
+    @allow_flag
+    @click.option("--no-sandbox", is_flag=True, help="Run what --yes approves unconfined.")
+    @click.option("--sandbox-network", is_flag=True, help="Give the sandbox the network.")
+    @click.option("--remote", metavar="URL", help="Have effects land on a `flux system serve`.")
+    @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")
+    @placed
+    @wraps(handler)
+    def command(place: Place, **options: Any) -> Any:
+        flags = {name: options.pop(name) for name in Work.__struct_fields__ if name in options}
+        return handler(Work(place, **flags), **options)
+
+    return command

@@ -1,0 +1,182 @@
+"""`flux trust` and `flux doctor`."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, suppress
+from importlib import import_module
+
+import click
+
+from flux.auth.accounts import Accounts
+from flux.envelope.services import Event, Retrying
+from flux.exceptions import FluxError, UserError
+from flux.extras import from_extra
+from flux.host.catalogue import exchange_in, taken_names
+from flux.host.model_check import Finding, Status, check_model
+from flux.net.http_transport import HttpTransport
+from flux.present.terminal import err, one_line, out, out_json
+from flux.settings import trust as trusted
+from flux.settings.config import PROJECT_FILE, Config, load_config, read_project, widenings
+from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.plugins import plugins_of, state_of
+from flux.values import count
+
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+@placed
+def trust(place: Place, yes: bool, revoke: bool) -> int:
+    """Let this project's config widen what is allowed, until that file changes."""
+    if revoke:
+        trusted.revoke(place.home, place.workspace)
+        out(f"{PROJECT_FILE} is not trusted.")
+        return 0
+    project, text = read_project(place.home, place.workspace)
+    if not (wider := widenings(project, place.workspace)):
+        out(f"There is nothing to trust: {PROJECT_FILE} widens nothing here.")
+        return 0
+    err(f"{PROJECT_FILE} asks to:", "bold")
+    for words in wider:
+        err(f"  {one_line(words)}")
+    if not yes and not (sys.stdin and sys.stdin.isatty()):
+        raise UserError("there is no terminal to ask on; `flux trust --yes` trusts it unasked")
+    if not (yes or click.confirm("Trust it?", err=True)):
+        return 3
+    trusted.trust(place.home, place.workspace, text)
+    out(f"{PROJECT_FILE} is trusted until it changes.")
+    return 0
+
+
+@click.command()
+@click.option("-m", "--model", help="Check this model instead, with a short real exchange.")
+@json_flag
+@placed
+def doctor(place: Place, model: str | None, as_json: bool) -> int:
+    """Say what is confined here, or whether a model works, and how to mend what is wrong."""
+    findings: list[Finding] = []
+
+    def report(finding: Finding) -> None:
+        findings.append(finding)
+        if not as_json:
+            line = f"{finding.status:<8} {finding.topic:<10} {finding.detail}"
+            out(one_line(line), _COLOURS[finding.status])
+
+    if model is None:
+        for finding in _examine(place):
+            report(finding)
+    else:
+        asyncio.run(_try_model(place, model, report))
+    if as_json:
+        out_json(findings)
+    return int(any(finding.status == "problem" for finding in findings))
+
+
+async def _try_model(place: Place, model: str, report: Callable[[Finding], None]) -> None:
+    try:
+        async for finding in check_model(model, place.config(), os.environ, _show_retry):
+            report(finding)
+    except FluxError as error:
+        report(Finding("set-up", "problem", str(error)))
+
+
+def _show_retry(event: Event) -> None:
+    if isinstance(event, Retrying):
+        err(one_line(event.why), "yellow")
+
+
+def _examine(place: Place) -> Iterator[Finding]:
+    try:
+        config = load_config(place.home, place.workspace)
+        sandbox_problem = asyncio.run(place.system().sandbox_problem())
+    except FluxError as error:
+        yield Finding("set-up", "problem", str(error))
+        return
+    yield Finding("files", "ok", f"file operations are confined to {place.workspace}")
+    yield from _processes(config, sandbox_problem)
+    grants = ", ".join(config.settings.private_web)
+    private = f"refused, except {grants}" if grants else "refused"
+    yield Finding("network", "note" if grants else "ok", f"private addresses are {private}")
+    if config.untrusted:
+        asks = count(len(config.untrusted), "setting")
+        yield Finding("project", "note", f"{asks} in {PROJECT_FILE} wait for `flux trust`")
+    for name in config.secrets:
+        if not os.environ.get(name):
+            yield Finding("secrets", "note", f"{name} is listed as a secret, and is not set")
+    for folder in dict.fromkeys([place.home, place.store_folder]):
+        if folder.exists() and folder.stat().st_mode & 0o077:
+            yield Finding("state", "note", f"others can list {folder}; run chmod 700 on it")
+    if shutil.which("git") is None:
+        yield Finding("git", "note", "git is not installed, so the git operations will fail")
+    yield from _plugins(place, config)
+    yield from _exchange(config)
+    yield _model(config)
+
+
+def _processes(config: Config, sandbox_problem: str | None) -> Iterator[Finding]:
+    settings = config.settings
+    if sandbox_problem:
+        yield Finding("sandbox", "problem", f"what needs it is refused: {sandbox_problem}")
+    else:
+        writable = ", ".join(["the workspace", "a private /tmp", *settings.sandbox.writable])
+        network = "the whole network" if settings.sandbox.network else "no network"
+        yield Finding("sandbox", "ok", f"bubblewrap works: writes to {writable}; {network}")
+    if settings.always_sandbox:
+        yield Finding("processes", "ok", "every process runs in the sandbox")
+    else:
+        detail = "confined under --yes, but not when you or a rule approve them"
+        yield Finding("processes", "note", f"{detail}; [sandbox] always = true confines all")
+    if config.enable_shell:
+        yield Finding("shell", "note", "bash is enabled")
+    else:
+        yield Finding("shell", "ok", "bash is off")
+
+
+def _plugins(place: Place, config: Config) -> Iterator[Finding]:
+    if not config.plugins:
+        return
+    try:
+        plugins = plugins_of(place, config)
+        with from_extra("mcp", "a plugin", "the mcp package"):
+            import_module("mcp")
+    except UserError as error:
+        yield Finding("plugins", "problem", str(error))
+        return
+    for name, plugin in config.plugins.items():
+        listing = plugins.listing(name)
+        notes = [f"{each} is not set" for each in plugin.variables if not os.environ.get(each)]
+        notes += ["it runs on this machine, outside the sandbox"] if plugin.command else []
+        status: Status = "problem" if listing and listing.failure else "note" if notes else "ok"
+        yield Finding("plugins", status, "; ".join([f"{name}: {state_of(name, listing)}", *notes]))
+
+
+def _exchange(config: Config) -> Iterator[Finding]:
+    async def examine() -> list[Finding]:
+        exchange = exchange_in(os.environ, lambda: Accounts(config, os.environ).secrets)
+        if exchange is None:
+            return []
+        async with aclosing(exchange):
+            if problem := await exchange.examine(taken_names(())):
+                return [Finding("exchange", "problem", f"its operations are withdrawn: {problem}")]
+        granted = count(len(exchange.operations), "operation")
+        return [Finding("exchange", "ok", f"{exchange.link.origin} grants {granted}")]
+
+    with suppress(UserError):  # Credentials that cannot be read are the model's finding.
+        yield from asyncio.run(examine())
+
+
+def _model(config: Config) -> Finding:
+    try:
+        accounts = Accounts(config, os.environ)
+        if config.model is None:
+            return Finding("model", "note", "none is set: pass -m, or set `model` in config.toml")
+        accounts.model(config.model, HttpTransport())
+    except UserError as error:
+        return Finding("model", "problem", str(error))
+    detail = f"{config.model} is set up; `flux doctor -m {config.model}` tries it"
+    return Finding("model", "ok", detail)

@@ -1,0 +1,119 @@
+"""`flux usage`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import click
+
+from flux.journal.records import MODEL_CALL, Finished
+from flux.journal.stores.index import Query
+from flux.journal.views.usage import paid_in_session
+from flux.models.prices import Price, cost_of_reply, full_name
+from flux.present import summaries
+from flux.present.terminal import err, out_json, out_table
+from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.values import Object
+
+_TOKENS = {
+    "INPUT": "input_tokens",
+    "CACHE READ": "cache_read_tokens",
+    "CACHE WRITE": "cache_creation_tokens",
+    "OUTPUT": "output_tokens",
+    "REASONING": "reasoning_tokens",
+}
+
+
+@click.command()
+@click.argument("session", required=False, shell_complete=session_ids)
+@click.option("--by", type=click.Choice(["model", "session", "day"]), default="model")
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="From this day on.")
+@json_flag
+@placed
+def usage(
+    place: Place, session: str | None, by: str, since: datetime | None, as_json: bool
+) -> None:
+    """Tokens and cost, of all sessions or of one."""
+    prices = place.config().settings.prices
+    calls = [
+        (name, call)
+        for name, call in _calls(place, session)
+        if since is None or call.at >= since.timestamp() * 1000
+    ]
+    rows = grouped(calls, by, prices)
+    if as_json:
+        out_json(rows)
+    elif not rows:
+        err("No model has been called.")
+    else:
+        total = {by: "total"} | summed([call for _, call in calls], prices)
+        out_table(*table([*rows, total] if len(rows) > 1 else rows, by))
+        if unpriced := total["unpriced"]:
+            why = "its server reported no usage, or it needs a price under [prices]"
+            err(f"The cost of {', '.join(unpriced)} is unknown: {why}.", "yellow")
+
+
+def grouped(
+    calls: list[tuple[str, Finished]], by: str, prices: Mapping[str, Price]
+) -> list[Object]:
+    """The sums for each model, session or day. Each call comes with its session."""
+    groups: defaultdict[str, list[Finished]] = defaultdict(list)
+    for name, call in calls:
+        day = summaries.moment(call.at, "%Y-%m-%d")
+        keys = {"model": full_name(call.value["model"]), "session": name, "day": day}
+        groups[keys[by]].append(call)
+    return [{by: key} | summed(group, prices) for key, group in sorted(groups.items())]
+
+
+def table(rows: list[Object], by: str) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    return (by.upper(), "CALLS", *_TOKENS, "CACHED", "COST"), [_cells(row, by) for row in rows]
+
+
+def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
+    store = place.existing_store
+    chosen = (
+        store.search(Query(op=MODEL_CALL))
+        if session is None
+        else {place.session(session)[0].session}
+    )
+    for name in chosen:
+        runs = [store.records(info.session, info.run) for info in store.runs(name)]
+        yield from ((name, call) for call in paid_in_session(runs))
+
+
+def summed(calls: list[Finished], prices: Mapping[str, Price]) -> Object:
+    """`cache_share` is the part of the input that was read from the cache, from 0 to 1.
+
+    `cost_usd` is null unless every call has a price.
+    """
+    tokens: Counter[str] = Counter()
+    known, unpriced = 0.0, set()
+    for call in calls:
+        tokens.update(call.value["usage"])
+        dollars = cost_of_reply(call.value, call.at, prices)
+        if dollars is None:
+            unpriced.add(full_name(call.value["model"]))
+        known += dollars or 0
+    sent = tokens["input_tokens"]
+    return {
+        "calls": len(calls),
+        "usage": {name: tokens[name] for name in _TOKENS.values()},
+        "cache_share": round(tokens["cache_read_tokens"] / sent, 4) if sent else None,
+        "cost_usd": None if unpriced else round(known, 8),
+        "known_cost_usd": round(known, 8),
+        "unpriced": sorted(unpriced),
+    }
+
+
+def cost_of(row: Object) -> str:
+    dollars = f"${row['known_cost_usd']:,.4f}"
+    if row["unpriced"]:
+        return f"{dollars} + unknown" if row["known_cost_usd"] else "unknown"
+    return dollars
+
+
+def _cells(row: Object, by: str) -> tuple[str, ...]:
+    counts = (row["calls"], *row["usage"].values())
+    cached = "" if row["cache_share"] is None else f"{row['cache_share']:.0%}"
+    return (row[by], *(f"{number:,}" for number in counts), cached, cost_of(row))

@@ -1,0 +1,161 @@
+"""A driver that hands its runs to workers. One that Temporal cannot take is never run here."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from temporalio import client as temporal
+from temporalio.service import RPCError, RPCStatusCode
+
+from flux.exceptions import ConfigurationError, FluxError
+from flux.host.cancel import CANCELLED
+from flux.host.driver import Driver
+from flux.host.run import LiveRun
+from flux.host.runtime import Runtime
+from flux.journal.cleanup import record_cancel
+from flux.journal.records import Opened
+from flux.journal.store import Owned, RunInfo
+from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
+from flux.values import Object, digest
+
+_PATIENCE = timedelta(seconds=10)
+_POLLS_PER_QUESTION = 10
+_STATUS = temporal.WorkflowExecutionStatus
+_GIVEN_UP = (_STATUS.FAILED, _STATUS.TERMINATED, _STATUS.CANCELED)
+
+
+class TemporalDriver(Driver):
+    def __init__(
+        self,
+        host: Runtime,
+        origin: str,
+        host_for: Callable[[Opened], Runtime] | None,
+        client: temporal.Client,
+        queue: str,
+        patience_secs: float,
+    ) -> None:
+        super().__init__(host, origin, host_for)
+        self.client, self.queue, self._patience_secs = client, queue, patience_secs
+        self._schedules: set[str] = set()
+        self._given_up: set[tuple[str, int]] = set()
+
+    async def submit(self, run: LiveRun) -> None:
+        run.journal.release()
+        await self._wake(run.journal.session, run.journal.run)
+
+    async def take_up(self, info: RunInfo) -> None:
+        await self._wake(info.session, info.run)
+
+    async def cancel(self, session: str, run: int) -> None:
+        """A worker cleans up. With none, the workflow would never close."""
+        with suppress(Owned):  # A workflow that is cancelled would give no worker the clean-up.
+            if due := record_cancel(self.host.store, session, run, self.host.caller, CANCELLED):
+                return await self._clean_up(due) if due.status == "running" else None
+        handle = self.client.get_workflow_handle(_id(session, run))
+        with _reaching():
+            await handle.cancel(rpc_timeout=_PATIENCE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience_secs + _PATIENCE.total_seconds()):
+                while True:
+                    with suppress(Owned):
+                        return await super().cancel(session, run)
+                    await asyncio.sleep(0.05)
+        raise Owned(session)
+
+    async def _clean_up(self, info: RunInfo) -> None:
+        """If no worker has done it in time, it stays due for the next."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience_secs + _PATIENCE.total_seconds()):
+                await super()._clean_up(info)
+
+    def is_under_way(self, session: str, run: int) -> bool:
+        """It is with a worker, or waits for one."""
+        if (session, run) in self._given_up:
+            return super().is_under_way(session, run)
+        return self.running_info(session, run) is not None
+
+    async def _between_polls(self, session: str, run: int, polls: int) -> None:
+        """A run that the workers have given up stays open to resume, so only Temporal can tell."""
+        await super()._between_polls(session, run, polls)
+        if polls % _POLLS_PER_QUESTION == 0 and not self.host.store.is_owned(session, run):
+            handle = self.client.get_workflow_handle(_id(session, run))
+            with suppress(RPCError):
+                if (await handle.describe(rpc_timeout=_PATIENCE)).status in _GIVEN_UP:
+                    self._given_up.add((session, run))
+
+    async def schedule(self, name: str, cron: str, spec: Object) -> None:
+        """Every process of an app makes the same schedule, so each moment comes once."""
+        self._schedules.add(id := f"{self._prefix}{name}")
+        action = temporal.ScheduleActionStartWorkflow(
+            TickWorkflow.run, spec, id=id, task_queue=self.queue
+        )
+        policy = temporal.SchedulePolicy(
+            overlap=temporal.ScheduleOverlapPolicy.SKIP, catchup_window=timedelta(minutes=1)
+        )
+        schedule = temporal.Schedule(
+            action, temporal.ScheduleSpec(cron_expressions=_lines(cron)), policy
+        )
+        with _reaching():
+            try:
+                await self.client.create_schedule(id, schedule)
+            except temporal.ScheduleAlreadyRunningError:
+                handle = self.client.get_schedule_handle(id)
+                # An update replaces all of it, and an operator may have paused it.
+                await handle.update(
+                    lambda old: temporal.ScheduleUpdate(
+                        replace(schedule, state=old.description.schedule.state)
+                    )
+                )
+
+    async def forget_old_schedules(self) -> None:
+        with _reaching():
+            async for old in await self.client.list_schedules():
+                if old.id.startswith(self._prefix) and old.id not in self._schedules:
+                    with _reaching():
+                        await self.client.get_schedule_handle(old.id).delete()
+
+    @property
+    def _prefix(self) -> str:
+        return f"flux/{self.queue}/{self.origin}/{digest(self.host.workspace)[:16]}/"
+
+    async def _wake(self, session: str, run: int) -> None:
+        with _reaching(f"; session {session} is recorded, and goes on at the next start"):
+            await self.client.start_workflow(
+                RunWorkflow.run,
+                Ticket(session, run, self._patience_secs),
+                id=_id(session, run),
+                task_queue=self.queue,
+                # A paused worker can be handed the workflow's own step, too.
+                task_timeout=min(timedelta(seconds=self._patience_secs), _PATIENCE),
+                start_signal="wake",
+                rpc_timeout=_PATIENCE,
+            )
+        self._given_up.discard((session, run))
+
+
+def _id(session: str, run: int) -> str:
+    return f"flux/{session}/{run}"
+
+
+def _lines(cron: str) -> list[str]:
+    """Temporal takes seconds only with a year, and wants both days where cron takes either."""
+    fields = cron.split()
+    *time, day, month, weekday = fields if len(fields) == 6 else ["0", *fields]
+    if re.search("[Ll#]", day + weekday):
+        raise ConfigurationError(f"Temporal cannot keep the schedule '{cron}': it has no L or #")
+    is_either = not day.startswith("*") and not weekday.startswith("*")
+    days = [(day, "*"), ("*", weekday)] if is_either else [(day, weekday)]
+    return [" ".join([*time, day, month, weekday, "*"]) for day, weekday in days]
+
+
+@contextmanager
+def _reaching(consequence: str = "") -> Iterator[None]:
+    """What Temporal does not have needs nothing done to it."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND or consequence:
+            raise FluxError(f"Temporal failed: {error}{consequence}") from None

@@ -1,0 +1,214 @@
+"""A running process tree and its output, of which only the two ends are ever held.
+
+The tree hangs from a supervisor, bubblewrap or our own, that takes it along when it ends. A
+thread serves the pipes, so a process goes on while the event loop is busy or waits for a person.
+"""
+
+import asyncio
+import os
+import re
+import selectors
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from io import FileIO
+from pathlib import Path
+from typing import cast
+
+from msgspec import Struct
+
+from flux.system.base import Exit, Output
+
+KEPT_BYTES = 256 * 1024
+_CHUNK_BYTES = 64 * 1024
+_LINGER_SECONDS = 0.25
+_NAMESPACE_SECONDS = 5
+_GRACE_SECONDS = 2
+
+
+class Launch(Struct, frozen=True):
+    """How to start a supervisor.
+
+    `argv` is given the descriptor of a line, and then one for each of `inputs`. The supervisor
+    holds the line until it ends, and writes "exit-code" there if the program did start.
+    """
+
+    argv: Callable[..., list[str]]
+    inputs: tuple[bytes, ...]
+    heeds_line: bool
+
+
+class _Ends:
+    def __init__(self) -> None:
+        self._head, self._tail, self._size = bytearray(), bytearray(), 0
+        self._lock = threading.Lock()
+
+    def add(self, chunk: bytes) -> None:
+        with self._lock:
+            room = KEPT_BYTES - len(self._head)
+            self._head += chunk[:room]
+            self._tail += chunk[room:]
+            del self._tail[:-KEPT_BYTES]
+            self._size += len(chunk)
+
+    def output(self) -> Output:
+        with self._lock:
+            head, tail = bytes(self._head), bytes(self._tail)
+            omitted = self._size - len(head) - len(tail)
+        return Output(head, omitted, tail) if omitted else Output(head + tail)
+
+
+class Tree:
+    """Takes over what `held` holds, and lets it go when the last process has ended."""
+
+    def __init__(
+        self, launch: Launch, cwd: str, stdin: bytes, timeout: float | None, held: ExitStack
+    ) -> None:
+        self._stdout, self._stderr, self._report = _Ends(), _Ends(), _Ends()
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._heeds_line, self._timed_out = launch.heeds_line, False
+        self._reaping = threading.Lock()
+        self._code: Future[int] = Future()
+        self._code.set_running_or_notify_cancel()
+        self._pipes = held.enter_context(selectors.DefaultSelector())
+        self._line, line = socket.socketpair()
+        held.enter_context(self._line)
+        self._pipes.register(self._line.fileno(), selectors.EVENT_READ, self._report)
+        with line, ExitStack() as theirs:
+            inputs = [self._pipe(data, held, theirs) for data in launch.inputs]
+            self._process = subprocess.Popen(
+                launch.argv(line.fileno(), *inputs),
+                cwd=cwd,
+                env={},
+                stdin=self._pipe(stdin, held, theirs) if stdin else subprocess.DEVNULL,
+                stdout=self._pipe(self._stdout, held, theirs),
+                stderr=self._pipe(self._stderr, held, theirs),
+                pass_fds=(line.fileno(), *inputs),
+                start_new_session=True,  # Also takes the terminal out of its reach.
+            )
+        threading.Thread(target=self._serve, args=(held.pop_all(),), daemon=True).start()
+
+    @property
+    def running(self) -> bool:
+        return not self._code.done()
+
+    def exit(self) -> Exit:
+        code = None if self.running else self._code.result()
+        return Exit(code, self._stdout.output(), self._stderr.output(), self._timed_out)
+
+    def never_started(self) -> bool:
+        return self._process.returncode == 1 and b"exit-code" not in self._report.output().head
+
+    async def wait(self) -> Exit:
+        await asyncio.wrap_future(self._code)
+        return self.exit()
+
+    async def stop(self) -> None:
+        """Ask it to end, and kill it when its grace is over or this is cancelled."""
+        self._terminate()
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.wait(), _GRACE_SECONDS)
+        finally:
+            self.kill()
+        await self.wait()
+
+    def kill(self) -> None:
+        with self._reaping, suppress(OSError):
+            if self._process.returncode is not None:
+                return
+            if self._heeds_line:
+                self._line.shutdown(socket.SHUT_WR)
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _terminate(self) -> None:
+        with self._reaping, suppress(OSError):
+            if self._process.returncode is not None:
+                return
+            if self._heeds_line:
+                self._line.send(b"T")
+            else:
+                _terminate_followers(self._process.pid)
+
+    def _pipe(self, content: bytes | _Ends, ours: ExitStack, theirs: ExitStack) -> int:
+        """The far end of a pipe that is fed these bytes, or read into these ends."""
+        reader, writer = os.pipe()
+        if isinstance(content, _Ends):
+            far, near = writer, ours.enter_context(FileIO(reader, "r"))
+            self._pipes.register(near, selectors.EVENT_READ, content)
+        else:
+            os.set_blocking(writer, False)
+            far, near = reader, ours.enter_context(FileIO(writer, "w"))
+            self._pipes.register(near, selectors.EVENT_WRITE, memoryview(content))
+        theirs.callback(os.close, far)
+        return far
+
+    def _serve(self, held: ExitStack) -> None:
+        try:
+            with held:
+                code = self._see_out()
+        except Exception as error:
+            self._code.set_exception(error)
+        else:
+            self._code.set_result(code if code >= 0 else 128 - code)
+
+    def _see_out(self) -> int:
+        while self._line.fileno() in self._pipes.get_map():
+            if not self._transfer(None if self._timed_out else self._deadline):
+                self._timed_out = True
+                self.kill()
+        with self._reaping:
+            code = self._process.wait()
+        _await_namespace(self._report.output().head)
+        # A process that could not be killed may hold a pipe for ever.
+        linger = time.monotonic() + _LINGER_SECONDS
+        while self._pipes.get_map() and self._transfer(linger):
+            pass
+        return code
+
+    def _transfer(self, deadline: float | None) -> bool:
+        """Move what can be moved, and say whether there is time left."""
+        for key, _ in self._pipes.select(deadline and max(0, deadline - time.monotonic())):
+            if not isinstance(key.data, _Ends):
+                self._feed(key)
+            elif chunk := os.read(key.fd, _CHUNK_BYTES):
+                key.data.add(chunk)
+            else:
+                self._pipes.unregister(key.fd)
+        return deadline is None or time.monotonic() < deadline
+
+    def _feed(self, key: selectors.SelectorKey) -> None:
+        try:
+            rest = key.data[os.write(key.fd, key.data[:_CHUNK_BYTES]) :]
+        except BrokenPipeError:
+            rest = b""
+        self._pipes.unregister(key.fd)
+        if rest:
+            self._pipes.register(key.fileobj, key.events, rest)
+        else:
+            cast(FileIO, key.fileobj).close()
+
+
+def _terminate_followers(leader: int) -> None:
+    """Signal bubblewrap's session but not bubblewrap, whose end would kill the rest at once."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if pid != leader and os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGTERM)
+
+
+def _await_namespace(report: bytes) -> None:
+    """Bubblewrap ends a moment before its processes do. The child that it names is their last."""
+    if child := re.search(rb'"child-pid": (\d+)', report):
+        # Polled, since conda's builds of Python have no `os.pidfd_open`.
+        status = Path(f"/proc/{int(child[1])}/status")
+        deadline = time.monotonic() + _NAMESPACE_SECONDS
+        with suppress(OSError):
+            while b"\nState:\tZ" not in status.read_bytes() and time.monotonic() < deadline:
+                time.sleep(0.0005)
