@@ -27,8 +27,8 @@ def project(tmp_path_factory, large_llama):
     project = Project(tmp_path_factory.mktemp("wheel"))
     project.configure("enable_shell = true")
     for tool in TOOLS:
-        if tool.markers:
-            project.write(tool.markers[0], "")
+        if tool.requires_files:
+            project.write(tool.requires_files[0], "")
     subprocess.run(["git", "init", "--quiet"], cwd=project.root, env=project.env, check=True)
     project.env |= {
         "OPENAI_BASE_URL": f"{large_llama.address}/v1",

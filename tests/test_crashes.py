@@ -122,7 +122,7 @@ class World:
         except JournalError as error:  # The crash came before the run was under way.
             return Outcome(session, "failed", error=str(error))
 
-    def see_through(self, outcome, crashing):
+    def run_to_end(self, outcome, crashing):
         """Resume to the end: on the crashing store until it crashes, and then on a sound one."""
         sound = self.project.store
         for _ in range(10):
@@ -186,7 +186,7 @@ def crash_everywhere(folders, start, *, after):
     for at in count():
         with closing(World(folders.mktemp("crash"))) as world:
             store = Crashing(world.project.store, at, after=after)
-            endings.append(world.see_through(start(world, store), store))
+            endings.append(world.run_to_end(start(world, store), store))
             asked.append(world.asked)
         if not store.crashed:
             break

@@ -16,7 +16,7 @@ class Rewrite(Struct, frozen=True, tag="rewrite"):
     after: str | None
 
 
-class Growth(Struct, frozen=True, omit_defaults=True, tag="growth"):
+class AppendChange(Struct, frozen=True, omit_defaults=True, tag="growth"):
     """An append, described without reading the file. `offset` is its old length, if it existed."""
 
     path: str
@@ -25,4 +25,4 @@ class Growth(Struct, frozen=True, omit_defaults=True, tag="growth"):
     added: str = ""
 
 
-FileChange: TypeAlias = Rewrite | Growth
+FileChange: TypeAlias = Rewrite | AppendChange

@@ -39,7 +39,7 @@ class Lack(Struct, frozen=True):
     message: str
 
 
-class Lacking(InvalidValue):
+class MissingSettings(InvalidValue):
     """The connection is not complete enough for this call. Nothing was sent."""
 
     def __init__(self, lack: Lack) -> None:
@@ -48,14 +48,14 @@ class Lacking(InvalidValue):
 
 
 def value_of(provider: Provider, setting: Setting, connection: Connection) -> str | None:
-    """What is stored, or else the default. Raises `Lacking` if there must be one."""
+    """What is stored, or else the default. Raises `MissingSettings` if there must be one."""
     value = connection.settings.get((setting.service, setting.binds)) or setting.default
     if value is not None:
         check_setting(provider, setting, value)
         return value.removesuffix("/") if setting.format == "origin" else value
     if is_needed(setting):
         message = f"{provider.id} needs the setting {setting.name} ({setting.binds})"
-        raise Lacking(Lack("setting", setting.service, setting.binds, message))
+        raise MissingSettings(Lack("setting", setting.service, setting.binds, message))
     return None
 
 

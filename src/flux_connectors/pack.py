@@ -77,7 +77,7 @@ def _tool(provider: Provider, operation: definition.Operation, store: Store) -> 
         send = partial(_send, call)
         try:
             reply = await calling.call(provider, operation, call.arguments, connection, send)
-        except calling.Broken as error:
+        except calling.SendError as error:
             if error.sent and not is_read:
                 raise InDoubt(str(error)) from None
             raise
@@ -93,7 +93,7 @@ def _tool(provider: Provider, operation: definition.Operation, store: Store) -> 
     name = name_of(provider, operation)
     return Operation(
         name=name.replace("-", "."),
-        renames=name,
+        alias_of=name,
         description=description_of(operation),
         schema=input_schema(provider, operation),
         perform=perform,
@@ -104,7 +104,7 @@ def _tool(provider: Provider, operation: definition.Operation, store: Store) -> 
         idempotency=operation.idempotency,
         subjects=host,
         view=shortened,
-        counts=("status",),
+        unredacted_fields=("status",),
         default="allow" if is_read and operation.risk == "low" else "ask",
     )
 
@@ -113,7 +113,7 @@ async def _send(call: Call, request: Fetch) -> Fetched:
     """Nobody can be asked in the middle of a call, so a rule about a redirect's host refuses it."""
     url = parse_url(request.url)
     if (subject := Subject("host", url.host)) not in call.subjects:
-        verdict = call.run.gate.judge(call.operation, [subject])
+        verdict = call.run.gate.decide(call.operation, [subject])
         if verdict.decision != "allow":
             raise Denied(f"{url.host} is not allowed ({verdict.rule})")
     grants = call.run.settings.grants_at(url.origin, url.host)

@@ -12,7 +12,7 @@ _log = logging.getLogger("flux")
 request_log = logging.getLogger("flux.requests")
 
 
-class Followed:
+class AccessLogMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app, self._under_way = app, 0
         self.idle = asyncio.Event()

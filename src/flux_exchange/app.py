@@ -14,11 +14,11 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
 from flux import __version__
-from flux.http import ERROR_HANDLERS, Limits, Listener, guarded
+from flux.http import ERROR_HANDLERS, AuthMiddleware, Limits, Listener
 from flux.net.network import Network
 from flux.net.proxies import configured_network
 from flux_connectors.loading import load_all, shipped
-from flux_exchange.access_log import Followed
+from flux_exchange.access_log import AccessLogMiddleware
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
@@ -73,9 +73,9 @@ async def serving(deployment: Deployment, network: Network | None = None) -> Asy
             if hasattr(part, "running"):
                 kept = await stack.enter_async_context(part.running(exchange))
                 setattr(app.state, name.rpartition(".")[2], kept)
-        followed = Followed(app)
+        followed = AccessLogMiddleware(app)
         async with Listener(
-            guarded(followed, None, _limits(deployment)), deployment.bind
+            AuthMiddleware(followed, None, _limits(deployment)), deployment.bind
         ) as listener:
             app.state.url = deployment.url or listener.url
             yield listener.url

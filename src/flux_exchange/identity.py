@@ -36,7 +36,7 @@ class _Tokens(Struct):
     error: str = ""
 
 
-class Proofs(Struct, frozen=True):
+class LoginState(Struct, frozen=True):
     """What ties the issuer's answer to one sign-in."""
 
     redirect_uri: str
@@ -65,7 +65,7 @@ class Identity(Struct, frozen=True):
                 raise ConfigurationError(f"{issuer.url} names an endpoint that {problem}")
         return cls(issuer, found, verifier, network)
 
-    def consent_url(self, state: str, proofs: Proofs) -> str:
+    def consent_url(self, state: str, proofs: LoginState) -> str:
         query = {
             "response_type": "code",
             "client_id": self.issuer.client_id,
@@ -79,7 +79,7 @@ class Identity(Struct, frozen=True):
         url = self.endpoints.authorization_endpoint
         return url + ("&" if "?" in url else "?") + urlencode(query)
 
-    async def redeem(self, code: str, proofs: Proofs) -> tuple[str, int]:
+    async def redeem(self, code: str, proofs: LoginState) -> tuple[str, int]:
         """The subject, and when its ID token expires."""
         try:
             claims = await self.verifier.verify(await self._id_token(code, proofs))
@@ -92,7 +92,7 @@ class Identity(Struct, frozen=True):
             raise Problem(401, error="the sign-in is refused: the token is for another sign-in")
         return claims["sub"], int(claims["exp"])
 
-    async def _id_token(self, code: str, proofs: Proofs) -> str:
+    async def _id_token(self, code: str, proofs: LoginState) -> str:
         issuer, url = self.issuer, self.endpoints.token_endpoint
         form = {
             "grant_type": "authorization_code",

@@ -169,7 +169,7 @@ async def _send(
         reply = await calling.call(target.provider, operation, arguments, connection, send)
     except (InvalidValue, Denied) as error:
         return Ending.of(refusal("refused", operation.id, str(error)))
-    except calling.Broken as error:
+    except calling.SendError as error:
         unsent = not error.sent
         retryable = unsent or operation.is_idempotent
         problem = refusal("transport", operation.id, str(error), retryable=retryable, unsent=unsent)

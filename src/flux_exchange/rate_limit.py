@@ -13,7 +13,7 @@ from flux_exchange.problems import Problem
 _WINDOW_SECONDS = 60
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self, limits: Deployment, clock: Callable[[], float] = time.monotonic) -> None:
         self._limits, self._clock = limits, clock
         self._starts: defaultdict[Principal | None, deque[float]] = defaultdict(deque)

@@ -42,7 +42,7 @@ def called(definition, *replies, arguments=(), connection=HELD):
 
     try:
         return asyncio.run(calling.call(*definition, dict(arguments), connection, send)), sent
-    except (InvalidValue, Denied, calling.Broken) as error:
+    except (InvalidValue, Denied, calling.SendError) as error:
         return error, sent
 
 

@@ -13,7 +13,7 @@ import pytest
 from flux.exceptions import ConfigurationError
 from flux.host.driver import Driver
 from flux.services.apps.app import App
-from flux.services.apps.config import Blueprint
+from flux.services.apps.config import AppConfig
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from flux_connectors.building.manifest import manifest_of
@@ -80,7 +80,7 @@ async def running(project, source):
     async with project.host() as host:
         await host.prepare()
         ended, program = asyncio.Queue(), host.load(source, str(project.root / "app.flux"))
-        app = App(host, Driver(host, "app"), Blueprint(host, program), ended.put_nowait)
+        app = App(host, Driver(host, "app"), AppConfig(host, program), ended.put_nowait)
 
         async def result():
             outcome = await asyncio.wait_for(ended.get(), 60)

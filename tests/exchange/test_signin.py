@@ -6,7 +6,7 @@ import pytest
 
 from flux.net.proxies import configured_network
 from flux_exchange.deployment import Issuer as Client
-from flux_exchange.identity import Identity, Proofs, challenge_of
+from flux_exchange.identity import Identity, LoginState, challenge_of
 from flux_exchange.sessions import Tickets
 from tests.support.exchange import cookies_set_by, exchange
 from tests.support.oidc import AUDIENCE, Issuer, needs_oidc, query_of, real_issuer
@@ -184,7 +184,7 @@ def test_the_secret_goes_in_the_form_to_an_issuer_that_takes_only_that(e, issuer
     async def redeem_there():
         async with aclosing(configured_network({})) as network:
             identity = await Identity.of(Client(issuer.url, AUDIENCE, "s3cret"), network)
-            proofs = Proofs("http://127.0.0.1/back", VERIFIER, "nonce")
+            proofs = LoginState("http://127.0.0.1/back", VERIFIER, "nonce")
             back = issuer.consent(identity.consent_url("state", proofs), sub="ann")
             return await identity.redeem(query_of(back)["code"], proofs)
 

@@ -12,7 +12,7 @@ from flux import Flux
 from flux.exceptions import FluxError, ToolError, UserError
 from flux.host import subscriptions as streams
 from flux.journal.records import Closed, Opened, Receipt
-from flux.models.scripted import ScriptedModel
+from flux.models.scripted import ScriptFileModel
 from tests.support.project import call, reply
 
 ONE = "flow main\n  return 1"
@@ -214,7 +214,7 @@ def test_what_an_operation_raises_fails_its_step(make, error):
 @pytest.mark.parametrize("expose", [True, False])
 def test_a_model_can_call_only_an_exposed_operation(make, expose):
     intent = reply(call("declare_intent", summary="Ping", capabilities=["app"]))
-    flux, calls = make(model=ScriptedModel([intent, reply(call("ping")), "Done."])), []
+    flux, calls = make(model=ScriptFileModel([intent, reply(call("ping")), "Done."])), []
     flux.operation(name="ping", expose=expose, **READ)(lambda: calls.append(1))
     outcome = asyncio.run(flux.run_turn("Ping"))
     assert (outcome.result, len(calls)) == ("Done.", expose)

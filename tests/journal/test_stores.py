@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from flux.changes import Growth
+from flux.changes import AppendChange
 from flux.exceptions import JournalError
 from flux.host.answers import Value
 from flux.journal.records import Closed, Decided, Finished, Opened, Started
@@ -43,7 +43,7 @@ def test_an_append_comes_back_whole_whether_or_not_its_input_implies_it(store):
     cases += [("log", "[redacted]", "a longer secret"), ("link", "a", "a")]
     lease, records = store.begin("s1", OPENED), []
     for path, given, written in cases:
-        growth = Growth("log", 7, len(written.encode()), hash_bytes(written.encode()))
+        growth = AppendChange("log", 7, len(written.encode()), hash_bytes(written.encode()))
         arguments = {"path": path, "content": given}
         records.append(Started("a", "append", arguments, "rule", changes=(growth,)))
         lease.append(records[-1], sync=False)

@@ -14,7 +14,7 @@ from flux.journal.records import ENDED, Finished, Started
 from flux.journal.stores.memory import MemoryStore
 from flux.loop.subagents import MOST_AT_ONCE
 from flux.models.base import ModelResponse
-from flux.models.scripted import ScriptedModel
+from flux.models.scripted import ScriptFileModel
 from tests.support.crashes import Crashing
 from tests.support.project import FLUX, call, finish, reply
 from tests.support.providers import StandIn
@@ -63,7 +63,7 @@ def test_one_parks_its_parent_after_its_sibling_ends_and_goes_on_after_a_restart
     assert (parked.status, len(parked.pending)) == ("awaiting_approval", 1)
     assert answers(project.records(parked.session)) == ["It says N"]
 
-    project.write(".flux/agents/writer.md", "Broken since")
+    project.write(".flux/agents/writer.md", "SendError since")
     done = project.resume(parked.session, YES)
     assert (done.result, project.read("log"), done.usage["requests"]) == ("Both done", "01", 7)
     assert answers(project.records(done.session)) == ["Added", "It says N"]
@@ -98,7 +98,7 @@ class Crowd:
     """Sub-agents' requests wait until `size` of them are waiting. The parent's are scripted."""
 
     def __init__(self, size, *replies):
-        self.parent, self.size = ScriptedModel(replies), size
+        self.parent, self.size = ScriptFileModel(replies), size
         self.full, self.inside, self.most, self.requests = asyncio.Event(), 0, 0, []
 
     async def complete(self, request):

@@ -6,7 +6,7 @@ import pytest
 from flux.exceptions import ConfigurationError, ProviderError
 from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.catalog import resolve_model
-from flux.models.scripted import ScriptedModel
+from flux.models.scripted import ScriptFileModel
 
 
 def play(model, messages=(), **extra):
@@ -14,7 +14,7 @@ def play(model, messages=(), **extra):
 
 
 def test_the_request_says_which_reply_is_due():
-    model = ScriptedModel(["first", "second"])
+    model = ScriptFileModel(["first", "second"])
     earlier = [Message("assistant", "first")]
     assert [play(model).content, play(model).content] == ["first", "first"]
     assert play(model, earlier).content == "second"
@@ -29,7 +29,7 @@ def test_calls_take_an_object_a_raw_string_or_nothing():
         {"name": "b", "input": "{"},
         {"name": "c"},
     ]
-    reply = play(ScriptedModel([{"text": "On it", "calls": calls}]))
+    reply = play(ScriptFileModel([{"text": "On it", "calls": calls}]))
     assert (reply.content, reply.finish_reason) == ("On it", "tool_calls")
     assert reply.tool_calls == [
         ToolCall("x", "a", '{"n":1}'),
@@ -40,7 +40,7 @@ def test_calls_take_an_object_a_raw_string_or_nothing():
 
 def test_an_error_reply_is_a_provider_error():
     with pytest.raises(ProviderError, match="overloaded"):
-        play(ScriptedModel([{"error": "overloaded"}]))
+        play(ScriptFileModel([{"error": "overloaded"}]))
 
 
 @pytest.mark.parametrize("script", [["Hi"], {"replies": [{"text": "Hi"}]}])

@@ -14,7 +14,7 @@ from flux.models import OllamaModel, servers
 from flux.models.catalog import KEY_VARIABLES
 from flux.models.context_window import context_window, known_window, server_of
 from flux.models.prices import listed_window
-from flux.services.chat.status import Gauges
+from flux.services.chat.status import SessionStatus
 from flux.settings.config_file import parse_config
 from tests.models.test_prefixes import own
 from tests.support.providers import KEY, StandIn
@@ -201,7 +201,7 @@ def test_a_long_session_on_ollama_is_compacted_and_never_truncated(project, fill
 
 def test_the_gauge_shows_the_real_window(project):
     async def readings(host):
-        gauges, changed = Gauges(host.settings, host.model), asyncio.Event()
+        gauges, changed = SessionStatus(host.settings, host.model), asyncio.Event()
         host.observers.append(lambda session, run, event: gauges.take(event))
         keeping = asyncio.create_task(gauges.keep_current(changed.set))
 
@@ -254,7 +254,7 @@ def test_the_gauge_shows_a_configured_window_before_any_turn(project):
     project.configure("[context_windows]\nollama = 50000")
 
     async def shown(host):
-        gauges, changed = Gauges(host.settings, host.model), asyncio.Event()
+        gauges, changed = SessionStatus(host.settings, host.model), asyncio.Event()
         gauges.context("ollama/m")
         keeping = asyncio.create_task(gauges.keep_current(changed.set))
         await changed.wait()

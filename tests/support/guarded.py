@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
-from flux.http import ERROR_HANDLERS, Limits, Listener, OpenOnLoopback, guarded, json_body
+from flux.http import ERROR_HANDLERS, AuthMiddleware, Limits, Listener, OpenOnLoopback, json_body
 
 _OPEN = OpenOnLoopback("ada")
 
@@ -58,7 +58,7 @@ async def served(authenticator=_OPEN, bind="127.0.0.1:0", **limits):
         Route("/flood", lambda request: StreamingResponse(flood())),
     ]
     app = Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
-    app = guarded(app, authenticator, Limits(**limits), public=["/health"])
+    app = AuthMiddleware(app, authenticator, Limits(**limits), public=["/health"])
     pool = httpx2.Limits(max_connections=None)
     async with (
         asyncio.timeout(30),

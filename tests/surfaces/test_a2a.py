@@ -22,7 +22,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from flux.host.driver import Driver
-from flux.http import Listener, Principal, guarded
+from flux.http import AuthMiddleware, Listener, Principal
 from flux.journal.stores.sqlite import SQLiteStore
 from flux.services.a2a import routes
 from flux.services.a2a.card import CARD_PATH
@@ -68,7 +68,9 @@ async def served(project, model=None, gate=None):
         app = Starlette(
             routes=routes(driver, start, name="N", description="D", url="", bearer=True)
         )
-        async with Listener(guarded(app, ByName(), public=[CARD_PATH]), "127.0.0.1:0") as listener:
+        async with Listener(
+            AuthMiddleware(app, ByName(), public=[CARD_PATH]), "127.0.0.1:0"
+        ) as listener:
             yield listener.url
             await driver.drain(0)
         host.store.close()

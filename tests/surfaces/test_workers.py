@@ -204,7 +204,7 @@ def test_a_worker_waits_out_an_owner_and_beats_while_it_reads_the_journal(cluste
         is_owned, records = store.is_owned, store.records
         monkeypatch.setattr(store, "is_owned", lambda *key: met.set() or is_owned(*key))
         async with worker_for(driver, 1, 0):
-            await driver.take_up(info)
+            await driver.resume(info)
             await met.wait()
             monkeypatch.setattr(store, "records", lambda *key: read.wait(20) and records(*key))
             run.journal.release()
@@ -230,7 +230,7 @@ def test_whoever_waits_on_a_run_that_has_diverged_is_let_go(cluster, caplog):
             lease.append(step, sync=False)
         lease.release()
         async with worker_for(driver, 1, 0):
-            await driver.take_up(lease.info)
+            await driver.resume(lease.info)
             return await driver.outcome("s1", 1), driver.is_under_way("s1", 1)
 
     outcome, goes_on = asyncio.run(main())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from flux.exceptions import Denied
-from flux.system.base import FileAction, Rehearsal, System
+from flux.system.base import DryRun, FileAction, System
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from tests.support.remote import TOKEN, served_in_a_thread
@@ -62,9 +62,9 @@ def put(root: Path) -> Callable[..., Path]:
 
 
 @pytest.fixture
-def rehearse(system: System) -> Callable[..., Rehearsal]:
-    def rehearse(action: FileAction, whole: bool = False) -> Rehearsal:
-        (rehearsal,) = asyncio.run(system.rehearse([action], whole=whole))
+def rehearse(system: System) -> Callable[..., DryRun]:
+    def rehearse(action: FileAction, whole: bool = False) -> DryRun:
+        (rehearsal,) = asyncio.run(system.dry_run([action], whole=whole))
         if rehearsal.denied:
             raise Denied(rehearsal.problem)
         return rehearsal
@@ -73,10 +73,10 @@ def rehearse(system: System) -> Callable[..., Rehearsal]:
 
 
 @pytest.fixture
-def do(system: System, rehearse: Callable[..., Rehearsal]) -> Callable[..., Rehearsal]:
+def do(system: System, rehearse: Callable[..., DryRun]) -> Callable[..., DryRun]:
     """Rehearse an action and apply it, checking that `settle` sees both sides."""
 
-    def do(action: FileAction, whole: bool = False) -> Rehearsal:
+    def do(action: FileAction, whole: bool = False) -> DryRun:
         rehearsal = rehearse(action, whole)
         assert rehearsal.problem is None
         assert asyncio.run(system.settle(rehearsal.changes)) == "untouched"

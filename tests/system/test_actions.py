@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from flux.changes import Growth, Rewrite
+from flux.changes import AppendChange, Rewrite
 from flux.exceptions import Denied, RunError
-from flux.system.base import Append, Contents, Delete, Move, Patch, Rehearsal, Replacement, Write
+from flux.system.base import Append, Contents, Delete, DryRun, Move, Patch, Replacement, Write
 from flux.values import MAX_VALUE_BYTES, hash_bytes
 
 EDIT = Patch("file", (Replacement("old", "new"),))
@@ -37,7 +37,7 @@ def test_write_makes_folders_and_follows_the_umask(root, do):
         rehearsal = do(Write("a/b/file", b"new"))
     finally:
         os.umask(umask)
-    assert rehearsal == Rehearsal(
+    assert rehearsal == DryRun(
         (Rewrite("a/b/file", None, hash_bytes(b"new")),), (Contents("a/b/file", None, b"new"),)
     )
     assert tree(root) == {"a/b/file": b"new"}
@@ -76,8 +76,8 @@ def test_a_write_that_fails_halfway_leaves_no_trace(system, root, put, rehearse,
 
 
 def test_append_is_a_growth_unless_asked_whole(root, do):
-    assert do(Append("a/log", b"1")) == Rehearsal((Growth("a/log", None, 1, hash_bytes(b"1")),))
-    assert do(Append("a/log", b"23")) == Rehearsal((Growth("a/log", 1, 2, hash_bytes(b"23")),))
+    assert do(Append("a/log", b"1")) == DryRun((AppendChange("a/log", None, 1, hash_bytes(b"1")),))
+    assert do(Append("a/log", b"23")) == DryRun((AppendChange("a/log", 1, 2, hash_bytes(b"23")),))
     assert do(Append("a/log", b"4"), whole=True).contents == (Contents("a/log", b"123", b"1234"),)
     assert tree(root) == {"a/log": b"1234"}
 
@@ -121,7 +121,7 @@ def test_each_action_plays_on_what_the_earlier_ones_left(system, root, put):
         (Move("file/inner", "a/moved"), "'a/moved' already exists"),
         (Append("a/moved", b"!"), None),
     ]
-    rehearsals = run(system.rehearse([action for action, _ in script], whole=False))
+    rehearsals = run(system.dry_run([action for action, _ in script], whole=False))
     assert tree(root) == {"file": b"old"}
     for (action, problem), rehearsal in zip(script, rehearsals, strict=True):
         if problem:

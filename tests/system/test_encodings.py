@@ -7,7 +7,7 @@ from unicodedata import normalize
 import pytest
 
 from flux.exceptions import Denied
-from flux.system.base import Append, Linked, Patch, Replacement, Write
+from flux.system.base import Append, Patch, Replacement, SymlinkInPath, Write
 
 WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
@@ -63,7 +63,7 @@ def test_the_other_spelling_of_a_path_is_the_same_file(system, root, put, do, st
     assert (names[0], names[-1]) == (other, real)
     do(Write(names[-1], b"new"))
     assert file.read_bytes() == b"new"
-    with pytest.raises(Linked):  # Which has a read resolve its path, and try again.
+    with pytest.raises(SymlinkInPath):  # Which has a read resolve its path, and try again.
         run(system.read(other))
 
 

@@ -52,7 +52,7 @@ def perform(system, action):
             coroutine.send(None)
         return stop.value.value
 
-    (rehearsal,) = finish(system.rehearse([action], whole=False))
+    (rehearsal,) = finish(system.dry_run([action], whole=False))
     finish(system.apply(action, rehearsal.changes))
 
 

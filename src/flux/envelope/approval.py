@@ -7,13 +7,13 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.envelope.cancellation import halt_if_cut
+from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.fork_repeats import is_repeat
 from flux.envelope.operation import BY_POLICY, Call, Operation
 from flux.envelope.policy import decide
 from flux.envelope.rules import Rule, parse_rule, rule_for
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import Denied, FluxError
 from flux.journal.journal import Parked
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
@@ -64,7 +64,7 @@ class Approver(Protocol):
 class Approvals:
     def __init__(
         self,
-        run: Run,
+        run: RunServices,
         approver: Approver | None,
         *,
         assume_yes: bool,
@@ -91,7 +91,7 @@ class Approvals:
             raise Denied(f"the approval is stale: {action.op} now leads elsewhere than was shown")
         return replace(call, changes=action.changes, grant=permit.grant if asks else BY_POLICY)
 
-    async def obtain(self, site: Site, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
+    async def obtain(self, site: CallSite, actions: tuple[Action, ...], *, renew: bool) -> Receipt:
         """The receipt for these actions, asking for it if need be. Parks if nobody answers.
 
         With `renew`, one that was issued in another session, under another policy or by another
@@ -101,7 +101,7 @@ class Approvals:
         receipt = self._run.journal.find(Receipt, step)
         if receipt and not (renew and self._has_lapsed(receipt)):
             return receipt
-        halt_if_cut(self._run.journal, site)
+        stop_if_cancelled(self._run.journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
                 if not any(self._asks(site, action) for action in actions):
@@ -163,7 +163,7 @@ class Approvals:
             return True
         return receipt.approved and receipt.policy != self._run.gate.policy.digest()
 
-    async def _ask(self, site: Site, actions: tuple[Action, ...]) -> Review:
+    async def _ask(self, site: CallSite, actions: tuple[Action, ...]) -> Review:
         journal, step = self._run.journal, site.step
         if not journal.is_waiting(step):
             journal.append(Asked(step, Approval(actions)))
@@ -185,16 +185,18 @@ class Approvals:
             self._adopt(rules)
         return review
 
-    def _asks(self, site: Site, action: Action) -> bool:
+    def _asks(self, site: CallSite, action: Action) -> bool:
         """Judged afresh, since the run may have been resumed under other rules."""
         if action.refusal:
             return False
         if is_repeat(action):
             return True
         operation = _operation(site, action)
-        return not operation or self._run.gate.judge(operation, action.subjects).decision != "allow"
+        return (
+            not operation or self._run.gate.decide(operation, action.subjects).decision != "allow"
+        )
 
-    def _always(self, site: Site, actions: Sequence[Action]) -> list[Rule]:
+    def _always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
         """The narrowest rules that allow the actions, or none where a stricter one would win."""
         gate = self._run.gate
         if self._run.journal.opened.agent:  # A rule for its tool would cover all of that name.
@@ -207,7 +209,7 @@ class Approvals:
             return []
         texts: list[str] = []
         for operation, subjects in calls:
-            unsettled = (s for s in subjects if gate.judge(operation, [s]).decision == "ask")
+            unsettled = (s for s in subjects if gate.decide(operation, [s]).decision == "ask")
             texts += [rule_for(operation.name, s) for s in unsettled] or [operation.name]
         rules = [parse_rule(text, "allow", "an earlier approval") for text in dict.fromkeys(texts)]
         policy = gate.policy.adding(rules)
@@ -215,7 +217,7 @@ class Approvals:
         return rules if all(verdict.decision == "allow" for verdict in verdicts) else []
 
 
-def _operation(site: Site, action: Action) -> Operation | None:
+def _operation(site: CallSite, action: Action) -> Operation | None:
     """As it was called: a flow can add to an operation's effects. A `confirm` has none."""
     operation = site.operations.get(action.op) if action.op != CONFIRM else None
     return operation and replace(operation, effects=frozenset(action.effects))

@@ -12,10 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Permit, refusal_of
-from flux.envelope.cancellation import halt_if_cut
+from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import Denied, Divergence, RunError
 from flux.journal.records import (
     Action,
@@ -44,7 +44,7 @@ class Proposal(Struct, frozen=True):
 
 
 class Batches:
-    def __init__(self, run: Run, approvals: Approvals) -> None:
+    def __init__(self, run: RunServices, approvals: Approvals) -> None:
         self._run, self._approvals = run, approvals
         self._operations: dict[str, Mapping[str, Operation]] = {}
         """What the names in each batch meant where it was frozen."""
@@ -55,19 +55,19 @@ class Batches:
         }
 
     async def freeze(
-        self, site: Site, proposals: Sequence[Proposal], *, independent: bool = False
+        self, site: CallSite, proposals: Sequence[Proposal], *, independent: bool = False
     ) -> Object:
         self._operations[site.step] = site.operations
         frozen = self._run.journal.find(Frozen, site.step)
         if frozen is None:
-            halt_if_cut(self._run.journal, site)
+            stop_if_cancelled(self._run.journal, site)
             frozen = Frozen(
                 site.step, await self._actions(site, proposals, independent), independent
             )
             self._run.journal.append(frozen)
         return _batch_value(frozen)
 
-    async def approve(self, site: Site, batch: Json) -> Object:
+    async def approve(self, site: CallSite, batch: Json) -> Object:
         frozen = self._frozen(batch)
         if frozen is None:
             raise Denied("the batch has changed since it was frozen")
@@ -76,7 +76,7 @@ class Batches:
         renew = self._run.journal.is_latest(review.step)
         return _receipt_value(await self._approvals.obtain(review, frozen.actions, renew=renew))
 
-    async def execute(self, site: Site, batch: Json, presented: Json) -> Object:
+    async def execute(self, site: CallSite, batch: Json, presented: Json) -> Object:
         """Run the actions in order until one fails, and report on each.
 
         In a model's batch, a command's exit code counts as well: the model cannot look at it first.
@@ -108,14 +108,14 @@ class Batches:
             self._run.journal.append(Executed(site.step, done, failed, skipped, duration))
         return {"ok": all(status == "done" for status in statuses), "actions": reports}
 
-    def _has_run(self, site: Site) -> bool:
+    def _has_run(self, site: CallSite) -> bool:
         """Whether the action is on record as made. 0.1.0 went on after a command that failed."""
         find = self._run.journal.find
         finished = find(Finished, site.step)
         return bool(find(Started, site.step) or (finished and not finished.error))
 
     async def _act(
-        self, site: Site, action: Action, grant: Grant | None, refusal: Failure | None
+        self, site: CallSite, action: Action, grant: Grant | None, refusal: Failure | None
     ) -> Object:
         permit, dispatcher = Permit(grant, action) if grant else None, self._run.dispatcher
         if refusal is None:
@@ -132,7 +132,7 @@ class Batches:
         return {"status": status, "error": failure.message}
 
     async def _actions(
-        self, site: Site, proposals: Sequence[Proposal], independent: bool
+        self, site: CallSite, proposals: Sequence[Proposal], independent: bool
     ) -> tuple[Action, ...]:
         """Nobody is asked about an action that is sure to fail, or to be skipped."""
         examined: list[Call | Failure] = []
@@ -154,17 +154,17 @@ class Batches:
             actions.append(action)
         return tuple(actions)
 
-    async def _examine(self, site: Site, proposal: Proposal) -> Call | Failure:
+    async def _examine(self, site: CallSite, proposal: Proposal) -> Call | Failure:
         gate, redact = self._run.gate, self._run.secrets.redact
         try:
             if proposal.refusal:
                 raise proposal.refusal.error()
             place = replace(site, use=proposal.use)
-            return await gate.examine(place, site.operations[proposal.op], redact(proposal.input))
+            return await gate.authorize(place, site.operations[proposal.op], redact(proposal.input))
         except RunError as error:
             return Failure(error.kind, redact(str(error)))
 
-    def _redeem(self, site: Site, batch: Json, presented: Json) -> tuple[Frozen, Receipt]:
+    def _redeem(self, site: CallSite, batch: Json, presented: Json) -> tuple[Frozen, Receipt]:
         """Spend the receipt on this step, which alone may come back to it after a resume."""
         journal = self._run.journal
         frozen, receipt = self._frozen(batch), journal.find(Receipt, _id(presented))
@@ -196,7 +196,7 @@ class Batches:
             return "it is stale: the policy has changed since it was issued"
         return None
 
-    def _site_of(self, frozen: Frozen, site: Site) -> Site:
+    def _site_of(self, frozen: Frozen, site: CallSite) -> CallSite:
         return replace(site, operations=self._operations.get(frozen.step, site.operations))
 
     def _frozen(self, batch: Json) -> Frozen | None:

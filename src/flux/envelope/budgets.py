@@ -4,7 +4,7 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached, RunError
 from flux.journal.journal import Journal
 from flux.journal.records import Charged, Record, now_ms
@@ -15,10 +15,10 @@ class Meters:
         self._journal = journal
         self._here: defaultdict[str, list[int]] = defaultdict(list)
         self._elsewhere: defaultdict[str, list[int]] = defaultdict(list)
-        self._news = journal.news()
+        self._news = journal.unseen_records()
         _count(journal.records, self._here)
 
-    def charge(self, site: Site) -> None:
+    def charge(self, site: CallSite) -> None:
         """Count the step once on each meter around it, or on none if one is spent."""
         if self._journal.find(Charged, site.step):
             return

@@ -4,22 +4,22 @@ Cancelling a task only gets it out of the way. All the cleaning up happens in th
 which is the same whether it follows at once or after a crash.
 """
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.journal.journal import Journal, Parked
 
 
-class Halted(Exception):
+class ReplayEnded(Exception):
     """Cut work has reached the end of its records. Only a `finally` notices it pass."""
 
 
-def halt_if_cut(journal: Journal, site: Site) -> None:
+def stop_if_cancelled(journal: Journal, site: CallSite) -> None:
     """For a step that is about to do something new. What it had asked a person is withdrawn.
 
     A replay does nothing new either, and waits there as if for a person.
     """
-    if site.cut:
+    if site.cancellation:
         journal.withdraw(site.step)
-        raise Halted
+        raise ReplayEnded
     if journal.replaying:
         journal.unrecorded.append(site.step)
         raise Parked

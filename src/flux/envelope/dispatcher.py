@@ -7,28 +7,28 @@ A step that has an outcome is served from the journal, and is neither authorized
 
 from flux.envelope.approval import Approvals, Permit
 from flux.envelope.budgets import Meters
-from flux.envelope.cancellation import Halted, halt_if_cut
+from flux.envelope.cancellation import ReplayEnded, stop_if_cancelled
 from flux.envelope.missing_paths import with_nearest_paths
-from flux.envelope.operation import Aborted, Call, Noted, Operation
-from flux.envelope.recovery import Happened, doubt, is_unsettled, recover, with_key
+from flux.envelope.operation import Aborted, Call, Operation, ValueWithNote
+from flux.envelope.recovery import AlreadyApplied, doubt, is_unsettled, recover, with_key
 from flux.envelope.seen_files import note_appends
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.envelope.step import Step
 from flux.envelope.undo_snapshots import save
 from flux.exceptions import Divergence, FluxError, InDoubt, RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Failure, Finished, Started
-from flux.system.base import Linked
+from flux.system.base import SymlinkInPath
 from flux.values import Json, Object
 
 
 class Dispatcher:
-    def __init__(self, run: Run, approvals: Approvals) -> None:
+    def __init__(self, run: RunServices, approvals: Approvals) -> None:
         self._run, self._approvals = run, approvals
 
     async def dispatch(
-        self, site: Site, operation: Operation, arguments: Object, permit: Permit | None = None
+        self, site: CallSite, operation: Operation, arguments: Object, permit: Permit | None = None
     ) -> Json:
         run, step = self._run, Step(self._run, site, operation, arguments)
         if step.finished and not (step.started and operation.container):
@@ -38,37 +38,39 @@ class Dispatcher:
             if step.started and operation.container:
                 return step.succeed(await _perform(run.gate.reenter(site, operation, step.started)))
             if not operation.is_stage:
-                halt_if_cut(run.journal, site)
+                stop_if_cancelled(run.journal, site)
             if step.started:
                 permit = await recover(run, operation, step.started, permit)
             if site.meters and not operation.internal:
                 run.journal.view(Meters).charge(site)
-            if permit is None and (call := await run.gate.presume(site, operation, step.input)):
+            if permit is None and (
+                call := await run.gate.authorize_unresolved_read(site, operation, step.input)
+            ):
                 try:
                     step.start(call)
                     return step.succeed(await _perform(call))
-                except Linked:  # Nothing was read through the link. Judge where it leads.
+                except SymlinkInPath:  # Nothing was read through the link. Judge where it leads.
                     step = Step(run, site, operation, arguments)
-            call = await run.gate.examine(site, operation, step.input)  # validate, authorize
+            call = await run.gate.authorize(site, operation, step.input)  # validate, authorize
             call = with_key(await self._approvals.admit(call, permit), step.started)  # approve
             step.start(call, await save(call))  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome
-        except Happened:
+        except AlreadyApplied:
             return step.succeed(operation.files.value(step.input) if operation.files else None)
         except (RunError, InDoubt) as error:
             raise _failed_or_in_doubt(run, step, earlier, error) from None
-        except (Halted, Aborted) as stop:
+        except (ReplayEnded, Aborted) as stop:
             step.cancel(stop.partial if isinstance(stop, Aborted) else "")
             raise
 
-    def refuse(self, site: Site, name: str, arguments: Object, failure: Failure) -> Failure:
+    def refuse(self, site: CallSite, name: str, arguments: Object, failure: Failure) -> Failure:
         """Record a call that will not be dispatched. Gives the failure that stands for it."""
         journal, redact = self._run.journal, self._run.secrets.redact
         finished = journal.find(Finished, site.step)
         if finished is None:
             if started := journal.find(Started, site.step):  # It may have happened.
                 raise Divergence.at(site.step, f"{started.op} was started", failure.message)
-            halt_if_cut(journal, site)
+            stop_if_cancelled(journal, site)
             failure = Failure(failure.kind, redact(failure.message))
             finished = Finished(site.step, name, redact(arguments), error=failure, use=site.use)
             journal.append(finished)
@@ -76,7 +78,7 @@ class Dispatcher:
 
 
 def _failed_or_in_doubt(
-    run: Run, step: Step, earlier: Started | None, error: RunError | InDoubt
+    run: RunServices, step: Step, earlier: Started | None, error: RunError | InDoubt
 ) -> BaseException:
     if isinstance(error, InDoubt):
         if step.started:
@@ -88,7 +90,7 @@ def _failed_or_in_doubt(
     return step.fail(error)
 
 
-async def _perform(call: Call) -> Json | Noted:
+async def _perform(call: Call) -> Json | ValueWithNote:
     try:
         result = await call.operation.perform(call)
         await note_appends(call)
@@ -96,7 +98,7 @@ async def _perform(call: Call) -> Json | Noted:
     except RunError as error:
         error.args = (await with_nearest_paths(call, str(error)),)
         raise
-    except (FluxError, Parked, Halted):
+    except (FluxError, Parked, ReplayEnded):
         raise
     except Exception as error:  # Unrecorded, it would meet every resume of the run again.
         raise RunError(f"{call.operation.name} raised {type(error).__name__}: {error}") from error

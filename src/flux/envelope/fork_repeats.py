@@ -2,7 +2,7 @@
 
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Verdict
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.envelope.validation import check_arguments
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
@@ -14,7 +14,7 @@ _REPEATS = "built in: this fork would repeat an effect of session"
 
 
 def ask_if_repeated(
-    journal: Journal, site: Site, operation: Operation, arguments: Object, verdict: Verdict
+    journal: Journal, site: CallSite, operation: Operation, arguments: Object, verdict: Verdict
 ) -> Verdict:
     """The verdict, or one that asks if a related session has made this call.
 

@@ -11,19 +11,19 @@ from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
 from flux.envelope.secret_files import is_secret_file, register_paths
 from flux.envelope.seen_files import UnseenChanges
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied
 from flux.journal.records import Action, Asked, Failure, Started, Subject
-from flux.system.base import Rehearsal, System
+from flux.system.base import DryRun, System
 from flux.values import Object
 
 
 class Gate:
     """`policy` is replaced only when a person answers "always"."""
 
-    def __init__(self, run: Run, caller: Caller, policy: Policy) -> None:
+    def __init__(self, run: RunServices, caller: Caller, policy: Policy) -> None:
         self._run = run
         self._caller = caller
         self.policy = policy
@@ -32,7 +32,7 @@ class Gate:
     def caller(self) -> Caller:
         return self._caller
 
-    def judge(self, operation: Operation, subjects: Sequence[Subject]) -> Verdict:
+    def decide(self, operation: Operation, subjects: Sequence[Subject]) -> Verdict:
         return decide(self.policy, self._caller, operation, subjects)
 
     def readable(self, call: Call, paths: Sequence[str]) -> list[str]:
@@ -47,11 +47,13 @@ class Gate:
 
         return [path for path in paths if path == real or allowed(path)]
 
-    def offers(self, site: Site, operation: Operation) -> bool:
+    def may_offer(self, site: CallSite, operation: Operation) -> bool:
         """Whether some call of it could be permitted here."""
-        return site.permits(operation) and self.judge(operation, ()).decision != "deny"
+        return site.permits(operation) and self.decide(operation, ()).decision != "deny"
 
-    async def presume(self, site: Site, operation: Operation, arguments: Object) -> Call | None:
+    async def authorize_unresolved_read(
+        self, site: CallSite, operation: Operation, arguments: Object
+    ) -> Call | None:
         """A read that is allowed outright if its paths have no links, as performing it checks.
 
         This spares resolving them, which for a remote system is a round trip.
@@ -61,13 +63,13 @@ class Gate:
         if self._run.journal.find(Asked, site.step):
             return None
         try:
-            call = await self.examine(site, operation, arguments, assume=True)
+            call = await self.authorize(site, operation, arguments, assume=True)
         except Denied:
             return None
         return call if call.verdict.decision == "allow" else None
 
-    async def examine(
-        self, site: Site, operation: Operation, arguments: Object, *, assume: bool = False
+    async def authorize(
+        self, site: CallSite, operation: Operation, arguments: Object, *, assume: bool = False
     ) -> Call:
         """The call, if it is valid and not denied."""
         if not site.permits(operation):
@@ -75,7 +77,7 @@ class Gate:
         arguments = check_arguments(operation.name, operation.schema, arguments)
         written = list(operation.subjects(arguments)) if operation.subjects else []
         subjects, paths = await resolve(self._run.system, operation, written, assume=assume)
-        verdict = self.judge(operation, subjects)
+        verdict = self.decide(operation, subjects)
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")
@@ -83,7 +85,7 @@ class Gate:
         inside = site.entered() if operation.container else site
         return Call(operation, arguments, inside, self._run, subjects, paths, verdict)
 
-    def reenter(self, site: Site, operation: Operation, started: Started) -> Call:
+    def reenter(self, site: CallSite, operation: Operation, started: Started) -> Call:
         """The call of a container that was authorized when it was first entered."""
         arguments = check_arguments(operation.name, operation.schema, started.input)
         verdict = Verdict("allow", started.rule)
@@ -99,7 +101,7 @@ class Gate:
         # A diff, or the error of an edit, quotes the file.
         await register_paths(self._run.system, self._run.secrets, sorted(secret_files))
         steps = [files.action(call) for call in calls if (files := call.operation.files)]
-        rehearsals = iter(await self._run.system.rehearse(steps, whole=shown) if steps else ())
+        rehearsals = iter(await self._run.system.dry_run(steps, whole=shown) if steps else ())
         actions, unseen = [], UnseenChanges(calls)
         for call in calls:
             action = Action(
@@ -122,7 +124,7 @@ class Gate:
         return actions
 
     async def _rehearsed(
-        self, call: Call, action: Action, rehearsal: Rehearsal, *, shown: bool
+        self, call: Call, action: Action, rehearsal: DryRun, *, shown: bool
     ) -> Action:
         secrets = self._run.secrets
         if rehearsal.problem:

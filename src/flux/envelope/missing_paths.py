@@ -19,7 +19,7 @@ async def with_nearest_paths(call: Call, problem: str) -> str:
     """The problem, with suggestions if it is a missing path. They show no more than `glob` may."""
     run, glob = call.run, call.site.operations.get("glob")
     missing = next((path for path in call.paths.values() if missing_message(path) == problem), None)
-    if not (missing and call.site.use and glob and run.gate.offers(call.site, glob)):
+    if not (missing and call.site.use and glob and run.gate.may_offer(call.site, glob)):
         return problem
     try:
         files = await run.system.glob(".", None)
@@ -27,7 +27,7 @@ async def with_nearest_paths(call: Call, problem: str) -> str:
         return problem
 
     def is_listed(file: str) -> bool:
-        return run.gate.judge(glob, [Subject("read", file)]).decision == "allow"
+        return run.gate.decide(glob, [Subject("read", file)]).decision == "allow"
 
     found: list[str] = []
     for path, evidence in await asyncio.to_thread(_nearest, missing, files):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from flux.changes import FileChange
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.journal.records import Grant, Subject
 from flux.lang.effects import HARMLESS, Effect, Idempotency, Risk
 from flux.lang.signature import Signature, Slot
@@ -18,7 +18,7 @@ from flux.values import Json, Object
 
 if TYPE_CHECKING:
     from flux.envelope.policy import Verdict
-    from flux.envelope.services import Run
+    from flux.envelope.services import RunServices
 
 BY_POLICY = Grant("policy", "policy")
 
@@ -38,11 +38,11 @@ class FileEffect(Struct, frozen=True):
         await call.run.system.apply(self.action(call), call.changes)
         value = self.value(call.arguments)
         if name := call.run.secrets.masked_in(call.arguments.get("content", "")):
-            return Noted(value, f"it holds the mask of {name}, and not the secret itself")
+            return ValueWithNote(value, f"it holds the mask of {name}, and not the secret itself")
         return value
 
 
-class Noted(Struct, frozen=True):
+class ValueWithNote(Struct, frozen=True):
     """A value with a word on what it leaves out, so that nothing is cut silently."""
 
     value: Json
@@ -74,7 +74,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     description: str
     schema: Object
-    perform: Callable[[Call], Awaitable[Json | Noted]]
+    perform: Callable[[Call], Awaitable[Json | ValueWithNote]]
     returns: str | None = None
     group: str | None = None
     effects: frozenset[Effect]
@@ -84,16 +84,16 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     view: Callable[[Json, Object], str] | None = None
     preview: Callable[[Call], str] | None = None
     model_calls: int | None = 0
-    markers: tuple[str, ...] = ()
+    requires_files: tuple[str, ...] = ()
     opens_paths: bool = False
-    counts: tuple[str, ...] = ()
+    unredacted_fields: tuple[str, ...] = ()
     container: bool = False
     internal: bool = False
     default: Literal["allow", "ask"] | None = None
-    renames: str | None = None
+    alias_of: str | None = None
     registered: bool = False
-    granted: bool = False
-    keyed: str | None = None
+    from_exchange: bool = False
+    idempotency_service: str | None = None
     polls: bool = False
     """Whether it is meant to be called again and again, as a clock is. That is no repeat."""
 
@@ -135,7 +135,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
             None if self.is_stage and "model" in self.effects else self.model_calls,
             self.internal,
             self.registered,
-            self.granted,
+            self.from_exchange,
         )
 
 
@@ -148,8 +148,8 @@ class Call(Struct, frozen=True):
 
     operation: Operation
     arguments: Object
-    site: Site
-    run: Run
+    site: CallSite
+    run: RunServices
     subjects: tuple[Subject, ...]
     paths: Mapping[str, str]
     verdict: Verdict

@@ -118,9 +118,9 @@ def _judge(
 
 def _applies(rule: Rule, operation: Operation, subject: Subject | None) -> bool:
     names = [operation.name]
-    if operation.renames and rule.decision != "allow":
-        names += [operation.renames, dotted(operation.renames), dotted(operation.name)]
-    elif operation.renames and rule.op == dotted(operation.name).lower():
+    if operation.alias_of and rule.decision != "allow":
+        names += [operation.alias_of, dotted(operation.alias_of), dotted(operation.name)]
+    elif operation.alias_of and rule.op == dotted(operation.name).lower():
         names.append(rule.op)  # Spelt out only: `git.*` must not come to allow `git-host-push`.
     return any(rule.matches(name, subject) for name in names)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Permit
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import Run
+from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.journal import Parked
 from flux.journal.records import Answered, Asked, Doubt, Grant, Started
@@ -15,12 +15,12 @@ from flux.journal.records import Answered, Asked, Doubt, Grant, Started
 Settled: TypeAlias = Literal["retry", "done", "fail"]
 
 
-class Happened(Exception):
+class AlreadyApplied(Exception):
     """The effect took place, and only its outcome was lost."""
 
 
 async def recover(
-    run: Run, operation: Operation, started: Started, permit: Permit | None
+    run: RunServices, operation: Operation, started: Started, permit: Permit | None
 ) -> Permit | None:
     """The permit to run it again under, if it may be. Parks where nobody can tell."""
     step = _doubt_step(run, started)
@@ -28,7 +28,7 @@ async def recover(
         case Answered(value="retry", by=by):
             return Permit(Grant("person", by, started.unattended))
         case Answered(value="done"):
-            raise Happened
+            raise AlreadyApplied
         case Answered(by=by):
             raise RunError(f"{operation.name} was interrupted, and {by} marked it as failed")
     if started.changes:
@@ -40,7 +40,7 @@ async def recover(
             raise doubt(run, started, "its files are neither as before it nor as after it")
         run.journal.withdraw(step)
         if settlement == "applied":
-            raise Happened
+            raise AlreadyApplied
     elif operation.idempotency == "idempotent" or _is_remembered(operation, started):
         run.journal.withdraw(step)
     else:
@@ -51,19 +51,19 @@ async def recover(
 def with_key(call: Call, started: Started | None) -> Call:
     """The key of the attempt that was cut off, unless a person has asked for another."""
     run, operation = call.run, call.operation
-    if operation.keyed is None:
+    if operation.idempotency_service is None:
         return call
     if started and is_unsettled(run, started):
         return replace(call, key=started.key, is_repeat=True)
-    return replace(call, key=f"{operation.keyed}:{os.urandom(16).hex()}")
+    return replace(call, key=f"{operation.idempotency_service}:{os.urandom(16).hex()}")
 
 
-def is_unsettled(run: Run, started: Started) -> bool:
+def is_unsettled(run: RunServices, started: Started) -> bool:
     """Whether only the service that has its key can say what became of it."""
     return started.key is not None and not run.journal.find(Answered, _doubt_step(run, started))
 
 
-def doubt(run: Run, started: Started, why: str) -> Parked:
+def doubt(run: RunServices, started: Started, why: str) -> Parked:
     """Ask a person what became of the effect."""
     step = _doubt_step(run, started)
     if not run.journal.is_waiting(step):
@@ -73,8 +73,10 @@ def doubt(run: Run, started: Started, why: str) -> Parked:
 
 def _is_remembered(operation: Operation, started: Started) -> bool:
     """Whether the very service that was given its key would be asked again."""
-    return started.key is not None and started.key.rpartition(":")[0] == operation.keyed
+    return (
+        started.key is not None and started.key.rpartition(":")[0] == operation.idempotency_service
+    )
 
 
-def _doubt_step(run: Run, started: Started) -> str:
+def _doubt_step(run: RunServices, started: Started) -> str:
     return f"{started.step}/doubt:{run.journal.starts[started.step]}"

@@ -7,7 +7,7 @@ its own changes are in their start records. A hash of None stands for no file.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from flux.changes import FileChange, Growth, Rewrite
+from flux.changes import AppendChange, FileChange, Rewrite
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
@@ -34,11 +34,11 @@ def note_read(call: Call, whole: Mapping[str, str | None], partly: Mapping[str, 
 
 
 async def note_appends(call: Call) -> None:
-    """After a model's append to a file that it has seen: a `Growth` has no hash of the whole."""
+    """For a model's append to a file that it has seen, as `AppendChange` lacks the whole hash."""
     if call.site.use is None:
         return
     for change in call.changes:
-        if isinstance(change, Growth) and change.offset is not None:
+        if isinstance(change, AppendChange) and change.offset is not None:
             path, reply = change.path, call.site.use.reply
             if _sightings(call).has_looked(reply, path):
                 ends = change.offset, change.offset + change.length
@@ -129,7 +129,7 @@ class _Conversation:
         match changes:
             case [Rewrite(source, moved), Rewrite(target)]:
                 self.seen |= {source: None, target: self.seen.get(source, moved)}
-            case [Growth(path, None, _, added)]:
+            case [AppendChange(path, None, _, added)]:
                 self.seen[path] = added
             case [Rewrite(path, before, after)]:
                 if before in (None, after) or self.seen.get(path, before) == before:

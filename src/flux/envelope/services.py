@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from flux.envelope.gate import Gate
     from flux.envelope.operation import Operation
     from flux.envelope.settings import Settings
-    from flux.envelope.site import Site
+    from flux.envelope.site import CallSite
     from flux.journal.journal import Journal
     from flux.models.base import Model
     from flux.secrets.registry import Secrets
@@ -56,17 +56,17 @@ class Registry(Protocol):
     def can_save(self) -> bool:
         """Whether the host has a Flux home, for global ops."""
 
-    def check(self, entry: Registered, site: Site, *, replaces: bool) -> None:
+    def check(self, entry: Registered, site: CallSite, *, replaces: bool) -> None:
         """Raises `InvalidProgram` unless it may be installed from this site."""
 
-    def install(self, entry: Registered, site: Site) -> None:
+    def install(self, entry: Registered, site: CallSite) -> None:
         """For the rest of this run and, if that is its scope, for the session."""
 
     def save(self, name: str, source: str) -> None:
         """Write a global op's file. Raises `UserError` if that fails."""
 
 
-class Run(Protocol):
+class RunServices(Protocol):
     @property
     def catalogue(self) -> Mapping[str, Operation]:
         """The host's operations, and those that are registered for this run so far."""

@@ -33,7 +33,7 @@ class Meter(Struct, frozen=True):
     window: int | None = None
 
 
-class Watch:
+class Stopwatch:
     """Measures a deadline in milliseconds, and stands still while a person is being asked."""
 
     def __init__(self, spent: float = 0) -> None:
@@ -50,13 +50,13 @@ class Watch:
         self._holds += change
 
 
-class Cut(Struct, frozen=True):
+class Cancellation(Struct, frozen=True):
     """Marks work that was cancelled. A loop with no record of where is given `patience_ms`."""
 
     patience_ms: float
 
 
-class Site(Struct, frozen=True):
+class CallSite(Struct, frozen=True):
     """`step` is the structural path, and `scope` the only operations allowed here, if any.
 
     Those that are `denied` never are, even if they are registered later.
@@ -70,8 +70,8 @@ class Site(Struct, frozen=True):
     containers: int = 0
     use: ToolUse | None = None
     meters: tuple[Meter, ...] = ()
-    watches: tuple[Watch, ...] = ()
-    cut: Cut | None = None
+    watches: tuple[Stopwatch, ...] = ()
+    cancellation: Cancellation | None = None
     program: Program | None = None
     operations: Mapping[str, Operation] = {}
     model: str | None = None
@@ -89,7 +89,7 @@ class Site(Struct, frozen=True):
         """A denial holds it under the name that it `renames` too."""
         if operation.internal:
             return True
-        former = operation.renames
+        former = operation.alias_of
         is_denied = former is not None and not self.denied.isdisjoint((former, dotted(former)))
         return self.admits(operation.name) and not is_denied
 
@@ -97,33 +97,33 @@ class Site(Struct, frozen=True):
         """Whether a model may name it here."""
         return bool(operation.group) and (self.tools is None or operation.name in self.tools)
 
-    def at(self, name: str, use: ToolUse | None = None) -> Site:
+    def at(self, name: str, use: ToolUse | None = None) -> CallSite:
         """The site of the child called `name`."""
         return replace(self, step=f"{self.step}/{name}" if self.step else name, use=use)
 
-    def narrowed(self, operations: Iterable[str]) -> Site:
+    def narrowed(self, operations: Iterable[str]) -> CallSite:
         scope = frozenset(operations)
         return replace(self, scope=scope if self.scope is None else scope & self.scope)
 
-    def entered(self) -> Site:
+    def entered(self) -> CallSite:
         """The site from which a container makes its own calls."""
         if self.containers >= MAX_CONTAINERS:
             raise LimitReached(f"operations and flows nest {MAX_CONTAINERS} deep at most")
         return replace(self, containers=self.containers + 1)
 
-    def metered(self, meter: Meter) -> Site:
+    def metered(self, meter: Meter) -> CallSite:
         return replace(self, meters=(*self.meters, meter))
 
-    def watched(self, watch: Watch) -> Site:
+    def watched(self, watch: Stopwatch) -> CallSite:
         return replace(self, watches=(*self.watches, watch))
 
-    def cut_after(self, elapsed_ms: float) -> Site:
+    def cancelled_after(self, elapsed_ms: float) -> CallSite:
         """The site from which to wind up what was cancelled after running for so long."""
-        return replace(self, cut=Cut(3 * elapsed_ms + 200))
+        return replace(self, cancellation=Cancellation(3 * elapsed_ms + 200))
 
-    def uncut(self) -> Site:
+    def for_clean_up(self) -> CallSite:
         """The site of a clean-up, which runs to its end whatever was cancelled."""
-        return replace(self, cut=None)
+        return replace(self, cancellation=None)
 
     @contextmanager
     def waiting_for_a_person(self) -> Iterator[None]:

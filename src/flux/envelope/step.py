@@ -2,10 +2,10 @@
 
 import time
 
-from flux.envelope.cancellation import halt_if_cut
-from flux.envelope.operation import Call, Noted, Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.operation import Call, Operation, ValueWithNote
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import Interrupted, RunError
 from flux.journal.records import Failure, Finished, Started
 from flux.journal.saved import Saved
@@ -18,7 +18,9 @@ class Step:
     A stage keeps no records of its own: its children's say everything.
     """
 
-    def __init__(self, run: Run, site: Site, operation: Operation, arguments: Object) -> None:
+    def __init__(
+        self, run: RunServices, site: CallSite, operation: Operation, arguments: Object
+    ) -> None:
         self._run, self._site, self._operation = run, site, operation
         self.started = run.journal.find(Started, site.step)
         self.finished = run.journal.find(Finished, site.step)
@@ -36,7 +38,7 @@ class Step:
     def served(self) -> Json:
         assert self.finished is not None
         if self.finished.cancelled:
-            halt_if_cut(self._run.journal, self._site)
+            stop_if_cancelled(self._run.journal, self._site)
         if self.finished.error:
             error = self.finished.error.error()
             error.step = self._site.step
@@ -65,12 +67,14 @@ class Step:
             # Commit first: after a crash we must know that this may have run.
             self._run.journal.append(self.started, sync=not operation.container)
 
-    def succeed(self, result: Json | Noted) -> Json:
+    def succeed(self, result: Json | ValueWithNote) -> Json:
         if self._silent:
             return self._as_recorded(result) if self.finished else result
-        value, note = (result.value, result.note) if isinstance(result, Noted) else (result, None)
+        value, note = (
+            (result.value, result.note) if isinstance(result, ValueWithNote) else (result, None)
+        )
         redact, render = self._run.secrets.redact, self._operation.view
-        counts = {name: value[name] for name in self._operation.counts}
+        counts = {name: value[name] for name in self._operation.unredacted_fields}
         value = redact(value | dict.fromkeys(counts)) | counts if counts else redact(value)
         # An effect whose outcome was lost in a crash has no value to show.
         is_shown = self._site.use and value is not None
@@ -101,9 +105,12 @@ class Step:
             message = self._run.secrets.redact(f"{message}\n{partial}" if partial else message)
             self._finish(error=Failure(Interrupted.kind, message), cancelled=True)
 
-    def _as_recorded(self, result: Json | Noted) -> Json:
+    def _as_recorded(self, result: Json | ValueWithNote) -> Json:
         """A container that is entered again must come to what it came to before."""
-        recorded, value = self.served(), result.value if isinstance(result, Noted) else result
+        recorded, value = (
+            self.served(),
+            result.value if isinstance(result, ValueWithNote) else result,
+        )
         if value != recorded:
             self._run.journal.expect(self._site.step, recorded, self._run.secrets.redact(value))
         return recorded

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from flux.changes import Rewrite
 from flux.envelope.operation import Call
-from flux.envelope.services import Run
+from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.saved import Reference, Saved
 from flux.journal.store import Store
@@ -43,7 +43,7 @@ def recall(saved: Saved, expected: str | None, secrets: Secrets, store: Store) -
     return data
 
 
-async def _save(run: Run, change: Rewrite) -> Saved:
+async def _save(run: RunServices, change: Rewrite) -> Saved:
     copy = await run.system.copy(change.path)
     saved = Saved(change.path, mode=copy.mode if copy and change.after is None else None)
     # A file that is not as it was rehearsed is refused by the action itself.

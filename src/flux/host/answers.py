@@ -172,7 +172,7 @@ def run_to_cancel(store: Store, session: str, run: int | None = None) -> RunInfo
     return unfinished(store, session, run=run)
 
 
-def addressee(journal: Journal, answer: Answer, step: str | None) -> tuple[Asked, Answer]:
+def find_request(journal: Journal, answer: Answer, step: str | None) -> tuple[Asked, Answer]:
     """The request that the answer is for, and the answer as it reads there.
 
     Raises `UserError` unless there is exactly one.

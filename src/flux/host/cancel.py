@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from flux.exceptions import FluxError, UserError
-from flux.host.run import LiveRun, Outcome, outcome_of
+from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import Runtime
 from flux.journal.cleanup import CleanUpDue, record_cancel
 from flux.journal.store import Owned, RunInfo
@@ -22,7 +22,7 @@ async def cancel(host: Runtime, session: str, run: int, why: str = CANCELLED) ->
     return outcome_of(session, run, host.store.records(session, run))
 
 
-def start_clean_up(host: Runtime, info: RunInfo) -> LiveRun:
+def start_clean_up(host: Runtime, info: RunInfo) -> Run:
     """Take over a run whose cancellation is on record. Its model's key is not asked for."""
     try:
         host.check_workspace(info)

@@ -15,7 +15,7 @@ from itertools import count
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, JournalError
 from flux.host.cancel import CANCELLED
-from flux.host.run import LiveRun, Outcome, outcome_of
+from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import Runtime
 from flux.journal.cleanup import record_cancel
 from flux.journal.records import Closed, Opened, Record
@@ -29,10 +29,10 @@ _MOST_SETBACKS = 10
 _log = logging.getLogger("flux")
 
 
-class Going:
+class RunTask:
     """A run in a task of its own."""
 
-    def __init__(self, run: LiveRun) -> None:
+    def __init__(self, run: Run) -> None:
         self.run, self.task = run, asyncio.create_task(run.finish())
         self.followers: list[asyncio.Queue[Event | None]] = []
         self.is_abandoned = False
@@ -58,10 +58,10 @@ class Driver:
         self.host, self.origin = host, origin
         host.origin = origin
         self.host_for = host_for or (lambda opened: host)
-        self._live: dict[tuple[str, int], Going] = {}
+        self._live: dict[tuple[str, int], RunTask] = {}
         self._stranded: set[tuple[str, int]] = set()
         """The runs that the store has failed, until they are taken up again."""
-        self._setbacks: Counter[tuple[str, int]] = Counter()
+        self._failures: Counter[tuple[str, int]] = Counter()
         self._rescuing: asyncio.Task[None] | None = None
         host.observers.append(self._pass_on)
 
@@ -69,25 +69,25 @@ class Driver:
     def running(self) -> int:
         return len(self._live)
 
-    async def submit(self, run: LiveRun) -> None:
+    async def submit(self, run: Run) -> None:
         """It has not made a step when this returns, so a `follow` just after it misses nothing."""
         key = run.journal.session, run.journal.run
-        live = self._live[key] = Going(run)
+        live = self._live[key] = RunTask(run)
         self._stranded.discard(key)
 
         def ended(task: asyncio.Task[Outcome]) -> None:
             if self._live.get(key) is live:
                 del self._live[key]
                 if run.journal.has_failed and not live.is_abandoned:
-                    self._strand(key)
+                    self._mark_failed(key)
                 else:
-                    del self._setbacks[key]
+                    del self._failures[key]
             for follower in live.followers:
                 follower.put_nowait(None)
 
         live.task.add_done_callback(ended)
 
-    async def take_up(self, info: RunInfo) -> None:
+    async def resume(self, info: RunInfo) -> None:
         await self.submit((await self.host_of(info)).take_over(info))
 
     async def host_of(self, info: RunInfo) -> Runtime:
@@ -104,7 +104,7 @@ class Driver:
             if is_here and store.opened(info.session, info.run).origin == self.origin:
                 try:
                     with suppress(Owned):
-                        await self.take_up(info)
+                        await self.resume(info)
                 except FluxError as error:
                     self._give_up(info.session, str(error))
 
@@ -149,7 +149,7 @@ class Driver:
 
     async def _clean_up(self, info: RunInfo) -> None:
         self.host.check_workspace(info)
-        await self.take_up(info)
+        await self.resume(info)
         await self.outcome(info.session, info.run)
 
     async def drain(self, seconds: float) -> None:
@@ -176,18 +176,18 @@ class Driver:
         wanted = session, run, "running"
         return next((i for i in runs if (i.session, i.run, i.status) == wanted), None)
 
-    def _strand(self, key: tuple[str, int]) -> None:
-        self._setbacks[key] += 1
-        if self._setbacks[key] > _MOST_SETBACKS:
-            del self._setbacks[key]
+    def _mark_failed(self, key: tuple[str, int]) -> None:
+        self._failures[key] += 1
+        if self._failures[key] > _MOST_SETBACKS:
+            del self._failures[key]
             self._give_up(key[0], "the store keeps failing it; it can be resumed")
             return
         _log.warning("the store has failed session %s, which goes on when it can", key[0])
         self._stranded.add(key)
         if self._rescuing is None or self._rescuing.done():
-            self._rescuing = asyncio.create_task(self._rescue())
+            self._rescuing = asyncio.create_task(self._retry_failed())
 
-    async def _rescue(self) -> None:
+    async def _retry_failed(self) -> None:
         """One task for them all, since each try at a store that is away holds up the loop."""
         delay = _RETRY_SECONDS
         while self._stranded:
@@ -196,7 +196,7 @@ class Driver:
             for key in sorted(self._stranded):
                 try:
                     if info := self.running_info(*key):
-                        await self.take_up(info)
+                        await self.resume(info)
                         continue
                 except Owned:  # Perhaps by our lost connection, which the store has yet to miss.
                     continue
@@ -205,7 +205,7 @@ class Driver:
                 except FluxError as error:
                     self._give_up(key[0], str(error))
                 self._stranded.discard(key)
-                del self._setbacks[key]
+                del self._failures[key]
 
     def _give_up(self, session: str, problem: str) -> None:
         _log.error("session %s cannot go on: %s", session, self.host.secrets.redact(problem))

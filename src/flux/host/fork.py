@@ -13,8 +13,8 @@ from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, UserError
 from flux.host.answers import Value
 from flux.host.models import last_model
-from flux.host.replay import retrace
-from flux.host.run import LiveRun
+from flux.host.replay import rerun
+from flux.host.run import Run
 from flux.host.runtime import Runtime, new_session
 from flux.journal import records as r
 from flux.journal.cancel import undone
@@ -39,7 +39,7 @@ class Change(Struct, frozen=True):
 class Fork(Struct, frozen=True):
     """`left_behind` are its relatives' effects that the fork is not served, and may make again."""
 
-    run: LiveRun
+    run: Run
     left_behind: list[r.Started]
 
 
@@ -57,7 +57,7 @@ async def fork(host: Runtime, parent: RunInfo, change: Change) -> Fork:
     model = host.choose_model(named, *host.program_of(opened), opened.registered)
     if change.inject and step:
         served += _injected(host, records, step, host.secrets.redact(change.inject.value))
-    journal, _ = await retrace([opened, *served], host.secrets)
+    journal, _ = await rerun([opened, *served], host.secrets)
     served = _without_open_confirms(served, journal.unrecorded)
     origin = r.Origin(parent.session, parent.run, step, len(served))
     session = new_session()

@@ -76,9 +76,9 @@ def label_of(model: object) -> str:
 
 
 def secrets_of(model: object) -> Mapping[str, str]:
-    from flux.models.standalone import HostedModel
+    from flux.models.standalone import StandaloneModel
 
-    return model.secrets if isinstance(model, HostedModel) else {}
+    return model.secrets if isinstance(model, StandaloneModel) else {}
 
 
 def last_model(records: Sequence[object]) -> str | None:

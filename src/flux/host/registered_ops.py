@@ -7,8 +7,8 @@ from typing import get_args
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.host.catalogue import Catalogue, Entries
 from flux.interpreter.registered import Assembly, Source, source_of
 from flux.journal.records import Kept, Lifetime, Opened, Registered
@@ -25,7 +25,7 @@ _lasts = get_args(Lifetime).index
 class RunRegistry:
     """Implements `envelope.run.Registry`. `operations` is changed in place by each `install`."""
 
-    def __init__(self, run: Run, catalogue: Catalogue) -> None:
+    def __init__(self, run: RunServices, catalogue: Catalogue) -> None:
         self._run, self._catalogue = run, catalogue
         registered = run.journal.opened.registered
         self._entries = {entry.name: entry for entry in registered}
@@ -35,7 +35,7 @@ class RunRegistry:
     def can_save(self) -> bool:
         return self._catalogue.home is not None
 
-    def check(self, entry: Registered, site: Site, *, replaces: bool) -> None:
+    def check(self, entry: Registered, site: CallSite, *, replaces: bool) -> None:
         source, after = source_of(entry.source, entry.file), self._assembled(entry)
         if problem := after.all_problems.get(entry.name):
             raise InvalidProgram(problem)
@@ -46,7 +46,7 @@ class RunRegistry:
             if name not in before:
                 raise InvalidProgram(f"this would break '{name}':\n{problem}")
 
-    def install(self, entry: Registered, site: Site) -> None:
+    def install(self, entry: Registered, site: CallSite) -> None:
         self.operations.update(self._assembled(entry).operations)
         self._entries[entry.name] = entry
         journal = self._run.journal
@@ -62,7 +62,7 @@ class RunRegistry:
         entries = self._entries | {entry.name: entry for entry in more}
         return self._catalogue.assembled(tuple(entries.values()))
 
-    def _clashes(self, entry: Registered, site: Site, replaces: bool) -> Iterator[str]:
+    def _clashes(self, entry: Registered, site: CallSite, replaces: bool) -> Iterator[str]:
         name, program = entry.name, site.program
         if program and name in flows_of(program, ("op",)):
             yield f"'{name}' is an op of {program.file}; give this op another name"
@@ -73,7 +73,7 @@ class RunRegistry:
                 yield f"'{name}' differs only in letter case from the registered '{other.name}'"
 
     def _overreach(
-        self, source: Source, entry: Registered, site: Site, after: Assembly
+        self, source: Source, entry: Registered, site: CallSite, after: Assembly
     ) -> Iterator[tuple[tree.Node, str]]:
         withheld = self._catalogue.unexposed if site.use else ()
         for call in source.calls:
@@ -82,7 +82,7 @@ class RunRegistry:
                 yield call, f"a {entry.scope} op cannot call '{other.name}', a {other.scope} op"
             for name in (call.name, *sorted(after.reaches.get(call.name, ()))):
                 operation = after.operations.get(name) or self._catalogue.operations[name]
-                if name in withheld or not self._run.gate.offers(site, operation):
+                if name in withheld or not self._run.gate.may_offer(site, operation):
                     through = f", and '{call.name}' calls it" * (name != call.name)
                     yield call, f"{name} is not allowed here{through}"
                     break

@@ -12,7 +12,7 @@ import msgspec
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Policy
 from flux.exceptions import Divergence, RunError
-from flux.host.run import LiveRun, Outcome, outcome_of
+from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import Runtime
 from flux.journal.journal import Journal
 from flux.journal.records import (
@@ -43,7 +43,7 @@ async def replay(
     session: str, records: Sequence[Record], secrets: Secrets, run: int = 1
 ) -> Outcome:
     """The recorded outcome, if running the source again comes to it. Raises `Divergence` if not."""
-    journal, again = await retrace(records, secrets)
+    journal, again = await rerun(records, secrets)
     last = records[-1]
     if not isinstance(last, Closed):
         return Outcome(session, "failed", error="the record stops short: the run has not ended")
@@ -55,7 +55,7 @@ async def replay(
     return outcome_of(session, run, records)
 
 
-async def retrace(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, Closed]:
+async def rerun(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, Closed]:
     """Run the source as far as the records go. Raises `Divergence` unless it meets all of them."""
     opened, *rest = records
     assert isinstance(opened, Opened)
@@ -66,7 +66,7 @@ async def retrace(records: Sequence[Record], secrets: Secrets) -> tuple[Journal,
     journal = Journal(store, lease, lambda record: None, replaying=True)
     host = Runtime(
         opened.workspace,
-        system=cast(System, _Nowhere()),
+        system=cast(System, NullSystem()),
         store=store,
         config=Config(Policy(), enable_shell=True),
         caller=opened.caller,
@@ -77,7 +77,7 @@ async def retrace(records: Sequence[Record], secrets: Secrets) -> tuple[Journal,
         operations={key: host.operations.get(key, op) for key, op in stand_ins.items()}, only=()
     )
     host.secrets = secrets
-    again = await LiveRun(host, journal, *host.program_of(opened), model=None).run_through()
+    again = await Run(host, journal, *host.program_of(opened), model=None).interpret()
     for record in records:
         match record:
             case Started() | Finished() | Receipt() | Asked(request=Question()) if (
@@ -94,7 +94,7 @@ def _ending(closed: Closed) -> Json:
     return [closed.status, closed.result, _PLACE.sub("", closed.error or "")]
 
 
-class _Nowhere:
+class NullSystem:
     def __getattr__(self, name: str) -> NoReturn:
         raise RunError("a replay reaches no system")
 

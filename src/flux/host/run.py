@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Review
 from flux.envelope.batch import Batches
-from flux.envelope.cancellation import Halted
+from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
-from flux.envelope.site import Site, Watch
+from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import Denied, FluxError, RunError
 from flux.fairness import give_way
 from flux.host.answers import Answer
@@ -42,7 +42,7 @@ from flux.journal.views import queries
 from flux.lang import tree
 from flux.lang.entries import is_app
 from flux.lang.limits import size_of
-from flux.ops.apps import AppOperations, as_agent, under_ceiling
+from flux.ops.apps import AppOperations, as_agent, limit_to_app_tools
 from flux.values import Json, Object
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def outcome_of(session: str, run: int, records: Sequence[Record]) -> Outcome:
     return Outcome(session, closed.status, closed.result, closed.error, pending, usage)
 
 
-class LiveRun:
+class Run:
     """Implements `envelope.run.Run`. It owns the run until `finish` returns."""
 
     def __init__(
@@ -89,7 +89,7 @@ class LiveRun:
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self.registry = RunRegistry(self, host.catalogue)
         self.catalogue, self.settings = self.registry.operations, host.settings
-        self._site = under_ceiling(Site(), program)
+        self._site = limit_to_app_tools(CallSite(), program)
         self._app: AppOperations | None = None
         if is_app(program):
             self._enter_app(program)
@@ -129,7 +129,7 @@ class LiveRun:
 
     async def finish(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
-        running, watch = asyncio.create_task(self.run_through()), Watch()
+        running, watch = asyncio.create_task(self.interpret()), Stopwatch()
         try:
             try:
                 closed = await asyncio.shield(running)
@@ -148,7 +148,7 @@ class LiveRun:
     def outcome(self) -> Outcome:
         return outcome_of(self.journal.session, self.journal.run, self.journal.records)
 
-    async def _cancel(self, running: asyncio.Task[Closed], watch: Watch) -> None:
+    async def _cancel(self, running: asyncio.Task[Closed], watch: Stopwatch) -> None:
         """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
         try:
             self.journal.append(Decided(CANCELLED, round(watch.elapsed())))
@@ -156,18 +156,18 @@ class LiveRun:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
         self.journal.append(
-            await self.run_through() if makes_steps(self._flow) else Closed("cancelled")
+            await self.interpret() if makes_steps(self._flow) else Closed("cancelled")
         )
 
-    async def run_through(self) -> Closed:
+    async def interpret(self) -> Closed:
         """From the top, as far as it can go. The record that it gives is not yet appended."""
         opened, cancelled = self.journal.opened, self.journal.find(Decided, CANCELLED)
-        site = self._site.cut_after(cancelled.value) if cancelled else self._site
+        site = self._site.cancelled_after(cancelled.value) if cancelled else self._site
         env, progress = dict(opened.inputs), self._progress()
         try:
             result = await self._play(env, site)
             closed = Closed("done", self.secrets.redact(result))
-        except Halted:
+        except ReplayEnded:
             closed = Closed("cancelled")
         except Parked:
             if pending := unanswered(self.journal.records):
@@ -176,7 +176,7 @@ class LiveRun:
                 closed = Closed("awaiting")
             elif self._progress() > progress:
                 # An arm parked behind another at a `once`, and that one has since gone on.
-                return await self.run_through()
+                return await self.interpret()
             else:
                 closed = Closed("failed", error="two arms each wait for the other at a `once`")
         except RunError as error:
@@ -196,13 +196,13 @@ class LiveRun:
         too_large = tuple(name for name in env if name not in kept)
         return replace(closed, symbols=self.secrets.redact(kept), too_large=too_large)
 
-    async def _play(self, env: Object, site: Site) -> Json:
+    async def _play(self, env: Object, site: CallSite) -> Json:
         """The flow. An app's turn also sends its questions and its answer back on its channel."""
         if self._app is None:
             return await self._interpreter.run(self._flow, env, site)
         try:
             result = await self._interpreter.run(self._flow, env, site)
-        except (Parked, RunError, Halted):
+        except (Parked, RunError, ReplayEnded):
             await self._app.pass_on_questions(self, site)
             raise
         await self._app.pass_on_questions(self, site)

@@ -23,12 +23,12 @@ from flux.envelope.rules import Rule
 from flux.envelope.secret_files import register_secret_files
 from flux.envelope.services import Event
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
-from flux.host.answers import Answer, addressee
+from flux.host.answers import Answer, find_request
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
 from flux.host.entrypoints import calls_model, catalogue, signatures
 from flux.host.models import Models, last_model
 from flux.host.registered_ops import of_session
-from flux.host.run import LOOP_FILE, LiveRun
+from flux.host.run import LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
 from flux.journal.cleanup import displace
@@ -48,7 +48,7 @@ from flux.values import Json, Object
 
 if TYPE_CHECKING:
     from flux.models.base import Model
-    from flux.ops.apps import Post
+    from flux.ops.apps import AppBus
 
 MAX_MODEL_CALLS = 50
 _SESSION = "flow session\n"
@@ -90,7 +90,7 @@ class Runtime:
         self.default_model = config.model
         self.origin: str | None = None
         """The service whose runs these are, if any."""
-        self.post: Post | None = None
+        self.post: AppBus | None = None
         """The app whose runs these are, if any."""
         self.observers: list[Callable[[str, int, Event], None]] = []
         """Each is told the session, the run and the event, for every run of this host."""
@@ -173,7 +173,7 @@ class Runtime:
         session: str | None = None,
         model: str | None = None,
         max_cost: float | None = None,
-    ) -> LiveRun:
+    ) -> Run:
         flow = entry_of(program, entry, ("flow",))
         return self.start(program, flow, inputs, session, model, mode="flow", max_cost=max_cost)
 
@@ -189,7 +189,7 @@ class Runtime:
         max_cost: float | None = None,
         skills: Sequence[str] = (),
         event: str | None = None,
-    ) -> LiveRun:
+    ) -> Run:
         """A turn that is still open in the session is ended: its calls will never run."""
         if not prompt.strip():
             raise UserError("the prompt is empty")
@@ -217,7 +217,7 @@ class Runtime:
             journal.append(Closed("done"))
         return journal.session, journal.opened
 
-    def start_compaction(self, session: str, model: str | None = None) -> LiveRun:
+    def start_compaction(self, session: str, model: str | None = None) -> Run:
         """A summary would take the place of all that an open turn goes on to do."""
         if any(i.mode == "turn" and i.status not in ENDED for i in self.store.recent(session)):
             raise UserError("a turn of this session is still open; finish it before compacting")
@@ -235,7 +235,7 @@ class Runtime:
         given_at: int | None = None,
         goes_on: bool = True,
         force: bool = False,
-    ) -> LiveRun:
+    ) -> Run:
         """Take over a parked or interrupted run, in this host's workspace.
 
         An answer that names no step reaches no request that was made after it was `given_at`.
@@ -257,11 +257,11 @@ class Runtime:
                     if opened.agent
                     else self.choose_model(named, program, flow, opened.registered, last=model)
                 )
-            given = answer and addressee(journal, answer, step)
+            given = answer and find_request(journal, answer, step)
             if given and step is None and given_at is not None and given[0].at > given_at:
                 raise UserError("someone else answered first, and the run now asks something new")
             journal.append(Resumed(self.caller, self.workspace, model))
-            run = LiveRun(self, journal, program, flow, model)
+            run = Run(self, journal, program, flow, model)
             if given:
                 run.answer(*given, self.caller)
             return run
@@ -332,7 +332,7 @@ class Runtime:
         session: str | None,
         model: str | None,
         **details: Json,
-    ) -> LiveRun:
+    ) -> Run:
         is_turn = details["mode"] == "turn"
         try:
             check_inputs(flow, inputs, open=is_turn or flow.kind == "journey")
@@ -366,7 +366,7 @@ class Runtime:
         session: str | None,
         model: str | None,
         **details: Json,
-    ) -> LiveRun:
+    ) -> Run:
         """Record the start of a run that has passed its checks."""
         opened = Opened(
             file=program.file,
@@ -384,7 +384,7 @@ class Runtime:
         )
         with self._owning(self.store.begin(session or new_session(), opened)) as journal:
             self.emit(journal.session, journal.run, opened)
-            return LiveRun(self, journal, program, flow, model)
+            return Run(self, journal, program, flow, model)
 
     def choose_model(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flux.exceptions import UserError
-from flux.host.run import LiveRun
+from flux.host.run import Run
 from flux.host.runtime import Runtime
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.cleanup import check_no_clean_up
@@ -22,7 +22,7 @@ def run_to_undo(runs: Sequence[RunInfo], number: int | None = None) -> RunInfo:
     raise UserError(f"that session has no run {number or 'to undo'}")
 
 
-def start_undo(host: Runtime, target: RunInfo) -> LiveRun:
+def start_undo(host: Runtime, target: RunInfo) -> Run:
     """An earlier undo that is still open is ended: this one takes its place."""
     store, session = host.store, target.session
     unfinished = [info for info in store.runs(session) if info.status not in ENDED]

@@ -3,7 +3,7 @@ from .auth import Oidc as Oidc
 from .auth import OneToken as OneToken
 from .auth import OpenOnLoopback as OpenOnLoopback
 from .auth import Principal as Principal
-from .auth_middleware import guarded as guarded
+from .auth_middleware import AuthMiddleware as AuthMiddleware
 from .bodies import ERROR_HANDLERS as ERROR_HANDLERS
 from .bodies import json_body as json_body
 from .limits import Limits as Limits

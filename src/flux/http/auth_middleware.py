@@ -16,7 +16,7 @@ from flux.exceptions import ConfigurationError
 from flux.fairness import give_way
 from flux.http.auth import Authenticator, Oidc, OpenOnLoopback
 from flux.http.bodies import error_response
-from flux.http.limits import Admissions, Limits, TooMany
+from flux.http.limits import Limits, RateLimiter, TooMany
 from flux.net.urls import is_loopback
 
 _DEFAULT_LIMITS = Limits()
@@ -35,7 +35,7 @@ class _Incoming:
         return bytes(message.get("body", b""))
 
 
-class guarded:
+class AuthMiddleware:
     """Leaves the principal in `scope["state"]["principal"]`, or None on a `public` path.
 
     With no authenticator every path is public, for an application that checks signatures itself.
@@ -51,8 +51,8 @@ class guarded:
         self._app, self._authenticator, self._public = app, authenticator, frozenset(public)
         self.limits = limits
         # Counted apart, so that strangers cannot use up the places of those who have a token.
-        self._principals, self._strangers = Admissions(limits), Admissions(limits)
-        self._sockets = Admissions(limits)  # They last, and so would leave no place for requests.
+        self._principals, self._strangers = RateLimiter(limits), RateLimiter(limits)
+        self._sockets = RateLimiter(limits)  # They last, and so would leave no place for requests.
 
     async def prepare(self, host: str) -> None:
         """Raises UserError if its requests could not be authenticated on that address."""
@@ -95,7 +95,7 @@ class guarded:
             await error_response(error)(scope, receive, send)
 
     async def _place_for(
-        self, request: Request, among: Admissions | None = None
+        self, request: Request, among: RateLimiter | None = None
     ) -> AbstractContextManager[None]:
         authenticator = self._authenticator
         # Open mode asks for no credential, and even its public paths are closed to other sites.

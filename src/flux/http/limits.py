@@ -32,7 +32,7 @@ class TooMany(Exception):
         self.wait_seconds = wait_seconds
 
 
-class Admissions:
+class RateLimiter:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._under_way: Counter[str] = Counter()

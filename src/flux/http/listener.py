@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn import Config
 from uvicorn.server import ServerState
 
-from flux.http.auth_middleware import guarded
+from flux.http.auth_middleware import AuthMiddleware
 from flux.http.connection import Connection
 from flux.http.limits import Limits
 from flux.http.sockets import host_and_port, listening_socket
@@ -31,7 +31,7 @@ class Listener:
 
     async def __aenter__(self) -> Self:
         limits = Limits()
-        if isinstance(self._app, guarded):
+        if isinstance(self._app, AuthMiddleware):
             await self._app.prepare(self._host)
             limits = self._app.limits
         config = Config(

@@ -1,8 +1,8 @@
 """Statements that wait for a person."""
 
 from flux.envelope.approval import refusal_of
-from flux.envelope.cancellation import halt_if_cut
-from flux.envelope.site import Site
+from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.site import CallSite
 from flux.exceptions import Denied, Divergence
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
@@ -21,7 +21,7 @@ def await_(compiler: Compiler, node: tree.Await) -> Code:
     name = compiler.name("await", node)
     schema = schema_of(node.type) if node.type else {}
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         if condition and not truthy(await condition.run(env, site)):
             return env.get(node.name) if node.name else None
         text, here = await source.run(env, site), site.at(name)
@@ -31,7 +31,7 @@ def await_(compiler: Compiler, node: tree.Await) -> Code:
             journal.expect(step, asked.request, question)
         if answer := journal.find(Answered, step):
             return answer.value
-        halt_if_cut(journal, here)
+        stop_if_cancelled(journal, here)
         if asked is None:
             journal.append(Asked(step, question))
         raise Parked
@@ -43,7 +43,7 @@ def confirm(compiler: Compiler, node: tree.Confirm) -> Code:
     message, host = compiler.compile(node.message), compiler.run
     name, body = compiler.name("confirm", node), compiler.block(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         text, here = host.secrets.redact(to_text(await message.run(env, site))), site.at(name)
         action = Action(
             CONFIRM, {"message": text}, risk=node.risk or "medium", rule="the flow asks"

@@ -2,7 +2,7 @@
 
 import re
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.interpreter.code import Code
 from flux.interpreter.compiler import Compiler, sequence
 from flux.interpreter.decisions import decide
@@ -20,7 +20,7 @@ _MARK = re.compile(r"checkpoint(@\d+|:start)?")
 def checkpoint(compiler: Compiler, node: tree.Checkpoint) -> Code:
     name, run = compiler.name("checkpoint", node), compiler.run
 
-    async def mark(env: Env, site: Site) -> None:
+    async def mark(env: Env, site: CallSite) -> None:
         if not site.step:  # Only a run's own flow can be started again.
             reached = {"label": node.label, "symbols": run.secrets.redact(dict(env))}
             decide(run.journal, site.at(name), lambda: reached)
@@ -35,7 +35,7 @@ def from_checkpoint(compiler: Compiler, body: tree.Block) -> Code:
     if not places:
         return sequence(lines)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         start = decide(journal, site.at(_START), lambda: _last_passed(journal))
         if start is None:
             return await sequence(lines).run(env, site)

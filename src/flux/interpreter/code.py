@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.lang.evaluate import Env
 from flux.values import Json
 
 Plain: TypeAlias = Callable[[Env], Json]
-Waiting: TypeAlias = Callable[[Env, Site], Coroutine[Any, Any, Json]]
+Waiting: TypeAlias = Callable[[Env, CallSite], Coroutine[Any, Any, Json]]
 
 
 class Code(Struct, frozen=True):
@@ -26,7 +26,7 @@ class Returned(Exception):
 
 
 def plain(function: Plain) -> Code:
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         return function(env)
 
     return Code(run, function)
@@ -37,7 +37,7 @@ def then(code: Code, follow: Callable[[Json, Env], Json]) -> Code:
     if first := code.plain:
         return plain(lambda env: follow(first(env), env))
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         return follow(await code.run(env, site), env)
 
     return Code(run)
@@ -55,7 +55,7 @@ def bound_to(name: str | None, code: Code) -> Code:
 
         return plain(bind_plain)
 
-    async def bind(env: Env, site: Site) -> Json:
+    async def bind(env: Env, site: CallSite) -> Json:
         value = env[name] = await code.run(env, site)
         return value
 

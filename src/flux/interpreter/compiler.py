@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from flux.envelope.operation import Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
 from flux.lang import tree
@@ -45,7 +45,7 @@ class Compiler:
     `effects` are those that an `@effect` line adds to the calls now being compiled.
     """
 
-    def __init__(self, run: Run, unit: Unit) -> None:
+    def __init__(self, run: RunServices, unit: Unit) -> None:
         self.run, self.unit = run, unit
         self.effects: frozenset[Effect] = frozenset()
         self._siblings: Counter[str] = Counter()
@@ -104,7 +104,7 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
             raise
         return result
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         result = None
         try:
             for code, where in lines:  # noqa: B007

@@ -28,8 +28,8 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
             names = (node.name for node in tree.walk(flow) if isinstance(node, tree.Call))
             called = [define(inner) for inner in names if inner in flows or inner in operations]
             # The rules that hold back what it hides, in any spelling, hold it back too.
-            renames = operations[name].renames if name in operations else None
-            operations[name] = replace(composite(flow, called, runner), renames=renames)
+            renames = operations[name].alias_of if name in operations else None
+            operations[name] = replace(composite(flow, called, runner), alias_of=renames)
         return operations[name]
 
     for name in list(flows):

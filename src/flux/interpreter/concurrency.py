@@ -1,13 +1,13 @@
 """`parallel`, `each … parallel`, `race` and `timeout`. Each arm has bindings of its own."""
 
-from flux.envelope.cancellation import Halted
-from flux.envelope.site import Site
+from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler, makes_steps
 from flux.interpreter.errors import is_final
 from flux.interpreter.gather import most_pressing, together
-from flux.interpreter.race import ALL_FAILED, Arm, Contest
+from flux.interpreter.race import ALL_FAILED, Arm, Race
 from flux.journal.journal import Parked
 from flux.lang import tree
 from flux.lang.evaluate import Env
@@ -19,7 +19,7 @@ def parallel(compiler: Compiler, node: tree.Parallel) -> Code:
     name = compiler.name("parallel", node)
     arms = {str(arm.name): compiler.block(arm.body) for arm in node.arms}
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         running = [code.run(dict(env), site.at(f"{name}:{arm}")) for arm, code in arms.items()]
         results = dict(zip(arms, await together(running), strict=True))
         env.update(results)
@@ -29,7 +29,7 @@ def parallel(compiler: Compiler, node: tree.Parallel) -> Code:
 
 
 async def each_at_once(
-    body: Code, symbol: str, items: list[Json], width: Json, env: Env, site: Site, name: str
+    body: Code, symbol: str, items: list[Json], width: Json, env: Env, site: CallSite, name: str
 ) -> list[Json]:
     """Every item runs, whatever becomes of the others: which ran must not depend on timing."""
     if type(width) is not int or width < 1:
@@ -43,7 +43,7 @@ async def each_at_once(
             try:
                 results[index] = await body.run(env | {symbol: item}, site.at(f"{name}:{index}"))
                 tally.add(results[index])
-            except (RunError, Parked, Halted) as error:
+            except (RunError, Parked, ReplayEnded) as error:
                 results[index], raised[index] = None, error
 
     await together([work() for _ in range(min(width, len(items)))])
@@ -57,12 +57,12 @@ def race(compiler: Compiler, node: tree.Race) -> Code:
     labels = [arm.name or str(index) for index, arm in enumerate(node.arms)]
     bodies = [(compiler.block(arm.body), makes_steps(arm)) for arm in node.arms]
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         arms = [
             Arm(site.at(f"{name}:{label}"), body, env, has_steps)
             for label, (body, has_steps) in zip(labels, bodies, strict=True)
         ]
-        contest = Contest(journal, site.at(name), node.duration, arms, errors_win=False)
+        contest = Race(journal, site.at(name), node.duration, arms, errors_win=False)
         verdict = await contest.hold()
         if isinstance(verdict, int):
             return _adopt(contest, verdict, env)
@@ -81,10 +81,10 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
     name, journal = compiler.name("timeout", node), compiler.run.journal
     body, has_steps = compiler.block(node.body), any(map(makes_steps, node.body))
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         here = site.at(name)
         arms = [Arm(here, body, env, has_steps)]
-        contest = Contest(journal, here, node.duration, arms, errors_win=True)
+        contest = Race(journal, here, node.duration, arms, errors_win=True)
         if await contest.hold() == 0:
             if isinstance(error := contest.endings[0].error, RunError):
                 error.passed(here.step)
@@ -96,7 +96,7 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
     return bound_to(node.into, Code(run))
 
 
-def _adopt(contest: Contest, winner: int, env: Env) -> Json:
+def _adopt(contest: Race, winner: int, env: Env) -> Json:
     """Only an arm that won leaves its binds: how far another had got is a matter of timing."""
     ending = contest.endings[winner]
     env.update(ending.env)

@@ -3,26 +3,26 @@
 import asyncio
 from collections.abc import Callable
 
-from flux.envelope.cancellation import halt_if_cut
-from flux.envelope.site import Site
+from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.site import CallSite
 from flux.journal.journal import Journal
 from flux.journal.records import Decided
 from flux.values import Json
 
 
-def decide(journal: Journal, site: Site, work_out: Callable[[], Json]) -> Json:
+def decide(journal: Journal, site: CallSite, work_out: Callable[[], Json]) -> Json:
     decided = journal.find(Decided, site.step)
     if decided is None:
-        halt_if_cut(journal, site)
+        stop_if_cancelled(journal, site)
         journal.append(decided := Decided(site.step, work_out()))
     return decided.value
 
 
 async def decide_after(
-    journal: Journal, site: Site, wait_ms: float, work_out: Callable[[], Json] = lambda: None
+    journal: Journal, site: CallSite, wait_ms: float, work_out: Callable[[], Json] = lambda: None
 ) -> Json:
     """As `decide`, after a wait that a resumed run does not sit through again."""
     if journal.find(Decided, site.step) is None:
-        halt_if_cut(journal, site)
+        stop_if_cancelled(journal, site)
         await asyncio.sleep(min(wait_ms, 10**12) / 1000)
     return decide(journal, site, work_out)

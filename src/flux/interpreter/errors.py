@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from flux.envelope.cancellation import Halted
-from flux.envelope.site import Site
+from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to
 from flux.interpreter.compiler import Compiler, is_dispatch
@@ -26,7 +26,7 @@ def try_(compiler: Compiler, node: tree.Try) -> Code:
     name = compiler.name("try", node)
     body, handler = compiler.block(node.body), compiler.block(node.handler or ())
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         try:
             return await body.run(env, site.at(name))
         except RunError as error:
@@ -41,7 +41,7 @@ def fallback(compiler: Compiler, node: tree.Fallback) -> Code:
     name = compiler.name("fallback", node)
     arms = [compiler.block(arm.body) for arm in node.arms]
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         empties: list[Json] = []
         errors: list[RunError] = []
         for index, arm in enumerate(arms):
@@ -72,7 +72,7 @@ def retry(compiler: Compiler, node: tree.Retry) -> Code:
         factors = {"none": 1, "linear": retry, "exponential": 2 ** min(retry - 1, 10)}
         return delay * min(factors[node.backoff], _LARGEST_FACTOR)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         for attempt in range(node.attempts - 1):
             here = site.at(f"{name}:{attempt}")
             try:
@@ -92,21 +92,21 @@ def scope(compiler: Compiler, node: tree.Scope) -> Code:
     body, cleanup = compiler.block(node.body), compiler.block(node.cleanup or ())
     acquires_by_call = node.acquire is not None and is_dispatch(node.acquire.value)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         here = site.at(name)
         if acquire:
             await acquire.run(env, site)
         # Being wound up, it cleans up only if it had come this far. Nothing can come between an
         # acquire's last record and this one but a crash, after which it has acquired all the same.
-        if not (site.cut and acquires_by_call):
+        if not (site.cancellation and acquires_by_call):
             decide(journal, here, lambda: "entered")
-        last = site.at(f"{name}:finally").uncut()
+        last = site.at(f"{name}:finally").for_clean_up()
         try:
             result = await body.run(env, here)
         except Returned:
             await undisturbed(cleanup.run(env, last))
             raise
-        except (RunError, Halted) as error:
+        except (RunError, ReplayEnded) as error:
             if isinstance(error, RunError):
                 error.passed(f"{last.step}/")
             with suppress(RunError, Returned):
@@ -122,14 +122,14 @@ def saga(compiler: Compiler, node: tree.Saga) -> Code:
     name = compiler.name("saga", node)
     steps = [(compiler.block(step.body), compiler.block(step.undo or ())) for step in node.steps]
 
-    async def undo(finished: int, error: RunError, env: Env, site: Site) -> None:
+    async def undo(finished: int, error: RunError, env: Env, site: CallSite) -> None:
         for index in reversed(range(finished)):
             here = site.at(f"{name}:{index}:undo")
             error.passed(f"{here.step}/")
             with suppress(RunError, Returned):
                 await steps[index][1].run(env, here)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         result = None
         for index, (body, _) in enumerate(steps):
             try:

@@ -6,7 +6,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from flux.envelope.operation import Operation
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.interpreter import old_runs
 from flux.interpreter.code import Code, bound_to, plain
 from flux.interpreter.compiler import Compiler, is_dispatch, makes_steps
@@ -38,7 +38,7 @@ def expression(compiler: Compiler, node: tree.Expression) -> Code:
 
     rest = _pure(compiler, tree.map_children(node, lift))
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         results = {name: await code.run(env, site) for name, code in lifted.items()}
         return await rest.run(env | results, site)
 
@@ -58,7 +58,7 @@ def arguments(compiler: Compiler, node: tree.Call) -> Code:
     bound = bind_arguments(node, signature, pure=False)
     codes = {name: compiler.compile(value) for name, value in bound.items()}
 
-    async def run(env: Env, site: Site) -> Object:
+    async def run(env: Env, site: CallSite) -> Object:
         values = {
             name: code.plain(env) if code.plain else await code.run(env, site)
             for name, code in codes.items()
@@ -80,7 +80,7 @@ def pipe(compiler: Compiler, node: tree.Pipe) -> Code:
     name = compiler.name("pipe", node)
     body = compiler.block(tuple(tree.Bind(_PIPED, call, at=call.at) for call in calls))
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         return await body.run(dict(env), site.at(name))
 
     return bound_to(node.into, Code(run))
@@ -105,7 +105,7 @@ def _call(compiler: Compiler, node: tree.Call) -> Code:
     given = arguments(compiler, node).run
     name = compiler.name(node.name, node)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         values = await given(env, site)
         return await dispatch(site.at(name), operation, values)
 
@@ -127,7 +127,7 @@ def _logical(compiler: Compiler, node: tree.Binary) -> Code:
         for side in (node.left, node.right)
     )
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         return settles if await left.run(env, site) == settles else await right.run(env, site)
 
     return Code(run)

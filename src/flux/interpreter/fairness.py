@@ -7,8 +7,8 @@ its `finally` sees the same bindings every time.
 import asyncio
 import time
 
-from flux.envelope.cancellation import Halted
-from flux.envelope.site import Site
+from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.site import CallSite
 from flux.journal.journal import Journal
 from flux.journal.records import Decided
 
@@ -18,11 +18,11 @@ _SLICE_SECONDS = 0.005
 class Pacer:
     """`last` is the round after which the loop must stop, if one was recorded."""
 
-    def __init__(self, journal: Journal, site: Site, name: str) -> None:
+    def __init__(self, journal: Journal, site: CallSite, name: str) -> None:
         self._journal, self._site, self._name = journal, site, name
         self._since = time.monotonic()
         self.due = self._since + _SLICE_SECONDS
-        stopped = site.cut and journal.find(Decided, self._step())
+        stopped = site.cancellation and journal.find(Decided, self._step())
         self.last: int | None = stopped.value if stopped else None
 
     async def give_way(self, round: int) -> None:
@@ -31,11 +31,11 @@ class Pacer:
         except asyncio.CancelledError:
             self._stop(round)
             raise
-        now, cut = time.monotonic(), self._site.cut
+        now, cut = time.monotonic(), self._site.cancellation
         # It has run for longer than the whole arm did, so the arm never got through it.
         if cut and self.last is None and (now - self._since) * 1000 > cut.patience_ms:
             self._stop(round)
-            raise Halted
+            raise ReplayEnded
         self.due = now + _SLICE_SECONDS
 
     def _stop(self, round: int) -> None:

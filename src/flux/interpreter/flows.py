@@ -8,8 +8,8 @@ from typing import cast, get_args
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter import (
     await_confirm,
@@ -80,7 +80,9 @@ class Interpreter:
     a model's, also find those that have been registered since.
     """
 
-    def __init__(self, run: Run, program: tree.Program, given: Mapping[str, Operation]) -> None:
+    def __init__(
+        self, run: RunServices, program: tree.Program, given: Mapping[str, Operation]
+    ) -> None:
         checked, self._program = dict(given), program
         add_composites(program, checked, self._run_composite)
         own = {name: checked[name] for name in flows_of(program, ("op",))}
@@ -88,7 +90,7 @@ class Interpreter:
         self._compiler = Compiler(run, Unit(program.file, checked, _TRANSLATORS))
         self._composites: dict[str, Code] = {}
 
-    async def run(self, flow: tree.Flow, env: Env, site: Site) -> Json:
+    async def run(self, flow: tree.Flow, env: Env, site: CallSite) -> Json:
         """Run it on `env`, which holds its checked inputs, and then whatever it binds."""
         if old_runs.is_old(self._compiler.run.journal.opened):
             site = old_runs.traced(site)
@@ -100,7 +102,7 @@ class Interpreter:
             self._composites[flow.name] = self._compiler.block(flow.body)
         return await self._run(flow, self._composites[flow.name], dict(call.arguments), call.site)
 
-    async def _run(self, flow: tree.Flow, body: Code, env: Env, site: Site) -> Json:
+    async def _run(self, flow: tree.Flow, body: Code, env: Env, site: CallSite) -> Json:
         for parameter in flow.parameters:
             env.setdefault(parameter.name, None)
         try:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
-from flux.envelope.cancellation import Halted
+from flux.envelope.cancellation import ReplayEnded
 from flux.exceptions import RunError
 from flux.journal.journal import Parked
 
 T = TypeVar("T")
 
 # A parked arm has not finished, so neither a halt nor an error may unwind past it.
-_ORDER = (asyncio.CancelledError, Parked, Halted, RunError)
+_ORDER = (asyncio.CancelledError, Parked, ReplayEnded, RunError)
 
 
 async def together(arms: Sequence[Coroutine[Any, Any, T]]) -> list[T]:

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from flux.envelope.cancellation import Halted
-from flux.envelope.site import Site, Watch
+from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import InvalidValue, LimitReached
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
@@ -40,7 +40,7 @@ def each(compiler: Compiler, node: tree.Each) -> Code:
     width = compiler.compile(node.parallel)
     name, body = compiler.name("parallel-each", node), compiler.block(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         every, most = as_list(await items.run(env, site)), await width.run(env, site)
         results = await each_at_once(body, node.name, every, most, env, site, name)
         return collected(results, flat=node.flat)
@@ -53,8 +53,8 @@ def loop(compiler: Compiler, node: tree.Loop) -> Code:
     body = compiler.block(node.body)
     until = node.until and compiler.inner().compile(node.until)
 
-    async def run(env: Env, site: Site) -> Json:
-        watch, index = Watch(), 0
+    async def run(env: Env, site: CallSite) -> Json:
+        watch, index = Stopwatch(), 0
         while True:
             here = site.at(f"{name}:{index}").watched(watch)
             result = await body.run(env, here)
@@ -100,7 +100,7 @@ def _loop(
 
     journal = compiler.run.journal
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         results: list[Json] = []
         items = expand(await source.run(env, site))
         result, function, pacer, tally = None, body.plain, Pacer(journal, site, name), Tally()
@@ -118,7 +118,7 @@ def _loop(
             ):
                 break
             if last is not None and index >= last:
-                raise Halted
+                raise ReplayEnded
             if not (function and index % _ROUNDS_PER_LOOK) and time.monotonic() > pacer.due:
                 await pacer.give_way(index)
         return collected(results, flat=flat) if keeps else result

@@ -28,7 +28,7 @@ class SessionMemory:
     """
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._news, self._read = journal, journal.news(), 0
+        self._journal, self._news, self._read = journal, journal.unseen_records(), 0
         self.results: dict[str, Json] = {}
         self._makers: dict[str, int] = {}
         self.holders: dict[str, Holder] = {}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
 from flux.journal.journal import Journal, is_under, unanswered
@@ -45,17 +45,17 @@ def is_old(opened: Opened) -> bool:
     return not opened.catalogue.endswith(STRICT_FIELDS)
 
 
-class _TracedSite(Site, frozen=True):
+class _TracedSite(CallSite, frozen=True):
     reached: set[str] = set()  # noqa: RUF012
     """Every step that this pass has come to, in any arm. Its site is made after its input."""
 
-    def at(self, name: str, use: ToolUse | None = None) -> Site:
+    def at(self, name: str, use: ToolUse | None = None) -> CallSite:
         child = super().at(name, use)
         self.reached.add(child.step)
         return child
 
 
-def traced(site: Site) -> Site:
+def traced(site: CallSite) -> CallSite:
     """The site from which an old run starts."""
     return site if isinstance(site, _TracedSite) else _TracedSite(**asdict(site))
 
@@ -68,14 +68,16 @@ def expression(journal: Journal, node: tree.Expression) -> Code:
     strict, lenient = compile_expression(node), compile_expression(node, lenient=True)
     name = f"missing-field:{first.at.line}:{first.at.column}"
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         try:
             strict(env)
         except MissingField:
             step = site.at(name).step
             if journal.find(Decided, step):
                 raise
-            if not (journal.replaying or site.cut or journal.view(_History).has_passed(site)):
+            if not (
+                journal.replaying or site.cancellation or journal.view(_History).has_passed(site)
+            ):
                 journal.append(Decided(step, True))
                 raise
         except RunError:
@@ -94,7 +96,7 @@ class _History:
         self._ended = {r.step for r in records if isinstance(r, StepRecord) and _is_end(r)}
         self._parked_at = _parked_at(records)
 
-    def has_passed(self, site: Site) -> bool:
+    def has_passed(self, site: CallSite) -> bool:
         """Whether an earlier pass came to this point."""
         assert isinstance(site, _TracedSite)
         if self._parked_at:  # Every arm went on until it ended or asked.

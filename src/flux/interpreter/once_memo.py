@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from flux.envelope.cancellation import Halted, halt_if_cut
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.cancellation import ReplayEnded, stop_if_cancelled
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import Interrupted, RunError
 from flux.interpreter.code import Code, Returned, bound_to
 from flux.interpreter.compiler import Compiler, is_dispatch
@@ -27,7 +27,7 @@ def once(compiler: Compiler, node: tree.Once) -> Code:
     name, body = compiler.name("once", node), compiler.block(node.body)
     source = _fingerprint(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         here, text = site.at(name), to_text(await label.run(env, site))
         key = f"once {compiler.run.secrets.redact(text)} {source}"
         return await _remembered(compiler.run, here, key, lambda: body.run(env, here))
@@ -43,7 +43,7 @@ def memo(compiler: Compiler, node: tree.Memo) -> Code:
     name, dispatch = compiler.name("memo", node), compiler.run.dispatcher.dispatch
     journal = compiler.run.journal
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         here, values = site.at(name), await given.run(env, site)
         # What a container gives depends on the program too.
         source = site.program.source if operation.container and site.program else None
@@ -53,7 +53,7 @@ def memo(compiler: Compiler, node: tree.Memo) -> Code:
             return await dispatch(call, operation, values)
         if not (journal.find(Decided, here.step) or journal.find(Kept, here.step)):
             try:
-                await compiler.run.gate.examine(call, operation, values)
+                await compiler.run.gate.authorize(call, operation, values)
             except RunError:  # A call that would be refused gets no old result either.
                 return await dispatch(call, operation, values)
         return await _remembered(compiler.run, here, key, lambda: dispatch(call, operation, values))
@@ -65,12 +65,12 @@ def debounce(compiler: Compiler, node: tree.Debounce) -> Code:
     label, journal = compiler.compile(node.name), compiler.run.journal
     name, body = compiler.name("debounce", node), compiler.block(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         here, text = site.at(name), to_text(await label.run(env, site))
         key = f"debounce {compiler.run.secrets.redact(text)}"
         arrival = journal.find(Kept, here.step)
         if arrival is None:
-            halt_if_cut(journal, here)
+            stop_if_cancelled(journal, here)
             journal.append(arrival := Kept(here.step, key, _memory(journal).arrivals[key] + 1))
         is_last = await decide_after(
             journal, here, node.wait, lambda: _memory(journal).arrivals[key] <= arrival.value
@@ -87,7 +87,7 @@ def peek(compiler: Compiler, node: tree.Peek) -> Code:
         value = _memory(journal).symbols.get(node.name)
         return None if value is TOO_LARGE else {"value": value}
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         if node.name in env:
             return env[node.name]
         found = decide(journal, site.at(name), earlier)
@@ -98,7 +98,9 @@ def peek(compiler: Compiler, node: tree.Peek) -> Code:
     return Code(run)
 
 
-async def _remembered(run: Run, site: Site, key: str, work: Callable[[], Awaitable[Json]]) -> Json:
+async def _remembered(
+    run: RunServices, site: CallSite, key: str, work: Callable[[], Awaitable[Json]]
+) -> Json:
     """The result that the session has for the key. Only one step at a time works it out."""
     journal = run.journal
     if journal.find(Kept, site.step) is None:
@@ -117,7 +119,7 @@ async def _remembered(run: Run, site: Site, key: str, work: Callable[[], Awaitab
     except Returned as returned:
         leave({"result": returned.value, "returned": True})
         raise
-    except (RunError, Halted) as error:
+    except (RunError, ReplayEnded) as error:
         if isinstance(error, RunError):
             error.passed(f"{site.step}:end")
         leave(_INTERRUPTED if journal.was_interrupted(site.step) else {"claim": False})
@@ -137,10 +139,10 @@ def _reuse(known: Object) -> Json:
     return known["result"]
 
 
-async def _known(journal: Journal, site: Site, key: str) -> Object | None:
+async def _known(journal: Journal, site: CallSite, key: str) -> Object | None:
     """What there is for the key, once whoever was working on it has stopped."""
     while True:
-        halt_if_cut(journal, site)
+        stop_if_cancelled(journal, site)
         memory = _memory(journal)
         if key in memory.results or key not in memory.holders:
             return memory.results.get(key)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
@@ -17,7 +17,7 @@ def pack(compiler: Compiler, node: tree.Pack) -> Code:
     purpose = compiler.compile(node.purpose or tree.Constant(None, at=node.at))
     excluded = {symbol.name for symbol in node.exclude}
 
-    async def empty(env: Env, site: Site) -> Object:
+    async def empty(env: Env, site: CallSite) -> Object:
         about = {"name": node.name, "purpose": await purpose.run(env, site), "budget": node.budget}
         return about | {"members": {}, "dropped": []}
 
@@ -37,7 +37,7 @@ def _filled(
     name = compiler.name("ctx", node)
     readers = {symbol.name: compile_expression(symbol) for symbol in symbols}
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         match old := await start.run(env, site):
             case {"budget": None | int(), "members": dict(), "dropped": list()}:
                 new = _adding(old, {symbol: read(env) for symbol, read in readers.items()})

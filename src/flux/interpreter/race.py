@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from flux.envelope.cancellation import Halted
-from flux.envelope.site import Site, Watch
+from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned
 from flux.interpreter.gather import join, most_pressing, together
@@ -32,7 +32,7 @@ Verdict: TypeAlias = int | str
 class Arm(Struct, frozen=True):
     """Its body runs on a copy of `env`, so that it can be run again from the same start."""
 
-    site: Site
+    site: CallSite
     body: Code
     env: Env
     makes_steps: bool
@@ -44,16 +44,16 @@ class Ending(Struct, frozen=True):
     error: RunError | Returned | None = None
 
 
-class Contest:
+class Race:
     """With `errors_win`, an arm wins by ending in any way. Otherwise it must succeed."""
 
     def __init__(
-        self, journal: Journal, site: Site, limit: int, arms: Sequence[Arm], *, errors_win: bool
+        self, journal: Journal, site: CallSite, limit: int, arms: Sequence[Arm], *, errors_win: bool
     ) -> None:
         self._journal, self._site, self._limit, self._arms = journal, site, limit, arms
         self._errors_win = errors_win
         spent = journal.find(Decided, f"{site.step}/:elapsed")
-        self._watch = Watch(spent.value if spent else 0)
+        self._watch = Stopwatch(spent.value if spent else 0)
         self._tasks: list[asyncio.Task[None]] = []
         self.endings: dict[int, Ending] = {}
 
@@ -62,9 +62,9 @@ class Contest:
         if self._decision():
             verdict = self._decision()["verdict"]
             await together([self._attempt(i) for i in places if verdict in (i, ALL_FAILED)])
-        elif self._site.cut:
+        elif self._site.cancellation:
             await together([self._attempt(i) for i in places])
-            raise Halted
+            raise ReplayEnded
         else:
             await self._contend()
         verdict, elapsed = self._decision()["verdict"], self._decision()["elapsed_ms"]
@@ -124,8 +124,8 @@ class Contest:
 
     async def _wind_up(self, losers: list[Arm], elapsed: int) -> None:
         async def wind_up(arm: Arm) -> None:
-            with suppress(Halted, RunError, Returned):
-                await arm.body.run(dict(arm.env), arm.site.cut_after(elapsed))
+            with suppress(ReplayEnded, RunError, Returned):
+                await arm.body.run(dict(arm.env), arm.site.cancelled_after(elapsed))
 
         step = f"{self._site.step}/:wound-up"
         if losers and (self._journal.replaying or self._journal.find(Decided, step) is None):

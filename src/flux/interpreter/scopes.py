@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from flux.envelope.site import Meter, Site
+from flux.envelope.site import CallSite, Meter
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
 from flux.lang import tree
@@ -29,7 +29,7 @@ def throttle(compiler: Compiler, node: tree.Throttle) -> Code:
     label = compiler.compile(node.name)
     name, body = compiler.name("throttle", node), compiler.block(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         text = compiler.run.secrets.redact(to_text(await label.run(env, site)))
         refusal = f"throttle '{text}' allows {count(node.most, 'call')} in {node.window}ms"
         meter = Meter(f"throttle {text}", node.most, refusal, node.window)
@@ -42,11 +42,11 @@ def _within(
     compiler: Compiler,
     word: str,
     node: tree.Seq | tree.WithTools | tree.Budget,
-    narrow: Callable[[Site], Site],
+    narrow: Callable[[CallSite], CallSite],
 ) -> Code:
     name, body = compiler.name(word, node), compiler.block(node.body)
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         return await body.run(env, narrow(site.at(name)))
 
     return bound_to(node.into, body if body.plain else Code(run))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, Returned, bound_to, plain, then
 from flux.interpreter.compiler import Compiler
@@ -141,7 +141,7 @@ def branch(
     if (value_of := subject.plain) and len(functions) == len(arms):
         return plain(lambda env: functions[select(value_of(env))](env))
 
-    async def run(env: Env, site: Site) -> Json:
+    async def run(env: Env, site: CallSite) -> Json:
         name, code = arms[select(await subject.run(env, site))]
         return await code.run(env, site.at(name) if name else site)
 

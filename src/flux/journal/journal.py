@@ -140,7 +140,7 @@ class Journal:
         last = self.store.recent(self.session)[-1].run
         return [self.records_of(run) for run in range(self.run + 1, last + 1)]
 
-    def news(self) -> Callable[[], list[tuple[int, Record]]]:
+    def unseen_records(self) -> Callable[[], list[tuple[int, Record]]]:
         """A function that gives the other runs' records which it has not given before, by run."""
         seen: Counter[int] = Counter()
 

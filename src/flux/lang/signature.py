@@ -29,4 +29,4 @@ class Signature(Struct, frozen=True):
     model_calls: int | None = 0
     internal: bool = False
     registered: bool = False
-    granted: bool = False
+    from_exchange: bool = False

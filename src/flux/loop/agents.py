@@ -11,8 +11,8 @@ from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from flux.envelope.batch import Proposal
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import UserError
 from flux.interpreter.decisions import decide
 from flux.journal.records import MODEL_CALL, Failure, Finished, Frozen, Started, Told
@@ -28,12 +28,12 @@ HANDOFFS = "handoffs"
 UNSEEN = (f"/{MODEL_CALL}", f"/{REVIEW}")
 
 
-async def play_agents(run: Run, start: Site, state: Object) -> Step:
+async def play_agents(run: RunServices, start: CallSite, state: Object) -> Step:
     """Until an answer passes its review, or a batch needs approval."""
-    site, state = _take_stage(run, start, state)
+    site, state = _switch_agent(run, start, state)
     while True:
         if state.get("chosen"):
-            site, state = _take_stage(run, start, await _hand_over(run, site, state))
+            site, state = _switch_agent(run, start, await _hand_over(run, site, state))
         state = state | {"round": state["round"] + 1}
         here = site.at(f"round:{state['round']}")
         about = {key: state[key] for key in ("agent", "thread", "round")}
@@ -54,7 +54,7 @@ async def play_agents(run: Run, start: Site, state: Object) -> Step:
             await run_now(run, here, proposal)
 
 
-def _take_stage(run: Run, site: Site, state: Object) -> tuple[Site, Object]:
+def _switch_agent(run: RunServices, site: CallSite, state: Object) -> tuple[CallSite, Object]:
     """The site where names mean the current agent's operations, and the state with its tools."""
     keys = ((*key.partition("/"), operation) for key, operation in run.catalogue.items())
     own = {name: op for agent, _, name, op in keys if name and agent == state["agent"]}
@@ -68,7 +68,7 @@ def _take_stage(run: Run, site: Site, state: Object) -> tuple[Site, Object]:
     return replace(site, operations=own), state | {HANDOFFS: handoffs}
 
 
-async def _starts_batch(run: Run, site: Site, proposal: Proposal) -> bool:
+async def _starts_batch(run: RunServices, site: CallSite, proposal: Proposal) -> bool:
     """The policy may differ on resume, so it decides only where the journal does not."""
     find, step = run.journal.find, place_of(site, proposal).step
     if find(Started, step) or find(Finished, step):
@@ -76,7 +76,7 @@ async def _starts_batch(run: Run, site: Site, proposal: Proposal) -> bool:
     return bool(find(Frozen, site.at("batch").step)) or await asks(run, site, proposal)
 
 
-async def _hand_over(run: Run, site: Site, state: Object) -> Object:
+async def _hand_over(run: RunServices, site: CallSite, state: Object) -> Object:
     """After the reply's other calls. The first handoff that succeeds is the only one."""
     here, handed = site.at(f"round:{state['round']}"), None
     for proposal in convert(state["chosen"], list[Proposal]):
@@ -89,7 +89,7 @@ async def _hand_over(run: Run, site: Site, state: Object) -> Object:
     return state | {"chosen": [], "agent": handed["agent"] if handed else state["agent"]}
 
 
-async def _passes(run: Run, site: Site, text: str, state: Object) -> bool:
+async def _passes(run: RunServices, site: CallSite, text: str, state: Object) -> bool:
     asked = {"text": text, "last": state.get("repaired", False)}
     repair = await run.dispatcher.dispatch(site.at("review"), site.operations[REVIEW], asked)
     if repair:
@@ -98,6 +98,6 @@ async def _passes(run: Run, site: Site, text: str, state: Object) -> bool:
     return not repair
 
 
-def _tell(run: Run, told: Told) -> None:
+def _tell(run: RunServices, told: Told) -> None:
     if run.journal.find(Told, told.step) is None:
         run.journal.append(told)

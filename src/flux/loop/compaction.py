@@ -8,8 +8,8 @@ from functools import partial
 
 from msgspec import to_builtins
 
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
@@ -20,7 +20,7 @@ from flux.loop.window import look_up_window, refusal_key, window_at
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.models.codecs.attachments import attachments_of
 from flux.models.context_window import BYTES_A_TOKEN, is_overflow, tokens_of
-from flux.ops.ai.model_call import ask_model, shortfall
+from flux.ops.ai.model_call import ask_model, incomplete_reason
 from flux.values import Object
 
 COMPACT = "compact"
@@ -32,7 +32,7 @@ MOST_OVERFLOWS = 4
 _OPENING = "[A summary stands for the earlier conversation. Read files again before you edit them.]"
 
 
-def is_crowded(run: Run, site: Site, thread: str, overhead: int) -> bool:
+def is_crowded(run: RunServices, site: CallSite, thread: str, overhead: int) -> bool:
     """Whether the next request is near the limit, and a summary would make it much shorter."""
     window, conversation = window_at(run, site), run.journal.view(History).thread(thread)
     messages, (counted, length) = fitted(conversation.messages, window), conversation.counted
@@ -40,7 +40,7 @@ def is_crowded(run: Run, site: Site, thread: str, overhead: int) -> bool:
     return size > window * _FULL and size - overhead > window / 3
 
 
-async def compact(run: Run, site: Site, thread: str, *, keeps: bool = True) -> str:
+async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool = True) -> str:
     """Gives the summary. With `keeps`, the latest messages stay as they are."""
     journal, history = run.journal, run.journal.view(History)
     if not was_begun(run, site):
@@ -62,7 +62,9 @@ async def compact(run: Run, site: Site, thread: str, *, keeps: bool = True) -> s
     for part in range(plan["parts"]):
         about = {"stage": COMPACT, "round": part + 1, "window": window}
         reply = await ask_model(run, site.at(f"part:{part + 1}"), about, partial(request, part))
-        if problem := shortfall(reply) or (not reply["text"].strip() and "the summary is empty"):
+        if problem := incomplete_reason(reply) or (
+            not reply["text"].strip() and "the summary is empty"
+        ):
             raise RunError(f"the conversation could not be compacted: {problem}")
         summary = _ends_of(reply["text"].strip(), window // 8)
     if plan["parts"] and journal.find(Told, site.step) is None:
@@ -70,7 +72,7 @@ async def compact(run: Run, site: Site, thread: str, *, keeps: bool = True) -> s
     return summary
 
 
-async def compact_all(run: Run, site: Site) -> str:
+async def compact_all(run: RunServices, site: CallSite) -> str:
     """The session's whole conversation, in smaller pieces each time that one is refused."""
     for attempt in range(MOST_OVERFLOWS):
         here = site.at(f"attempt:{attempt + 1}")
@@ -83,7 +85,7 @@ async def compact_all(run: Run, site: Site) -> str:
     return await compact(run, site.at(COMPACT), "", keeps=False)
 
 
-def learn_from_refusal(run: Run, site: Site, thread: str) -> None:
+def learn_from_refusal(run: RunServices, site: CallSite, thread: str) -> None:
     """The provider says that the round's request was too long: narrow the window to suit."""
 
     def narrower() -> Object:
@@ -96,11 +98,11 @@ def learn_from_refusal(run: Run, site: Site, thread: str) -> None:
     decide(run.journal, site.at("overflow"), narrower)
 
 
-def was_begun(run: Run, site: Site) -> bool:
+def was_begun(run: RunServices, site: CallSite) -> bool:
     return run.journal.find(Decided, site.step) is not None
 
 
-def _plan(run: Run, site: Site, thread: str, keeps: bool) -> Object:
+def _plan(run: RunServices, site: CallSite, thread: str, keeps: bool) -> Object:
     """How many messages are `old`, and in how many `parts`. No call is parted from its results.
 
     A request that the model has not seen yet is never summarized, however long it is.

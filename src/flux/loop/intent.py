@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
@@ -56,7 +56,7 @@ def widened(state: Object, intent: Object) -> Object:
 
 
 async def declare_by_use(
-    run: Run, site: Site, proposals: Sequence[Proposal], state: Object
+    run: RunServices, site: CallSite, proposals: Sequence[Proposal], state: Object
 ) -> Object | None:
     """The intent that a reply implies by calling permitted operations that are not on offer."""
     if recorded := run.journal.find(Finished, site.step):
@@ -80,9 +80,9 @@ async def declare_by_use(
         return None  # The calls need no intent, and the next one implies it again.
 
 
-def _is_permitted(run: Run, site: Site, name: str) -> bool:
+def _is_permitted(run: RunServices, site: CallSite, name: str) -> bool:
     operation = site.operations.get(name)
-    return bool(operation and site.shows(operation) and run.gate.offers(site, operation))
+    return bool(operation and site.shows(operation) and run.gate.may_offer(site, operation))
 
 
 def _groups(operations: Iterable[Operation]) -> list[str]:

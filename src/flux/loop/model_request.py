@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from flux.envelope.operation import Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Finished
 from flux.loop import compaction
@@ -28,8 +28,8 @@ _LEAST_CONVERSATION = 200
 
 
 async def request_reply(
-    run: Run,
-    site: Site,
+    run: RunServices,
+    site: CallSite,
     stage: str,
     state: Object,
     instructions: str | None,
@@ -55,7 +55,9 @@ async def request_reply(
     return await ask_model(run, site.at("model"), about, request)
 
 
-def may_try_again(run: Run, site: Site, thread: str, error: RunError, overflows: int) -> bool:
+def may_try_again(
+    run: RunServices, site: CallSite, thread: str, error: RunError, overflows: int
+) -> bool:
     """Whether the request was only too long. If so, the next round makes a shorter one."""
     is_too_long = not isinstance(error, LimitReached) and is_overflow(str(error))
     if not is_too_long or overflows >= compaction.MOST_OVERFLOWS:
@@ -64,7 +66,9 @@ def may_try_again(run: Run, site: Site, thread: str, error: RunError, overflows:
     return True
 
 
-async def _needs_compaction(run: Run, site: Site, thread: str, bare: ModelRequest) -> bool:
+async def _needs_compaction(
+    run: RunServices, site: CallSite, thread: str, bare: ModelRequest
+) -> bool:
     """`bare` is the request without its messages."""
     overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
     size = overhead + tokens_of(run.journal.view(History).messages(thread))
@@ -73,7 +77,7 @@ async def _needs_compaction(run: Run, site: Site, thread: str, bare: ModelReques
     return not is_hopeless and compaction.is_crowded(run, site, thread, overhead)
 
 
-def _lack_of_room(run: Run, site: Site, thread: str, bare: ModelRequest) -> str | None:
+def _lack_of_room(run: RunServices, site: CallSite, thread: str, bare: ModelRequest) -> str | None:
     """Why no request can fit, if compacting cannot make room in the window.
 
     Sizes are estimates, so in a close case a server that refuses what is too long decides.
@@ -98,7 +102,7 @@ def _lack_of_room(run: Run, site: Site, thread: str, bare: ModelRequest) -> str 
     )
 
 
-def _unanswered(run: Run, thread: str) -> list[Message]:
+def _unanswered(run: RunServices, thread: str) -> list[Message]:
     """The conversation's last message, if it is the user's."""
     latest = run.journal.view(History).thread(thread).messages[-1:]
     return [message for message in latest if message.role == "user"]

@@ -11,7 +11,7 @@ from flux.envelope.operation import Call
 from flux.exceptions import Denied, RunError, UserError
 from flux.ops.files import read
 from flux.ops.git import ops
-from flux.system.base import Linked
+from flux.system.base import SymlinkInPath
 from flux.values import Json
 
 HOME = "$FLUX_HOME/"
@@ -22,7 +22,7 @@ _READS = {operation.name: operation for operation in (*read.OPERATIONS, *ops.OPE
 
 async def permitted(call: Call, name: str, **arguments: Json) -> Call:
     """That call of a built-in read, if it is allowed outright. No scope applies."""
-    inner = await call.run.gate.examine(replace(call.site, scope=None), _READS[name], arguments)
+    inner = await call.run.gate.authorize(replace(call.site, scope=None), _READS[name], arguments)
     if inner.verdict.decision != "allow":
         raise Denied(f"{name} needs approval ({inner.verdict.rule})")
     return inner
@@ -33,7 +33,7 @@ async def is_present(call: Call, path: str) -> bool:
     system = call.run.system
     try:
         return await system.exists(path)
-    except Linked:
+    except SymlinkInPath:
         try:
             return await system.exists((await system.resolve(path))[-1])
         except RunError:

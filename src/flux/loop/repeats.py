@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from flux.envelope.operation import Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Decided, Finished, Replied, Started
@@ -27,13 +27,13 @@ class Repeating(LimitReached):
     """A model was stopped for repeating a call."""
 
 
-def check_repeats(run: Run, site: Site, thread: str) -> None:
+def check_repeats(run: RunServices, site: CallSite, thread: str) -> None:
     """Before a round's model call: warn of a repeat in the last reply, or raise `Repeating`."""
     journal, step = run.journal, site.at("repeat").step
     if stopped := journal.find(Decided, step):
         raise Repeating(stopped.value)
     is_recorded = journal.find(Finished, site.at("model").step) or journal.find(Replied, step)
-    if is_recorded or site.cut or journal.replaying:
+    if is_recorded or site.cancellation or journal.replaying:
         return
     repeat = journal.view(_Results).most_repeated(site, thread)
     if repeat is None or repeat.times < WARN_AT:
@@ -76,7 +76,7 @@ class _Counts:
         self._calls: set[str] = set()
         self._times: Counter[_Key] = Counter()
 
-    def add_reply(self, site: Site, results: list[tuple[Finished, Object]]) -> _Repeat | None:
+    def add_reply(self, site: CallSite, results: list[tuple[Finished, Object]]) -> _Repeat | None:
         """Count one reply's calls, each once, and give the most repeated of them."""
         counted: dict[_Key, tuple[Finished, Object]] = {}
         for finished, input in results:
@@ -124,7 +124,7 @@ class _Results:
         """By conversation, and then by reply."""
         self._counts: defaultdict[str, _Counts] = defaultdict(_Counts)
 
-    def most_repeated(self, site: Site, thread: str) -> _Repeat | None:
+    def most_repeated(self, site: CallSite, thread: str) -> _Repeat | None:
         """Of the calls in the conversation's latest reply, if that is new since the last look."""
         self._read_on()
         latest = None

@@ -7,8 +7,8 @@ from msgspec.structs import astuple, replace
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.gather import together
 from flux.journal.records import DECLARE, Decided, Failure, Finished, ToolUse
@@ -19,7 +19,7 @@ from flux.loop.repeats import check_repeats
 from flux.loop.subagents import TASK
 from flux.loop.tools import ASK_USER, shown_name
 from flux.loop.truncation import READ_RESULT
-from flux.ops.ai.model_call import shortfall
+from flux.ops.ai.model_call import incomplete_reason
 from flux.values import Json, Object, suggestion
 
 Step: TypeAlias = Object
@@ -28,8 +28,8 @@ Step: TypeAlias = Object
 _ASK_ALONE = Failure("skipped", "not run: ask one question, in a reply with no other action")
 
 
-async def play_round(
-    run: Run, site: Site, stage: str, state: Object, instructions: str | None
+async def run_round(
+    run: RunServices, site: CallSite, stage: str, state: Object, instructions: str | None
 ) -> Step:
     """The step is of kind "intent" when there is nothing for the flow to do but go on."""
     state = state | {"round": state["round"] + 1}
@@ -46,7 +46,7 @@ async def play_round(
     return await follow_reply(run, site, reply, state)
 
 
-async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> Step:
+async def follow_reply(run: RunServices, site: CallSite, reply: Object, state: Object) -> Step:
     """The second half of a round: run the reply's leading reads, and freeze its other calls."""
     if not reply["calls"]:
         return _ending(reply, state)
@@ -74,7 +74,7 @@ async def follow_reply(run: Run, site: Site, reply: Object, state: Object) -> St
 
 
 async def ask_round(
-    run: Run, site: Site, stage: str, state: Object, instructions: str | None
+    run: RunServices, site: CallSite, stage: str, state: Object, instructions: str | None
 ) -> Object:
     """The first half of a round: the model's reply to the conversation so far."""
     check_repeats(run, site, state["thread"])
@@ -84,7 +84,7 @@ async def ask_round(
     return await request_reply(run, site, stage, state, instructions, offered)
 
 
-def read_values(run: Run, site: Site, reply: Object) -> list[Json]:
+def read_values(run: RunServices, site: CallSite, reply: Object) -> list[Json]:
     """The values of the reply's calls that ran at once and succeeded, in order."""
     steps = (site.at(f"call:{index}").step for index in range(len(reply["calls"])))
     outcomes = (run.journal.find(Finished, step) for step in steps)
@@ -92,7 +92,7 @@ def read_values(run: Run, site: Site, reply: Object) -> list[Json]:
 
 
 def _ending(reply: Object, state: Object) -> Step:
-    problem = shortfall(reply)
+    problem = incomplete_reason(reply)
     if problem is None:
         if reply["text"].strip():
             return {"kind": "chat", "state": state, "text": reply["text"]}
@@ -102,13 +102,13 @@ def _ending(reply: Object, state: Object) -> Step:
     return {"kind": "error", "state": state, "message": problem}
 
 
-def _tool(site: Site, name: str) -> Operation | None:
+def _tool(site: CallSite, name: str) -> Operation | None:
     """What a model may name. It need not have been offered: policy decides what may run."""
     operation = site.operations.get(name)
     return operation if operation and site.shows(operation) else OWN_TOOLS.get(name)
 
 
-def proposals_of(run: Run, site: Site, reply: Object, state: Object) -> list[Proposal]:
+def proposals_of(run: RunServices, site: CallSite, reply: Object, state: Object) -> list[Proposal]:
     step = site.at("model").step
     return [
         _as_it_failed(run, site, ToolUse(step, index))
@@ -117,7 +117,7 @@ def proposals_of(run: Run, site: Site, reply: Object, state: Object) -> list[Pro
     ]
 
 
-def _as_it_failed(run: Run, site: Site, use: ToolUse) -> Proposal | None:
+def _as_it_failed(run: RunServices, site: CallSite, use: ToolUse) -> Proposal | None:
     """A call on record as refused is served as it was, however its text would be read now."""
     finished = run.journal.find(Finished, _place(site, use).step)
     if finished and finished.error and finished.input is not None:
@@ -126,7 +126,7 @@ def _as_it_failed(run: Run, site: Site, use: ToolUse) -> Proposal | None:
 
 
 def _proposal(
-    site: Site, call: Object, use: ToolUse, finish_reason: str | None, state: Object
+    site: CallSite, call: Object, use: ToolUse, finish_reason: str | None, state: Object
 ) -> Proposal:
     name = call["name"]
     if _tool(site, name) is None:
@@ -140,7 +140,7 @@ def _proposal(
         return Proposal(name, {}, use, Failure.of(error))
 
 
-def _by_shown_name(site: Site) -> dict[str, str]:
+def _by_shown_name(site: CallSite) -> dict[str, str]:
     """A wire maps a name back only if the tool was on offer."""
     return {shown_name(key): key for key, op in site.operations.items() if site.shows(op)}
 
@@ -152,7 +152,7 @@ def _own_tools(state: Object) -> list[str]:
 
 
 async def _with_implied_intent(
-    run: Run, site: Site, proposals: Sequence[Proposal], state: Object
+    run: RunServices, site: CallSite, proposals: Sequence[Proposal], state: Object
 ) -> Object:
     """What is permitted may differ on resume, so a round that has gone on implies nothing new."""
     here, find = site.at("intent"), run.journal.find
@@ -163,7 +163,7 @@ async def _with_implied_intent(
     return widened(state, intent) if intent else state
 
 
-async def _leading_reads(run: Run, site: Site, work: Sequence[Proposal]) -> int:
+async def _leading_reads(run: RunServices, site: CallSite, work: Sequence[Proposal]) -> int:
     """How many calls come before the first that has an effect or asks.
 
     That depends on the policy, which may differ on resume, so it is recorded.
@@ -179,26 +179,26 @@ async def _leading_reads(run: Run, site: Site, work: Sequence[Proposal]) -> int:
     return leading
 
 
-async def _must_wait(run: Run, site: Site, proposal: Proposal) -> bool:
+async def _must_wait(run: RunServices, site: CallSite, proposal: Proposal) -> bool:
     """A sub-agent needs no batch around it, since it freezes its own."""
     if (operation := _tool(site, proposal.op)) is None:
         return False
     return not (operation.is_read or operation.name == TASK) or await asks(run, site, proposal)
 
 
-async def asks(run: Run, site: Site, proposal: Proposal) -> bool:
+async def asks(run: RunServices, site: CallSite, proposal: Proposal) -> bool:
     if (operation := _tool(site, proposal.op)) is None:
         return False
     if operation.subjects is None:
-        return run.gate.judge(operation, ()).decision == "ask"
+        return run.gate.decide(operation, ()).decision == "ask"
     try:
-        call = await run.gate.examine(site, operation, proposal.input)
+        call = await run.gate.authorize(site, operation, proposal.input)
     except RunError:
         return False
     return call.verdict.decision == "ask"
 
 
-async def run_now(run: Run, site: Site, proposal: Proposal) -> Json:
+async def run_now(run: RunServices, site: CallSite, proposal: Proposal) -> Json:
     """The call's value. An error is in the journal, from where it reaches the model."""
     place, operation = place_of(site, proposal), _tool(site, proposal.op)
     if proposal.refusal:
@@ -211,11 +211,11 @@ async def run_now(run: Run, site: Site, proposal: Proposal) -> Json:
         return None
 
 
-def place_of(site: Site, proposal: Proposal) -> Site:
+def place_of(site: CallSite, proposal: Proposal) -> CallSite:
     return _place(site, _use(proposal))
 
 
-def _place(site: Site, use: ToolUse) -> Site:
+def _place(site: CallSite, use: ToolUse) -> CallSite:
     return site.at(f"call:{use.index}", use)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.decisions import decide
 from flux.interpreter.old_runs import is_old
@@ -28,7 +28,7 @@ async def _segment(call: Call) -> Object:
     until = None if formula is None else partial(_holds, compile_formula(formula, lenient))
     # What is offered depends on the policy, which may differ on resume.
     named = named_tools(site, call.arguments["tools"], SEGMENT)
-    offered = (tool.name for tool in named if site.shows(tool) and run.gate.offers(site, tool))
+    offered = (tool.name for tool in named if site.shows(tool) and run.gate.may_offer(site, tool))
     tools = decide(run.journal, site.at("tools"), lambda: list(offered))
     instructions = shipped("prompts/segment.md").format(rounds=count(bound, "round"))
     if site.instructions:
@@ -36,7 +36,7 @@ async def _segment(call: Call) -> Object:
     return await play_thread(run, site.narrowed(tools), SEGMENT, tools, instructions, bound, until)
 
 
-def named_tools(site: Site, wanted: Sequence[str], where: str) -> list[Operation]:
+def named_tools(site: CallSite, wanted: Sequence[str], where: str) -> list[Operation]:
     """Those that are `wanted`, by name or by capability."""
     tools = [operation for operation in site.operations.values() if operation.group]
     known = {name for tool in tools for name in (tool.name, tool.group) if name}

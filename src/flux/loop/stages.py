@@ -25,14 +25,14 @@ _BATCH = typed("object", "The `batch` of a step.")
 
 
 async def _detect_intent(call: Call) -> Object:
-    from flux.loop.round import play_round
+    from flux.loop.round import run_round
     from flux.loop.system_prompt import instructions_for, offer_for
 
     if call.run.journal.opened.mode != "turn":
         raise RunError("detect_intent needs a user's message; run this flow with `flux run --loop`")
     state = {"thread": "", "round": 0} | await offer_for(call.run, call.site)
     instructions = await instructions_for(call.run, call.site)
-    return await play_round(call.run, call.site, "detect_intent", state, instructions)
+    return await run_round(call.run, call.site, "detect_intent", state, instructions)
 
 
 async def _offer_tools(call: Call) -> Object:
@@ -58,7 +58,7 @@ async def _offer_tools(call: Call) -> Object:
 
 async def _explore(call: Call) -> Object:
     from flux.loop.agents import play_agents
-    from flux.loop.round import play_round
+    from flux.loop.round import run_round
     from flux.loop.system_prompt import instructions_for
 
     run, state = call.run, dict(call.arguments["state"])
@@ -77,7 +77,7 @@ async def _explore(call: Call) -> Object:
     instructions = await instructions_for(run, call.site)
     while True:
         site = call.site.at(f"round:{state['round'] + 1}")
-        outcome = await play_round(run, site, "explore", state, instructions)
+        outcome = await run_round(run, site, "explore", state, instructions)
         if outcome["kind"] != "intent":
             return outcome
         state = outcome["state"]

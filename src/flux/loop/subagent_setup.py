@@ -6,7 +6,7 @@ What depends on the host or on the policy is a recorded step, since either may d
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call
-from flux.envelope.site import Site
+from flux.envelope.site import CallSite
 from flux.exceptions import ConfigurationError, Denied, InvalidValue
 from flux.interpreter.decisions import decide
 from flux.loop.history import History
@@ -33,7 +33,7 @@ _OTHER_NAMES = {
 """What other tools' role files call them."""
 
 
-async def spawn(call: Call, name: str) -> tuple[Site, list[str], str]:
+async def spawn(call: Call, name: str) -> tuple[CallSite, list[str], str]:
     run, site, role = call.run, call.site, await load_role(call, name)
     model = await _model_of(call, role, role.model) if role.model else site.model
     wanted = {"names": role.tools, "where": role.where("tools")}

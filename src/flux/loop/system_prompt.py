@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
 from flux.journal.records import DECLARE, Finished, Record
@@ -34,19 +34,19 @@ _LONGEST = 32_000
 _MOST_SIGNATURES = 20
 
 
-async def instructions_for(run: Run, site: Site) -> str:
+async def instructions_for(run: RunServices, site: CallSite) -> str:
     """The run's whole system prompt."""
     context = await _served(run, site)
     parts = (context.get(part) for part in ("agent", "repository", "conditions", "notes", "skills"))
     return "\n".join(filter(None, parts))
 
 
-async def offer_for(run: Run, site: Site) -> Object:
+async def offer_for(run: RunServices, site: CallSite) -> Object:
     """The `capabilities` and `tools` of a turn's first call. Turns of 0.1.0 recorded none."""
     return dict((await _served(run, site)).get("offer", {"capabilities": [], "tools": [DECLARE]}))
 
 
-async def project_notes(run: Run, site: Site) -> str:
+async def project_notes(run: RunServices, site: CallSite) -> str:
     """The part of it that quotes `AGENTS.md` and the like, which may be empty."""
     return str((await _served(run, site))["notes"])
 
@@ -59,14 +59,14 @@ def subfolder_note(root: str) -> str:
     )
 
 
-async def _served(run: Run, site: Site) -> Object:
+async def _served(run: RunServices, site: CallSite) -> Object:
     """A turn has one context. In a flow, whose arms may race to it, each place has its own."""
     place = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)
     context: Object = await run.dispatcher.dispatch(place, _GATHER, {})
     return context
 
 
-def _is_turn(run: Run) -> bool:
+def _is_turn(run: RunServices) -> bool:
     return run.journal.opened.mode == "turn" and not run.journal.opened.agent
 
 

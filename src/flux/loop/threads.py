@@ -5,8 +5,8 @@ The thread is named after the container's step, and `History` opens it from that
 
 from collections.abc import Callable
 
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.loop.model_request import may_try_again
 from flux.loop.repeats import Repeating
@@ -17,8 +17,8 @@ from flux.values import Json, Object
 
 
 async def play_thread(
-    run: Run,
-    site: Site,
+    run: RunServices,
+    site: CallSite,
     stage: str,
     tools: list[str],
     instructions: str,

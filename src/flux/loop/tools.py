@@ -13,11 +13,13 @@ async def on_offer(call: Call) -> list[Operation]:
     offered = [
         operation
         for operation in call.site.operations.values()
-        if call.site.shows(operation) and run.gate.offers(call.site, operation)
+        if call.site.shows(operation) and run.gate.may_offer(call.site, operation)
     ]
-    markers = {marker for operation in offered for marker in operation.markers}
+    markers = {marker for operation in offered for marker in operation.requires_files}
     present = {marker for marker in markers if await _exists(run.system, marker)}
-    return [op for op in offered if not op.markers or present.intersection(op.markers)]
+    return [
+        op for op in offered if not op.requires_files or present.intersection(op.requires_files)
+    ]
 
 
 def shown_name(name: str) -> str:

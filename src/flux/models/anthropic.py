@@ -1,12 +1,12 @@
 """Anthropic, or any server that speaks its Messages wire."""
 
 from flux.models.names import SONNET
-from flux.models.standalone import HostedModel
+from flux.models.standalone import StandaloneModel
 
 __all__ = ["AnthropicModel"]
 
 
-class AnthropicModel(HostedModel):
+class AnthropicModel(StandaloneModel):
     def __init__(
         self,
         model: str = SONNET,

@@ -140,9 +140,9 @@ def canonical_name(name: str) -> str:
 
 def _offline_model(script: str) -> Model:
     if script:
-        from flux.models.scripted import ScriptedModel
+        from flux.models.scripted import ScriptFileModel
 
-        return ScriptedModel.from_file(os.path.expanduser(script))
+        return ScriptFileModel.from_file(os.path.expanduser(script))
 
     from flux.models.mock import MockModel
 

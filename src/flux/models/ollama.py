@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from flux.exceptions import ConfigurationError
 from flux.models.credentials import Endpoint, url_problem
 from flux.models.names import LLAMA
-from flux.models.standalone import HostedModel
+from flux.models.standalone import StandaloneModel
 
 __all__ = ["OllamaModel"]
 
@@ -22,7 +22,7 @@ class _Default(str):
 _USUAL_URL = _Default("http://localhost:11434")
 
 
-class OllamaModel(HostedModel):
+class OllamaModel(StandaloneModel):
     def __init__(self, model: str = LLAMA, base_url: str = _USUAL_URL) -> None:
         super().__init__(f"ollama/{model}", base_url=None if base_url is _USUAL_URL else base_url)
 

@@ -1,12 +1,12 @@
 """OpenAI on its Responses wire, or any other server that speaks its Chat wire."""
 
 from flux.models.names import GPT_SMALL
-from flux.models.standalone import HostedModel
+from flux.models.standalone import StandaloneModel
 
 __all__ = ["OpenAIModel"]
 
 
-class OpenAIModel(HostedModel):
+class OpenAIModel(StandaloneModel):
     def __init__(
         self, model: str = GPT_SMALL, api_key: str | None = None, base_url: str | None = None
     ) -> None:

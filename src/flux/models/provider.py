@@ -17,7 +17,7 @@ from flux.models.codecs.reasoning import for_host
 from flux.models.context_window import estimate_tokens
 from flux.models.credentials import Credential, Endpoint
 from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
-from flux.models.retries import Failure, Patience, duration, is_transient, retry_after
+from flux.models.retries import Failure, RetryBudget, duration, is_transient, retry_after
 from flux.models.servers import ModelServer
 from flux.net.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
 
@@ -60,7 +60,7 @@ class Provider:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
-        patience, may_renew = Patience(self._retries), True
+        patience, may_renew = RetryBudget(self._retries), True
         host = self._endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
         await self._refuse_what_would_be_cut(request)
@@ -130,7 +130,7 @@ class Provider:
         headers = {"content-type": "application/json", **encoded.headers, **authority, **joined}
         return HttpRequest(url, headers, encoded.body, allow_private=self._endpoint.configured)
 
-    def _announce(self, failure: Failure, wait: float, patience: Patience) -> str:
+    def _announce(self, failure: Failure, wait: float, patience: RetryBudget) -> str:
         reason = self._shown(failure.message, _MAX_RETRY_REASON).rstrip(".")
         return (
             f"{ProviderError(self._name, reason, failure.status)}; trying again in "

@@ -40,10 +40,10 @@ class _DefaultRegistry(ModelRegistry):
     """It also knows the model strings that the command line takes."""
 
     def _unregistered(self, name: str) -> Model:
-        from flux.models.standalone import HostedModel
+        from flux.models.standalone import StandaloneModel
 
         try:
-            return HostedModel(name)
+            return StandaloneModel(name)
         except ConfigurationError as error:
             raise ValueError(f"model '{name}' not found in the registry; {error}") from None
 

@@ -31,7 +31,7 @@ class Failure(msgspec.Struct, frozen=True):
     code: str | None = None
 
 
-class Patience:
+class RetryBudget:
     """What one call has left."""
 
     def __init__(self, retries: int) -> None:

@@ -43,7 +43,7 @@ class _Reply(msgspec.Struct, frozen=True):
     error: str | None = None
 
 
-class ScriptedModel:
+class ScriptFileModel:
     """Each reply is a string, or an object with any of `text`, `calls` and `error`."""
 
     def __init__(self, replies: Sequence[str | Object], source: str = "the script") -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _pools: dict[asyncio.AbstractEventLoop, tuple[HttpTransport, AsyncGenerator[None]]] = {}
 
 
-class HostedModel:
+class StandaloneModel:
     """`name` is a model string. `api_key` and `base_url` replace its environment variables."""
 
     def __init__(

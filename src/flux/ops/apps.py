@@ -8,10 +8,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from flux.envelope.cancellation import halt_if_cut
+from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.flows import Interpreter, check_inputs
 from flux.journal.journal import Parked
@@ -27,7 +27,7 @@ _QUESTION = "question"
 _CHANNEL = typed("string", "The name of one of the app's channels.")
 
 
-class Post(Protocol):
+class AppBus(Protocol):
     """The app that a run belongs to."""
 
     @property
@@ -46,7 +46,7 @@ class Post(Protocol):
 class AppOperations:
     """Those of one run. With no `post` it is outside its app, and each of them is refused."""
 
-    def __init__(self, post: Post | None, program: tree.Program) -> None:
+    def __init__(self, post: AppBus | None, program: tree.Program) -> None:
         self._post, self._program = post, program
         self._send = Operation(
             name="send",
@@ -62,7 +62,7 @@ class AppOperations:
         self._delivery = replace(self._send, internal=True)
         """A `send` that is part of something else, so that no scope has to list it."""
 
-    def of(self, site: Site | None) -> dict[str, Operation]:
+    def of(self, site: CallSite | None) -> dict[str, Operation]:
         """By name. `search` offers the datasources that are left at the site."""
         post = self._post
         sources = within_reach(post.datasources, site) if post and site else {}
@@ -107,13 +107,13 @@ class AppOperations:
         )
         return {operation.name: operation for operation in operations}
 
-    async def answer_back(self, run: Run, site: Site, text: Json) -> None:
+    async def answer_back(self, run: RunServices, site: CallSite, text: Json) -> None:
         """Send a turn's answer to where its event came from."""
         if text is not None and (channel := _turns_channel(run.journal.opened)):
             message = {"channel": channel, "message": text}
             await run.dispatcher.dispatch(site.at(":answer"), self._delivery, message)
 
-    async def pass_on_questions(self, run: Run, site: Site) -> None:
+    async def pass_on_questions(self, run: RunServices, site: CallSite) -> None:
         """Send there what the turn waits to be told. One that was sent before is served."""
         journal = run.journal
         for asked in [record for record in journal.records if isinstance(record, Asked)]:
@@ -124,7 +124,7 @@ class AppOperations:
                     message = {"channel": channel, "message": _spelt(asked.request.source)}
                     await run.dispatcher.dispatch(place, self._delivery, message)
 
-    def _app(self, call: Call) -> Post:
+    def _app(self, call: Call) -> AppBus:
         if self._post is None:
             raise _outside(call)
         return self._post
@@ -144,7 +144,7 @@ class AppOperations:
         asked = journal.find(Asked, site.step)
         if answer := journal.find(Answered, site.step):
             return answer.value
-        halt_if_cut(journal, site)
+        stop_if_cancelled(journal, site)
         if asked is None:
             question = {"channel": call.arguments["channel"], "question": call.arguments["message"]}
             journal.append(Asked(site.step, Question(question | {"options": []})))
@@ -172,11 +172,11 @@ class AppOperations:
         raise InvalidValue("search has no datasource here")
 
 
-def under_ceiling(site: Site, program: tree.Program) -> Site:
+def limit_to_app_tools(site: CallSite, program: tree.Program) -> CallSite:
     return _within(site, sections_of(program, "permissions").get("", {}))
 
 
-def as_agent(site: Site, program: tree.Program, name: str, opened: Opened) -> Site:
+def as_agent(site: CallSite, program: tree.Program, name: str, opened: Opened) -> CallSite:
     settings, persona = sections_of(program, "agent").get(name, {}), opened.personas[name]
     tools = settings.get("tools")
     if tools is not None and settings.get("datasources"):
@@ -221,7 +221,7 @@ def _common(held: frozenset[str] | None, listed: Iterable[str] | None) -> frozen
     return frozenset(listed) if held is None else held.intersection(listed)
 
 
-def _within(site: Site, settings: Object) -> Site:
+def _within(site: CallSite, settings: Object) -> CallSite:
     site = replace(site, denied=site.denied.union(settings.get("deny", ())))
     return site.narrowed(settings["allow"]) if "allow" in settings else site
 

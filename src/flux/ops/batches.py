@@ -1,28 +1,28 @@
 """A flow's own batch: frozen, approved once and run in order, exactly as a model's is."""
 
 from flux.envelope.batch import Proposal
-from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue
 from flux.journal.records import Failure
 from flux.values import Object, count, suggestion
 
 
-async def carry_out(run: Run, site: Site, batch: Object) -> Object:
+async def carry_out(run: RunServices, site: CallSite, batch: Object) -> Object:
     """Put a frozen batch to the approver, spend the receipt, and give the report."""
     receipt = await run.batches.approve(site.at("approve_batch"), batch)
     return await run.batches.execute(site.at("execute_batch"), batch, receipt)
 
 
-async def _run(call: Call) -> Object | Noted:
+async def _run(call: Call) -> Object | ValueWithNote:
     run, site = call.run, call.site
     proposals = [_proposal(site, action) for action in call.arguments["actions"]]
     report = await carry_out(run, site, await run.batches.freeze(site.at("batch"), proposals))
-    return report if report["ok"] else Noted(report, _what_stopped(report["actions"]))
+    return report if report["ok"] else ValueWithNote(report, _what_stopped(report["actions"]))
 
 
-def _proposal(site: Site, action: Object) -> Proposal:
+def _proposal(site: CallSite, action: Object) -> Proposal:
     name, arguments = action["op"], action.get("input", {})
     operation = site.operations.get(name)
     if operation and not operation.internal:

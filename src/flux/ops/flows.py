@@ -10,7 +10,7 @@ from flux.journal.records import Subject
 from flux.lang.check import load
 from flux.lang.effects import Effect
 from flux.lang.entries import entry_of, flows_of, is_app
-from flux.ops.apps import AppOperations, under_ceiling
+from flux.ops.apps import AppOperations, limit_to_app_tools
 from flux.ops.files.read import text_of
 from flux.values import Json, Object, suggestion
 
@@ -79,7 +79,7 @@ async def _run(call: Call) -> Json:
     check_inputs(flow, inputs)
     if is_app(program):
         operations = {**AppOperations(None, program).of(None), **operations}
-    site = under_ceiling(call.site, program)
+    site = limit_to_app_tools(call.site, program)
     return await Interpreter(call.run, program, operations).run(flow, dict(inputs), site)
 
 

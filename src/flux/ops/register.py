@@ -4,7 +4,7 @@ It is a container, so a resumed run enters it again and installs the op again. W
 was accepted depends on policy and on files, so that is recorded. Saving it is a write like another.
 """
 
-from flux.envelope.cancellation import halt_if_cut
+from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError, UserError
 from flux.interpreter.decisions import decide
@@ -41,7 +41,7 @@ async def _register(call: Call) -> Object:
     run, site = call.run, call.site.at("check")
     found: Object = {}
     if run.journal.find(Decided, site.step) is None:
-        halt_if_cut(run.journal, site)
+        stop_if_cancelled(run.journal, site)
         try:
             found = await _checked(call)
         except UserError as error:
@@ -83,7 +83,7 @@ async def _check_saving(call: Call, entry: Registered, *, replaces: bool) -> Non
     run = call.run
     if entry.scope == "global" and not run.registry.can_save:
         raise UserError("this host has no Flux home, so it keeps no global ops")
-    if not run.gate.offers(call.site, _WRITE):
+    if not run.gate.may_offer(call.site, _WRITE):
         raise UserError(f"the scope {entry.scope} writes a file, which is not allowed here")
     in_project = f"{PROJECT_FOLDER}/{entry.name}.flux"
     try:

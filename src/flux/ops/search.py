@@ -11,8 +11,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from flux.envelope.gate import resolve
-from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
-from flux.envelope.site import Site
+from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
+from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, LimitReached, RunError
 from flux.journal.records import Subject
 from flux.ops.files.read import GROUP, text_of
@@ -56,7 +56,7 @@ def search_operation(
     )
 
 
-def within_reach(datasources: Mapping[str, str], site: Site) -> dict[str, str]:
+def within_reach(datasources: Mapping[str, str], site: CallSite) -> dict[str, str]:
     names = datasources if site.datasources is None else site.datasources
     return {name: path for name, path in datasources.items() if name in names}
 
@@ -68,7 +68,7 @@ def _chosen(datasources: Mapping[str, str], arguments: Object) -> dict[str, str]
 
 async def _search(
     datasources: Mapping[str, str], warn: Callable[[str], None] | None, call: Call
-) -> Json | Noted:
+) -> Json | ValueWithNote:
     from flux.ops.search_index import Document, best_sections
 
     documents: list[Document] = []
@@ -86,7 +86,7 @@ async def _search(
         warn(f"search {'; '.join(notes)}")
     query, limit = call.arguments["query"], call.arguments.get("limit", _DEFAULT_LIMIT)
     found = await asyncio.to_thread(best_sections, tuple(documents), query, limit)
-    return Noted(found, "; ".join(notes)) if notes else found
+    return ValueWithNote(found, "; ".join(notes)) if notes else found
 
 
 async def _texts(call: Call, source: str, notes: list[str]) -> dict[str, str]:

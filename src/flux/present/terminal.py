@@ -38,7 +38,7 @@ def spinner(seconds: float) -> str:
     return _SPINNER[int(seconds * 10) % len(_SPINNER)]
 
 
-def inert(text: str) -> str:
+def escape_control(text: str) -> str:
     """The text with each control character spelt out. A CR that ends a line is just dropped."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
@@ -50,7 +50,7 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def write(stream: TextIO, text: str, colour: str | None = None, end: str = "\n") -> None:
-    text = inert(text)
+    text = escape_control(text)
     if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
     stream.write(text + end)
@@ -75,12 +75,12 @@ def out_result(text: str) -> None:
         sys.stdout.write(text if text.endswith("\n") else f"{text}\n")
 
 
-def inert_json(value: object) -> str:
+def escaped_json(value: object) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", to_json(value))
 
 
 def out_json(value: object) -> None:
-    out(inert_json(value))
+    out(escaped_json(value))
 
 
 def out_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from flux.journal import records as r
 from flux.journal.views import queries
-from flux.journal.views.by_step import Story, is_told, step_of, stories
+from flux.journal.views.by_step import StepRecords, is_told, records_by_step, step_of
 from flux.present import summaries
 from flux.present.terminal import one_line
 from flux.values import Json, to_json
@@ -36,7 +36,7 @@ class Timeline:
 
     def __init__(self, number: int, status: str, records: Sequence[r.Record]) -> None:
         self.number, self.records, self.status = number, records, status
-        self.stories = stories(records)
+        self.stories = records_by_step(records)
         self._spent = {spent.step: spent.receipt for spent in records if isinstance(spent, r.Spent)}
         self.places = _places(records)
         self.agents = summaries.SubAgents()
@@ -83,7 +83,7 @@ class Timeline:
 
     def _passes(self, record: r.Record, wanted: Filter) -> bool:
         step = step_of(record)
-        story = self.stories.get(step or "") or Story()
+        story = self.stories.get(step or "") or StepRecords()
         if wanted.kinds and queries.kind_of(record) not in wanted.kinds:
             return False
         if wanted.step and not f"{step or ''}/".startswith(f"{wanted.step}/"):
@@ -113,7 +113,7 @@ class Timeline:
         elif story.finished:
             yield from ((_INDENT + line, "dim") for line in summaries.last_output(story.finished))
 
-    def _call(self, step: str, story: Story) -> tuple[str, str]:
+    def _call(self, step: str, story: StepRecords) -> tuple[str, str]:
         assert story.call is not None
         finished, called = story.finished, summaries.call(*story.call)
         notes = [self.approval(step, story)]
@@ -131,7 +131,7 @@ class Timeline:
             return mark, summaries.reply(finished)
         return mark, f"{called} → {summaries.result(finished)}{aside}"
 
-    def approval(self, step: str, story: Story) -> str | None:
+    def approval(self, step: str, story: StepRecords) -> str | None:
         """An action of a batch runs on the receipt that the step above it spent."""
         if story.receipt:
             return summaries.receipt(story.receipt)
@@ -170,7 +170,7 @@ def _line(record: r.Record, mark: str, text: str) -> Line:
     )
 
 
-def _request(story: Story) -> tuple[str, str]:
+def _request(story: StepRecords) -> tuple[str, str]:
     asked = summaries.summary(story.asked) if story.asked else "a batch"
     if story.receipt:
         return (
@@ -182,7 +182,7 @@ def _request(story: Story) -> tuple[str, str]:
     return ("·", f"{asked} → withdrawn") if story.withdrawn else ("?", f"{asked} → no answer yet")
 
 
-def parts_of(story: Story) -> dict[str, Json]:
+def parts_of(story: StepRecords) -> dict[str, Json]:
     """What went into a step and what came of it, by name."""
     parts: dict[str, Json] = {}
     if story.call:
@@ -202,7 +202,7 @@ def laid_out(value: Json) -> str:
     return value if isinstance(value, str) else msgspec.json.format(to_json(value))
 
 
-def _whole(story: Story) -> Iterator[Line]:
+def _whole(story: StepRecords) -> Iterator[Line]:
     for name, value in parts_of(story).items():
         text = laid_out(value)
         body = f"{name}: " + "\n" * ("\n" in text and isinstance(value, str)) + text

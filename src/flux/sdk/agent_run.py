@@ -31,7 +31,7 @@ from flux.exceptions import (
 from flux.host.answers import Answer, unfinished
 from flux.host.flux import Flux
 from flux.host.host import Host
-from flux.host.run import DIRECT_FILE, LiveRun, Outcome
+from flux.host.run import DIRECT_FILE, Outcome, Run
 from flux.host.runtime import built_in_loop
 from flux.journal.records import MODEL_CALL, Finished, Frozen, Opened, Record, Started
 from flux.journal.stores.memory import MemoryStore
@@ -44,13 +44,13 @@ from flux.middleware.base import Middleware
 from flux.models.base import Model
 from flux.ops.ai.model_call import model_operation
 from flux.sdk import conversation
-from flux.sdk.agents import Member, gather, require
+from flux.sdk.agents import ResolvedAgent, require, resolve_agents
 from flux.sdk.guardrails import guard, review_operation
 from flux.sdk.model_calls import ModelCalls
 from flux.sdk.results import RunResult
-from flux.sdk.state import Scene
-from flux.sdk.stream import Outlet
-from flux.sdk.telemetry import Watcher
+from flux.sdk.state import AgentRunState
+from flux.sdk.stream import StreamQueue
+from flux.sdk.telemetry import Telemetry
 from flux.sdk.tool_calls import call_id, handoff_operation, tool_operation
 from flux.streaming.events import AgentUpdatedEvent, TextDeltaEvent
 from flux.values import Object
@@ -92,24 +92,24 @@ class AgentRun:
         config = options.config or get_config()
         host = options.host._host if options.host else Host()
         host.secrets.register_all(options.secrets or {})
-        self._cast = gather(
+        self._cast = resolve_agents(
             agent, options.model, config, host, "stream" if streamed else "complete"
         )
         self._options = options
-        self._run: LiveRun | None = None
+        self._run: Run | None = None
         self.current = next(iter(self._cast.values()))
-        self.outlet = Outlet(host.secrets) if streamed else None
+        self.outlet = StreamQueue(host.secrets) if streamed else None
         tracer = _tracer(agent, options, config)
         _check(options, tracer)
         _log_at(config.log_level)
         bus = events.get_event_bus() if config.event_bus_enabled else None
         given = options.context
         host = host.derive(caller=options.caller, approver=options.approver)
-        self._scene = Scene(
+        self._scene = AgentRunState(
             host,
             given if isinstance(given, RunContext) else RunContext(given),
             config,
-            Watcher(agent.name, host.secrets, bus, tracer),
+            Telemetry(agent.name, host.secrets, bus, tracer),
             options.middleware,
             agent.settings._turns(config.default_max_turns),
             self.outlet,
@@ -122,12 +122,12 @@ class AgentRun:
                 for operation in self._operations_of(member)
             },
             only=(stage.name for stage in stages.OPERATIONS),
-            listener=self._hear,
+            listener=self._on_event,
             unattended=_HOW_TO_APPROVE if isinstance(host.store, MemoryStore) else None,
         )
 
     async def start(self, messages: list[Object]) -> RunResult:
-        async def begin() -> LiveRun:
+        async def begin() -> Run:
             said = conversation.said_by_user(messages)
             inputs: Object = {"input": "", "messages": [], "earlier": 0}
             try:
@@ -145,10 +145,10 @@ class AgentRun:
                 program, flow, inputs, None, None, mode="turn", agent=self.current.key
             )
 
-        return await self._see_through(begin)
+        return await self._run_to_end(begin)
 
     async def resume(self, session: str, answer: Answer | None, step: str | None) -> RunResult:
-        async def begin() -> LiveRun:
+        async def begin() -> Run:
             info = unfinished(self.host.store, session, step)
             records = self.host.store.records(session, info.run)
             if not getattr(records[0], "agent", None):
@@ -164,9 +164,9 @@ class AgentRun:
             self._scene.watcher.agent = self.current.agent.name
             return run
 
-        return await self._see_through(begin)
+        return await self._run_to_end(begin)
 
-    async def _see_through(self, begin: Callable[[], Awaitable[LiveRun]]) -> RunResult:
+    async def _run_to_end(self, begin: Callable[[], Awaitable[Run]]) -> RunResult:
         watcher = self._scene.watcher
         try:
             await self.host.prepare()
@@ -185,7 +185,7 @@ class AgentRun:
             if self._options.host is None:
                 await self.host.aclose()
 
-    async def _result(self, run: LiveRun, outcome: Outcome) -> RunResult:
+    async def _result(self, run: Run, outcome: Outcome) -> RunResult:
         if outcome.error is not None:
             self._fail(outcome)
         journal, shape, output = run.journal, self.current.shape, outcome.result
@@ -235,7 +235,7 @@ class AgentRun:
         if missing := sorted(called - known):
             raise UserError(f"the run needs the tool '{missing[0]}', which the agent now lacks")
 
-    def _operations_of(self, member: Member) -> list[Operation]:
+    def _operations_of(self, member: ResolvedAgent) -> list[Operation]:
         scene = self._scene
         tools = [tool_operation(scene, member, tool) for tool in member.agent.tools]
         tools += [handoff_operation(scene, member, *handoff) for handoff in member.handoffs]
@@ -246,7 +246,7 @@ class AgentRun:
         asking = model_operation(ModelCalls(scene, member, tools))
         return [*tools, asking, review_operation(scene, member)]
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         self._listener(event)
         watcher = self._scene.watcher
         if watcher.is_idle and not self.outlet and not _is_handoff(event):

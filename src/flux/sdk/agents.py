@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from flux.schemas import Shape
 
 
-class Member(Struct, eq=False):
+class ResolvedAgent(Struct, eq=False):
     """An agent in a run. `key` tells apart those that share a name."""
 
     key: str
@@ -33,7 +33,7 @@ class Member(Struct, eq=False):
     model: Model
     model_name: str
     shape: Shape | None
-    handoffs: list[tuple[Handoff, Member]] = []
+    handoffs: list[tuple[Handoff, ResolvedAgent]] = []
 
 
 def require(thing: object, role: str, *members: str, hint: str = "") -> None:
@@ -45,22 +45,22 @@ def require(thing: object, role: str, *members: str, hint: str = "") -> None:
             raise UserError(f"{name} cannot be {role}: it has no '{member}'{hint}")
 
 
-async def settled(result: Any) -> Any:
+async def maybe_await(result: Any) -> Any:
     """What a callback gave, whether it is a plain function or an async one."""
     return await result if hasattr(result, "__await__") else result
 
 
-def gather(
+def resolve_agents(
     first: Agent, model: Model | str | None, config: FluxConfig, host: Runtime, method: str
-) -> dict[str, Member]:
+) -> dict[str, ResolvedAgent]:
     """By key, `first` first. `method` is the one that models will be called by.
 
     `model` overrides every agent's. An agent with none has that of the one who hands over to it.
     """
-    cast: dict[tuple[int, int], Member] = {}
+    cast: dict[tuple[int, int], ResolvedAgent] = {}
     resolve = _resolver(config, host)
 
-    def enter(agent: Agent, inherited: Model | str | None) -> Member:
+    def enter(agent: Agent, inherited: Model | str | None) -> ResolvedAgent:
         chosen = next((each for each in (model, agent.model, inherited) if each is not None), None)
         if (id(agent), id(chosen)) in cast:
             return cast[id(agent), id(chosen)]
@@ -68,7 +68,9 @@ def gather(
         key = agent.name.replace("/", "_")
         if any(member.key == key for member in cast.values()):
             key = f"{key}#{len(cast)}"
-        member = cast[id(agent), id(chosen)] = Member(key, agent, *resolve(chosen), _shape(agent))
+        member = cast[id(agent), id(chosen)] = ResolvedAgent(
+            key, agent, *resolve(chosen), _shape(agent)
+        )
         require(member.model, f"the model of {agent.name}", method)
         for given in agent.handoffs:
             handoff = Handoff(agent, given) if isinstance(given, Agent) else given

@@ -11,7 +11,7 @@ from msgspec import ValidationError, convert, to_builtins
 from flux.exceptions import UserError
 from flux.journal.records import Opened
 from flux.models.base import Message
-from flux.sdk.agents import settled
+from flux.sdk.agents import maybe_await
 from flux.values import Object, to_json
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def said_by_user(messages: Sequence[Object]) -> list[str]:
 async def history_in(session: Session | None) -> list[Object]:
     if session is None:
         return []
-    return messages_of(await settled(session.get_messages()), "the session's history")
+    return messages_of(await maybe_await(session.get_messages()), "the session's history")
 
 
 async def keep(session: Session, opened: Opened, answer: str, reply: Object) -> None:
@@ -51,4 +51,4 @@ async def keep(session: Session, opened: Opened, answer: str, reply: Object) -> 
     if reply["reasoning"] and reply["text"] == answer and not reply["calls"]:
         answered["reasoning"] = deepcopy(reply["reasoning"])
     new = [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
-    await settled(session.add_messages([*new, answered]))
+    await maybe_await(session.add_messages([*new, answered]))

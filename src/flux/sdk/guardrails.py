@@ -13,20 +13,20 @@ from flux.exceptions import (
     OutputGuardrailTripwireTriggered,
 )
 from flux.loop.agents import REVIEW
-from flux.sdk.agents import Member, settled
-from flux.sdk.state import Scene
+from flux.sdk.agents import ResolvedAgent, maybe_await
+from flux.sdk.state import AgentRunState
 
 _TRIPWIRES = {"input": InputGuardrailTripwireTriggered, "output": OutputGuardrailTripwireTriggered}
 
 
-async def guard(scene: Scene, agent: Agent, side: str, texts: Sequence[str]) -> None:
+async def guard(scene: AgentRunState, agent: Agent, side: str, texts: Sequence[str]) -> None:
     """A guardrail that does not say which side it is for checks both."""
     for guardrail in agent.guardrails:
         if getattr(guardrail, "guardrail_type", side) != side:
             continue
         name = getattr(guardrail, "name", type(guardrail).__name__)
         for text in texts:
-            result: Any = await settled(guardrail.check(text, scene.context))
+            result: Any = await maybe_await(guardrail.check(text, scene.context))
             scene.watcher.emit(events.GUARDRAIL_CHECK, guardrail=name, passed=result.passed)
             if not result.passed:
                 message = result.message or ""
@@ -34,7 +34,7 @@ async def guard(scene: Scene, agent: Agent, side: str, texts: Sequence[str]) -> 
                 raise _TRIPWIRES[side](name, message)
 
 
-def review_operation(scene: Scene, member: Member) -> Operation:
+def review_operation(scene: AgentRunState, member: ResolvedAgent) -> Operation:
     async def perform(call: Call) -> str | None:
         try:
             return await _review(scene, member, **call.arguments)
@@ -51,7 +51,7 @@ def review_operation(scene: Scene, member: Member) -> Operation:
     )
 
 
-async def _review(scene: Scene, member: Member, text: str, last: bool) -> str | None:
+async def _review(scene: AgentRunState, member: ResolvedAgent, text: str, last: bool) -> str | None:
     if not text.strip():
         raise ModelBehaviorError("the model gave an empty reply")
     try:

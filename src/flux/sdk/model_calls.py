@@ -22,9 +22,9 @@ from flux.journal.records import Decided
 from flux.loop.history import History
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
 from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, ToolDef, collect
-from flux.ops.ai.model_call import Relay, apply_limits, reply_of
-from flux.sdk.agents import Member, settled
-from flux.sdk.state import Scene
+from flux.ops.ai.model_call import TextStreamer, apply_limits, reply_of
+from flux.sdk.agents import ResolvedAgent, maybe_await
+from flux.sdk.state import AgentRunState
 from flux.streaming.events import AgentUpdatedEvent
 from flux.values import Object, well_formed
 
@@ -35,7 +35,7 @@ _log = logging.getLogger("flux")
 
 
 class ModelCalls:
-    def __init__(self, scene: Scene, member: Member, tools: list[Operation]) -> None:
+    def __init__(self, scene: AgentRunState, member: ResolvedAgent, tools: list[Operation]) -> None:
         self._scene, self._member = scene, member
         self._tools = [ToolDef(op.name, op.description, op.schema, strict=False) for op in tools]
         self._recalled: str | None = None
@@ -63,7 +63,7 @@ class ModelCalls:
             call.run.journal.append(Decided(call.site.at("instructions").step, instructions))
         watcher.model_starts(call.site.step, member.model_name)
         try:
-            reply = await _Exchange(scene, member, call, request).through(self._middleware)
+            reply = await _MiddlewareChain(scene, member, call, request).through(self._middleware)
         except Exception as error:
             raise scene.fail(error) from error
         for warning in reply.get("warnings", ()):
@@ -78,7 +78,7 @@ class ModelCalls:
         run, agent, shape = call.run, self._member.agent, self._member.shape
         if self._recalled is None:
             self._recalled = await self._recall(run.journal.opened.inputs["input"])
-        instructions = await settled(agent.get_instructions(self._scene.context))
+        instructions = await maybe_await(agent.get_instructions(self._scene.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")
         prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
@@ -94,17 +94,19 @@ class ModelCalls:
 
     async def _recall(self, query: str) -> str:
         memory = self._member.agent.memory
-        entries = () if memory is None else await settled(memory.search(query))
+        entries = () if memory is None else await maybe_await(memory.search(query))
         found = [f"- {entry.content}" for entry in entries]
         return "\n".join([_RECALLED, *found]) if found else ""
 
 
-class _Exchange:
+class _MiddlewareChain:
     """One turn. Middleware may reach the model several times in it, or never."""
 
-    def __init__(self, scene: Scene, member: Member, call: Call, request: ModelRequest) -> None:
+    def __init__(
+        self, scene: AgentRunState, member: ResolvedAgent, call: Call, request: ModelRequest
+    ) -> None:
         self._scene, self._member, self._call, self._request = scene, member, call, request
-        self._relay, self._usage = Relay(call), Usage()
+        self._relay, self._usage = TextStreamer(call), Usage()
         self._warnings: list[str] = []
 
     async def through(self, middleware: tuple[Middleware, ...]) -> Object:
@@ -129,10 +131,10 @@ class _Exchange:
         if outlet:
             if self._relay.first_token_ms is not None:
                 self._call.run.emit(Retrying(self._call.site.step, "a middleware asks again"))
-            chunks = await settled(model.stream(request))
+            chunks = await maybe_await(model.stream(request))
             response = await collect(outlet.tap(self._relay.shown(chunks)))
         else:
-            response = await settled(model.complete(request))
+            response = await maybe_await(model.complete(request))
         if not hasattr(response, "tool_calls"):
             raise ModelBehaviorError(
                 f"the model gave {type(response).__name__}, not a ModelResponse"

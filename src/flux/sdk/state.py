@@ -11,11 +11,11 @@ from flux.exceptions import Denied, GuardrailTripwireError, LimitReached, MaxTur
 from flux.host.host import Host
 from flux.loop.history import History
 from flux.middleware.base import Middleware
-from flux.sdk.stream import Outlet
-from flux.sdk.telemetry import Watcher
+from flux.sdk.stream import StreamQueue
+from flux.sdk.telemetry import Telemetry
 
 
-class Scene(Struct):
+class AgentRunState(Struct):
     """`instructions` are those last recorded. With an `outlet`, the run is streamed.
 
     `history` is kept for the result, since a journal drops its views when its run ends.
@@ -24,10 +24,10 @@ class Scene(Struct):
     host: Host
     context: RunContext[Any]
     config: FluxConfig
-    watcher: Watcher
+    watcher: Telemetry
     middleware: Sequence[Middleware]
     max_turns: int
-    outlet: Outlet | None
+    outlet: StreamQueue | None
     turns: int = 0
     instructions: str = ""
     history: History | None = None

@@ -10,7 +10,7 @@ from flux.streaming import events
 from flux.values import Object
 
 
-class Outlet:
+class StreamQueue:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._queue: asyncio.Queue[events.StreamEvent | None] = asyncio.Queue()

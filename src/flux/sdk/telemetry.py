@@ -22,7 +22,7 @@ _RUN = ":run"
 _PROVIDERS = {"aws": "aws.bedrock", "claude": "anthropic", "codex": "openai"}
 
 
-class Watcher:
+class Telemetry:
     """Spans are known by their steps. `agent` is the name of the one whose turn it is."""
 
     def __init__(

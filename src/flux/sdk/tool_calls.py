@@ -21,8 +21,8 @@ from flux.loop.agents import HANDOFFS
 from flux.loop.history import History
 from flux.models.base import Message
 from flux.schemas import declared
-from flux.sdk.agents import Member, settled
-from flux.sdk.state import Scene
+from flux.sdk.agents import ResolvedAgent, maybe_await
+from flux.sdk.state import AgentRunState
 from flux.secrets.registry import Secrets
 from flux.tools.builtins import GuardedTool
 from flux.values import Json, Object, well_formed
@@ -32,12 +32,16 @@ _UNTIMED = nullcontext()
 _DECLARED = ("effects", "risk", "idempotent", "needs_approval")
 
 
-def tool_operation(scene: Scene, member: Member, tool: Any) -> Operation:
+def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Operation:
     # One with a host or an `execute` of its own is called like any other tool.
     is_guarded = isinstance(tool, GuardedTool) and tool._host is None
     if is_guarded and type(tool).execute is GuardedTool.execute:
         guarded: Operation = replace(tool._operation, group="tools")
-        return guarded if guarded.files else replace(guarded, perform=_told(scene, guarded.perform))
+        return (
+            guarded
+            if guarded.files
+            else replace(guarded, perform=_with_start_event(scene, guarded.perform))
+        )
     seconds = getattr(tool, "timeout", None)
     seconds = seconds if isinstance(seconds, int | float) else member.agent.settings.tool_timeout
 
@@ -50,7 +54,7 @@ def tool_operation(scene: Scene, member: Member, tool: Any) -> Operation:
         deadline = None if seconds is None else asyncio.timeout(seconds)
         try:
             async with deadline or _UNTIMED:
-                result = await settled(tool.execute(context, arguments))
+                result = await maybe_await(tool.execute(context, arguments))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -69,25 +73,27 @@ def tool_operation(scene: Scene, member: Member, tool: Any) -> Operation:
         description=scene.host.secrets.redact(tool.description),
         schema=_checked_schema(tool, scene.host.secrets),
         group="tools",
-        perform=_told(scene, perform),
+        perform=_with_start_event(scene, perform),
         **declared(*(getattr(tool, name, None) for name in _DECLARED)),
     )
 
 
-def handoff_operation(scene: Scene, source: Member, handoff: Handoff, target: Member) -> Operation:
+def handoff_operation(
+    scene: AgentRunState, source: ResolvedAgent, handoff: Handoff, target: ResolvedAgent
+) -> Operation:
     names = source.agent.name, target.agent.name
 
     async def perform(call: Call) -> Object:
         journal = call.run.journal
         text = journal.opened.inputs["input"]
-        if not await settled(handoff.should_handoff(scene.context, text)):
+        if not await maybe_await(handoff.should_handoff(scene.context, text)):
             raise Denied(f"the transfer to {names[1]} is refused: its condition does not hold")
         handed: Object = {"agent": target.key, "source": names[0], "target": names[1]}
         if filter := getattr(handoff, "input_filter", None):
             messages = deepcopy(journal.view(History).messages(""))
             _complete(messages, handoff.tool_name, _transferred(handed, {}))
             data = HandoffData(*names, text, messages=messages)
-            handed["messages"] = _seen(await settled(filter(data)) or data, text)
+            handed["messages"] = _seen(await maybe_await(filter(data)) or data, text)
         return handed
 
     return Operation(
@@ -121,8 +127,8 @@ def _checked_schema(tool: Any, secrets: Secrets) -> Object:
     return schema
 
 
-def _told(
-    scene: Scene, perform: Callable[[Call], Awaitable[Json]]
+def _with_start_event(
+    scene: AgentRunState, perform: Callable[[Call], Awaitable[Json]]
 ) -> Callable[[Call], Awaitable[Json]]:
     """A read has no start record from which the watcher could learn that it has begun."""
 

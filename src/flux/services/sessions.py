@@ -20,12 +20,12 @@ from flux.values import digest
 
 if TYPE_CHECKING:
     from flux.host.driver import Driver
-    from flux.host.run import LiveRun
+    from flux.host.run import Run
     from flux.host.runtime import Runtime
     from flux.http import Principal
 
-Start: TypeAlias = Callable[["Principal", str, str | None], "LiveRun"]
-Begun: TypeAlias = tuple[str, int, int]
+Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
+RunHandle: TypeAlias = tuple[str, int, int]
 """A session, a run, and how many of its records came before this request."""
 _KEY_LENGTH = 24
 
@@ -71,7 +71,7 @@ class Sessions:
     def is_running(self, info: RunInfo) -> bool:
         return info.status == "running" and self.driver.is_under_way(info.session, info.run)
 
-    def start_turn(self, principal: Principal, text: str, session: str | None) -> LiveRun:
+    def start_turn(self, principal: Principal, text: str, session: str | None) -> Run:
         return self.host_of(principal).start_turn(text, session=session)
 
     async def prepare(self) -> None:
@@ -86,9 +86,9 @@ class Sessions:
                     self._preparations -= 1
                     raise
 
-    async def say(
+    async def send_message(
         self, principal: Principal, session: str | None, text: str, start: Start | None = None
-    ) -> Begun:
+    ) -> RunHandle:
         """Answer the question that the session is parked on, or else start a turn."""
         if not text.strip():
             raise UserError("the input is empty")
@@ -112,10 +112,10 @@ class Sessions:
         host = self.driver.host
         return digest([host.workspace, host.origin, principal.name, *chosen])[-_KEY_LENGTH:]
 
-    async def deliver(self, principal: Principal, key: str, text: str) -> Begun:
+    async def deliver(self, principal: Principal, key: str, text: str) -> RunHandle:
         """Start a turn in a new session. That is named for the key, so that a repeat finds it."""
         if not key:
-            return await self.say(principal, None, text)
+            return await self.send_message(principal, None, text)
         await self.prepare()
         session = self.key_of(principal, "webhook", key)
         with suppress(Repeated):
@@ -125,13 +125,15 @@ class Sessions:
             raise Mismatch("that Idempotency-Key was used with another input")
         return session, 1, 0
 
-    async def answer(self, principal: Principal, info: RunInfo, answer: Answer, step: str) -> Begun:
+    async def answer(
+        self, principal: Principal, info: RunInfo, answer: Answer, step: str
+    ) -> RunHandle:
         """Record the answer under the principal's name, and let the run go on."""
         host = self.driver.host_for(self.store.opened(info.session, info.run))
         host.check_workspace(info)
         run = host.derive(caller=principal.recorded_as).take_over(info, answer, step=step)
         return await self.submit(run, len(run.journal.records))
 
-    async def submit(self, run: LiveRun, skip: int = 0) -> Begun:
+    async def submit(self, run: Run, skip: int = 0) -> RunHandle:
         await self.driver.submit(run)
         return run.journal.session, run.journal.run, skip

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from flux.changes import FileChange, Growth, Rewrite
+from flux.changes import AppendChange, FileChange, Rewrite
 from flux.exceptions import Denied, RunError
 from flux.system import atomic_write
 from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Truncate, Write
@@ -151,7 +151,7 @@ def _version(status: os.stat_result | None) -> tuple[int, ...] | None:
 
 def _append(entry: Entry, content: bytes, change: FileChange) -> None:
     """The approved change says whether the lines go in as given, or with CRLF ends."""
-    if isinstance(change, Growth):
+    if isinstance(change, AppendChange):
         if len(content) != change.length:
             content = with_crlf(content)
         if (len(content), hash_bytes(content)) != (change.length, change.added):
@@ -229,11 +229,11 @@ def settle(workspace: Workspace, changes: Sequence[FileChange]) -> Settlement:
 def _settle(workspace: Workspace, change: FileChange) -> Settlement:
     try:
         with workspace.open(change.path) as file:
-            if isinstance(change, Growth):
+            if isinstance(change, AppendChange):
                 return _settle_growth(file, change)
             return _settle_rewrite(hash_rest(file), change)
     except Missing:
-        if isinstance(change, Growth):
+        if isinstance(change, AppendChange):
             return "untouched" if change.offset is None else "unknown"
         return _settle_rewrite(None, change)
     except Denied:
@@ -248,7 +248,7 @@ def _settle_rewrite(found: str | None, change: Rewrite) -> Settlement:
     return "untouched" if found == change.before else "unknown"
 
 
-def _settle_growth(file: BinaryIO, change: Growth) -> Settlement:
+def _settle_growth(file: BinaryIO, change: AppendChange) -> Settlement:
     size, start = size_of(file), change.offset or 0
     file.seek(start)
     if size == start + change.length and hash_rest(file) == change.added:

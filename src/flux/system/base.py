@@ -1,7 +1,7 @@
 """The seam between operations and the world.
 
 Only `resolve` takes a path as someone spelt it. Every other method takes what `resolve` returned,
-which is what policy judged, and raises `Linked` if any part of it has since become a symbolic
+which is what policy judged, and raises `SymlinkInPath` if any part of it has since become a
 link. A path that a guard refuses raises `Denied`, and any other failure `RunError`. An effect
 whose outcome cannot be told raises `InDoubt`.
 """
@@ -17,7 +17,7 @@ from flux.exceptions import Denied
 from flux.net.messages import Fetch, Fetched
 
 
-class Linked(Denied):
+class SymlinkInPath(Denied):
     """A path that was taken for a real one has a symbolic link in it, which was not followed."""
 
 
@@ -81,7 +81,7 @@ class Contents(Struct, frozen=True):
     after: bytes | None
 
 
-class Rehearsal(Struct, frozen=True):
+class DryRun(Struct, frozen=True):
     """What an action would do, or why it would fail or be `denied`.
 
     Each `Rewrite` has its `Contents`, unless the file is too large to hold.
@@ -214,7 +214,7 @@ class System(Protocol):
         false, a link in the last place is not followed.
 
         With `assume`, a system may take a plain path for its own real name.
-        Using that name raises `Linked` if it was not.
+        Using that name raises `SymlinkInPath` if it was not.
         """
 
     async def read(self, path: str) -> bytes: ...
@@ -245,7 +245,7 @@ class System(Protocol):
         They are only for registering. A `quick` search may stop before it has seen every folder.
         """
 
-    async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
+    async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
         """Play the actions in order, each on what the earlier ones left, and change nothing.
 
         An append is a `Growth`, unless `whole` asks for a `Rewrite`.

@@ -6,16 +6,16 @@ from typing import assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.changes import Growth, Rewrite
+from flux.changes import AppendChange, Rewrite
 from flux.exceptions import Denied, RunError
 from flux.system.base import (
     Append,
     Contents,
     Delete,
+    DryRun,
     FileAction,
     Move,
     Patch,
-    Rehearsal,
     Truncate,
     Write,
 )
@@ -83,15 +83,15 @@ class Stage:
         self._drafts: dict[str, Draft | None] = {}
         self._folders: set[str] = set()
 
-    def play(self, action: FileAction) -> Rehearsal:
+    def play(self, action: FileAction) -> DryRun:
         try:
             for path in paths_of(action):
                 self._workspace.check_writable(path)
             return self._play(action)
         except RunError as error:
-            return Rehearsal(problem=str(error), denied=isinstance(error, Denied))
+            return DryRun(problem=str(error), denied=isinstance(error, Denied))
 
-    def _play(self, action: FileAction) -> Rehearsal:
+    def _play(self, action: FileAction) -> DryRun:
         match action:
             case Write(path, content):
                 return self._write(path, content)
@@ -108,12 +108,12 @@ class Stage:
             case _:
                 assert_never(action)
 
-    def _write(self, path: str, content: bytes) -> Rehearsal:
+    def _write(self, path: str, content: bytes) -> DryRun:
         if before := self._writable(path):
             check_replacement(path, self._chunks(before), content)
         return self._rewrite(path, before, Draft(content))
 
-    def _append(self, path: str, content: bytes) -> Rehearsal:
+    def _append(self, path: str, content: bytes) -> DryRun:
         before = self._writable(path)
         if before and content:
             start = self._span(before, 0, SAMPLE_BYTES)
@@ -127,9 +127,9 @@ class Stage:
             return self._rewrite(path, before, after)
         self._leave(path, after)
         offset = before.size if before else None
-        return Rehearsal((Growth(path, offset, len(content), hash_bytes(content)),))
+        return DryRun((AppendChange(path, offset, len(content), hash_bytes(content)),))
 
-    def _truncate(self, path: str, length: int) -> Rehearsal:
+    def _truncate(self, path: str, length: int) -> DryRun:
         before = self._writable(path)
         if before is None:
             raise Missing(path)
@@ -139,7 +139,7 @@ class Stage:
         after = replace(before, source_size=on_disk, tail=before.tail[: length - on_disk])
         return self._rewrite(path, before, after)
 
-    def _patch(self, patch: Patch) -> Rehearsal:
+    def _patch(self, patch: Patch) -> DryRun:
         before = self._writable(patch.path)
         if before is None:
             raise Missing(patch.path)
@@ -150,7 +150,7 @@ class Stage:
         check_addition(patch.path, data, [data], added.encode())
         return self._rewrite(patch.path, Draft(data), Draft(patched(data, patch)))
 
-    def _move(self, source: str, target: str) -> Rehearsal:
+    def _move(self, source: str, target: str) -> DryRun:
         draft = self._existing(source)
         if self._find(target):
             raise RunError(f"cannot move '{source}': '{target}' already exists")
@@ -159,7 +159,7 @@ class Stage:
         self._leave(target, draft)
         return _rehearsal((source, moved, _NO_FILE), (target, _NO_FILE, moved))
 
-    def _rewrite(self, path: str, before: Draft | None, after: Draft | None) -> Rehearsal:
+    def _rewrite(self, path: str, before: Draft | None, after: Draft | None) -> DryRun:
         rehearsal = _rehearsal((path, self._snapshot(before), self._snapshot(after)))
         self._leave(path, after)
         return rehearsal
@@ -237,8 +237,8 @@ class Stage:
         return Snapshot(hash_bytes(data), data)
 
 
-def _rehearsal(*steps: tuple[str, Snapshot, Snapshot]) -> Rehearsal:
-    return Rehearsal(
+def _rehearsal(*steps: tuple[str, Snapshot, Snapshot]) -> DryRun:
+    return DryRun(
         changes=tuple(Rewrite(path, before.hash, after.hash) for path, before, after in steps),
         contents=tuple(
             Contents(path, before.data, after.data)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from flux.exceptions import Denied, LimitReached, RunError
-from flux.system.base import Copy, Linked, missing_message
+from flux.system.base import Copy, SymlinkInPath, missing_message
 from flux.system.metadata import mode_without_acl
 from flux.values import MAX_VALUE_BYTES
 
@@ -52,7 +52,7 @@ class TooLarge(LimitReached):
         )
 
 
-class Symlink(Linked):
+class Symlink(SymlinkInPath):
     def __init__(self, path: str) -> None:
         super().__init__(f"'{path}' is a symbolic link, not a regular file or a folder")
 

@@ -23,12 +23,12 @@ from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
     Command,
     Copy,
+    DryRun,
     Exit,
     FileAction,
     FileStat,
     Machine,
     Matches,
-    Rehearsal,
     SecretFiles,
     Settlement,
     Watch,
@@ -129,7 +129,7 @@ class LocalSystem:
         finally:
             stop.set()  # A thread cannot be cancelled, and the process would wait for it to exit.
 
-    async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
+    async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
         stage = Stage(self._workspace, whole=whole)
         return [stage.play(action) for action in actions]
 

@@ -14,7 +14,7 @@ from itertools import groupby, islice
 from typing import BinaryIO
 
 from flux.exceptions import RunError
-from flux.system.base import Linked, Match, Matches
+from flux.system.base import Match, Matches, SymlinkInPath
 from flux.system.files import CHUNK_BYTES, Entry
 from flux.system.regexes import Finder, line_finder
 from flux.system.wide_text import encoding_of
@@ -52,7 +52,7 @@ def _search_files(
                     try:
                         with Entry(folder, posixpath.basename(path), path).open() as file:
                             yield from _search_file(file, path, find, skipped)
-                    except Linked:
+                    except SymlinkInPath:
                         skipped[path] = _LINK
                     except (RunError, OSError):
                         skipped[path] = _UNREADABLE

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flux.exceptions import Denied, RunError
-from flux.system.base import Linked
+from flux.system.base import SymlinkInPath
 from flux.system.drafts import DRAFT_FOLDER
 from flux.system.files import Entry, NotAFolder, explained, read_whole
 from flux.system.protected_paths import CONFIG_REASON, GIT_REASON, fold, write_protection
@@ -117,7 +117,7 @@ class Workspace:
         folder = self.root
         for name in path.split("/"):
             if _stored_name(folder, name) != name:
-                raise Linked(f"'{path}' is on disk under another Unicode spelling")
+                raise SymlinkInPath(f"'{path}' is on disk under another Unicode spelling")
             folder = posixpath.join(folder, name)
 
     def _descend(self, names: list[str], path: str, make: bool) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from flux.context import ToolContext
-from flux.envelope.operation import Call, Noted, Operation, parameters, typed
+from flux.envelope.operation import Call, Operation, ValueWithNote, parameters, typed
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.ops.files import read, write
@@ -80,7 +80,7 @@ class ShellTool(GuardedTool):
 
 
 def _named(name: str, family: tuple[Operation, ...]) -> Operation:
-    return replace(next(each for each in family if each.name == name), renames=name)
+    return replace(next(each for each in family if each.name == name), alias_of=name)
 
 
 def _start_of(text: str, arguments: Object) -> str:
@@ -104,12 +104,12 @@ def _words(command: str) -> list[str]:
     return words
 
 
-async def _run_words(call: Call) -> Json | Noted:
+async def _run_words(call: Call) -> Json | ValueWithNote:
     result = await ops.run_program(call, _words(call.arguments["command"]))
-    value, note = (result.value, result.note) if isinstance(result, Noted) else (result, "")
+    value, note = (result.value, result.note) if isinstance(result, ValueWithNote) else (result, "")
     if value["exit_code"]:
         report = outputs.view(value, call.arguments)
         raise RunError(f"the command ended with {report}" + (f"\n({note})" if note else ""))
     stdout, stderr = value["stdout"], value["stderr"]
     text = stdout.removesuffix("\n") + f"\n{stderr}" if stdout and stderr else stdout + stderr
-    return Noted(text, note) if note else text
+    return ValueWithNote(text, note) if note else text

@@ -1,6 +1,6 @@
 """Calls an operation for a connection. Neither a result nor an error holds a credential.
 
-`InvalidValue` and `Denied` mean that nothing was sent. After that there is only `Broken`.
+`InvalidValue` and `Denied` mean that nothing was sent. After that there is only `SendError`.
 """
 
 import time
@@ -21,17 +21,17 @@ from flux.values import Object, count
 from flux_connectors.calling.authenticating import proof_of, secrets_of
 from flux_connectors.calling.evaluating import prepared, with_query
 from flux_connectors.calling.paging import Pager
-from flux_connectors.calling.sending import Broken, Send, follow, sender
-from flux_connectors.configuring import Lack, Lacking, check_setting, value_of
+from flux_connectors.calling.sending import Send, SendError, follow, sender
+from flux_connectors.configuring import Lack, MissingSettings, check_setting, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import Channel, Operation, Pages, Provider
 from flux_connectors.setting_bindings import VARIABLE, base_of, pins_of, split_base
 
 __all__ = [
-    "Broken",
     "Lack",
-    "Lacking",
+    "MissingSettings",
     "Send",
+    "SendError",
     "address_of",
     "call",
     "check_setting",
@@ -53,7 +53,7 @@ def lacking(provider: Provider, operation: Operation, connection: Connection) ->
         for setting in pins_of(provider, operation.service, operation.path).values():
             value_of(provider, setting, connection)
     except InvalidValue as error:
-        return error.lack if isinstance(error, Lacking) else None
+        return error.lack if isinstance(error, MissingSettings) else None
     return None
 
 
@@ -140,7 +140,7 @@ async def _pages(
         except RunError as error:
             if not pages:
                 raise
-            raise Broken(f"page {pages + 1} could not be read: {error}", sent=True) from None
+            raise SendError(f"page {pages + 1} could not be read: {error}", sent=True) from None
         page = _result(response)
         if has_failed(operation, page):
             lost = f"this answers the request for page {pages + 1}; the earlier ones are left out"
@@ -148,7 +148,7 @@ async def _pages(
         if pager.rule is None or response.status >= 300 or "note" in page:
             if pages:
                 why = page.get("note", f"HTTP {response.status}")
-                raise Broken(f"page {pages + 1} could not be read: {why}", sent=True)
+                raise SendError(f"page {pages + 1} could not be read: {why}", sent=True)
             return page
         body, more = pager.take(body, page)
         pages, size = pages + 1, size + len(response.body)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.secrets.registry import SHORTEST, Secrets
-from flux_connectors.configuring import Lack, Lacking, value_of
+from flux_connectors.configuring import Lack, MissingSettings, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import (
     Alternative,
@@ -23,7 +23,7 @@ from flux_connectors.definition import (
 SHORTEST_CREDENTIAL = 6
 
 
-class Proof(Struct, frozen=True):
+class AuthParams(Struct, frozen=True):
     """What authentication adds to a request."""
 
     headers: dict[str, str] = {}
@@ -35,8 +35,8 @@ class Proof(Struct, frozen=True):
 
 def proof_of(
     provider: Provider, service: str, own: Sequence[Alternative] | None, connection: Connection
-) -> Proof:
-    """By the first alternative that is fully stored. Raises `Lacking` for the nearest to it."""
+) -> AuthParams:
+    """By the first alternative that is fully stored. Otherwise raises `MissingSettings`."""
     lacks: list[Lack] = []
     for alternative in provider.alternatives(own):
         missing = [name for name in alternative.credentials if not _stored(connection, name)]
@@ -46,11 +46,11 @@ def proof_of(
             continue
         try:
             return _proof(provider, service, alternative, connection)
-        except Lacking as error:
+        except MissingSettings as error:
             lacks.insert(0, error.lack)
     if lacks:
-        raise Lacking(lacks[0])
-    return Proof()
+        raise MissingSettings(lacks[0])
+    return AuthParams()
 
 
 def user_setting(provider: Provider, service: str, credential: Credential) -> Setting:
@@ -88,8 +88,8 @@ def secret_values(provider: Provider, connection: Connection) -> Iterator[tuple[
 
 def _proof(
     provider: Provider, service: str, alternative: Alternative, connection: Connection
-) -> Proof:
-    proof = Proof()
+) -> AuthParams:
+    proof = AuthParams()
     for credential in map(provider.credential, alternative.credentials):
         secret = _stored(connection, credential.name)
         if _length(secret) < SHORTEST_CREDENTIAL:

@@ -14,7 +14,7 @@ from flux.net.network import Network, NetworkError, Unreachable
 from flux.net.redirects import is_redirect, redirect_target
 from flux.net.urls import SAFE_METHODS, parse_url
 from flux.secrets.registry import Secrets
-from flux_connectors.calling.authenticating import Proof
+from flux_connectors.calling.authenticating import AuthParams
 from flux_connectors.calling.evaluating import with_query
 
 Send: TypeAlias = Callable[[Fetch], Awaitable[Fetched]]
@@ -25,7 +25,7 @@ MOST_REDIRECTS = 5
 _REMEDY = "start Exchange with --private-host HOST"
 
 
-class Broken(RunError):
+class SendError(RunError):
     """No usable response came. `sent` says whether the vendor may have got the request."""
 
     def __init__(self, message: str, *, sent: bool) -> None:
@@ -42,9 +42,9 @@ def sender(network: Network, grants: Sequence[str] = ()) -> Send:
 
 
 async def follow(
-    request: Fetch, proof: Proof, secrets: Secrets, send: Send, deadline: float
+    request: Fetch, proof: AuthParams, secrets: Secrets, send: Send, deadline: float
 ) -> Fetched:
-    """Any other error than `Broken` means that nothing was sent."""
+    """Any other error than `SendError` means that nothing was sent."""
     url = str(parse_url(with_query(request.url, proof.query)))
     headers = checked_headers(request.headers | proof.headers)
     request = replace(request, url=url, headers=headers, timeout=deadline - time.monotonic())
@@ -55,7 +55,7 @@ async def follow(
     except (RunError, InDoubt) as error:
         # For a method that is not safe, `fetch` has other errors once any of it has left.
         unsent = Unreachable if request.method in SAFE_METHODS else NetworkError
-        raise Broken(str(error), sent=not isinstance(error, unsent)) from None
+        raise SendError(str(error), sent=not isinstance(error, unsent)) from None
     try:
         for _ in range(MOST_REDIRECTS):
             if not _redirects(request, response):
@@ -63,9 +63,9 @@ async def follow(
             request, proof = _redirected(request, proof, response.headers["location"], secrets)
             response = await send(replace(request, timeout=deadline - time.monotonic()))
     except RunError as error:
-        raise Broken(f"a redirect could not be followed: {error}", sent=True) from None
+        raise SendError(f"a redirect could not be followed: {error}", sent=True) from None
     if _redirects(request, response):
-        raise Broken(f"the vendor redirects more than {MOST_REDIRECTS} times", sent=True)
+        raise SendError(f"the vendor redirects more than {MOST_REDIRECTS} times", sent=True)
     return response
 
 
@@ -74,8 +74,8 @@ def _redirects(request: Fetch, response: Fetched) -> bool:
 
 
 def _redirected(
-    request: Fetch, proof: Proof, location: str, secrets: Secrets
-) -> tuple[Fetch, Proof]:
+    request: Fetch, proof: AuthParams, location: str, secrets: Secrets
+) -> tuple[Fetch, AuthParams]:
     here = parse_url(request.url)
     there = redirect_target(
         here, location, lambda text: "a credential" if secrets.redact(text) != text else None
@@ -85,4 +85,6 @@ def _redirected(
         query = {name: value for name, value in proof.query.items() if name not in copied}
         return replace(request, url=with_query(str(there), query)), proof
     headers = {name: value for name, value in request.headers.items() if name == "accept"}
-    return Fetch(request.method, str(there), {} if "accept" in proof.headers else headers), Proof()
+    return Fetch(
+        request.method, str(there), {} if "accept" in proof.headers else headers
+    ), AuthParams()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from flux.exceptions import UserError
-from flux.present.terminal import err, inert, out
+from flux.present.terminal import err, escape_control, out
 from flux.values import Object
 from flux_exchange.cli.client import ask, json_flag, label_option, show
 
@@ -233,7 +233,7 @@ def _question(credential: Object) -> str:
 
 
 def _prompt(question: str, hidden: bool) -> str:
-    answer = click.prompt(inert(question), "", hidden, show_default=False, err=True)
+    answer = click.prompt(escape_control(question), "", hidden, show_default=False, err=True)
     return str(answer).strip()
 
 

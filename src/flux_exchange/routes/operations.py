@@ -17,7 +17,7 @@ from flux_exchange import invoke as invoking
 from flux_exchange.background_tasks import drain
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
-from flux_exchange.rate_limit import Pacer
+from flux_exchange.rate_limit import RateLimiter
 from flux_exchange.routes.access import Anyone, Operator, Service, describes, in_path, principal_of
 
 router = APIRouter(prefix="/api")
@@ -34,14 +34,14 @@ _INVOKE = describes(Object) | {
 class Traffic(Struct, frozen=True):
     """`answers` counts invocations by the status that Exchange gave."""
 
-    pacer: Pacer
+    pacer: RateLimiter
     answers: Counter[int]
 
 
 @asynccontextmanager
 async def running(exchange: Exchange) -> AsyncIterator[Traffic]:
     try:
-        yield Traffic(Pacer(exchange.deployment), Counter())
+        yield Traffic(RateLimiter(exchange.deployment), Counter())
     finally:
         await drain(exchange)
 

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from flux.http import json_body
 from flux_exchange.exchange import Exchange
-from flux_exchange.identity import Identity, Proofs, challenge_of
+from flux_exchange.identity import Identity, LoginState, challenge_of
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
 from flux_exchange.routes import access
@@ -39,7 +39,7 @@ class _Terminal(Struct, frozen=True):
 
 class _Begun(Struct, frozen=True):
     browser: str
-    proofs: Proofs
+    proofs: LoginState
     terminal: _Terminal | None
 
 
@@ -79,7 +79,7 @@ async def sign_in(
     # It is kept, so that a sign-in in a second tab does not spoil that of the first.
     browser = request.cookies.get(_BROWSER_COOKIE) or secrets.token_urlsafe(32)
     back = f"{request.app.state.url}/api/signin/callback"
-    proofs = Proofs(back, secrets.token_urlsafe(48), secrets.token_urlsafe(32))
+    proofs = LoginState(back, secrets.token_urlsafe(48), secrets.token_urlsafe(32))
     begun = _Begun(digest(browser), proofs, terminal)
     state = held.begun.issue(begun, time.time() + _SIGN_IN_SECONDS)
     reply = _redirect(held.identity.consent_url(state, proofs))

@@ -16,7 +16,7 @@ from flux.journal.store import Owned
 from flux.models.base import ModelResponse
 from flux.services.apps import App, deliveries, fire, host_for
 from flux.services.apps.app import origin_of
-from flux.services.apps.config import Blueprint
+from flux.services.apps.config import AppConfig
 from flux.services.apps.pool import MOST_AT_ONCE
 from flux.services.apps.worker_app import spec_of
 from tests.support.project import FLUX
@@ -57,11 +57,11 @@ class Workers(Driver):
 
     schedule, is_down = None, False
 
-    async def take_up(self, info):
+    async def resume(self, info):
         if self.is_down:
             raise FluxError("Temporal failed")
         with suppress(Owned):
-            await super().take_up(info)
+            await super().resume(info)
 
     def is_under_way(self, session, run):
         return self.host.store.runs(session)[run - 1].status == "running"
@@ -69,7 +69,7 @@ class Workers(Driver):
 
 def app_of(project, source, outbox=None, driver=Driver, **options):
     host, file = project.host(**options), str(project.root / "app.flux")
-    blueprint = Blueprint(host, host.load(CHAT + dedent(source), file))
+    blueprint = AppConfig(host, host.load(CHAT + dedent(source), file))
     blueprint.channels["chat"] = Outbox() if outbox is None else outbox
     return App(host, driver(host, origin_of(file)), blueprint)
 

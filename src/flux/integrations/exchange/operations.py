@@ -127,9 +127,9 @@ class Exchange:
             subjects=lambda arguments: subjects,
             default="allow" if entry.reads else "ask",
             # A second connection changes its name, and must not free it from a rule.
-            renames=entry.id,
-            granted=True,
-            keyed=self.link.account if has_keys and not is_harmless else None,
+            alias_of=entry.id,
+            from_exchange=True,
+            idempotency_service=self.link.account if has_keys and not is_harmless else None,
         )
 
     def _line(self, text: str) -> str:

@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from flux.built_in import WITH_SHELL
-from flux.envelope.operation import Call, Noted, Operation
+from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.validation import check_schema
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
 from flux.extras import from_extra
@@ -145,7 +145,7 @@ class Plugins:
             for legal, tool in listings[name].tools.items()
         }
 
-    async def _call(self, name: str, tool: Accepted, call: Call) -> Json | Noted:
+    async def _call(self, name: str, tool: Accepted, call: Call) -> Json | ValueWithNote:
         try:
             server = self._server(name)
         except ConfigurationError as error:
@@ -160,7 +160,7 @@ class Plugins:
             )
         return self._value(call.operation.name, await server.call(tool.name, call.arguments))
 
-    def _value(self, op: str, result: Result) -> Json | Noted:
+    def _value(self, op: str, result: Result) -> Json | ValueWithNote:
         is_text = result.structured is None or (result.is_error and result.text)
         value = self._secrets.redact(result.text if is_text else result.structured)
         notes = [f"left out: {self._line(', '.join(result.others))}"] if result.others else []
@@ -172,7 +172,7 @@ class Plugins:
             raise InvalidValue(
                 "; ".join([f"{op} failed: {to_text(value) or 'no reason given'}", *notes])
             )
-        return Noted(value, "; ".join(notes)) if notes else value
+        return ValueWithNote(value, "; ".join(notes)) if notes else value
 
     def _server(self, name: str) -> Server:
         if name not in self._servers:

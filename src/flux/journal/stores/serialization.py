@@ -10,7 +10,7 @@ from typing import TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from flux.changes import Growth
+from flux.changes import AppendChange
 from flux.journal.records import Record, Started
 from flux.values import Json, hash_bytes, to_json
 
@@ -38,9 +38,9 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
     """The record's JSON, its references, and the strings that they refer to."""
     match record:
         # What follows from an append's input is not stored a second time.
-        case Started(changes=[Growth() as growth]) if growth == _implied(record, growth):
+        case Started(changes=[AppendChange() as growth]) if growth == _implied(record, growth):
             path = "" if growth.path == record.input.get("path") else growth.path
-            record = replace(record, changes=(Growth(path, growth.offset),))
+            record = replace(record, changes=(AppendChange(path, growth.offset),))
     body = to_json(record)
     if len(body) < LARGE:
         return body, None, {}
@@ -70,14 +70,14 @@ def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> 
     except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
         raise Damaged(f"a record does not decode ({error})") from error
     match record:
-        case Started(changes=[Growth(added="") as growth]):
+        case Started(changes=[AppendChange(added="") as growth]):
             return replace(record, changes=(_implied(record, growth),))
     return record
 
 
-def _implied(started: Started, growth: Growth) -> Growth:
+def _implied(started: Started, growth: AppendChange) -> AppendChange:
     path, content = str(started.input.get("path")), str(started.input.get("content")).encode()
-    return Growth(growth.path or path, growth.offset, len(content), hash_bytes(content))
+    return AppendChange(growth.path or path, growth.offset, len(content), hash_bytes(content))
 
 
 def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:

@@ -8,7 +8,7 @@ from flux.journal import records as r
 from flux.values import Object
 
 
-class Story(Struct):
+class StepRecords(Struct):
     """The latest record of each kind that tells what became of one step."""
 
     started: r.Started | None = None
@@ -68,11 +68,11 @@ def is_told(record: r.Record) -> bool:
     return type(record) in _FIELDS
 
 
-def stories(records: Iterable[r.Record]) -> dict[str, Story]:
-    found: dict[str, Story] = {}
+def records_by_step(records: Iterable[r.Record]) -> dict[str, StepRecords]:
+    found: dict[str, StepRecords] = {}
     for record in records:
         if (step := step_of(record)) is not None and is_told(record):
-            story = found.setdefault(step, Story())
+            story = found.setdefault(step, StepRecords())
             if isinstance(record, r.Asked):  # What was answered before is not the answer to this.
                 story.answered = story.withdrawn = None
                 if isinstance(record.request, r.Approval):

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from flux.exceptions import Denied
 from flux.journal import records as r
-from flux.journal.views.by_step import stories
+from flux.journal.views.by_step import records_by_step
 from flux.values import Json, digest
 
 Kind: TypeAlias = Literal["plan", "world"]
@@ -102,7 +102,7 @@ def _facts(records: Sequence[r.Record]) -> dict[_Key, Json]:
     facts: dict[_Key, Json] = {}
     for record in records:
         facts.update(_facts_in(record))
-    for step, story in stories(records).items():
+    for step, story in records_by_step(records).items():
         if story.finished and story.receipt and not story.receipt.approved:
             facts.pop((step, "outcome"), None)  # It names who refused.
     match records[-1]:

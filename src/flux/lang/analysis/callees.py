@@ -50,7 +50,7 @@ class Callees:
         self.composites: dict[str, tree.Flow] = {}
         for flow in flows:
             other = built_in.get(flow.name)
-            is_taken = other and not (other.registered or other.granted)
+            is_taken = other and not (other.registered or other.from_exchange)
             if flow.kind == "op" and not is_taken and flow.name not in of_app:
                 self.composites.setdefault(flow.name, flow)
         own = {name: signature_of(op) for name, op in self.composites.items()}
@@ -67,7 +67,7 @@ class Callees:
 
 def with_grants(hint: str, name: str, signatures: Mapping[str, Signature]) -> str:
     """The hint for an unknown name, which with Exchange need not be a misspelt one."""
-    granted = [key for key, each in signatures.items() if each.granted]
+    granted = [key for key, each in signatures.items() if each.from_exchange]
     if labelled := [f"'{key}'" for key in granted if key.startswith(f"{name}__")]:
         return f"; it has several connections, so name one: {', '.join(labelled)}"
     return f"{hint} (Exchange may not grant it: 'flux ops' lists what it does)" if granted else hint

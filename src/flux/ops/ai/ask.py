@@ -10,7 +10,7 @@ from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Finished
 from flux.lang.semantics import from_json
 from flux.models.base import ASKED_BY, Message, ModelRequest
-from flux.ops.ai.model_call import ask_model, shortfall
+from flux.ops.ai.model_call import ask_model, incomplete_reason
 from flux.schemas.walking import without_null_optionals
 from flux.values import Json, Object, digest, to_text
 
@@ -32,7 +32,7 @@ class Consultation:
     async def text(self, attempt: int = 1) -> str:
         run, site = self._call.run, self._call.site.at(f"model:{attempt}")
         reply = await ask_model(run, site, {"stage": self._name, "round": attempt}, self._request)
-        if problem := shortfall(reply):
+        if problem := incomplete_reason(reply):
             raise RunError(f"{self._name}: {problem}")
         return str(reply["text"])
 

@@ -10,8 +10,8 @@ from msgspec import to_builtins
 
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import Retrying, Run, TextDelta
-from flux.envelope.site import Site
+from flux.envelope.services import Retrying, RunServices, TextDelta
+from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Resumed, now_ms
@@ -41,14 +41,14 @@ def model_operation(perform: Callable[[Call], Awaitable[Object]]) -> Operation:
         description="Ask the run's model.",
         schema={"type": "object"},
         effects=frozenset({"model"}),
-        counts=("usage", "first_token_ms", "schema_bytes"),
+        unredacted_fields=("usage", "first_token_ms", "schema_bytes"),
         internal=True,
         perform=perform,
     )
 
 
 async def ask_model(
-    run: Run, site: Site, about: Object, request: Callable[[], ModelRequest]
+    run: RunServices, site: CallSite, about: Object, request: Callable[[], ModelRequest]
 ) -> Object:
     """The model's reply: its `text`, `calls`, `reasoning` and `finish_reason`, and what it took.
 
@@ -56,12 +56,12 @@ async def ask_model(
     is built only for a call that is not served from the journal, and is never stored.
     """
     about = about | {"model": site.model} if site.model else about
-    operation = model_operation(lambda call: _exchange(call, request()))
+    operation = model_operation(lambda call: _call_model(call, request()))
     reply: Object = await run.dispatcher.dispatch(site, operation, about)
     return reply
 
 
-def shortfall(reply: Object) -> str | None:
+def incomplete_reason(reply: Object) -> str | None:
     """Why a reply is no answer, if the model refused or was cut off."""
     if reply["finish_reason"] == "refusal":
         return f"the model refused: {reply['text']}" if reply["text"] else "the model refused"
@@ -97,7 +97,7 @@ class _Tally:
         self.model, self.in_session = calls.model, calls.counts
 
 
-def _check_cost(run: Run, tally: _Tally, model: str | None, most: float) -> None:
+def _check_cost(run: RunServices, tally: _Tally, model: str | None, most: float) -> None:
     """A call's cost is known only afterwards, so the one that passes the limit is the last."""
     prices, costs = run.settings.prices, tally.costs
     if model and cost(model, {}, now_ms(), prices) is None:
@@ -111,7 +111,7 @@ def _check_cost(run: Run, tally: _Tally, model: str | None, most: float) -> None
         raise LimitReached(f"stopped at ${spent:.4f}, as --max-cost is ${limit}")
 
 
-def _out_of_calls(run: Run, made: int) -> str:
+def _out_of_calls(run: RunServices, made: int) -> str:
     done = "".join(f"\n  - {line}" for line in work_done(run.journal.records))
     return (
         f"stopped after {count(made, 'model call')}; --max-model-calls raises the limit."
@@ -120,7 +120,7 @@ def _out_of_calls(run: Run, made: int) -> str:
     )
 
 
-async def _exchange(call: Call, request: ModelRequest) -> Object:
+async def _call_model(call: Call, request: ModelRequest) -> Object:
     run = call.run
     opened, tally = run.journal.opened, run.journal.view(_Tally)
     name = call.site.model or tally.model
@@ -133,7 +133,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
     request.extra[CALL_NUMBER] = tally.in_session[name]
     tally.in_run += 1
     tally.in_session[name] += 1
-    relay, model = Relay(call), run.model(call.site.model)
+    relay, model = TextStreamer(call), run.model(call.site.model)
     if hasattr(model, "stream"):
         response = await collect(relay.shown(model.stream(request)))
     else:
@@ -142,7 +142,7 @@ async def _exchange(call: Call, request: ModelRequest) -> Object:
     return reply_of(name and full_name(name), request, response, relay.first_token_ms)
 
 
-def apply_limits(run: Run, model: str | None, request: ModelRequest) -> None:
+def apply_limits(run: RunServices, model: str | None, request: ModelRequest) -> None:
     """Give a request the output limit and the window that the user has set for its model."""
     limit = configured_limit(model, run.settings.output_limits)
     if limit and not request.settings.max_tokens:
@@ -151,7 +151,7 @@ def apply_limits(run: Run, model: str | None, request: ModelRequest) -> None:
         request.extra[WINDOW] = window
 
 
-class Relay:
+class TextStreamer:
     """Shows a reply's text as it arrives, redacted, and times its first token."""
 
     def __init__(self, call: Call) -> None:

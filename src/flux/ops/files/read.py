@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from posixpath import normpath
 
-from flux.envelope.operation import Call, Noted, Operation, optional, parameters, typed
+from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
 from flux.envelope.secret_files import is_secret_file, register_file, register_remaining
 from flux.envelope.seen_files import note_read
 from flux.exceptions import LimitReached, RunError
@@ -66,7 +66,7 @@ async def _look_at(call: Call, path: str) -> tuple[bytes, str]:
         raise
 
 
-async def _read(call: Call) -> str | Noted:
+async def _read(call: Call) -> str | ValueWithNote:
     data, text = await _look_at(call, call.arguments["path"])
     is_whole = True
     offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
@@ -78,7 +78,7 @@ async def _read(call: Call) -> str | Noted:
         found = {call.path(): hash_bytes(data)}
         note_read(call, found if is_whole else {}, {} if is_whole else found)
     if data.startswith(_UTF_16):
-        return Noted(text, "the file is UTF-16; a write would save it as UTF-8")
+        return ValueWithNote(text, "the file is UTF-16; a write would save it as UTF-8")
     return text
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from flux.envelope.operation import Call, Noted
+from flux.envelope.operation import Call, ValueWithNote
 from flux.envelope.secret_files import is_secret_file, register_changed, register_paths
 from flux.exceptions import RunError
 from flux.system.base import Match
@@ -22,15 +22,15 @@ async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
     return allowed, [note] if left_out else []
 
 
-def _noted(value: Json, notes: Sequence[str]) -> Json | Noted:
-    return Noted(value, "; ".join(notes)) if notes else value
+def _noted(value: Json, notes: Sequence[str]) -> Json | ValueWithNote:
+    return ValueWithNote(value, "; ".join(notes)) if notes else value
 
 
-async def glob(call: Call) -> Json | Noted:
+async def glob(call: Call) -> Json | ValueWithNote:
     return _noted(*await _find(call, call.arguments["pattern"]))
 
 
-async def grep(call: Call) -> Json | Noted:
+async def grep(call: Call) -> Json | ValueWithNote:
     arguments, most = call.arguments, call.arguments.get("max_results")
     paths, notes = await _find(call, arguments.get("glob"))
     run = call.run

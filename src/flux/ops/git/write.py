@@ -110,7 +110,7 @@ async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) 
     refusal = f"{call.operation.name} would {kind} '{name}'"
     if not await is_reachable(call, name):
         raise Denied(f"{refusal}, which operations cannot reach")
-    verdict = call.run.gate.judge(call.operation, [Subject(kind, name)])
+    verdict = call.run.gate.decide(call.operation, [Subject(kind, name)])
     if verdict.decision == "deny":
         raise Denied(f"{refusal}, which is denied ({verdict.rule})")
     # A default gives way to the rule that allowed this call, and a configured `ask` does not.

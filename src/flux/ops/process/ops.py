@@ -4,7 +4,15 @@ import shlex
 from collections.abc import Sequence
 from functools import partial
 
-from flux.envelope.operation import Aborted, Call, Noted, Operation, optional, parameters, typed
+from flux.envelope.operation import (
+    Aborted,
+    Call,
+    Operation,
+    ValueWithNote,
+    optional,
+    parameters,
+    typed,
+)
 from flux.envelope.secret_files import register_changed, register_remaining
 from flux.envelope.services import OutputTail
 from flux.exceptions import Interrupted, RunError
@@ -48,7 +56,7 @@ def spawner(**fields: Json) -> Operation:
     )
 
 
-async def run_program(call: Call, argv: Sequence[str]) -> Json | Noted:
+async def run_program(call: Call, argv: Sequence[str]) -> Json | ValueWithNote:
     """Run it to its end. Any exit code is a result."""
     exit = await _finish(call, argv)
     value = {"exit_code": exit.code, **outputs.streams(exit, call.run.secrets)}
@@ -122,21 +130,25 @@ def _subjects(arguments: Object) -> list[Subject]:
     return [Subject("process", shlex.join(_argv(arguments)), plain=not arguments.get("env"))]
 
 
-async def _run(call: Call) -> Json | Noted:
+async def _run(call: Call) -> Json | ValueWithNote:
     return await run_program(call, _argv(call.arguments))
 
 
-async def _start(call: Call) -> str | Noted:
+async def _start(call: Call) -> str | ValueWithNote:
     command = await _command(call, _argv(call.arguments), None)
     id = await call.run.system.start(command)
-    return Noted(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
+    return (
+        ValueWithNote(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
+    )
 
 
-async def _poll(call: Call, *, stop: bool) -> Json | Noted:
+async def _poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
     exit = await call.run.system.poll(call.arguments["id"], stop=stop)
     if exit is None:
         ended = {"running": False, "exit_code": None, "stdout": "", "stderr": ""}
-        return Noted(ended, "it has ended with the Flux process that started it, or never ran")
+        return ValueWithNote(
+            ended, "it has ended with the Flux process that started it, or never ran"
+        )
     await _learn_secrets(call)
     status = {"running": exit.code is None, "exit_code": exit.code}
     value = status | outputs.streams(exit, call.run.secrets)
@@ -149,7 +161,7 @@ def _shell_subjects(arguments: Object) -> list[Subject]:
     return subjects(arguments["command"])
 
 
-async def _bash(call: Call) -> Json | Noted:
+async def _bash(call: Call) -> Json | ValueWithNote:
     exit = await _finish(call, ("bash", "-c", "--", call.arguments["command"]))
     if exit.code:
         raise RunError(_failure(call, exit, f"the command ended with exit code {exit.code}"))

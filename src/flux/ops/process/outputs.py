@@ -1,6 +1,6 @@
 """What a process printed, as text. Every cut is marked, and leaves no part of a secret behind."""
 
-from flux.envelope.operation import Noted
+from flux.envelope.operation import ValueWithNote
 from flux.secrets.registry import Secrets
 from flux.system.base import Exit, Output
 from flux.values import Json, Object
@@ -26,7 +26,7 @@ def printed(exit: Exit, secrets: Secrets) -> str:
     return f"{stdout}{between}{stderr}"
 
 
-def noted(value: Json, exit: Exit, *notes: str) -> Json | Noted:
+def noted(value: Json, exit: Exit, *notes: str) -> Json | ValueWithNote:
     """The value, with these notes and one for each stream that was cut."""
     cuts = [
         f"{output.omitted:,} bytes were cut from the middle of {name}"
@@ -34,7 +34,7 @@ def noted(value: Json, exit: Exit, *notes: str) -> Json | Noted:
         if output.omitted
     ]
     note = "; ".join(filter(None, [*cuts, *notes]))
-    return Noted(value, note) if note else value
+    return ValueWithNote(value, note) if note else value
 
 
 def shortened(text: str) -> str:

@@ -24,7 +24,7 @@ class _Row(Struct, frozen=True):
 
     name: str
     command: str
-    markers: tuple[str, ...]
+    requires_files: tuple[str, ...]
     operands: tuple[_Operand, ...] = ()
 
     def argv(self, arguments: Object) -> list[str]:
@@ -89,7 +89,7 @@ def _operation(row: _Row) -> Operation:
         description=f"Run `{row.command}`, and give {{exit_code, stdout, stderr}}.",
         schema=parameters(**operands, args=ARGS, cwd=CWD, timeout_secs=TIMEOUT),
         returns="object",
-        markers=row.markers,
+        requires_files=row.requires_files,
         subjects=row.subjects,
         perform=lambda call: run_program(call, row.argv(call.arguments)),
         view=outputs.view,

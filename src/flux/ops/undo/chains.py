@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.changes import FileChange, Growth, Rewrite
-from flux.envelope.services import Run
+from flux.changes import AppendChange, FileChange, Rewrite
+from flux.envelope.services import RunServices
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import RunError
 from flux.journal.records import Finished, Record, Started, copied_count
@@ -66,13 +66,13 @@ def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
     return links
 
 
-def saved_bytes(run: Run, link: Link) -> bytes:
+def saved_bytes(run: RunServices, link: Link) -> bytes:
     assert isinstance(link.change, Rewrite)
     return recall(link.saved, link.change.before, run.secrets, run.journal.store)
 
 
 class Walker:
-    def __init__(self, run: Run, path: str, copy: Copy | None) -> None:
+    def __init__(self, run: RunServices, path: str, copy: Copy | None) -> None:
         self._run, self._path, self._copy = run, path, copy
         self._recalled: tuple[int, bytes] | None = None
 
@@ -146,7 +146,7 @@ class Walker:
 
 def _before(after: Version | None, link: Link) -> Version | None:
     match link.change:
-        case Growth(offset=int(offset)) if after:
+        case AppendChange(offset=int(offset)) if after:
             return replace(after, length=offset)
         case Rewrite(before=str()):
             return Version(link, mode=after.mode if after else link.saved.mode)

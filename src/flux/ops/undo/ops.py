@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from flux.changes import Rewrite
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, FileEffect, Operation, optional, parameters, typed
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import Denied, RunError
 from flux.journal.cancel import cancel_unfinished
@@ -45,7 +45,7 @@ async def _undo(call: Call) -> str:
     return text
 
 
-async def _plan(run: Run, site: Site, number: int) -> Plan:
+async def _plan(run: RunServices, site: CallSite, number: int) -> Plan:
     """Recorded, since it depends on the files as they were found."""
     decided = run.journal.find(Decided, site.step)
     if decided is None:
@@ -55,7 +55,7 @@ async def _plan(run: Run, site: Site, number: int) -> Plan:
     return msgspec.convert(decided.value, Plan)
 
 
-async def _carry_out(run: Run, site: Site, plan: Plan, number: int) -> list[Object]:
+async def _carry_out(run: RunServices, site: CallSite, plan: Plan, number: int) -> list[Object]:
     proposals = [Proposal(reversal.op, reversal.input) for reversal in plan.reversals]
     batch = await run.batches.freeze(site.at("batch"), proposals)
     _check_found(run.journal, batch["id"], plan)

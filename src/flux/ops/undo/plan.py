@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from flux.envelope.services import Run
-from flux.envelope.site import Site
+from flux.envelope.services import RunServices
+from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.cancel import undone
 from flux.journal.records import Finished, Record, Started
@@ -39,7 +39,7 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(self, run: Run, site: Site, number: int) -> None:
+    def __init__(self, run: RunServices, site: CallSite, number: int) -> None:
         self._run, self._site, self._number = run, site, number
         self._records = run.journal.other_runs()[number]
         self._walks: dict[str, Walk] = {}
@@ -97,7 +97,7 @@ class Planner:
     async def _can_run(self, reversal: Reversal) -> bool:
         gate, operation = self._run.gate, self._site.operations[reversal.op]
         try:
-            call = await gate.examine(self._site, operation, reversal.input)
+            call = await gate.authorize(self._site, operation, reversal.input)
             (action,) = await gate.freeze([call], shown=False)
             if action.refusal:
                 raise action.refusal.error()
@@ -124,7 +124,7 @@ class Planner:
         return kept
 
 
-def _lasting(run: Run, records: Sequence[Record]) -> list[str]:
+def _lasting(run: RunServices, records: Sequence[Record]) -> list[str]:
     """The effects that were not on files. A container's are those of the calls inside it."""
     steps = (record.step for record in records if isinstance(record, Started | Finished))
     parents = {step[:n] for step in steps for n, character in enumerate(step) if character == "/"}

@@ -221,7 +221,7 @@ def _endpoint(call: Call, at: Url, card: _Card) -> _Endpoint:
     version, interface = found
     url = parse_url(interface.url, at)
     if url.origin != at.origin:
-        verdict = call.run.gate.judge(call.operation, [Subject("host", url.host)])
+        verdict = call.run.gate.decide(call.operation, [Subject("host", url.host)])
         elsewhere = f"the card at {at.authority} points to {url}, which"
         if verdict.decision == "deny":
             raise Denied(f"{elsewhere} is denied ({verdict.rule})")

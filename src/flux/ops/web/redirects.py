@@ -94,7 +94,7 @@ def _secret_in(text: str, request: Request) -> str | None:
 def _authorize(call: Call, request: Request, *, approved: str) -> None:
     """Nobody can be asked in the middle of an effect, so a new host needs a call of its own."""
     url = request.url
-    verdict = call.run.gate.judge(call.operation, [Subject("host", url.host)])
+    verdict = call.run.gate.decide(call.operation, [Subject("host", url.host)])
     if verdict.decision == "deny":
         raise Denied(f"the redirect to {url.host} is denied ({verdict.rule})")
     if verdict.decision == "ask" and url.host != approved and not call.run.approvals.assume_yes:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call
-from flux.envelope.services import Run
+from flux.envelope.services import RunServices
 from flux.exceptions import Denied, InvalidValue
 from flux.net.urls import Url, is_listed, parse_url
 from flux.values import Json, to_text
@@ -71,7 +71,7 @@ def _reference(name: str, value: Json) -> _Reference:
         ) from None
 
 
-def _secret(run: Run, name: str, url: Url) -> str:
+def _secret(run: RunServices, name: str, url: Url) -> str:
     if not is_listed(url.host, run.settings.web_secrets.get(name, ())):
         raise Denied(
             f"the secret {name} may not go to {url.host}; to let it, put"

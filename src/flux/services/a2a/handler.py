@@ -16,12 +16,12 @@ from starlette.requests import Request
 
 from flux.exceptions import UserError
 from flux.host.driver import Driver
-from flux.host.run import LiveRun
+from flux.host.run import Run
 from flux.http import Principal
 from flux.journal.records import ENDED, Decided
 from flux.journal.store import Owned, RunInfo
 from flux.services.a2a.tasks import WAITS, TaskView, Update
-from flux.services.sessions import Begun, Busy, NotFound, Sessions, Start
+from flux.services.sessions import Busy, NotFound, RunHandle, Sessions, Start
 from flux.values import Json, to_text
 
 _MESSAGE = ":message"
@@ -51,7 +51,7 @@ class _Delivery(Sessions):
     async def prepare(self) -> None:
         """Done already. To wait here would let a second copy of the message slip by the first."""
 
-    async def submit(self, run: LiveRun, skip: int = 0) -> Begun:
+    async def submit(self, run: Run, skip: int = 0) -> RunHandle:
         try:
             run.journal.append(Decided(self._step, None))
         except BaseException:
@@ -156,7 +156,7 @@ class Handler(RequestHandler):
             raise errors.UnsupportedOperationError("the task has ended; send to its context")
         if task and (task.status != "awaiting" or task != runs[-1]):
             raise errors.UnsupportedOperationError(WAITS.get(task.status, "the task asks nothing"))
-        _, run, _ = await delivery.say(
+        _, run, _ = await delivery.send_message(
             principal,
             None if is_new else session,
             text,

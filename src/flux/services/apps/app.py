@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from flux.envelope.operation import Call
 from flux.exceptions import FluxError, InvalidValue, UserError
 from flux.host.driver import Driver
-from flux.host.run import LiveRun, Outcome
+from flux.host.run import Outcome, Run
 from flux.host.runtime import Runtime, new_session
 from flux.journal.cleanup import CleanUpDue, record_cancel
 from flux.journal.records import Cause, Closed
@@ -22,7 +22,7 @@ from flux.journal.store import Owned, RunInfo
 from flux.lang.semantics import check_size
 from flux.ops.apps import fields_of
 from flux.present.terminal import err
-from flux.services.apps.config import Blueprint, naming
+from flux.services.apps.config import AppConfig, naming
 from flux.services.apps.deliveries import Deliveries, Delivery
 from flux.services.apps.pool import Key, Pool
 from flux.services.apps.unfinished import Unfinished, Waiting
@@ -51,7 +51,7 @@ class App:
         self,
         host: Runtime,
         driver: Driver,
-        blueprint: Blueprint,
+        blueprint: AppConfig,
         ended: Callable[[Outcome], None] = lambda outcome: None,
         *,
         no_auth: bool = False,
@@ -159,9 +159,7 @@ class App:
         """That of a run which `deliver` gave, once it has ended or parked."""
         return await self.pool.outcome((session, run))
 
-    def start_turn(
-        self, agent: str, principal: Principal, text: str, session: str | None
-    ) -> LiveRun:
+    def start_turn(self, agent: str, principal: Principal, text: str, session: str | None) -> Run:
         """For a channel whose protocol has sessions, and carries the answer itself."""
         cause = Cause(self._deliveries.root_id(None, new_session()), "message")
         host = self.host.derive(caller=principal.name)
@@ -218,7 +216,7 @@ class App:
                 self._cancel(run.info, "the app was started again")
             # This start's rules, --yes or terminal may answer what the last one's could not.
             elif run.info.status in ("running", "awaiting_approval"):
-                self.pool.take_up(run.key, run.cause)
+                self.pool.resume(run.key, run.cause)
         await self._run(self._deliveries.record(Delivery(cause, {}, may_repeat=False)))
         self._started.set()
         self._changed.set()
@@ -229,9 +227,9 @@ class App:
         with suppress(Owned):
             due = record_cancel(store, *key, self.host.caller, why)
             if due and due.status == "running" and (cause := store.opened(*key).cause):
-                self.pool.take_up(key, cause)
+                self.pool.resume(key, cause)
 
-    async def _run(self, runs: list[LiveRun]) -> list[Key]:
+    async def _run(self, runs: list[Run]) -> list[Key]:
         try:
             await self.pool.start(runs)
         except FluxError:

@@ -32,7 +32,7 @@ class Trigger(Struct, frozen=True):
         return self.flow.kind == "agent_loop"
 
 
-class Blueprint:
+class AppConfig:
     """`personas` are those on record, for a process that takes over an app's run."""
 
     def __init__(

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from flux.exceptions import LimitReached, UserError
 from flux.host.answers import Value
-from flux.host.run import LiveRun
+from flux.host.run import Run
 from flux.host.runtime import MAX_MODEL_CALLS, Runtime
 from flux.journal.records import ENDED, Asked, Cause, Closed, Question
 from flux.lang.check import load
 from flux.lang.entries import entry_of
-from flux.services.apps.config import Blueprint, Trigger
+from flux.services.apps.config import AppConfig, Trigger
 from flux.services.apps.unfinished import Unfinished, Waiting
 from flux.values import Json, Object, digest, to_json
 
@@ -45,7 +45,7 @@ class Delivery(Struct, frozen=True):
 
 
 class Deliveries:
-    def __init__(self, host: Runtime, blueprint: Blueprint, waiting: Waiting) -> None:
+    def __init__(self, host: Runtime, blueprint: AppConfig, waiting: Waiting) -> None:
         self._host, self._blueprint, self._waiting = host, blueprint, waiting
 
     def root_id(self, channel: str | None, id: str) -> str:
@@ -78,7 +78,7 @@ class Deliveries:
     def held(self, message: Unfinished) -> Delivery:
         return Delivery(message.cause, self._host.store.opened(*message.key).inputs, False)
 
-    def record(self, delivery: Delivery, held: Unfinished | None = None) -> list[LiveRun]:
+    def record(self, delivery: Delivery, held: Unfinished | None = None) -> list[Run]:
         """The run whose question it answers, or else one for each of its triggers."""
         cause = delivery.cause
         with self._atomically() as runs:
@@ -100,7 +100,7 @@ class Deliveries:
                 self.note(delivery, Closed("done", sessions), cause.event)
         return runs
 
-    def turn(self, host: Runtime, agent: str, text: str, cause: Cause, session: str) -> LiveRun:
+    def turn(self, host: Runtime, agent: str, text: str, cause: Cause, session: str) -> Run:
         blueprint = self._blueprint
         return host.start(
             blueprint.program,
@@ -115,7 +115,7 @@ class Deliveries:
             personas=blueprint.personas,
         )
 
-    def _begin(self, delivery: Delivery, trigger: Trigger) -> LiveRun:
+    def _begin(self, delivery: Delivery, trigger: Trigger) -> Run:
         blueprint, cause, agent = self._blueprint, delivery.cause, trigger.agent
         session = f"{cause.id}{trigger.number:02x}"
         if agent and trigger.is_turn:
@@ -146,7 +146,7 @@ class Deliveries:
                 return None
         return session
 
-    def _answer(self, delivery: Delivery) -> LiveRun | None:
+    def _answer(self, delivery: Delivery) -> Run | None:
         answer = Value(delivery.fields.get("text", delivery.fields), is_typed=True)
         for run, asked in self._waiting.questions(delivery.cause):
             if _fits(answer, asked):
@@ -165,9 +165,9 @@ class Deliveries:
         runs[0].journal.release()
 
     @contextmanager
-    def _atomically(self) -> Iterator[list[LiveRun]]:
+    def _atomically(self) -> Iterator[list[Run]]:
         """If the block fails, nothing is recorded, and the runs put in the list are let go."""
-        runs: list[LiveRun] = []
+        runs: list[Run] = []
         try:
             with self._host.store.atomically():
                 yield runs

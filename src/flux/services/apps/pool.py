@@ -7,7 +7,7 @@ from typing import TypeAlias
 from flux.exceptions import FluxError, UserError
 from flux.host.answers import runs_of
 from flux.host.driver import Driver
-from flux.host.run import LiveRun, Outcome
+from flux.host.run import Outcome, Run
 from flux.journal.records import ENDED, Cause
 from flux.journal.store import Owned, RunInfo
 
@@ -32,7 +32,7 @@ class Pool:
     def __contains__(self, key: Key) -> bool:
         return key in self._work
 
-    async def start(self, runs: Sequence[LiveRun]) -> None:
+    async def start(self, runs: Sequence[Run]) -> None:
         """If a worker cannot be woken this raises, with every run let go and left for `wake`."""
         for run in runs:
             key, cause = (run.journal.session, run.journal.run), run.journal.opened.cause
@@ -62,11 +62,11 @@ class Pool:
         """Hand to workers those, or all, that none was told of. Telling twice does no harm."""
         for key in list(self._unwoken) if keys is None else keys:
             if key in self._unwoken and not self._is_closed:
-                await self._driver.take_up(self._info(key))
+                await self._driver.resume(self._info(key))
                 if cause := self._unwoken.pop(key, None):
                     self._follow(key, cause, is_begun=True)
 
-    def take_up(self, key: Key, cause: Cause) -> None:
+    def resume(self, key: Key, cause: Cause) -> None:
         """Go on with a recorded run, when there is room."""
         if not self._is_closed and key not in self._work:
             self._follow(key, cause, is_begun=False)
@@ -99,7 +99,7 @@ class Pool:
 
     def _queue(self, key: Key, cause: Cause) -> None:
         if self._is_local:
-            self.take_up(key, cause)
+            self.resume(key, cause)
         else:
             self._unwoken[key] = cause
 
@@ -110,9 +110,9 @@ class Pool:
         return self._is_closed and self._info(key).status == "running"
 
     def _follow(self, key: Key, cause: Cause, *, is_begun: bool) -> None:
-        self._work[key] = cause, asyncio.create_task(self._see_through(key, is_begun=is_begun))
+        self._work[key] = cause, asyncio.create_task(self._run_to_end(key, is_begun=is_begun))
 
-    async def _see_through(self, key: Key, *, is_begun: bool) -> None:
+    async def _run_to_end(self, key: Key, *, is_begun: bool) -> None:
         if self._is_local and not is_begun:
             await self._places.acquire()
         try:
@@ -136,7 +136,7 @@ class Pool:
         if self._is_closed or info.status in ENDED:
             return False
         try:
-            await self._driver.take_up(info)
+            await self._driver.resume(info)
         except Owned:
             return False
         return True

@@ -11,7 +11,7 @@ from flux.host.runtime import Runtime
 from flux.journal.records import Opened, Persona
 from flux.lang.check import load
 from flux.services.apps.app import App
-from flux.services.apps.config import Blueprint
+from flux.services.apps.config import AppConfig
 from flux.values import Json, Object, to_json
 
 
@@ -48,9 +48,9 @@ def tick(channel: str, moment: datetime) -> tuple[str, Json, str]:
     return "tick", {"at": at, "name": channel}, at
 
 
-def rebuilt(host: Runtime, file: str, source: str, personas: dict[str, Persona]) -> Blueprint:
+def rebuilt(host: Runtime, file: str, source: str, personas: dict[str, Persona]) -> AppConfig:
     # The app checked its program before it recorded anything.
-    return Blueprint(host, load(source, file, None), personas)
+    return AppConfig(host, load(source, file, None), personas)
 
 
 @lru_cache(maxsize=16)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from flux.changes import Growth, Rewrite
+from flux.changes import AppendChange, Rewrite
 from flux.envelope.diffs import diff
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import RunError
 from flux.host.runtime import Runtime
 from flux.journal.records import Record
 from flux.ops.undo.chains import Link, chains
-from flux.present.terminal import inert
+from flux.present.terminal import escape_control
 from flux.services.chat.transcript import notice
 from flux.services.chat.view import Diff, Entry
 from flux.system.base import Contents
@@ -31,7 +31,7 @@ async def changes_of(host: Runtime, runs: Sequence[Sequence[Record]]) -> AsyncIt
                 continue
             if b"\0" in (now or b""):
                 raise RunError("it is binary")
-            yield Diff(inert(diff([Contents(path, first, now)], host.secrets)))
+            yield Diff(escape_control(diff([Contents(path, first, now)], host.secrets)))
         except RunError as error:
             yield notice(f"{path} cannot be compared: {error}", "warning")
 
@@ -40,10 +40,10 @@ def _as_found(host: Runtime, links: list[Link], now: bytes | None) -> bytes | No
     content = now
     for link in reversed(links):
         match link.change:
-            case Rewrite(before=None) | Growth(offset=None):
+            case Rewrite(before=None) | AppendChange(offset=None):
                 content = None
             case Rewrite(before=before):
                 content = recall(link.saved, before, host.secrets, host.store)
-            case Growth(offset=offset):
+            case AppendChange(offset=offset):
                 content = (content or b"")[:offset]
     return content

@@ -17,7 +17,7 @@ from flux.host.answers import Answer, Resolution, Value, runs_of
 from flux.host.host import Host
 from flux.host.models import last_model
 from flux.host.preview import check_skills, unread_notes
-from flux.host.run import LOOP_FILE, LiveRun
+from flux.host.run import LOOP_FILE, Run
 from flux.host.runtime import MAX_MODEL_CALLS, built_in_loop
 from flux.journal.cleanup import is_cancelled
 from flux.journal.journal import unanswered
@@ -26,11 +26,11 @@ from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
 from flux.lang.entries import entry_of
 from flux.models.names import GPT
-from flux.present.terminal import inert, one_line
+from flux.present.terminal import escape_control, one_line
 from flux.services.chat import commands, prompts
 from flux.services.chat.completion import Completer
 from flux.services.chat.history import History
-from flux.services.chat.status import Gauges
+from flux.services.chat.status import SessionStatus
 from flux.services.chat.transcript import Transcript, notice, said
 from flux.services.chat.view import Completion, Notice, Status, View
 from flux.settings.file_io import LARGEST
@@ -76,7 +76,7 @@ class Chat:
         self.chosen_model = options.model
         self._last_model: str | None = None
         self._history, self._completer = History(options.home), Completer(host)
-        self._gauges, self._transcript = Gauges(host.settings, host.model), Transcript()
+        self._gauges, self._transcript = SessionStatus(host.settings, host.model), Transcript()
         self._queue: deque[str] = deque()
         self._woken = asyncio.Event()
         self._job: asyncio.Task[None] | None = None
@@ -93,11 +93,11 @@ class Chat:
     @property
     def status(self) -> Status:
         return Status(
-            inert(self.model or "no model"),
+            escape_control(self.model or "no model"),
             self._gauges.context(self.model) if self.model else "",
             self._gauges.cost,
             is_busy=self._job is not None,
-            queued=tuple(inert(one_line(text, 200)) for text in self._queue),
+            queued=tuple(escape_control(one_line(text, 200)) for text in self._queue),
         )
 
     async def check_skills(self) -> None:
@@ -210,13 +210,13 @@ class Chat:
                 self.view.show(entry)
         self._show_status()
         if at.status not in ENDED:
-            await self.see_through(host.take_over(at, model=self.chosen_model))
+            await self.run_to_end(host.take_over(at, model=self.chosen_model))
 
-    async def after_clean_up(self, start: Callable[[], LiveRun]) -> LiveRun:
+    async def after_clean_up(self, start: Callable[[], Run]) -> Run:
         """Start a run, once those whose place it takes have cleaned up."""
         return await cancelling.after_clean_up(start, partial(cancelling.cancel, self.host))
 
-    async def see_through(self, run: LiveRun) -> None:
+    async def run_to_end(self, run: Run) -> None:
         """Run it to its end, putting to the person whatever it parks on."""
         store, session, number = self.host.store, run.journal.session, run.journal.run
         try:
@@ -242,7 +242,7 @@ class Chat:
         elif isinstance(outcome.result, str) and run.journal.opened.mode == "undo":
             self.view.show(notice(outcome.result))
 
-    async def _answered(self, info: RunInfo, asked: Asked) -> LiveRun | None:
+    async def _answered(self, info: RunInfo, asked: Asked) -> Run | None:
         """The run, taken over with the person's answer. One that will not do is asked for again."""
         while answer := await self._answer(asked):
             try:
@@ -330,7 +330,7 @@ class Chat:
             )
             run = await self.after_clean_up(start)
             self.session = run.journal.session
-            await self.see_through(run)
+            await self.run_to_end(run)
 
     def _observe(self, session: str, run: int, event: Event) -> None:
         for entry in self._transcript.entries(run, event):

@@ -20,7 +20,7 @@ from flux.models.catalog import ALIASES
 from flux.models.names import GPT
 from flux.ops.undo.chains import chains
 from flux.present import summaries
-from flux.present.terminal import inert, one_line
+from flux.present.terminal import escape_control, one_line
 from flux.services.chat.changes import changes_of
 from flux.services.chat.transcript import notice
 from flux.services.chat.view import Table
@@ -89,8 +89,9 @@ async def _resume(chat: Chat, name: str) -> None:
     host = chat.host
     if not name:
         options = tuple(
-            inert(
-                f"{row['session']}  {summaries.moment(row['updated'])}  {one_line(row['title'], 40)}"
+            escape_control(
+                f"{row['session']}  {summaries.moment(row['updated'])}"
+                f"  {one_line(row['title'], 40)}"
             )
             for row in sessions_here(host)
         )
@@ -137,14 +138,14 @@ async def _undo(chat: Chat, number: str) -> None:
         chat.view.show(notice("Nothing to undo."))
         return
     target = run_to_undo(runs, int(number) if number else None)
-    await chat.see_through(await chat.after_clean_up(lambda: start_undo(chat.host, target)))
+    await chat.run_to_end(await chat.after_clean_up(lambda: start_undo(chat.host, target)))
 
 
 async def _compact(chat: Chat, _: str) -> None:
     if chat.session is None:
         chat.view.show(notice("Nothing to compact."))
     else:
-        await chat.see_through(chat.host.start_compaction(chat.session, chat.model))
+        await chat.run_to_end(chat.host.start_compaction(chat.session, chat.model))
 
 
 async def _clear(chat: Chat, _: str) -> None:
@@ -166,7 +167,7 @@ def _records(chat: Chat) -> list[list[Record]]:
 def _tabulate(
     chat: Chat, header: tuple[str, ...], rows: Iterable[tuple[str, ...]], missing: str
 ) -> None:
-    cells = [tuple(inert(one_line(cell)) for cell in row) for row in rows]
+    cells = [tuple(escape_control(one_line(cell)) for cell in row) for row in rows]
     chat.view.show(Table(header, cells) if cells else notice(missing))
 
 

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from flux.exceptions import FluxError
 from flux.host.runtime import Runtime
 from flux.models.catalog import ALIASES
-from flux.present.terminal import inert, one_line
+from flux.present.terminal import escape_control, one_line
 from flux.services.chat.commands import COMMANDS, sessions_here
 from flux.services.chat.view import Completion
 
@@ -33,7 +33,7 @@ class Completer:
         except FluxError:
             return []
         return [
-            Completion(name, len(word), inert(about))
+            Completion(name, len(word), escape_control(about))
             for name, about in known.items()
             if name.startswith(word) and name != word
         ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from flux.present.terminal import inert
+from flux.present.terminal import escape_control
 from flux.settings.file_io import replace_text
 from flux.values import to_json
 
@@ -19,7 +19,9 @@ class History:
     def read(self) -> list[str]:
         """A file that is missing or damaged holds nothing."""
         try:
-            return [*map(inert, msgspec.json.decode(self._file.read_bytes(), type=list[str]))]
+            return [
+                *map(escape_control, msgspec.json.decode(self._file.read_bytes(), type=list[str]))
+            ]
         except (OSError, ValueError, msgspec.DecodeError):
             return []
 

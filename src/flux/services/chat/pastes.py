@@ -1,6 +1,6 @@
 """A large paste stands in a draft as a few words, and is sent whole."""
 
-from flux.present.terminal import inert
+from flux.present.terminal import escape_control
 
 
 class Pastes:
@@ -11,7 +11,7 @@ class Pastes:
     def stand_in(self, pasted: str) -> str:
         text = pasted.replace("\r\n", "\n").replace("\r", "\n")
         if len(text) <= self._longest_shown:
-            return inert(text)
+            return escape_control(text)
         label = f"[paste {len(self._texts) + 1}: {len(text):,} characters]"
         self._texts[label] = text
         return label

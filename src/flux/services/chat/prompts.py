@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from flux.envelope.approval import Request
 from flux.journal.records import CONFIRM, Action, Doubt, Question
 from flux.journal.views.irreversible import why_irreversible
-from flux.present.terminal import inert, one_line
+from flux.present.terminal import escape_control, one_line
 from flux.services.chat.view import Proposal, Proposed
 from flux.surfaces.cli.requests import always_saves, always_warning, show_request, title_of
 from flux.values import to_json, to_text
@@ -47,32 +47,36 @@ class Asking:
 
 def proposal_of(request: Request, agent: str | None) -> Proposal:
     actions = tuple(_proposed(action) for action in request.actions if not action.refusal)
-    always = inert(always_saves(request.always)) if request.always else ""
+    always = escape_control(always_saves(request.always)) if request.always else ""
     return Proposal(actions, always, agent, always_warning(request.always))
 
 
 def _proposed(action: Action) -> Proposed:
     if action.op == CONFIRM:
-        return Proposed(inert(action.input["message"]), f"{action.risk} risk")
+        return Proposed(escape_control(action.input["message"]), f"{action.risk} risk")
     is_in_title = action.op == "proc.run" and action.input.keys() <= _IN_A_COMMAND
     why = why_irreversible(action)
     lasting = "" if why is None else "; cannot be undone" + f": {why}" * bool(action.changes)
     return Proposed(
-        inert(one_line(title_of(action))),
-        inert(f"{action.risk} risk; {action.rule}{lasting}"),
-        inert(action.diff or ""),
-        "" if action.diff or is_in_title or not action.input else inert(to_json(action.input)),
+        escape_control(one_line(title_of(action))),
+        escape_control(f"{action.risk} risk; {action.rule}{lasting}"),
+        escape_control(action.diff or ""),
+        ""
+        if action.diff or is_in_title or not action.input
+        else escape_control(to_json(action.input)),
     )
 
 
 def question_of(question: Question) -> tuple[str, tuple[str, ...]]:
     match question.source:
         case {"question": text, "options": list(options)}:
-            return inert(to_text(text)), tuple(inert(to_text(option)) for option in options)
-    return inert(to_text(question.source)), ()
+            return escape_control(to_text(text)), tuple(
+                escape_control(to_text(option)) for option in options
+            )
+    return escape_control(to_text(question.source)), ()
 
 
 def doubt_of(doubt: Doubt) -> str:
     lines: list[str] = []
     show_request(doubt, lambda line, colour: lines.append(line))
-    return inert("\n".join(lines))
+    return escape_control("\n".join(lines))

@@ -14,7 +14,7 @@ from flux.models.prices import cost_of_reply
 from flux.values import to_json, to_text
 
 
-class Gauges:
+class SessionStatus:
     """Tokens are the provider's last count, and an estimate of what has been added since."""
 
     def __init__(self, settings: Settings, models: Callable[[str], Model]) -> None:

@@ -10,7 +10,7 @@ from flux.envelope.services import Event, OutputTail, Retrying, TextDelta
 from flux.journal import records as r
 from flux.journal.journal import is_under, unanswered
 from flux.present import summaries
-from flux.present.terminal import inert, one_line
+from flux.present.terminal import escape_control, one_line
 from flux.services.chat.view import Entry, Notice, Reply, Said, Step
 from flux.values import Object, excerpt, to_text
 
@@ -23,7 +23,7 @@ _BULKY = ("content", "old_string", "new_string", "edits", "stdin")
 
 
 def notice(text: str, level: Literal["info", "warning", "error"] = "info") -> Notice:
-    return Notice(inert(text), level)
+    return Notice(escape_control(text), level)
 
 
 def said(text: str) -> Said:
@@ -85,12 +85,12 @@ class Transcript:
                 if self._open.pop(key, None) or text.strip():
                     yield Reply(key, text, True, agent)
             case r.Finished(op="declare_intent", error=None):
-                summary = inert(one_line(event.value["summary"], _LONGEST_SUBJECT))
-                granted = inert(", ".join(event.value["capabilities"]))
+                summary = escape_control(one_line(event.value["summary"], _LONGEST_SUBJECT))
+                granted = escape_control(", ".join(event.value["capabilities"]))
                 yield Step(key, "intent", summary, "done", granted, agent=agent)
             case r.Started() if not event.step.startswith(_UNDO):
                 if event.op == "task":
-                    self._roles[event.step] = inert(one_line(to_text(event.input["role"])))
+                    self._roles[event.step] = escape_control(one_line(to_text(event.input["role"])))
                 self._open[key] = _step(key, event.op, event.input, agent)
                 yield self._open[key]
             case r.Finished() if earlier or (event.use and (event.error or event.op != "ask_user")):
@@ -132,14 +132,16 @@ class Transcript:
         return replace(
             step,
             state="failed" if has_failed else "done",
-            result=inert(one_line(result, 300)),
+            result=escape_control(one_line(result, 300)),
             output=_shortened(output.rstrip(), _LONGEST_OUTPUT),
         )
 
 
 def _step(key: str, op: str, input: Object, agent: str | None) -> Step:
     subject = one_line(_subject(input), _LONGEST_SUBJECT)
-    return Step(key, inert(one_line(op, 80)), inert(subject), "running", agent=agent)
+    return Step(
+        key, escape_control(one_line(op, 80)), escape_control(subject), "running", agent=agent
+    )
 
 
 def _subject(input: Object) -> str:
@@ -162,16 +164,16 @@ def _live_lines(tail: OutputTail) -> str:
         for text in (tail.stdout, tail.stderr)
     )
     room = max(_LIVE_LINES // 2, _LIVE_LINES - len(out))
-    return inert("\n".join((out + err[-room:])[-_LIVE_LINES:]))
+    return escape_control("\n".join((out + err[-room:])[-_LIVE_LINES:]))
 
 
 def _markdown(text: str) -> str:
     """Without CR, so that the pieces of a reply add up to the whole however they are cut."""
-    return inert(text.replace("\r", ""))
+    return escape_control(text.replace("\r", ""))
 
 
 def _shortened(text: str, limit: int) -> str:
     if len(text) > limit:
         head, tail = text[: limit // 2], text[-limit // 2 :]
         text = f"{head}\n… {len(text) - limit:,} more characters …\n{tail}"
-    return inert(text)
+    return escape_control(text)

@@ -16,7 +16,13 @@ from flux.host.run import Outcome
 from flux.net.urls import parse_url
 from flux.present import terminal
 from flux.surfaces.cli.options import json_flag
-from flux.surfaces.cli.run_flags import EXIT_CODES, Work, WorkCommand, hosted, tell
+from flux.surfaces.cli.run_flags import (
+    EXIT_CODES,
+    RunFlags,
+    WorkCommand,
+    host_options,
+    print_outcome,
+)
 from flux.values import Object
 
 _FLOW = """\
@@ -44,8 +50,8 @@ class _Typed:
 @click.option("--task", metavar="ID", help="Answer the question of this task.")
 @click.option("--token-variable", metavar="NAME", help="The variable that holds a bearer token.")
 @json_flag
-@hosted
-def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str | None) -> int:
+@host_options
+def a2a(work: RunFlags, url: str, prompt: str, task: str | None, token_variable: str | None) -> int:
     """Send a message to an A2A agent, and print its answer."""
     if not prompt.strip():
         raise UserError("the prompt is empty")
@@ -57,12 +63,12 @@ def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str
             terminal.err(f"in doubt: {outcome.pending[0].get('why')}", "yellow")
         # A place in our own flow would tell the user nothing.
         outcome = replace(outcome, error=outcome.error and _PLACE.sub("", outcome.error))
-        return tell(outcome, as_json=work.as_json, is_turn=False)
+        return print_outcome(outcome, as_json=work.as_json, is_turn=False)
     reply, state = outcome.result, outcome.result["state"]
     if work.as_json:
         terminal.out_json(outcome)
     elif reply["text"]:
-        terminal.out_result(terminal.inert(reply["text"]))
+        terminal.out_result(terminal.escape_control(reply["text"]))
     elif state == "completed":
         terminal.err("The agent completed the task, and gave no answer.", "yellow")
     if state == "input-required":
@@ -74,7 +80,7 @@ def a2a(work: Work, url: str, prompt: str, task: str | None, token_variable: str
     return EXIT_CODES[_STATUSES.get(state, "failed")]
 
 
-def _host_for(work: Work, url: str, token_variable: str | None) -> tuple[Host, str, str]:
+def _host_for(work: RunFlags, url: str, token_variable: str | None) -> tuple[Host, str, str]:
     """The host, the URL to call, and the name of the secret to send, if there is one."""
     target, host = parse_url(url), work.host()
     host.approver = _Typed(host.caller)

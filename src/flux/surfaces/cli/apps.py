@@ -11,7 +11,7 @@ import click
 from flux.envelope.approval import Approver, Request, Review
 from flux.exceptions import UserError
 from flux.host.driver import Driver
-from flux.host.run import LiveRun, Outcome
+from flux.host.run import Outcome, Run
 from flux.host.runtime import Runtime
 from flux.http import run_service
 from flux.journal.records import Opened
@@ -20,11 +20,11 @@ from flux.lang.check import check
 from flux.lang.diagnostics import InvalidProgram, render
 from flux.present.terminal import err
 from flux.services.apps.app import TERMINAL, App, origin_of
-from flux.services.apps.config import Blueprint
+from flux.services.apps.config import AppConfig
 from flux.services.apps.worker_app import rebuilt
 from flux.settings.file_io import read_text
 from flux.surfaces.cli.requests import TerminalApprover
-from flux.surfaces.cli.run_flags import EXIT_CODES, Work, redacting, tell
+from flux.surfaces.cli.run_flags import EXIT_CODES, RunFlags, print_outcome, redacting
 from flux.surfaces.cli.service import Service, driver_for, serving
 from flux.surfaces.cli.sources import has_events
 from flux.values import count
@@ -53,7 +53,7 @@ async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.
         report = _Report(work)
         with redacting(host):
             await host.prepare()
-            blueprint = Blueprint(host, _checked(host, file))
+            blueprint = AppConfig(host, _checked(host, file))
             driver = await driver_for(service, host, origin_of(blueprint.program.file))
             app = App(host, driver, blueprint, report.ended, no_auth=no_auth)
             if app.cli and (approver := TerminalApprover.if_present(host.caller)):
@@ -96,7 +96,7 @@ def _checked(host: Runtime, file: Path) -> tree.Program:
 class _Report:
     """Tells of the runs that fail or park. The exit code is of the first failure, or else park."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: RunFlags) -> None:
         self._work = work
         self._failed = self._parked = 0
 
@@ -135,11 +135,11 @@ class _OnTheTerminal:
             return await self._approver.review(request)
 
 
-def resume_in_app(work: Work, opened: Opened, start: Callable[[Runtime], LiveRun]) -> int:
+def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Runtime], Run]) -> int:
     """See the run through, and those that it leads to. Its channels send, but do not listen."""
     report = _Report(work)
 
-    async def see_through() -> tuple[LiveRun, Outcome]:
+    async def see_through() -> tuple[Run, Outcome]:
         async with work.host() as host:
             host.default_model = work.model or host.default_model
             with redacting(host):
@@ -161,7 +161,7 @@ def resume_in_app(work: Work, opened: Opened, start: Callable[[Runtime], LiveRun
     is_turn = opened.mode == "turn"
     is_shown = is_turn and opened.cause is not None and opened.cause.conversation == TERMINAL
     shown = outcome.result if is_shown else None
-    code = tell(outcome, as_json=work.as_json, is_turn=is_turn, shown=shown)
+    code = print_outcome(outcome, as_json=work.as_json, is_turn=is_turn, shown=shown)
     if outcome.pending:
         work.explain_park(run.journal.session, run.journal.run)
     return code

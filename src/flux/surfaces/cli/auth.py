@@ -16,7 +16,7 @@ from flux.models.credentials import check_key
 from flux.net.http_transport import HttpTransport
 from flux.present.terminal import err, open_browser, out, out_json, out_table
 from flux.settings.config_file import OAuthClient
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import suggestion
 
 _LONGEST_INPUT = 16 * 1024
@@ -36,8 +36,8 @@ def auth() -> None:
 @auth.command(context_settings={"allow_extra_args": True})
 @click.argument("provider")
 @click.option("--no-browser", is_flag=True, help="Log in elsewhere, and paste the address back.")
-@placed
-def login(place: Place, provider: str, no_browser: bool) -> int:
+@context_options
+def login(place: CliContext, provider: str, no_browser: bool) -> int:
     """Log in with OAuth, or store an API key from a hidden prompt or stdin."""
     if click.get_current_context().args:  # Click's own error would quote it.
         raise UserError("a key is never an argument; give it at the prompt, or on stdin")
@@ -64,8 +64,8 @@ def login(place: Place, provider: str, no_browser: bool) -> int:
 
 @auth.command()
 @json_flag
-@placed
-def status(place: Place, as_json: bool) -> int:
+@context_options
+def status(place: CliContext, as_json: bool) -> int:
     """Say which credential each provider would use. Nothing is sent."""
     stored = Keyring(place.home).read()
     rows = [_status(prefix, vendor, stored) for prefix, vendor in place.config().vendors.items()]
@@ -80,8 +80,8 @@ def status(place: Place, as_json: bool) -> int:
 
 @auth.command()
 @click.argument("provider")
-@placed
-def logout(place: Place, provider: str) -> int:
+@context_options
+def logout(place: CliContext, provider: str) -> int:
     """Forget a stored key or login. This does not revoke it at the vendor."""
     vendor = _vendor(provider, place.config().vendors)
     if not vendor.oauth and vendor.key_variable:
@@ -116,7 +116,7 @@ def _check_owner(provider: str, variable: str) -> None:
         )
 
 
-def _no_client(provider: str, vendor: Vendor, place: Place) -> str:
+def _no_client(provider: str, vendor: Vendor, place: CliContext) -> str:
     keyed = next(
         prefix
         for prefix, other in VENDORS.items()

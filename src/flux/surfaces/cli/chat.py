@@ -14,7 +14,7 @@ from flux.services.chat.chat import Chat, Options
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import Handler, continued
-from flux.surfaces.cli.run_flags import Work, effort_flag, hosted, max_model_calls_flag
+from flux.surfaces.cli.run_flags import RunFlags, effort_flag, host_options, max_model_calls_flag
 
 
 def _chatting(handler: Handler) -> Handler:
@@ -29,7 +29,7 @@ def _chatting(handler: Handler) -> Handler:
         skill_option,
         effort_flag,
         max_model_calls_flag,
-        hosted,
+        host_options,
     )
     for flag in reversed(flags):
         handler = flag(handler)
@@ -38,7 +38,7 @@ def _chatting(handler: Handler) -> Handler:
 
 @click.command()
 @_chatting
-def repl(work: Work, **flags: Any) -> int:
+def repl(work: RunFlags, **flags: Any) -> int:
     """Talk to the agent, a line at a time."""
     chat = _chat(work, **flags)
     from flux.surfaces.repl.app import run_repl
@@ -48,7 +48,7 @@ def repl(work: Work, **flags: Any) -> int:
 
 @click.command()
 @_chatting
-def tui(work: Work, **flags: Any) -> int:
+def tui(work: RunFlags, **flags: Any) -> int:
     """Talk to the agent, on the whole screen."""
     chat = _chat(work, **flags)
     from flux.surfaces.tui.app import run_tui
@@ -56,17 +56,17 @@ def tui(work: Work, **flags: Any) -> int:
     return _converse(work, chat, run_tui)
 
 
-def _chat(work: Work, *, latest: bool, session: str | None, **flags: Any) -> Chat:
+def _chat(work: RunFlags, *, latest: bool, session: str | None, **flags: Any) -> Chat:
     if not is_interactive():
         raise UserError('this needs a terminal; without one, use `flux run "your prompt"`')
     if (session := continued(latest, session)) is not None:
         info = current(work.place.session(session))
-        work.return_to(info)
+        work.use_workspace_of(info)
         session = info.session
     return Chat(work.host(), Options(work.place.home, work.model, session, **flags))
 
 
-def _converse(work: Work, chat: Chat, interface: Callable[[Chat], Awaitable[None]]) -> int:
+def _converse(work: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable[None]]) -> int:
     code = 0
 
     def leave(number: int) -> None:
@@ -85,5 +85,5 @@ def _converse(work: Work, chat: Chat, interface: Callable[[Chat], Awaitable[None
     asyncio.run(converse())
     if chat.session:
         command = click.get_current_context().command_path
-        err(f"To go on: {command} --session {work.naming(chat.session)}", "dim")
+        err(f"To go on: {command} --session {work.session_args(chat.session)}", "dim")
     return code

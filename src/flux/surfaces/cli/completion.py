@@ -12,14 +12,14 @@ from click.shell_completion import CompletionItem
 from flux.exceptions import FluxError
 from flux.present.terminal import one_line
 from flux.settings.config import flux_home
-from flux.surfaces.cli.options import Place
+from flux.surfaces.cli.options import CliContext
 
 
 def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     """This workspace's, the latest first."""
     titles = {"last": "The latest session here"}
     with suppress(FluxError, OSError), ctx.scope():
-        place = Place(ctx.params.get("store"), None)
+        place = CliContext(ctx.params.get("store"), None)
         for run in sorted([] if place.store_url else place.store.runs(), key=lambda r: -r.updated):
             if run.workspace == str(place.workspace):
                 titles.setdefault(run.session, one_line(run.title, 60))

@@ -7,7 +7,7 @@ import click
 from flux.host.host import Host
 from flux.host.preview import preview, unread_notes
 from flux.present.terminal import err, one_line, out_json, out_result
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object
 
 skill_option = click.option(
@@ -18,8 +18,8 @@ skill_option = click.option(
 @click.command()
 @skill_option
 @json_flag
-@placed
-def context(place: Place, skills: tuple[str, ...], as_json: bool) -> None:
+@context_options
+def context(place: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
     """Print the system prompt that a new session would get, and list the skills."""
     found = asyncio.run(_look(place, skills))
     if as_json:
@@ -34,7 +34,7 @@ def context(place: Place, skills: tuple[str, ...], as_json: bool) -> None:
             err(one_line(f"  {skill['name']} ({skill['file']}) {skill['description']}", 200))
 
 
-async def _look(place: Place, skills: tuple[str, ...]) -> Object:
+async def _look(place: CliContext, skills: tuple[str, ...]) -> Object:
     options = {"store": place.store, "config": place.config(), "caller": place.caller}
     async with Host.configured(place.workspace, **options) as host:
         await host.prepare()

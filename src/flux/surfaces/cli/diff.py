@@ -10,7 +10,7 @@ import msgspec
 from flux.journal.views.comparison import Difference, compare
 from flux.present.terminal import one_line, out, out_json
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Json, count, excerpt, to_json
 
 _LATER_SHOWN = 10
@@ -41,8 +41,8 @@ _HEADLINES = {
 @click.argument("a", shell_complete=session_ids)
 @click.argument("b", shell_complete=session_ids)
 @json_flag
-@placed
-def diff(place: Place, a: str, b: str, as_json: bool) -> int:
+@context_options
+def diff(place: CliContext, a: str, b: str, as_json: bool) -> int:
     """Compare two sessions: a different plan, or a different world? Exits 1 if they differ."""
     sides = place.session(a), place.session(b)
     ours, theirs = ([place.store.records(i.session, i.run) for i in runs] for runs in sides)

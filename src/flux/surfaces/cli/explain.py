@@ -18,7 +18,7 @@ from flux.services.flow_policy_report import Review, heading
 from flux.settings.config import Config
 from flux.settings.file_io import read_text
 from flux.surfaces.cli.completion import flow_names
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.surfaces.cli.plugins import plugins_of
 from flux.surfaces.cli.registered import secrets_at, with_registered
 from flux.values import Object
@@ -30,8 +30,8 @@ _KINDS = ("flow", "journey", "agent_loop")
 @click.argument("name", metavar="FILE|NAME", shell_complete=flow_names)
 @click.option("--entry", metavar="NAME", help="Explain only this flow.")
 @json_flag
-@placed
-def explain(place: Place, name: str, entry: str | None, as_json: bool) -> None:
+@context_options
+def explain(place: CliContext, name: str, entry: str | None, as_json: bool) -> None:
     """Show what a flow can touch, and the most calls it can make."""
     config = place.config()
     known, secrets = _known(place, config), secrets_at(place, config)
@@ -52,8 +52,8 @@ def explain(place: Place, name: str, entry: str | None, as_json: bool) -> None:
 
 @click.command("list")
 @json_flag
-@placed
-def list_flows(place: Place, as_json: bool) -> None:
+@context_options
+def list_flows(place: CliContext, as_json: bool) -> None:
     """List the saved flows, the project's and your own."""
     config = place.config()
     known, secrets = _known(place, config), secrets_at(place, config)
@@ -76,7 +76,7 @@ def list_flows(place: Place, as_json: bool) -> None:
         out_table(("NAME", "PARAMETERS", "FROM", "GOAL"), rows)
 
 
-def _known(place: Place, config: Config) -> dict[str, Operation]:
+def _known(place: CliContext, config: Config) -> dict[str, Operation]:
     return with_registered(place, {**WITH_SHELL, **plugins_of(place, config).operations()})
 
 
@@ -85,7 +85,7 @@ def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tr
 
 
 def _listed(
-    name: str, file: Path, place: Place, known: Mapping[str, Operation], secrets: Secrets
+    name: str, file: Path, place: CliContext, known: Mapping[str, Operation], secrets: Secrets
 ) -> Object:
     origin = "user" if file.parent == place.home / "flows" else "project"
     entry = {"name": name, "file": str(file), "origin": origin}

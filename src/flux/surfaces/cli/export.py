@@ -10,12 +10,12 @@ from flux.exceptions import UserError
 from flux.host.host import Host
 from flux.journal.records import Opened, Resumed
 from flux.journal.views import queries
-from flux.present.terminal import err, inert_json
+from flux.present.terminal import err, escaped_json
 from flux.secrets.registry import Secrets
 from flux.settings.config import load_config
 from flux.settings.file_io import replace_text
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.options import Place, placed
+from flux.surfaces.cli.options import CliContext, context_options
 from flux.surfaces.report.page import page
 from flux.surfaces.report.redacting import redacted
 from flux.surfaces.report.summary import report
@@ -31,8 +31,8 @@ from flux.system.local import LocalSystem
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     help="NAME.html for the page, or NAME.jsonl for the records.",
 )
-@placed
-def export(place: Place, session: str, output: Path) -> None:
+@context_options
+def export(place: CliContext, session: str, output: Path) -> None:
     """Write a session as one redacted, self-contained page, for a review."""
     suffix = output.suffix.lower()
     if suffix not in (".html", ".jsonl"):
@@ -47,7 +47,7 @@ def export(place: Place, session: str, output: Path) -> None:
         text = page(report(infos[0].session, runs, secrets, place.config().settings.prices))
     else:
         text = "".join(
-            inert_json(queries.describe(redacted(record, secrets)) | {"run": number}) + "\n"
+            escaped_json(queries.describe(redacted(record, secrets)) | {"run": number}) + "\n"
             for number, (_, records) in enumerate(runs, 1)
             for record in records
         )
@@ -55,7 +55,7 @@ def export(place: Place, session: str, output: Path) -> None:
     err(f"wrote {output}")
 
 
-async def _secrets(place: Place, stays: list[Opened | Resumed]) -> Secrets:
+async def _secrets(place: CliContext, stays: list[Opened | Resumed]) -> Secrets:
     """Those of a run that began now where the session was last, and of its other workspaces."""
     folders = [Path(name) for name in dict.fromkeys(stay.workspace for stay in reversed(stays))]
     unread = {stay.remote.url for stay in stays if isinstance(stay, Opened) and stay.remote}

@@ -11,7 +11,7 @@ from flux.envelope.operation import Operation
 from flux.exceptions import InvalidValue, UserError
 from flux.host.entrypoints import catalogue, find_flow, signatures
 from flux.host.host import Host
-from flux.host.run import LiveRun
+from flux.host.run import Run
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import render
@@ -21,10 +21,16 @@ from flux.present.terminal import err, out_json
 from flux.settings.file_io import read_text
 from flux.surfaces.cli.completion import flow_names, session_ids
 from flux.surfaces.cli.lazy import LazyGroup
-from flux.surfaces.cli.options import Place, json_flag, json_option, max_cost_flag, placed
+from flux.surfaces.cli.options import (
+    CliContext,
+    context_options,
+    json_flag,
+    json_option,
+    max_cost_flag,
+)
 from flux.surfaces.cli.plugins import plugins_of
 from flux.surfaces.cli.registered import secrets_at, with_registered
-from flux.surfaces.cli.run_flags import Work, WorkCommand, working
+from flux.surfaces.cli.run_flags import RunFlags, WorkCommand, run_options
 from flux.surfaces.cli.sources import flux_files, has_events, paths_argument
 from flux.values import Json, Object, count
 
@@ -49,9 +55,9 @@ def flow() -> None:
     "--session", metavar="SESSION", help="Run it in this session.", shell_complete=session_ids
 )
 @max_cost_flag
-@working
+@run_options
 def run_flow(
-    work: Work,
+    work: RunFlags,
     name: str,
     args: tuple[str, ...],
     inputs: str | None,
@@ -67,9 +73,9 @@ def run_flow(
 
     runs = [] if session is None else work.place.session(session)
     if runs:
-        work.stay_with(runs[-1])
+        work.use_remote_of(runs[-1])
 
-    def start(host: Host) -> LiveRun:
+    def start(host: Host) -> Run:
         within = runs[0].session if runs else None
         program = host.load(read_text(file), str(file), within)
         return host.start_flow(
@@ -88,8 +94,10 @@ def run_flow(
 @paths_argument
 @click.option("--syntax-only", is_flag=True, help="Check the grammar, and not names or types.")
 @json_flag
-@placed
-def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_json: bool) -> int:
+@context_options
+def check_flows(
+    place: CliContext, paths: tuple[Path, ...], syntax_only: bool, as_json: bool
+) -> int:
     """Report every problem in these files and folders, without running anything."""
     known = None if syntax_only else signatures(callable_at(place))
     files, found, secrets = list(flux_files(paths)), [], None
@@ -119,7 +127,7 @@ def check_flows(place: Place, paths: tuple[Path, ...], syntax_only: bool, as_jso
     return 2 if errors else 0
 
 
-def callable_at(place: Place) -> dict[str, Operation]:
+def callable_at(place: CliContext) -> dict[str, Operation]:
     """What a program is checked against. No plugin is started: their stored lists are read."""
     config = place.config()
     return with_registered(place, {**catalogue(config), **plugins_of(place, config).operations()})

@@ -10,7 +10,7 @@ from flux.host.entrypoints import signatures
 from flux.lang.diagnostics import InvalidProgram
 from flux.present.terminal import err
 from flux.settings.file_io import read_text, rewrite_text
-from flux.surfaces.cli.options import Place
+from flux.surfaces.cli.options import CliContext
 from flux.surfaces.cli.registered import secrets_at
 from flux.surfaces.cli.sources import flux_files, paths_argument
 
@@ -43,7 +43,7 @@ def fmt(paths: tuple[Path, ...], check: bool) -> int:
 
 def _masked(error: InvalidProgram) -> str:
     """The problems quote the source, which may hold a secret. A long line is cut at an ellipsis."""
-    place = Place(None, None)
+    place = CliContext(None, None)
     secrets, (text, *rest) = secrets_at(place, place.config()), str(error).split("…")
     for piece in rest:
         text = "…".join(secrets.redact_cut(text, piece))

@@ -10,7 +10,7 @@ from flux.present import summaries
 from flux.present.terminal import err, one_line, out, out_json
 from flux.present.timeline import Filter, Timeline
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.surfaces.cli.requests import open_requests, show_request
 from flux.surfaces.cli.sessions import sessions
 from flux.values import count, suggestion
@@ -29,9 +29,9 @@ _STEPS_SUGGESTED_FROM = 2000
 @click.option("--errors", is_flag=True, help="Only what failed, was refused or is in doubt.")
 @click.option("--all", "everything", is_flag=True, help="Add the bookkeeping records.")
 @json_flag
-@placed
+@context_options
 def show(
-    place: Place,
+    place: CliContext,
     session: str,
     kinds: tuple[str, ...],
     ops: tuple[str, ...],
@@ -83,8 +83,8 @@ def _check(wanted: Filter, records: list[r.Record]) -> None:
 
 @click.command()
 @json_flag
-@placed
-def approvals(place: Place, as_json: bool) -> None:
+@context_options
+def approvals(place: CliContext, as_json: bool) -> None:
     """List all that waits for a person: approvals, questions and doubts."""
     waiting = [
         (info, number, asked)

@@ -8,7 +8,7 @@ import click
 from flux.envelope.operation import Operation
 from flux.extras import from_extra
 from flux.surfaces.cli.flows import callable_at
-from flux.surfaces.cli.options import Place
+from flux.surfaces.cli.options import CliContext
 
 
 @click.command()
@@ -18,10 +18,10 @@ def lsp() -> None:
     with from_extra("lsp", "flux lsp", "pygls"):
         from flux.surfaces.lsp.server import serve
 
-    serve(_operations, Place(None, None).home)
+    serve(_operations, CliContext(None, None).home)
 
 
 def _operations(workspace: Path) -> Mapping[str, Operation]:
-    place = Place(None, None)
+    place = CliContext(None, None)
     place.workspace = workspace
     return callable_at(place)

@@ -17,7 +17,7 @@ from flux.host.run import LOOP_FILE
 from flux.journal.records import Subject
 from flux.loop.resources import shipped
 from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
-from flux.surfaces.cli.options import Place, allow_flag, json_flag, placed
+from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag
 from flux.surfaces.cli.plugins import plugin_operations
 from flux.surfaces.cli.registered import with_registered
 from flux.values import Object, suggestion
@@ -28,8 +28,8 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 @click.command()
 @click.argument("name", required=False)
 @json_flag
-@placed
-def ops(place: Place, name: str | None, as_json: bool) -> None:
+@context_options
+def ops(place: CliContext, name: str | None, as_json: bool) -> None:
     """List the operations, or describe one."""
     config = place.config()
     listed = with_registered(place, {**catalogue(config), **plugin_operations(place, config)})
@@ -72,9 +72,9 @@ def policy() -> None:
 @click.argument("subject", required=False)
 @allow_flag
 @json_flag
-@placed
+@context_options
 def explain(
-    place: Place, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
+    place: CliContext, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
 ) -> None:
     """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
     config = place.config(allow)
@@ -124,8 +124,8 @@ def loop() -> None:
 
 
 @loop.command("show")
-@placed
-def show_loop(place: Place) -> None:
+@context_options
+def show_loop(place: CliContext) -> None:
     """Print the agent loop."""
     out_result(shipped(LOOP_FILE))
 
@@ -133,8 +133,8 @@ def show_loop(place: Place) -> None:
 @loop.command()
 @click.argument("file", default=".flux/agent-loop.flux", type=click.Path(path_type=Path))
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-@placed
-def eject(place: Place, file: Path, force: bool) -> None:
+@context_options
+def eject(place: CliContext, file: Path, force: bool) -> None:
     """Copy the agent loop to FILE, to edit it. It runs only when --loop names it."""
     if not force and (file.exists() or file.is_symlink()):
         raise UserError(f"{file} exists; --force replaces it")

@@ -56,7 +56,7 @@ allow_flag = click.option(
 )
 
 
-class Place:
+class CliContext:
     """Where a command stands: its workspace, Flux home, store and caller."""
 
     def __init__(self, store: str | None, caller: str | None) -> None:
@@ -110,14 +110,14 @@ class Place:
         return replace(config, policy=policy)
 
 
-def placed(handler: Handler) -> Handler:
-    """Give the command `--store` and `--caller`, and its handler a `Place`."""
+def context_options(handler: Handler) -> Handler:
+    """Give the command `--store` and `--caller`, and its handler a `CliContext`."""
 
     @click.option("--store", envvar="FLUX_STORE", metavar="DIR|URL", help="Keep sessions here.")
     @click.option("--caller", metavar="NAME", help="Who is asking; the OS user by default.")
     @wraps(handler)
     def command(store: str | None, caller: str | None, **options: Any) -> Any:
-        return handler(Place(store, caller), **options)
+        return handler(CliContext(store, caller), **options)
 
     return command
 

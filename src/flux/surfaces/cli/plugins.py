@@ -17,17 +17,17 @@ from flux.integrations.mcp.plugins import Listing, Plugins
 from flux.present.terminal import err, one_line, out, out_json, out_table
 from flux.settings.config import PROJECT_FILE, Config, default_config
 from flux.settings.config_file import ConfigFile, Plugin, read_config, save_plugin
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import count, suggestion
 
 T = TypeVar("T")
 
 
-def plugins_of(place: Place, config: Config) -> Plugins:
+def plugins_of(place: CliContext, config: Config) -> Plugins:
     return Plugins(config, os.environ, Accounts(config, os.environ).secrets, str(place.workspace))
 
 
-def plugin_operations(place: Place, config: Config) -> dict[str, Operation]:
+def plugin_operations(place: CliContext, config: Config) -> dict[str, Operation]:
     """For a command that needs the catalogue and has no host."""
     if not config.plugins:
         return {}
@@ -58,9 +58,9 @@ def plugin() -> None:
 @click.option("--url", metavar="URL", help="Reach it over streamable HTTP.")
 @click.option("--token-variable", metavar="VARIABLE", help="Where the URL's bearer token is.")
 @click.option("--timeout-secs", type=float, metavar="N", help="Wait this long; 60 by default.")
-@placed
+@context_options
 def add(
-    place: Place, name: str, command: tuple[str, ...], in_workspace: bool, **options: object
+    place: CliContext, name: str, command: tuple[str, ...], in_workspace: bool, **options: object
 ) -> None:
     """Connect to a server, accept its tools, and put it in your config."""
     if command and "/" in command[0]:  # It will be started from other workspaces too.
@@ -87,8 +87,8 @@ def add(
 
 @plugin.command()
 @click.argument("name")
-@placed
-def refresh(place: Place, name: str) -> None:
+@context_options
+def refresh(place: CliContext, name: str) -> None:
     """Accept the tools that a server offers now."""
     config = place.config()
     _check_known(name, config.plugins, "no plugin")
@@ -97,8 +97,8 @@ def refresh(place: Place, name: str) -> None:
 
 @plugin.command("list")
 @json_flag
-@placed
-def list_plugins(place: Place, as_json: bool) -> None:
+@context_options
+def list_plugins(place: CliContext, as_json: bool) -> None:
     """List the plugins, without starting any."""
     config = place.config()
     plugins = plugins_of(place, config)
@@ -121,8 +121,8 @@ def list_plugins(place: Place, as_json: bool) -> None:
 
 @plugin.command()
 @click.argument("name")
-@placed
-def remove(place: Place, name: str) -> None:
+@context_options
+def remove(place: CliContext, name: str) -> None:
     """Take a plugin out of your config."""
     own = read_config(place.home / "config.toml")[0].plugins
     _check_known(name, own, "your config has no plugin")
@@ -138,7 +138,7 @@ def _anchored(argument: str) -> str:
     return os.path.abspath(argument) if is_path and not os.path.isabs(argument) else argument
 
 
-def _forget(place: Place, name: str, old: Plugin) -> None:
+def _forget(place: CliContext, name: str, old: Plugin) -> None:
     plugins_of(place, replace(default_config(), plugins={name: old}, home=place.home)).forget(name)
 
 

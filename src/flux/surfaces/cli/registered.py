@@ -11,11 +11,11 @@ from flux.envelope.secret_files import register_secret_files
 from flux.host.catalogue import Catalogue, exchange_in, files_in
 from flux.secrets.registry import Secrets
 from flux.settings.config import Config, default_config
-from flux.surfaces.cli.options import Place
+from flux.surfaces.cli.options import CliContext
 from flux.system.local import LocalSystem
 
 
-def with_registered(place: Place, operations: Mapping[str, Operation]) -> dict[str, Operation]:
+def with_registered(place: CliContext, operations: Mapping[str, Operation]) -> dict[str, Operation]:
     """Those operations, Exchange's, and the saved ops on them. A broken one gets a warning."""
     exchange = exchange_in(os.environ, lambda: Accounts(default_config(), os.environ).secrets)
     catalogue = Catalogue(operations, None, place.home, exchange)
@@ -31,7 +31,7 @@ def with_registered(place: Place, operations: Mapping[str, Operation]) -> dict[s
     return catalogue.with_registered(catalogue.registered())
 
 
-def secrets_at(place: Place, config: Config) -> Secrets:
+def secrets_at(place: CliContext, config: Config) -> Secrets:
     """Those of the environment, the stored credentials and the workspace's secret files."""
     secrets = Accounts(config, os.environ).secrets
     asyncio.run(register_secret_files(place.system(), config.policy, secrets))

@@ -13,7 +13,7 @@ from flux.host import fork as forks
 from flux.host import replay as replays
 from flux.host.answers import Value
 from flux.host.host import Host
-from flux.host.run import LiveRun, Outcome
+from flux.host.run import Outcome, Run
 from flux.host.runtime import known_secrets
 from flux.journal.journal import is_under
 from flux.journal.records import Finished, Opened
@@ -24,8 +24,20 @@ from flux.present.terminal import err
 from flux.settings.config import load_config
 from flux.settings.file_io import read_text
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.options import Place, chosen_runs, json_flag, json_option, placed
-from flux.surfaces.cli.run_flags import Work, WorkCommand, tell, working, workspace_option
+from flux.surfaces.cli.options import (
+    CliContext,
+    chosen_runs,
+    context_options,
+    json_flag,
+    json_option,
+)
+from flux.surfaces.cli.run_flags import (
+    RunFlags,
+    WorkCommand,
+    print_outcome,
+    run_options,
+    workspace_option,
+)
 from flux.values import count
 
 _MOST_LISTED = 10
@@ -41,8 +53,10 @@ edit_option = click.option(
 @run_option
 @edit_option
 @json_flag
-@placed
-def replay(place: Place, session: str, number: int | None, edit: Path | None, as_json: bool) -> int:
+@context_options
+def replay(
+    place: CliContext, session: str, number: int | None, edit: Path | None, as_json: bool
+) -> int:
     """Run a session again from its record: offline, with no key and no effect.
 
     With --edit, it tells whether new source would have made the last run's very steps.
@@ -63,7 +77,7 @@ def replay(place: Place, session: str, number: int | None, edit: Path | None, as
             outcome = replayed
         served = count(sum(isinstance(record, Finished) for record in records), "step")
         err(f"run {info.run}: {served} served; {replayed.status}, as recorded", "dim")
-    return tell(outcome, as_json=as_json, is_turn=work[-1].mode == "turn")
+    return print_outcome(outcome, as_json=as_json, is_turn=work[-1].mode == "turn")
 
 
 @click.command(cls=WorkCommand)
@@ -74,9 +88,9 @@ def replay(place: Place, session: str, number: int | None, edit: Path | None, as
 @edit_option
 @run_option
 @workspace_option
-@working
+@run_options
 def fork(
-    work: Work,
+    work: RunFlags,
     session: str,
     step: str | None,
     inject: str | None,
@@ -92,9 +106,9 @@ def fork(
     value = None if inject is None else Value(json_option("--inject", inject))
     runs = chosen_runs(work.place.session(session), number)
     parent = _parent(work.place, [info for info in runs if info.mode != "undo"] or runs, step)
-    work.return_to(parent, workspace)
+    work.use_workspace_of(parent, workspace)
 
-    async def start(host: Host) -> LiveRun:
+    async def start(host: Host) -> Run:
         program = host.load(read_text(edit), str(edit), parent.session) if edit else None
         change = forks.Change(step, value, prompt, work.model, program)
         forked = await forks.fork(host, parent, change)
@@ -111,7 +125,7 @@ def fork(
     return work.run(start)
 
 
-def _parent(place: Place, runs: Sequence[RunInfo], step: str | None) -> RunInfo:
+def _parent(place: CliContext, runs: Sequence[RunInfo], step: str | None) -> RunInfo:
     """The latest run that has the step, or else the latest."""
     for info in reversed(runs) if step else ():
         steps = steps_of(place.store.records(info.session, info.run))

@@ -14,7 +14,7 @@ from flux.host.answers import NO_VALUE, Answer, Value, answer_of, run_to_cancel,
 from flux.host.cancel import CANCELLED, start_clean_up
 from flux.host.host import Host
 from flux.host.preview import check_skills
-from flux.host.run import LiveRun, outcome_of
+from flux.host.run import Run, outcome_of
 from flux.host.runtime import Runtime
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.cleanup import record_cancel
@@ -34,11 +34,11 @@ from flux.surfaces.cli.options import (
 from flux.surfaces.cli.requests import open_requests
 from flux.surfaces.cli.run_flags import (
     EXIT_CODES,
-    Work,
+    RunFlags,
     WorkCommand,
     effort_flag,
     max_model_calls_flag,
-    working,
+    run_options,
     workspace_option,
 )
 
@@ -54,9 +54,9 @@ from flux.surfaces.cli.run_flags import (
 @max_cost_flag
 @effort_flag
 @skill_option
-@working
+@run_options
 def run(
-    work: Work,
+    work: RunFlags,
     prompt: tuple[str, ...],
     latest: bool,
     session: str | None,
@@ -80,9 +80,9 @@ def run(
             raise UserError("that session waits for an answer; give --skill with a later prompt")
         return _resume(work, runs[-1], Value(message, is_typed=True))
     if runs:
-        work.stay_with(runs[-1])
+        work.use_remote_of(runs[-1])
 
-    async def start(host: Host) -> LiveRun:
+    async def start(host: Host) -> Run:
         if skills:
             await check_skills(host, skills)
         started = host.start_turn(
@@ -113,9 +113,9 @@ def run(
 @click.option("--step", help="The request's step, as --json and `show` name it.")
 @click.option("--run", "number", type=int, help="Which run of the session the answer is for.")
 @workspace_option
-@working
+@run_options
 def resume(
-    work: Work,
+    work: RunFlags,
     session: str,
     value: str | None,
     approve: bool,
@@ -158,8 +158,8 @@ def resume(
 @click.argument("session", shell_complete=session_ids)
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
 @click.option("--now", is_flag=True, help="Skip its `finally` blocks.")
-@working
-def cancel(work: Work, session: str, number: int | None, now: bool) -> int:
+@run_options
+def cancel(work: RunFlags, session: str, number: int | None, now: bool) -> int:
     """End for good a run that is parked or was interrupted, after its `finally` blocks."""
     store, session = work.place.store, work.place.session(session)[0].session
     number = run_to_cancel(store, session, number).run
@@ -177,22 +177,22 @@ def cancel(work: Work, session: str, number: int | None, now: bool) -> int:
 
 
 def _resume(
-    work: Work,
+    work: RunFlags,
     info: RunInfo,
     answer: Answer | None,
     step: str | None = None,
     workspace: Path | None = None,
 ) -> int:
-    def start(host: Runtime) -> LiveRun:
+    def start(host: Runtime) -> Run:
         return host.take_over(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
 
     return _go_on(work, info, start, workspace)
 
 
 def _go_on(
-    work: Work, info: RunInfo, start: Callable[[Runtime], LiveRun], workspace: Path | None = None
+    work: RunFlags, info: RunInfo, start: Callable[[Runtime], Run], workspace: Path | None = None
 ) -> int:
-    work.return_to(info, workspace)
+    work.use_workspace_of(info, workspace)
     opened = work.place.store.opened(info.session, info.run)
     if opened.cause and opened.mode != "message":
         from flux.surfaces.cli.apps import resume_in_app

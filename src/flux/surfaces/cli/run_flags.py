@@ -18,14 +18,14 @@ from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER, runs_of
 from flux.host.cancel import CANCELLED, after_clean_up, start_clean_up
 from flux.host.host import Host
-from flux.host.run import LiveRun, Outcome
+from flux.host.run import Outcome, Run
 from flux.host.runtime import MAX_MODEL_CALLS, Runtime
 from flux.journal.cleanup import record_cancel
 from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
 from flux.models.names import GPT
 from flux.present import terminal
-from flux.surfaces.cli.options import Handler, Place, allow_flag, json_flag, placed
+from flux.surfaces.cli.options import CliContext, Handler, allow_flag, context_options, json_flag
 from flux.surfaces.cli.progress import Progress
 from flux.surfaces.cli.requests import TerminalApprover, open_requests, show_request
 from flux.system.base import System
@@ -44,7 +44,7 @@ max_model_calls_flag = click.option(
     "--max-model-calls", type=click.IntRange(1, 100_000), default=MAX_MODEL_CALLS, show_default=True
 )
 
-Start: TypeAlias = Callable[[Host], LiveRun | Awaitable[LiveRun]]
+Start: TypeAlias = Callable[[Host], Run | Awaitable[Run]]
 
 EXIT_CODES = {
     "done": 0,
@@ -58,10 +58,10 @@ EXIT_CODES = {
 }
 
 
-class Work(Struct):
+class RunFlags(Struct):
     """The flags of a command that runs work."""
 
-    place: Place
+    place: CliContext
     model: str | None
     yes: bool
     allow: tuple[str, ...]
@@ -72,20 +72,20 @@ class Work(Struct):
     as_json: bool = False
     show_loop: bool = False
 
-    def stay_with(self, info: RunInfo) -> None:
+    def use_remote_of(self, info: RunInfo) -> None:
         """Go on where that run's effects landed, unless --remote names a place."""
         opened = self.place.store.records(info.session, info.run)[0]
         if isinstance(opened, Opened) and opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
-    def return_to(self, info: RunInfo, workspace: Path | None = None) -> None:
+    def use_workspace_of(self, info: RunInfo, workspace: Path | None = None) -> None:
         """Work where that run did, or in the workspace that it is moved to."""
         self.place.workspace = workspace or Path(info.workspace)
         if not self.place.workspace.is_dir():
             raise UserError(
                 f"its workspace {info.workspace} is gone; name another with --workspace"
             )
-        self.stay_with(info)
+        self.use_remote_of(info)
 
     def run(self, start: Start) -> int:
         """Start a run, see it to its end, tell how it went, and give the exit code."""
@@ -93,7 +93,9 @@ class Work(Struct):
         run, outcome = asyncio.run(_see_through(self.host(progress.show), start, progress))
         progress.end_line()
         is_turn = run.journal.opened.mode == "turn"
-        code = tell(outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed)
+        code = print_outcome(
+            outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed
+        )
         if outcome.pending:
             self.explain_park(run.journal.session, run.journal.run)
         return code
@@ -127,7 +129,7 @@ class Work(Struct):
             raise UserError(f"set {TOKEN_VARIABLE} to the token of {self.remote}")
         return RemoteSystem(self.remote, token, self.remote_ca)
 
-    def naming(self, session: str) -> str:
+    def session_args(self, session: str) -> str:
         """The words that name it in another command."""
         folder = self.place.store_folder
         if self.place.store_url:
@@ -136,7 +138,7 @@ class Work(Struct):
 
     def explain_park(self, session: str, run: int | None = None) -> None:
         """Show what that run, or else the whole session, waits for, and how to answer it."""
-        store, named = self.place.store, self.naming(session)
+        store, named = self.place.store, self.session_args(session)
         runs = runs_of(store, session)
         for info in runs:
             if info.status in ENDED or run not in (None, info.run):
@@ -152,14 +154,16 @@ class Work(Struct):
                 terminal.err(f"Parked. To go on: {command}", "yellow")
 
 
-def tell(outcome: Outcome, *, as_json: bool, is_turn: bool, shown: str | None = None) -> int:
+def print_outcome(
+    outcome: Outcome, *, as_json: bool, is_turn: bool, shown: str | None = None
+) -> int:
     """Print how a run went, but for a result that has been `shown`, and give the exit code."""
     if as_json:
         terminal.out_json(outcome)
     elif outcome.result is not None and outcome.result != shown:
         text = to_text(outcome.result)
         # A model's words are made safe even for a pipe, which often ends at a terminal.
-        terminal.out_result(terminal.inert(text) if is_turn else text)
+        terminal.out_result(terminal.escape_control(text) if is_turn else text)
     if outcome.error:
         terminal.err(f"{outcome.status}: {outcome.error}", "red")
     elif outcome.status == "cancelled":
@@ -176,7 +180,7 @@ def redacting(host: Runtime) -> Iterator[None]:
         raise UserError(host.secrets.redact(str(error))) from None
 
 
-async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[LiveRun, Outcome]:
+async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[Run, Outcome]:
     async def clean_up(session: str, number: int) -> None:
         if due := record_cancel(host.store, session, number, host.caller, CANCELLED):
             run = start_clean_up(host, due)
@@ -186,7 +190,7 @@ async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[Li
     async with host:
         with redacting(host):
             await host.prepare()
-            run: LiveRun = await after_clean_up(partial(start, host), clean_up)
+            run: Run = await after_clean_up(partial(start, host), clean_up)
         progress.follow(run.journal)
         try:
             return run, await run.finish()
@@ -215,14 +219,14 @@ class WorkCommand(click.Command):
             raise
 
 
-def working(handler: Handler) -> Handler:
-    """Give the command the flags of `Work`, and its handler their values."""
+def run_options(handler: Handler) -> Handler:
+    """Give the command the flags of `RunFlags`, and its handler their values."""
     show_loop = click.option("--show-loop", is_flag=True, help="Print a line for each model call.")
-    return show_loop(json_flag(hosted(handler)))
+    return show_loop(json_flag(host_options(handler)))
 
 
-def hosted(handler: Handler) -> Handler:
-    """As `working`, but for the flags that say how a run is printed."""
+def host_options(handler: Handler) -> Handler:
+    """As `run_options`, but for the flags that say how a run is printed."""
 
     @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
     @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
@@ -231,10 +235,10 @@ def hosted(handler: Handler) -> Handler:
     @click.option("--sandbox-network", is_flag=True, help="Give the sandbox the network.")
     @click.option("--remote", metavar="URL", help="Have effects land on a `flux system serve`.")
     @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")
-    @placed
+    @context_options
     @wraps(handler)
-    def command(place: Place, **options: Any) -> Any:
-        flags = {name: options.pop(name) for name in Work.__struct_fields__ if name in options}
-        return handler(Work(place, **flags), **options)
+    def command(place: CliContext, **options: Any) -> Any:
+        flags = {name: options.pop(name) for name in RunFlags.__struct_fields__ if name in options}
+        return handler(RunFlags(place, **flags), **options)
 
     return command

@@ -13,11 +13,11 @@ from flux.host.host import Host
 from flux.host.runtime import Runtime
 from flux.journal.records import Opened
 from flux.surfaces.cli.options import Handler
-from flux.surfaces.cli.run_flags import Work, hosted
+from flux.surfaces.cli.run_flags import RunFlags, host_options
 
 
 class Service(Struct, frozen=True):
-    work: Work
+    work: RunFlags
     temporal: str | None
     task_queue: str
     failover_secs: float
@@ -49,9 +49,9 @@ def serving(handler: Handler) -> Handler:
         show_default=True,
         help="How long runs get to end or park after SIGTERM.",
     )
-    @hosted
+    @host_options
     @wraps(handler)
-    def command(work: Work, **options: Any) -> Any:
+    def command(work: RunFlags, **options: Any) -> Any:
         flags = {name: options.pop(name) for name in Service.__struct_fields__[1:]}
         if flags["temporal"] and not work.place.store_url:
             raise UserError("--temporal needs a store that workers share; give --store URL")

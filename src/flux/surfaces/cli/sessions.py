@@ -14,7 +14,7 @@ from flux.journal.undo_secrets import place_undo_secrets
 from flux.journal.views import queries
 from flux.present import summaries as phrases
 from flux.present.terminal import err, one_line, out, out_json, out_table
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object, count
 
 _STATUSES = (*get_args(Status), "running", "interrupted")
@@ -51,9 +51,9 @@ class _Sessions(click.Command):
 @click.option("--here", is_flag=True, help="Only those of this workspace.")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
 @json_flag
-@placed
+@context_options
 def sessions(
-    place: Place,
+    place: CliContext,
     text: str,
     statuses: tuple[str, ...],
     op: str | None,
@@ -115,8 +115,8 @@ def _row(session: Object) -> tuple[str, ...]:
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @json_flag
-@placed
-def prune(place: Place, age: str, dry_run: bool, as_json: bool) -> None:
+@context_options
+def prune(place: CliContext, age: str, dry_run: bool, as_json: bool) -> None:
     """Remove finished sessions, and free their space. Parked, interrupted and live ones stay."""
     age_ms = _milliseconds(age)
     # With no age, even a session that a clock set ahead has dated goes.

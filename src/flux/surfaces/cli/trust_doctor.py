@@ -20,7 +20,7 @@ from flux.net.http_transport import HttpTransport
 from flux.present.terminal import err, one_line, out, out_json
 from flux.settings import trust as trusted
 from flux.settings.config import PROJECT_FILE, Config, load_config, read_project, widenings
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.surfaces.cli.plugins import plugins_of, state_of
 from flux.values import count
 
@@ -30,8 +30,8 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 @click.command()
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")
-@placed
-def trust(place: Place, yes: bool, revoke: bool) -> int:
+@context_options
+def trust(place: CliContext, yes: bool, revoke: bool) -> int:
     """Let this project's config widen what is allowed, until that file changes."""
     if revoke:
         trusted.revoke(place.home, place.workspace)
@@ -56,8 +56,8 @@ def trust(place: Place, yes: bool, revoke: bool) -> int:
 @click.command()
 @click.option("-m", "--model", help="Check this model instead, with a short real exchange.")
 @json_flag
-@placed
-def doctor(place: Place, model: str | None, as_json: bool) -> int:
+@context_options
+def doctor(place: CliContext, model: str | None, as_json: bool) -> int:
     """Say what is confined here, or whether a model works, and how to mend what is wrong."""
     findings: list[Finding] = []
 
@@ -77,7 +77,7 @@ def doctor(place: Place, model: str | None, as_json: bool) -> int:
     return int(any(finding.status == "problem" for finding in findings))
 
 
-async def _try_model(place: Place, model: str, report: Callable[[Finding], None]) -> None:
+async def _try_model(place: CliContext, model: str, report: Callable[[Finding], None]) -> None:
     try:
         async for finding in check_model(model, place.config(), os.environ, _show_retry):
             report(finding)
@@ -90,7 +90,7 @@ def _show_retry(event: Event) -> None:
         err(one_line(event.why), "yellow")
 
 
-def _examine(place: Place) -> Iterator[Finding]:
+def _examine(place: CliContext) -> Iterator[Finding]:
     try:
         config = load_config(place.home, place.workspace)
         sandbox_problem = asyncio.run(place.system().sandbox_problem())
@@ -137,7 +137,7 @@ def _processes(config: Config, sandbox_problem: str | None) -> Iterator[Finding]
         yield Finding("shell", "ok", "bash is off")
 
 
-def _plugins(place: Place, config: Config) -> Iterator[Finding]:
+def _plugins(place: CliContext, config: Config) -> Iterator[Finding]:
     if not config.plugins:
         return
     try:

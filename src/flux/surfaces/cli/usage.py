@@ -13,7 +13,7 @@ from flux.models.prices import Price, cost_of_reply, full_name
 from flux.present import summaries
 from flux.present.terminal import err, out_json, out_table
 from flux.surfaces.cli.completion import session_ids
-from flux.surfaces.cli.options import Place, json_flag, placed
+from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object
 
 _TOKENS = {
@@ -30,9 +30,9 @@ _TOKENS = {
 @click.option("--by", type=click.Choice(["model", "session", "day"]), default="model")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="From this day on.")
 @json_flag
-@placed
+@context_options
 def usage(
-    place: Place, session: str | None, by: str, since: datetime | None, as_json: bool
+    place: CliContext, session: str | None, by: str, since: datetime | None, as_json: bool
 ) -> None:
     """Tokens and cost, of all sessions or of one."""
     prices = place.config().settings.prices
@@ -70,7 +70,7 @@ def table(rows: list[Object], by: str) -> tuple[tuple[str, ...], list[tuple[str,
     return (by.upper(), "CALLS", *_TOKENS, "CACHED", "COST"), [_cells(row, by) for row in rows]
 
 
-def _calls(place: Place, session: str | None) -> Iterator[tuple[str, Finished]]:
+def _calls(place: CliContext, session: str | None) -> Iterator[tuple[str, Finished]]:
     store = place.existing_store
     chosen = (
         store.search(Query(op=MODEL_CALL))

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from flux.http import Listener, guarded
+from flux.http import AuthMiddleware, Listener
 from flux.http.sockets import host_and_port
 from flux.net.urls import is_loopback
 from flux.surfaces.docs import layout
@@ -38,7 +38,7 @@ async def serving(bind: str) -> AsyncIterator[str]:
     """Gives the address to open."""
     pages = _pages()
     if not is_loopback(host_and_port(bind)[0]):
-        async with Listener(guarded(Starlette(routes=[pages]), None), bind) as listener:
+        async with Listener(AuthMiddleware(Starlette(routes=[pages]), None), bind) as listener:
             yield f"{listener.url}/"
         return
     from flux.surfaces.workbench import Workbench
@@ -48,7 +48,7 @@ async def serving(bind: str) -> AsyncIterator[str]:
 
     async with Workbench() as workbench:
         app = Starlette(routes=[*workbench.routes, Route("/executor.json", state), pages])
-        async with Listener(guarded(app, None), bind) as listener:
+        async with Listener(AuthMiddleware(app, None), bind) as listener:
             yield workbench.address(listener.url)
 
 

@@ -38,7 +38,7 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from flux import __version__
 from flux.envelope.recovery import Settled
-from flux.present.terminal import inert, spinner
+from flux.present.terminal import escape_control, spinner
 from flux.services.chat import answers, commands
 from flux.services.chat.chat import Chat
 from flux.services.chat.pastes import Pastes
@@ -106,7 +106,7 @@ class Repl:
         self._app.key_processor.before_key_press += self._note_key
 
     async def run(self) -> None:
-        app, workspace = self._app, inert(self._chat.host.workspace)
+        app, workspace = self._app, escape_control(self._chat.host.workspace)
         app.output.write_raw(f"Flux {__version__} in {workspace}\n/help lists commands and keys.\n")
         screen = asyncio.create_task(self._hold_terminal())
         try:
@@ -194,7 +194,7 @@ class Repl:
                     self._chat.submit(text)
                     continue
                 if (answer := read(self._pastes.filled_in(text))) is not None:
-                    self.show(Said(inert(self._chat.host.secrets.redact(text))))
+                    self.show(Said(escape_control(self._chat.host.secrets.redact(text))))
                     return answer
                 self._hint = [("class:asking", f"That is no answer. {label} "), ("", hint)]
         finally:

@@ -12,7 +12,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 from rich.theme import Theme
 
-from flux.present.terminal import DIFF_COLOURS, inert
+from flux.present.terminal import DIFF_COLOURS, escape_control
 from flux.services.chat.markdown import PARSER, Prose
 from flux.services.chat.view import Diff, Entry, Notice, Proposal, Reply, Said, Step, Table
 from flux.values import count
@@ -54,7 +54,7 @@ def lines_of(drawn: RenderableType, width: int) -> list[str]:
     for segments in console.render_lines(drawn, pad=False):
         while segments and not segments[-1].text.strip():
             segments.pop()
-        texts = [inert(segment.text) for segment in segments]  # Markdown decodes entities.
+        texts = [escape_control(segment.text) for segment in segments]  # Markdown decodes entities.
         texts[-1:] = map(str.rstrip, texts[-1:])
         styles = (segment.style or Style.null() for segment in segments)
         painted = (s.render(t, color_system=colours) for s, t in zip(styles, texts, strict=True))

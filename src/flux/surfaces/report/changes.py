@@ -6,7 +6,7 @@ It takes records as they are stored and redacts each side whole, as an edit may 
 from base64 import b64decode
 from collections.abc import Iterable
 
-from flux.changes import FileChange, Growth
+from flux.changes import AppendChange, FileChange
 from flux.envelope.diffs import diff
 from flux.exceptions import RunError
 from flux.journal.records import Record, Started
@@ -28,7 +28,7 @@ class Diffs:
             if isinstance(record, Started)
             for saved in record.saved
             for change in record.changes
-            if not isinstance(change, Growth) and change.path == saved.path
+            if not isinstance(change, AppendChange) and change.path == saved.path
         }
 
     def of(self, started: Started) -> str:
@@ -37,13 +37,13 @@ class Diffs:
             text = diff(files, self._secrets)
         except RunError as error:
             text = f"There is no diff: {error}"
-        if isinstance(change := started.changes[0], Growth) and change.offset:
+        if isinstance(change := started.changes[0], AppendChange) and change.offset:
             text = f"(after its first {change.offset:,} bytes)\n{text}"
         return str(self._secrets.redact(text))
 
     def _sides(self, started: Started, change: FileChange) -> Contents:
         path, given = change.path, started.input
-        if isinstance(change, Growth):
+        if isinstance(change, AppendChange):
             added = str(given.get("content")).encode()
             return Contents(path, None if change.offset is None else b"", added)
         before = self._content(change.before)

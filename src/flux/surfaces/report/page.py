@@ -7,7 +7,7 @@ from string import Template
 
 import msgspec
 
-from flux.present.terminal import inert
+from flux.present.terminal import escape_control
 from flux.values import Json, Object, to_json
 
 
@@ -22,7 +22,7 @@ def page(report: Object) -> str:
 
 def _spelt_out(value: Json) -> Json:
     if isinstance(value, str):
-        return inert(value)
+        return escape_control(value)
     if isinstance(value, dict):
         return {key: _spelt_out(item) for key, item in value.items()}
     return [_spelt_out(item) for item in value] if isinstance(value, list | tuple) else value

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from flux.journal import records as r
 from flux.journal.views import queries
-from flux.journal.views.by_step import Story, step_of
+from flux.journal.views.by_step import StepRecords, step_of
 from flux.models.prices import Price
 from flux.present import summaries
 from flux.present.terminal import one_line
@@ -82,7 +82,7 @@ def _echoes(run: Timeline) -> set[int]:
     }
 
 
-def _tags(story: Story, *, is_container: bool) -> list[str]:
+def _tags(story: StepRecords, *, is_container: bool) -> list[str]:
     tags = {
         "effects": story.started and not is_container,
         "approvals": story.asked or story.receipt or (story.started and story.started.unattended),
@@ -116,7 +116,7 @@ def _facts(run: Timeline, step: str, prices: Mapping[str, Price]) -> dict[str, s
     }
 
 
-def _parts_of_step(story: Story) -> dict[str, Json]:
+def _parts_of_step(story: StepRecords) -> dict[str, Json]:
     parts = parts_of(story)
     match story.asked:
         case r.Asked(request=r.Approval(actions)):

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from flux import __version__
 from flux.exceptions import ConfigurationError, FluxError, UserError
 from flux.host.driver import Driver
-from flux.http import Authenticator, Limits, OpenOnLoopback, guarded
+from flux.http import Authenticator, AuthMiddleware, Limits, OpenOnLoopback
 from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.journal.store import Owned
 from flux.services import a2a
@@ -91,7 +91,9 @@ def server(driver: Driver, authenticator: Authenticator, limits: Limits, url: st
         document = app.openapi()
         document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"bearer": []}]
-    return guarded(metrics.counting(app), authenticator, limits, public=("/health", CARD_PATH))
+    return AuthMiddleware(
+        metrics.counting(app), authenticator, limits, public=("/health", CARD_PATH)
+    )
 
 
 def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:

@@ -14,7 +14,7 @@ from flux.host.driver import Driver
 from flux.journal.records import DECLARE, MODEL_CALL, Closed, Finished, Record, Started, ToolUse
 from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
-from flux.services.sessions import Begun
+from flux.services.sessions import RunHandle
 from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
 from flux.surfaces.server.waiting import pending
@@ -28,7 +28,7 @@ class Interrupted(FluxError):
     """The run has neither ended nor parked, and this process has let go of it."""
 
 
-class _Teller:
+class SseEncoder:
     """Turns a run's events into a client's, each a name and a text."""
 
     def __init__(self, earlier: Iterable[Record]) -> None:
@@ -76,7 +76,7 @@ def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> 
     return {"status": status, "text": text, "result": result, "error": error, "pending": waiting}
 
 
-async def result_of(driver: Driver, begun: Begun) -> Object:
+async def result_of(driver: Driver, begun: RunHandle) -> Object:
     """Once the run has ended or parked."""
     session, run, skip = begun
     outcome = await driver.outcome(session, run)
@@ -86,7 +86,7 @@ async def result_of(driver: Driver, begun: Begun) -> Object:
             f"session {session} was interrupted, and goes on when the server next starts"
             f" ({outcome.error})"
         )
-    told = filter(None, map(_Teller(records[:skip]).tell, records[skip:]))
+    told = filter(None, map(SseEncoder(records[:skip]).tell, records[skip:]))
     return state_of(session, run, outcome.status, records) | {
         "error": outcome.error,
         "session_id": session,
@@ -96,15 +96,15 @@ async def result_of(driver: Driver, begun: Begun) -> Object:
     }
 
 
-def stream_of(driver: Driver, begun: Begun) -> AsyncIterator[str]:
+def stream_of(driver: Driver, begun: RunHandle) -> AsyncIterator[str]:
     """Server-sent events. Call it before the run makes a step, so that no text is missed."""
     session, run, skip = begun
-    teller = _Teller(driver.host.store.records(session, run)[:skip] if skip else ())
+    teller = SseEncoder(driver.host.store.records(session, run)[:skip] if skip else ())
     return _kept_alive(_frames(driver, begun, teller, driver.follow(*begun)))
 
 
 async def _frames(
-    driver: Driver, begun: Begun, teller: _Teller, events: AsyncIterator[Event]
+    driver: Driver, begun: RunHandle, teller: SseEncoder, events: AsyncIterator[Event]
 ) -> AsyncIterator[str]:
     try:
         async for event in events:
@@ -118,7 +118,7 @@ async def _frames(
     yield _frame("done", result.model_dump_json(by_alias=True))
 
 
-def _cut_off(begun: Begun, error: str) -> Object:
+def _cut_off(begun: RunHandle, error: str) -> Object:
     nothing: Object = {"text": "", "result": None, "pending": [], "tool_calls": []}
     place: Object = {"session_id": begun[0], "run": begun[1]}
     return nothing | place | {"status": "interrupted", "error": error, "usage": tokens({})}

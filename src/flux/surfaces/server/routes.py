@@ -88,11 +88,11 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.post("/sessions/{id}/messages", response_model=schemas.Result)
     async def send_message(caller: Caller, id: str, body: schemas.Message) -> Object:
         """Run a turn, or answer the session's question, until the run ends or parks."""
-        return await result_of(driver, await sessions.say(caller, id, body.input))
+        return await result_of(driver, await sessions.send_message(caller, id, body.input))
 
     @app.get("/sessions/{id}/stream", **streaming)
     async def stream_by_query(caller: Caller, id: str, input: str) -> StreamingResponse:
-        events = stream_of(driver, await sessions.say(caller, id, input))
+        events = stream_of(driver, await sessions.send_message(caller, id, input))
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         return StreamingResponse(events, 200, headers, _EVENTS)
 

@@ -19,7 +19,7 @@ from flux.journal.journal import unanswered
 from flux.journal.records import Approval, Asked, Opened, Question, Record
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views.queries import describe_request
-from flux.services.sessions import Begun, Busy, Mismatch, NotFound, Sessions
+from flux.services.sessions import Busy, Mismatch, NotFound, RunHandle, Sessions
 from flux.values import Object, digest
 
 _ID = re.compile(r"(\w+)-([0-9]{1,9})-([0-9]{1,9})")
@@ -55,7 +55,7 @@ async def answer(
     kind: type,
     given: Answer,
     fingerprint: str | None = None,
-) -> Begun:
+) -> RunHandle:
     """A run can ask while its other arms still work, so this waits a while for it to park."""
     await sessions.prepare()
     for _ in range(round(_PARKING_SECONDS / _POLL_SECONDS)):

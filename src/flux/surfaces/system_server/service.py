@@ -171,7 +171,7 @@ class Service:
             case wire.FindSecretFiles():
                 return await self._secret_files(request)
             case wire.Rehearse(actions, whole):
-                return await system.rehearse(actions, whole=whole)
+                return await system.dry_run(actions, whole=whole)
             case wire.Settle(changes):
                 return await system.settle(changes)
             case wire.SandboxProblem():

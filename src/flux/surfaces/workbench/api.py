@@ -62,7 +62,7 @@ class Workbench:
             _route("GET", "/limits", self._phrases),
         ]
         app = Starlette(routes=routes, exception_handlers=http.ERROR_HANDLERS)
-        guard = http.guarded(app, self._access, http.Limits(at_once=64))
+        guard = http.AuthMiddleware(app, self._access, http.Limits(at_once=64))
         self.routes: list[BaseRoute] = [Mount("/api", guard)]
 
     async def __aenter__(self) -> Self:

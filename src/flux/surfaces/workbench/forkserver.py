@@ -11,7 +11,7 @@ import sys
 import traceback
 from importlib import import_module
 
-from flux.surfaces.workbench.run_process import Player
+from flux.surfaces.workbench.run_process import RunProcess
 
 _USUALLY_NEEDED = ("flux.envelope.diffs", "flux.models.mock", "flux.ops.ai.ask", "flux.schemas")
 
@@ -28,7 +28,7 @@ def main() -> None:
                 try:
                     server.close()
                     line.setblocking(True)
-                    Player(line).play()
+                    RunProcess(line).play()
                 except ConnectionError:  # It was cancelled before it began.
                     pass
                 except Exception:

@@ -20,7 +20,7 @@ from flux.envelope.services import Event
 from flux.exceptions import UserError
 from flux.host.answers import NO_VALUE, answer_of, unfinished
 from flux.host.cancel import cancel
-from flux.host.run import LiveRun, Outcome, outcome_of
+from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import MAX_MODEL_CALLS
 from flux.journal import records as r
 from flux.journal.cancel import cancel_unfinished
@@ -46,7 +46,7 @@ class _Job(Struct, frozen=True):
     inputs: Object
 
 
-class Player:
+class RunProcess:
     def __init__(self, line: socket.socket) -> None:
         self._line, self._orders = line, line.makefile("rb")
         self._send(os.getpid())
@@ -106,7 +106,7 @@ class Player:
         cancel_unfinished(host.store, session, number, why)  # Nobody is left to answer a clean-up.
         return outcome_of(session, number, host.store.records(session, number))
 
-    def _start(self, host: ScratchHost) -> LiveRun:
+    def _start(self, host: ScratchHost) -> Run:
         job, host.listener = self._job, self._note
         program = host.load(job.source, FILE)
         usual = likeliest(program)
@@ -122,7 +122,7 @@ class Player:
 
     async def _answered(
         self, host: ScratchHost, session: str, orders: asyncio.Queue[Object]
-    ) -> LiveRun | None:
+    ) -> Run | None:
         """The run, once it has an answer that fits. None if it is cancelled first."""
         while order := await orders.get():
             try:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from flux.exceptions import ConfigurationError, FluxError
 from flux.host.cancel import CANCELLED
 from flux.host.driver import Driver
-from flux.host.run import LiveRun
+from flux.host.run import Run
 from flux.host.runtime import Runtime
 from flux.journal.cleanup import record_cancel
 from flux.journal.records import Opened
@@ -42,11 +42,11 @@ class TemporalDriver(Driver):
         self._schedules: set[str] = set()
         self._given_up: set[tuple[str, int]] = set()
 
-    async def submit(self, run: LiveRun) -> None:
+    async def submit(self, run: Run) -> None:
         run.journal.release()
         await self._wake(run.journal.session, run.journal.run)
 
-    async def take_up(self, info: RunInfo) -> None:
+    async def resume(self, info: RunInfo) -> None:
         await self._wake(info.session, info.run)
 
     async def cancel(self, session: str, run: int) -> None:

@@ -18,8 +18,8 @@ from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from flux.exceptions import Divergence, FluxError, JournalError, UserError
-from flux.host.driver import Driver, Going
-from flux.host.run import LiveRun
+from flux.host.driver import Driver, RunTask
+from flux.host.run import Run
 from flux.journal.records import Closed
 from flux.journal.store import Owned, RunInfo
 from flux.services import apps
@@ -77,7 +77,7 @@ def worker_for(driver: Driver, most: int, drain_secs: float) -> Worker:
 async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
     if (run := await _take(driver, ticket)) is None:
         return
-    going = Going(run)
+    going = RunTask(run)
     try:
         await _beat_until(going.task, ticket)
     except asyncio.CancelledError:
@@ -93,7 +93,7 @@ async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
         raise (JournalError if going.run.journal.has_failed else Divergence)(problem)
 
 
-async def _take(driver: TemporalDriver, ticket: Ticket) -> LiveRun | None:
+async def _take(driver: TemporalDriver, ticket: Ticket) -> Run | None:
     """None once it has ended or parked. Whoever has resumed it by hand may yet let it drop."""
     store, key, force = driver.host.store, (ticket.session, ticket.run), activity.info().attempt > 1
     if not any((info.session, info.run) == key for info in store.runs(ticket.session)):
@@ -114,7 +114,7 @@ async def _take(driver: TemporalDriver, ticket: Ticket) -> LiveRun | None:
     return None
 
 
-async def _reopen(driver: TemporalDriver, info: RunInfo, *, force: bool) -> LiveRun:
+async def _reopen(driver: TemporalDriver, info: RunInfo, *, force: bool) -> Run:
     """A long journal is slow to read, and every run's heartbeat needs the event loop."""
     host = await driver.host_of(info)
     if force:  # One that wakes from a pause can hold an attempt that has long been overtaken.
@@ -126,7 +126,7 @@ async def _reopen(driver: TemporalDriver, info: RunInfo, *, force: bool) -> Live
     return await asyncio.to_thread(host.take_over, info, force=force)
 
 
-def _let_go(opening: asyncio.Task[LiveRun]) -> None:
+def _let_go(opening: asyncio.Task[Run]) -> None:
     if not opening.cancelled() and opening.exception() is None:
         opening.result().journal.release()
 

@@ -19,13 +19,13 @@ from flux.net.messages import Fetch, Fetched
 from flux.system.base import (
     Command,
     Copy,
+    DryRun,
     Exit,
     FileAction,
     FileStat,
     Killed,
     Machine,
     Matches,
-    Rehearsal,
     SecretFiles,
     Settlement,
     Watch,
@@ -91,8 +91,8 @@ class RemoteSystem:
         request = wire.FindSecretFiles(tuple(patterns), frozenset(known), quick)
         return await self._call(request, SecretFiles)
 
-    async def rehearse(self, actions: Sequence[FileAction], *, whole: bool) -> list[Rehearsal]:
-        return await self._call(wire.Rehearse(tuple(actions), whole), list[Rehearsal])
+    async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
+        return await self._call(wire.Rehearse(tuple(actions), whole), list[DryRun])
 
     async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
         request = wire.Apply(_delivery(), action, tuple(changes))

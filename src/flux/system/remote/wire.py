@@ -11,7 +11,7 @@ from msgspec import Meta, Raw, Struct, msgpack
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
 from flux.net.messages import Fetch
-from flux.system.base import Command, FileAction, Linked
+from flux.system.base import Command, FileAction, SymlinkInPath
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
@@ -170,7 +170,11 @@ class Problem(Struct, frozen=True):
     def error(self) -> RunError | InDoubt:
         if self.kind == "unknown":
             return InDoubt(self.message)
-        return Linked(self.message) if self.kind == "linked" else error_of(self.kind, self.message)
+        return (
+            SymlinkInPath(self.message)
+            if self.kind == "linked"
+            else error_of(self.kind, self.message)
+        )
 
 
 class Reply(Struct, frozen=True):
@@ -186,7 +190,7 @@ def failure(error: RunError | InDoubt) -> bytes:
     if isinstance(error, InDoubt):
         kind = "unknown"
     else:
-        kind = "linked" if isinstance(error, Linked) else error.kind
+        kind = "linked" if isinstance(error, SymlinkInPath) else error.kind
     message = str(error).encode(errors="backslashreplace").decode()
     return msgpack.encode(Reply(problem=Problem(kind, message)))
 

@@ -56,7 +56,7 @@ async def serving(
         tokens = http.LocalTokens(flux_home(os.environ), "channel")
         authenticator = tokens.authenticator(caller, app.host.secrets)
     site = Starlette(routes=routes, exception_handlers=http.ERROR_HANDLERS)
-    guard = http.guarded(site, authenticator, public=public)
+    guard = http.AuthMiddleware(site, authenticator, public=public)
     async with AsyncExitStack() as stack:
         address = _addresses.setdefault(app, {}).setdefault(bind, _Address())
         for route in routes:
