@@ -44,7 +44,7 @@ _PACKAGES = {
     ".models": "anthropic base ollama openai_provider registry",
     ".sessions": "base in_memory sqlite",
     ".streaming": "events",
-    ".tools": "base builtin builtins decorator registry schema",
+    ".tools": "base builtins decorator registry",
     ".tracing": "base console file otel",
     ".utils": "pretty schema tokens",
 }

@@ -1,4 +1,4 @@
-"""An agent is a description, and holds no state: `Runner` runs it."""
+"""An agent and its settings. It holds no state: `Runner` runs it."""
 
 from __future__ import annotations
 
@@ -20,16 +20,15 @@ __all__ = ["Agent", "AgentSettings"]
 
 
 class _Default(int):
-    """A number that nobody chose, so that the config's may take its place."""
+    """A default number, which can be told from an equal one that the program chose."""
 
 
 @dataclass
 class AgentSettings:
-    """`tool_timeout` is in seconds, for the tools that have no timeout of their own."""
-
     max_turns: int = _Default(10)
     model_settings: ModelSettings = field(default_factory=ModelSettings)
     tool_timeout: float | None = None
+    """In seconds, for the tools that have no timeout of their own."""
 
     def _turns(self, default: int) -> int:
         return default if isinstance(self.max_turns, _Default) else self.max_turns

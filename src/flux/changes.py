@@ -1,4 +1,4 @@
-"""What a file action does to one file, in terms that can be checked later without its content.
+"""File changes: what an action does to one file, as hashes that can be checked later.
 
 An approval is bound to these, and after a crash they tell whether the action happened.
 """
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 
 class Rewrite(Struct, frozen=True, tag="rewrite"):
-    """SHA-256 of the raw bytes before and after. None stands for no file."""
+    """A whole file, by its SHA-256 before and after. None stands for no file."""
 
     path: str
     before: str | None
@@ -17,12 +17,14 @@ class Rewrite(Struct, frozen=True, tag="rewrite"):
 
 
 class AppendChange(Struct, frozen=True, omit_defaults=True, tag="growth"):
-    """An append, described without reading the file. `offset` is its old length, if it existed."""
+    """An append, described without reading the file."""
 
     path: str
     offset: int | None
+    """The file's old length, or None if it did not exist."""
     length: int = 0
     added: str = ""
+    """The SHA-256 of the added bytes."""
 
 
 FileChange: TypeAlias = Rewrite | AppendChange

@@ -15,13 +15,12 @@ __all__ = ["FluxConfig", "get_config", "set_config"]
 
 @dataclass
 class FluxConfig:
-    """`tracing_enabled` traces to the console the runs that have no tracer of their own."""
-
-    default_model: str = "llama3.2"
+    default_model: str | None = None
     default_max_turns: int = 10
     default_model_settings: ModelSettings = field(default_factory=ModelSettings)
     event_bus_enabled: bool = True
     tracing_enabled: bool = False
+    """Whether a run that has no tracer of its own is traced to the console."""
     log_level: str = "INFO"
     model_registry: ModelRegistry | None = None
 

@@ -1,4 +1,4 @@
-"""What a run has used, and what it carries for the program that started it."""
+"""Token usage, and the contexts that a run and a tool are given."""
 
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 @dataclass(init=False)
 class Usage:
-    """`input_tokens` includes the cached ones, and `output_tokens` the reasoning ones."""
+    """Token counts. Input includes the cached tokens, and output the reasoning ones."""
 
     requests: int = 0
     input_tokens: int = 0

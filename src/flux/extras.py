@@ -1,4 +1,4 @@
-"""A missing extra is an error that gives the install command."""
+"""Optional dependencies. A missing extra is an error that gives the install command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,6 +1,6 @@
-"""Runs and requests share one event loop, and a crowd of them must not keep it from its sockets.
+"""Fair use of the event loop, so that many runs at once do not starve its sockets.
 
-Work that may come in a crowd gives way first. That costs no wait while the loop is keeping up.
+Work that may come in bulk calls `give_way` first. That costs no wait while the loop keeps up.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Patterns from outside run on RE2, whose time is linear in the text. It loads on first use."""
+"""RE2 set-up for users' patterns. Its time is linear in the text, and it loads on first use."""
 
 from typing import Any
 

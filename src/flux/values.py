@@ -1,4 +1,4 @@
-"""Values are JSON, and nobody changes one after it is made, so they are shared freely."""
+"""JSON values, and helpers for text. A value is never changed once made, so it can be shared."""
 
 import hashlib
 import re

@@ -88,15 +88,22 @@ def test_a_races_winner_withdraws_the_losers_requests_and_they_clean_up(project)
     assert project.read("log") == "a"
 
 
-def test_a_deadline_leaves_out_the_wait_for_a_person(project):
+def test_a_deadline_leaves_out_the_wait_for_a_person(project, monkeypatch):
+    def let_two_hours_pass():
+        monotonic, time_ns = time.monotonic, time.time_ns
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 7200)
+        monkeypatch.setattr(time, "time_ns", lambda: time_ns() + 7200 * 10**9)
+
     class Slow:
         async def review(self, request):
-            await asyncio.sleep(1)
+            let_two_hours_pass()
+            for _ in range(10):  # The deadline's timer is now due, and gets its chance.
+                await asyncio.sleep(0)
             return Review(True, "slow")
 
-    source = 'flow f\n  timeout 500ms\n    confirm "Sure?"\n    await "more"'
+    source = 'flow f\n  timeout 60m\n    confirm "Sure?"\n    await "more"'
     parked = project.run(source, approver=Slow())
-    time.sleep(0.5)
+    let_two_hours_pass()
     assert project.resume(parked.session, Value("in time")).result == "in time"
 
 

@@ -10,7 +10,7 @@ import flux
 from flux.host.undo import start_undo
 from flux.journal.records import Finished
 from flux.models.base import ModelResponse, ToolCall
-from flux.tools.builtin import FileReadTool, FileWriteTool
+from flux.tools.builtins import FileReadTool, FileWriteTool
 from tests.support.project import INTENT, call, finish, reply
 
 READ = call("read", path="a")

@@ -11,7 +11,7 @@ from flux.host.flux import Flux
 from flux.journal.records import Started
 from flux.models.base import ModelResponse, ToolCall
 from flux.tools import ToolResult
-from flux.tools.builtin import FileReadTool, FileWriteTool, ShellTool
+from flux.tools.builtins import FileReadTool, FileWriteTool, ShellTool
 
 
 class Caller:

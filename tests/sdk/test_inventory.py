@@ -34,7 +34,7 @@ INVENTORY = {
         StreamResult(agent, gen)
         StreamResult.receive(self)""",
     "config": """
-        FluxConfig{default_model="llama3.2", default_max_turns=10, \
+        FluxConfig{default_model?, default_max_turns=10, \
             default_model_settings=ModelSettings(), event_bus_enabled=True, \
             tracing_enabled=False, log_level="INFO", model_registry?}
         get_config()
@@ -85,8 +85,6 @@ INVENTORY = {
         ToolRegistry.list_tools(self)
         ToolRegistry.to_tool_defs(self)""",
     "tools.builtins": "ShellTool()\nFileReadTool()\nFileWriteTool()",
-    "tools.builtin": "ShellTool()\nFileReadTool()\nFileWriteTool()",
-    "tools.schema": "†function_to_schema(func)",
     "handoffs.handoff": """
         Handoff{source, target, description="", condition?, input_filter?}
         Handoff.should_handoff(self, ctx, user_input)

@@ -166,8 +166,8 @@ def test_models_are_found_by_name_and_never_by_surprise():
     with pytest.raises(ConfigurationError, match=r"Agent\(model="):
         Runner.run_sync(Agent("a"), "Go")
     registry = ModelRegistry()
-    registry.register("llama3.2", ScriptedModel(["Registered"]))
-    config = FluxConfig(model_registry=registry)
+    registry.register("fast", ScriptedModel(["Registered"]))
+    config = FluxConfig(default_model="fast", model_registry=registry)
     assert Runner.run_sync(Agent("a"), "Go", config=config).final_output == "Registered"
     assert Runner.run_sync(Agent("a", model="mock"), "Hello").final_output
     host = Flux(model=ScriptedModel(["The host's"]))

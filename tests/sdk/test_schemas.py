@@ -17,7 +17,7 @@ import pytest
 from flux.exceptions import InvalidValue, UserError
 from flux.lang import effects
 from flux.schemas import Function, Shape, declarations, declared, to_value
-from flux.tools import function_to_schema
+from flux.utils import function_to_schema
 
 if TYPE_CHECKING:
     from decimal import Decimal

@@ -1,4 +1,4 @@
-"""The bus on which runs announce what they do."""
+"""The event bus, on which runs announce what they do."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Events, and who hears them. A handler's failure is logged, and reaches nobody else."""
+"""Events and the event bus. A handler's failure is logged, and reaches nobody else."""
 
 import asyncio
 import logging
@@ -58,7 +58,7 @@ _running: set[asyncio.Task[None]] = set()
 
 
 class EventBus:
-    """Handlers are kept in tuples, so one may subscribe or leave while an event is delivered."""
+    """Delivers events to handlers. One may subscribe or leave during a delivery."""
 
     def __init__(self) -> None:
         self._by_type: dict[str, tuple[_Handler, ...]] = {}

@@ -1,4 +1,4 @@
-"""Checks on what goes into a run and what comes out. One that fails stops the run."""
+"""Guardrails: checks on a run's input and output. One that fails stops the run."""
 
 import lazy_loader
 

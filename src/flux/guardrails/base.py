@@ -1,4 +1,4 @@
-"""What a guardrail is. Inheriting is optional: any object with the same members serves."""
+"""The guardrail base classes. Any object with the same members also serves."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class GuardrailResult:
 
 
 class _Named:
-    """`name` is the class's own, unless an attribute or a property gives another."""
+    """The base of both kinds. Its `name` is its class's, unless it sets another."""
 
     @cached_property
     def name(self) -> str:

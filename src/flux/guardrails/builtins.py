@@ -58,7 +58,7 @@ class ProfanityGuardrail(InputGuardrail):
 
 
 class PIIGuardrail(InputGuardrail):
-    """Its result names the kinds that it found, and never quotes them."""
+    """Finds personal data. Its result names the kinds found, and never quotes them."""
 
     name = "pii_guardrail"
 

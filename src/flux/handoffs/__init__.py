@@ -1,4 +1,4 @@
-"""Passing a conversation from one agent to another."""
+"""Handoffs, which pass a conversation from one agent to another."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""One agent's leave to pass the conversation to another. The model sees it as a tool."""
+"""A handoff from one agent to another. The model sees it as a tool."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ __all__ = ["Handoff", "HandoffData"]
 
 @dataclass
 class HandoffData:
-    """What the target will see. `input_text` is the user's last message among the `messages`."""
+    """The conversation as the target will see it. `input_text` is the user's last message."""
 
     source_agent_name: str
     target_agent_name: str

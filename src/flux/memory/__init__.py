@@ -1,4 +1,4 @@
-"""What an agent can recall into its prompt."""
+"""Memory: text that an agent can recall into its prompt."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Recall by cosine similarity. Vectors are stored at unit length, so a score is a dot product."""
+"""A vector memory. Vectors are stored at unit length, so similarity is a dot product."""
 
 import asyncio
 import math
@@ -22,7 +22,7 @@ _BUCKETS = 1024
 
 
 class VectorMemory:
-    """`embed` gives one text's vector. The default knows spelling, and not meaning."""
+    """A memory searched by similarity. The default `embed` knows spelling, not meaning."""
 
     def __init__(self, *, embed: _Embed | None = None) -> None:
         self._embed = _trigrams if embed is None else embed

@@ -124,11 +124,9 @@ def _resolver(config: FluxConfig, host: Runtime) -> Callable[[Any], tuple[Model,
     def resolve(chosen: Any) -> tuple[Model, str]:
         if chosen is None:
             chosen = host.default_model or config.default_model
-            if chosen == FluxConfig.default_model and registry.find(chosen) is None:
-                raise ConfigurationError(
-                    f"the agent has no model, and the default, {chosen}, is not registered. Name"
-                    f' one, as in Agent(model="sonnet"), "openai/{GPT}" or "ollama/{LLAMA}"'
-                )
+        if chosen is None:
+            examples = f'Agent(model="sonnet"), "openai/{GPT}" or "ollama/{LLAMA}"'
+            raise ConfigurationError(f"the agent has no model. Name one, as in {examples}")
         model = registry.find(chosen) if isinstance(chosen, str) else chosen
         if model is None:
             return host.model(chosen), full_name(chosen)

@@ -1,4 +1,4 @@
-"""What the built-in sessions share. A limit is never passed, and never strands a tool's result."""
+"""Helpers for the built-in sessions. A limit never parts a tool's result from its call."""
 
 from typing import Any, TypeAlias
 

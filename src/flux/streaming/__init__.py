@@ -1,4 +1,4 @@
-"""What a streamed run yields."""
+"""The events that a streamed run yields."""
 
 import lazy_loader
 

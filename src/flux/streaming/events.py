@@ -29,7 +29,7 @@ class ToolCallDeltaEvent:
 
 @dataclass(frozen=True)
 class ToolCallEvent:
-    """`arguments` is JSON text, as the model wrote it."""
+    """A whole tool call. Its arguments are JSON text, as the model wrote it."""
 
     tool_call_id: str
     name: str

@@ -6,4 +6,3 @@ from .builtins import ShellTool as ShellTool
 from .decorator import FunctionTool as FunctionTool
 from .decorator import tool as tool
 from .registry import ToolRegistry as ToolRegistry
-from .schema import function_to_schema as function_to_schema

@@ -16,7 +16,7 @@ class SpanData:
 
 @dataclass
 class SpanError:
-    """`data["type"]`, if there is one, names the class of the error."""
+    """A span's failure. `data["type"]`, if there is one, names the class of the error."""
 
     message: str
     data: dict[str, Any] | None = None

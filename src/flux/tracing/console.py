@@ -1,4 +1,4 @@
-"""Prints a line as each span finishes. No text in it can become a control sequence."""
+"""A tracer that prints a line as each span finishes, with control characters escaped."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Appends a JSON line as each span finishes. A line is one write, so writers can share a file."""
+"""A tracer that appends a JSON line for each span, in one write, so a file can be shared."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A span's parent is the nearest unfinished span of its context, so concurrent runs do not mix."""
+"""Span nesting. A parent is the nearest unfinished span of its context, so runs do not mix."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ _latest: ContextVar["NestedSpan | None"] = ContextVar("flux.span", default=None)
 
 
 class NestedSpan(_NoopSpan):
-    """Hands itself to `report` as it finishes. A report that fails is logged, and stops nothing."""
+    """A span that is given to `report` as it finishes. A report that fails is only logged."""
 
     def __init__(
         self, name: str, attributes: dict[str, Any] | None, report: Callable[["NestedSpan"], None]

@@ -21,7 +21,7 @@ _SCALARS = (str, bool, int, float)
 
 
 class OpenTelemetryTracer:
-    """With no provider, it uses the global one."""
+    """A tracer that makes OpenTelemetry spans. With no provider, it uses the global one."""
 
     def __init__(self, tracer_provider: trace.TracerProvider | None = None) -> None:
         self._provider = tracer_provider
