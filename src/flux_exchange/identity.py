@@ -1,34 +1,25 @@
-"""Who signed in, by OIDC's code flow. Identity is the `sub` of a verified ID token, and no more."""
+"""Sign-in through an OIDC issuer. A user's identity is the `sub` of a verified ID token."""
 
-import asyncio
 import logging
 import os
-from base64 import b64encode, urlsafe_b64encode
-from hashlib import sha256
+import secrets
 from typing import Self
-from urllib.parse import quote_plus, urlencode
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from flux.auth.issuers import Described, discover, is_granted
-from flux.auth.oauth import TIMEOUT_SECONDS, read_reply
+from flux.auth.code_flow import CodeFlow, request_tokens
+from flux.auth.issuers import Endpoints, discover_endpoints, is_granted
+from flux.auth.keyring import TokenEndpoint
 from flux.auth.verifier import Verifier
-from flux.exceptions import ConfigurationError, Denied, RunError
+from flux.exceptions import Denied
+from flux.net.http_transport import HttpTransport
 from flux.net.network import Network
 from flux.net.transport import TransportError
-from flux.settings.config_file import oauth_url_problem
 from flux_exchange.deployment import Issuer
 from flux_exchange.problems import Problem
 
-_BASIC = "client_secret_basic"
 _log = logging.getLogger("flux")
-
-
-class _Endpoints(Described):
-    authorization_endpoint: str
-    token_endpoint: str
-    token_endpoint_auth_methods_supported: list[str] | None = None
 
 
 class _Tokens(Struct):
@@ -36,21 +27,14 @@ class _Tokens(Struct):
     error: str = ""
 
 
-class LoginState(Struct, frozen=True):
-    """What ties the issuer's answer to one sign-in."""
-
-    redirect_uri: str
-    verifier: str
-    nonce: str
-
-
-def challenge_of(verifier: str) -> str:
-    return urlsafe_b64encode(sha256(verifier.encode()).digest()).decode().rstrip("=")
+class LoginState(CodeFlow, frozen=True):
+    nonce: str = field(default_factory=secrets.token_urlsafe)
+    """Ties the ID token to this sign-in."""
 
 
 class Identity(Struct, frozen=True):
     issuer: Issuer
-    endpoints: _Endpoints
+    endpoints: Endpoints
     verifier: Verifier
     network: Network
 
@@ -59,70 +43,47 @@ class Identity(Struct, frozen=True):
         """Raises UserError, naming what the issuer lacks."""
         verifier = Verifier(issuer.url, issuer.client_id)
         await verifier.fetch_keys()
-        found = await discover(issuer.url, _Endpoints, os.environ)
-        for url in (found.authorization_endpoint, found.token_endpoint):
-            if problem := oauth_url_problem(url):
-                raise ConfigurationError(f"{issuer.url} names an endpoint that {problem}")
-        return cls(issuer, found, verifier, network)
+        return cls(issuer, await discover_endpoints(issuer.url, os.environ), verifier, network)
 
-    def consent_url(self, state: str, proofs: LoginState) -> str:
-        query = {
-            "response_type": "code",
-            "client_id": self.issuer.client_id,
-            "redirect_uri": proofs.redirect_uri,
-            "scope": "openid",
-            "state": state,
-            "nonce": proofs.nonce,
-            "code_challenge": challenge_of(proofs.verifier),
-            "code_challenge_method": "S256",
-        }
-        url = self.endpoints.authorization_endpoint
-        return url + ("&" if "?" in url else "?") + urlencode(query)
+    def consent_url(self, state: str, login: LoginState) -> str:
+        url, client_id = self.endpoints.authorization_endpoint, self.issuer.client_id
+        return login.consent_url(
+            url, client_id=client_id, scope="openid", state=state, nonce=login.nonce
+        )
 
-    async def redeem(self, code: str, proofs: LoginState) -> tuple[str, int]:
+    async def redeem(self, code: str, login: LoginState) -> tuple[str, int]:
         """The subject, and when its ID token expires."""
         try:
-            claims = await self.verifier.verify(await self._id_token(code, proofs))
+            claims = await self.verifier.verify(await self._id_token(code, login))
         except Denied as error:
             raise Problem(401, error=f"the sign-in is refused: {error}") from None
         client = self.issuer.client_id
         # One with other audiences too must say that it was issued to us.
         party = claims.get("azp", claims["aud"])
-        if claims.get("nonce") != proofs.nonce or party not in (client, [client]):
+        if claims.get("nonce") != login.nonce or party not in (client, [client]):
             raise Problem(401, error="the sign-in is refused: the token is for another sign-in")
         return claims["sub"], int(claims["exp"])
 
-    async def _id_token(self, code: str, proofs: LoginState) -> str:
+    async def _id_token(self, code: str, login: LoginState) -> str:
         issuer, url = self.issuer, self.endpoints.token_endpoint
-        form = {
-            "grant_type": "authorization_code",
-            "client_id": issuer.client_id,
-            "redirect_uri": proofs.redirect_uri,
-            "code": code,
-            "code_verifier": proofs.verifier,
-        }
-        headers = {"content-type": "application/x-www-form-urlencoded"}
-        ways = self.endpoints.token_endpoint_auth_methods_supported or []
-        if issuer.client_secret and "client_secret_post" in ways and _BASIC not in ways:
-            form["client_secret"] = issuer.client_secret
-        elif issuer.client_secret:
-            pair = f"{quote_plus(issuer.client_id)}:{quote_plus(issuer.client_secret)}"
-            headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        body, granted = urlencode(form).encode(), is_granted(url, issuer.url)
+        endpoint = TokenEndpoint(url, is_granted(url, issuer.url), issuer.client_id)
+        methods = self.endpoints.token_endpoint_auth_methods_supported or []
+        in_form = "client_secret_post" in methods and "client_secret_basic" not in methods
+        transport, grant = HttpTransport(self.network), login.grant(code)
         try:
-            async with (
-                asyncio.timeout(TIMEOUT_SECONDS),
-                self.network.request("POST", url, headers, body, allow_private=granted) as reply,
-            ):
-                tokens = msgspec.json.decode(await read_reply(reply.body), type=_Tokens)
-        except (RunError, TransportError, TimeoutError, ValueError, RecursionError) as error:
-            _log.error("%s gave no token: %s", url, str(error) or "timed out")
+            status, reply = await request_tokens(
+                transport, endpoint, grant, issuer.client_secret, secret_in_form=in_form
+            )
+            tokens = msgspec.json.decode(reply, type=_Tokens)
+        except (TransportError, ValueError, RecursionError) as error:
+            # The cause, since the transport adds advice that is meant for model providers.
+            _log.error("%s gave no token: %s", url, error.__cause__ or error)
             raise Problem(503, error="the issuer is unavailable") from None
         # The issuer's own words may quote the request.
         if tokens.error == "invalid_client":
             raise Problem(503, error="the issuer refuses Exchange's client id or secret")
-        if reply.status >= 500:
+        if status >= 500:
             raise Problem(503, error="the issuer is unavailable")
         if not tokens.id_token:
-            raise Denied(f"the issuer gave no ID token for the code (HTTP {reply.status})")
+            raise Denied(f"the issuer gave no ID token for the code (HTTP {status})")
         return tokens.id_token

@@ -12,20 +12,27 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
-from flux.auth.oauth import TIMEOUT_SECONDS, read_reply
-from flux.exceptions import RunError, UserError
+from flux.auth.code_flow import TIMEOUT_SECONDS, read_reply
+from flux.exceptions import ConfigurationError, RunError, UserError
 from flux.net.proxies import configured_network
 from flux.net.transport import TransportError
+from flux.settings.config_file import oauth_url_problem
 
 
-class Described(Struct):
+class Discovery(Struct):
     """A discovery document. A subclass adds the fields that its reader needs."""
 
     issuer: str
 
 
+class Endpoints(Discovery):
+    authorization_endpoint: str
+    token_endpoint: str
+    token_endpoint_auth_methods_supported: list[str] | None = None
+
+
 T = TypeVar("T")
-D = TypeVar("D", bound=Described)
+D = TypeVar("D", bound=Discovery)
 
 
 async def discover(issuer: str, type: type[D], environ: Mapping[str, str], advice: str = "") -> D:
@@ -33,6 +40,16 @@ async def discover(issuer: str, type: type[D], environ: Mapping[str, str], advic
     found = await read_document(url, type, f"an issuer{advice}", environ, granted=True)
     if found.issuer.rstrip("/") != issuer.rstrip("/"):
         raise UserError(f"{url} describes another issuer, {found.issuer}")
+    return found
+
+
+async def discover_endpoints(
+    issuer: str, environ: Mapping[str, str], advice: str = ""
+) -> Endpoints:
+    found = await discover(issuer, Endpoints, environ, advice)
+    for url in (found.authorization_endpoint, found.token_endpoint):
+        if problem := oauth_url_problem(url):
+            raise ConfigurationError(f"{issuer} names an endpoint that {problem}")
     return found
 
 

@@ -1,31 +1,28 @@
-"""OAuth tokens: asking for them, and keeping them fresh.
+"""A model provider's OAuth tokens: requesting them, and refreshing them.
 
 A server may honour a refresh token only once. So it is spent under the keyring's lock, and only if
 no other process has already replaced it.
 """
 
-import asyncio
 import time
-from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated
-from urllib.parse import quote_plus, urlencode
 
 import msgspec
 from msgspec import Meta, Struct
 
+from flux.auth.code_flow import request_tokens
 from flux.auth.keyring import Keyring, Login, TokenEndpoint
 from flux.exceptions import ProviderError, UserError
 from flux.interpreter.gather import undisturbed
 from flux.models.credentials import without
-from flux.net.transport import HttpRequest, Transport, TransportError
+from flux.net.transport import Transport
 
-TIMEOUT_SECONDS = 30
-_LARGEST_REPLY = 256 * 1024
 _LONGEST_REASON = 300
 _EARLY_SECONDS = 60
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token")
 # Anthropic's API takes a bearer token only with this flag.
-_FLAGS = {"claude": {"anthropic-beta": "oauth-2025-04-20"}}
+_EXTRA_HEADERS = {"claude": {"anthropic-beta": "oauth-2025-04-20"}}
 
 
 class _Tokens(Struct):
@@ -45,54 +42,33 @@ class TokenClient:
         self._environ = environ
         self._transport = transport
 
-    async def redeem(
-        self, endpoint: TokenEndpoint, code: str, verifier: str, redirect_uri: str
-    ) -> Login:
-        form = {"grant_type": "authorization_code", "redirect_uri": redirect_uri}
-        return await self._ask(endpoint, form, {"code": code, "code_verifier": verifier})
-
-    async def refresh(self, endpoint: TokenEndpoint, token: str) -> Login:
-        return await self._ask(endpoint, {"grant_type": "refresh_token"}, {"refresh_token": token})
-
     def client_secret(self, variable: str | None) -> str:
         if variable and not self._environ.get(variable):
             raise UserError(f"{variable} is not set; it holds the client secret for {self.prefix}")
         return self._environ[variable] if variable else ""
 
-    async def _ask(
-        self, endpoint: TokenEndpoint, form: Mapping[str, str], proof: Mapping[str, str]
-    ) -> Login:
+    async def redeem(self, endpoint: TokenEndpoint, grant: Mapping[str, str]) -> Login:
+        """Trade an authorization code or a refresh token for new tokens."""
         secret = self.client_secret(endpoint.client_secret_variable)
-        headers = {
-            "content-type": "application/x-www-form-urlencoded",
-            "accept": "application/json",
-            **_FLAGS.get(self.prefix, {}),
-        }
-        if secret:
-            pair = f"{quote_plus(endpoint.client_id)}:{quote_plus(secret)}"
-            headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        body = urlencode({**form, **proof, "client_id": endpoint.client_id}).encode()
-        status, reply = await self._post(HttpRequest(endpoint.url, headers, body, endpoint.granted))
+        status, reply = await request_tokens(
+            self._transport, endpoint, grant, secret, extra_headers=_EXTRA_HEADERS.get(self.prefix)
+        )
         if status != 200:
-            raise self._refused(status, reply, [secret, *proof.values()])
+            sent = [grant[name] for name in _SECRET_FIELDS if name in grant]
+            raise self._refused(status, reply, [secret, *sent])
         try:
             tokens = msgspec.json.decode(reply, type=_Tokens, strict=False)
         except (ValueError, RecursionError):
             raise ProviderError(self.prefix, f"{endpoint.url} gave no usable token") from None
-        life = tokens.expires_in
+        lifetime = tokens.expires_in
         return Login(
             endpoint,
             tokens.access_token,
-            tokens.refresh_token or proof.get("refresh_token"),
-            None if life is None else time.time() + max(life - _EARLY_SECONDS, life / 2),
+            tokens.refresh_token or grant.get("refresh_token"),
+            None
+            if lifetime is None
+            else time.time() + max(lifetime - _EARLY_SECONDS, lifetime / 2),
         )
-
-    async def _post(self, request: HttpRequest) -> tuple[int, bytes]:
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS), self._transport.post(request) as response:
-                return response.status, await read_reply(response.body)
-        except TimeoutError:
-            raise TransportError(f"{request.url} gave no answer in {TIMEOUT_SECONDS} s") from None
 
     def _refused(self, status: int, reply: bytes, secrets: list[str]) -> ProviderError:
         try:
@@ -108,7 +84,7 @@ class TokenClient:
 
 
 class Bearer:
-    """The credential of a prefix that is logged in. `register` is told every token it meets."""
+    """The credential of a prefix that is logged in. Each token is passed to `register`."""
 
     def __init__(
         self,
@@ -130,7 +106,7 @@ class Bearer:
                 # A token is due before it expires, so it may outlast the issuer's trouble.
                 if error.status_code not in (429, *range(500, 600)):
                     raise
-        return {"authorization": self._authorization(), **_FLAGS.get(self._prefix, {})}
+        return {"authorization": self._authorization(), **_EXTRA_HEADERS.get(self._prefix, {})}
 
     def conceal(self, text: str) -> str:
         for secret in self._seen:
@@ -160,7 +136,8 @@ class Bearer:
             if login is None or (login == stale and not login.refresh_token):
                 raise UserError(f"the login has ended; run `flux auth login {self._prefix}`")
             if login.refresh_token and (login == stale or is_due(login)):
-                login = await self._client.refresh(login.endpoint, login.refresh_token)
+                grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
+                login = await self._client.redeem(login.endpoint, grant)
                 stored.logins[self._prefix] = login
             self._adopt(login)
 
@@ -173,12 +150,3 @@ class Bearer:
 
 def is_due(login: Login) -> bool:
     return login.refresh_at is not None and login.refresh_at <= time.time()
-
-
-async def read_reply(body: AsyncIterator[bytes]) -> bytes:
-    reply = b""
-    async for data in body:
-        reply += data
-        if len(reply) > _LARGEST_REPLY:
-            raise TransportError("the authorization server's reply is larger than 256 KiB")
-    return reply

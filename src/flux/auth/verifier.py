@@ -16,7 +16,7 @@ from typing import Any
 import jwt
 from msgspec import Struct
 
-from flux.auth.issuers import Described, discover, is_granted, read_document
+from flux.auth.issuers import Discovery, discover, is_granted, read_document
 from flux.exceptions import ConfigurationError, Denied, UserError
 from flux.settings.config_file import oauth_url_problem
 
@@ -34,7 +34,7 @@ _PROBLEMS: Mapping[type[Exception], str] = {
 _log = logging.getLogger("flux")
 
 
-class _Metadata(Described):
+class _Metadata(Discovery):
     jwks_uri: str
     id_token_signing_alg_values_supported: list[str] | None = None
 
@@ -44,7 +44,7 @@ class _KeySet(Struct):
 
 
 class Verifier:
-    """Keys are kept for `keep_seconds`, and fetched no more often than every `retry_seconds`."""
+    """A token verifier. It caches keys for `keep_seconds`, and fetches once per `retry_seconds`."""
 
     def __init__(
         self,

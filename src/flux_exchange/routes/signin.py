@@ -1,4 +1,7 @@
-"""Signing in and out. A sign-in ends once, within ten minutes, in the browser that began it."""
+"""Routes for signing in and out.
+
+A sign-in ends once, within ten minutes, in the browser that began it.
+"""
 
 import secrets
 import time
@@ -11,9 +14,10 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from msgspec import Struct, field
 
+from flux.auth.code_flow import challenge_of
 from flux.http import json_body
 from flux_exchange.exchange import Exchange
-from flux_exchange.identity import Identity, LoginState, challenge_of
+from flux_exchange.identity import Identity, LoginState
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
 from flux_exchange.routes import access
@@ -28,7 +32,7 @@ _CODE_SECONDS = 60
 _LOCAL_SECONDS = 12 * 3600
 _HEADERS = UNCACHED | {"referrer-policy": "no-referrer"}
 # A redirect would be part of the issuer's navigation, on which no Strict cookie is sent.
-_ONWARD = """<!doctype html><html lang="en"><meta http-equiv="refresh" content="0; url=/">
+_SIGNED_IN_PAGE = """<!doctype html><html lang="en"><meta http-equiv="refresh" content="0; url=/">
 <title>Signed in</title><a href="/">Go on to the console</a></html>"""
 
 
@@ -37,15 +41,15 @@ class _Terminal(Struct, frozen=True):
     challenge: str
 
 
-class _Begun(Struct, frozen=True):
+class _Pending(Struct, frozen=True):
     browser: str
-    proofs: LoginState
+    login: LoginState
     terminal: _Terminal | None
 
 
 class _SignIns(Struct, frozen=True):
     identity: Identity | None
-    begun: Tickets[_Begun] = field(default_factory=Tickets)
+    pending: Tickets[_Pending] = field(default_factory=Tickets)
     codes: Tickets[tuple[_Terminal, Principal, int]] = field(default_factory=Tickets)
 
 
@@ -67,22 +71,21 @@ async def sign_in(
     challenge: Annotated[str | None, Query(pattern=r"^[A-Za-z0-9_-]{43}$")] = None,
 ) -> Response:
     """A terminal gives the loopback `port` that it listens on, and an S256 `challenge`."""
-    held: _SignIns = request.app.state.signin
+    sign_ins: _SignIns = request.app.state.signin
     if (port is None) != (challenge is None):
         raise Problem(400, error="`port` and `challenge` go together")
     terminal = _Terminal(port, challenge) if port and challenge else None
-    if held.identity is None:
-        who, ends = await access.principal_of(request), int(time.time()) + _LOCAL_SECONDS
+    if sign_ins.identity is None:
+        who, expires_at = await access.principal_of(request), int(time.time()) + _LOCAL_SECONDS
         if who.kind != "user":
             raise Problem(403, error="a service account cannot sign in")
-        return _to_terminal(held, terminal, who, ends) if terminal else _redirect("/")
+        return _to_terminal(sign_ins, terminal, who, expires_at) if terminal else _redirect("/")
     # It is kept, so that a sign-in in a second tab does not spoil that of the first.
     browser = request.cookies.get(_BROWSER_COOKIE) or secrets.token_urlsafe(32)
-    back = f"{request.app.state.url}/api/signin/callback"
-    proofs = LoginState(back, secrets.token_urlsafe(48), secrets.token_urlsafe(32))
-    begun = _Begun(digest(browser), proofs, terminal)
-    state = held.begun.issue(begun, time.time() + _SIGN_IN_SECONDS)
-    reply = _redirect(held.identity.consent_url(state, proofs))
+    login = LoginState(f"{request.app.state.url}/api/signin/callback")
+    pending = _Pending(digest(browser), login, terminal)
+    state = sign_ins.pending.issue(pending, time.time() + _SIGN_IN_SECONDS)
+    reply = _redirect(sign_ins.identity.consent_url(state, login))
     # Lax, as it must come back with the redirect from the issuer.
     reply.set_cookie(_BROWSER_COOKIE, browser, _SIGN_IN_SECONDS, secure=True, httponly=True)
     return reply
@@ -93,24 +96,27 @@ async def come_back(
     request: Request, exchange: Service, state: str = "", code: str = ""
 ) -> Response:
     """Where the issuer sends the browser."""
-    held: _SignIns = request.app.state.signin
-    begun, browser = held.begun.find(state), request.cookies.get(_BROWSER_COOKIE, "")
-    if not (held.identity and begun and begun.browser == digest(browser)):
+    sign_ins: _SignIns = request.app.state.signin
+    pending, browser = sign_ins.pending.find(state), request.cookies.get(_BROWSER_COOKIE, "")
+    if not (sign_ins.identity and pending and pending.browser == digest(browser)):
         again = f"start again at {request.app.state.url}/api/signin"
         raise Problem(400, error=f"this sign-in has ended, or began in another browser; {again}")
-    held.begun.take(state)
+    sign_ins.pending.take(state)
     if not code:
         raise Problem(401, error="the issuer refused the sign-in")
-    subject, ends = await held.identity.redeem(code, begun.proofs)
-    if ends <= time.time():
+    subject, expires_at = await sign_ins.identity.redeem(code, pending.login)
+    if expires_at <= time.time():
         raise Problem(401, error="the sign-in is refused: the token has expired")
     if not (tenant := exchange.deployment.tenant_of(subject)):
         raise Problem(403, error=f"the subject {subject} belongs to no tenant of this Exchange")
     who = Principal("user", subject, tenant)
-    if begun.terminal:
-        return _to_terminal(held, begun.terminal, who, ends)
-    reply, token = HTMLResponse(_ONWARD, 200, _HEADERS), request.app.state.sessions.issue(who, ends)
-    seconds = ends - int(time.time())
+    if pending.terminal:
+        return _to_terminal(sign_ins, pending.terminal, who, expires_at)
+    reply, token = (
+        HTMLResponse(_SIGNED_IN_PAGE, 200, _HEADERS),
+        request.app.state.sessions.issue(who, expires_at),
+    )
+    seconds = expires_at - int(time.time())
     reply.set_cookie(SESSION_COOKIE, token, seconds, secure=True, httponly=True, samesite="strict")
     return reply
 
@@ -118,12 +124,12 @@ async def come_back(
 @router.post("/signin/token", openapi_extra=access.describes(Redemption))
 async def redeem_code(request: Request) -> JSONResponse:
     """Gives a terminal the bearer token of its session."""
-    held: _SignIns = request.app.state.signin
-    asked = await json_body(request, Redemption)
-    match held.codes.take(asked.code):
-        case (terminal, who, ends) if terminal.challenge == challenge_of(asked.verifier):
-            token = request.app.state.sessions.issue(who, ends)
-            return JSONResponse({"token": token, "expires_at": ends}, 200, UNCACHED)
+    sign_ins: _SignIns = request.app.state.signin
+    body = await json_body(request, Redemption)
+    match sign_ins.codes.take(body.code):
+        case (terminal, who, expires_at) if terminal.challenge == challenge_of(body.verifier):
+            token = request.app.state.sessions.issue(who, expires_at)
+            return JSONResponse({"token": token, "expires_at": expires_at}, 200, UNCACHED)
     raise Problem(401, error="the code is unknown or spent, or the verifier is not its own")
 
 
@@ -144,8 +150,10 @@ async def sign_out(request: Request, who: Anyone) -> Response:
     return reply
 
 
-def _to_terminal(held: _SignIns, terminal: _Terminal, who: Principal, ends: int) -> Response:
-    code = held.codes.issue((terminal, who, ends), time.time() + _CODE_SECONDS)
+def _to_terminal(
+    sign_ins: _SignIns, terminal: _Terminal, who: Principal, expires_at: int
+) -> Response:
+    code = sign_ins.codes.issue((terminal, who, expires_at), time.time() + _CODE_SECONDS)
     return _redirect(f"http://127.0.0.1:{terminal.port}/?code={code}")
 
 
