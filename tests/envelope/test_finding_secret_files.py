@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from flux.envelope.secret_files import is_secret_file, register_changed, register_secret_files
+from flux.envelope.secret_files import register_changed, register_secret_files
 from flux.settings.config import default_config
 from flux.system import secret_search
 from flux.system.local import LocalSystem
@@ -43,7 +43,7 @@ def test_which_names_are_secret():
         ssh/id_ed25519 example.com.key a/.aws/credentials .streamlit/secrets.toml"""
     ordinary = """.env.example .env.local.sample example.env .env.d.ts env.py .environment.py
         id_rsa.pub key.py credentials node_modules/a/k.pem .venv/lib/site-packages/a/k.pem"""
-    is_secret = partial(is_secret_file, default_config().policy)
+    is_secret = default_config().policy.is_secret_file
     assert list(filter(is_secret, f"{secret} {ordinary}".split())) == secret.split()
 
 

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.fork_repeats import is_repeat
+from flux.envelope.gate import Gate
 from flux.envelope.operation import BY_POLICY, Call, Operation
 from flux.envelope.policy import decide
 from flux.envelope.rules import Rule, parse_rule, rule_for
-from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import Denied, FluxError
-from flux.journal.journal import Parked
+from flux.journal.journal import Journal, Parked
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
 from flux.journal.views.irreversible import why_irreversible
+from flux.secrets.registry import Secrets
 from flux.values import digest
 
 _BY_YES = Grant("yes", "--yes")
@@ -64,14 +65,17 @@ class Approver(Protocol):
 class Approvals:
     def __init__(
         self,
-        run: RunServices,
+        journal: Journal,
+        secrets: Secrets,
+        gate: Gate,
         approver: Approver | None,
         *,
         assume_yes: bool,
         adopt: Callable[[Sequence[Rule]], None],
     ) -> None:
         self.assume_yes = assume_yes
-        self._run, self._approver, self._adopt = run, approver, adopt
+        self._journal, self._secrets, self._gate = journal, secrets, gate
+        self._approver, self._adopt = approver, adopt
         self._one_at_a_time = asyncio.Lock()
 
     async def admit(self, call: Call, permit: Permit | None) -> Call:
@@ -98,10 +102,10 @@ class Approvals:
         process's `--yes` is asked for again.
         """
         step = site.step
-        receipt = self._run.journal.find(Receipt, step)
+        receipt = self._journal.find(Receipt, step)
         if receipt and not (renew and self._has_lapsed(receipt)):
             return receipt
-        stop_if_cancelled(self._run.journal, site)
+        stop_if_cancelled(self._journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
                 if not any(self._asks(site, action) for action in actions):
@@ -113,7 +117,7 @@ class Approvals:
     def issue(
         self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"
     ) -> Receipt:
-        journal, gate = self._run.journal, self._run.gate
+        journal, gate = self._journal, self._gate
         asked = journal.find(Asked, step)
         receipt = Receipt(
             step,
@@ -126,14 +130,14 @@ class Approvals:
             caller=gate.caller.name,
             policy=gate.policy.digest(),
             waited_ms=now_ms() - asked.at if asked else 0,
-            reason=self._run.secrets.redact(review.reason),
+            reason=self._secrets.redact(review.reason),
         )
         journal.append(receipt, sync=asked is not None)
         return receipt
 
     async def _permit(self, call: Call, *, asks: bool) -> Permit:
         """A call that no batch's receipt covers is approved as a batch of one."""
-        asked = self._run.journal.find(Asked, call.site.step)
+        asked = self._journal.find(Asked, call.site.step)
         if asked and isinstance(asked.request, Approval):
             (action,) = asked.request.actions
         elif not asks or self.assume_yes:
@@ -146,7 +150,7 @@ class Approvals:
         return Permit(Grant(receipt.how, receipt.by), action)
 
     async def _freeze(self, call: Call, *, shown: bool) -> Action:
-        (action,) = await self._run.gate.freeze([call], shown=shown)
+        (action,) = await self._gate.freeze([call], shown=shown)
         if action.refusal:
             raise action.refusal.error()
         return action
@@ -156,22 +160,22 @@ class Approvals:
         return how == "person" or (how == "yes" and self.assume_yes)
 
     def _has_lapsed(self, receipt: Receipt) -> bool:
-        journal = self._run.journal
+        journal = self._journal
         if journal.replaying:
             return False
         if receipt.session != journal.session or (receipt.how == "yes" and not self.assume_yes):
             return True
-        return receipt.approved and receipt.policy != self._run.gate.policy.digest()
+        return receipt.approved and receipt.policy != self._gate.policy.digest()
 
     async def _ask(self, site: CallSite, actions: tuple[Action, ...]) -> Review:
-        journal, step = self._run.journal, site.step
+        journal, step = self._journal, site.step
         if not journal.is_waiting(step):
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
             raise Parked
         rules = self._always(site, actions)
         request = Request(
-            journal.session, step, self._run.gate.caller.name, actions, tuple(map(str, rules))
+            journal.session, step, self._gate.caller.name, actions, tuple(map(str, rules))
         )
         try:
             review = await self._approver.review(request)
@@ -192,14 +196,12 @@ class Approvals:
         if is_repeat(action):
             return True
         operation = _operation(site, action)
-        return (
-            not operation or self._run.gate.decide(operation, action.subjects).decision != "allow"
-        )
+        return not operation or self._gate.decide(operation, action.subjects).decision != "allow"
 
     def _always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
         """The narrowest rules that allow the actions, or none where a stricter one would win."""
-        gate = self._run.gate
-        if self._run.journal.opened.agent:  # A rule for its tool would cover all of that name.
+        gate = self._gate
+        if self._journal.opened.agent:  # A rule for its tool would cover all of that name.
             return []
         asking = [
             (_operation(site, action), action) for action in actions if self._asks(site, action)

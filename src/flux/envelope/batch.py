@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Approvals, Permit, refusal_of
 from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.dispatcher import Dispatcher
+from flux.envelope.gate import Gate
 from flux.envelope.operation import Call, Operation
-from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import Denied, Divergence, RunError
+from flux.journal.journal import Journal
 from flux.journal.records import (
     Action,
     Executed,
@@ -29,6 +31,7 @@ from flux.journal.records import (
     Started,
     ToolUse,
 )
+from flux.secrets.registry import Secrets
 from flux.values import Json, Object, digest
 
 SKIPPED = Failure("skipped", "not run, because an earlier action in its batch did not succeed")
@@ -44,13 +47,21 @@ class Proposal(Struct, frozen=True):
 
 
 class Batches:
-    def __init__(self, run: RunServices, approvals: Approvals) -> None:
-        self._run, self._approvals = run, approvals
+    def __init__(
+        self,
+        journal: Journal,
+        secrets: Secrets,
+        gate: Gate,
+        approvals: Approvals,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self._journal, self._secrets, self._gate = journal, secrets, gate
+        self._approvals, self._dispatcher = approvals, dispatcher
         self._operations: dict[str, Mapping[str, Operation]] = {}
         """What the names in each batch meant where it was frozen."""
         self._spent = {
             record.batch
-            for record in run.journal.records
+            for record in journal.records
             if isinstance(record, Spent) and not record.refusal
         }
 
@@ -58,13 +69,13 @@ class Batches:
         self, site: CallSite, proposals: Sequence[Proposal], *, independent: bool = False
     ) -> Object:
         self._operations[site.step] = site.operations
-        frozen = self._run.journal.find(Frozen, site.step)
+        frozen = self._journal.find(Frozen, site.step)
         if frozen is None:
-            stop_if_cancelled(self._run.journal, site)
+            stop_if_cancelled(self._journal, site)
             frozen = Frozen(
                 site.step, await self._actions(site, proposals, independent), independent
             )
-            self._run.journal.append(frozen)
+            self._journal.append(frozen)
         return _batch_value(frozen)
 
     async def approve(self, site: CallSite, batch: Json) -> Object:
@@ -73,7 +84,7 @@ class Batches:
             raise Denied("the batch has changed since it was frozen")
         review = self._site_of(frozen, site).at("review")
         # Once the run has gone on with a receipt, it must be served that very one.
-        renew = self._run.journal.is_latest(review.step)
+        renew = self._journal.is_latest(review.step)
         return _receipt_value(await self._approvals.obtain(review, frozen.actions, renew=renew))
 
     async def execute(self, site: CallSite, batch: Json, presented: Json) -> Object:
@@ -85,7 +96,7 @@ class Batches:
         frozen, receipt = self._redeem(site, batch, presented)
         site = self._site_of(frozen, site)
         # A fork is served the actions that are done, and must ask anew for each of the others.
-        is_ours = receipt.session == self._run.journal.session
+        is_ours = receipt.session == self._journal.session
         grant = Grant(receipt.how, receipt.by) if is_ours else None
         stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
         reports, after_exit = [], None
@@ -101,23 +112,23 @@ class Batches:
             if action.use and not frozen.independent:
                 after_exit = after_exit or _failed_command(action, report)
         statuses = [report["status"] for report in reports]
-        if self._run.journal.find(Executed, site.step) is None:
+        if self._journal.find(Executed, site.step) is None:
             done, skipped = statuses.count("done"), statuses.count("skipped")
             duration = round((time.monotonic() - since) * 1000)
             failed = len(statuses) - done - skipped
-            self._run.journal.append(Executed(site.step, done, failed, skipped, duration))
+            self._journal.append(Executed(site.step, done, failed, skipped, duration))
         return {"ok": all(status == "done" for status in statuses), "actions": reports}
 
     def _has_run(self, site: CallSite) -> bool:
         """Whether the action is on record as made. 0.1.0 went on after a command that failed."""
-        find = self._run.journal.find
+        find = self._journal.find
         finished = find(Finished, site.step)
         return bool(find(Started, site.step) or (finished and not finished.error))
 
     async def _act(
         self, site: CallSite, action: Action, grant: Grant | None, refusal: Failure | None
     ) -> Object:
-        permit, dispatcher = Permit(grant, action) if grant else None, self._run.dispatcher
+        permit, dispatcher = Permit(grant, action) if grant else None, self._dispatcher
         if refusal is None:
             if (operation := site.operations.get(action.op)) is None:
                 raise Divergence.at(site.step, action.op, "there is no such operation")
@@ -143,19 +154,19 @@ class Batches:
         calls = [call for call in examined if isinstance(call, Call)]
         asks = any(call.verdict.decision == "ask" for call in calls)
         shown = asks and not self._approvals.assume_yes
-        frozen = iter(await self._run.gate.freeze(calls, shown=shown))
+        frozen = iter(await self._gate.freeze(calls, shown=shown))
         actions, stop = [], None
         for proposal, call in zip_longest(proposals, examined):
             action = next(frozen) if isinstance(call, Call) else Action("", {}, refusal=call)
             if refusal := stop or action.refusal:
-                input = self._run.secrets.redact(proposal.input)
+                input = self._secrets.redact(proposal.input)
                 action = Action(proposal.op, input, proposal.use, refusal)
                 stop = None if independent else SKIPPED
             actions.append(action)
         return tuple(actions)
 
     async def _examine(self, site: CallSite, proposal: Proposal) -> Call | Failure:
-        gate, redact = self._run.gate, self._run.secrets.redact
+        gate, redact = self._gate, self._secrets.redact
         try:
             if proposal.refusal:
                 raise proposal.refusal.error()
@@ -166,7 +177,7 @@ class Batches:
 
     def _redeem(self, site: CallSite, batch: Json, presented: Json) -> tuple[Frozen, Receipt]:
         """Spend the receipt on this step, which alone may come back to it after a resume."""
-        journal = self._run.journal
+        journal = self._journal
         frozen, receipt = self._frozen(batch), journal.find(Receipt, _id(presented))
         spent = journal.find(Spent, site.step)
         if spent is None:
@@ -181,10 +192,10 @@ class Batches:
     def _objection(
         self, frozen: Frozen | None, receipt: Receipt | None, presented: Json
     ) -> str | None:
-        gate = self._run.gate
+        gate = self._gate
         if receipt is None or presented != _receipt_value(receipt):
             return "it was not issued in this run, or has been changed"
-        if receipt.session != self._run.journal.session:
+        if receipt.session != self._journal.session:
             return "it was issued in another session"
         if frozen is None or digest(frozen.actions) != receipt.batch:
             return "it is for another batch, or the batch has changed"
@@ -200,7 +211,7 @@ class Batches:
         return replace(site, operations=self._operations.get(frozen.step, site.operations))
 
     def _frozen(self, batch: Json) -> Frozen | None:
-        frozen = self._run.journal.find(Frozen, _id(batch))
+        frozen = self._journal.find(Frozen, _id(batch))
         return frozen if frozen and batch == _batch_value(frozen) else None
 
 

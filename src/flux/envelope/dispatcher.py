@@ -8,64 +8,71 @@ A step that has an outcome is served from the journal, and is neither authorized
 from flux.envelope.approval import Approvals, Permit
 from flux.envelope.budgets import Meters
 from flux.envelope.cancellation import ReplayEnded, stop_if_cancelled
+from flux.envelope.gate import Gate
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Aborted, Call, Operation, ValueWithNote
-from flux.envelope.recovery import AlreadyApplied, doubt, is_unsettled, recover, with_key
+from flux.envelope.recovery import AlreadyApplied, Recovery
 from flux.envelope.seen_files import note_appends
-from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.envelope.step import Step
 from flux.envelope.undo_snapshots import save
 from flux.exceptions import Divergence, FluxError, InDoubt, RunError
-from flux.journal.journal import Parked
+from flux.journal.journal import Journal, Parked
 from flux.journal.records import Failure, Finished, Started
-from flux.system.base import SymlinkInPath
+from flux.secrets.registry import Secrets
+from flux.system.base import SymlinkInPath, System
 from flux.values import Json, Object
 
 
 class Dispatcher:
-    def __init__(self, run: RunServices, approvals: Approvals) -> None:
-        self._run, self._approvals = run, approvals
+    def __init__(
+        self, journal: Journal, secrets: Secrets, system: System, gate: Gate, approvals: Approvals
+    ) -> None:
+        self._journal, self._secrets = journal, secrets
+        self._gate, self._approvals = gate, approvals
+        self._recovery = Recovery(journal, secrets, system)
 
     async def dispatch(
         self, site: CallSite, operation: Operation, arguments: Object, permit: Permit | None = None
     ) -> Json:
-        run, step = self._run, Step(self._run, site, operation, arguments)
+        journal, gate, recovery = self._journal, self._gate, self._recovery
+        step = Step(journal, self._secrets, site, operation, arguments)
         if step.finished and not (step.started and operation.container):
             return step.served()
         earlier = step.started
         try:
             if step.started and operation.container:
-                return step.succeed(await _perform(run.gate.reenter(site, operation, step.started)))
+                return step.succeed(await _perform(gate.reenter(site, operation, step.started)))
             if not operation.is_stage:
-                stop_if_cancelled(run.journal, site)
+                stop_if_cancelled(journal, site)
             if step.started:
-                permit = await recover(run, operation, step.started, permit)
+                permit = await recovery.recover(operation, step.started, permit)
             if site.meters and not operation.internal:
-                run.journal.view(Meters).charge(site)
+                journal.view(Meters).charge(site)
             if permit is None and (
-                call := await run.gate.authorize_unresolved_read(site, operation, step.input)
+                call := await gate.authorize_unresolved_read(site, operation, step.input)
             ):
                 try:
                     step.start(call)
                     return step.succeed(await _perform(call))
                 except SymlinkInPath:  # Nothing was read through the link. Judge where it leads.
-                    step = Step(run, site, operation, arguments)
-            call = await run.gate.authorize(site, operation, step.input)  # validate, authorize
-            call = with_key(await self._approvals.admit(call, permit), step.started)  # approve
+                    step = Step(journal, self._secrets, site, operation, arguments)
+            call = await gate.authorize(site, operation, step.input)  # validate, authorize
+            call = await self._approvals.admit(call, permit)  # approve
+            call = recovery.with_key(call, step.started)
             step.start(call, await save(call))  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome
         except AlreadyApplied:
             return step.succeed(operation.files.value(step.input) if operation.files else None)
         except (RunError, InDoubt) as error:
-            raise _failed_or_in_doubt(run, step, earlier, error) from None
+            raise self._failed_or_in_doubt(step, earlier, error) from None
         except (ReplayEnded, Aborted) as stop:
             step.cancel(stop.partial if isinstance(stop, Aborted) else "")
             raise
 
     def refuse(self, site: CallSite, name: str, arguments: Object, failure: Failure) -> Failure:
         """Record a call that will not be dispatched. Gives the failure that stands for it."""
-        journal, redact = self._run.journal, self._run.secrets.redact
+        journal, redact = self._journal, self._secrets.redact
         finished = journal.find(Finished, site.step)
         if finished is None:
             if started := journal.find(Started, site.step):  # It may have happened.
@@ -76,18 +83,17 @@ class Dispatcher:
             journal.append(finished)
         return finished.error or failure
 
-
-def _failed_or_in_doubt(
-    run: RunServices, step: Step, earlier: Started | None, error: RunError | InDoubt
-) -> BaseException:
-    if isinstance(error, InDoubt):
-        if step.started:
-            return doubt(run, step.started, str(error))
-        return step.fail(RunError(str(error)))
-    # A refusal to ask again does not say that the first attempt came to nothing.
-    if earlier and step.started is earlier and is_unsettled(run, earlier):
-        return doubt(run, earlier, f"its outcome cannot be asked for: {error}")
-    return step.fail(error)
+    def _failed_or_in_doubt(
+        self, step: Step, earlier: Started | None, error: RunError | InDoubt
+    ) -> BaseException:
+        if isinstance(error, InDoubt):
+            if step.started:
+                return self._recovery.doubt(step.started, str(error))
+            return step.fail(RunError(str(error)))
+        # A repeat that is refused does not prove that the first attempt had no effect.
+        if earlier and step.started is earlier and self._recovery.is_unsettled(earlier):
+            return self._recovery.doubt(earlier, f"its outcome cannot be asked for: {error}")
+        return step.fail(error)
 
 
 async def _perform(call: Call) -> Json | ValueWithNote:

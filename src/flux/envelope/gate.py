@@ -9,7 +9,7 @@ from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Caller, Policy, Verdict, decide
-from flux.envelope.secret_files import is_secret_file, register_paths
+from flux.envelope.secret_files import register_paths
 from flux.envelope.seen_files import UnseenChanges
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
@@ -97,7 +97,7 @@ class Gate:
         Actions that will be `shown` to a person carry their diffs.
         """
         subjects = (subject for call in calls for subject in call.subjects if subject.is_path)
-        secret_files = {s.name for s in subjects if is_secret_file(self.policy, s.name)}
+        secret_files = {s.name for s in subjects if self.policy.is_secret_file(s.name)}
         # A diff, or the error of an edit, quotes the file.
         await register_paths(self._run.system, self._run.secrets, sorted(secret_files))
         steps = [files.action(call) for call in calls if (files := call.operation.files)]

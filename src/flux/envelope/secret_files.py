@@ -35,10 +35,6 @@ class _Progress(Struct):
 _PROGRESS: WeakKeyDictionary[Secrets, _Progress] = WeakKeyDictionary()
 
 
-def is_secret_file(policy: Policy, path: str) -> bool:
-    return policy.is_secret_file(path)
-
-
 async def register_secret_files(system: System, policy: Policy, secrets: Secrets) -> None:
     """For the start of a run: those near the top, or all if `secret_files` has a wildcard."""
     patterns = await _patterns(system, policy)

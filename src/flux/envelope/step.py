@@ -4,11 +4,12 @@ import time
 
 from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.operation import Call, Operation, ValueWithNote
-from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import Interrupted, RunError
+from flux.journal.journal import Journal
 from flux.journal.records import Failure, Finished, Started
 from flux.journal.saved import Saved
+from flux.secrets.registry import Secrets
 from flux.values import Json, Object, to_text
 
 
@@ -19,11 +20,17 @@ class Step:
     """
 
     def __init__(
-        self, run: RunServices, site: CallSite, operation: Operation, arguments: Object
+        self,
+        journal: Journal,
+        secrets: Secrets,
+        site: CallSite,
+        operation: Operation,
+        arguments: Object,
     ) -> None:
-        self._run, self._site, self._operation = run, site, operation
-        self.started = run.journal.find(Started, site.step)
-        self.finished = run.journal.find(Finished, site.step)
+        self._journal, self._secrets = journal, secrets
+        self._site, self._operation = site, operation
+        self.started = journal.find(Started, site.step)
+        self.finished = journal.find(Finished, site.step)
         self.input = arguments
         self._rule: str | None = None
         self._silent = operation.is_stage or self.finished is not None
@@ -31,14 +38,14 @@ class Step:
         first = self.started or self.finished
         # A secret may have been registered since, so what matches as it stands is left so.
         if not (operation.is_stage or (first and first.input == arguments)):
-            self.input = run.secrets.redact(arguments)
+            self.input = secrets.redact(arguments)
         if first:
-            run.journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
+            journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
 
     def served(self) -> Json:
         assert self.finished is not None
         if self.finished.cancelled:
-            stop_if_cancelled(self._run.journal, self._site)
+            stop_if_cancelled(self._journal, self._site)
         if self.finished.error:
             error = self.finished.error.error()
             error.step = self._site.step
@@ -65,7 +72,7 @@ class Step:
                 call.key,
             )
             # Commit first: after a crash we must know that this may have run.
-            self._run.journal.append(self.started, sync=not operation.container)
+            self._journal.append(self.started, sync=not operation.container)
 
     def succeed(self, result: Json | ValueWithNote) -> Json:
         if self._silent:
@@ -73,7 +80,7 @@ class Step:
         value, note = (
             (result.value, result.note) if isinstance(result, ValueWithNote) else (result, None)
         )
-        redact, render = self._run.secrets.redact, self._operation.view
+        redact, render = self._secrets.redact, self._operation.view
         counts = {name: value[name] for name in self._operation.unredacted_fields}
         value = redact(value | dict.fromkeys(counts)) | counts if counts else redact(value)
         # An effect whose outcome was lost in a crash has no value to show.
@@ -86,7 +93,7 @@ class Step:
 
     def fail(self, error: RunError) -> RunError:
         """The error as a resumed run will see it."""
-        failure = Failure(error.kind, self._run.secrets.redact(str(error)))
+        failure = Failure(error.kind, self._secrets.redact(str(error)))
         if not self._silent:
             self._finish(error=failure)
         recorded = failure.error()
@@ -102,7 +109,7 @@ class Step:
         operation = self._operation
         if self.started and not operation.container and operation.idempotency != "idempotent":
             message = f"{operation.name} was cancelled, and may have taken effect"
-            message = self._run.secrets.redact(f"{message}\n{partial}" if partial else message)
+            message = self._secrets.redact(f"{message}\n{partial}" if partial else message)
             self._finish(error=Failure(Interrupted.kind, message), cancelled=True)
 
     def _as_recorded(self, result: Json | ValueWithNote) -> Json:
@@ -112,7 +119,7 @@ class Step:
             result.value if isinstance(result, ValueWithNote) else result,
         )
         if value != recorded:
-            self._run.journal.expect(self._site.step, recorded, self._run.secrets.redact(value))
+            self._journal.expect(self._site.step, recorded, self._secrets.redact(value))
         return recorded
 
     def _finish(self, **outcome: Json) -> None:
@@ -125,4 +132,4 @@ class Step:
             ms=round((time.monotonic() - self._since) * 1000),
             **outcome,
         )
-        self._run.journal.append(finished)
+        self._journal.append(finished)

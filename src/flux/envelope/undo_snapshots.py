@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from flux.changes import Rewrite
 from flux.envelope.operation import Call
-from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.saved import Reference, Saved
 from flux.journal.store import Store
@@ -25,7 +24,7 @@ async def save(call: Call) -> tuple[Saved, ...]:
     if not call.changes:
         return ()
     rewrites = [change for change in call.changes if isinstance(change, Rewrite) and change.before]
-    return tuple([await _save(call.run, change) for change in rewrites])
+    return tuple([await _save(call, change) for change in rewrites])
 
 
 def recall(saved: Saved, expected: str | None, secrets: Secrets, store: Store) -> bytes:
@@ -43,7 +42,8 @@ def recall(saved: Saved, expected: str | None, secrets: Secrets, store: Store) -
     return data
 
 
-async def _save(run: RunServices, change: Rewrite) -> Saved:
+async def _save(call: Call, change: Rewrite) -> Saved:
+    run = call.run
     copy = await run.system.copy(change.path)
     saved = Saved(change.path, mode=copy.mode if copy and change.after is None else None)
     # A file that is not as it was rehearsed is refused by the action itself.

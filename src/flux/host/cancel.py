@@ -6,7 +6,7 @@ from typing import TypeVar
 from flux.exceptions import FluxError, UserError
 from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import Runtime
-from flux.journal.cleanup import CleanUpDue, record_cancel
+from flux.journal.cancel import CleanUpDue, record_cancel
 from flux.journal.store import Owned, RunInfo
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from flux.exceptions import FluxError, JournalError
 from flux.host.cancel import CANCELLED
 from flux.host.run import Outcome, Run, outcome_of
 from flux.host.runtime import Runtime
-from flux.journal.cleanup import record_cancel
+from flux.journal.cancel import record_cancel
 from flux.journal.records import Closed, Opened, Record
 from flux.journal.store import Owned, RunInfo
 

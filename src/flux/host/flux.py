@@ -33,8 +33,7 @@ from flux.host.answers import (
 from flux.host.host import Host
 from flux.host.runtime import MAX_MODEL_CALLS
 from flux.host.subscriptions import Backlog, RunEvent, observer_for
-from flux.journal.cancel import cancel_unfinished
-from flux.journal.cleanup import record_cancel
+from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.records import ENDED
 from flux.journal.views.queries import current
 from flux.lang.check import check, load

@@ -17,11 +17,10 @@ from flux.host.replay import rerun
 from flux.host.run import Run
 from flux.host.runtime import Runtime, new_session
 from flux.journal import records as r
-from flux.journal.cancel import undone
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views import forking
 from flux.journal.views.fork_family import standing_effects
-from flux.journal.views.queries import is_model_call
+from flux.journal.views.queries import is_model_call, undone
 from flux.lang import tree
 from flux.values import Json, Object
 

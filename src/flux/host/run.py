@@ -96,10 +96,15 @@ class Run:
         self._interpreter = Interpreter(self, program, self.catalogue)
         self.gate = Gate(self, Caller(journal.opened.caller), host.policy)
         self.approvals = Approvals(
-            self, host.approver, assume_yes=host.assume_yes, adopt=self._adopt
+            journal,
+            self.secrets,
+            self.gate,
+            host.approver,
+            assume_yes=host.assume_yes,
+            adopt=self._adopt,
         )
-        self.dispatcher = Dispatcher(self, self.approvals)
-        self.batches = Batches(self, self.approvals)
+        self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
+        self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
 
     def _enter_app(self, program: tree.Program) -> None:
         opened = self.journal.opened

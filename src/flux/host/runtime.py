@@ -31,7 +31,7 @@ from flux.host.registered_ops import of_session
 from flux.host.run import LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
-from flux.journal.cleanup import displace
+from flux.journal.cancel import displace
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store

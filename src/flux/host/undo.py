@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from flux.exceptions import UserError
 from flux.host.run import Run
 from flux.host.runtime import Runtime
-from flux.journal.cancel import cancel_unfinished
-from flux.journal.cleanup import check_no_clean_up
+from flux.journal.cancel import cancel_unfinished, check_no_clean_up
 from flux.journal.records import ENDED
 from flux.journal.store import Owned, RunInfo
 from flux.lang.entries import entry_of

@@ -6,9 +6,9 @@ from flux.envelope.site import CallSite
 from flux.interpreter.code import Code
 from flux.interpreter.compiler import Compiler, sequence
 from flux.interpreter.decisions import decide
-from flux.journal.cancel import undone
 from flux.journal.journal import Journal
 from flux.journal.records import Closed, Decided, Opened
+from flux.journal.views.queries import undone
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.values import Json, Object

@@ -5,9 +5,9 @@ from collections import Counter
 
 from msgspec import Struct
 
-from flux.journal.cancel import undone
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, Closed, Kept, Record
+from flux.journal.views.queries import undone
 from flux.values import Json, Object
 
 TOO_LARGE = object()

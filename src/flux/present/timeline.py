@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from flux.journal import records as r
 from flux.journal.views import queries
-from flux.journal.views.by_step import StepRecords, is_told, records_by_step, step_of
+from flux.journal.views.by_step import StepRecords, in_step_records, records_by_step, step_of
 from flux.present import summaries
 from flux.present.terminal import one_line
 from flux.values import Json, to_json
@@ -56,7 +56,7 @@ class Timeline:
             if step is None:
                 if wanted.kinds or not isinstance(record, r.Opened):
                     yield _line(record, *of_the_run(record))
-            elif is_told(record) and not wanted.kinds:
+            elif in_step_records(record) and not wanted.kinds:
                 if record is self.places[step]:
                     yield from self._step(record, step, wanted, everything)
             elif everything or wanted.kinds:
@@ -154,7 +154,7 @@ def _places(records: Sequence[r.Record]) -> dict[str, r.Record]:
             case r.Started(step) | r.Finished(step, input=dict()) if step in waiting:
                 waiting.remove(step)
                 places[step] = record
-        if is_told(record):
+        if in_step_records(record):
             places.setdefault(step_of(record) or "", record)
     return places
 

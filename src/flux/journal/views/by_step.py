@@ -63,7 +63,7 @@ def step_of(record: r.Record) -> str | None:
     return None if isinstance(record, r.Opened | r.Resumed | r.Closed) else record.step
 
 
-def is_told(record: r.Record) -> bool:
+def in_step_records(record: r.Record) -> bool:
     """Whether a story holds records of this kind."""
     return type(record) in _FIELDS
 
@@ -71,7 +71,7 @@ def is_told(record: r.Record) -> bool:
 def records_by_step(records: Iterable[r.Record]) -> dict[str, StepRecords]:
     found: dict[str, StepRecords] = {}
     for record in records:
-        if (step := step_of(record)) is not None and is_told(record):
+        if (step := step_of(record)) is not None and in_step_records(record):
             story = found.setdefault(step, StepRecords())
             if isinstance(record, r.Asked):  # What was answered before is not the answer to this.
                 story.answered = story.withdrawn = None

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from flux.journal import records as r
-from flux.journal.cancel import undone
 from flux.journal.store import Store
+from flux.journal.views.queries import undone
 
 
 def standing_effects(

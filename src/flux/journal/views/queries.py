@@ -6,6 +6,7 @@ from typing import get_args
 
 import msgspec
 
+from flux.changes import FileChange
 from flux.exceptions import UserError
 from flux.journal.records import (
     ENDED,
@@ -15,6 +16,7 @@ from flux.journal.records import (
     Doubt,
     Executed,
     Finished,
+    Opened,
     Question,
     Receipt,
     Record,
@@ -126,6 +128,16 @@ def describe_request(asked: Asked) -> Object:
             if why := why_irreversible(action):
                 shown["cannot_undo"] = why
     return {"kind": fields.pop("type"), "step": asked.step, "since": asked.at, **fields}
+
+
+def undone(runs: Iterable[Sequence[Record]]) -> dict[int, dict[str, FileChange]]:
+    """The file changes made by the undos among these runs, by the run undone and then by path."""
+    paths: dict[int, dict[str, FileChange]] = {}
+    for records in runs:
+        if isinstance(opened := records[0], Opened) and opened.mode == "undo":
+            for change in (c for r in records if isinstance(r, Started) for c in r.changes):
+                paths.setdefault(opened.inputs["run"], {})[change.path] = change
+    return paths
 
 
 def find_session(store: Store, name: str, workspace: str) -> list[RunInfo]:

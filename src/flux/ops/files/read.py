@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from posixpath import normpath
 
 from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
-from flux.envelope.secret_files import is_secret_file, register_file, register_remaining
+from flux.envelope.secret_files import register_file, register_remaining
 from flux.envelope.seen_files import note_read
 from flux.exceptions import LimitReached, RunError
 from flux.journal.records import Subject
@@ -32,7 +32,7 @@ async def text_of(call: Call, path: str) -> str:
 async def _bytes_of(call: Call, path: str) -> bytes:
     run, real = call.run, call.paths[path]
     data = await run.system.read(real)
-    if any(is_secret_file(run.gate.policy, name) for name in {normpath(path), real}):
+    if any(run.gate.policy.is_secret_file(name) for name in {normpath(path), real}):
         register_file(run.secrets, path, data)
     return data
 

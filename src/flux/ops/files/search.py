@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from flux.envelope.operation import Call, ValueWithNote
-from flux.envelope.secret_files import is_secret_file, register_changed, register_paths
+from flux.envelope.secret_files import register_changed, register_paths
 from flux.exceptions import RunError
 from flux.system.base import Match
 from flux.system.wide_text import encoding_of
@@ -34,7 +34,7 @@ async def grep(call: Call) -> Json | ValueWithNote:
     arguments, most = call.arguments, call.arguments.get("max_results")
     paths, notes = await _find(call, arguments.get("glob"))
     run = call.run
-    secret_files = [path for path in paths if is_secret_file(run.gate.policy, path)]
+    secret_files = [path for path in paths if run.gate.policy.is_secret_file(path)]
     await register_paths(run.system, run.secrets, secret_files)
     await register_changed(run.system, run.gate.policy, run.secrets)
     matches = await run.system.grep(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flux.envelope.operation import Call
-from flux.envelope.secret_files import is_secret_file, register_file, register_paths
+from flux.envelope.secret_files import register_file, register_paths
 from flux.exceptions import Denied
 from flux.ops.git.client import Git, literal
 from flux.values import count
@@ -48,7 +48,7 @@ async def diff(call: Call) -> str:
     allowed = set(call.run.gate.readable(call, names))
     withheld = [change for change in changes if not allowed.issuperset(change)]
     for change in filter(allowed.issuperset, changes):
-        if any(is_secret_file(call.run.gate.policy, name) for name in change):
+        if any(call.run.gate.policy.is_secret_file(name) for name in change):
             await _register_secrets(call, git, change)
     parts = []
     if len(withheld) < len(changes):

@@ -12,8 +12,8 @@ from msgspec import Struct
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.journal.cancel import undone
 from flux.journal.records import Finished, Record, Started
+from flux.journal.views.queries import undone
 from flux.lang.effects import HARMLESS
 from flux.ops.undo.chains import Walk, Walker, chains
 from flux.values import Object, excerpt

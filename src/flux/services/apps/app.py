@@ -16,7 +16,7 @@ from flux.exceptions import FluxError, InvalidValue, UserError
 from flux.host.driver import Driver
 from flux.host.run import Outcome, Run
 from flux.host.runtime import Runtime, new_session
-from flux.journal.cleanup import CleanUpDue, record_cancel
+from flux.journal.cancel import CleanUpDue, record_cancel
 from flux.journal.records import Cause, Closed
 from flux.journal.store import Owned, RunInfo
 from flux.lang.semantics import check_size

@@ -19,7 +19,7 @@ from flux.host.models import last_model
 from flux.host.preview import check_skills, unread_notes
 from flux.host.run import LOOP_FILE, Run
 from flux.host.runtime import MAX_MODEL_CALLS, built_in_loop
-from flux.journal.cleanup import is_cancelled
+from flux.journal.cancel import is_cancelled
 from flux.journal.journal import unanswered
 from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
 from flux.journal.store import RunInfo

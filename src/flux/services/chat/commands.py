@@ -12,9 +12,9 @@ from flux.exceptions import UserError
 from flux.host.answers import runs_of
 from flux.host.runtime import Runtime
 from flux.host.undo import run_to_undo, start_undo
-from flux.journal.cancel import undone
 from flux.journal.records import Record
 from flux.journal.views import queries
+from flux.journal.views.queries import undone
 from flux.journal.views.usage import paid_in_session
 from flux.models.catalog import ALIASES
 from flux.models.names import GPT

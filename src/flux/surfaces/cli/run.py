@@ -16,8 +16,7 @@ from flux.host.host import Host
 from flux.host.preview import check_skills
 from flux.host.run import Run, outcome_of
 from flux.host.runtime import Runtime
-from flux.journal.cancel import cancel_unfinished
-from flux.journal.cleanup import record_cancel
+from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
 from flux.present.terminal import err, has_piped_input, out_json

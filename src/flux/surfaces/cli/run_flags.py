@@ -20,7 +20,7 @@ from flux.host.cancel import CANCELLED, after_clean_up, start_clean_up
 from flux.host.host import Host
 from flux.host.run import Outcome, Run
 from flux.host.runtime import MAX_MODEL_CALLS, Runtime
-from flux.journal.cleanup import record_cancel
+from flux.journal.cancel import record_cancel
 from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
 from flux.models.names import GPT

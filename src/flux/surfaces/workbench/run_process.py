@@ -25,7 +25,7 @@ from flux.host.runtime import MAX_MODEL_CALLS
 from flux.journal import records as r
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import unanswered
-from flux.journal.views.by_step import is_told, step_of
+from flux.journal.views.by_step import in_step_records, step_of
 from flux.lang.entries import entry_of
 from flux.present import summaries
 from flux.present.timeline import Timeline
@@ -140,7 +140,9 @@ class RunProcess:
         return None
 
     def _note(self, event: Event) -> None:
-        if not (isinstance(event, r.Record) and is_told(event) and (step := step_of(event))):
+        if not (
+            isinstance(event, r.Record) and in_step_records(event) and (step := step_of(event))
+        ):
             return
         records = self._steps.setdefault(step, [])
         records.append(event)

@@ -15,7 +15,7 @@ from flux.host.cancel import CANCELLED
 from flux.host.driver import Driver
 from flux.host.run import Run
 from flux.host.runtime import Runtime
-from flux.journal.cleanup import record_cancel
+from flux.journal.cancel import record_cancel
 from flux.journal.records import Opened
 from flux.journal.store import Owned, RunInfo
 from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
