@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from flux.exceptions import ConfigurationError, ProviderError
-from flux.models import provider, retries
+from flux.models import provider
 from flux.models.base import Message, ModelRequest, StreamChunk
 from flux.models.catalog import resolve_model
 from flux.models.codecs.base import Encoded, WireError
@@ -15,6 +15,7 @@ from flux.models.codecs.openai_chat import OpenAIChat
 from flux.models.credentials import read_endpoint
 from flux.net.http_transport import HttpTransport
 from flux.net.network import Network
+from flux.net.retry_after import retry_after
 from tests.support.providers import KEY, WIRES, StandIn
 from tests.support.servers import Server
 
@@ -130,7 +131,7 @@ def test_waits_grow_with_jitter_until_the_attempts_run_out(waits):
     ],
 )
 def test_retry_after_in_each_form(headers, seconds):
-    assert retries.retry_after(headers) == seconds
+    assert retry_after(headers) == seconds
 
 
 def test_a_wait_past_the_bound_ends_the_call_and_is_named(waits):

@@ -17,8 +17,10 @@ from flux.models.codecs.reasoning import for_host
 from flux.models.context_window import estimate_tokens
 from flux.models.credentials import Credential, Endpoint
 from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
-from flux.models.retries import Failure, RetryBudget, duration, is_transient, retry_after
+from flux.models.retries import Failure, RetryBudget, duration, is_transient
 from flux.models.servers import ModelServer
+from flux.net.bodies import read_bounded
+from flux.net.retry_after import retry_after
 from flux.net.transport import HttpRequest, HttpResponse, Retrying, Transport, TransportError
 
 Hints: TypeAlias = Callable[[int | None, str], str | None]
@@ -60,7 +62,7 @@ class Provider:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
-        patience, may_renew = RetryBudget(self._retries), True
+        budget, may_renew = RetryBudget(self._retries), True
         host = self._endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
         await self._refuse_what_would_be_cut(request)
@@ -96,10 +98,10 @@ class Provider:
                 )
             except WireError as error:
                 failure = Failure(str(error), transient=error.transient, code=error.code)
-            wait = patience.wait_after(failure)
+            wait = budget.wait_after(failure)
             if wait is None:
-                raise self._error(failure, patience.attempt, url)
-            yield StreamChunk(retry=self._announce(failure, wait, patience))
+                raise self._error(failure, budget.attempt, url)
+            yield StreamChunk(retry=self._announce(failure, wait, budget))
             await sleep(wait)
 
     async def _refuse_what_would_be_cut(self, request: ModelRequest) -> None:
@@ -130,11 +132,11 @@ class Provider:
         headers = {"content-type": "application/json", **encoded.headers, **authority, **joined}
         return HttpRequest(url, headers, encoded.body, allow_private=self._endpoint.configured)
 
-    def _announce(self, failure: Failure, wait: float, patience: RetryBudget) -> str:
+    def _announce(self, failure: Failure, wait: float, budget: RetryBudget) -> str:
         reason = self._shown(failure.message, _MAX_RETRY_REASON).rstrip(".")
         return (
             f"{ProviderError(self._name, reason, failure.status)}; trying again in "
-            f"{duration(wait)} (attempt {patience.attempt} of {patience.attempts})"
+            f"{duration(wait)} (attempt {budget.attempt} of {budget.attempts})"
         )
 
     def _error(self, failure: Failure, attempts: int = 1, url: str = "") -> ProviderError:
@@ -193,12 +195,10 @@ async def _refusal(response: HttpResponse) -> Failure:
             f"the server redirects to {target}, and Flux follows no redirect; check the base URL",
             status,
         )
-    body = b""
+    received = bytearray()
     with suppress(TransportError):
-        async for data in response.body:
-            body += data
-            if len(body) >= _MAX_ERROR_BYTES:
-                break
+        await read_bounded(response.body, _MAX_ERROR_BYTES, into=received)
+    body = bytes(received)
     message, code = read_error(body)
     code = code or headers.get("x-amzn-errortype", "").partition(":")[0] or None
     transient, wait = is_transient(status, headers, body), retry_after(headers)

@@ -1,11 +1,9 @@
-"""Whether a failed call is sent again, and when. Both the attempts and the waiting are bounded."""
+"""The retry policy for model calls. Both the attempts and the waiting are bounded."""
 
 import random
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from math import ceil, isfinite
+from math import ceil
 
 import msgspec
 
@@ -32,7 +30,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class RetryBudget:
-    """What one call has left."""
+    """The attempts and the waiting time that one call has left."""
 
     def __init__(self, retries: int) -> None:
         self.attempt = 1
@@ -69,31 +67,8 @@ def is_transient(status: int, headers: Mapping[str, str], body: bytes) -> bool:
     return status in (408, 409, 429) or (status >= 500 and status not in _LASTING_SERVER_ERRORS)
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the server asks us to wait, if it says so legibly."""
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(ValueError):
-            seconds = float(headers.get(name, "")) / per_second
-            if isfinite(seconds) and seconds >= 0:
-                return seconds
-    if (until := _timestamp(headers.get("retry-after", ""))) is None:
-        return None
-    # The server's own clock, since ours may be wrong by more than the wait.
-    now = _timestamp(headers.get("date", "")) or time.time()
-    return until - now if until > now else None
-
-
 def duration(seconds: float) -> str:
     if seconds < MOST_WAITING:
         return f"{round(seconds, 1):g} s"
     minutes = ceil(seconds / 60)
     return f"{minutes} min" if minutes < 120 else f"{ceil(minutes / 60):g} h"
-
-
-def _timestamp(date: str) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
-
-    with suppress(ValueError, OverflowError):
-        if parts := parsedate_tz(date):
-            return mktime_tz(parts)
-    return None

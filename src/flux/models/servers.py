@@ -14,6 +14,7 @@ import msgspec
 
 from flux.models.context_window import Window
 from flux.models.credentials import Credential, Endpoint
+from flux.net.bodies import read_bounded
 from flux.net.transport import Fetching, HttpRequest, HttpResponse, TransportError
 
 T = TypeVar("T")
@@ -151,12 +152,9 @@ class ModelServer:
 
 async def _read(exchange: AbstractAsyncContextManager[HttpResponse], shape: type[T]) -> T | None:
     """The body, if it has that shape. Raises `TransportError` while a server is starting."""
-    body = b""
     async with exchange as response:
-        async for data in response.body:
-            body += data
-            if len(body) > _MAX_BYTES:
-                return None
+        if (body := await read_bounded(response.body, _MAX_BYTES)) is None:
+            return None
     if response.status == 503:
         raise TransportError("the server is not ready")
     with suppress(ValueError, RecursionError):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from flux import __version__
 from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached
+from flux.net.bodies import read_bounded
 from flux.net.messages import Fetch, Fetched
 from flux.net.network import Network, NetworkError, Progress, Response, Stalled
 from flux.net.urls import SAFE_METHODS, parse_url
@@ -65,14 +66,9 @@ async def _body(server: str, response: Response) -> bytes:
     # An inner layer could swallow any amount of what an outer one inflates, unseen by the count.
     if "," in response.headers.get("content-encoding", ""):
         raise InvalidValue(f"the response from {server} is compressed more than once")
-    body = bytearray()
-    async for data in response.body:
-        body += data
-        if len(body) > MAX_BODY_BYTES:
-            raise LimitReached(
-                f"the response from {server} is larger than {MAX_BODY_BYTES >> 20} MiB"
-            )
-    return bytes(body)
+    if (body := await read_bounded(response.body, MAX_BODY_BYTES)) is None:
+        raise LimitReached(f"the response from {server} is larger than {MAX_BODY_BYTES >> 20} MiB")
+    return body
 
 
 def _method(method: str) -> str:

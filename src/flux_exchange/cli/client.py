@@ -15,6 +15,7 @@ import click
 import msgspec
 
 from flux.exceptions import RunError, UserError
+from flux.net.bodies import read_bounded
 from flux.present.terminal import err, out_json, out_table
 from flux.values import Json, Object
 
@@ -73,17 +74,15 @@ def ask(method: str, *steps: str, body: Json = None, query: str = "") -> Object:
         headers["authorization"] = f"Bearer {token}"
     headers |= way.headers
 
-    async def send() -> tuple[int, bytearray]:
-        sent, content = b"" if body is None else msgspec.json.encode(body), bytearray()
+    async def send() -> tuple[int, bytes]:
+        sent = b"" if body is None else msgspec.json.encode(body)
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),
             aclosing(way.network),
             way.network.request(method, url, headers, sent, allow_private=True) as response,
         ):
-            async for data in response.body:
-                content += data
-                if len(content) > _LARGEST:
-                    raise UserError(f"the answer of {way.origin} is larger than 16 MiB")
+            if (content := await read_bounded(response.body, _LARGEST)) is None:
+                raise UserError(f"the answer of {way.origin} is larger than 16 MiB")
             return response.status, content
 
     try:
@@ -93,7 +92,7 @@ def ask(method: str, *steps: str, body: Json = None, query: str = "") -> Object:
         raise UserError(f"no answer from Exchange (FLUX_EXCHANGE_URL): {cause}") from None
 
 
-def _answer(origin: str, status: int, content: bytearray) -> Object:
+def _answer(origin: str, status: int, content: bytes) -> Object:
     if status == 204:
         return {}
     with suppress(ValueError, RecursionError):

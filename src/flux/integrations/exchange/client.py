@@ -1,4 +1,4 @@
-"""The way to Exchange. The token goes to the configured origin, and nowhere else.
+"""The HTTP client for Exchange. The token goes to the configured origin, and nowhere else.
 
 That origin is its own grant, so it may be private. It is resolved once, and no redirect is
 followed.
@@ -12,21 +12,22 @@ from msgspec import Struct
 
 from flux import __version__
 from flux.exceptions import ConfigurationError, InvalidValue
+from flux.net.bodies import read_bounded
 from flux.net.network import Network, Progress, Resolver, Stalled, system_resolver
+from flux.net.retry_after import retry_after
 from flux.net.urls import Url, as_address, parse_url
 from flux.system.environment import EXCHANGE_TOKEN, EXCHANGE_URL
 from flux.values import digest
 
 _TIMEOUT_SECONDS = 30
-_PATIENCE_SECONDS = 120
+_MOST_WAITING_SECONDS = 120
 """The longest that one request waits for Exchange's rate limit, in all."""
 
 
 class Answer(Struct, frozen=True):
-    """`body` is None if it is larger than was allowed."""
-
     status: int
     body: bytes | None
+    """None if it is larger than was allowed."""
 
 
 class Link:
@@ -53,7 +54,7 @@ class Link:
         headers = self.headers | {"accept-encoding": "identity"}
         headers |= {"content-type": "application/json"} if body else {}
         headers |= {"idempotency-key": key} if key else {}
-        progress, waited = progress or Progress(), 0
+        progress, waited = progress or Progress(), 0.0
         while True:
             progress.sent = False
             try:
@@ -62,26 +63,22 @@ class Link:
             except TimeoutError:
                 raise Stalled(f"{self.origin} timed out after {_TIMEOUT_SECONDS} s") from None
             waited += max(wait, 1)
-            if answer.status != 429 or waited > _PATIENCE_SECONDS:
+            if answer.status != 429 or waited > _MOST_WAITING_SECONDS:
                 return answer
             await asyncio.sleep(wait)
 
     async def _once(
         self, path: str, headers: Mapping[str, str], body: bytes, most: int, progress: Progress
-    ) -> tuple[Answer, int]:
-        method, url, content = "POST" if body else "GET", self.origin + path, bytearray()
+    ) -> tuple[Answer, float]:
+        method, url = "POST" if body else "GET", self.origin + path
         async with self.network.request(
             method, url, headers, body, allow_private=True, progress=progress
         ) as response:
             if response.headers.get("content-encoding", "identity") != "identity":
                 raise InvalidValue(f"{self.origin} compressed its answer, unasked")
-            after = response.headers.get("retry-after", "")
-            wait = int(after) if re.fullmatch(r"[0-9]{1,9}", after) else 1
-            async for data in response.body:
-                content += data
-                if len(content) > most:
-                    return Answer(response.status, None), wait
-            return Answer(response.status, bytes(content)), wait
+            answer = Answer(response.status, await read_bounded(response.body, most))
+            wait = retry_after(response.headers)
+            return answer, 1 if wait is None else wait
 
     async def _pinned(self, host: str, port: int) -> Sequence[str]:
         if not self._addresses:

@@ -6,11 +6,10 @@ stores that message, so a resume and a replay read the same.
 
 import time
 from collections.abc import Mapping
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 
 from flux.exceptions import Interrupted, InvalidValue, RunError
 from flux.lang.semantics import lookup
+from flux.net.retry_after import retry_after
 from flux.secrets.registry import Secrets
 from flux.values import Json, Object, to_json, to_text
 
@@ -69,15 +68,9 @@ def is_rate_limited(status: int, headers: Mapping[str, str], body: str) -> bool:
 def retry_delay(headers: Mapping[str, str]) -> float | None:
     """The seconds that a rate-limited response asks the client to wait, if it says."""
     after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
-    if after.isdecimal():
-        return float(after)
     if not after and _is_spent(headers) and reset.isdecimal() and float(reset) >= _EARLIEST_RESET:
         return max(1, float(reset) - time.time())  # The server's clock may be behind ours.
-    try:
-        date = parsedate_to_datetime(after)
-    except (ValueError, OverflowError):
-        return None
-    return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    return retry_after(headers, if_past=0)
 
 
 def pointed_at(value: Json, pointer: str) -> Json:

@@ -1,4 +1,4 @@
-"""Sees a request through its redirects and rate limits, within one timeout.
+"""Follows a request's redirects and waits out its rate limits, within one timeout.
 
 Policy judges every hop, the system vets it, and no credential or body leaves its origin.
 """
@@ -49,7 +49,7 @@ async def _send(call: Call, request: Request, deadline: float) -> Fetched:
 
     response = await attempt()
     for _ in range(_MOST_RETRIES):
-        wait = _retry_after(response)
+        wait = _rate_limit_wait(response)
         if wait is None or time.monotonic() + wait >= deadline:
             break
         await asyncio.sleep(wait)
@@ -57,7 +57,7 @@ async def _send(call: Call, request: Request, deadline: float) -> Fetched:
     return response
 
 
-def _retry_after(response: Fetched) -> float | None:
+def _rate_limit_wait(response: Fetched) -> float | None:
     if response.status < 400:
         return None
     body = response.body.decode(errors="replace")
