@@ -1,4 +1,4 @@
-"""Follows each request to its end. The log gets no query, header, body or message of an error."""
+"""The access log. It gets no query, header, body or message of an error."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Puts Exchange together. It listens only once all its parts work, and closes them last."""
+"""Exchange's application. It listens only once all its parts work, and closes them last."""
 
 import asyncio
 import logging
@@ -73,15 +73,15 @@ async def serving(deployment: Deployment, network: Network | None = None) -> Asy
             if hasattr(part, "running"):
                 kept = await stack.enter_async_context(part.running(exchange))
                 setattr(app.state, name.rpartition(".")[2], kept)
-        followed = AccessLogMiddleware(app)
+        access_log = AccessLogMiddleware(app)
         async with Listener(
-            AuthMiddleware(followed, None, _limits(deployment)), deployment.bind
+            AuthMiddleware(access_log, None, _limits(deployment)), deployment.bind
         ) as listener:
             app.state.url = deployment.url or listener.url
             yield listener.url
             listener.stop_accepting()
             with suppress(TimeoutError):
-                await asyncio.wait_for(followed.idle.wait(), deployment.drain_secs)
+                await asyncio.wait_for(access_log.idle.wait(), deployment.drain_secs)
 
 
 def _warn_of_undefined(db: Transaction, exchange: Exchange) -> None:

@@ -11,11 +11,11 @@ from contextlib import closing
 import httpx2
 import pytest
 
+from flux.http.rate_limit import RateLimiter, TooManyRequests
 from flux_exchange import executions
 from flux_exchange.deployment import Deployment
 from flux_exchange.principals import Principal
-from flux_exchange.problems import Problem
-from flux_exchange.rate_limit import RateLimiter
+from flux_exchange.routes.operations import quotas
 from tests.support.exchange import exchange
 from tests.support.serving import until
 from tests.support.vendor import KEY, OVENS, connect, vendor
@@ -324,14 +324,14 @@ def test_verify_needs_an_operator_and_no_grant_and_executions_come_in_pages(e):
 
 def test_the_limits_of_a_minute_say_how_long_to_wait(tmp_path):
     limits = Deployment(database="", key_file=tmp_path, calls_per_minute=2, total_per_minute=3)
-    pacer = RateLimiter(limits, lambda: now)
+    limiter = RateLimiter(quotas(limits), lambda: now)
     waits = []
     for moment, who in [(0, "a"), (10, "a"), (20, "a"), (20, "b"), (30, "b"), (60, "a"), (61, "a")]:
         now = moment
         try:
-            with pacer.admitting(Principal("user", who, "acme")):
+            with limiter.admit(Principal("user", who, "acme")):
                 waits.append(None)
-        except Problem as problem:
+        except TooManyRequests as problem:
             waits.append(problem.headers["retry-after"])
     assert waits == [None, None, "40", None, "30", None, "9"]
 

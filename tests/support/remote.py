@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import trustme
 
 from flux.surfaces.system_server.app import App
 from flux.surfaces.system_server.ledger import Ledger
-from flux.surfaces.system_server.server import listen, serve
+from flux.surfaces.system_server.server import serving
 from flux.surfaces.system_server.service import Service
 from flux.system.remote.client import RemoteSystem
 
@@ -96,27 +97,23 @@ class _Unbounded:
 @contextmanager
 def served_in_a_thread(new_system, pulse=5):
     """The URL of a server that adds no bounds to those of `new_system()`."""
-    listener, loop, stop = (
-        listen("127.0.0.1", 0, secure=False),
-        asyncio.new_event_loop(),
-        asyncio.Event(),
-    )
+    url, loop, stop = Future(), asyncio.new_event_loop(), asyncio.Event()
 
     async def main():
         with closing(Ledger(sqlite3.connect(":memory:"))) as ledger:
             service = Service(new_system, _Unbounded(), ledger)
-            await serve(App(service, TOKEN, pulse), service, listener, None, stop)
+            async with serving(App(service, TOKEN, pulse), "127.0.0.1:0", None) as address:
+                url.set_result(address)
+                await stop.wait()
 
     def run():
         with closing(loop):
             loop.run_until_complete(main())
 
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     threading.Thread(target=run).start()
     try:
-        yield url
+        yield url.result(20)
     finally:
-        # The thread is not joined: uvicorn takes a fifth of a second to notice.
         loop.call_soon_threadsafe(stop.set)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sqlite3
+import ssl
 import stat
 import subprocess
 import time
@@ -14,6 +15,7 @@ import pytest
 
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied, InDoubt, Interrupted, RunError
+from flux.http import Limits
 from flux.net.messages import Fetch
 from flux.secrets.registry import Secrets
 from flux.surfaces.system_server.bounds import Bounds
@@ -378,7 +380,7 @@ def test_the_oldest_outcomes_give_way_past_64_mib():
 
 
 def test_a_client_that_sends_no_whole_head_is_dropped_and_a_slow_process_is_not(root, monkeypatch):
-    monkeypatch.setattr("flux.surfaces.system_server.server._HEAD_SECONDS", 0.5)
+    monkeypatch.setattr("flux.http.listener._DEFAULT_LIMITS", Limits(read_seconds=0.5))
 
     async def slow(url):
         system = RemoteSystem(url, TOKEN)
@@ -397,3 +399,27 @@ def test_a_client_that_sends_no_whole_head_is_dropped_and_a_slow_process_is_not(
         for client in clients:
             with client, client.makefile("rb") as rest:
                 assert b"HTTP/1.1" not in rest.read()
+
+
+def test_a_large_file_crosses_tls_both_ways_on_one_connection(server):
+    content = os.urandom(3 * 1024 * 1024)
+    (server.root / "large").write_bytes(content)
+
+    async def scenario(proxy):
+        client = server.client(proxy.url)
+        assert await client.read("large") == content
+        assert (await client.run(sh("cmp - large", stdin=content))).code == 0
+        await client.aclose()
+
+    with Proxy(server.url) as proxy:
+        run(scenario(proxy))
+    assert proxy.connections == 1
+
+
+def test_it_stops_cleanly_though_a_refused_client_never_closes(server):
+    context = ssl.create_default_context(cafile=server.ca)
+    plain = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    with context.wrap_socket(plain, server_hostname="127.0.0.1") as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert client.recv(12) == b"HTTP/1.1 401"
+        assert server.stop() == 0

@@ -1,10 +1,9 @@
-"""An application sees a request only once it is authenticated, admitted and wholly read.
+"""Middleware that authenticates, rate-limits and reads a request before the application sees it.
 
 No body is kept before its sender is known.
 """
 
 import asyncio
-import math
 from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 
@@ -15,24 +14,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from flux.exceptions import ConfigurationError
 from flux.fairness import give_way
 from flux.http.auth import Authenticator, Oidc, OpenOnLoopback
-from flux.http.bodies import error_response
-from flux.http.limits import Limits, RateLimiter, TooMany
+from flux.http.bodies import RequestBody, error_response
+from flux.http.limits import Limits
+from flux.http.rate_limit import Quota, RateLimiter
 from flux.net.urls import is_loopback
 
 _DEFAULT_LIMITS = Limits()
 _LINGER_SECONDS = 2
-
-
-class _Incoming:
-    def __init__(self, receive: Receive) -> None:
-        self._receive, self.has_more = receive, True
-
-    async def read(self) -> bytes:
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        self.has_more = message.get("more_body", False)
-        return bytes(message.get("body", b""))
+_BURST_SECONDS = 2
 
 
 class AuthMiddleware:
@@ -50,9 +39,10 @@ class AuthMiddleware:
     ) -> None:
         self._app, self._authenticator, self._public = app, authenticator, frozenset(public)
         self.limits = limits
-        # Counted apart, so that strangers cannot use up the places of those who have a token.
-        self._principals, self._strangers = RateLimiter(limits), RateLimiter(limits)
-        self._sockets = RateLimiter(limits)  # They last, and so would leave no place for requests.
+        quotas = _quotas(limits)
+        # Counted apart, so that strangers cannot use up the quota of those who have a token.
+        self._principals, self._strangers = RateLimiter(quotas), RateLimiter(quotas)
+        self._sockets = RateLimiter(quotas)  # They last, and so would leave no room for requests.
 
     async def prepare(self, host: str) -> None:
         """Raises UserError if its requests could not be authenticated on that address."""
@@ -69,16 +59,14 @@ class AuthMiddleware:
         if scope["type"] == "websocket":
             await self._open_socket(scope, receive, send)
             return
-        request, incoming = Request(scope), _Incoming(receive)
+        request = Request(scope)
+        incoming = RequestBody(request.headers, receive)
         try:
-            with await self._place_for(request):
-                body = await self._read(request, incoming)
+            with await self._admit(request):
+                body = await self._read(incoming)
                 if scope["path"] not in self._public:
                     await give_way()
                 await self._app(scope, _starting_with(body, receive), send)
-        except TooMany as error:
-            wait = {"retry-after": str(math.ceil(error.wait_seconds))}
-            await _refuse(HTTPException(429, str(error), wait), incoming, send)
         except HTTPException as error:
             await _refuse(error, incoming, send)
         except ClientDisconnect:
@@ -87,15 +75,13 @@ class AuthMiddleware:
     async def _open_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         handshake = Request({**scope, "type": "http", "method": "GET"})
         try:
-            with await self._place_for(handshake, self._sockets):
+            with await self._admit(handshake, self._sockets):
                 await self._app(scope, receive, send)
-        except TooMany as error:
-            await error_response(HTTPException(429, str(error)))(scope, receive, send)
         except HTTPException as error:
             await error_response(error)(scope, receive, send)
 
-    async def _place_for(
-        self, request: Request, among: RateLimiter | None = None
+    async def _admit(
+        self, request: Request, limiter: RateLimiter | None = None
     ) -> AbstractContextManager[None]:
         authenticator = self._authenticator
         # Open mode asks for no credential, and even its public paths are closed to other sites.
@@ -106,29 +92,34 @@ class AuthMiddleware:
             principal = await authenticator.principal(request)
         if is_public or principal is None:
             request.state.principal = None
-            return (among or self._strangers).admit(request.client.host if request.client else "")
+            return (limiter or self._strangers).admit(request.client.host if request.client else "")
         request.state.principal = principal
-        return (among or self._principals).admit(principal.name)
+        return (limiter or self._principals).admit(principal.name)
 
-    async def _read(self, request: Request, incoming: _Incoming) -> bytes:
-        self._check_size(int(request.headers.get("content-length", 0)))
-        body, seconds = bytearray(), self.limits.read_seconds
+    async def _read(self, incoming: RequestBody) -> bytes:
+        most, seconds = self.limits.body_bytes, self.limits.read_seconds
         try:
             async with asyncio.timeout(seconds):
-                while incoming.has_more:
-                    body += await incoming.read()
-                    self._check_size(len(body))
+                body = await incoming.read(most)
         except TimeoutError:
             problem = f"the body did not arrive within {seconds:g} s"
             raise HTTPException(408, problem, {"connection": "close"}) from None
-        return bytes(body)
-
-    def _check_size(self, size: int) -> None:
-        if size > self.limits.body_bytes:
-            raise HTTPException(413, f"the body is larger than {self.limits.body_bytes:,} bytes")
+        if body is None:
+            raise HTTPException(413, f"the body is larger than {most:,} bytes")
+        return body
 
 
-async def _refuse(error: HTTPException, incoming: _Incoming, send: Send) -> None:
+def _quotas(limits: Limits) -> list[Quota]:
+    rate, own, total = limits.per_second, limits.at_once, limits.total_at_once
+    burst = max(1, int(_BURST_SECONDS * rate))
+    return [
+        Quota(own, f"too many requests: the limit is {own} at once"),
+        Quota(total, f"too many requests: the server takes {total} at once", is_shared=True),
+        Quota(burst, f"too many requests: the limit is {rate:g} a second", seconds=burst / rate),
+    ]
+
+
+async def _refuse(error: HTTPException, incoming: RequestBody, send: Send) -> None:
     reply = error_response(error)
     head = {"status": reply.status_code, "headers": reply.raw_headers}
     await send({"type": "http.response.start", **head})
@@ -136,8 +127,8 @@ async def _refuse(error: HTTPException, incoming: _Incoming, send: Send) -> None
     # Closing on a client that is still sending would reset the connection, and lose it the reply.
     with suppress(TimeoutError, ClientDisconnect):
         async with asyncio.timeout(_LINGER_SECONDS):
-            while incoming.has_more:
-                await incoming.read()
+            async for _ in incoming:
+                pass
     await send({"type": "http.response.body"})
 
 

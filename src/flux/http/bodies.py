@@ -1,16 +1,43 @@
-"""JSON in and errors out. A body that is let in can be stored, and an error is `{"error": …}`."""
+"""Request bodies and error responses. JSON that is accepted can be stored."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import Receive
 
+from flux.net.bodies import read_bounded
 from flux.values import DEEPEST, is_too_deep, to_json, well_formed
 
 T = TypeVar("T")
+
+
+class RequestBody:
+    """The chunks of a request's body. Unlike Starlette's stream, it goes on after a timeout."""
+
+    def __init__(self, headers: Mapping[str, str], receive: Receive) -> None:
+        self._headers, self._receive, self._has_more = headers, receive, True
+
+    async def read(self, most_bytes: int) -> bytes | None:
+        """None if it is larger, or says that it will be. Raises `ClientDisconnect`."""
+        if int(self._headers.get("content-length", 0)) > most_bytes:
+            return None
+        return await read_bounded(self, most_bytes)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._has_more:
+            raise StopAsyncIteration
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self._has_more = message.get("more_body", False)
+        return bytes(message.get("body", b""))
 
 
 async def json_body(request: Request, type: type[T]) -> T:
@@ -33,7 +60,7 @@ async def json_body(request: Request, type: type[T]) -> T:
 
 
 def error_response(error: Exception) -> Response:
-    """Only an `HTTPException` was written for a client to read."""
+    """`{"error": …}`. Only an `HTTPException`'s message was written for a client to read."""
     if not isinstance(error, HTTPException):
         error = HTTPException(500, "the server failed; its log has the cause")
     body = to_json({"error": well_formed(error.detail)})

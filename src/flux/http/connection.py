@@ -1,6 +1,6 @@
 """One HTTP connection. Whenever it waits for its client, a deadline is running.
 
-uvicorn bounds only the idle time between requests, and the guard only a body.
+uvicorn bounds only the idle time between requests, and `AuthMiddleware` only a body.
 """
 
 import asyncio
@@ -29,7 +29,8 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # Closing waits for the last unsent byte, so even one must start the clock.
-        transport.set_write_buffer_limits(high=0)
+        # A TLS transport pauses at its limit, and a plain one past it.
+        transport.set_write_buffer_limits(high=int(self.scheme == "https"))
         self._expect_head()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -1,14 +1,17 @@
 """Serves an ASGI application on the running loop. It handles no signal, and logs no request."""
 
 import asyncio
+import ssl
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Literal, Self
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn import Config
 from uvicorn.server import ServerState
 
+from flux.exceptions import ConfigurationError
 from flux.http.auth_middleware import AuthMiddleware
 from flux.http.connection import Connection
 from flux.http.limits import Limits
@@ -18,19 +21,23 @@ from flux.http.sockets import host_and_port, listening_socket
 _KEEP_ALIVE_SECONDS = 75
 _PARTING_SECONDS = 2
 _BACKLOG = 1024
+_DEFAULT_LIMITS = Limits()
 
 
 class Listener:
-    """Entering binds `HOST:PORT` and sets `url`. Leaving gives replies two seconds to end."""
+    """An HTTP server. Entering binds `HOST:PORT` and sets `url`.
+
+    Leaving gives replies two seconds to end.
+    """
 
     url: str
 
-    def __init__(self, app: ASGIApp, bind: str) -> None:
-        self._app, self._state = app, ServerState()
+    def __init__(self, app: ASGIApp, bind: str, tls: ssl.SSLContext | None = None) -> None:
+        self._app, self._tls, self._state = app, tls, ServerState()
         self._host, self._port = host_and_port(bind)
 
     async def __aenter__(self) -> Self:
-        limits = Limits()
+        limits = _DEFAULT_LIMITS
         if isinstance(self._app, AuthMiddleware):
             await self._app.prepare(self._host)
             limits = self._app.limits
@@ -51,9 +58,10 @@ class Listener:
         config.load()
         socket = listening_socket(self._host, self._port)
         host = f"[{self._host}]" if ":" in self._host else self._host
-        self.url = f"http://{host}:{socket.getsockname()[1]}"
+        self.url = f"{'https' if self._tls else 'http'}://{host}:{socket.getsockname()[1]}"
+        new_connection = partial(Connection, config, self._state, limits)
         self._server = await asyncio.get_running_loop().create_server(
-            partial(Connection, config, self._state, limits), sock=socket, backlog=_BACKLOG
+            new_connection, sock=socket, backlog=_BACKLOG, ssl=self._tls
         )
         return self
 
@@ -61,7 +69,9 @@ class Listener:
         """Take no more requests, and go on with those under way."""
         self._server.close()
         for connection in list(self._state.connections):
-            connection.shutdown()
+            # A TLS transport that is closed twice can no longer be aborted.
+            if not connection.transport.is_closing():
+                connection.shutdown()
 
     async def __aexit__(self, *error: object) -> None:
         self.stop_accepting()
@@ -82,6 +92,19 @@ class Listener:
         # uvicorn would log a request that is cut off by our leaving as a crash.
         with suppress(asyncio.CancelledError):
             await self._app(scope, receive, send)
+
+
+def tls_context(cert: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise ConfigurationError(
+            f"{cert} and {key} are not a PEM certificate and its unencrypted key"
+        ) from None
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {cert} or {key}: {error.strerror}") from None
+    return context
 
 
 def _socket_protocol(limits: Limits) -> type[asyncio.Protocol] | Literal["none"]:

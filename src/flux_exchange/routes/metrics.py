@@ -1,25 +1,38 @@
-"""Figures for Prometheus. Anyone may read them, so none names a tenant, principal or operation."""
+"""Metrics for Prometheus. Anyone may read them, so none names a tenant, principal or operation."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator
 
 from fastapi import APIRouter, Request
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse
 
-from flux_exchange.routes.operations import Traffic
+from flux.http.rate_limit import RateLimiter
 
 router = APIRouter()
 
 
+class Traffic(Collector):
+    """The rate limiter of invocations, and their counts."""
+
+    def __init__(self, limiter: RateLimiter) -> None:
+        self.limiter = limiter
+        self.answers = Counter({200: 0})
+        """By the status that Exchange gave."""
+
+    def collect(self) -> Iterator[Metric]:
+        name = "flux_exchange_invocations"
+        answered = CounterMetricFamily(name, "Invocations answered.", labels=["status"])
+        for status, count in sorted(self.answers.items()):
+            answered.add_metric([str(status)], count)
+        yield answered
+        yield GaugeMetricFamily(f"{name}_under_way", "Not yet answered.", self.limiter.under_way)
+        yield CounterMetricFamily("process_cpu_seconds", "CPU time used.", time.process_time())
+
+
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(request: Request) -> str:
-    traffic: Traffic = request.app.state.operations
-    answers = sorted(({200: 0} | traffic.answers).items())
-    lines = [
-        "# TYPE flux_exchange_invocations_total counter",
-        *(f'flux_exchange_invocations_total{{status="{status}"}} {n}' for status, n in answers),
-        "# TYPE flux_exchange_invocations_under_way gauge",
-        f"flux_exchange_invocations_under_way {traffic.pacer.at_once}",
-        "# TYPE process_cpu_seconds_total counter",
-        f"process_cpu_seconds_total {time.process_time():.3f}",
-    ]
-    return "\n".join(lines) + "\n"
+async def metrics(request: Request) -> bytes:
+    return generate_latest(request.app.state.operations)

@@ -1,24 +1,24 @@
 """What a Flux client asks: which operations it has, and to invoke one."""
 
 import re
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import msgspec
 from fastapi import APIRouter, Request, Response
-from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from flux.http import json_body
+from flux.http.rate_limit import Quota, RateLimiter
 from flux.values import Json, Object
 from flux_exchange import catalogue
 from flux_exchange import invoke as invoking
 from flux_exchange.background_tasks import drain
+from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
-from flux_exchange.rate_limit import RateLimiter
 from flux_exchange.routes.access import Anyone, Operator, Service, describes, in_path, principal_of
+from flux_exchange.routes.metrics import Traffic
 
 router = APIRouter(prefix="/api")
 
@@ -31,17 +31,20 @@ _INVOKE = describes(Object) | {
 }
 
 
-class Traffic(Struct, frozen=True):
-    """`answers` counts invocations by the status that Exchange gave."""
-
-    pacer: RateLimiter
-    answers: Counter[int]
+def quotas(deployment: Deployment) -> list[Quota]:
+    own, total = deployment.calls_per_minute, deployment.total_per_minute
+    at_once = deployment.at_once
+    return [
+        Quota(own, f"the limit is {own} calls a minute for one principal", seconds=60),
+        Quota(total, f"the limit is {total} calls a minute in all", seconds=60, is_shared=True),
+        Quota(at_once, f"the limit is {at_once} calls at once", is_shared=True),
+    ]
 
 
 @asynccontextmanager
 async def running(exchange: Exchange) -> AsyncIterator[Traffic]:
     try:
-        yield Traffic(RateLimiter(exchange.deployment), Counter())
+        yield Traffic(RateLimiter(quotas(exchange.deployment)))
     finally:
         await drain(exchange)
 
@@ -61,12 +64,13 @@ async def invoke(request: Request) -> Response:
     traffic: Traffic = state.operations
     try:
         by = await principal_of(request)
-        with traffic.pacer.admitting(by):
+        with traffic.limiter.admit(by):
             label, key, arguments = _label(request), _key(request), await json_body(request, Json)
             id = request.path_params["id"]
             answer = await invoking.invoke(state.exchange, by, id, label, arguments, key)
     except (Problem, HTTPException) as error:
-        traffic.answers[error.status if isinstance(error, Problem) else error.status_code] += 1
+        status = error.status if isinstance(error, Problem) else error.status_code
+        traffic.answers[status] += 1
         raise
     traffic.answers[200] += 1
     return _json(answer)
@@ -75,7 +79,7 @@ async def invoke(request: Request) -> Response:
 @router.post("/connections/{connector}/verify")
 @router.post("/connections/{connector}/instances/{label}/verify", openapi_extra=in_path("label"))
 async def verify(request: Request, by: Operator, exchange: Service, connector: str) -> Object:
-    with request.app.state.operations.pacer.admitting(by):
+    with request.app.state.operations.limiter.admit(by):
         return await invoking.verify(exchange, by, connector, request.path_params.get("label"))
 
 

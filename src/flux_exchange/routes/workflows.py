@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Request
 from msgspec import Meta, Struct
 
 from flux.http import json_body
+from flux.http.rate_limit import TooManyRequests
 from flux.lang.diagnostics import Diagnostic
 from flux.values import Object
 from flux_exchange import invoke
 from flux_exchange.audit import record_change
 from flux_exchange.principals import NAME, NAME_RULE
 from flux_exchange.problems import Problem
-from flux_exchange.rate_limit import too_many
 from flux_exchange.routes.access import Operator, Service, describes, in_path
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import examine
@@ -125,8 +125,8 @@ async def list_versions(by: Operator, exchange: Service, id: str) -> Object:
 @router.post("/workflows/{id}/runs", status_code=202, openapi_extra=describes(Start))
 async def start_run(request: Request, by: Operator, exchange: Service, id: str) -> Object:
     if runs_under_way(exchange) >= exchange.deployment.at_once:
-        raise too_many(f"{exchange.deployment.at_once} runs at once")
-    with request.app.state.operations.pacer.admitting(by):
+        raise TooManyRequests(f"the limit is {exchange.deployment.at_once} runs at once")
+    with request.app.state.operations.limiter.admit(by):
         asked = await json_body(request, Start)
         run = await invoke.start_workflow(exchange, by, id, asked.version, asked.params)
     return await read_run(by, exchange, run)

@@ -43,17 +43,17 @@ def serve(
     sandbox_network: bool,
 ) -> None:
     """Serve DIR to clients that have the token in FLUX_REMOTE_SYSTEM_TOKEN, and print the URL."""
-    from flux.http.sockets import host_and_port
-    from flux.surfaces.system_server import server
+    from flux.http.listener import tls_context
     from flux.surfaces.system_server.app import App
     from flux.surfaces.system_server.bounds import Bounds
     from flux.surfaces.system_server.ledger import Ledger
+    from flux.surfaces.system_server.server import serving
     from flux.surfaces.system_server.service import Service
 
-    token, (host, port) = _take_token(), host_and_port(bind)
+    token = _take_token()
     if (cert is None) != (key is None):
         raise UserError("--cert and --key go together")
-    tls = server.tls_context(cert, key) if cert and key else None
+    tls = tls_context(cert, key) if cert and key else None
     home = flux_home(os.environ)
     config = load_config(home, workspace)
     if config.untrusted:
@@ -63,21 +63,20 @@ def serve(
     sandbox = replace(sandbox, network=sandbox.network or sandbox_network)
     bounds = Bounds(replace(config.settings, sandbox=sandbox, no_sandbox=no_sandbox))
     new_system = partial(LocalSystem, workspace, hidden=(home, key) if key else (home,))
-    listener = server.listen(host, port, secure=tls is not None)
-    url = f"{'https' if tls else 'http'}://{bind.rpartition(':')[0]}:{listener.getsockname()[1]}"
 
     async def until_signalled(service: Service) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        if not no_sandbox and (problem := await new_system().sandbox_problem()):
-            err(f"warning: commands will be refused: {problem}", "yellow")
-        out(url)
-        await server.serve(App(service, token), service, listener, tls, stop)
+        async with serving(App(service, token), bind, tls) as url:
+            if not no_sandbox and (problem := await new_system().sandbox_problem()):
+                err(f"warning: commands will be refused: {problem}", "yellow")
+            out(url)
+            await stop.wait()
 
     name = sha256(os.fsencode(workspace)).hexdigest()[:16]
-    with listener, closing(Ledger.open(home / "deliveries" / f"{name}.sqlite")) as ledger:
+    with closing(Ledger.open(home / "deliveries" / f"{name}.sqlite")) as ledger:
         asyncio.run(until_signalled(Service(new_system, bounds, ledger, secrets)))
 
 
