@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from traceback import format_exception
-from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from msgspec import Struct
 
@@ -18,7 +18,6 @@ from flux.config import FluxConfig, get_config
 from flux.context import RunContext, Usage
 from flux.envelope.approval import Approver
 from flux.envelope.operation import Operation
-from flux.envelope.services import Event, Retrying, TextDelta
 from flux.events import bus as events
 from flux.exceptions import (
     ConfigurationError,
@@ -33,7 +32,7 @@ from flux.host.flux import Flux
 from flux.host.host import Host
 from flux.host.run import DIRECT_FILE, Outcome, Run
 from flux.host.runtime import built_in_loop
-from flux.journal.records import MODEL_CALL, Finished, Frozen, Opened, Record, Started
+from flux.journal.records import Frozen, Opened, Record, Started
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.views import queries
 from flux.journal.views.usage import paid_in_run
@@ -47,12 +46,12 @@ from flux.sdk import conversation
 from flux.sdk.agents import ResolvedAgent, require, resolve_agents
 from flux.sdk.guardrails import guard, review_operation
 from flux.sdk.model_calls import ModelCalls
+from flux.sdk.reporter import Reporter, handoffs_in
 from flux.sdk.results import RunResult
 from flux.sdk.state import AgentRunState
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
-from flux.sdk.tool_calls import call_id, handoff_operation, tool_operation
-from flux.streaming.events import AgentUpdatedEvent, TextDeltaEvent
+from flux.sdk.tool_calls import handoff_operation, tool_operation
 from flux.values import Object
 
 if TYPE_CHECKING:
@@ -60,13 +59,6 @@ if TYPE_CHECKING:
     from flux.tracing.base import Tracer
 
 _HOW_TO_APPROVE = "give Runner an approver=, or a host= that has a store or an allow rule"
-_USAGE_NAMES = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cache_read_tokens": "cache_read.input_tokens",
-    "cache_creation_tokens": "cache_creation.input_tokens",
-    "reasoning_tokens": "reasoning.output_tokens",
-}
 _log = logging.getLogger("flux")
 
 
@@ -96,8 +88,6 @@ class AgentRun:
             agent, options.model, config, host, "stream" if streamed else "complete"
         )
         self._options = options
-        self._run: Run | None = None
-        self.current = next(iter(self._cast.values()))
         self.outlet = StreamQueue(host.secrets) if streamed else None
         tracer = _tracer(agent, options, config)
         _check(options, tracer)
@@ -114,7 +104,7 @@ class AgentRun:
             agent.settings._turns(config.default_max_turns),
             self.outlet,
         )
-        self._listener = host.listener
+        self._reporter = Reporter(self._cast, self._scene.watcher, self.outlet, host.listener)
         self.host = host.derive(
             operations={
                 f"{member.key}/{operation.name}": operation
@@ -122,9 +112,13 @@ class AgentRun:
                 for operation in self._operations_of(member)
             },
             only=(stage.name for stage in stages.OPERATIONS),
-            listener=self._on_event,
+            listener=self._reporter.on_event,
             unattended=_HOW_TO_APPROVE if isinstance(host.store, MemoryStore) else None,
         )
+
+    @property
+    def current(self) -> ResolvedAgent:
+        return self._reporter.current
 
     async def start(self, messages: list[Object]) -> RunResult:
         async def begin() -> Run:
@@ -159,9 +153,6 @@ class AgentRun:
             records, context = run.journal.records, self._scene.context
             context.usage = Usage(**queries.usage(records) or {})
             self._scene.turns = context.turn_count = sum(map(queries.is_model_call, records))
-            for handoff in _handoffs(records):
-                self.current = self._cast.get(handoff.value["agent"], self.current)
-            self._scene.watcher.agent = self.current.agent.name
             return run
 
         return await self._run_to_end(begin)
@@ -171,7 +162,8 @@ class AgentRun:
         try:
             await self.host.prepare()
             watcher.run_starts()
-            self._run = run = await begin()
+            run = await begin()
+            self._reporter.follow(run.journal)
             watcher.run_is(run.journal.session)
             result = await self._result(run, await run.finish())
         except BaseException as error:
@@ -206,7 +198,7 @@ class AgentRun:
                     "target": each.value["target"],
                     "tool_name": each.op,
                 }
-                for each in _handoffs(journal.records)
+                for each in handoffs_in(journal.records)
             ],
             len(replies),
             outcome.status,
@@ -245,45 +237,6 @@ class AgentRun:
         tools = list({tool.name: tool for tool in tools}.values())
         asking = model_operation(ModelCalls(scene, member, tools))
         return [*tools, asking, review_operation(scene, member)]
-
-    def _on_event(self, event: Event) -> None:
-        self._listener(event)
-        watcher = self._scene.watcher
-        if watcher.is_idle and not self.outlet and not _is_handoff(event):
-            return
-        match event:
-            case TextDelta(text=text) if self.outlet:
-                self.outlet.put(TextDeltaEvent(text))
-                watcher.emit(events.STREAM_CHUNK, delta=text)
-            case Retrying() if self.outlet:
-                self.outlet.put(AgentUpdatedEvent(watcher.agent))
-            case Finished(value=reply, error=error) if event.op == MODEL_CALL and not event.use:
-                used = reply["usage"] if reply else {}
-                facts = {f"usage.{name}": used.get(key) for key, name in _USAGE_NAMES.items()}
-                watcher.close(event.step, error, facts)
-                if not error:
-                    watcher.emit(events.LLM_END, usage=dict(used))
-            case Finished() if _is_handoff(event):
-                handed = event.value
-                watcher.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
-                watcher.emit(events.AGENT_END)
-                self.current = self._cast[handed["agent"]]
-            case Started(use=use) | Finished(use=use) if use and self._run:
-                id = call_id(self._run.journal, use)
-                watcher.tool_starts(event.step, event.op, id, event.input or {})
-                if isinstance(event, Finished):
-                    watcher.tool_ends(event.step, event.op, event.error)
-
-
-def _is_handoff(event: Event) -> TypeGuard[Finished]:
-    """The value of any other tool of an agent's is text."""
-    if not isinstance(event, Finished) or event.use is None:
-        return False
-    return isinstance(event.value, dict) and "agent" in event.value
-
-
-def _handoffs(records: Sequence[Record]) -> Iterator[Finished]:
-    return filter(_is_handoff, records)
 
 
 def _tracer(agent: Agent, options: Options, config: FluxConfig) -> Tracer | None:
