@@ -20,4 +20,4 @@ const notices = [...new Set(folders)].sort().map((folder) => {
   return `${name} ${version}\n\n${readFileSync(`${folder}/LICENSE`, "utf8").trim()}`;
 });
 const head = `/*! Made by \`make editor\`; do not edit.\n\n${notices.join("\n\n----\n\n")}\n*/\n`;
-writeFileSync("../../src/flux/surfaces/workbench/assets/codemirror.min.js", head + outputFiles[0].text);
+writeFileSync("../../src/flux/surfaces/docs/workbench/assets/codemirror.min.js", head + outputFiles[0].text);

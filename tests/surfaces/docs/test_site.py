@@ -167,11 +167,11 @@ async def main():
 
 asyncio.run(main())
 print(*(name for name in sys.modules if name.startswith(("flux.interpreter", "flux.ops"))))
-print(*(name for name in sys.modules if name.startswith("flux.surfaces.workbench.")))
+print(*(name for name in sys.modules if name.startswith("flux.surfaces.docs.workbench.")))
 """
 
 
 def test_off_loopback_there_are_pages_and_no_executor():
     done = subprocess.run([sys.executable, "-c", OFF_LOOPBACK], capture_output=True, text=True)
-    expected = ["200", "200", "404", "404", "none", "flux.surfaces.workbench.pages"]
+    expected = ["200", "200", "404", "404", "none", "flux.surfaces.docs.workbench.pages"]
     assert done.stdout.split() == expected, done.stderr

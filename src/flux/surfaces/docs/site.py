@@ -6,8 +6,7 @@ from pathlib import Path
 
 from msgspec import json
 
-from flux.surfaces import workbench
-from flux.surfaces.docs import manual, slides, sources
+from flux.surfaces.docs import manual, slides, sources, workbench
 from flux.surfaces.docs.examples import examples
 
 Files = Mapping[str, Callable[[], bytes]]

@@ -11,7 +11,7 @@ import sys
 import traceback
 from importlib import import_module
 
-from flux.surfaces.workbench.run_process import RunProcess
+from flux.surfaces.docs.workbench.run_process import RunProcess
 
 _USUALLY_NEEDED = ("flux.envelope.diffs", "flux.models.mock", "flux.ops.ai.ask", "flux.schemas")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from flux.exceptions import UserError
-from flux.surfaces.workbench.limits import MIB, MOST_RUNS, Limits
+from flux.surfaces.docs.workbench.limits import MIB, MOST_RUNS, Limits
 from flux.values import Object, to_json
 
 _POLL_SECONDS = 20

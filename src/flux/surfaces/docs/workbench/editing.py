@@ -13,10 +13,10 @@ from flux.lang.formatting import format_source
 from flux.lang.ide.rows import Rows
 from flux.secrets.registry import Secrets
 from flux.services.flow_policy_report import Review, heading
-from flux.surfaces.workbench.graph import KINDS, RUNNABLE, Box, Graph, likeliest
-from flux.surfaces.workbench.limits import Limits
-from flux.surfaces.workbench.sandbox import CALLER, FILE, POLICY, UNAVAILABLE, ScratchSystem
-from flux.surfaces.workbench.scratch import default_input
+from flux.surfaces.docs.workbench.graph import KINDS, RUNNABLE, Box, Graph, likeliest
+from flux.surfaces.docs.workbench.limits import Limits
+from flux.surfaces.docs.workbench.sandbox import CALLER, FILE, POLICY, UNAVAILABLE, ScratchSystem
+from flux.surfaces.docs.workbench.scratch import default_input
 from flux.values import Object
 
 _SIGNATURES = signatures(WITH_SHELL)

@@ -15,10 +15,10 @@ from starlette.routing import BaseRoute, Mount, Route
 
 from flux import http
 from flux.exceptions import UserError
-from flux.surfaces.workbench import scratch
-from flux.surfaces.workbench.access import ENTRANCE, Access
-from flux.surfaces.workbench.limits import LONGEST_SOURCE, Limits
-from flux.surfaces.workbench.runs import Runs
+from flux.surfaces.docs.workbench import scratch
+from flux.surfaces.docs.workbench.access import ENTRANCE, Access
+from flux.surfaces.docs.workbench.limits import LONGEST_SOURCE, Limits
+from flux.surfaces.docs.workbench.runs import Runs
 from flux.values import Object, to_json
 
 _DEFAULT_LIMITS = Limits()
@@ -84,7 +84,7 @@ class Workbench:
         return "open" if self._access.has_entered(request) else "locked"
 
     async def _check(self, request: Request) -> Object:
-        from flux.surfaces.workbench.editing import examine
+        from flux.surfaces.docs.workbench.editing import examine
 
         given = await _source(request)
         found = await self._aside(lambda: examine(given.source, given.entry, self.folder))
@@ -92,13 +92,13 @@ class Workbench:
         return found
 
     async def _complete(self, request: Request) -> Object:
-        from flux.surfaces.workbench.editing import complete
+        from flux.surfaces.docs.workbench.editing import complete
 
         given = await _source(request)
         return await self._aside(lambda: complete(given.source, given.offset))
 
     async def _format(self, request: Request) -> Object:
-        from flux.surfaces.workbench.editing import formatted
+        from flux.surfaces.docs.workbench.editing import formatted
 
         given = await _source(request)
         return await self._aside(lambda: formatted(given.source))

@@ -29,9 +29,9 @@ from flux.journal.views.by_step import in_step_records, step_of
 from flux.lang.entries import entry_of
 from flux.present import summaries
 from flux.present.timeline import Timeline
-from flux.surfaces.workbench.graph import RUNNABLE, Graph, likeliest
-from flux.surfaces.workbench.limits import MIB, Limits
-from flux.surfaces.workbench.sandbox import CALLER, FILE, ScratchHost
+from flux.surfaces.docs.workbench.graph import RUNNABLE, Graph, likeliest
+from flux.surfaces.docs.workbench.limits import MIB, Limits
+from flux.surfaces.docs.workbench.sandbox import CALLER, FILE, ScratchHost
 from flux.values import Object, to_json, to_text
 
 _STATES = {"✓": "done", "…": "running", "?": "waiting", "·": "withdrawn"}

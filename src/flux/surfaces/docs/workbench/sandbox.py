@@ -18,7 +18,7 @@ from flux.host.host import Host
 from flux.interpreter.registered import REGISTER
 from flux.models.base import Model
 from flux.settings.config import default_config
-from flux.surfaces.workbench.limits import MIB, Limits
+from flux.surfaces.docs.workbench.limits import MIB, Limits
 from flux.system.base import Append, Delete, FileAction, Machine, Move, Write
 from flux.system.local import LocalSystem
 

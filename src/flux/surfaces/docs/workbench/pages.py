@@ -19,7 +19,7 @@ _BODY = """\
 
 def files() -> Mapping[str, Callable[[], bytes]]:
     """What the workbench adds to the manual's site, by path."""
-    assets = resources.files("flux.surfaces.workbench").joinpath("assets").iterdir()
+    assets = resources.files("flux.surfaces.docs.workbench").joinpath("assets").iterdir()
     return {"workbench.html": _page, **{f"assets/{one.name}": one.read_bytes for one in assets}}
 
 
