@@ -1,4 +1,4 @@
-"""What one account at a vendor supplies. Only the code that sends a request ever holds it."""
+"""The credentials and settings of one vendor account. Only code that sends requests holds them."""
 
 from collections.abc import Mapping
 
@@ -6,10 +6,10 @@ from msgspec import Struct
 
 
 class Connection(Struct, frozen=True):
-    """`credentials` go by name, and `settings` by their service and what they bind."""
-
     credentials: Mapping[str, str] = {}
+    """By name."""
     settings: Mapping[tuple[str, str], str] = {}
+    """By service, and by what the setting binds."""
 
     def __repr__(self) -> str:
         return f"Connection({', '.join(self.credentials)})"

@@ -1,4 +1,4 @@
-"""A provider definition, as its TOML spells it. These types are also the file's schema."""
+"""The types of a provider definition. They are also the schema of its TOML file."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class QueryScheme(Table, frozen=True, kw_only=True):
 
 
 class Placed(Table, frozen=True, kw_only=True):
-    """Exactly one of the two."""
+    """A credential sent in a header or in the query: exactly one of the two."""
 
     header: HeaderScheme | None = None
     query: QueryScheme | None = None
@@ -145,7 +145,7 @@ class Cursors(Table, frozen=True, kw_only=True):
 
 
 class Pagination(Table, frozen=True, kw_only=True):
-    """Exactly one of the two."""
+    """Paging by number or by cursor: exactly one of the two."""
 
     page: Pages | None = None
     cursor: Cursors | None = None
@@ -164,8 +164,6 @@ class Quirks(Table, frozen=True, kw_only=True):
 
 
 class Operation(Table, frozen=True, kw_only=True):
-    """No `auth` inherits the provider's, and an empty one means none."""
-
     id: str
     method: Method
     path: str
@@ -178,6 +176,7 @@ class Operation(Table, frozen=True, kw_only=True):
     semantic_effects: tuple[SemanticEffect, ...] = ()
     expose: bool = True
     auth: tuple[Alternative, ...] | None = None
+    """None inherits the provider's, and an empty one means no authentication."""
     response_schema: Object | None = None
     params: Parameters = field(default_factory=Parameters)
     quirks: Quirks = field(default_factory=Quirks)
@@ -205,7 +204,7 @@ class Event(Table, frozen=True, kw_only=True):
 
 
 class Selector(Table, frozen=True, kw_only=True):
-    """A header by its name, or a place in the body by its dotted path."""
+    """A header by its name, or a value in the body by its dotted path."""
 
     source: Literal["header", "body"]
     name: str
@@ -279,8 +278,6 @@ class Channel(Table, frozen=True, kw_only=True):
 
 
 class Provider(Table, frozen=True, kw_only=True):
-    """A sound definition. `operations` includes those selected from its OpenAPI files."""
-
     id: str
     base_url: str
     vendor: str = ""
@@ -295,6 +292,7 @@ class Provider(Table, frozen=True, kw_only=True):
     auth: tuple[Credential, ...] = ()
     config: tuple[Setting, ...] = ()
     operations: tuple[Operation, ...] = ()
+    """With those selected from its OpenAPI files."""
     events: tuple[Event, ...] = ()
     channels: tuple[Channel, ...] = ()
 

@@ -1,4 +1,4 @@
-"""What a caller gives an operation. An input has one name, in its schema and in the Flux alike."""
+"""An operation's inputs and their JSON Schema. An input has the same name in the emitted Flux."""
 
 import re
 from collections.abc import Container, Iterator
@@ -11,34 +11,34 @@ from flux.lang.grammar.literals import CONSTANTS
 from flux.values import Object, to_json
 from flux_connectors.definition import Operation, Parameter, Provider
 
-Place: TypeAlias = Literal["path", "query", "header", "body", "whole_body"]
+Location: TypeAlias = Literal["path", "query", "header", "body", "whole_body"]
 
 
 class Input(Struct, frozen=True):
     name: str
-    place: Place
+    location: Location
     parameter: Parameter
 
 
 def inputs_of(operation: Operation) -> list[Input]:
     """In declared order. A body field with a `const` is none, and a path value is required."""
     params = operation.params
-    placed: list[tuple[Place, Parameter]] = []
-    placed += [("path", replace(each, required=True)) for each in params.path]
-    placed += [("query", each) for each in params.query]
-    placed += [("header", each) for each in params.header]
-    placed += [("body", each) for each in params.body if "const" not in each.schema]
+    located: list[tuple[Location, Parameter]] = []
+    located += [("path", replace(each, required=True)) for each in params.path]
+    located += [("query", each) for each in params.query]
+    located += [("header", each) for each in params.header]
+    located += [("body", each) for each in params.body if "const" not in each.schema]
     if params.body_schema is not None:
         body = Parameter(name="body", schema=params.body_schema, required=True)
-        placed.append(("whole_body", body))
-    taken = {name for _, each in placed for name in (each.name, each.on_wire)}
-    placed += [("query", each) for each in _paging(operation) if each.name not in taken]
-    declared = {each.name for _, each in placed}
+        located.append(("whole_body", body))
+    taken = {name for _, each in located for name in (each.name, each.on_wire)}
+    located += [("query", each) for each in _paging(operation) if each.name not in taken]
+    declared = {each.name for _, each in located}
     found: dict[str, Input] = {}
-    for place, parameter in placed:
+    for location, parameter in located:
         # A name that had to be respelt never takes one that was declared.
         name = symbol_for(parameter.name, {*found, *(declared - {parameter.name})})
-        found[name] = Input(name, place, parameter)
+        found[name] = Input(name, location, parameter)
     return list(found.values())
 
 

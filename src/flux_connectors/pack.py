@@ -1,4 +1,4 @@
-"""Connector operations as a host's own. Each call crosses its dispatcher and its network guard."""
+"""Connector operations as Flux tools. Each call crosses the dispatcher and the network guard."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -17,14 +17,14 @@ from flux.ops.web.failures import failure_of
 from flux.ops.web.ops import shortened
 from flux.values import Object, suggestion
 from flux_connectors import calling, definition
-from flux_connectors.building.emitting import description_of, name_of
-from flux_connectors.calling.authenticating import secret_values, user_setting
+from flux_connectors.building.emitter import description_of, name_of
+from flux_connectors.calling.credentials import secret_values, user_setting
 from flux_connectors.connection import Connection
 from flux_connectors.definition import Provider
 from flux_connectors.inputs import input_schema
 
 Store: TypeAlias = Callable[[Provider], Connection]
-"""It is asked at each call, so a credential can change while the host runs."""
+"""Gives a connection at each call, so a credential can change while the host runs."""
 
 
 def tool_pack(providers: Iterable[Provider], store: Store) -> list[Operation]:

@@ -1,4 +1,4 @@
-"""Which settings fill which places of a request. The definition alone decides, never an input."""
+"""The mapping of settings to parts of a request. Only the definition decides it, never an input."""
 
 import re
 

@@ -1,7 +1,7 @@
-"""What a vendor sends is believed only once it is verified, and is known again by what was signed.
+"""Verification, parsing and deduplication of a vendor's webhooks and socket messages.
 
 Whoever replays a request can change any header that the signature leaves out, so no such header
-has a say in a delivery's identity, nor in how its body is read.
+affects a delivery's identity, or how its body is read.
 """
 
 import base64
@@ -29,26 +29,22 @@ _MOST_FIELDS = 1000
 
 
 class Request(Struct, frozen=True):
-    """`url` is the one that the vendor called, with its query."""
-
     url: str
+    """As the vendor called it, with its query."""
     headers: Mapping[str, str]
     body: bytes
 
 
 class Delivery(Struct, frozen=True):
-    """Deliveries of one `identity` count once. Without an `event`, it starts nothing.
-
-    One with no event has an identity if a replay of it could pass for an event. Remember that too.
-    """
-
     event: str | None
+    """None if it starts nothing."""
     identity: str | None
+    """Deliveries that share it count once. Set without an event if a replay could pass for one."""
     payload: Json = None
 
 
 class Challenge(Struct, frozen=True):
-    """Slack tests an address before it sends events there. The answer is `{"challenge": …}`."""
+    """Slack's test of an address before it sends events. The answer is `{"challenge": …}`."""
 
     challenge: str
 
@@ -113,7 +109,7 @@ def verify(terms: Hmac, request: Request, secret: str | None, now: float) -> str
 
 def _filled(template: str, parts: Mapping[str, bytes]) -> bytes:
     pieces = enumerate(_PLACEHOLDER.split(template))
-    return b"".join(parts[piece] if place % 2 else piece.encode() for place, piece in pieces)
+    return b"".join(parts[piece] if index % 2 else piece.encode() for index, piece in pieces)
 
 
 def _sorted_form(body: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""What a call must pass before it is built. No credential is read for one that no grant admits."""
+"""The checks that a call must pass before it is built. Credentials are read only after a grant."""
 
 from collections.abc import Mapping
 
@@ -47,7 +47,7 @@ def check_grant(grants: Mapping[str, Grant], connector: str, facts: Facts, calle
 def supplies(
     db: Transaction, exchange: Exchange, target: Target, instance: Instance, called: str
 ) -> Connection:
-    """What the connection holds, if that is all that the operation needs."""
+    """The decrypted connection. Raises `Problem` if it lacks something that the operation needs."""
     connection = connections.unseal(db, exchange.vault, instance.id)
     if lack := lacking(target.provider, target.operation, connection):
         route = f"/api/connections/{instance.connector}"

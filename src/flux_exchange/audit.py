@@ -1,4 +1,4 @@
-"""A change is recorded in the transaction that makes it, so neither exists without the other."""
+"""The audit log. An entry is written in the same transaction as the change that it records."""
 
 from sqlalchemy import select
 

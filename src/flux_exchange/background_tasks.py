@@ -1,4 +1,4 @@
-"""Work that outlives the request that began it, so that a caller who leaves loses no outcome."""
+"""Tasks that outlive their request, so that a caller who disconnects loses no outcome."""
 
 import asyncio
 from collections.abc import Coroutine, Hashable
@@ -17,15 +17,17 @@ def under_way(exchange: Exchange) -> dict[Hashable, asyncio.Task[Any]]:
     return _tasks.setdefault(exchange.database, {})
 
 
-def detach(exchange: Exchange, name: Hashable, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def detach(
+    exchange: Exchange, name: Hashable, coroutine: Coroutine[Any, Any, T]
+) -> asyncio.Task[T]:
     tasks = under_way(exchange)
-    task = tasks[name] = asyncio.create_task(work)
+    task = tasks[name] = asyncio.create_task(coroutine)
     task.add_done_callback(lambda _: tasks.pop(name))
     return task
 
 
 async def drain(exchange: Exchange) -> None:
-    """Give it a little time to end, and then cut it."""
+    """Wait briefly for the tasks, and then cancel them."""
     if tasks := under_way(exchange):
         await asyncio.wait(tasks.values(), timeout=GRACE_SECONDS)
     while tasks:

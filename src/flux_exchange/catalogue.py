@@ -1,12 +1,10 @@
-"""What a tenant can invoke now: each operation that is granted, on each connection that has all
-that it needs. The same state gives the same list, in any process.
-"""
+"""A tenant's catalogue: each granted operation on each complete connection, in a stable order."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from flux.values import Object, digest
-from flux_connectors.building.emitting import description_of
+from flux_connectors.building.emitter import description_of
 from flux_connectors.calling import lacking
 from flux_connectors.definition import DEFAULT
 from flux_connectors.inputs import input_schema
@@ -37,9 +35,9 @@ def _operations(db: Transaction, exchange: Exchange, tenant: str) -> Iterator[Ob
         admitted = [it for it in provider.operations if grant.admits(Target(provider, it).facts)]
         instances = connections.instances(db, tenant, connector) if admitted else []
         for instance in instances:
-            held = connections.unseal(db, exchange.vault, instance.id)
+            connection = connections.unseal(db, exchange.vault, instance.id)
             for operation in admitted:
-                if not lacking(provider, operation, held):
+                if not lacking(provider, operation, connection):
                     yield _entry(Target(provider, operation).facts) | {
                         "connector": connector,
                         "service": operation.service,

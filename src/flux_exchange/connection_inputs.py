@@ -1,9 +1,9 @@
-"""What a connector asks of an operator. A value that no call could use is never stored."""
+"""Validation of a connection's credentials and settings. An unusable value is never stored."""
 
 from flux.exceptions import InvalidValue
 from flux.values import Object, suggestion
 from flux_connectors.calling import check_setting
-from flux_connectors.calling.authenticating import SHORTEST_CREDENTIAL, user_setting
+from flux_connectors.calling.credentials import SHORTEST_CREDENTIAL, user_setting
 from flux_connectors.definition import DEFAULT, Credential, Placed, Provider, Setting
 from flux_exchange.problems import Problem
 

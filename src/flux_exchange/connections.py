@@ -1,4 +1,4 @@
-"""A tenant's connections. What they hold is read only to be sent to their vendor."""
+"""A tenant's stored connections. Their credentials are read only to be sent to the vendor."""
 
 from uuid import uuid4
 
@@ -29,7 +29,7 @@ _SETTINGS = select(settings).filter_by(connection=bindparam("id"))
 
 
 class Instance(Struct, frozen=True):
-    """A connection, without what it holds."""
+    """A connection, without its credentials and settings."""
 
     id: str
     tenant: str

@@ -1,4 +1,4 @@
-"""What whoever starts Exchange has decided. No tenant and no request can change any of it."""
+"""The settings that Exchange is started with. No tenant or request can change them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,28 +17,27 @@ class Issuer(Struct, frozen=True):
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
-    """Without an `issuer` there is one local user, who is the operator of the tenant `dev`."""
-
     database: str
     key_file: Path
     bind: str = "127.0.0.1:8080"
     url: str | None = None
-    """As browsers and vendors reach it, if that is not where it is bound."""
+    """The public origin, if it differs from `bind`."""
     issuer: Issuer | None = None
+    """Without one there is one local user, who is the operator of the tenant `dev`."""
     tokens: "LocalTokens | None" = None
     """Without an issuer, the bearer of one of these is the local user."""
     no_auth: bool = False
-    """Without an issuer, so is whoever sends no token."""
+    """Without an issuer, a request with no token is from the local user too."""
     operators: frozenset[str] = frozenset()
     tenant: str | None = None
-    """That of a user who is not among `members`. With none, such a user cannot sign in."""
+    """The tenant of a user who is not in `members`. With none, such a user cannot sign in."""
     members: Mapping[str, str] = {}
     """The tenant of each subject."""
     providers: tuple[Path, ...] = ()
     """Definitions, or folders of them, besides the shipped ones."""
     private_hosts: tuple[str, ...] = ()
     calls_per_minute: int = 600
-    """Of one principal."""
+    """For each principal."""
     total_per_minute: int = 2400
     at_once: int = 16
     drain_secs: int = 30

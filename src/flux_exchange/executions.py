@@ -29,20 +29,19 @@ _SHOWN = ("id", "principal", "operation", "connection", "outcome", "status", "at
 
 
 class Attempt(Struct, frozen=True):
-    """`input_mac` tells a repeat from another call under the same key."""
-
     by: Principal
     operation: str
     key: str | None = None
     input_mac: str | None = None
+    """Distinguishes a repeat from a different call under the same key."""
 
 
 class Ending(Struct, frozen=True):
-    """`status` is the vendor's, and `answer` is what the caller gets."""
-
     outcome: str
     answer: Object | Problem
+    """What the caller gets."""
     status: int | None = None
+    """The vendor's HTTP status."""
 
     @classmethod
     def answered(
@@ -85,8 +84,8 @@ def finish(
     if isinstance(answer, Problem) and answer.fields.get("sent") != "maybe":
         row |= {"key": None, "input_mac": None}
     elif attempt.key:
-        kept = (answer.status, answer.fields) if isinstance(answer, Problem) else (200, answer)
-        row["sealed"] = vault.seal(msgspec.json.encode(kept), f"executions/{id}")
+        stored = (answer.status, answer.fields) if isinstance(answer, Problem) else (200, answer)
+        row["sealed"] = vault.seal(msgspec.json.encode(stored), f"executions/{id}")
     db.execute(_UPDATE, row | {"execution": id})
 
 
@@ -105,8 +104,8 @@ def first_answer(db: Transaction, vault: Vault, attempt: Attempt) -> Object | Pr
         return refusal("transport", attempt.operation, "the first call under that key was cut off")
     if first.sealed is None or first.at_ms < now_ms() - KEPT_MS:
         return refusal("transport", attempt.operation, "the result under that key has expired")
-    kept = vault.open(first.sealed, f"executions/{first.id}")
-    status, fields = msgspec.json.decode(kept, type=tuple[int, Object])
+    stored = vault.open(first.sealed, f"executions/{first.id}")
+    status, fields = msgspec.json.decode(stored, type=tuple[int, Object])
     return fields if status == 200 else Problem(status, **fields)
 
 

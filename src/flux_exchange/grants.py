@@ -1,4 +1,4 @@
-"""Grants admit by what an operation declares. What no grant admits is refused."""
+"""Grants: rules that admit operations by their declared risk and effects. The rest is refused."""
 
 from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias
@@ -21,7 +21,7 @@ _OF_TENANT = select(tables.grants.c.terms).filter_by(tenant=bindparam("tenant"))
 
 
 class Facts(Struct, frozen=True):
-    """What a grant looks at."""
+    """The properties of an operation that a grant selects by."""
 
     id: str
     risk: Risk

@@ -1,4 +1,4 @@
-"""The one way to a vendor's operation. A call is recorded before it is sent, and is sent once.
+"""Invocation of a vendor's operation. A call is recorded before it is sent, and is sent once.
 
     look up → runtime → grant → connection → credentials → record → build → send → redact → record
 
@@ -40,19 +40,19 @@ _log = logging.getLogger("flux.exchange")
 
 
 class _Call(Struct, frozen=True):
-    """One that `verifies` needs no grant. `version` and `run` are for a workflow."""
-
     attempt: Attempt
     label: str | None
     arguments: Json
     verifies: bool = False
+    """Whether this is a connection's test read, which needs no grant."""
     version: int | None = None
+    """Of a workflow, as is `run`."""
     run: str | None = None
 
 
-class _Begun(Struct, frozen=True):
+class _Started(Struct, frozen=True):
     execution: int
-    work: Callable[[], Awaitable[Ending]]
+    perform: Callable[[], Awaitable[Ending]]
 
 
 async def invoke(
@@ -66,12 +66,12 @@ async def invoke(
     """The body of a 200. Raises `Problem`. Cancelling this leaves the call to go on."""
     name, mac = object(), None
     if key:
-        name, asked = (principal, key), (operation_id, label, arguments)
-        mac = exchange.vault.fingerprint(msgspec.json.encode(asked, order="sorted"))
+        name, request = (principal, key), (operation_id, label, arguments)
+        mac = exchange.vault.fingerprint(msgspec.json.encode(request, order="sorted"))
         while first := under_way(exchange).get(name):
             await asyncio.wait([first])
     call = _Call(Attempt(principal, _recordable(operation_id), key, mac), label, arguments)
-    return _given(await asyncio.shield(detach(exchange, name, _perform(exchange, call))))
+    return _unwrap(await asyncio.shield(detach(exchange, name, _perform(exchange, call))))
 
 
 async def verify(exchange: Exchange, by: Principal, connector: str, label: str | None) -> Object:
@@ -81,7 +81,7 @@ async def verify(exchange: Exchange, by: Principal, connector: str, label: str |
     answer = await _perform(exchange, _Call(Attempt(by, read), label, {}, verifies=True))
     if isinstance(answer, Problem) and "refusal" in answer.fields:
         return {"ok": False, "status": None, "message": str(answer)}
-    result = _given(answer)
+    result = _unwrap(answer)
     reply = msgspec.json.decode(result["content"])
     status, message = reply["status"], f"{read} gave HTTP {reply['status']}"
     has_error = result["is_error"] or _holds_error(admission.find(exchange, read), reply["body"])
@@ -96,23 +96,25 @@ async def start_workflow(
     """As `invoke`, but it gives the run's id as soon as the run is admitted."""
     attempt, run = Attempt(by, _recordable(entries.operation_id(id))), str(uuid4())
     call = _Call(attempt, None, params, version=version, run=run)
-    begun = await exchange.database.run(_begin, exchange, call)
-    if isinstance(begun, _Begun):
-        detach(exchange, object(), _see_through(exchange, attempt, begun))
+    started = await exchange.database.run(_begin, exchange, call)
+    if isinstance(started, _Started):
+        detach(exchange, object(), _finish(exchange, attempt, started))
     else:
-        _given(begun)
+        _unwrap(started)
     return run
 
 
 async def _perform(exchange: Exchange, call: _Call) -> Object | Problem:
     try:
-        begun = await exchange.database.run(_begin, exchange, call)
+        started = await exchange.database.run(_begin, exchange, call)
     except Problem as problem:
         return problem
-    return await _see_through(exchange, call.attempt, begun) if isinstance(begun, _Begun) else begun
+    if isinstance(started, _Started):
+        return await _finish(exchange, call.attempt, started)
+    return started
 
 
-def _begin(db: Transaction, exchange: Exchange, call: _Call) -> _Begun | Object | Problem:
+def _begin(db: Transaction, exchange: Exchange, call: _Call) -> _Started | Object | Problem:
     """A refusal is returned, since raising it would take its record back."""
     attempt, instance = call.attempt, None
     tenant, id = attempt.by.tenant, attempt.operation
@@ -129,32 +131,32 @@ def _begin(db: Transaction, exchange: Exchange, call: _Call) -> _Begun | Object 
     except Problem as problem:
         executions.record_refusal(db, attempt, instance.label if instance else None, problem)
         return problem
-    work = partial(_send, exchange, target, connection, call.arguments)
-    return _Begun(executions.record(db, attempt, instance.label), work)
+    send = partial(_send, exchange, target, connection, call.arguments)
+    return _Started(executions.record(db, attempt, instance.label), send)
 
 
-def _begin_workflow(db: Transaction, exchange: Exchange, call: _Call) -> _Begun:
+def _begin_workflow(db: Transaction, exchange: Exchange, call: _Call) -> _Started:
     by, id = call.attempt.by, call.attempt.operation
     version = entries.published(db, by.tenant, id, call.version)
     entries.admit(db, exchange, by.tenant, version, call.label)
     run = Run(exchange, by, version, call.arguments, partial(invoke, exchange, by), call.run)
     run.record(db)
-    return _Begun(executions.record(db, call.attempt, None), run.perform)
+    return _Started(executions.record(db, call.attempt, None), run.perform)
 
 
-async def _see_through(exchange: Exchange, attempt: Attempt, begun: _Begun) -> Object | Problem:
-    since = time.monotonic()
+async def _finish(exchange: Exchange, attempt: Attempt, started: _Started) -> Object | Problem:
+    started_at = time.monotonic()
     try:
-        ending = await begun.work()
-    except Exception as error:  # Its words may hold a credential, and the call may have left.
+        ending = await started.perform()
+    except Exception as error:  # Its message may hold a credential, and the call may have left.
         _log.error("%s failed with %s", attempt.operation, type(error).__name__)
         ending = Ending.of(refusal("transport", attempt.operation, "Exchange failed in the call"))
-    took_ms = round((time.monotonic() - since) * 1000)
+    took_ms = round((time.monotonic() - started_at) * 1000)
     try:
-        done = exchange.vault, begun.execution, attempt, ending, took_ms
+        done = exchange.vault, started.execution, attempt, ending, took_ms
         await exchange.database.run(executions.finish, *done)
     except Problem:  # A 503 would hide what has happened.
-        _log.error("the outcome of execution %d could not be stored", begun.execution)
+        _log.error("the outcome of execution %d could not be stored", started.execution)
     return ending.answer
 
 
@@ -184,12 +186,12 @@ def _holds_error(target: Target | None, body: Json) -> bool:
     return bool(envelope and pointed_at(body, envelope.message_pointer))
 
 
-def _given(answer: Object | Problem) -> Object:
+def _unwrap(answer: Object | Problem) -> Object:
     if isinstance(answer, Problem):
         raise answer
     return answer
 
 
 def _recordable(id: str) -> str:
-    """A caller can put anything in an id's place, and the record holds no values."""
+    """The id, or `?` if it could be a value: the record must hold none."""
     return id if _ID.fullmatch(id) and fit_to_show(id) == id else "?"

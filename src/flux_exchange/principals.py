@@ -1,4 +1,4 @@
-"""Who asks. The tenant comes from here, and never from a path, a body or a header."""
+"""The caller's identity. The tenant comes from here, and never from a path, a body or a header."""
 
 import re
 from typing import Literal

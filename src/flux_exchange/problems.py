@@ -1,4 +1,4 @@
-"""A request that Exchange will not serve, in words that were written for its sender."""
+"""The exception that Exchange turns into an HTTP error response."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from flux.values import Json
 
 
 class Problem(Exception):
-    """It is answered with that status and these fields, which hold `error` or `refusal`."""
+    """An HTTP status and the fields of its JSON body, which hold `error` or `refusal`."""
 
     def __init__(
         self, status: int, headers: Mapping[str, str] | None = None, /, **fields: Json

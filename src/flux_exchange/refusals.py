@@ -1,4 +1,4 @@
-"""Why an operation did not run. A refusal says whether anything may have reached the vendor."""
+"""The error for an operation that did not run. It says whether the vendor may have been reached."""
 
 import re
 from typing import Literal, TypeAlias

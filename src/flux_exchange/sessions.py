@@ -1,4 +1,4 @@
-"""What is remembered of sign-ins. It is in memory only, bounded, and ends at its time."""
+"""An in-memory, bounded store of expiring tokens, for sessions and pending sign-ins."""
 
 import secrets
 import time
@@ -8,7 +8,7 @@ from typing import Generic, TypeAlias, TypeVar
 from flux_exchange.principals import Principal
 
 T = TypeVar("T")
-_MOST = 10_000
+_CAPACITY = 10_000
 
 
 def digest(token: str) -> str:
@@ -17,25 +17,25 @@ def digest(token: str) -> str:
 
 
 class Tickets(Generic[T]):
-    """Values that are found by a random token. When it is full, the oldest gives way."""
+    """Values that are found by a random token. When full, it drops the oldest."""
 
     def __init__(self) -> None:
-        self._held: dict[str, tuple[T, float]] = {}
+        self._entries: dict[str, tuple[T, float]] = {}
 
     def issue(self, value: T, expires_at: float) -> str:
-        if len(self._held) >= _MOST:
-            del self._held[next(iter(self._held))]
+        if len(self._entries) >= _CAPACITY:
+            del self._entries[next(iter(self._entries))]
         token = secrets.token_urlsafe(32)
-        self._held[digest(token)] = value, expires_at
+        self._entries[digest(token)] = value, expires_at
         return token
 
     def find(self, token: str) -> T | None:
-        value, expires_at = self._held.get(digest(token), (None, 0))
+        value, expires_at = self._entries.get(digest(token), (None, 0))
         return value if time.time() < expires_at else None
 
     def take(self, token: str) -> T | None:
         value = self.find(token)
-        self._held.pop(digest(token), None)
+        self._entries.pop(digest(token), None)
         return value
 
 

@@ -1,4 +1,4 @@
-"""A deployment that would be open to strangers, or of no use to anyone, does not start."""
+"""Start-up checks, which refuse a deployment that is open to strangers or usable by nobody."""
 
 from urllib.parse import urlsplit
 

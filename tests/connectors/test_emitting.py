@@ -16,8 +16,8 @@ from flux.lang.formatting import format_source
 from flux.lang.grammar.statements import KEYWORDS
 from flux.net.messages import Fetched
 from flux.system.local import LocalSystem
-from flux_connectors.building.emitting import flux_of
-from flux_connectors.calling.evaluating import builder, prepared
+from flux_connectors.building.emitter import flux_of
+from flux_connectors.calling.request_builder import builder, prepared
 from flux_connectors.inputs import input_schema
 from flux_connectors.loading import load, shipped
 from tests.support.connectors import defined, parameter, setting

@@ -8,7 +8,7 @@ from httpx2 import Response
 from flux.host.answers import Value
 from flux.system.local import LocalSystem
 from flux_connectors import Connection, tool_pack
-from flux_connectors.building.emitting import flux_of
+from flux_connectors.building.emitter import flux_of
 from tests.support.connectors import defined
 from tests.support.web import Web
 

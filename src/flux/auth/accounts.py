@@ -1,4 +1,4 @@
-"""Joins the catalog to the user's credentials. Each is registered for redaction, used or not."""
+"""The user's credentials, and the models that use them. Each is registered for redaction."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Accounts:
         self.reload()
 
     def reload(self) -> bool:
-        """Take in what other processes have stored since. Whether anything has changed."""
+        """Read the keyring again, and return whether it has changed."""
         before = self._stored
         self._stored = self._keyring.read() if self._keyring else Stored()
         for name, key in self._stored.keys.items():
@@ -101,14 +101,14 @@ class Accounts:
 
 
 def _server_tokens(home: Path | None) -> Iterator[tuple[str, str]]:
-    """Those that the servers of this Flux home have made for themselves."""
+    """The tokens that servers have generated in this Flux home."""
     for file in (home / name for name in _TOKEN_FILES) if home else ():
         with suppress(OSError, UnicodeError):
-            yield f"FLUX_{file.stem.upper()}_TOKEN", file.read_text().strip()
+            yield f"FLUX_{file.stem.upper()}_TOKEN", file.read_text("utf-8-sig").strip()
 
 
 def _aws_file_secrets(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Those of every profile in the shared credentials file, as far as it can be read."""
+    """The secrets of every profile in the shared credentials file, as far as it can be read."""
     default = os.path.join(environ.get("HOME") or "~", ".aws", "credentials")
     file = os.path.expanduser(environ.get("AWS_SHARED_CREDENTIALS_FILE") or default)
     if not os.path.isfile(file):

@@ -23,10 +23,11 @@ _POLL_SECONDS = 0.02
 
 
 class TokenEndpoint(Struct, frozen=True):
-    """Kept with a login, so that its refresh token goes only to the server that issued it."""
+    """Where tokens are requested. It is stored with a login, so a refresh goes only there."""
 
     url: str
     granted: bool
+    """Whether the address may be private."""
     client_id: str
     client_secret_variable: str | None = None
 

@@ -1,1 +1,1 @@
-"""What a sound definition compiles to. Equal definitions give equal bytes."""
+"""The compiler of definitions. Equal definitions give equal bytes."""

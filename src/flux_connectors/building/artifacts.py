@@ -1,4 +1,4 @@
-"""What definitions compile to. No clock, path or order of files has a say in any byte of it."""
+"""The files that a build writes. They depend on no clock, path or order of input files."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from flux.exceptions import UserError
 from flux.values import Object, digest, hash_bytes
-from flux_connectors.building.emitting import flux_of
+from flux_connectors.building.emitter import flux_of
 from flux_connectors.building.manifest import GENERATOR, manifest_of, stem
 from flux_connectors.definition import DEFAULT, Operation, Provider
 from flux_connectors.loading import Loaded
@@ -30,9 +30,8 @@ class Locked(Struct, frozen=True):
 
 
 class Lock(Struct, frozen=True):
-    """`artifacts` are the files that the providers share."""
-
     artifacts: dict[str, str]
+    """The hashes of the files that the providers share."""
     providers: dict[str, Locked]
 
     def hashes(self) -> dict[str, str]:
@@ -78,9 +77,9 @@ def read_pack(path: Path) -> list[Provider]:
 
 
 def _services(provider: Provider) -> list[str]:
-    members = (provider.operations, provider.events, provider.channels)
+    tables = (provider.operations, provider.events, provider.channels)
     named = [each.name for each in provider.services]
-    used = [each.service for kind in members for each in kind]
+    used = [each.service for kind in tables for each in kind]
     return list(dict.fromkeys(named + used)) or [DEFAULT]
 
 

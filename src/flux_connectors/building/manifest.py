@@ -1,4 +1,4 @@
-"""A manifest says what one service needs and what it sends, for a host that has no definition."""
+"""A service's manifest: its settings, credentials and events, for a host with no definition."""
 
 import tomllib
 from collections.abc import Sequence
@@ -59,8 +59,8 @@ def manifest_of(provider: Provider, name: str) -> str:
             or (each.service, each.binds) in pinned
             or each.binds.startswith(("credential.", "username."))
         ],
-        "events": _members(provider.events, name, gid),
-        "channels": _members(provider.channels, name, gid),
+        "events": _entries(provider.events, name, gid),
+        "channels": _entries(provider.channels, name, gid),
     }
     by_operation: dict[str, Object] = {
         "operation_directions": {each.id: each.direction for each in operations},
@@ -84,8 +84,8 @@ def read_manifest(path: Path) -> Provider:
             raise ValueError("it names no `connector`")
         provider = {key: manifest[key] for key in _AS_DEFINED if key in manifest}
         for kind in ("events", "channels"):
-            members = msgspec.convert(manifest.get(kind, []), list[Object])
-            provider[kind] = [_as_defined(member) for member in members]
+            entries = msgspec.convert(manifest.get(kind, []), list[Object])
+            provider[kind] = [_as_defined(entry) for entry in entries]
         return msgspec.convert(provider | {"id": manifest["connector"]}, Provider)
     except ValueError as error:
         raise UserError(
@@ -100,12 +100,12 @@ def _gid(provider: Provider, service: str) -> str | None:
     return f"{provider.authority}{'' if service == DEFAULT else f'/{service}'}:{version}"
 
 
-def _members(members: Sequence[Event | Channel], service: str, gid: str | None) -> list[Object]:
+def _entries(entries: Sequence[Event | Channel], service: str, gid: str | None) -> list[Object]:
     return [
         msgspec.to_builtins(each)
         | ({"oip": f"{gid}#{each.name}"} if gid else {})
         | ({"verification": _verification(each)} if isinstance(each, Channel) else {})
-        for each in members
+        for each in entries
         if each.service == service
     ]
 
@@ -118,14 +118,14 @@ def _verification(channel: Channel) -> Object:
     return {"kind": "connection", "verified": True}
 
 
-def _as_defined(member: Object) -> Object:
+def _as_defined(entry: Object) -> Object:
     """What is not plainly unsigned is never read as unsigned."""
-    plain = {key: value for key, value in member.items() if key not in ("oip", "verification")}
-    match member.get("verification"), member.get("transport"):
+    plain = {key: value for key, value in entry.items() if key not in ("oip", "verification")}
+    match entry.get("verification"), entry.get("transport"):
         case {"kind": "hmac", "hmac": hmac}, _:
             return plain | {"verification": {"hmac": hmac}}
         case {"kind": "none"}, _:
             return plain | {"verification": "none"}
         case (({"kind": "connection"} | None), transport) if transport != "webhook":
             return plain
-    raise ValueError(f"it does not say how '{member.get('name')}' is verified")
+    raise ValueError(f"it does not say how '{entry.get('name')}' is verified")

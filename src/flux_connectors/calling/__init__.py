@@ -18,17 +18,17 @@ from flux.ops.web.bodies import as_reply
 from flux.ops.web.failures import is_failure
 from flux.secrets.registry import Secrets
 from flux.values import Object, count
-from flux_connectors.calling.authenticating import proof_of, secrets_of
-from flux_connectors.calling.evaluating import prepared, with_query
+from flux_connectors.calling.credentials import auth_params, secrets_of
 from flux_connectors.calling.paging import Pager
+from flux_connectors.calling.request_builder import prepared, with_query
 from flux_connectors.calling.sending import Send, SendError, follow, sender
-from flux_connectors.configuring import Lack, MissingSettings, check_setting, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import Channel, Operation, Pages, Provider
 from flux_connectors.setting_bindings import VARIABLE, base_of, pins_of, split_base
+from flux_connectors.setting_values import Missing, MissingSettings, check_setting, value_of
 
 __all__ = [
-    "Lack",
+    "Missing",
     "MissingSettings",
     "Send",
     "SendError",
@@ -46,10 +46,10 @@ TIMEOUT = 25
 """Seconds for all pages and redirects: less than Exchange's client waits, so that it hears."""
 
 
-def lacking(provider: Provider, operation: Operation, connection: Connection) -> Lack | None:
+def lacking(provider: Provider, operation: Operation, connection: Connection) -> Missing | None:
     """What must still be supplied. What is there but unfit is for the call to refuse."""
     try:
-        proof_of(provider, operation.service, operation.auth, connection)
+        auth_params(provider, operation.service, operation.auth, connection)
         for setting in pins_of(provider, operation.service, operation.path).values():
             value_of(provider, setting, connection)
     except InvalidValue as error:
@@ -100,19 +100,21 @@ def socket_request(
     """The URL, the headers and the subprotocols. The first two may hold credentials."""
     if (connect := channel.connect) is None:
         raise InvalidValue(f"the channel {channel.name} of {provider.id} has no `connect` table")
-    proof = proof_of(provider, channel.service, connect.auth, connection)
+    auth = auth_params(provider, channel.service, connect.auth, connection)
     pins = pins_of(provider, channel.service, connect.path)
     own = f"channel.{channel.name}.query."
     for each in provider.config:
         if each.service == channel.service and each.binds.startswith(own):
             pins["query", each.binds.removeprefix(own)] = each
-    values = {place: value_of(provider, setting, connection) for place, setting in pins.items()}
+    values = {
+        position: value_of(provider, setting, connection) for position, setting in pins.items()
+    }
     query = connect.query | {name: it for (kind, name), it in values.items() if kind == "query"}
     pinned = {name: it for (kind, name), it in values.items() if kind == "header" and it}
     address = address_of(provider, channel.service, connection, connect.path)
-    url = parse_url(with_query(address, query | proof.query))
+    url = parse_url(with_query(address, query | auth.query))
     headers = checked_headers(provider.const_headers | connect.headers | pinned) | checked_headers(
-        proof.headers
+        auth.headers
     )
     return f"ws{str(url).removeprefix('http')}", headers, connect.subprotocols
 
@@ -129,14 +131,14 @@ async def _pages(
         raise Denied(f"{provider.id} needs the {provider.runtime} runtime, and only http is built")
     ready = prepared(provider, operation)
     pager = Pager(ready, check_arguments(operation.id, ready.schema, bounded(arguments)))
-    proof = proof_of(provider, operation.service, operation.auth, connection)
+    auth = auth_params(provider, operation.service, operation.auth, connection)
     settings = {each.name: value_of(provider, each, connection) for each in ready.settings}
     deadline, size, pages, body = time.monotonic() + TIMEOUT, 0, 0, None
     while True:
         try:
             request = ready.build(pager.arguments, settings)
             request = replace(request, url=with_query(request.url, pager.query))
-            response = await follow(request, proof, secrets, send, deadline)
+            response = await follow(request, auth, secrets, send, deadline)
         except RunError as error:
             if not pages:
                 raise
@@ -155,8 +157,8 @@ async def _pages(
         if not more:
             return page | {"body": body}
         if pages >= pager.rule.max_pages or size >= MAX_BODY_BYTES:
-            place = f"{'page' if isinstance(pager.rule, Pages) else 'cursor'} {pager.place}"
-            note = f"stopped after {count(pages, 'page')}; there may be more, from {place}"
+            position = f"{'page' if isinstance(pager.rule, Pages) else 'cursor'} {pager.position}"
+            note = f"stopped after {count(pages, 'page')}; there may be more, from {position}"
             return page | {"body": body, "truncated": True, "note": note}
 
 

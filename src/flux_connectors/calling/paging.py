@@ -1,17 +1,17 @@
-"""A paged read, as one result. A vendor says whether there is more, and never where to get it."""
+"""Pagination: merges a read's pages. A vendor says whether there is more, never where to get it."""
 
 import re
 
 from flux.ops.web.failures import pointed_at
 from flux.values import Json, Object, to_text
-from flux_connectors.calling.evaluating import Prepared
+from flux_connectors.calling.request_builder import Prepared
 from flux_connectors.definition import Cursors, Pages
 
 _RELATION = re.compile(r'rel="?(first|prev|next|last)')
 
 
 class Pager:
-    """Holds the next request's `arguments`, and its `query` for what is no input."""
+    """The state of a paged read: the next request's `arguments`, and its other `query` fields."""
 
     def __init__(self, prepared: Prepared, arguments: Object) -> None:
         operation = prepared.operation
@@ -19,11 +19,11 @@ class Pager:
         self.rule = (declared.page or declared.cursor) if declared else None
         self.arguments = dict(arguments)
         self.query: Object = {}
-        self.place: Json = None
+        self.position: Json = None
         """The number or the cursor of the page that comes next."""
         self._inputs = {each.parameter.on_wire: each for each in prepared.inputs}
         self._inputs |= {each.parameter.name: each for each in prepared.inputs}
-        self._places: list[Json] = []
+        self._seen_cursors: list[Json] = []
         self._full = 0
         self._last: Json = None
         if isinstance(self.rule, Pages):
@@ -32,17 +32,20 @@ class Pager:
     def take(self, body: Json, page: Object) -> tuple[Json, bool]:
         """The body so far with this page's merged in, and whether to ask for another."""
         if isinstance(self.rule, Cursors):
-            self._places.append(self._get(self.rule.cursor_param))
-            self.place = pointed_at(page["body"], self.rule.next_cursor_pointer)
-            more = type(self.place) in (str, int) and self.place not in ("", *self._places)
-            self._set(self.rule.cursor_param, self.place)
+            self._seen_cursors.append(self._get(self.rule.cursor_param))
+            self.position = pointed_at(page["body"], self.rule.next_cursor_pointer)
+            more = type(self.position) in (str, int) and self.position not in (
+                "",
+                *self._seen_cursors,
+            )
+            self._set(self.rule.cursor_param, self.position)
             return _merged(body, page["body"]), more
         assert self.rule
         if (items := _items(page["body"])) == self._last:  # Asked past its end, it repeats itself.
             return body, False
         self._last, self._full = items, self._full or len(items)
-        self.place += 1
-        self._set(self.rule.page_param, self.place)
+        self.position += 1
+        self._set(self.rule.page_param, self.position)
         links = _RELATION.findall(page["headers"].get("link", "").lower())
         more = "next" in links if links else len(items) >= self._full
         return _merged(body, page["body"]), bool(items) and more
@@ -51,8 +54,8 @@ class Pager:
         given = self._inputs.get(rule.page_param)
         schema = given.parameter.schema if given else {}
         first = 0 if schema.get("default", schema.get("minimum")) == 0 else 1
-        self.place = _whole(self._get(rule.page_param), first)
-        self._set(rule.page_param, self.place)
+        self.position = _whole(self._get(rule.page_param), first)
+        self._set(rule.page_param, self.position)
         self._full = rule.page_size or 0
         if rule.size_param and self._get(rule.size_param) is None:
             self._set(rule.size_param, rule.page_size)

@@ -1,4 +1,4 @@
-"""A request and its redirects. A credential goes only to the origin that is defined for it."""
+"""Sends a request and follows its redirects. A credential goes only to its defined origin."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,8 +14,8 @@ from flux.net.network import Network, NetworkError, Unreachable
 from flux.net.redirects import is_redirect, redirect_target
 from flux.net.urls import SAFE_METHODS, parse_url
 from flux.secrets.registry import Secrets
-from flux_connectors.calling.authenticating import AuthParams
-from flux_connectors.calling.evaluating import with_query
+from flux_connectors.calling.credentials import AuthParams
+from flux_connectors.calling.request_builder import with_query
 
 Send: TypeAlias = Callable[[Fetch], Awaitable[Fetched]]
 """It follows no redirect, and fails as `flux.net.fetching.fetch` does."""
@@ -42,11 +42,11 @@ def sender(network: Network, grants: Sequence[str] = ()) -> Send:
 
 
 async def follow(
-    request: Fetch, proof: AuthParams, secrets: Secrets, send: Send, deadline: float
+    request: Fetch, auth: AuthParams, secrets: Secrets, send: Send, deadline: float
 ) -> Fetched:
     """Any other error than `SendError` means that nothing was sent."""
-    url = str(parse_url(with_query(request.url, proof.query)))
-    headers = checked_headers(request.headers | proof.headers)
+    url = str(parse_url(with_query(request.url, auth.query)))
+    headers = checked_headers(request.headers | auth.headers)
     request = replace(request, url=url, headers=headers, timeout=deadline - time.monotonic())
     try:
         response = await send(request)
@@ -60,7 +60,7 @@ async def follow(
         for _ in range(MOST_REDIRECTS):
             if not _redirects(request, response):
                 break
-            request, proof = _redirected(request, proof, response.headers["location"], secrets)
+            request, auth = _redirected(request, auth, response.headers["location"], secrets)
             response = await send(replace(request, timeout=deadline - time.monotonic()))
     except RunError as error:
         raise SendError(f"a redirect could not be followed: {error}", sent=True) from None
@@ -74,7 +74,7 @@ def _redirects(request: Fetch, response: Fetched) -> bool:
 
 
 def _redirected(
-    request: Fetch, proof: AuthParams, location: str, secrets: Secrets
+    request: Fetch, auth: AuthParams, location: str, secrets: Secrets
 ) -> tuple[Fetch, AuthParams]:
     here = parse_url(request.url)
     there = redirect_target(
@@ -82,9 +82,9 @@ def _redirected(
     )
     if there.origin == here.origin:
         copied = parse_qs(there.query)
-        query = {name: value for name, value in proof.query.items() if name not in copied}
-        return replace(request, url=with_query(str(there), query)), proof
+        query = {name: value for name, value in auth.query.items() if name not in copied}
+        return replace(request, url=with_query(str(there), query)), auth
     headers = {name: value for name, value in request.headers.items() if name == "accept"}
     return Fetch(
-        request.method, str(there), {} if "accept" in proof.headers else headers
+        request.method, str(there), {} if "accept" in auth.headers else headers
     ), AuthParams()

@@ -1,4 +1,4 @@
-"""A definition is given out only when it is sound. A faulty one tells all its problems at once."""
+"""The loader of provider definitions. It returns a valid one, or reports all problems at once."""
 
 import logging
 from collections.abc import Iterable
@@ -14,19 +14,18 @@ from flux_connectors.loading import validation
 from flux_connectors.loading.documents import DEFINITION_MIB, bytes_of, from_toml, text_of
 from flux_connectors.loading.problems import FaultyDefinition as FaultyDefinition
 from flux_connectors.loading.problems import Problem as Problem
-from flux_connectors.loading.problems import Report, member
-from flux_connectors.loading.selecting import selected
-from flux_connectors.loading.shapes import converted
+from flux_connectors.loading.problems import Report, entry_key
+from flux_connectors.loading.schema_check import converted
+from flux_connectors.loading.selection import selected
 
 _log = logging.getLogger("flux.connectors")
 
 
 class Loaded(Struct, frozen=True):
-    """`toml_sha256` is that of the file without a BOM or CRLF."""
-
     provider: Provider
     warnings: tuple[Problem, ...]
     toml_sha256: str
+    """Of the file without a BOM or CRLF."""
 
 
 def load(path: Path) -> Provider:
@@ -48,7 +47,7 @@ def read(path: Path) -> Loaded:
         report.warn("graphs", "it has no effect: write a flow instead")
     report.partial = not report.was_read("operations", "spec", "patch")
     inline = [
-        (member("operations", it.id, index), it) for index, it in enumerate(written.operations)
+        (entry_key("operations", it.id, index), it) for index, it in enumerate(written.operations)
     ]
     operations = inline + selected(written, Path(path).parent, report)
     provider = replace(
@@ -85,15 +84,15 @@ def read_all(paths: Iterable[Path], defaults: Iterable[Path] = ()) -> dict[str, 
         files |= {each.resolve(): each for each in found}
     loaded: dict[str, Loaded] = {}
     owners: dict[str, Path] = {}
-    yielding = [each for each in defaults if each.resolve() not in files]
-    for file in [*files.values(), *yielding]:
+    fallbacks = [each for each in defaults if each.resolve() not in files]
+    for file in [*files.values(), *fallbacks]:
         try:
             each = read(file)
         except FaultyDefinition as error:
             problems += error.problems
             continue
         claims = {"id": f"the provider {each.provider.id!r}"}
-        if file in yielding and (own := owners.get(claims["id"])):
+        if file in fallbacks and (own := owners.get(claims["id"])):
             _log.warning("%s replaces the shipped definition of %s", own, each.provider.id)
             continue
         if each.provider.id not in loaded:

@@ -1,4 +1,4 @@
-"""A file is read as plain JSON values, within stated bounds, or refused with the cause."""
+"""Readers of TOML, JSON and YAML as plain JSON values, with limits on size and depth."""
 
 import math
 import re

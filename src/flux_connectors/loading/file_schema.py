@@ -1,4 +1,4 @@
-"""The keys that a file may hold beyond its provider's. None of them outlives loading."""
+"""The `[spec]` and `[patch]` tables of a definition file, which are used only while loading."""
 
 from __future__ import annotations
 
@@ -43,15 +43,14 @@ class Selection(Table, frozen=True, kw_only=True):
 
 
 class Naming(Table, frozen=True, kw_only=True):
-    """`pin` goes by `operationId`, or by service and then by `operationId`."""
-
     rule: Literal["kebab"] = "kebab"
     prefix: str = ""
     pin: dict[str, str | dict[str, str]] = field(default_factory=dict)
+    """By `operationId`, or by service and then by `operationId`."""
 
 
 class Correction(Table, frozen=True, kw_only=True):
-    """What to change in one parameter, or one that the vendor's document lacks."""
+    """A change to one parameter, or a parameter that the vendor's document lacks."""
 
     name: str
     position: Position | None = None
@@ -73,7 +72,7 @@ class Corrections(Table, frozen=True, kw_only=True):
 
 
 class Override(Table, frozen=True, kw_only=True):
-    """The keys from `id` on are an operation's own."""
+    """A `[[patch.operations]]` table. The keys from `id` on are those of an operation."""
 
     select: str
     service: str | None = None
@@ -103,7 +102,7 @@ class Patch(Table, frozen=True, kw_only=True):
     operations: tuple[Override, ...] = ()
 
 
-class Written(Provider, frozen=True, kw_only=True):
+class DefinitionFile(Provider, frozen=True, kw_only=True):
     spec: tuple[Spec, ...] | Spec = ()
     patch: Patch | None = None
     graphs: Json = None

@@ -1,4 +1,4 @@
-"""What an OpenAPI file says of a request. Nothing outside it is read, and no risk inferred."""
+"""The OpenAPI reader. It reads nothing outside the file, and infers no risk."""
 
 import re
 from collections.abc import Iterator
@@ -34,9 +34,10 @@ _FORM = re.compile(r"application/x-www-form-urlencoded\s*(;.*)?", re.I)
 
 
 class Endpoint(Struct, frozen=True):
-    """One operation of the file, unread until it is selected. `id` is its `operationId`."""
+    """One operation of the file, unread until it is selected."""
 
     id: str | None
+    """Its `operationId`."""
     method: Method
     path: str
     node: Object
@@ -68,13 +69,12 @@ class _Operation(Struct):
     responses: Object | None = None
 
 
-class Described(Struct, frozen=True):
-    """`obstacle` is what the request needs and a connector cannot send."""
-
+class ParsedOperation(Struct, frozen=True):
     description: str
     params: Parameters
     response_schema: Object | None
     obstacle: str | None
+    """What the request needs and a connector cannot send."""
 
 
 def has_hash(data: bytes, sha256: str) -> bool:
@@ -101,7 +101,7 @@ class Document:
                 name = str(node.get("operationId") or "") or None
                 yield Endpoint(name, _METHODS[verb], path, node, item.get("parameters"))
 
-    def describe(self, endpoint: Endpoint) -> Described:
+    def describe(self, endpoint: Endpoint) -> ParsedOperation:
         operation = self._read(endpoint.node, _Operation, "the operation")
         shared = self._read(endpoint.shared_parameters or [], list, "parameters")
         listed = (
@@ -145,7 +145,7 @@ class Document:
         success = responses.get(min((code for code in responses if code[:1] == "2"), default=""))
         response = self._carried(self._read(success or {}, _Content, "a response"), _JSON)
         description = (operation.summary or operation.description or "").strip()
-        return Described(description, params, response or None, obstacle)
+        return ParsedOperation(description, params, response or None, obstacle)
 
     def _carried(self, body: _Content, kind: re.Pattern[str]) -> Object | None:
         media = (each or _Media() for name, each in body.content.items() if kind.fullmatch(name))

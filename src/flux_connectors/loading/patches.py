@@ -1,4 +1,4 @@
-"""A vendor's parameters become inputs as the patch says, but none that a connection fills."""
+"""Applies a patch to an OpenAPI operation's parameters. One that a connection fills is dropped."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from flux.exceptions import InvalidValue
 from flux.values import Object
 from flux_connectors.definition import Parameter, Parameters, Provider
 from flux_connectors.loading.file_schema import POSITIONS, Correction, Corrections, Override
-from flux_connectors.loading.openapi import Described
+from flux_connectors.loading.openapi import ParsedOperation
 from flux_connectors.loading.problems import Report
 from flux_connectors.loading.validation.scope import filled, is_scalar, slot
 
@@ -18,7 +18,7 @@ _Placed = dict[str, list[Parameter]]
 
 def corrected(
     key: str,
-    described: Described,
+    described: ParsedOperation,
     override: Override | None,
     provider: Provider,
     service: str,

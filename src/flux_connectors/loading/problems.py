@@ -1,4 +1,4 @@
-"""A problem names its file and its key, and one fault is told once."""
+"""The problems found in a definition. Each names its file and key, and is reported once."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -13,10 +13,9 @@ _MOST_HINTS = 50
 
 
 class Problem(Struct, frozen=True):
-    """`key` is empty when the problem is the whole file's."""
-
     file: str
     key: str
+    """Empty for a problem of the whole file."""
     message: str
 
     def __str__(self) -> str:
@@ -32,7 +31,7 @@ class FaultyDefinition(UserError):
 
 
 class Report:
-    """What is found in one file. Nothing more is said of a value that could not be read."""
+    """The problems of one file. A value that could not be read gets no further ones."""
 
     def __init__(self, file: str) -> None:
         self.file = file
@@ -50,7 +49,7 @@ class Report:
         self.warnings.append(Problem(self.file, key, message))
 
     def was_read(self, *keys: str) -> bool:
-        """Whether these hold what the file said, rather than a stand-in for a faulty value."""
+        """Whether these hold what the file said, rather than a placeholder for a faulty value."""
         return not self.unread or not any(
             key[: end.start()] in self.unread
             for key in keys
@@ -78,6 +77,6 @@ class Report:
             first.setdefault(name, key)
 
 
-def member(table: str, name: str, index: int) -> str:
+def entry_key(table: str, name: str, index: int) -> str:
     """The key of one of the file's `[[table]]`s, which goes by its name if it has one."""
     return f"{table}[{name or index}]"

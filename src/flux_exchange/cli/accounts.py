@@ -29,8 +29,8 @@ def list_accounts(as_json: bool) -> None:
 @json_flag
 def create(id: str, days: int, as_json: bool) -> None:
     """Make a service account. Its token, and nothing else, goes to stdout."""
-    asked = {"id": id, "expires_at": int(time.time()) + days * 86_400}
-    made = ask("POST", "service-accounts", body=asked)
+    body = {"id": id, "expires_at": int(time.time()) + days * 86_400}
+    made = ask("POST", "service-accounts", body=body)
     if as_json:
         out_json(made)
     else:

@@ -37,8 +37,8 @@ def create(
     connector: str, binding: str, events: Sequence[str], label: str | None, as_json: bool
 ) -> None:
     """Open one of a connector's channels. Its id, and nothing else, goes to stdout."""
-    asked = {"connector": connector, "binding": binding, "connection": label}
-    made = ask("POST", "channels", body=asked | {"events": events or None})
+    body = {"connector": connector, "binding": binding, "connection": label}
+    made = ask("POST", "channels", body=body | {"events": events or None})
     if as_json:
         out_json(made)
         return

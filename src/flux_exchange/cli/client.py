@@ -53,7 +53,7 @@ def dev_link() -> Link | None:
     return Link(*own) if own else None
 
 
-def session_place() -> tuple[Keyring, str]:
+def token_store() -> tuple[Keyring, str]:
     """Where this origin's token is kept, and its name there."""
     from flux.auth.keyring import Keyring
     from flux.settings.config import flux_home
@@ -67,7 +67,7 @@ def ask(method: str, *steps: str, body: Json = None, query: str = "") -> Object:
 
     if any(step in ("", ".", "..") or "/" in step for step in steps):
         raise UserError("a name cannot be empty, `.` or `..`, or hold a `/`")
-    way, (keyring, name) = dev_link() or link(), session_place()
+    way, (keyring, name) = dev_link() or link(), token_store()
     url = "/".join([way.origin, "api", *(quote(step, safe="") for step in steps)]) + query
     headers = {"content-type": "application/json", "accept-encoding": "identity"}
     if token := keyring.read().keys.get(name):

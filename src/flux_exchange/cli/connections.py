@@ -64,13 +64,15 @@ def create(
     }
     for each in declared["settings"]:
         if all(each is not given for given, _ in settings):
-            value = _inherited(each["name"], users.get(each["field"], ()))
+            value = _env_value(each["name"], users.get(each["field"], ()))
             if not value and each["required"] and sys.stdin.isatty() and not from_env:
                 about = f" ({each['help']})" if each["help"] else ""
                 value = _prompt(each["label"] + about, hidden=False)
             settings += [(each, value)] if value else []
     supplied = [{"service": it["service"], "field": it["field"], "value": v} for it, v in settings]
-    made = ask("POST", *_at(connector, label), body={"credentials": secrets, "settings": supplied})
+    made = ask(
+        "POST", *_path_of(connector, label), body={"credentials": secrets, "settings": supplied}
+    )
     out(f"Created {connector}/{label}, holding {', '.join(secrets) or 'no credential'}.")
     _warn_about(made)
 
@@ -104,7 +106,7 @@ def rotate(
     """Replace a credential, which is read as for `create`. If that fails, the old one stays."""
     declared = _declared(connector)
     if credential is None:
-        shown = ask("GET", *_at(connector, label))["credentials"]
+        shown = ask("GET", *_path_of(connector, label))["credentials"]
         names = [each["name"] for each in shown if each["held"] != add]
         if len(names) != 1:
             raise UserError(f"name the credential; it can be: {', '.join(names) or 'none'}")
@@ -112,8 +114,8 @@ def rotate(
     wanted = _credential(declared, credential)
     if not (value := _secrets([wanted], from_env).get(name := wanted["name"])):
         raise UserError(f"no value was given for {name}")
-    place = *_at(connector, label), "credentials", name
-    ask("POST" if add else "PUT", *place, body={"value": value})
+    path = *_path_of(connector, label), "credentials", name
+    ask("POST" if add else "PUT", *path, body={"value": value})
     out(f"{'Added' if add else 'Rotated'} {name}.")
 
 
@@ -123,7 +125,7 @@ def rotate(
 @label_option
 def rename(connector: str, new_label: str, label: str | None) -> None:
     """Give a connection another label."""
-    ask("PUT", *_at(connector, label), body={"label": new_label})
+    ask("PUT", *_path_of(connector, label), body={"label": new_label})
     out(f"It is now {connector}/{new_label}.")
 
 
@@ -138,8 +140,8 @@ def set_value(connector: str, name: str, value: str | None, label: str | None, c
     if clear != (value is None):
         raise UserError("give either a VALUE or --clear")
     for each in _settings(_declared(connector), name):
-        place = *_at(connector, label), "settings", each["service"], each["field"]
-        ask("DELETE" if clear else "PUT", *place, body=None if clear else {"value": value})
+        path = *_path_of(connector, label), "settings", each["service"], each["field"]
+        ask("DELETE" if clear else "PUT", *path, body=None if clear else {"value": value})
     out(f"{'Cleared' if clear else 'Set'} {name}.")
 
 
@@ -148,7 +150,7 @@ def set_value(connector: str, name: str, value: str | None, label: str | None, c
 @label_option
 def verify(connector: str, label: str | None) -> int:
     """Make the connector's harmless `verify` call. Exits with 1 if the vendor refuses it."""
-    verdict = ask("POST", *_at(connector, label), "verify")
+    verdict = ask("POST", *_path_of(connector, label), "verify")
     out(f"{'Works' if verdict['ok'] else 'Failed'}: {verdict['message']}")
     return 0 if verdict["ok"] else 1
 
@@ -158,11 +160,11 @@ def verify(connector: str, label: str | None) -> int:
 @label_option
 def delete(connector: str, label: str | None) -> None:
     """Erase a connection, with its credentials and settings."""
-    ask("DELETE", *_at(connector, label))
+    ask("DELETE", *_path_of(connector, label))
     out(f"Deleted {connector}/{label}." if label else f"Deleted the connection to {connector}.")
 
 
-def _at(connector: str, label: str | None) -> tuple[str, ...]:
+def _path_of(connector: str, label: str | None) -> tuple[str, ...]:
     return ("connections", connector, *(() if label is None else ("instances", label)))
 
 
@@ -204,17 +206,14 @@ def _secrets(wanted: Sequence[Object], from_env: bool) -> dict[str, str]:
         given = [_prompt(_question(each), hidden=True) for each in wanted]
     else:
         given = _lines()
-    if len(given) > len(wanted):
-        raise UserError(f"stdin has too many lines; give one for each of {_names(wanted)}")
-    typed = dict(zip((each["name"] for each in wanted), given, strict=False))
+    names = [each["name"] for each in wanted]
+    if len(given) > len(names):
+        raise UserError(f"stdin has too many lines; give one for each of {', '.join(names)}")
+    typed = dict(zip(names, given, strict=False))
     found = {
-        it["name"]: typed.get(it["name"]) or _inherited(it["name"], it["env"]) for it in wanted
+        it["name"]: typed.get(it["name"]) or _env_value(it["name"], it["env"]) for it in wanted
     }
     return {name: value for name, value in found.items() if value}
-
-
-def _names(credentials: Sequence[Object]) -> str:
-    return ", ".join(each["name"] for each in credentials)
 
 
 def _lines() -> list[str]:
@@ -241,7 +240,7 @@ def _first_set(variables: Sequence[str]) -> str | None:
     return next((each for each in variables if os.environ.get(each, "").strip()), None)
 
 
-def _inherited(name: str, variables: Sequence[str]) -> str:
+def _env_value(name: str, variables: Sequence[str]) -> str:
     if not (variable := _first_set(variables)):
         return ""
     if not (value := os.environ[variable].strip()).isprintable():

@@ -1,4 +1,4 @@
-"""`flux exchange grant`. A term that is not named stays as it was, and none is widened unasked."""
+"""`flux exchange grant`. A term that no option names keeps its value."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

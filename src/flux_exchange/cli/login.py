@@ -6,7 +6,7 @@ import click
 
 from flux.exceptions import UserError
 from flux.present.terminal import err, open_browser, out
-from flux_exchange.cli.client import NotSignedIn, ask, dev_link, link, session_place
+from flux_exchange.cli.client import NotSignedIn, ask, dev_link, link, token_store
 
 
 @click.command()
@@ -49,7 +49,7 @@ def login(no_browser: bool) -> None:
 @click.command()
 def logout() -> None:
     """End your session, and forget its token."""
-    keyring, name = session_place()
+    keyring, name = token_store()
     if name not in keyring.read().keys:
         return out(f"You are not signed in to {link().origin}.")
     try:
@@ -63,7 +63,7 @@ def logout() -> None:
 def _store_token(token: str | None) -> None:
     import asyncio
 
-    keyring, name = session_place()
+    keyring, name = token_store()
 
     async def edit() -> None:
         async with keyring.editing() as stored:

@@ -1,4 +1,4 @@
-"""`flux exchange serve`. What is missing or wrong stops it before it listens."""
+"""`flux exchange serve`. A missing or wrong setting stops it before it listens."""
 
 import gc
 import logging
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 _SECRET_VARIABLE = "FLUX_EXCHANGE_OIDC_CLIENT_SECRET"
 _POSITIVE = click.IntRange(1)
-_USUAL = Deployment(database="", key_file=Path())
+_DEFAULTS = Deployment(database="", key_file=Path())
 
 
-class _Word(click.types.StringParamType):
-    """In a variable, several are parted by commas. A subject may hold a space."""
+class _CommaSeparated(click.types.StringParamType):
+    """A string whose environment variable is split at commas, since a subject may hold a space."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
         return [word.strip() for word in rv.split(",") if word.strip()]
@@ -39,11 +39,11 @@ def _option(flag: str, help: str, variable: str = "", **more: Any) -> Callable[[
 
 
 def _list(flag: str, help: str, variable: str, metavar: str) -> Callable[[F], F]:
-    return _option(flag, help, variable, metavar=metavar, multiple=True, type=_Word())
+    return _option(flag, help, variable, metavar=metavar, multiple=True, type=_CommaSeparated())
 
 
 def _limit(name: str, help: str) -> Callable[[F], F]:
-    default = getattr(_USUAL, name)
+    default = getattr(_DEFAULTS, name)
     return _option(f"--{name.replace('_', '-')}", help, type=_POSITIVE, default=default)
 
 
@@ -83,7 +83,7 @@ def missing(flag: str, advice: str = "") -> ConfigurationError:
 @click.command()
 @with_store
 @_option("--no-auth", "With --dev, every user of this machine is the operator.", is_flag=True)
-@_option("--bind", "Port 0 picks one.", default=_USUAL.bind, metavar="HOST:PORT")
+@_option("--bind", "Port 0 picks one.", default=_DEFAULTS.bind, metavar="HOST:PORT")
 @_option("--public-url", "The origin at which browsers and vendors reach it.", metavar="URL")
 @_option("--oidc-issuer", "Where users sign in.", metavar="URL")
 @_option("--oidc-client-id", f"Its secret, if any, goes in {_SECRET_VARIABLE}.", metavar="ID")

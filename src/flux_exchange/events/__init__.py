@@ -1,1 +1,1 @@
-"""What vendors send: the channels that receive it, its store, and those who subscribe."""
+"""Events from vendors: the channels that receive them, their store, and their subscribers."""

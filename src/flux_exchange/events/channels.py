@@ -1,4 +1,4 @@
-"""A tenant's channels. One is made only if this deployment can run it."""
+"""A tenant's event channels. A channel is created only if this deployment can run it."""
 
 import secrets
 from collections.abc import Sequence
@@ -98,10 +98,12 @@ def binding_of(exchange: Exchange, channel: Channel) -> Binding:
     return replace(binding, events=tuple(set(binding.events) & set(channel.events)))
 
 
-def chosen_events(provider: Provider, binding: Binding, asked: Sequence[str] | None) -> list[str]:
-    if asked is None:
-        usual = {e.name for e in provider.events if e.default and e.service == binding.service}
-        asked = [name for name in binding.events if name in usual]
-    if not asked or not set(asked) <= set(binding.events):
+def chosen_events(
+    provider: Provider, binding: Binding, requested: Sequence[str] | None
+) -> list[str]:
+    if requested is None:
+        defaults = {e.name for e in provider.events if e.default and e.service == binding.service}
+        requested = [name for name in binding.events if name in defaults]
+    if not requested or not set(requested) <= set(binding.events):
         raise Problem(422, error=f"events must be one or more of {', '.join(binding.events)}")
-    return list(dict.fromkeys(asked))
+    return list(dict.fromkeys(requested))

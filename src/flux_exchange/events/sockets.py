@@ -1,4 +1,4 @@
-"""Keeps a socket to the vendor open for each socket channel. No failure ends the attempts."""
+"""The WebSocket clients of socket channels. Each reconnects, with backoff, after any failure."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ class State(Struct, frozen=True, omit_defaults=True):
 class Sockets:
     def __init__(self, exchange: Exchange, inbox: Inbox) -> None:
         self._exchange, self._inbox = exchange, inbox
-        self._kept: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self.states: dict[str, State] = {}
 
     def restart(self, channel: Channel) -> None:
@@ -45,19 +45,19 @@ class Sockets:
             binding = binding_of(self._exchange, channel)
             if binding.transport == "socket":
                 self.states[channel.id] = State("starting")
-                self._kept[channel.id] = asyncio.create_task(self._keep(channel, binding))
+                self._tasks[channel.id] = asyncio.create_task(self._reconnect(channel, binding))
 
     def stop(self, id: str) -> None:
-        if id in self._kept:
-            self._kept.pop(id).cancel()
+        if id in self._tasks:
+            self._tasks.pop(id).cancel()
             del self.states[id]
 
     async def aclose(self) -> None:
-        for task in self._kept.values():
+        for task in self._tasks.values():
             task.cancel()
-        await asyncio.gather(*self._kept.values(), return_exceptions=True)
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    async def _keep(self, channel: Channel, binding: Binding) -> None:
+    async def _reconnect(self, channel: Channel, binding: Binding) -> None:
         wait = FIRST_WAIT
         while True:
             began = time.monotonic()
@@ -89,8 +89,8 @@ class Sockets:
 
     async def _listen(self, channel: Channel, binding: Binding) -> None:
         exchange, provider = self._exchange, self._exchange.provider(channel.connector)
-        held = partial(exchange.database.run, unseal, exchange.vault, channel.connection)
-        connection = await held()
+        load = partial(exchange.database.run, unseal, exchange.vault, channel.connection)
+        connection = await load()
         url, headers, subprotocols = socket_request(provider, binding, connection)
         secrets, grants = secrets_of(provider, connection), exchange.deployment.private_hosts
         async with open_socket(exchange.network, url, headers, subprotocols, grants=grants) as link:
@@ -101,4 +101,4 @@ class Sockets:
                     delivery = read_message(provider, binding, message)
                     # After a rotation, the vendor knows both the socket's credential and the new.
                     delivery = replace(delivery, payload=secrets.redact(delivery.payload))
-                    await self._inbox.accept(channel, delivery, secrets_of(provider, await held()))
+                    await self._inbox.accept(channel, delivery, secrets_of(provider, await load()))

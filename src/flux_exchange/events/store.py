@@ -1,6 +1,6 @@
-"""An event is stored once, redacted and sealed, before anyone hears of it.
+"""The event store. An event is stored once, redacted and encrypted, before it is announced.
 
-Retention empties a row and leaves it. So a replay is still known, and a gap can be told.
+Retention empties a row and leaves it. So a replay is still known, and a gap can be reported.
 """
 
 from collections import defaultdict
@@ -40,11 +40,11 @@ class Gap(Struct, frozen=True):
 
 
 class Inbox:
-    """`watchers` are called, by channel, when it has a new event or has changed."""
+    """Stores incoming events. A channel's `listeners` are called on a new event or a change."""
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self.watchers: defaultdict[str, set[Callable[[], None]]] = defaultdict(set)
+        self.listeners: defaultdict[str, set[Callable[[], None]]] = defaultdict(set)
 
     async def accept(self, channel: Channel, delivery: Delivery, secrets: Secrets) -> None:
         if delivery.event or delivery.identity:
@@ -54,8 +54,8 @@ class Inbox:
                 self.announce(channel.id)
 
     def announce(self, channel: str) -> None:
-        for watcher in self.watchers.get(channel, ()):
-            watcher()
+        for listener in self.listeners.get(channel, ()):
+            listener()
 
 
 def _add(db: Transaction, vault: Vault, channel: str, delivery: Delivery, payload: bytes) -> bool:

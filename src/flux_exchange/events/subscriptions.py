@@ -1,4 +1,4 @@
-"""One subscriber. It is sent an event only if it is still who it was, and still has the grant.
+"""A WebSocket subscriber. Its identity and its grant are checked again for each event.
 
 Old and new events alike are read from the store by cursor, so none falls between the two.
 """
@@ -33,11 +33,11 @@ class _Refused(Exception):
     """Its argument is the refusal's code."""
 
 
-class _Named(Struct):
+class _WithRequestId(Struct):
     request_id: str | int | None = None
 
 
-class _Command(_Named, kw_only=True, forbid_unknown_fields=True):
+class _Command(_WithRequestId, kw_only=True, forbid_unknown_fields=True):
     action: Literal["subscribe", "unsubscribe"]
     channel_id: str | None = None
     connector: str | None = None
@@ -55,13 +55,13 @@ class _Command(_Named, kw_only=True, forbid_unknown_fields=True):
         raise _Refused("invalid_command")
 
 
-class _Place(Struct):
+class _Subscription(Struct):
     request_id: str | int | None
     cursor: int
 
 
 class Subscriber:
-    """`identify` raises Problem once the principal is no longer valid."""
+    """One client's subscriptions. `identify` raises Problem once its principal is invalid."""
 
     def __init__(
         self,
@@ -72,86 +72,87 @@ class Subscriber:
     ) -> None:
         self._run, self._vault, self._inbox = exchange.database.run, exchange.vault, inbox
         self._identify, self._send = identify, send
-        self._places: dict[str, _Place] = {}
-        self._turn, self._news = asyncio.Lock(), asyncio.Event()
+        self._active: dict[str, _Subscription] = {}
+        self._lock, self._changed = asyncio.Lock(), asyncio.Event()
         self._sending: asyncio.Timeout | None = None
         self._waiting = 0
 
-    async def obey(self, text: str | bytes) -> None:
+    async def handle(self, text: str | bytes) -> None:
         request_id = None
-        async with self._turn:
+        async with self._lock:
             try:
-                request_id = msgspec.json.decode(text, type=_Named).request_id
-                await self._follow(msgspec.json.decode(text, type=_Command))
+                request_id = msgspec.json.decode(text, type=_WithRequestId).request_id
+                await self._apply(msgspec.json.decode(text, type=_Command))
                 return
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 code = "invalid_command"
             except _Refused as refused:
                 code = str(refused)
-            await self._tell(type="refusal", request_id=request_id, code=code)
+            await self._emit(type="refusal", request_id=request_id, code=code)
 
     async def deliver(self) -> None:
         """It ends only by raising."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_SECONDS):
-                    await self._news.wait()
-            self._news.clear()
-            if not self._places:
+                    await self._changed.wait()
+            self._changed.clear()
+            if not self._active:
                 await self._identify()
-            for id in list(self._places):
-                async with self._turn:
-                    if id in self._places and await self._advance(id, self._places[id]):
-                        self._news.set()
+            for id in list(self._active):
+                async with self._lock:
+                    if id in self._active and await self._advance(id, self._active[id]):
+                        self._changed.set()
 
     def close(self) -> None:
-        for id in list(self._places):
-            self._leave(id)
+        for id in list(self._active):
+            self._unsubscribe(id)
 
-    async def _follow(self, command: _Command) -> None:
+    async def _apply(self, command: _Command) -> None:
         wanted = command.wanted() | {"tenant": (await self._identify()).tenant}
         ack = {"type": "ack", "request_id": command.request_id}
         if command.action == "unsubscribe":
             found = [each.id for each in await self._run(channels.find, **wanted)]
-            if not (id := next((each for each in found if each in self._places), None)):
+            if not (id := next((each for each in found if each in self._active), None)):
                 raise _Refused("no_such_subscription")
-            await self._tell(**ack, channel_id=id, subscribed=False, cursor=self._leave(id).cursor)
+            cursor = self._unsubscribe(id).cursor
+            await self._emit(**ack, channel_id=id, subscribed=False, cursor=cursor)
             return
         id, last = await self._run(_start, wanted)
-        place = self._places.get(id) or _Place(None, last)
+        subscription = self._active.get(id) or _Subscription(None, last)
         is_foreign = (command.after or 0) > last
         if command.after is not None:
-            place.cursor = 0 if is_foreign else command.after
-        place.request_id, self._places[id] = command.request_id, place
-        self._inbox.watchers[id].add(self._wake)
-        self._news.set()
-        await self._tell(**ack, channel_id=id, subscribed=True, cursor=place.cursor)
+            subscription.cursor = 0 if is_foreign else command.after
+        subscription.request_id, self._active[id] = command.request_id, subscription
+        self._inbox.listeners[id].add(self._wake)
+        self._changed.set()
+        await self._emit(**ack, channel_id=id, subscribed=True, cursor=subscription.cursor)
         if is_foreign:
-            await self._tell(type="gap", channel_id=id, cursor=0)
+            await self._emit(type="gap", channel_id=id, cursor=0)
 
-    async def _advance(self, id: str, place: _Place) -> bool:
+    async def _advance(self, id: str, subscription: _Subscription) -> bool:
         """Whether there was something to send."""
         wanted = {"id": id, "tenant": (await self._identify()).tenant}
         try:
-            channel, found = await self._run(_next, self._vault, wanted, place.cursor)
+            channel, found = await self._run(_next, self._vault, wanted, subscription.cursor)
         except _Refused as refused:
-            self._leave(id)
-            code = str(refused)
-            await self._tell(type="refusal", request_id=place.request_id, code=code, channel_id=id)
+            self._unsubscribe(id)
+            code, request_id = str(refused), subscription.request_id
+            await self._emit(type="refusal", request_id=request_id, code=code, channel_id=id)
             return False
         match found:
             case None:
                 return False
             case Gap(cursor):
-                await self._tell(type="gap", channel_id=id, cursor=cursor)
+                await self._emit(type="gap", channel_id=id, cursor=cursor)
             case Stored(cursor, name, received_at_ms, payload):
                 source = {"connector": channel.connector, "binding": channel.binding}
                 event = {"event": name, "received_at_ms": received_at_ms, "payload": payload}
-                await self._tell(type="event", channel_id=id, cursor=cursor, event=source | event)
-        place.cursor = cursor
+                await self._emit(type="event", channel_id=id, cursor=cursor, event=source | event)
+        subscription.cursor = cursor
         return True
 
-    async def _tell(self, **message: object) -> None:
+    async def _emit(self, **message: object) -> None:
         """A send waits only for a client that is not reading, and `_wake` counts meanwhile."""
         try:
             async with asyncio.timeout(None) as self._sending:
@@ -162,15 +163,15 @@ class Subscriber:
             self._sending, self._waiting = None, 0
 
     def _wake(self) -> None:
-        self._news.set()
+        self._changed.set()
         if self._sending:
             self._waiting += 1
             if self._waiting == _MOST_WAITING + 1:
                 self._sending.reschedule(0)
 
-    def _leave(self, id: str) -> _Place:
-        self._inbox.watchers[id].discard(self._wake)
-        return self._places.pop(id)
+    def _unsubscribe(self, id: str) -> _Subscription:
+        self._inbox.listeners[id].discard(self._wake)
+        return self._active.pop(id)
 
 
 def _granted(db: Transaction, wanted: dict[str, str]) -> Channel:

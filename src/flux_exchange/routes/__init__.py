@@ -1,1 +1,1 @@
-"""The HTTP interface. A route checks who asks and what, and leaves the work to the service."""
+"""The HTTP routes. Each checks the caller and the request, and then calls the service."""

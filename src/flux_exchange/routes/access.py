@@ -1,4 +1,4 @@
-"""What a route may ask for. Each route says by its parameters who may call it.
+"""Authentication, as FastAPI dependencies. A route's parameters say who may call it.
 
 A request has one identity: a token that fails is never made up for by a cookie or by `--no-auth`.
 """
@@ -37,9 +37,9 @@ async def principal_of(request: HTTPConnection) -> Principal:
             if deployment.no_auth:
                 return await _local_user(request)
             advice = "send the token in exchange/dev.token in the Flux home, as a bearer token"
-            raise _unknown(advice, code="dev_token_needed")
+            raise _unauthenticated(advice, code="dev_token_needed")
         if not token:
-            raise _unknown("sign in, or send a token as `Authorization: Bearer TOKEN`")
+            raise _unauthenticated("sign in, or send a token as `Authorization: Bearer TOKEN`")
         _check_origin(request)
         found = sessions.find(token)
     elif deployment.tokens and deployment.tokens.includes(token):
@@ -49,7 +49,7 @@ async def principal_of(request: HTTPConnection) -> Principal:
     else:
         found = sessions.find(token)
     if found is None:
-        raise _unknown("the token or session is unknown, or has ended")
+        raise _unauthenticated("the token or session is unknown, or has ended")
     return found
 
 
@@ -93,7 +93,7 @@ def _check_origin(request: HTTPConnection) -> None:
         raise Problem(403, error=f"a session's cookie is taken only from the pages of {own}")
 
 
-def _unknown(error: str, **more: str) -> Problem:
+def _unauthenticated(error: str, **more: str) -> Problem:
     return Problem(401, {"www-authenticate": "Bearer"}, error=error, **more)
 
 

@@ -1,4 +1,4 @@
-"""Only an operator makes, lists and revokes service accounts, so a stolen token mints none."""
+"""Routes for service accounts. They are for operators only, so a stolen token mints no other."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse

@@ -1,4 +1,4 @@
-"""Channels, for operators, and what runs for them as long as Exchange does."""
+"""Routes for event channels, and the start-up of their inbox and sockets."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -67,12 +67,12 @@ def webhook_url(request: Request, id: str) -> str:
 async def create_channel(
     request: Request, by: Operator, exchange: Service, events: Running
 ) -> Object:
-    asked = await json_body(request, NewChannel)
-    binding = channels.runnable(exchange, asked.connector, asked.binding)
-    chosen = channels.chosen_events(exchange.provider(asked.connector), binding, asked.events)
+    body = await json_body(request, NewChannel)
+    binding = channels.runnable(exchange, body.connector, body.binding)
+    chosen = channels.chosen_events(exchange.provider(body.connector), binding, body.events)
 
     def create(db: Transaction) -> Channel:
-        instance = connections.pick(db, by.tenant, asked.connector, asked.connection)
+        instance = connections.pick(db, by.tenant, body.connector, body.connection)
         return channels.create(db, by, instance, binding.name, chosen)
 
     channel = await exchange.database.run(create)
@@ -100,12 +100,12 @@ async def get_channel(
 async def change_channel(
     id: str, request: Request, by: Operator, exchange: Service, events: Running
 ) -> Object:
-    asked = await json_body(request, ChannelChange)
+    body = await json_body(request, ChannelChange)
 
     def change(db: Transaction) -> Channel:
         old = channels.one(db, id=id, tenant=by.tenant)
         binding = channels.runnable(exchange, old.connector, old.binding)
-        chosen = channels.chosen_events(exchange.provider(old.connector), binding, asked.events)
+        chosen = channels.chosen_events(exchange.provider(old.connector), binding, body.events)
         return channels.change(db, by, old, chosen)
 
     channel = await exchange.database.run(change)

@@ -1,4 +1,4 @@
-"""Connections, for operators. Credentials and settings go in, and no route reads one back."""
+"""Routes for connections. Credentials and settings go in, and no route reads one back."""
 
 from typing import Annotated, TypeAlias
 

@@ -1,4 +1,4 @@
-"""What the definitions declare. It is the same for every tenant, so anyone may read it."""
+"""Routes that describe the connectors. They are the same for every tenant, so they are public."""
 
 from fastapi import APIRouter
 from msgspec import to_builtins

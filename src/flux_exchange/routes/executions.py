@@ -1,4 +1,4 @@
-"""A tenant's invocations, for its operators."""
+"""The route that lists a tenant's invocations for its operators."""
 
 from typing import Annotated
 

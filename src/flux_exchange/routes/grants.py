@@ -1,4 +1,4 @@
-"""Grants, for operators. A request selects by what operations declare, and never by their ids."""
+"""Routes for grants. A request selects operations by what they declare, and never by their ids."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Keeps the store tidy, and tells whether Exchange works and what its operators have changed."""
+"""Routes for the health check and the audit log, and the hourly sweep of expired data."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -43,5 +43,5 @@ async def _serve(socket: WebSocket, subscriber: Subscriber) -> None:
     async with asyncio.TaskGroup() as tasks:
         delivering = tasks.create_task(subscriber.deliver())
         while (message := await socket.receive())["type"] == "websocket.receive":
-            await subscriber.obey(message.get("text") or message.get("bytes") or "")
+            await subscriber.handle(message.get("text") or message.get("bytes") or "")
         delivering.cancel()

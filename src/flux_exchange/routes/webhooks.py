@@ -1,4 +1,4 @@
-"""Where vendors post. The signature stands in for a principal, and 202 means that it is on disk."""
+"""The webhook route. A signature authenticates the vendor, and 202 means the event is stored."""
 
 import time
 

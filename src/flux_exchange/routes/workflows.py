@@ -1,4 +1,4 @@
-"""Workflows and their runs, for operators. A draft is saved however faulty, so no work is lost."""
+"""Routes for workflows and their runs. A draft is saved even with errors, so no edit is lost."""
 
 import asyncio
 from typing import Annotated, Literal, TypeAlias
@@ -71,10 +71,10 @@ async def list_workflows(by: Operator, exchange: Service) -> Object:
 
 @router.post("/workflows", status_code=201, openapi_extra=describes(Creation))
 async def create_workflow(request: Request, by: Operator, exchange: Service) -> Object:
-    asked = await json_body(request, Creation)
-    if not NAME.fullmatch(asked.id):
+    body = await json_body(request, Creation)
+    if not NAME.fullmatch(body.id):
         raise Problem(422, error=f"an id is {NAME_RULE}")
-    new = Draft(asked.id, asked.title or asked.id, asked.edit.source)
+    new = Draft(body.id, body.title or body.id, body.edit.source)
     return _draft(await exchange.database.run(store.create, by, new))
 
 
@@ -85,8 +85,8 @@ async def read_workflow(by: Operator, exchange: Service, id: str) -> Object:
 
 @router.put("/workflows/{id}", openapi_extra=describes(Saving))
 async def save_workflow(request: Request, by: Operator, exchange: Service, id: str) -> Object:
-    asked = await json_body(request, Saving)
-    edited = Draft(id, asked.title, asked.edit.source, asked.revision)
+    body = await json_body(request, Saving)
+    edited = Draft(id, body.title, body.edit.source, body.revision)
     return _draft(await exchange.database.run(store.save, by, edited))
 
 
@@ -127,8 +127,8 @@ async def start_run(request: Request, by: Operator, exchange: Service, id: str) 
     if runs_under_way(exchange) >= exchange.deployment.at_once:
         raise TooManyRequests(f"the limit is {exchange.deployment.at_once} runs at once")
     with request.app.state.operations.limiter.admit(by):
-        asked = await json_body(request, Start)
-        run = await invoke.start_workflow(exchange, by, id, asked.version, asked.params)
+        body = await json_body(request, Start)
+        run = await invoke.start_workflow(exchange, by, id, body.version, body.params)
     return await read_run(by, exchange, run)
 
 

@@ -1,4 +1,4 @@
-"""One thread runs every transaction, so changes come one at a time.
+"""Exchange's database. One thread runs every transaction, so changes come one at a time.
 
 For PostgreSQL it is a thread of its own, since the network may stall. For SQLite it is the loop's:
 handing each transaction over would cost a call a quarter more.
@@ -28,7 +28,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Transaction: TypeAlias = Connection
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
 _LOCK = int.from_bytes(b"flux-exc")
 _SERVER_LOCK = int.from_bytes(b"flux-srv")
@@ -37,12 +37,12 @@ _log = logging.getLogger("flux")
 
 
 class Database:
-    """Only one at a time `serves` it, since each would take the other's calls to be cut off."""
+    """A connection to the store. Only one `serves` it, or each would fail the other's calls."""
 
     def __init__(self, url: str, *, serves: bool = False) -> None:
         found = _parsed(url)
         self._lock: Lock | None = None
-        self._kept: Connection | None = None
+        self._connection: Connection | None = None
         if found.drivername == "sqlite":
             self.name, self._engine = str(found.database), _sqlite(found)
             self._lock = acquire(Path(f"{self.name}.lock")) if serves else None
@@ -56,24 +56,24 @@ class Database:
         self._thread = ThreadPoolExecutor(1, "database")
 
     async def run(
-        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+        self, function: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """It is committed, durably, unless `work` raises."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        """Run `function` in a transaction, which is committed durably unless it raises."""
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
 
         def in_transaction() -> T:
             # Else each of a queue would wait out its own timeout on a store that has stalled.
             if time.monotonic() > deadline:
                 raise Problem(503, error="the store is unavailable")
             with self._engine.begin() as db:
-                return work(db, *args, **kwargs)
+                return function(db, *args, **kwargs)
 
         try:
             if self._engine.name == "sqlite":
                 await asyncio.sleep(0)
-                self._kept = self._kept or self._engine.connect()
-                with self._kept.begin():
-                    return work(self._kept, *args, **kwargs)
+                self._connection = self._connection or self._engine.connect()
+                with self._connection.begin():
+                    return function(self._connection, *args, **kwargs)
             return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
         except DataError:
             raise Problem(400, error="a value is not one that can be stored") from None
@@ -82,22 +82,22 @@ class Database:
             raise Problem(503, error="the store is unavailable") from None
 
     def prepare(
-        self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+        self, function: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """A transaction of start-up or upkeep. It blocks, for as long as it takes."""
         try:
             with self._engine.begin() as db:
                 if db.dialect.name == "postgresql":
                     db.exec_driver_sql("SET LOCAL statement_timeout = 0")
-                return work(db, *args, **kwargs)
+                return function(db, *args, **kwargs)
         except (SQLAlchemyError, Problem) as error:
             cause = _cause(error) if isinstance(error, SQLAlchemyError) else error
             raise ConfigurationError(f"cannot use the database {self.name}: {cause}") from None
 
     def close(self) -> None:
         self._thread.shutdown()
-        if self._kept:
-            self._kept.close()
+        if self._connection:
+            self._connection.close()
         self._engine.dispose()
         if self._lock:
             self._lock.release()
@@ -132,7 +132,7 @@ def _sqlite(url: URL) -> Engine:
         with locked(file):
             if not file.exists():
                 write_private(file, b"")  # SQLite gives its other files the mode of this one.
-    options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
+    options = {"timeout": _TIMEOUT_SECONDS, "isolation_level": None}
     engine = create_engine(url, hide_parameters=True, connect_args=options)
 
     @event.listens_for(engine, "connect")
@@ -159,7 +159,7 @@ def _postgres(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def set_up(connection: Any, record: object) -> None:
-        connection.execute(f"SET statement_timeout = '{_PATIENCE_SECONDS}s'")
+        connection.execute(f"SET statement_timeout = '{_TIMEOUT_SECONDS}s'")
         connection.commit()
 
     return engine

@@ -1,4 +1,4 @@
-"""The key file: a key a line, in hex. The first seals, and the others only open."""
+"""The key file: one hex key on each line. The first encrypts, and the others only decrypt."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A `sealed` column is encrypted, and no other holds a secret.
+"""The database schema. A `sealed` column is encrypted, and no other holds a secret.
 
 Its table's `address` says what a row's value is sealed for. A change here needs a migration.
 """

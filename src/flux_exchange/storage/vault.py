@@ -1,4 +1,4 @@
-"""Seals values under a key that the database never holds.
+"""The vault, which encrypts (seals) values under a key that the database never holds.
 
 A sealed value is its key's id, a nonce, and AES-256-GCM over the value and its address. It opens
 only at that address, so rows cannot be swapped.
@@ -34,7 +34,7 @@ def key_id_in(table: Table) -> ColumnElement[bytes]:
 
 
 class Vault:
-    """It follows its key file, so a key can be rotated beside a running server."""
+    """AES-GCM encryption. The key file is read again when it changes, so keys rotate live."""
 
     _fingerprint_key: bytes
 
@@ -64,7 +64,7 @@ class Vault:
         return vault
 
     def seal(self, value: bytes, address: str) -> bytes:
-        self._follow()
+        self._reload_if_changed()
         id, cipher = next(iter(self._ciphers.items()))
         nonce = os.urandom(_HEAD - ID_BYTES)
         return id + nonce + cipher.encrypt(nonce, value, address.encode())
@@ -72,7 +72,7 @@ class Vault:
     def open(self, sealed: bytes, address: str) -> bytes:
         id, nonce = sealed[:ID_BYTES], sealed[ID_BYTES:_HEAD]
         if id not in self._ciphers:
-            self._follow()
+            self._reload_if_changed()
         try:
             return self._ciphers[id].decrypt(nonce, sealed[_HEAD:], address.encode())
         except (KeyError, InvalidTag, ValueError):
@@ -89,7 +89,7 @@ class Vault:
         ciphers = {id_of(key): AESGCM(key) for key in read_keys(self._file)}
         self._ciphers, self._read_at = ciphers, stamp
 
-    def _follow(self) -> None:
+    def _reload_if_changed(self) -> None:
         """Nothing is sealed under a key that the file may no longer have."""
         try:
             if self._stamp() != self._read_at:

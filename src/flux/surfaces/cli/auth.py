@@ -37,16 +37,16 @@ def auth() -> None:
 @click.argument("provider")
 @click.option("--no-browser", is_flag=True, help="Log in elsewhere, and paste the address back.")
 @context_options
-def login(place: CliContext, provider: str, no_browser: bool) -> int:
+def login(context: CliContext, provider: str, no_browser: bool) -> int:
     """Log in with OAuth, or store an API key from a hidden prompt or stdin."""
     if click.get_current_context().args:  # Click's own error would quote it.
         raise UserError("a key is never an argument; give it at the prompt, or on stdin")
-    config, keyring = place.config(), Keyring(place.home)
+    config, keyring = context.config(), Keyring(context.home)
     vendor = _vendor(provider, config.vendors)
     keyring.read()  # A file that will be refused should not cost the user a login first.
     if vendor.oauth:
         if provider not in config.oauth:
-            raise UserError(_no_client(provider, vendor, place))
+            raise UserError(_no_client(provider, vendor, context))
         asyncio.run(_log_in(keyring, provider, config.oauth[provider], no_browser))
         out(f"Logged in to {provider}.")
     elif variable := vendor.key_variable:
@@ -65,10 +65,10 @@ def login(place: CliContext, provider: str, no_browser: bool) -> int:
 @auth.command()
 @json_flag
 @context_options
-def status(place: CliContext, as_json: bool) -> int:
+def status(context: CliContext, as_json: bool) -> int:
     """Say which credential each provider would use. Nothing is sent."""
-    stored = Keyring(place.home).read()
-    rows = [_status(prefix, vendor, stored) for prefix, vendor in place.config().vendors.items()]
+    stored = Keyring(context.home).read()
+    rows = [_status(prefix, vendor, stored) for prefix, vendor in context.config().vendors.items()]
     if as_json:
         out_json(rows)
     else:
@@ -81,16 +81,16 @@ def status(place: CliContext, as_json: bool) -> int:
 @auth.command()
 @click.argument("provider")
 @context_options
-def logout(place: CliContext, provider: str) -> int:
+def logout(context: CliContext, provider: str) -> int:
     """Forget a stored key or login. This does not revoke it at the vendor."""
-    vendor = _vendor(provider, place.config().vendors)
+    vendor = _vendor(provider, context.config().vendors)
     if not vendor.oauth and vendor.key_variable:
         _check_owner(provider, vendor.key_variable)
-    forgotten = asyncio.run(_forget(Keyring(place.home), provider, vendor))
+    forgotten = asyncio.run(_forget(Keyring(context.home), provider, vendor))
     out(f"Logged out of {provider}." if forgotten else f"Nothing is stored for {provider}.")
     if vendor.key_variable and os.environ.get(vendor.key_variable):
         err(f"warning: {vendor.key_variable} is still set", "yellow")
-    elif vendor.key_variable in Keyring(place.home).read().keys:
+    elif vendor.key_variable in Keyring(context.home).read().keys:
         owner = _owner(vendor.key_variable)
         err(f"warning: it still uses the stored key of {owner}; log out of that too", "yellow")
     return 0
@@ -116,7 +116,7 @@ def _check_owner(provider: str, variable: str) -> None:
         )
 
 
-def _no_client(provider: str, vendor: Vendor, place: CliContext) -> str:
+def _no_client(provider: str, vendor: Vendor, context: CliContext) -> str:
     keyed = next(
         prefix
         for prefix, other in VENDORS.items()
@@ -124,7 +124,7 @@ def _no_client(provider: str, vendor: Vendor, place: CliContext) -> str:
     )
     return (
         f"{provider} needs an OAuth client that its vendor has issued to you: set client_id and"
-        f" issuer under [oauth.{provider}] in {place.home / 'config.toml'}. To use an API key"
+        f" issuer under [oauth.{provider}] in {context.home / 'config.toml'}. To use an API key"
         f" instead, run `flux auth login {keyed}`"
     )
 
@@ -156,13 +156,13 @@ async def _log_in(keyring: Keyring, provider: str, client: OAuthClient, no_brows
             err(f"Log in here. The last page will not load; paste its address.\n{attempt.url}")
             address = _read("address of the last page")
         else:
-            address = await attempt.listen(_send_to)
-        granted = await attempt.finish(address, tokens)
+            address = await attempt.listen(_open_consent_page)
+        login = await attempt.finish(address, tokens)
     async with keyring.editing() as stored:
-        stored.logins[provider] = granted
+        stored.logins[provider] = login
 
 
-def _send_to(url: str) -> None:
+def _open_consent_page(url: str) -> None:
     err(f"Log in here. With no browser on this machine, use --no-browser.\n{url}")
     open_browser(url)
 

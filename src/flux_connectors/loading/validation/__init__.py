@@ -1,4 +1,4 @@
-"""The rules that hold between a definition's keys. Each is checked whatever the others found."""
+"""Checks across a definition's keys. Each runs whatever the others found."""
 
 from collections.abc import Sequence
 

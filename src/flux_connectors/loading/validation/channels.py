@@ -1,4 +1,4 @@
-"""A channel carries declared events, and a signature covers the body that it vouches for."""
+"""Checks of events and channels: events are declared, and a signature covers the body."""
 
 from flux.values import Json
 from flux_connectors.definition import Channel, Event, Hmac, Reply, Signed

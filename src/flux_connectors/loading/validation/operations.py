@@ -1,4 +1,4 @@
-"""An operation's risk is not understated, and its inputs build exactly one request."""
+"""Checks of operations: the risk is not understated, and the inputs build exactly one request."""
 
 import re
 
@@ -71,7 +71,7 @@ def _check_parameters(scope: Scope, key: str, operation: Operation) -> None:
     wires: dict[str, Parameter] = {}
     for position in POSITIONS:
         for index, each in enumerate(getattr(params, position)):
-            at, place = f"{key}.params.{position}[{index}]", slot(position, each.on_wire)
+            at, target = f"{key}.params.{position}[{index}]", slot(position, each.on_wire)
             wire = f"{at}.{'name' if each.wire is None else 'wire'}"
             report.spelled(f"{at}.name", each.name, r"[^\x00-\x1f\x7f]+", "a name on one line")
             scope.schema(f"{at}.schema", each.schema)
@@ -79,10 +79,10 @@ def _check_parameters(scope: Scope, key: str, operation: Operation) -> None:
                 continue
             if not is_scalar(each.schema):
                 report.problem(f"{at}.schema", f"a {position} value is never a list or an object")
-            if place in taken:
-                report.problem(wire, f"{taken[place]} fills {place}, so it cannot be an input")
-            elif wires.setdefault(place, each).name != each.name:
-                report.problem(wire, f"the input {wires[place].name!r} already fills {place}")
+            if target in taken:
+                report.problem(wire, f"{taken[target]} fills {target}, so it cannot be an input")
+            elif wires.setdefault(target, each).name != each.name:
+                report.problem(wire, f"the input {wires[target].name!r} already fills {target}")
             if position == "header":
                 scope.header(wire, each.on_wire)
             if position == "path" and report.was_read(f"{key}.path", f"{at}.wire"):
@@ -115,14 +115,14 @@ def _check_body(scope: Scope, key: str, params: Parameters) -> None:
         if params.body_encoding == "form" and (len(steps) > 1 or not is_scalar(each.schema)):
             report.problem(at, "a form is flat: it holds no list or object")
         needs = {wire[: step.start()]: "a list" if step[1] else "an object" for step in steps}
-        for place, shape in (needs | {wire: f"the field body[{index}]"}).items():
-            if shapes.setdefault(place, shape) != shape:
-                report.problem(at, f"{place!r} is already {shapes[place]}")
+        for target, shape in (needs | {wire: f"the field body[{index}]"}).items():
+            if shapes.setdefault(target, shape) != shape:
+                report.problem(at, f"{target!r} is already {shapes[target]}")
                 break
         elements += [(at, wire[: step.start()], int(step[1])) for step in steps if step[1]]
-    for at, place, number in elements:
-        if number and f"{place}[{number - 1}]" not in shapes:
-            report.problem(at, f"it leaves a gap: nothing fills {place}[{number - 1}]")
+    for at, target, number in elements:
+        if number and f"{target}[{number - 1}]" not in shapes:
+            report.problem(at, f"it leaves a gap: nothing fills {target}[{number - 1}]")
 
 
 def _check_quirks(scope: Scope, key: str, quirks: Quirks) -> None:

@@ -1,4 +1,4 @@
-"""A provider has an address that only its settings can vary, and credentials that can be sent."""
+"""Checks of a provider's base URL and credentials. Only its settings can vary the address."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a definition declares, and the checks that several of its tables share."""
+"""A definition's declared names, and the checks that several of its tables share."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from flux_connectors.definition import (
     Service,
     Setting,
 )
-from flux_connectors.loading.problems import Report, member
+from flux_connectors.loading.problems import Report, entry_key
 from flux_connectors.setting_bindings import VARIABLE
 
 Named = TypeVar("Named", Service, Credential, Setting, Event, Channel)
@@ -31,8 +31,8 @@ FRAMING = {"host", "content-length", "transfer-encoding", "connection"}
 _AUTHENTICATING = {"authorization", "proxy-authorization", "cookie"}
 
 
-def keyed(table: str, members: Sequence[Named]) -> list[tuple[str, Named]]:
-    return [(member(table, each.name, index), each) for index, each in enumerate(members)]
+def keyed(table: str, entries: Sequence[Named]) -> list[tuple[str, Named]]:
+    return [(entry_key(table, each.name, index), each) for index, each in enumerate(entries)]
 
 
 def services_of(provider: Provider) -> list[str]:
@@ -40,7 +40,7 @@ def services_of(provider: Provider) -> list[str]:
 
 
 def slot(position: str, name: str) -> str:
-    """A place in a request, spelled as `binds` does and so that equal places compare equal."""
+    """A part of a request, spelled as in `binds` and so that equal slots compare equal."""
     return f"{position}.{name.lower() if position == 'header' else name}"
 
 
@@ -56,7 +56,7 @@ def slot_of(credential: Credential) -> str | None:
 
 
 def filled(provider: Provider, service: str, params: Parameters) -> dict[str, str]:
-    """The places of a request that no caller may fill, each with what does."""
+    """The slots of a request that no caller may fill, each with what does."""
     taken = {slot("header", name): "the connection" for name in FRAMING}
     for name in (*provider.const_headers, *params.const_headers):
         taken[slot("header", name)] = "const_headers"
@@ -110,8 +110,8 @@ class Scope:
             ):
                 if credential.scheme == "signing":
                     self.report.problem(at, f"{credential.name!r} signs, and is never sent")
-                elif place := slot_of(credential):
-                    slots.append(place)
+                elif used := slot_of(credential):
+                    slots.append(used)
             if len(set(slots)) < len(slots):
                 self.report.problem(at, "two of these would travel in the same place")
 

@@ -1,4 +1,4 @@
-"""Each setting fills a place that exists, no place has two, and a secret is known to be one."""
+"""Checks of settings: each fills a slot that exists, no slot has two, and secrets are marked."""
 
 import re
 
@@ -52,7 +52,7 @@ def _check_value(scope: Scope, key: str, setting: Setting) -> None:
     if len(values) == 1:
         report.problem(f"{key}.choices", "it needs two or more")
     if setting.default is not None:
-        from flux_connectors.configuring import check_setting  # It brings in the HTTP client.
+        from flux_connectors.setting_values import check_setting
 
         if setting.required and report.was_read(f"{key}.required"):
             report.problem(f"{key}.default", "it needs `required = false`")

@@ -1,4 +1,4 @@
-"""A connection's settings. One fills its own place in a request, and reaches no further.
+"""Validation of a connection's settings. A value cannot reach beyond its part of the request.
 
 A value is checked when it is stored and again when it is used. No message quotes one.
 """
@@ -30,19 +30,20 @@ _HOST_PART = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 _VENDOR_SUFFIX = re.compile(r"[^{}]*\.[A-Za-z][^{}]*")
 
 
-class Lack(Struct, frozen=True):
-    """`name` is a credential's name, or what a setting binds."""
+class Missing(Struct, frozen=True):
+    """A credential or a setting that a connection is missing."""
 
     kind: Literal["credential", "setting"]
     service: str
     name: str
+    """A credential's name, or what a setting binds."""
     message: str
 
 
 class MissingSettings(InvalidValue):
     """The connection is not complete enough for this call. Nothing was sent."""
 
-    def __init__(self, lack: Lack) -> None:
+    def __init__(self, lack: Missing) -> None:
         super().__init__(lack.message)
         self.lack = lack
 
@@ -55,17 +56,17 @@ def value_of(provider: Provider, setting: Setting, connection: Connection) -> st
         return value.removesuffix("/") if setting.format == "origin" else value
     if is_needed(setting):
         message = f"{provider.id} needs the setting {setting.name} ({setting.binds})"
-        raise MissingSettings(Lack("setting", setting.service, setting.binds, message))
+        raise MissingSettings(Missing("setting", setting.service, setting.binds, message))
     return None
 
 
 def check_setting(provider: Provider, setting: Setting, value: str) -> None:
-    """Raises `InvalidValue` unless the value has its format, and is safe in each of its places."""
-    if wanted := _wanted(provider, setting, value):
-        raise InvalidValue(f"the setting {setting.name} of {provider.id} must be {wanted}")
+    """Raises `InvalidValue` unless the value has its format, and is safe wherever it is used."""
+    if rule := _unmet_rule(provider, setting, value):
+        raise InvalidValue(f"the setting {setting.name} of {provider.id} must be {rule}")
 
 
-def _wanted(provider: Provider, setting: Setting, value: str) -> str | None:
+def _unmet_rule(provider: Provider, setting: Setting, value: str) -> str | None:
     choices = [choice.value for choice in setting.choices]
     if choices:
         return None if value in choices else f"one of {', '.join(choices)}"
@@ -75,26 +76,26 @@ def _wanted(provider: Provider, setting: Setting, value: str) -> str | None:
     if not re.fullmatch(pattern, value):
         return description
     for kind, name in positions(setting):
-        wanted = None
+        rule = None
         if kind == "endpoint":
             bases = bases_for(provider, setting)
             faults = (_in_address(base, setting, f"{{{name}}}", value) for base in bases)
-            wanted = next(filter(None, faults), None)
+            rule = next(filter(None, faults), None)
         elif kind == "path":
-            wanted = _in_path(value)
+            rule = _in_path(value)
         elif kind == "header" and not value.isascii():
-            wanted = "ASCII, since it goes in a header"
+            rule = "ASCII, since it goes in a header"
         elif kind == "username" and ":" in value:
-            wanted = "a user's name with no ':'"
-        if wanted:
-            return wanted
+            rule = "a user's name with no ':'"
+        if rule:
+            return rule
     return None
 
 
 def _in_address(base: str, setting: Setting, variable: str, value: str) -> str | None:
     origin, path = split_base(base)
-    if variable in path and (wanted := _in_path(value)):
-        return wanted
+    if variable in path and (rule := _in_path(value)):
+        return rule
     if variable not in origin or value == setting.default:
         return None
     after = origin.rpartition(variable)[2]

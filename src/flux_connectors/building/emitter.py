@@ -1,4 +1,4 @@
-"""An operation as Flux: one `http.request`, without authentication, laid out by the formatter.
+"""Emits an operation as formatted Flux: one `http.request`, without authentication.
 
 A vendor's text enters the source only as a string literal or a respelt name, so it stays text.
 Settings are fields of one object, bound first, which holds their defaults and is never an input.
@@ -55,12 +55,12 @@ def name_of(provider: Provider, operation: Operation) -> str:
 
 
 def description_of(operation: Operation) -> str:
-    told = operation.description or f"{operation.method} {operation.path}"
+    text = operation.description or f"{operation.method} {operation.path}"
     if envelope := operation.quirks.error_envelope:
         code = f", and its code at {envelope.code_pointer}" if envelope.code_pointer else ""
-        told += "" if told.rstrip().endswith((".", "?", "!")) else "."
-        told += f" A failure has its message at {envelope.message_pointer} in the body{code}."
-    return told
+        text += "" if text.rstrip().endswith((".", "?", "!")) else "."
+        text += f" A failure has its message at {envelope.message_pointer} in the body{code}."
+    return text
 
 
 def _statements(provider: Provider, operation: Operation, inputs: list[Input]) -> Iterator[Pieces]:
@@ -82,21 +82,21 @@ def _statements(provider: Provider, operation: Operation, inputs: list[Input]) -
         *sorted(provider.const_headers.items()),
         *sorted(operation.params.const_headers.items()),
     ]
-    places: dict[str, Fields] = {"endpoint": {}, "path": {}, "query": {}, "header": {}}
+    slots: dict[str, Fields] = {"endpoint": {}, "path": {}, "query": {}, "header": {}}
     for kind, name, value in [
         *(("header", name, _literal(text)) for name, text in fixed),
-        *((each.place, each.parameter.on_wire, _value(each)) for each in inputs),
-        *((*place, read(setting.name)) for place, setting in pins.items()),
+        *((each.location, each.parameter.on_wire, _value(each)) for each in inputs),
+        *((*position, read(setting.name)) for position, setting in pins.items()),
     ]:
-        if kind in places:
-            places[kind][name.lower() if kind == "header" else name] = value
+        if kind in slots:
+            slots[kind][name.lower() if kind == "header" else name] = value
     if body := _body(operation, inputs):
-        places["header"]["content-type"] = _literal(_MEDIA[operation.params.body_encoding])
+        slots["header"]["content-type"] = _literal(_MEDIA[operation.params.body_encoding])
     arguments = {
         "method": _literal(operation.method),
-        "url": _url(base_of(provider, operation.service), operation.path, places),
-        "query": _object(places["query"]) if places["query"] else [],
-        "headers": _object(places["header"]) if places["header"] else [],
+        "url": _url(base_of(provider, operation.service), operation.path, slots),
+        "query": _object(slots["query"]) if slots["query"] else [],
+        "headers": _object(slots["header"]) if slots["header"] else [],
         "body": body,
         "fail_on_error": _literal(True if operation.error_at is None else operation.error_at),
     }
@@ -106,16 +106,16 @@ def _statements(provider: Provider, operation: Operation, inputs: list[Input]) -
 
 def _value(given: Input) -> Pieces:
     """`http.request` would take an object in a query or a header for a secret's name."""
-    is_open = given.place != "path" and re.search("Any|<List", _type(given.parameter.schema))
+    is_open = given.location != "path" and re.search("Any|<List", _type(given.parameter.schema))
     return _call("no_objects", [given.name]) if is_open else [given.name]
 
 
-def _url(base: str, path: str, places: Mapping[str, Fields]) -> Pieces:
+def _url(base: str, path: str, slots: Mapping[str, Fields]) -> Pieces:
     origin, prefix = split_base(base)
     templates: list[tuple[str, Callable[[str], Pieces]]] = [
-        (origin, lambda name: places["endpoint"][name]),
-        (prefix, lambda name: _call("url_segment", places["endpoint"][name])),
-        (path, lambda name: _call("url_segment", places["path"][name])),
+        (origin, lambda name: slots["endpoint"][name]),
+        (prefix, lambda name: _call("url_segment", slots["endpoint"][name])),
+        (path, lambda name: _call("url_segment", slots["path"][name])),
     ]
     parts, text = [], ""
     for template, fill in templates:
@@ -128,11 +128,11 @@ def _url(base: str, path: str, places: Mapping[str, Fields]) -> Pieces:
 
 def _body(operation: Operation, inputs: list[Input]) -> Pieces:
     params = operation.params
-    body: Pieces = [each.name for each in inputs if each.place == "whole_body"]
+    body: Pieces = [each.name for each in inputs if each.location == "whole_body"]
     sent = {p.on_wire: _literal(p.schema["const"]) for p in params.body if "const" in p.schema}
     optional: Fields = {}
     for each in inputs:
-        if each.place == "body":
+        if each.location == "body":
             (sent if each.parameter.required else optional)[each.parameter.on_wire] = [each.name]
     parts = [_object(sent)] if sent else []
     if optional:

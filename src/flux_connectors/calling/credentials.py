@@ -1,4 +1,4 @@
-"""A connection's credentials on the wire. None is sent that could not be redacted afterwards."""
+"""Adds credentials to a request. None is sent that could not be redacted afterwards."""
 
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.secrets.registry import SHORTEST, Secrets
-from flux_connectors.configuring import Lack, MissingSettings, value_of
 from flux_connectors.connection import Connection
 from flux_connectors.definition import (
     Alternative,
@@ -19,33 +18,34 @@ from flux_connectors.definition import (
     QueryScheme,
     Setting,
 )
+from flux_connectors.setting_values import Missing, MissingSettings, value_of
 
 SHORTEST_CREDENTIAL = 6
 
 
 class AuthParams(Struct, frozen=True):
-    """What authentication adds to a request."""
+    """The headers and query fields that authentication adds to a request."""
 
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        return "Proof()"
+        return "AuthParams()"
 
 
-def proof_of(
+def auth_params(
     provider: Provider, service: str, own: Sequence[Alternative] | None, connection: Connection
 ) -> AuthParams:
     """By the first alternative that is fully stored. Otherwise raises `MissingSettings`."""
-    lacks: list[Lack] = []
+    lacks: list[Missing] = []
     for alternative in provider.alternatives(own):
         missing = [name for name in alternative.credentials if not _stored(connection, name)]
         if missing:
             message = f"{provider.id} needs the credential {' and '.join(missing)}"
-            lacks.append(Lack("credential", service, missing[0], message))
+            lacks.append(Missing("credential", service, missing[0], message))
             continue
         try:
-            return _proof(provider, service, alternative, connection)
+            return _params_for(provider, service, alternative, connection)
         except MissingSettings as error:
             lacks.insert(0, error.lack)
     if lacks:
@@ -86,10 +86,10 @@ def secret_values(provider: Provider, connection: Connection) -> Iterator[tuple[
                     yield name, f"{user}{suffixes.get(name, '')}:{secret}"
 
 
-def _proof(
+def _params_for(
     provider: Provider, service: str, alternative: Alternative, connection: Connection
 ) -> AuthParams:
-    proof = AuthParams()
+    auth = AuthParams()
     for credential in map(provider.credential, alternative.credentials):
         secret = _stored(connection, credential.name)
         if _length(secret) < SHORTEST_CREDENTIAL:
@@ -99,16 +99,16 @@ def _proof(
             )
         match credential.scheme:
             case "bearer":
-                proof.headers["authorization"] = f"Bearer {secret}"
+                auth.headers["authorization"] = f"Bearer {secret}"
             case "basic":
                 user = value_of(provider, user_setting(provider, service, credential), connection)
                 pair = f"{user or ''}{credential.user_suffix}:{secret}"
-                proof.headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+                auth.headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
             case Placed(header=HeaderScheme(name=name, prefix=prefix)):
-                proof.headers[name.lower()] = prefix + secret
+                auth.headers[name.lower()] = prefix + secret
             case Placed(query=QueryScheme(name=name)):
-                proof.query[name] = secret
-    return proof
+                auth.query[name] = secret
+    return auth
 
 
 def _stored(connection: Connection, name: str) -> str:

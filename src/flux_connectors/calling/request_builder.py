@@ -1,4 +1,4 @@
-"""From inputs and settings to a request, by evaluating the operation's emitted Flux.
+"""Builds a request from inputs and settings, by evaluating the operation's emitted Flux.
 
 So what is sent is what the module shows. Flux of any other shape than the emitter's is refused.
 """
@@ -15,7 +15,7 @@ from flux.lang.check import load
 from flux.lang.evaluate import compile_expression
 from flux.net.messages import Fetch
 from flux.values import Object, to_text
-from flux_connectors.building.emitting import flux_of
+from flux_connectors.building.emitter import flux_of
 from flux_connectors.definition import Operation, Provider, Setting
 from flux_connectors.inputs import Input, input_schema, inputs_of
 from flux_connectors.setting_bindings import pins_of
@@ -23,12 +23,12 @@ from flux_connectors.setting_bindings import pins_of
 Build: TypeAlias = Callable[[Object, Object], Fetch]
 """From the inputs and the settings, each by name."""
 
-_MOST_KEPT = 4096
+_CACHE_SIZE = 4096
 _ARGUMENTS = frozenset({"method", "url", "query", "headers", "body", "fail_on_error"})
 
 
 class Prepared(Struct, frozen=True):
-    """It holds its definition, so that no other can come to have the same `id`."""
+    """A compiled operation. It holds its definition, so the `id` in its cache key stays unique."""
 
     provider: Provider
     operation: Operation
@@ -38,16 +38,16 @@ class Prepared(Struct, frozen=True):
     build: Build
 
 
-_kept: dict[tuple[int, int], Prepared] = {}
+_cache: dict[tuple[int, int], Prepared] = {}
 
 
 def prepared(provider: Provider, operation: Operation) -> Prepared:
     key = id(provider), id(operation)
-    if found := _kept.get(key):
+    if found := _cache.get(key):
         return found
-    if len(_kept) >= _MOST_KEPT:
-        _kept.clear()
-    found = _kept[key] = Prepared(
+    if len(_cache) >= _CACHE_SIZE:
+        _cache.clear()
+    found = _cache[key] = Prepared(
         provider,
         operation,
         inputs_of(operation),

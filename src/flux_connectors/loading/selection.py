@@ -1,4 +1,4 @@
-"""An OpenAPI operation is compiled only if the patch selects it and states its direction."""
+"""Selection of OpenAPI operations. The patch must select each one and state its direction."""
 
 import os
 import re
@@ -13,10 +13,10 @@ from flux.exceptions import InvalidValue
 from flux.values import Object, hash_bytes
 from flux_connectors.definition import DEFAULT, Operation
 from flux_connectors.loading.documents import OPENAPI_MIB, bytes_of
-from flux_connectors.loading.file_schema import Override, Patch, Selection, Spec, Written
+from flux_connectors.loading.file_schema import DefinitionFile, Override, Patch, Selection, Spec
 from flux_connectors.loading.openapi import Document, Endpoint, has_hash
 from flux_connectors.loading.patches import corrected
-from flux_connectors.loading.problems import Report, member
+from flux_connectors.loading.problems import Report, entry_key
 from flux_connectors.loading.validation.scope import services_of
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class _Candidate(Struct, eq=False):
     override: Override | None = None
 
 
-def selected(written: Written, folder: Path, report: Report) -> list[tuple[str, Operation]]:
+def selected(written: DefinitionFile, folder: Path, report: Report) -> list[tuple[str, Operation]]:
     """The operations with their keys, in the specs' order."""
     specs, patch = _keyed("spec", written.spec), written.patch or Patch()
     if not specs:
@@ -60,7 +60,7 @@ def selected(written: Written, folder: Path, report: Report) -> list[tuple[str, 
     found = []
     for each in candidates:
         if (each.selections or each.override) and not _deferred(each.override):
-            key = member("patch.operations", each.endpoint.id or each.endpoint.path, 0)
+            key = entry_key("patch.operations", each.endpoint.id or each.endpoint.path, 0)
             if operation := _operation(key, each, patch, written, report):
                 found.append((key, operation))
     if len(report.problems) > faults:
@@ -74,14 +74,16 @@ def _keyed(key: str, given: T | tuple[T, ...]) -> list[tuple[str, T]]:
     return [(key, given)]
 
 
-def _open(key: str, spec: Spec, written: Written, folder: Path, report: Report) -> Document | None:
+def _open(
+    key: str, spec: Spec, written: DefinitionFile, folder: Path, report: Report
+) -> Document | None:
     report.resolves(f"{key}.service", spec.service, services_of(written), "service")
     try:
         if "://" in spec.path:
             raise InvalidValue("nothing is fetched; save the file, and give its path")
         # A project keeps its definitions in one folder and often its specs in the next.
-        places = (folder / spec.path, folder / ".." / spec.path)
-        path = next((each for each in places if os.path.exists(each)), places[0])
+        paths = (folder / spec.path, folder / ".." / spec.path)
+        path = next((each for each in paths if os.path.exists(each)), paths[0])
         data = bytes_of(path, OPENAPI_MIB)
         if spec.sha256 is not None and not has_hash(data, spec.sha256):
             report.problem(f"{key}.sha256", f"{spec.path} has changed: it is {hash_bytes(data)}")
@@ -116,7 +118,7 @@ def _assign(patch: Patch, candidates: list[_Candidate], report: Report) -> None:
         for each in find(key, service, name):
             each.stated["id"] = pinned
     for index, override in enumerate(patch.operations):
-        key = member("patch.operations", override.select, index)
+        key = entry_key("patch.operations", override.select, index)
         matched = find(f"{key}.select", override.service, override.select)
         if len(matched) > 1:
             report.problem(f"{key}.select", "several operations have this id; give `service`")
@@ -155,7 +157,7 @@ def _deferred(override: Override | None) -> bool:
 
 
 def _operation(
-    key: str, candidate: _Candidate, patch: Patch, written: Written, report: Report
+    key: str, candidate: _Candidate, patch: Patch, written: DefinitionFile, report: Report
 ) -> Operation | None:
     endpoint, override = candidate.endpoint, candidate.override
     if endpoint.id is None:

@@ -1,4 +1,4 @@
-"""Every fault of shape is told, and a stand-in takes its place so that the rest can be checked."""
+"""Schema validation of a definition. A bad value gets a placeholder, so the rest can be checked."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,10 +8,10 @@ import msgspec
 from jsonschema_rs import ValidationError, Validator, validator_for
 
 from flux.values import Json, Object, excerpt, to_text
-from flux_connectors.loading.file_schema import POSITIONS, Corrections, Written
-from flux_connectors.loading.problems import Report, member
+from flux_connectors.loading.file_schema import POSITIONS, Corrections, DefinitionFile
+from flux_connectors.loading.problems import Report, entry_key
 
-Place: TypeAlias = Sequence[str | int]
+KeyPath: TypeAlias = Sequence[str | int]
 
 _KINDS = {
     "string": "text",
@@ -27,12 +27,14 @@ _NAMING_KEYS = ("select", "id", "name")
 _RETURNS_A_CREDENTIAL = {"credential_response", "produces_credential"}
 
 
-def converted(document: Object, report: Report) -> Written:
-    """It mends `document` in place."""
+def converted(document: Object, report: Report) -> DefinitionFile:
+    """Reports each schema error, and repairs `document` in place."""
     _list_corrections(document)
     for error in list(_validator().iter_errors(document)):
-        _mend(document, error, report)
-    return msgspec.convert(document, Written, strict=False)  # To a schema, 2.0 is an integer.
+        _repair(document, error, report)
+    return msgspec.convert(
+        document, DefinitionFile, strict=False
+    )  # To a schema, 2.0 is an integer.
 
 
 def _list_corrections(document: Object) -> None:
@@ -54,7 +56,7 @@ def _list_corrections(document: Object) -> None:
 
 @cache
 def _schema() -> Object:
-    schema: Object = msgspec.json.decode(msgspec.json.encode(msgspec.json.schema(Written)))
+    schema: Object = msgspec.json.decode(msgspec.json.encode(msgspec.json.schema(DefinitionFile)))
     return schema
 
 
@@ -63,10 +65,10 @@ def _validator() -> Validator:
     return validator_for(_schema())
 
 
-def _mend(document: Object, error: ValidationError, report: Report) -> None:
-    place, detail = error.instance_path, error.kind.as_dict()
+def _repair(document: Object, error: ValidationError, report: Report) -> None:
+    path, detail = error.instance_path, error.kind.as_dict()
     try:
-        value, node = _at(document, place), _at(_schema(), error.schema_path[:-1])
+        value, node = _at(document, path), _at(_schema(), error.schema_path[:-1])
     except KeyError:  # It lay under an unknown key, which is gone.
         return
     match error.kind.name:
@@ -76,37 +78,37 @@ def _mend(document: Object, error: ValidationError, report: Report) -> None:
                 message = f"unknown key{report.hint(name, node['properties'])}"
                 if name in _RETURNS_A_CREDENTIAL:
                     message = "an operation that returns a credential cannot be compiled"
-                report.problem(_key(document, [*place, name]), message)
+                report.problem(_key(document, [*path, name]), message)
         case "propertyNames":
             known = node["enum"]
             for name in [name for name in value if name not in known]:
                 del value[name]
-                report.problem(_key(document, [*place, name]), f"unknown key{_among(known)}")
+                report.problem(_key(document, [*path, name]), f"unknown key{_among(known)}")
         case "required":
             name = detail["property"]
             wanted = node["properties"][name]
             message = f"it is required{_among(wanted.get('enum', ()))}"
-            _replace(document, [*place, name], wanted, message, report)
+            _replace(document, [*path, name], wanted, message, report)
         case "anyOf" if (branch := _branch(node, value)) is not None:
             for inner in detail["context"][branch]:
-                _mend(document, inner, report)
-        case _ if (meant := _meant(place, value, node)) is not None:
-            _put(document, place, meant)
+                _repair(document, inner, report)
+        case _ if (coerced := _coerced(path, value, node)) is not None:
+            _put(document, path, coerced)
         case _:
             hint = report.hint(value, node.get("enum", ())) if isinstance(value, str) else ""
             message = f"it must be {_described(node)}, not {excerpt(value, 40)}{hint}"
-            _replace(document, place, node, message, report)
+            _replace(document, path, node, message, report)
 
 
 def _branch(union: Object, value: Json) -> int | None:
-    """The member of a union that a table or a list was meant as. There is one at most."""
+    """The member of a union that a table or a list was coerced as. There is one at most."""
     kinds = [_BLANKS.get(_followed(each).get("type", "")) for each in union["anyOf"]]
     return kinds.index(type(value)) if type(value) in {dict, list} & set(kinds) else None
 
 
-def _meant(place: Place, value: Json, node: Object) -> Json:
+def _coerced(path: KeyPath, value: Json, node: Object) -> Json:
     """A value in the form that we keep, when it was written in another that is as clear."""
-    *_, table, name = "", *place
+    *_, table, name = "", *path
     textual = name in _AS_TEXT or table in _TABLES_OF_TEXT
     if textual and isinstance(value, int | float) and _KINDS["string"] in _described(node):
         return to_text(value)
@@ -117,21 +119,21 @@ def _meant(place: Place, value: Json, node: Object) -> Json:
     return None
 
 
-def _replace(document: Object, place: Place, node: Object, message: str, report: Report) -> None:
-    _put(document, place, _stand_in(node))
-    key = _key(document, place)
+def _replace(document: Object, path: KeyPath, node: Object, message: str, report: Report) -> None:
+    _put(document, path, _placeholder(node))
+    key = _key(document, path)
     report.problem(key, message)
     report.unread.add(key)
 
 
-def _stand_in(node: Object) -> Json:
+def _placeholder(node: Object) -> Json:
     match _followed(node):
         case {"default": value} | {"enum": [value, *_]}:
             return value
         case {"anyOf": [first, *_]}:
-            return _stand_in(first)
+            return _placeholder(first)
         case {"properties": properties, "required": required}:
-            return {name: _stand_in(properties[name]) for name in required}
+            return {name: _placeholder(properties[name]) for name in required}
         case other:
             return _BLANKS[other["type"]]()
 
@@ -154,27 +156,27 @@ def _followed(node: Object) -> Object:
     return _at(_schema(), node["$ref"].split("/")[1:]) if "$ref" in node else node
 
 
-def _at(value: Json, place: Place) -> Json:
+def _at(value: Json, path: KeyPath) -> Json:
     """The validator gives a key of digits as a number."""
-    for step in place:
+    for step in path:
         value = value[str(step) if isinstance(value, dict) else step]
     return value
 
 
-def _put(document: Object, place: Place, value: Json) -> None:
-    holder = _at(document, place[:-1])
-    holder[str(place[-1]) if isinstance(holder, dict) else place[-1]] = value
+def _put(document: Object, path: KeyPath, value: Json) -> None:
+    parent = _at(document, path[:-1])
+    parent[str(path[-1]) if isinstance(parent, dict) else path[-1]] = value
 
 
-def _key(document: Object, place: Place) -> str:
+def _key(document: Object, path: KeyPath) -> str:
     key = ""
     value: Json = document
-    for step in place:
+    for step in path:
         if isinstance(value, dict):
             key, value = f"{key}.{step}" if key else str(step), value.get(str(step))
             continue
         value = value[step]
         named = isinstance(value, dict) and ("." not in key or key == "patch.operations")
         names = (value.get(each) for each in _NAMING_KEYS if named)
-        key = member(key, next((name for name in names if isinstance(name, str)), ""), int(step))
+        key = entry_key(key, next((name for name in names if isinstance(name, str)), ""), int(step))
     return key
