@@ -3,32 +3,22 @@
 import asyncio
 from collections.abc import Coroutine, Hashable
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from flux_exchange.exchange import Exchange
-from flux_exchange.storage.database import Database
 
 T = TypeVar("T")
 GRACE_SECONDS = 5
-_tasks: WeakKeyDictionary[Database, dict[Hashable, asyncio.Task[Any]]] = WeakKeyDictionary()
 
 
-def under_way(exchange: Exchange) -> dict[Hashable, asyncio.Task[Any]]:
-    return _tasks.setdefault(exchange.database, {})
-
-
-def detach(
-    exchange: Exchange, name: Hashable, coroutine: Coroutine[Any, Any, T]
-) -> asyncio.Task[T]:
-    tasks = under_way(exchange)
-    task = tasks[name] = asyncio.create_task(coroutine)
-    task.add_done_callback(lambda _: tasks.pop(name))
+def detach(exchange: Exchange, name: Hashable, coro: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    task = exchange.tasks[name] = asyncio.create_task(coro)
+    task.add_done_callback(lambda _: exchange.tasks.pop(name))
     return task
 
 
 async def drain(exchange: Exchange) -> None:
     """Wait briefly for the tasks, and then cancel them."""
-    if tasks := under_way(exchange):
+    if tasks := exchange.tasks:
         await asyncio.wait(tasks.values(), timeout=GRACE_SECONDS)
     while tasks:
         for task in tasks.values():

@@ -1,7 +1,9 @@
 """The parts that one Exchange process shares among its requests."""
 
+import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -22,6 +24,8 @@ class Exchange(Struct, frozen=True):
     database: Database
     vault: Vault
     network: Network
+    tasks: dict[Hashable, asyncio.Task[Any]] = {}
+    """The background tasks that are running, by name."""
 
     def provider(self, connector: str) -> Provider:
         if connector not in self.providers:

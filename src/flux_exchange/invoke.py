@@ -24,7 +24,7 @@ from flux_connectors import calling
 from flux_connectors.connection import Connection
 from flux_exchange import admission, connections, executions
 from flux_exchange.admission import Target
-from flux_exchange.background_tasks import detach, under_way
+from flux_exchange.background_tasks import detach
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Attempt, Ending
 from flux_exchange.grants import grants_of
@@ -68,7 +68,7 @@ async def invoke(
     if key:
         name, request = (principal, key), (operation_id, label, arguments)
         mac = exchange.vault.fingerprint(msgspec.json.encode(request, order="sorted"))
-        while first := under_way(exchange).get(name):
+        while first := exchange.tasks.get(name):
             await asyncio.wait([first])
     call = _Call(Attempt(principal, _recordable(operation_id), key, mac), label, arguments)
     return _unwrap(await asyncio.shield(detach(exchange, name, _perform(exchange, call))))

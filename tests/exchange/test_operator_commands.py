@@ -217,7 +217,9 @@ def test_a_terminal_signs_in_and_out(tmp_path, monkeypatch, served):
         monkeypatch.setenv("FLUX_EXCHANGE_URL", real.url)
 
         def consent(url):
-            real.client().get(real.come_back("operator", url).headers["location"])
+            back = real.come_back("operator", url).headers["location"]
+            real.client().get(back.partition("?")[0] + "favicon.ico")  # It must not end the wait.
+            real.client().get(back)
 
         monkeypatch.setattr(webbrowser, "open", consent)
         with pytest.raises(UserError, match="flux exchange login"):

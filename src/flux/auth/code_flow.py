@@ -10,6 +10,7 @@ from urllib.parse import quote_plus, urlencode
 from msgspec import Struct, field
 
 from flux.auth.keyring import TokenEndpoint
+from flux.net.bodies import read_bounded
 from flux.net.transport import HttpRequest, Transport, TransportError
 
 TIMEOUT_SECONDS = 30
@@ -77,9 +78,6 @@ async def request_tokens(
 
 
 async def read_reply(body: AsyncIterator[bytes]) -> bytes:
-    reply = b""
-    async for data in body:
-        reply += data
-        if len(reply) > _LARGEST_REPLY:
-            raise TransportError("the authorization server's reply is larger than 256 KiB")
+    if (reply := await read_bounded(body, _LARGEST_REPLY)) is None:
+        raise TransportError("the authorization server's reply is larger than 256 KiB")
     return reply

@@ -89,6 +89,14 @@ class Keyring:
         finally:
             os.close(descriptor)
 
+    async def store_key(self, name: str, key: str) -> None:
+        async with self.editing() as stored:
+            stored.keys[name] = key
+
+    async def forget_key(self, name: str) -> bool:
+        async with self.editing() as stored:
+            return stored.keys.pop(name, None) is not None
+
     def _open_lock(self) -> int:
         lock = self.file.with_suffix(".lock")
         try:

@@ -11,8 +11,9 @@ from flux.exceptions import UserError
 from flux.values import Object, digest, hash_bytes
 from flux_connectors.building.emitter import flux_of
 from flux_connectors.building.manifest import GENERATOR, manifest_of, stem
-from flux_connectors.definition import DEFAULT, Operation, Provider
+from flux_connectors.definition import Operation, Provider
 from flux_connectors.loading import Loaded
+from flux_connectors.loading.validation.scope import services_of
 
 CATALOGUE, PACK, LOCK = "catalogue.json", "tool-pack.json", "connectors.lock"
 
@@ -76,17 +77,10 @@ def read_pack(path: Path) -> list[Provider]:
         ) from None
 
 
-def _services(provider: Provider) -> list[str]:
-    tables = (provider.operations, provider.events, provider.channels)
-    named = [each.name for each in provider.services]
-    used = [each.service for kind in tables for each in kind]
-    return list(dict.fromkeys(named + used)) or [DEFAULT]
-
-
 def _refuse_shared_names(providers: list[Provider]) -> None:
     owners: dict[str, str] = {}
     for provider in providers:
-        for service in _services(provider):
+        for service in services_of(provider):
             name, owner = stem(provider, service), f"service '{service}' of '{provider.id}'"
             # Some file systems ignore case.
             if (first := owners.setdefault(name.casefold(), owner)) != owner:
@@ -95,7 +89,7 @@ def _refuse_shared_names(providers: list[Provider]) -> None:
 
 def _files_of(provider: Provider, flux: Mapping[str, str]) -> dict[str, bytes]:
     files = {}
-    for service in _services(provider):
+    for service in services_of(provider):
         name = stem(provider, service)
         if ops := [flux[each.id] for each in provider.operations if each.service == service]:
             files[f"{name}.flux"] = "\n".join(ops).encode()

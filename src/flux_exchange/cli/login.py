@@ -37,9 +37,11 @@ def login(no_browser: bool) -> None:
         address = asyncio.run(receive_redirect(0, show, lambda path: "code" in query_of(path)))
     body = {"code": query_of(address).get("code", ""), "verifier": verifier}
     try:
-        _store_token(ask("POST", "signin", "token", body=body)["token"])
+        token = ask("POST", "signin", "token", body=body)["token"]
     except NotSignedIn:
         raise UserError("that address is too old, or not of this sign-in; start again") from None
+    keyring, name = token_store()
+    asyncio.run(keyring.store_key(name, token))
     session = ask("GET", "session")
     out("Signed in to {} as {id}, of the tenant {tenant}.".format(origin, **session["principal"]))
     if not session["operator"]:
@@ -49,6 +51,8 @@ def login(no_browser: bool) -> None:
 @click.command()
 def logout() -> None:
     """End your session, and forget its token."""
+    import asyncio
+
     keyring, name = token_store()
     if name not in keyring.read().keys:
         return out(f"You are not signed in to {link().origin}.")
@@ -56,18 +60,5 @@ def logout() -> None:
         with suppress(NotSignedIn):
             ask("DELETE", "session")
     finally:
-        _store_token(None)
+        asyncio.run(keyring.forget_key(name))
     return out(f"Signed out of {link().origin}.")
-
-
-def _store_token(token: str | None) -> None:
-    import asyncio
-
-    keyring, name = token_store()
-
-    async def edit() -> None:
-        async with keyring.editing() as stored:
-            stored.keys.pop(name, None)
-            stored.keys |= {name: token} if token else {}
-
-    asyncio.run(edit())

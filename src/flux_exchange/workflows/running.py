@@ -26,7 +26,7 @@ from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.ops.web.failures import failure_of
 from flux.values import Json, Object, to_json
-from flux_exchange.background_tasks import detach, under_way
+from flux_exchange.background_tasks import detach
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Ending
 from flux_exchange.principals import Principal
@@ -156,7 +156,7 @@ class Run:
 
 async def cancel(exchange: Exchange, id: str) -> None:
     """Waits until the run has ended."""
-    tasks = under_way(exchange)
+    tasks = exchange.tasks
     if time := tasks.get(("time", id)):
         time.cancel()
     if run := tasks.get(("run", id)):
@@ -164,4 +164,4 @@ async def cancel(exchange: Exchange, id: str) -> None:
 
 
 def runs_under_way(exchange: Exchange) -> int:
-    return sum(isinstance(name, tuple) and name[0] == "run" for name in under_way(exchange))
+    return sum(isinstance(name, tuple) and name[0] == "run" for name in exchange.tasks)

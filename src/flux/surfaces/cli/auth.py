@@ -53,7 +53,7 @@ def login(context: CliContext, provider: str, no_browser: bool) -> int:
         _check_owner(provider, variable)
         key = _read(f"API key for {provider}")
         check_key(key, "the key")
-        asyncio.run(_store_key(keyring, variable, key))
+        asyncio.run(keyring.store_key(variable, key))
         out(f"The key for {provider} is stored in {keyring.file}.")
         if os.environ.get(variable):
             err(f"warning: {variable} is set, and is used instead", "yellow")
@@ -140,11 +140,6 @@ def _read(what: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-async def _store_key(keyring: Keyring, variable: str, key: str) -> None:
-    async with keyring.editing() as stored:
-        stored.keys[variable] = key
-
-
 async def _log_in(keyring: Keyring, provider: str, client: OAuthClient, no_browser: bool) -> None:
     from flux.auth.oauth_login import begin
 
@@ -168,10 +163,10 @@ def _open_consent_page(url: str) -> None:
 
 
 async def _forget(keyring: Keyring, provider: str, vendor: Vendor) -> bool:
+    if not vendor.oauth:
+        return await keyring.forget_key(vendor.key_variable or "")
     async with keyring.editing() as stored:
-        if vendor.oauth:
-            return stored.logins.pop(provider, None) is not None
-        return stored.keys.pop(vendor.key_variable or "", None) is not None
+        return stored.logins.pop(provider, None) is not None
 
 
 def _status(prefix: str, vendor: Vendor, stored: Stored) -> _Status:
