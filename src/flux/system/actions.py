@@ -1,4 +1,4 @@
-"""Carrying out a rehearsed action, and telling afterwards whether it happened.
+"""Applies an approved file action, and checks after a crash whether it happened.
 
 An action runs only if it takes its files from the state that was approved to the state that was
 approved. The check is made on the open file, under a lock that other Flux processes respect, and
@@ -37,6 +37,8 @@ from flux.values import hash_bytes
 
 
 class Stale(Denied):
+    """The file changed after the dry run."""
+
     def __init__(self, path: str) -> None:
         super().__init__(
             f"'{path}' has changed since the action was proposed, so it was left alone"
@@ -44,6 +46,8 @@ class Stale(Denied):
 
 
 class Unapproved(Denied):
+    """The action would make a change other than the approved one."""
+
     def __init__(self, path: str) -> None:
         super().__init__(f"this change to '{path}' is not the one that was approved")
 
@@ -51,7 +55,7 @@ class Unapproved(Denied):
 def apply(
     workspace: Workspace, action: FileAction, changes: Sequence[FileChange], wait: float
 ) -> None:
-    """Raises `Busy`, with no file changed, if a lock is not free within `wait` seconds."""
+    """Perform the action. Raises `Busy`, with nothing changed, if a lock takes over `wait` s."""
     paths = paths_of(action)
     for path in paths:
         workspace.check_writable(path)
@@ -59,19 +63,19 @@ def apply(
         raise Unapproved(paths[0])
     match action, changes:
         case Write(content=content, mode=mode), [Rewrite() as change]:
-            with _approved(workspace, change, wait) as entry:
+            with _locked_entry(workspace, change, wait) as entry:
                 _replace(entry, _verify(entry, change.before), content, change, mode)
         case Patch() as patch, [Rewrite(before=str()) as change]:
-            with _approved(workspace, change, wait) as entry:
+            with _locked_entry(workspace, change, wait) as entry:
                 _patch(entry, patch, change)
         case Append(content=content), [change]:
-            with _approved(workspace, change, wait) as entry:
+            with _locked_entry(workspace, change, wait) as entry:
                 _append(entry, content, change)
         case Truncate(length=length), [Rewrite(before=str()) as change]:
-            with _approved(workspace, change, wait) as entry:
+            with _locked_entry(workspace, change, wait) as entry:
                 _truncate(entry, length, change)
         case Delete(), [Rewrite(before=str(), after=None) as change]:
-            with _approved(workspace, change, wait) as entry:
+            with _locked_entry(workspace, change, wait) as entry:
                 _verify(entry, change.before)
                 atomic_write.delete(entry)
         case Move(), [Rewrite(before=str(), after=None) as gone, Rewrite(before=None) as made]:
@@ -81,9 +85,9 @@ def apply(
 
 
 @contextmanager
-def _approved(workspace: Workspace, change: FileChange, wait: float) -> Iterator[Entry]:
-    """The place of a change, locked."""
-    with _place(workspace, change) as entry, locked(entry, wait=wait):
+def _locked_entry(workspace: Workspace, change: FileChange, wait: float) -> Iterator[Entry]:
+    """The locked entry of the file to change."""
+    with _entry_of(workspace, change) as entry, locked(entry, wait=wait):
         if (folder := os.path.dirname(entry.path)) not in workspace.cleaned_folders:
             remove_abandoned(entry.folder)
             workspace.cleaned_folders.add(folder)
@@ -91,8 +95,8 @@ def _approved(workspace: Workspace, change: FileChange, wait: float) -> Iterator
 
 
 @contextmanager
-def _place(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
-    """The place of a change. What would have stopped its rehearsal shows that it is stale."""
+def _entry_of(workspace: Workspace, change: FileChange) -> Iterator[Entry]:
+    """The entry of the file to change. An error that the dry run did not get means `Stale`."""
     try:
         with workspace.entry(change.path, make_folders=_creates(change)) as entry:
             yield entry
@@ -203,9 +207,9 @@ def _approved_addition(file: BinaryIO, content: bytes, change: Rewrite) -> bytes
 def _move(workspace: Workspace, gone: Rewrite, made: Rewrite, wait: float) -> None:
     if made.after != gone.before:
         raise Unapproved(made.path)
-    with _place(workspace, gone) as source:
+    with _entry_of(workspace, gone) as source:
         _verify(source, gone.before)  # Before the target's folders are made.
-        with _place(workspace, made) as target, locked(source, target, wait=wait):
+        with _entry_of(workspace, made) as target, locked(source, target, wait=wait):
             try:
                 _verify(source, gone.before)
             except FileNotFoundError:
@@ -230,7 +234,7 @@ def _settle(workspace: Workspace, change: FileChange) -> Settlement:
     try:
         with workspace.open(change.path) as file:
             if isinstance(change, AppendChange):
-                return _settle_growth(file, change)
+                return _settle_append(file, change)
             return _settle_rewrite(hash_rest(file), change)
     except Missing:
         if isinstance(change, AppendChange):
@@ -248,7 +252,7 @@ def _settle_rewrite(found: str | None, change: Rewrite) -> Settlement:
     return "untouched" if found == change.before else "unknown"
 
 
-def _settle_growth(file: BinaryIO, change: AppendChange) -> Settlement:
+def _settle_append(file: BinaryIO, change: AppendChange) -> Settlement:
     size, start = size_of(file), change.offset or 0
     file.seek(start)
     if size == start + change.length and hash_rest(file) == change.added:

@@ -1,4 +1,4 @@
-"""Changes that are on disk when they return, and that leave the file as it was when they fail."""
+"""Atomic file changes: on disk when they return, and with no effect when they fail."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The seam between operations and the world.
+"""The `System` protocol, through which operations do all IO, and the values that it exchanges.
 
 Only `resolve` takes a path as someone spelt it. Every other method takes what `resolve` returned,
 which is what policy judged, and raises `SymlinkInPath` if any part of it has since become a
@@ -18,23 +18,26 @@ from flux.net.messages import Fetch, Fetched
 
 
 class SymlinkInPath(Denied):
-    """A path that was taken for a real one has a symbolic link in it, which was not followed."""
+    """A path that was assumed to be real contains a symbolic link, which was not followed."""
 
 
 def missing_message(path: str) -> str:
-    """What every system says of a path with nothing at it."""
+    """The error message that every system gives for a missing path."""
     return f"'{path}' does not exist"
 
 
 class Write(Struct, frozen=True, tag=True):
-    """Without a `mode`, a file keeps the one that it has."""
+    """Creates a file or replaces its content."""
 
     path: str
     content: bytes
     mode: int | None = None
+    """None keeps the mode that the file has."""
 
 
 class Append(Struct, frozen=True, tag=True):
+    """Adds to the end of a file, which is created if it is missing."""
+
     path: str
     content: bytes
 
@@ -47,6 +50,8 @@ class Truncate(Struct, frozen=True, tag=True):
 
 
 class Replacement(Struct, frozen=True):
+    """One text substitution of a `Patch`."""
+
     old: str
     new: str
     everywhere: bool = False
@@ -60,11 +65,13 @@ class Patch(Struct, frozen=True, tag=True):
 
 
 class Delete(Struct, frozen=True, tag=True):
+    """Removes a file."""
+
     path: str
 
 
 class Move(Struct, frozen=True, tag=True):
-    """Never replaces a file that is already at `target`."""
+    """Renames a file. It never replaces one that is already at `target`."""
 
     source: str
     target: str
@@ -74,7 +81,7 @@ FileAction: TypeAlias = Write | Append | Truncate | Patch | Delete | Move
 
 
 class Contents(Struct, frozen=True):
-    """A file's bytes on either side of an action. None stands for no file."""
+    """A file's bytes before and after an action. None means that there is no file."""
 
     path: str
     before: bytes | None
@@ -82,61 +89,72 @@ class Contents(Struct, frozen=True):
 
 
 class DryRun(Struct, frozen=True):
-    """What an action would do, or why it would fail or be `denied`.
-
-    Each `Rewrite` has its `Contents`, unless the file is too large to hold.
-    """
+    """The predicted result of one file action."""
 
     changes: tuple[FileChange, ...] = ()
     contents: tuple[Contents, ...] = ()
+    """One for each `Rewrite`, unless the file is too large to hold."""
     problem: str | None = None
+    """Why the action would fail."""
     denied: bool = False
+    """Whether `problem` is a refusal by a guard."""
 
 
 class Copy(Struct, frozen=True):
-    """A file as it is now. One that is too large to hold has no `content`."""
+    """A snapshot of a file."""
 
     size: int
     mode: int
     content: bytes | None
+    """None if the file is too large to hold."""
 
 
 class FileStat(Struct, frozen=True):
+    """A file's size and modification time."""
+
     size_bytes: int
     line_count: int
     mtime_unix: int
 
 
 class Match(Struct, frozen=True):
+    """A line that `grep` found."""
+
     path: str
     line: int
     text: str
 
 
 class Matches(Struct, frozen=True):
+    """The result of `grep`."""
+
     lines: list[Match]
     skipped: dict[str, str] = {}
-    """Why, for each file that may have matches which are not among `lines`."""
+    """The files that may have more matches, each with the reason why it was skipped."""
 
 
 class SecretFile(Struct, frozen=True):
+    """A file whose values are to be registered as secrets."""
+
     name: str
     """Without its folder."""
     content: bytes
     digest: bytes
-    """Of its place and its content."""
+    """A hash of its path and its content."""
     outside: bool
     """Whether it lies where operations cannot read: above the workspace, or behind a link."""
 
 
 class SecretFiles(Struct, frozen=True):
+    """The result of a search for secret files."""
+
     files: tuple[SecretFile, ...]
     complete: bool
     """Whether the whole repository was searched."""
 
 
 class Machine(Struct, frozen=True):
-    """One that `confines` runs every command in its sandbox, whether or not that is asked."""
+    """A description of the machine that a system runs on."""
 
     workspace: str
     os: str
@@ -144,34 +162,35 @@ class Machine(Struct, frozen=True):
     hostname: str
     cpus: int
     confines: bool = False
+    """Whether it runs every command in its sandbox, even when that is not asked for."""
     in_repository: bool = False
 
 
 class Sandbox(Struct, frozen=True):
-    """`writable` lists folders besides the workspace and a private temporary one; `~` is home."""
+    """What a sandboxed command may use."""
 
     network: bool = False
     writable: tuple[str, ...] = ()
+    """Folders besides the workspace and a private temporary one. `~` is the home folder."""
 
 
 class Command(Struct, frozen=True):
-    """An argument vector. Its environment is a clean one, the variables in `inherit`, and `env`.
-
-    With `git`, it is Flux's own call of git, which reads, writes or pushes the repository.
-    """
+    """A program to run. Its environment is a clean one, plus `inherit` and `env`."""
 
     argv: tuple[str, ...]
     cwd: str = "."
     env: dict[str, str] = {}
     inherit: tuple[str, ...] = ()
+    """The names of variables to pass on from Flux's own environment."""
     stdin: bytes = b""
     timeout: float | None = None
     sandbox: Sandbox | None = None
     git: Literal["read", "write", "push"] | None = None
+    """Set when Flux itself calls git: what the call does to the repository."""
 
 
 class Output(Struct, frozen=True):
-    """Both ends of a stream, and how many bytes between them were dropped."""
+    """The start and end of an output stream, and how many bytes between them were dropped."""
 
     head: bytes = b""
     omitted: int = 0
@@ -179,9 +198,10 @@ class Output(Struct, frozen=True):
 
 
 class Exit(Struct, frozen=True):
-    """`code` is 128 plus the signal for a process that one ended, and None while it runs."""
+    """A process's exit status and its output so far."""
 
     code: int | None
+    """None while it runs. 128 plus the signal's number if a signal ended it."""
     stdout: Output = Output()
     stderr: Output = Output()
     timed_out: bool = False
@@ -191,7 +211,7 @@ Watch: TypeAlias = Callable[[Exit], Awaitable[None]]
 
 
 class Killed(CancelledError):
-    """How `run` is cancelled: the whole process tree has ended, and this is what it had printed."""
+    """Raised when `run` is cancelled, once the process tree has ended. `exit` has its output."""
 
     def __init__(self, exit: Exit) -> None:
         self.exit = exit
@@ -202,6 +222,8 @@ Settlement: TypeAlias = Literal["applied", "untouched", "unknown"]
 
 @runtime_checkable
 class System(Protocol):
+    """Guarded access to a workspace's files, to processes and to the network."""
+
     async def describe(self) -> Machine: ...
 
     async def resolve(
@@ -220,7 +242,7 @@ class System(Protocol):
     async def read(self, path: str) -> bytes: ...
 
     async def copy(self, path: str) -> Copy | None:
-        """None if there is no regular file there."""
+        """A snapshot of the file, or None if there is no regular file there."""
 
     async def hash(self, path: str, start: int, end: int) -> str:
         """The SHA-256 of those bytes of a file, however large it is."""
@@ -246,19 +268,19 @@ class System(Protocol):
         """
 
     async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
-        """Play the actions in order, each on what the earlier ones left, and change nothing.
+        """Simulate the actions in order, each on the result of the earlier ones.
 
-        An append is a `Growth`, unless `whole` asks for a `Rewrite`.
+        Nothing is changed. An append gives an `AppendChange`, or with `whole` a `Rewrite`.
         """
 
     async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
-        """Do it durably, or raise `Denied` if its files are not as its rehearsal found them."""
+        """Perform the action durably. Raises `Denied` if its files changed since the dry run."""
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
-        """Whether an action that was started has happened, by the look of its files."""
+        """Whether an interrupted action happened, judging by the state of its files."""
 
     async def sandbox_problem(self) -> str | None:
-        """Why a command cannot be confined here and how to mend that, or None if it can."""
+        """Why the sandbox is unavailable and how to fix that, or None if it works."""
 
     async def run(self, command: Command, watch: Watch | None = None) -> Exit:
         """Run it to its end or its timeout. No process of its tree is left, however it ends.
@@ -270,9 +292,9 @@ class System(Protocol):
         """Start it in the background, and give its id. It ends when this system is closed."""
 
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
-        """All that it has printed so far, or None for an id that this system never gave."""
+        """A background process's status and output so far, or None for an unknown id."""
 
     async def fetch(self, request: Fetch) -> Fetched:
-        """Follows no redirect. Time and size are bounded."""
+        """Make one HTTP request, bounded in time and size. No redirect is followed."""
 
     async def aclose(self) -> None: ...

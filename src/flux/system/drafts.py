@@ -33,7 +33,7 @@ _one_draft_at_a_time = threading.Lock()
 
 @contextmanager
 def draft_beside(entry: Entry) -> Iterator[Entry]:
-    """The place for a draft of `entry`. Whatever is still there afterwards is removed."""
+    """A temporary entry for the new content of `entry`. It is removed afterwards."""
     name = f".flux-{os.urandom(8).hex()}.tmp"
     with _one_draft_at_a_time:
         _tell_watchdog(os.path.join(os.path.dirname(entry.absolute_path), name))

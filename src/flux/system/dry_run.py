@@ -1,4 +1,4 @@
-"""Playing file actions on an imagined workspace. The real one is only read, and only as needed."""
+"""Dry runs: file actions simulated in memory. The real workspace is only read."""
 
 from collections.abc import Iterator
 from typing import assert_never
@@ -41,8 +41,8 @@ from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES, hash_bytes
 
 
-class Draft(Struct, frozen=True):
-    """A file as it would be: `source_size` bytes of `source` on disk, and then `tail`."""
+class VirtualFile(Struct, frozen=True):
+    """A simulated file: `source_size` bytes of the file `source` on disk, followed by `tail`."""
 
     tail: bytes = b""
     source: str | None = None
@@ -56,7 +56,7 @@ class Draft(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True):
-    """A draft's hash and, unless it is too large, its bytes. With neither, there is no file."""
+    """A simulated file's hash and, unless it is too large, its bytes. Neither means no file."""
 
     hash: str | None = None
     data: bytes | None = None
@@ -74,24 +74,24 @@ def paths_of(action: FileAction) -> tuple[str, ...]:
     return (action.source, action.target) if isinstance(action, Move) else (action.path,)
 
 
-class Stage:
-    """The workspace as the actions so far would leave it. One that fails leaves no trace."""
+class Simulation:
+    """The workspace as the actions so far would leave it. A failed action changes nothing."""
 
     def __init__(self, workspace: Workspace, *, whole: bool) -> None:
         self._workspace = workspace
         self._whole = whole
-        self._drafts: dict[str, Draft | None] = {}
+        self._files: dict[str, VirtualFile | None] = {}
         self._folders: set[str] = set()
 
-    def play(self, action: FileAction) -> DryRun:
+    def simulate(self, action: FileAction) -> DryRun:
         try:
             for path in paths_of(action):
                 self._workspace.check_writable(path)
-            return self._play(action)
+            return self._simulate(action)
         except RunError as error:
             return DryRun(problem=str(error), denied=isinstance(error, Denied))
 
-    def _play(self, action: FileAction) -> DryRun:
+    def _simulate(self, action: FileAction) -> DryRun:
         match action:
             case Write(path, content):
                 return self._write(path, content)
@@ -111,7 +111,7 @@ class Stage:
     def _write(self, path: str, content: bytes) -> DryRun:
         if before := self._writable(path):
             check_replacement(path, self._chunks(before), content)
-        return self._rewrite(path, before, Draft(content))
+        return self._rewrite(path, before, VirtualFile(content))
 
     def _append(self, path: str, content: bytes) -> DryRun:
         before = self._writable(path)
@@ -122,10 +122,10 @@ class Stage:
             ending = max(before.size - SAMPLE_BYTES, 0)
             if uses_crlf(start if b"\n" in start else self._span(before, ending, before.size)):
                 content = with_crlf(content)
-        after = replace(before, tail=before.tail + content) if before else Draft(content)
+        after = replace(before, tail=before.tail + content) if before else VirtualFile(content)
         if self._whole:
             return self._rewrite(path, before, after)
-        self._leave(path, after)
+        self._store(path, after)
         offset = before.size if before else None
         return DryRun((AppendChange(path, offset, len(content), hash_bytes(content)),))
 
@@ -148,58 +148,58 @@ class Stage:
         data = self._read(before)
         added = "".join(replacement.new for replacement in patch.replacements)
         check_addition(patch.path, data, [data], added.encode())
-        return self._rewrite(patch.path, Draft(data), Draft(patched(data, patch)))
+        return self._rewrite(patch.path, VirtualFile(data), VirtualFile(patched(data, patch)))
 
     def _move(self, source: str, target: str) -> DryRun:
-        draft = self._existing(source)
+        virtual = self._existing(source)
         if self._find(target):
             raise RunError(f"cannot move '{source}': '{target}' already exists")
-        moved = self._snapshot(draft)
-        self._leave(source, None)
-        self._leave(target, draft)
-        return _rehearsal((source, moved, _NO_FILE), (target, _NO_FILE, moved))
+        moved = self._snapshot(virtual)
+        self._store(source, None)
+        self._store(target, virtual)
+        return _result_of((source, moved, _NO_FILE), (target, _NO_FILE, moved))
 
-    def _rewrite(self, path: str, before: Draft | None, after: Draft | None) -> DryRun:
-        rehearsal = _rehearsal((path, self._snapshot(before), self._snapshot(after)))
-        self._leave(path, after)
-        return rehearsal
+    def _rewrite(self, path: str, before: VirtualFile | None, after: VirtualFile | None) -> DryRun:
+        result = _result_of((path, self._snapshot(before), self._snapshot(after)))
+        self._store(path, after)
+        return result
 
-    def _leave(self, path: str, draft: Draft | None) -> None:
-        self._drafts[path] = draft
+    def _store(self, path: str, virtual: VirtualFile | None) -> None:
+        self._files[path] = virtual
         self._folders.update(_parents(path))
 
-    def _existing(self, path: str) -> Draft:
-        draft = self._find(path)
-        if draft is None:
+    def _existing(self, path: str) -> VirtualFile:
+        virtual = self._find(path)
+        if virtual is None:
             raise Missing(path)
-        return draft
+        return virtual
 
-    def _writable(self, path: str) -> Draft | None:
-        draft = self._find(path)
-        if draft and draft.read_only:
+    def _writable(self, path: str) -> VirtualFile | None:
+        virtual = self._find(path)
+        if virtual and virtual.read_only:
             raise ReadOnly(path)
-        if draft and draft.hard_linked:
+        if virtual and virtual.hard_linked:
             raise HardLinked(path)
-        return draft
+        return virtual
 
-    def _find(self, path: str) -> Draft | None:
+    def _find(self, path: str) -> VirtualFile | None:
         if path in self._folders:
             raise NotAFile(path, "a folder")
-        if path in self._drafts:
-            return self._drafts[path]
-        replaced = [parent for parent in _parents(path) if parent in self._drafts]
+        if path in self._files:
+            return self._files[path]
+        replaced = [parent for parent in _parents(path) if parent in self._files]
         for parent in replaced:
-            if self._drafts[parent]:
+            if self._files[parent]:
                 raise NotAFolder(path, parent)
         return None if replaced else self._find_on_disk(path)
 
-    def _find_on_disk(self, path: str) -> Draft | None:
+    def _find_on_disk(self, path: str) -> VirtualFile | None:
         try:
             with self._workspace.entry(path) as entry:
                 status = entry.file_status()
                 if status is None:
                     return None
-                return Draft(
+                return VirtualFile(
                     source=path,
                     source_size=status.st_size,
                     read_only=not entry.writable(status),
@@ -208,36 +208,36 @@ class Stage:
         except Missing:
             return None
 
-    def _read(self, draft: Draft) -> bytes:
-        return self._span(draft, 0, draft.size)
+    def _read(self, virtual: VirtualFile) -> bytes:
+        return self._span(virtual, 0, virtual.size)
 
-    def _chunks(self, draft: Draft) -> Iterator[bytes]:
+    def _chunks(self, virtual: VirtualFile) -> Iterator[bytes]:
         """Its bytes, a piece at a time. Of a huge file, the whole characters up to the limit."""
-        for start in range(0, min(draft.size, MAX_VALUE_BYTES), CHUNK_BYTES):
-            chunk = self._span(draft, start, start + CHUNK_BYTES)
-            is_cut = MAX_VALUE_BYTES <= start + CHUNK_BYTES < draft.size
+        for start in range(0, min(virtual.size, MAX_VALUE_BYTES), CHUNK_BYTES):
+            chunk = self._span(virtual, start, start + CHUNK_BYTES)
+            is_cut = MAX_VALUE_BYTES <= start + CHUNK_BYTES < virtual.size
             yield chunk.rstrip(_NOT_ASCII) if is_cut else chunk
 
-    def _span(self, draft: Draft, start: int, end: int) -> bytes:
-        on_disk = draft.source_size
-        tail = draft.tail[max(start - on_disk, 0) : max(end - on_disk, 0)]
-        if draft.source is None or start > on_disk:
+    def _span(self, virtual: VirtualFile, start: int, end: int) -> bytes:
+        on_disk = virtual.source_size
+        tail = virtual.tail[max(start - on_disk, 0) : max(end - on_disk, 0)]
+        if virtual.source is None or start > on_disk:
             return tail
-        with self._workspace.open(draft.source) as file:
+        with self._workspace.open(virtual.source) as file:
             file.seek(start)
             return file.read(min(end, on_disk) - start) + tail
 
-    def _snapshot(self, draft: Draft | None) -> Snapshot:
-        if draft is None:
+    def _snapshot(self, virtual: VirtualFile | None) -> Snapshot:
+        if virtual is None:
             return _NO_FILE
-        if draft.source and draft.size > MAX_VALUE_BYTES:
-            with self._workspace.open(draft.source) as file:
-                return Snapshot(hash_span(file, 0, draft.source_size, followed_by=draft.tail))
-        data = self._read(draft)
+        if virtual.source and virtual.size > MAX_VALUE_BYTES:
+            with self._workspace.open(virtual.source) as file:
+                return Snapshot(hash_span(file, 0, virtual.source_size, followed_by=virtual.tail))
+        data = self._read(virtual)
         return Snapshot(hash_bytes(data), data)
 
 
-def _rehearsal(*steps: tuple[str, Snapshot, Snapshot]) -> DryRun:
+def _result_of(*steps: tuple[str, Snapshot, Snapshot]) -> DryRun:
     return DryRun(
         changes=tuple(Rewrite(path, before.hash, after.hash) for path, before, after in steps),
         contents=tuple(

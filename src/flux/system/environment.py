@@ -1,4 +1,4 @@
-"""What a process inherits, and where its program is found. No variable passes unless named."""
+"""A process's environment and the lookup of its program. Only listed variables are inherited."""
 
 import os
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def check_spelling(command: Command) -> None:
+def validate_command(command: Command) -> None:
     if not command.argv or not command.argv[0]:
         raise InvalidValue("the command names no program")
     for name in command.env:
@@ -58,7 +58,7 @@ def environment(
 
 
 def path_outside(root: str, environ: Mapping[str, str]) -> list[str]:
-    """The folders on the path that nothing in the workspace has a say in."""
+    """The folders on PATH that the workspace cannot change."""
     return [folder for folder in own_path(environ) if is_outside(folder, root)]
 
 
@@ -77,18 +77,18 @@ def find_outside(name: str, root: str, environ: Mapping[str, str]) -> str | None
 
 def find_program(name: str, cwd: str, path: str) -> str:
     folders = [""] if "/" in name else path.split(os.pathsep)
-    places = [os.path.join(cwd, folder, name) for folder in folders]
-    for place in places:
-        if os.path.isfile(place) and os.access(place, os.X_OK):
-            return place
-    if any(map(os.path.exists, places)):
+    candidates = [os.path.join(cwd, folder, name) for folder in folders]
+    for candidate in candidates:
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+            return candidate
+    if any(map(os.path.exists, candidates)):
         raise RunError(f"cannot run {excerpt(name)}: it is not an executable file")
     hint = "; name the program alone, and give its arguments apart" if " " in name else ""
     raise RunError(f"cannot run {excerpt(name)}: there is no such program{hint}")
 
 
 def own_path(environ: Mapping[str, str]) -> list[str]:
-    """A relative entry is dropped, since it would mean whatever folder the command runs in."""
+    """The absolute folders on PATH. A relative one would depend on where the command runs."""
     return list(filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep)))
 
 

@@ -1,7 +1,7 @@
-"""One name in one open folder.
+"""Low-level file access through an open folder, and the errors that it raises.
 
-Nothing here follows a symbolic link, and only regular files are opened, so nothing can be led
-elsewhere and nothing blocks.
+No symbolic link is followed and only regular files are opened, so an access cannot be redirected
+and cannot block.
 """
 
 import errno
@@ -66,8 +66,8 @@ class HardLinked(Denied):
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Put what the operating system refuses in terms of the workspace."""
+def translate_os_errors(path: str) -> Iterator[None]:
+    """Turn an `OSError` into a `RunError` that names the workspace path."""
     try:
         yield
     except OSError as error:
@@ -81,11 +81,13 @@ def explained(path: str) -> Iterator[None]:
 
 
 class Entry(NamedTuple):
-    """A place for a file. It stays in its folder, whatever happens to the path that led there."""
+    """A file name in an open folder. Renaming the folders above it cannot redirect it."""
 
     folder: int
+    """The folder's descriptor."""
     name: str
     path: str
+    """For messages, and to find the absolute path."""
     root: str = ""
     """The folder that `path` starts from, if not the current one."""
 

@@ -1,4 +1,4 @@
-"""The part of a file that looks most like a text that is not in it.
+"""Fuzzy matching: finds the part of a file that is most like the text that an edit missed.
 
 The costly comparison sees only a few short candidates, however large the file or the text.
 Secrets are redacted only later, so a line is shown whole or not at all.
@@ -23,7 +23,7 @@ _NOT_PLAIN = bytes([*range(0x0A), *range(0x0B, 0x21), *range(0x7F, 0x100)])
 
 
 def nearest_text(data: bytes, wanted: bytes) -> tuple[int, str] | None:
-    """Its first line's number and its text, with any unseen differences, if anything is near."""
+    """The line number and text of the closest match, with notes on invisible differences."""
     from difflib import SequenceMatcher
 
     wanted_lines = wanted.strip().split(b"\n", MAX_LINES)[:MAX_LINES]

@@ -1,9 +1,9 @@
-"""What git is given when Flux runs it.
+"""The environment and sandbox mounts for Flux's own calls of git.
 
-A read runs no program that a setting names. In the sandbox, what git would later run or believe
-stays read-only, and keys, credentials and the network are withheld wherever a program that the
-workspace can edit might run. Git's setting `flux.hazard` then names that program, so that an
-operation can explain itself on any system.
+A read runs no program that a setting names. In the sandbox, git's configuration and hooks stay
+read-only. Keys, credentials and the network are withheld whenever git might run a program that the
+workspace can edit. Such a program is a hazard, and the git setting `flux.hazard` names it, so that
+an operation can explain the failure on any system.
 """
 
 import os
@@ -56,12 +56,14 @@ _PASSED = {
 
 _FILTER = r"filter\..*\.(clean|smudge|process)"
 _SIGNER = r"gpg\.(.*\.)?(program|defaultkeycommand)"
-_CARRIER = r"core\.(sshcommand|gitproxy)|credential\.(.*\.)?helper|remote\..*\.receivepack"
+_TRANSPORT_PROGRAM = (
+    r"core\.(sshcommand|gitproxy)|credential\.(.*\.)?helper|remote\..*\.receivepack"
+)
 _REMOTE = r"remote\..*\.(push)?url"
 _HOOK_EVENT = r"hook\..*\.event"
 _PUSH_HOOKS = ("pre-push", "reference-transaction")
-_BELIEVED = ("config", "config.worktree", "commondir", "gitdir", "hooks", "info", "modules")
-_STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential")
+_CONTROL_FILES = ("config", "config.worktree", "commondir", "gitdir", "hooks", "info", "modules")
+_CREDENTIAL_STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/credential")
 
 
 def tracked_files(root: str, top: str, environ: Mapping[str, str]) -> list[str]:
@@ -86,13 +88,13 @@ def tracked_files(root: str, top: str, environ: Mapping[str, str]) -> list[str]:
 def git_profile(
     root: str, mode: Mode, environ: Mapping[str, str], held: ExitStack | None = None
 ) -> Profile:
-    """A confined git gives `held`, which must last as long as its process."""
+    """The profile of one git command. If it is sandboxed, `held` must outlast its process."""
     path = os.pathsep.join(path_outside(root, environ))
     env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": path}
     if mode == "read":
         env |= _READING
     repository = Repository.find(root, env | _as_variables(_ALWAYS))
-    overrides = _ALWAYS | (_inert(repository) if mode == "read" else {})
+    overrides = _ALWAYS | (_no_programs(repository) if mode == "read" else {})
     if repository is None:
         return Profile(env | _as_variables(overrides))
 
@@ -106,13 +108,13 @@ def git_profile(
         return Profile(env, _present(repository, readable))
 
     if held is not None:
-        _refuse_loose(repository)
+        _refuse_unprotectable(repository)
         held.enter_context(pinned(repository))
     if hazard:
         # The workspace's code may run as it is, and the sandbox then withholds all credentials.
         folders = environ.get("PATH", os.defpath).split(os.pathsep)
         env["PATH"] = os.pathsep.join(filter(os.path.isabs, folders))
-    writable, frozen = _git_folders(repository), list(_believed(repository))
+    writable, frozen = _git_folders(repository), list(_control_paths(repository))
     online = mode == "push" and not hazard
     if signs and not hazard:
         readable += _signing_keys(repository, env)
@@ -140,7 +142,7 @@ def _as_variables(overrides: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _inert(repository: Repository | None) -> dict[str, str]:
+def _no_programs(repository: Repository | None) -> dict[str, str]:
     overrides = {"core.hooksPath": os.devnull, "diff.autoRefreshIndex": "false"}
     for setting in repository.settings if repository else ():
         if re.fullmatch(_FILTER, setting.key):
@@ -177,7 +179,7 @@ def _hazards(repository: Repository, mode: Mode, signs: bool) -> Iterator[str]:
             yield f"the hook {hook}"
     if repository.editable(hooks):
         yield f"the hooks in {hooks}"
-    programs = f"{_SIGNER}|{_CARRIER}" if mode == "push" else _SIGNER
+    programs = f"{_SIGNER}|{_TRANSPORT_PROGRAM}" if mode == "push" else _SIGNER
     for setting in repository.settings:
         if re.fullmatch(programs, setting.key) and _names_own_file(repository, setting.value):
             yield f"the program in {setting.key}"
@@ -253,10 +255,10 @@ def _git_folders(repository: Repository) -> list[str]:
     return [repository.common, f"{repository.common}/worktrees", repository.folder]
 
 
-def _believed(repository: Repository) -> Iterator[str]:
-    """The places in the git folder that say what to run."""
+def _control_paths(repository: Repository) -> Iterator[str]:
+    """The paths in the git folder that decide which programs git runs."""
     for folder in (repository.common, repository.folder):
-        yield from (f"{folder}/{name}" for name in _BELIEVED)
+        yield from (f"{folder}/{name}" for name in _CONTROL_FILES)
     others = children(f"{repository.common}/worktrees")
     yield from (folder for folder in others if folder != repository.folder)
     named = (_hooks(repository), *children(_hooks(repository)), *_config_files(repository))
@@ -265,17 +267,19 @@ def _believed(repository: Repository) -> Iterator[str]:
             yield path
 
 
-def _refuse_loose(repository: Repository) -> None:
-    if loose := next(_loose(repository), None):
+def _refuse_unprotectable(repository: Repository) -> None:
+    if path := next(_unprotectable(repository), None):
         raise Denied(
-            f"the sandbox cannot keep {loose} from git's hooks, since it is missing or a"
+            f"the sandbox cannot keep {path} from git's hooks, since it is missing or a"
             " symbolic link; put the real one there, or pass --no-sandbox"
         )
 
 
-def _loose(repository: Repository) -> Iterator[str]:
-    """A link can be replaced, and a missing file can be made."""
-    usual = [f"{at}/{name}" for at in (repository.common, repository.folder) for name in _BELIEVED]
+def _unprotectable(repository: Repository) -> Iterator[str]:
+    """The control paths that a mount cannot protect: links, and files that are missing."""
+    usual = [
+        f"{at}/{name}" for at in (repository.common, repository.folder) for name in _CONTROL_FILES
+    ]
     yield from filter(os.path.islink, usual)
     for path in map(os.path.normpath, (_hooks(repository), *_config_files(repository))):
         unusual = within(path, repository.common) and path not in usual
@@ -296,11 +300,13 @@ def _keyrings(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
 
 
 def _credentials(repository: Repository, env: Mapping[str, str]) -> Iterator[str]:
-    yield from map(repository.path, _STORES)
+    yield from map(repository.path, _CREDENTIAL_STORES)
     yield from (f"{_config_home(repository, env)}/{name}" for name in ("git/credentials", "gh"))
     if runtime := env.get("XDG_RUNTIME_DIR"):
         yield f"{runtime}/bus"
-    settings = _values(repository, rf"{_CARRIER}|http\.(.*\.)?(ssl(cert|key|cainfo)|cookiefile)")
+    settings = _values(
+        repository, rf"{_TRANSPORT_PROGRAM}|http\.(.*\.)?(ssl(cert|key|cainfo)|cookiefile)"
+    )
     variables = _passed(r"SSH_AUTH_SOCK|GH_CONFIG_DIR|GIT_SS[HL].*|SSL_CERT_.*", env).values()
     for text in (*settings, *variables):
         yield from (repository.path(word) for word in _words(text) if word.startswith(("/", "~/")))

@@ -12,7 +12,7 @@ from flux.system.profile import Profile
 from flux.system.repository import Repository
 
 
-def history_profile(root: str, environ: Mapping[str, str]) -> Profile:
+def git_dir_profile(root: str, environ: Mapping[str, str]) -> Profile:
     repository = _outer_repository(root, environ)
     if repository is None or not _is_its_own(repository):
         return Profile()

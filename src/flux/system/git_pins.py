@@ -17,7 +17,7 @@ _ITSELF = b"./\n"
 
 @contextmanager
 def pinned(repository: Repository) -> Iterator[None]:
-    """Removing them would undo every sandbox's mounts on them, so the last to end does that."""
+    """Create the placeholders. Removing one unmounts it everywhere, so the last user does that."""
     common = Path(repository.common)
     with ExitStack() as held:
         lock = os.open(common, os.O_RDONLY | os.O_DIRECTORY)
@@ -31,9 +31,9 @@ def pinned(repository: Repository) -> Iterator[None]:
 def _pin(common: Path, folder: Path) -> None:
     for name in ("hooks", "info", "modules"):
         (common / name).mkdir(exist_ok=True)
-    for place in (common, folder):
+    for git_folder in (common, folder):
         with suppress(FileExistsError):
-            (place / "config.worktree").touch(exist_ok=False)
+            (git_folder / "config.worktree").touch(exist_ok=False)
     if not (common / "commondir").exists():
         # It appears whole, since an empty one would stop any git that is starting.
         with tempfile.NamedTemporaryFile(dir=common, buffering=0) as draft:

@@ -1,4 +1,4 @@
-"""What git ignores, worked out without running it.
+"""Git's ignore rules, evaluated without running git.
 
 A rule is asked only about the entry itself. Whoever walks the tree does not enter an ignored
 folder, and that is how a rule reaches what lies beneath, as in git.
@@ -17,12 +17,14 @@ RULE_FILES = {".git": ".git/info/exclude", ".gitignore": ".gitignore"}
 
 
 class Rule(NamedTuple):
+    """What one line of an ignore file does to the paths that it matches."""
+
     ignores: bool
     folders_only: bool
 
 
 class RuleFile:
-    """The rules for the paths that start with `prefix`. RE2 tries them all in one linear pass."""
+    """One ignore file, for the paths under `prefix`. RE2 tries all its rules in one pass."""
 
     def __init__(self, prefix: str, text: str) -> None:
         import re2
@@ -67,7 +69,7 @@ class Ignores(NamedTuple):
     files: tuple[RuleFile, ...] = ()
 
     def entering(self, workspace: Workspace, prefix: str, names: Container[str]) -> Self:
-        """Those that hold in the folder at `prefix`, whose entries are among `names`."""
+        """The rules that apply inside the folder at `prefix`, whose entries are among `names`."""
         files = self.files
         for name, rule_file in RULE_FILES.items():
             if name in names and (text := _read_rules(workspace, prefix + rule_file)):

@@ -33,7 +33,7 @@ from flux.system.base import (
     Settlement,
     Watch,
 )
-from flux.system.dry_run import Stage
+from flux.system.dry_run import Simulation
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy
 from flux.system.secret_search import SecretSearch
@@ -130,8 +130,8 @@ class LocalSystem:
             stop.set()  # A thread cannot be cancelled, and the process would wait for it to exit.
 
     async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
-        stage = Stage(self._workspace, whole=whole)
-        return [stage.play(action) for action in actions]
+        simulation = Simulation(self._workspace, whole=whole)
+        return [simulation.simulate(action) for action in actions]
 
     async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
         await retry_while_busy(partial(apply, self._workspace, action, changes))

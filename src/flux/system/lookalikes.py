@@ -15,7 +15,7 @@ _BLANK_GLYPHS = "\u115f\u1160\u2800\u3164\uffa0"
 
 
 def hidden_differences(found: str, wanted: str, *, starts: bool, ends: bool) -> list[str]:
-    """Each one in words. Unless `wanted` `starts` or `ends` the line, `found` may have more."""
+    """Describe each difference. `starts` and `ends` say whether `wanted` reaches those ends."""
     differences = []
     for kind, start, end, low, high in SequenceMatcher(None, found, wanted, False).get_opcodes():
         is_outside = (high == 0 and not starts) or (low == len(wanted) and not ends)

@@ -1,4 +1,4 @@
-"""A file's owner, mode, ACL and extended attributes, which its replacement must have too."""
+"""Copies a file's owner, mode, ACL and extended attributes to the file that replaces it."""
 
 import errno
 import os

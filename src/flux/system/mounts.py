@@ -1,7 +1,7 @@
-"""A table of mounts, in which the deepest entry above a path says what the sandbox has there.
+"""The sandbox's mount table. The deepest entry above a path decides the access to it.
 
-What is frozen or hidden stays so: no folder above it can be renamed, and if it is missing, it
-cannot be made.
+A read-only or hidden path stays so: no folder above it can be renamed, and if it is missing it
+cannot be created.
 """
 
 import fcntl
@@ -20,6 +20,8 @@ _PLACEHOLDER_MODE = stat.S_ISVTX | 0o755
 
 
 class Mounts:
+    """A mount table under construction. Its placeholder folders last as long as `held`."""
+
     def __init__(self, held: ExitStack) -> None:
         self._held = held
         self._table: dict[str, Access] = {"/": "scratch"}
@@ -69,16 +71,16 @@ class Mounts:
             self.put(real, "hidden")
 
     def reserve(self, path: str) -> None:
-        """If it is missing and could be made, stand an empty, frozen folder in its way."""
+        """Keep a missing path from being created, by mounting an empty read-only folder there."""
         real = os.path.realpath(path)
         if self.access(real) != "write":
             return
         first = next(at for at in _upwards(real) if os.path.exists(os.path.dirname(at)))
         above = (at for at in _upwards(first) if self.access(at) == "write")
-        place = next(filter(_is_placeholder, above), None if os.path.exists(first) else first)
-        if place and not os.statvfs(os.path.dirname(place)).f_flag & os.ST_RDONLY:
-            self._held.enter_context(_placeholder(place))
-            self.freeze(place)
+        blocker = next(filter(_is_placeholder, above), None if os.path.exists(first) else first)
+        if blocker and not os.statvfs(os.path.dirname(blocker)).f_flag & os.ST_RDONLY:
+            self._held.enter_context(_placeholder(blocker))
+            self.freeze(blocker)
 
     def arguments(self) -> list[str]:
         # A mount point cannot be renamed, so each writable folder above a guarded one becomes one.
@@ -120,7 +122,7 @@ def _is_placeholder(path: str) -> bool:
 
 @contextmanager
 def _placeholder(path: str) -> Iterator[None]:
-    """Removing it would undo every sandbox's mount on it, so the last of them to end does that."""
+    """Hold a placeholder folder. Removing it unmounts it everywhere, so its last user does that."""
     while (folder := _share(path)) is None:
         pass
     try:

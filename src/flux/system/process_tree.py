@@ -1,7 +1,7 @@
-"""A running process tree and its output, of which only the two ends are ever held.
+"""A running process tree, with the start and end of its output.
 
-The tree hangs from a supervisor, bubblewrap or our own, that takes it along when it ends. A
-thread serves the pipes, so a process goes on while the event loop is busy or waits for a person.
+The tree's root is a supervisor (bubblewrap or supervisor.py), whose exit kills the rest. A thread
+serves the pipes, so a process keeps running while the event loop is busy.
 """
 
 import asyncio
@@ -34,16 +34,20 @@ _GRACE_SECONDS = 2
 class Launch(Struct, frozen=True):
     """How to start a supervisor.
 
-    `argv` is given the descriptor of a line, and then one for each of `inputs`. The supervisor
-    holds the line until it ends, and writes "exit-code" there if the program did start.
+    The supervisor keeps a control socket open until it ends, and writes "exit-code" there if the
+    program did start.
     """
 
     argv: Callable[..., list[str]]
+    """Builds the command from the descriptors of the control socket and of each of `inputs`."""
     inputs: tuple[bytes, ...]
-    heeds_line: bool
+    reads_control: bool
+    """Whether it takes stop requests over the control socket. If not, it is sent signals."""
 
 
-class _Ends:
+class _OutputBuffer:
+    """A thread-safe buffer that keeps only the start and the end of a stream."""
+
     def __init__(self) -> None:
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
         self._lock = threading.Lock()
@@ -63,32 +67,32 @@ class _Ends:
         return Output(head, omitted, tail) if omitted else Output(head + tail)
 
 
-class Tree:
-    """Takes over what `held` holds, and lets it go when the last process has ended."""
+class ProcessTree:
+    """A supervisor and its descendants. It owns `held`, and closes it when they have ended."""
 
     def __init__(
         self, launch: Launch, cwd: str, stdin: bytes, timeout: float | None, held: ExitStack
     ) -> None:
-        self._stdout, self._stderr, self._report = _Ends(), _Ends(), _Ends()
+        self._stdout, self._stderr, self._report = _OutputBuffer(), _OutputBuffer(), _OutputBuffer()
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._heeds_line, self._timed_out = launch.heeds_line, False
+        self._reads_control, self._timed_out = launch.reads_control, False
         self._reaping = threading.Lock()
         self._code: Future[int] = Future()
         self._code.set_running_or_notify_cancel()
         self._pipes = held.enter_context(selectors.DefaultSelector())
-        self._line, line = socket.socketpair()
-        held.enter_context(self._line)
-        self._pipes.register(self._line.fileno(), selectors.EVENT_READ, self._report)
-        with line, ExitStack() as theirs:
+        self._control, control = socket.socketpair()
+        held.enter_context(self._control)
+        self._pipes.register(self._control.fileno(), selectors.EVENT_READ, self._report)
+        with control, ExitStack() as theirs:
             inputs = [self._pipe(data, held, theirs) for data in launch.inputs]
             self._process = subprocess.Popen(
-                launch.argv(line.fileno(), *inputs),
+                launch.argv(control.fileno(), *inputs),
                 cwd=cwd,
                 env={},
                 stdin=self._pipe(stdin, held, theirs) if stdin else subprocess.DEVNULL,
                 stdout=self._pipe(self._stdout, held, theirs),
                 stderr=self._pipe(self._stderr, held, theirs),
-                pass_fds=(line.fileno(), *inputs),
+                pass_fds=(control.fileno(), *inputs),
                 start_new_session=True,  # Also takes the terminal out of its reach.
             )
         threading.Thread(target=self._serve, args=(held.pop_all(),), daemon=True).start()
@@ -109,7 +113,7 @@ class Tree:
         return self.exit()
 
     async def stop(self) -> None:
-        """Ask it to end, and kill it when its grace is over or this is cancelled."""
+        """Send SIGTERM, then kill the tree after a grace period or when this call is cancelled."""
         self._terminate()
         try:
             with suppress(TimeoutError):
@@ -122,8 +126,8 @@ class Tree:
         with self._reaping, suppress(OSError):
             if self._process.returncode is not None:
                 return
-            if self._heeds_line:
-                self._line.shutdown(socket.SHUT_WR)
+            if self._reads_control:
+                self._control.shutdown(socket.SHUT_WR)
             else:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
@@ -131,15 +135,15 @@ class Tree:
         with self._reaping, suppress(OSError):
             if self._process.returncode is not None:
                 return
-            if self._heeds_line:
-                self._line.send(b"T")
+            if self._reads_control:
+                self._control.send(b"T")
             else:
                 _terminate_followers(self._process.pid)
 
-    def _pipe(self, content: bytes | _Ends, ours: ExitStack, theirs: ExitStack) -> int:
-        """The far end of a pipe that is fed these bytes, or read into these ends."""
+    def _pipe(self, content: bytes | _OutputBuffer, ours: ExitStack, theirs: ExitStack) -> int:
+        """The child's end of a new pipe, which is fed these bytes or read into this buffer."""
         reader, writer = os.pipe()
-        if isinstance(content, _Ends):
+        if isinstance(content, _OutputBuffer):
             far, near = writer, ours.enter_context(FileIO(reader, "r"))
             self._pipes.register(near, selectors.EVENT_READ, content)
         else:
@@ -152,14 +156,14 @@ class Tree:
     def _serve(self, held: ExitStack) -> None:
         try:
             with held:
-                code = self._see_out()
+                code = self._wait_for_exit()
         except Exception as error:
             self._code.set_exception(error)
         else:
             self._code.set_result(code if code >= 0 else 128 - code)
 
-    def _see_out(self) -> int:
-        while self._line.fileno() in self._pipes.get_map():
+    def _wait_for_exit(self) -> int:
+        while self._control.fileno() in self._pipes.get_map():
             if not self._transfer(None if self._timed_out else self._deadline):
                 self._timed_out = True
                 self.kill()
@@ -175,7 +179,7 @@ class Tree:
     def _transfer(self, deadline: float | None) -> bool:
         """Move what can be moved, and say whether there is time left."""
         for key, _ in self._pipes.select(deadline and max(0, deadline - time.monotonic())):
-            if not isinstance(key.data, _Ends):
+            if not isinstance(key.data, _OutputBuffer):
                 self._feed(key)
             elif chunk := os.read(key.fd, _CHUNK_BYTES):
                 key.data.add(chunk)
@@ -204,7 +208,7 @@ def _terminate_followers(leader: int) -> None:
 
 
 def _await_namespace(report: bytes) -> None:
-    """Bubblewrap ends a moment before its processes do. The child that it names is their last."""
+    """Wait for the sandbox's init process, which ends last, a moment after bubblewrap itself."""
     if child := re.search(rb'"child-pid": (\d+)', report):
         # Polled, since conda's builds of Python have no `os.pidfd_open`.
         status = Path(f"/proc/{int(child[1])}/status")

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from flux.exceptions import Denied, LimitReached, RunError
 from flux.system.base import Command, Exit, Killed, Output, Sandbox, Watch
-from flux.system.environment import check_spelling, environment, find_outside, find_program
-from flux.system.git_dir import history_profile
-from flux.system.process_tree import Launch, Tree
+from flux.system.environment import environment, find_outside, find_program, validate_command
+from flux.system.git_dir import git_dir_profile
+from flux.system.process_tree import Launch, ProcessTree
 from flux.system.profile import Profile
-from flux.system.sandbox import Bubblewrap, in_plain_words
+from flux.system.sandbox import Bubblewrap, explain_exec_error
 from flux.system.workspace import Workspace
 from flux.values import excerpt
 
@@ -35,13 +35,15 @@ _SUPERVISOR = (
 
 
 class Processes:
+    """The foreground and background processes of one workspace."""
+
     def __init__(
         self, workspace: Workspace, hidden: Sequence[Path], environ: Mapping[str, str]
     ) -> None:
         self._workspace, self._environ = workspace, environ
         self._bubblewrap = Bubblewrap(workspace.root, hidden, environ)
-        self._foreground: set[Tree] = set()
-        self._background: dict[str, Tree] = {}
+        self._foreground: set[ProcessTree] = set()
+        self._background: dict[str, ProcessTree] = {}
 
     async def sandbox_problem(self) -> str | None:
         return await self._bubblewrap.problem()
@@ -49,7 +51,7 @@ class Processes:
     async def run(self, command: Command, watch: Watch | None = None) -> Exit:
         tree = await self._spawn(command)
         self._foreground.add(tree)
-        watching = asyncio.create_task(_keep_watch(tree, watch)) if watch else None
+        watching = asyncio.create_task(_report_output(tree, watch)) if watch else None
         try:
             await tree.wait()
         except asyncio.CancelledError:
@@ -87,8 +89,8 @@ class Processes:
         for tree in trees:
             await tree.wait()
 
-    async def _spawn(self, command: Command) -> Tree:
-        check_spelling(command)
+    async def _spawn(self, command: Command) -> ProcessTree:
+        validate_command(command)
         if command.sandbox and (problem := await self.sandbox_problem()):
             raise Denied(f"{excerpt(command.argv[0])} must run in the sandbox, but {problem}")
         with self._workspace.folder(command.cwd):
@@ -104,15 +106,15 @@ class Processes:
                     sandbox = Sandbox() if command.git else command.sandbox
                     launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held)
                 else:
-                    launch = kept(program, command.argv[1:], env | {"PWD": cwd})
-                return Tree(launch, cwd, command.stdin, command.timeout, held)
+                    launch = supervised(program, command.argv[1:], env | {"PWD": cwd})
+                return ProcessTree(launch, cwd, command.stdin, command.timeout, held)
         except (OSError, UnicodeError) as error:
             raise _cannot_run(command, str(error)) from None
 
     def _profile(self, command: Command, held: ExitStack) -> Profile:
         if command.git is None:
             root = self._workspace.root
-            return history_profile(root, self._environ) if command.sandbox else Profile()
+            return git_dir_profile(root, self._environ) if command.sandbox else Profile()
         from flux.system.git import git_profile
 
         confined = held if command.sandbox else None
@@ -126,8 +128,8 @@ class Processes:
         raise RunError("cannot run git: there is no such program outside the workspace; install it")
 
 
-async def _keep_watch(tree: Tree, watch: Watch) -> None:
-    """It rests far longer than each look took, so that a slow `watch` stays cheap."""
+async def _report_output(tree: ProcessTree, watch: Watch) -> None:
+    """Report new output to `watch`. The pause grows with the time that `watch` takes."""
     seen, took = Exit(None), 0.0
     while True:
         await asyncio.sleep(max(_WATCH_SECONDS, took * _REST_FACTOR))
@@ -137,20 +139,20 @@ async def _keep_watch(tree: Tree, watch: Watch) -> None:
         took = time.monotonic() - began
 
 
-def _exit(tree: Tree) -> Exit:
+def _exit(tree: ProcessTree) -> Exit:
     exit = tree.exit()
     if tree.never_started():
-        return replace(exit, stderr=Output(in_plain_words(exit.stderr.head)))
+        return replace(exit, stderr=Output(explain_exec_error(exit.stderr.head)))
     return exit
 
 
-def kept(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Launch:
+def supervised(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Launch:
     argv = [os.fsencode(word) for word in (program, *arguments)]
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     return Launch(
-        lambda line, orders: [*_SUPERVISOR, str(orders), str(line)],
+        lambda control, command: [*_SUPERVISOR, str(command), str(control)],
         inputs=(marshal.dumps((argv[0], argv, variables)),),
-        heeds_line=True,
+        reads_control=True,
     )
 
 

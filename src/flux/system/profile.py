@@ -1,17 +1,17 @@
-"""What a kind of command is given beyond what every command is."""
+"""Profiles: the extra environment and sandbox access that a kind of command gets."""
 
 from msgspec import Struct
 
 
 class Profile(Struct, frozen=True):
-    """Paths are absolute. `env` counts outside the sandbox too.
-
-    In the sandbox, `readable` uncovers what would be hidden, `writable` opens what would be
-    read-only or hidden, and `frozen` is then made read-only again.
-    """
+    """Extra access for one command. Paths are absolute."""
 
     env: dict[str, str] = {}
+    """Applies outside the sandbox too."""
     readable: tuple[str, ...] = ()
+    """Paths to show that the sandbox would hide."""
     writable: tuple[str, ...] = ()
+    """Paths to open for writing."""
     frozen: tuple[str, ...] = ()
+    """Paths that stay read-only even inside `writable`."""
     network: bool = False

@@ -1,4 +1,4 @@
-"""The paths that no file operation writes, since what they hold is later run or believed.
+"""The paths that no file operation may write, since git or Flux takes its settings from them.
 
 Names are compared as the most forgiving file system would compare them, on every file system.
 """
@@ -16,7 +16,7 @@ _INVISIBLE = dict.fromkeys(
 
 
 def fold(path: str) -> str:
-    """One spelling for all those that some file system takes for the same path."""
+    """A canonical form, shared by all spellings that some file system treats as one path."""
     if path.isascii():
         return path.lower()
     return unicodedata.normalize("NFD", path.translate(_INVISIBLE)).casefold()

@@ -1,4 +1,4 @@
-"""A pattern matches within one line, however many lines RE2 is given at once."""
+"""Line-by-line regular expression search that RE2 runs on many lines at once."""
 
 import re
 from collections.abc import Callable

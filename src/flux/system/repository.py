@@ -14,16 +14,17 @@ from flux.exceptions import Denied, RunError
 from flux.system.environment import within
 from flux.system.workspace import MAX_LINKS, MAX_PATH_LENGTH, work_tree_of
 
-_PATIENCE_SECS = 10
+_TIMEOUT_SECS = 10
 
 
 class Setting(Struct, frozen=True):
-    """`file` holds it. It is `trusted` unless the workspace can edit that file or its inclusion."""
+    """One entry of git's configuration."""
 
     key: str
     value: str
     file: str
     trusted: bool
+    """False if the workspace can edit `file`, or a file that may include it."""
 
     @property
     def is_include(self) -> bool:
@@ -31,14 +32,16 @@ class Setting(Struct, frozen=True):
 
 
 class Repository:
-    """`folder` is this work tree's git folder, and `common` the one that all of them share."""
+    """A git repository: its folders and its settings."""
 
     def __init__(self, root: str, top: str, env: Mapping[str, str]) -> None:
         self.root, self.top, self._env = root, top, env
         self.home = env.get("HOME") or os.path.expanduser("~")
         marker = f"{top}/.git"
         self.folder = _pointer(marker, "gitdir: ") or os.path.realpath(marker)
+        """This work tree's git folder."""
         self.common = _pointer(f"{self.folder}/commondir") or self.folder
+        """The git folder that all work trees share."""
         self._check_owner(marker)
         self.settings = list(self._settings())
 
@@ -62,7 +65,7 @@ class Repository:
         reached, ahead, links = "/", path.split("/"), 0
         while ahead and links <= MAX_LINKS:
             here = os.path.normpath(os.path.join(reached, ahead.pop(0)))
-            if here != self.root and self._in_work(here):
+            if here != self.root and self._in_workspace(here):
                 return True
             if os.path.islink(here):
                 target, links = os.readlink(here), links + 1
@@ -72,10 +75,10 @@ class Repository:
         return bool(ahead) or reached == self.root
 
     def has_submodules(self) -> bool:
-        entries = self._ask("ls-files", "--stage", "-z", ":/")
+        entries = self._git("ls-files", "--stage", "-z", ":/")
         return any(entry.startswith("160000 ") for entry in entries)
 
-    def _in_work(self, path: str) -> bool:
+    def _in_workspace(self, path: str) -> bool:
         return within(path, self.root) and not within(path, f"{self.root}/.git")
 
     def _check_owner(self, marker: str) -> None:
@@ -90,21 +93,21 @@ class Repository:
             )
 
     def _settings(self) -> Iterator[Setting]:
-        fields = self._ask("config", "--list", "--show-origin", "-z")
+        fields = self._git("config", "--list", "--show-origin", "-z")
         trusted: dict[str, bool] = {}
-        swayed = False
+        tainted = False
         for origin, entry in zip(fields[::2], fields[1::2], strict=False):
             if not origin.startswith("file:"):
                 continue
             file = os.path.join(self.top, origin.removeprefix("file:"))
             if file not in trusted:
                 # A file that is first seen after an editable one may have been included by it.
-                swayed = swayed or self.editable(file)
-                trusted[file] = not swayed
+                tainted = tainted or self.editable(file)
+                trusted[file] = not tainted
             key, has_value, value = entry.partition("\n")
             yield Setting(key, value if has_value else "true", file, trusted[file])
 
-    def _ask(self, *arguments: str) -> list[str]:
+    def _git(self, *arguments: str) -> list[str]:
         try:
             done = subprocess.run(
                 ("git", *arguments),
@@ -112,13 +115,13 @@ class Repository:
                 env=self._env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_PATIENCE_SECS,
+                timeout=_TIMEOUT_SECS,
                 check=False,
             )
         except FileNotFoundError:
             raise RunError("git is not installed, or is not on PATH") from None
         except subprocess.TimeoutExpired:
-            raise RunError(f"git {arguments[0]} gave no answer in {_PATIENCE_SECS} s") from None
+            raise RunError(f"git {arguments[0]} gave no answer in {_TIMEOUT_SECS} s") from None
         if done.returncode:
             raise RunError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
         return os.fsdecode(done.stdout).split("\0")

@@ -1,7 +1,7 @@
-"""Confinement by bubblewrap.
+"""The process sandbox, built on bubblewrap.
 
-Bubblewrap runs unconfined, so neither the workspace nor a call has a say in which program that is,
-or in the environment that it starts with.
+Bubblewrap itself runs unconfined, so neither the workspace nor a call can choose that program or
+its environment.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from flux.system.base import Sandbox
 from flux.system.environment import find_outside
 from flux.system.process_tree import Launch
 from flux.system.profile import Profile
-from flux.system.sandbox_mounts import expose
+from flux.system.sandbox_mounts import mount_arguments
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _KERNEL_FOLDERS = ("--dev", "/dev", "--proc", "/proc")
@@ -31,6 +31,8 @@ _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 19
 
 
 class Bubblewrap:
+    """Finds and tests `bwrap`, and builds its command lines."""
+
     def __init__(self, root: str, hidden: Sequence[Path], environ: Mapping[str, str]) -> None:
         self._root, self._hidden, self._environ = root, hidden, environ
         self._program = ""
@@ -60,31 +62,31 @@ class Bubblewrap:
         profile: Profile,
         held: ExitStack,
     ) -> Launch:
-        """Only once `problem` has found none. `held` must last as long as the process."""
-        mounts = expose(self._root, self._hidden, self._environ, sandbox, profile, held)
+        """How to start `argv` confined. Call `problem` first. `held` must outlast the process."""
+        mounts = mount_arguments(self._root, self._hidden, self._environ, sandbox, profile, held)
         network = ["--share-net"] if sandbox.network or profile.network else []
         variables = b"".join(
             os.fsencode(f"--setenv\0{name}\0{value}\0")
             for name, value in {**env, "TMPDIR": "/tmp"}.items()
         )
 
-        def command_line(line: int, variables: int, rules: int | None = None) -> list[str]:
+        def command_line(control: int, variables: int, rules: int | None = None) -> list[str]:
             return [
                 *(self._program, *_ISOLATION, *network, *_KERNEL_FOLDERS, *mounts),
                 *(("--seccomp", str(rules)) if rules else ()),
-                *("--args", str(variables), "--json-status-fd", str(line)),
+                *("--args", str(variables), "--json-status-fd", str(control)),
                 *("--chdir", cwd, "--", *argv),
             ]
 
         inputs = (variables, _no_unix_sockets()) if sandbox.network else (variables,)
-        return Launch(command_line, inputs, heeds_line=False)
+        return Launch(command_line, inputs, reads_control=False)
 
 
-def in_plain_words(complaint: bytes) -> bytes:
-    """Why a program did not start. It was found outside, so "no such file" would mislead."""
-    failed = re.fullmatch(rb"bwrap: execvp .*: (.+?)\n?", complaint, re.DOTALL)
+def explain_exec_error(stderr: bytes) -> bytes:
+    """Reword bubblewrap's exec error. The program exists, so "no such file" would mislead."""
+    failed = re.fullmatch(rb"bwrap: execvp .*: (.+?)\n?", stderr, re.DOTALL)
     if failed is None:
-        return complaint
+        return stderr
     if failed[1] == b"No such file or directory":
         return b"the interpreter that it names is missing, or the sandbox hides one of the two\n"
     return failed[1] + b"\n"

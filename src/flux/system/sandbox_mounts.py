@@ -1,6 +1,6 @@
-"""What the sandbox has of the host's files. It starts empty, so what is not named here is absent.
+"""Chooses which of the host's files the sandbox sees. Anything not listed here is absent.
 
-Nothing in the workspace, and nothing in a call, can cause more to be uncovered.
+Neither the workspace nor a call can cause more to be shown.
 """
 
 import os
@@ -38,7 +38,7 @@ _PROTECTED = (".git", ".flux", ".flux/config.toml")
 _PROJECT_DOTFILES = (".git", ".gitignore", ".gitattributes", ".flux", ".venv")
 
 
-def expose(
+def mount_arguments(
     root: str,
     hidden: Sequence[Path],
     environ: Mapping[str, str],
@@ -112,7 +112,7 @@ def _uncover_toolchains(
 ) -> None:
     programs = [folder for folder in environ.get("PATH", "").split(os.pathsep) if folder]
     prefixes = [os.path.dirname(folder) for folder in programs if folder.endswith("/bin")]
-    places = [
+    locations = [
         *(f"{home}/{name}" for home in homes for name in _TOOLCHAINS),
         *(environ[name] for name in TOOLCHAIN_FOLDERS if name in environ),
         sys.base_prefix,
@@ -121,15 +121,15 @@ def _uncover_toolchains(
     ]
     private = ["/tmp", "/run", *map(os.path.realpath, homes)]
     found = [
-        place
-        for place in map(os.path.normpath, dict.fromkeys(places))
-        if os.path.isabs(place) and os.path.exists(place)
-        if all(_is_fixed(place, os.path.realpath(folder)) for folder in writable)
-        if not any(within(folder, os.path.realpath(place)) for folder in private)
+        location
+        for location in map(os.path.normpath, dict.fromkeys(locations))
+        if os.path.isabs(location) and os.path.exists(location)
+        if all(_is_fixed(location, os.path.realpath(folder)) for folder in writable)
+        if not any(within(folder, os.path.realpath(location)) for folder in private)
     ]
-    for place in found:
-        mounts.uncover(place)
-    for secret in (f"{place}/{name}" for place in found for name in _TOOLCHAIN_SECRETS):
+    for location in found:
+        mounts.uncover(location)
+    for secret in (f"{location}/{name}" for location in found for name in _TOOLCHAIN_SECRETS):
         if os.path.isfile(secret):
             mounts.hide(secret)
 

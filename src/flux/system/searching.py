@@ -1,4 +1,4 @@
-"""Finding lines in files, a block of whole lines at a time, so that memory stays bounded.
+"""`grep`: searches files a block of whole lines at a time, so that memory stays bounded.
 
 A block is never split into lines. The search runs over its bytes, and after a match it jumps to
 the next line, which is ten times as fast.

@@ -27,7 +27,7 @@ QUICK_ENTRIES = 2000
 """A quick search enters no more folders once it has passed this many names."""
 MOST_TEST_KEYS = 25
 """Masking a private key costs about 8 ms and half a megabyte."""
-MOST_BYTES = 16 * 1024 * 1024
+MAX_BYTES = 16 * 1024 * 1024
 
 _CLOCK_STEP_NS = 2_000_000_000
 _INHERITED = (".env", ".env.local", ".envrc")
@@ -38,6 +38,8 @@ Stamp: TypeAlias = tuple[int, int, int]
 
 
 class _Listing(NamedTuple):
+    """The cached result of scanning one folder."""
+
     stamp: Stamp | None
     entries: int
     folders: list[str]
@@ -68,7 +70,7 @@ class SecretSearch:
     def search(
         self, known: Collection[bytes], stop: threading.Event, *, quick: bool
     ) -> SecretFiles:
-        """It enters no more folders once `stop` is set."""
+        """Find the secret files whose digests are not `known`. Setting `stop` ends it early."""
         with self._lock:
             paths, complete = self._paths(quick, stop)
             files = (self._unless_known(path, known) for path in dict.fromkeys(paths))
@@ -160,7 +162,7 @@ class SecretSearch:
 
 
 def _stamp(status: os.stat_result) -> Stamp | None:
-    """What any change alters. None if the last was so recent that the next could share its time."""
+    """A value that any change alters. None if the file changed too recently to be sure of that."""
     if time.time_ns() - status.st_ctime_ns < _CLOCK_STEP_NS:
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
@@ -176,6 +178,6 @@ def _read(real: str) -> bytes:
             parent, folder = folder, os.open(step, flags, dir_fd=folder)
             os.close(parent)
         with Entry(folder, name, real).open() as file:
-            return file.read(min(MOST_BYTES, os.fstat(file.fileno()).st_size))
+            return file.read(min(MAX_BYTES, os.fstat(file.fileno()).st_size))
     finally:
         os.close(folder)

@@ -1,4 +1,4 @@
-"""The parent of an unconfined program, which sees to it that nothing of its tree outlives it.
+"""The supervisor of an unsandboxed program, which kills the program's descendants when it ends.
 
 This file is run as a script, with two descriptors: one brings the command, and the other closes
 when Flux wants the tree ended, or has itself been killed. A byte on the second asks for SIGTERM.
@@ -14,10 +14,10 @@ import sys
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(orders: int, line: int) -> int:
-    with open(orders, "rb") as file:
+def main(command: int, control: int) -> int:
+    with open(command, "rb") as file:
         program, argv, environment = marshal.load(file)
-    os.set_inheritable(line, False)
+    os.set_inheritable(control, False)
     _adopt_orphans()
     signalled = _watch_children()
     try:
@@ -27,12 +27,12 @@ def main(orders: int, line: int) -> int:
     except OSError as error:
         missing = isinstance(error, FileNotFoundError)
         sys.exit("the interpreter that it names is missing" if missing else error.strerror)
-    code = _wait(child, signalled, line)
+    code = _wait(child, signalled, control)
     _kill(-child)
     while killed := [pid for pid in _children() if _kill(pid)]:
         for pid in killed:
             os.waitpid(pid, 0)
-    os.write(line, b"exit-code")
+    os.write(control, b"exit-code")
     return code if code >= 0 else 128 - code
 
 
@@ -54,19 +54,19 @@ def _watch_children() -> int:
     return readable
 
 
-def _wait(child: int, signalled: int, line: int) -> int:
+def _wait(child: int, signalled: int, control: int) -> int:
     events = select.poll()
     events.register(signalled, select.POLLIN)
-    events.register(line, select.POLLIN)
+    events.register(control, select.POLLIN)
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
             return os.waitstatus_to_exitcode(status)
         if pid:
             continue
-        if line not in dict(events.poll()):
+        if control not in dict(events.poll()):
             os.read(signalled, 4096)
-        elif os.read(line, 1):
+        elif os.read(control, 1):
             _kill(-child, signal.SIGTERM)
         else:
             if _kill(child):

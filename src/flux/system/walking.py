@@ -1,4 +1,4 @@
-"""Listing files. The walk follows no link to a folder, and names nothing that is hidden."""
+"""`glob`: lists files. It follows no link to a folder, and lists nothing that is hidden."""
 
 import os
 import posixpath
@@ -28,15 +28,15 @@ def glob(
             raise Missing(path)
         if not stat.S_ISDIR(status.st_mode):
             return [path] if entry.file_status() and select([posixpath.basename(path)]) else []
-    passed_over: list[str] = []
-    files = list(_walk(workspace, path, ignored, passed_over))
-    files += _tracked(workspace, passed_over, environ)
+    skipped: list[str] = []
+    files = list(_walk(workspace, path, ignored, skipped))
+    files += _tracked(workspace, skipped, environ)
     prefix = _prefix(path)
     return sorted(prefix + file for file in select([file[len(prefix) :] for file in files]))
 
 
-def _walk(workspace: Workspace, top: str, ignored: bool, passed_over: list[str]) -> Iterator[str]:
-    """The files under `top`. What an ignore rule covers is added to `passed_over`."""
+def _walk(workspace: Workspace, top: str, ignored: bool, skipped: list[str]) -> Iterator[str]:
+    """The files under `top`. What an ignore rule covers is added to `skipped`."""
     pending = [(top, None if ignored else _inherited(workspace, top))]
     while pending:
         folder, ignores = pending.pop()
@@ -56,7 +56,7 @@ def _walk(workspace: Workspace, top: str, ignored: bool, passed_over: list[str])
             if not is_utf8(name) or fold(name) == ".git" or workspace.hides(path):
                 continue
             if ignores is not None and ignores.cover(path, is_folder=kind == "folder"):
-                passed_over.append(path)
+                skipped.append(path)
             elif kind == "folder":
                 pending.append((path, ignores))
             elif kind == "file" or (kind == "link" and _leads_to_file(workspace, path)):

@@ -1,4 +1,4 @@
-"""Confined paths: nothing outside the root, or in a hidden folder, is ever opened.
+"""The workspace's path guard: nothing outside the root, or in a hidden folder, is opened.
 
 `resolve` follows links by name and opens no file. All else descends from the root one open folder
 at a time and follows no link, so a link that is swapped in between the two is refused.
@@ -16,7 +16,7 @@ from typing import BinaryIO
 from flux.exceptions import Denied, RunError
 from flux.system.base import SymlinkInPath
 from flux.system.drafts import DRAFT_FOLDER
-from flux.system.files import Entry, NotAFolder, explained, read_whole
+from flux.system.files import Entry, NotAFolder, read_whole, translate_os_errors
 from flux.system.protected_paths import CONFIG_REASON, GIT_REASON, fold, write_protection
 from flux.values import excerpt
 
@@ -28,6 +28,8 @@ _DRAFT = re.compile(f"/{DRAFT_FOLDER.pattern}/")
 
 
 class Workspace:
+    """A root folder, and the only way to open the paths under it."""
+
     def __init__(self, root: Path, hidden: Sequence[Path]) -> None:
         self.root = os.path.realpath(root)
         self.cleaned_folders: set[str] = set()
@@ -79,11 +81,11 @@ class Workspace:
 
     @contextmanager
     def entry(self, path: str, *, make_folders: bool = False) -> Iterator[Entry]:
-        """The place of `path` in its open folder. Failures in the body are explained too."""
+        """The entry of `path` in its open folder. An `OSError` in the body becomes a `RunError`."""
         self.check(path)
         self._check_stored_spelling(path)
         *folders, name = path.split("/")
-        with explained(path):
+        with translate_os_errors(path):
             folder = self._descend(folders, path, make_folders)
             try:
                 yield Entry(folder, name, path, self.root)
@@ -94,7 +96,7 @@ class Workspace:
     def folder(self, path: str) -> Iterator[int]:
         self.check(path)
         self._check_stored_spelling(path)
-        with explained(path):
+        with translate_os_errors(path):
             folder = self._descend(path.split("/"), path, make=False)
             try:
                 yield folder
@@ -170,12 +172,12 @@ class Workspace:
     def _protection_elsewhere(self, path: str) -> str | None:
         """Why `path` cannot be written, if it is where a protected name really leads."""
         written = fold(f"{self._prefix}{path}/")
-        for reason, place in self._protected_places(path):
-            if written.startswith(fold(_as_prefix(os.path.realpath(place)))):
+        for reason, protected in self._protected_paths(path):
+            if written.startswith(fold(_as_prefix(os.path.realpath(protected)))):
                 return reason
         return None
 
-    def _protected_places(self, path: str) -> Iterator[tuple[str, str]]:
+    def _protected_paths(self, path: str) -> Iterator[tuple[str, str]]:
         yield CONFIG_REASON, f"{self._prefix}.flux/config.toml"
         folder = ""
         for name in path.split("/"):

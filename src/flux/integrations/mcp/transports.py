@@ -25,8 +25,8 @@ from flux.net.network import Network, Response
 from flux.net.proxies import configured_network
 from flux.net.urls import parse_url
 from flux.system.base import Command
-from flux.system.environment import check_spelling, environment, find_program, own_path
-from flux.system.processes import kept
+from flux.system.environment import environment, find_program, own_path, validate_command
+from flux.system.processes import supervised
 
 LARGEST = 16 * 1024 * 1024
 _TOO_LARGE = "it sent a message of more than 16 MiB"
@@ -62,12 +62,12 @@ async def over_stdio(
     remarks: Remarks,
 ) -> AsyncIterator[Streams]:
     command = Command(tuple(argv), inherit=tuple(inherit))
-    check_spelling(command)
+    validate_command(command)
     # Without the project's folders, which must not supply the program of a user's plugin.
     path = os.pathsep.join(own_path(environ))
     place = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
     env = environment(command, workspace, environ, place)
-    launch = kept(find_program(argv[0], folder, path), argv[1:], env)
+    launch = supervised(find_program(argv[0], folder, path), argv[1:], env)
     line, far_end = socket.socketpair()
     with line:
         with far_end, tempfile.TemporaryFile() as orders:
