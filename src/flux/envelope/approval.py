@@ -1,4 +1,4 @@
-"""Approval answers `ask`, and nothing answers `deny`. Every answer is journaled as a receipt."""
+"""Approvals: asks about calls whose verdict is `ask`, and records each answer as a receipt."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -25,20 +25,21 @@ _BY_YES = Grant("yes", "--yes")
 
 
 class Permit(Struct, frozen=True):
-    """Leave to make one call: as it was frozen, if it was."""
+    """Permission for one call."""
 
     grant: Grant
-    action: Action | None = None
+    action: Action | None = None  # The snapshot that was approved, if any.
 
 
 class Request(Struct, frozen=True):
-    """`always` holds the rules that would allow these actions from now on, if any would."""
+    """The actions that an approver is asked about."""
 
     session: str
     step: str
     caller: str
     actions: tuple[Action, ...]
     always: tuple[str, ...] = ()
+    """The rules that would allow these actions from now on, if any would."""
 
     @property
     def cannot_undo(self) -> dict[int, str]:
@@ -48,21 +49,27 @@ class Request(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True):
-    """An approver's answer. `reason` reaches the model, and `always` adopts the offered rules."""
+    """An approver's answer."""
 
     approved: bool
     by: str
     reason: str | None = None
+    """Shown to the model."""
     always: bool = False
+    """Whether to adopt the rules in `Request.always`."""
 
 
 @runtime_checkable
 class Approver(Protocol):
+    """A person or a program that approves or refuses actions."""
+
     async def review(self, request: Request) -> Review | None:
         """Answer now, or give None to park the run until someone does."""
 
 
 class Approvals:
+    """Gets and records one run's approvals. No approval overrides a denial."""
+
     def __init__(
         self,
         journal: Journal,
@@ -79,9 +86,9 @@ class Approvals:
         self._one_at_a_time = asyncio.Lock()
 
     async def admit(self, call: Call, permit: Permit | None) -> Call:
-        """The call, bound to the file hashes that it may act on and to the word that it runs on."""
+        """The approved call, bound to its grant and to the file hashes that it may act on."""
         asks = call.verdict.decision == "ask"
-        if permit is None or (asks and not self._holds(permit.grant.how)):
+        if permit is None or (asks and not self._is_valid(permit.grant.how)):
             permit = await self._permit(call, asks=asks)
         if (action := permit.action) is None:
             if not call.operation.files:
@@ -103,12 +110,12 @@ class Approvals:
         """
         step = site.step
         receipt = self._journal.find(Receipt, step)
-        if receipt and not (renew and self._has_lapsed(receipt)):
+        if receipt and not (renew and self._has_expired(receipt)):
             return receipt
         stop_if_cancelled(self._journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
-                if not any(self._asks(site, action) for action in actions):
+                if not any(self._needs_approval(site, action) for action in actions):
                     return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
                 if self.assume_yes:
                     return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
@@ -155,11 +162,11 @@ class Approvals:
             raise action.refusal.error()
         return action
 
-    def _holds(self, how: How) -> bool:
-        """Whether that word answers an `ask` in this process."""
+    def _is_valid(self, how: How) -> bool:
+        """Whether this kind of approval is valid here. `--yes` does not outlive its process."""
         return how == "person" or (how == "yes" and self.assume_yes)
 
-    def _has_lapsed(self, receipt: Receipt) -> bool:
+    def _has_expired(self, receipt: Receipt) -> bool:
         journal = self._journal
         if journal.replaying:
             return False
@@ -173,7 +180,7 @@ class Approvals:
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
             raise Parked
-        rules = self._always(site, actions)
+        rules = self._rules_for_always(site, actions)
         request = Request(
             journal.session, step, self._gate.caller.name, actions, tuple(map(str, rules))
         )
@@ -189,8 +196,8 @@ class Approvals:
             self._adopt(rules)
         return review
 
-    def _asks(self, site: CallSite, action: Action) -> bool:
-        """Judged afresh, since the run may have been resumed under other rules."""
+    def _needs_approval(self, site: CallSite, action: Action) -> bool:
+        """Whether the action needs approval now: a resumed run may have other rules."""
         if action.refusal:
             return False
         if is_repeat(action):
@@ -198,21 +205,23 @@ class Approvals:
         operation = _operation(site, action)
         return not operation or self._gate.decide(operation, action.subjects).decision != "allow"
 
-    def _always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
+    def _rules_for_always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
         """The narrowest rules that allow the actions, or none where a stricter one would win."""
         gate = self._gate
-        if self._journal.opened.agent:  # A rule for its tool would cover all of that name.
+        if self._journal.opened.agent:  # A rule would cover every program's tool of that name.
             return []
         asking = [
-            (_operation(site, action), action) for action in actions if self._asks(site, action)
+            (_operation(site, action), action)
+            for action in actions
+            if self._needs_approval(site, action)
         ]
         calls = [(operation, action.subjects) for operation, action in asking if operation]
         if len(calls) < len(asking) or any(map(is_repeat, actions)):
             return []
         texts: list[str] = []
         for operation, subjects in calls:
-            unsettled = (s for s in subjects if gate.decide(operation, [s]).decision == "ask")
-            texts += [rule_for(operation.name, s) for s in unsettled] or [operation.name]
+            to_allow = (s for s in subjects if gate.decide(operation, [s]).decision == "ask")
+            texts += [rule_for(operation.name, s) for s in to_allow] or [operation.name]
         rules = [parse_rule(text, "allow", "an earlier approval") for text in dict.fromkeys(texts)]
         policy = gate.policy.adding(rules)
         verdicts = (decide(policy, gate.caller, *call) for call in calls)
@@ -220,7 +229,7 @@ class Approvals:
 
 
 def _operation(site: CallSite, action: Action) -> Operation | None:
-    """As it was called: a flow can add to an operation's effects. A `confirm` has none."""
+    """The action's operation, with any effects that the flow added. A `confirm` has none."""
     operation = site.operations.get(action.op) if action.op != CONFIRM else None
     return operation and replace(operation, effects=frozenset(action.effects))
 

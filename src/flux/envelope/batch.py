@@ -1,7 +1,7 @@
 """Batches: calls frozen in order, approved together, and run once under their receipt.
 
-A flow holds a batch and a receipt only as values, which it could alter. They count for nothing
-unless they equal what the journal holds.
+A flow holds a batch and a receipt as plain values, which it could alter. So they are accepted only
+if they equal the journal's records.
 """
 
 import time
@@ -38,12 +38,12 @@ SKIPPED = Failure("skipped", "not run, because an earlier action in its batch di
 
 
 class Proposal(Struct, frozen=True):
-    """A call that someone wants made. One with a `refusal` is already known to be wrong."""
+    """A call that a model or a flow wants to make, not yet authorized."""
 
     op: str
     input: Object
     use: ToolUse | None = None
-    refusal: Failure | None = None
+    refusal: Failure | None = None  # Set if the call is already known to be invalid.
 
 
 class Batches:
@@ -58,12 +58,8 @@ class Batches:
         self._journal, self._secrets, self._gate = journal, secrets, gate
         self._approvals, self._dispatcher = approvals, dispatcher
         self._operations: dict[str, Mapping[str, Operation]] = {}
-        """What the names in each batch meant where it was frozen."""
-        self._spent = {
-            record.batch
-            for record in journal.records
-            if isinstance(record, Spent) and not record.refusal
-        }
+        """The operations that were in scope where each batch was frozen, by its step."""
+        self._spent = {r.batch for r in journal.records if isinstance(r, Spent) and not r.refusal}
 
     async def freeze(
         self, site: CallSite, proposals: Sequence[Proposal], *, independent: bool = False
@@ -83,7 +79,7 @@ class Batches:
         if frozen is None:
             raise Denied("the batch has changed since it was frozen")
         review = self._site_of(frozen, site).at("review")
-        # Once the run has gone on with a receipt, it must be served that very one.
+        # Once the run has continued past a receipt, it must get that same receipt again.
         renew = self._journal.is_latest(review.step)
         return _receipt_value(await self._approvals.obtain(review, frozen.actions, renew=renew))
 
@@ -95,17 +91,17 @@ class Batches:
         since = time.monotonic()
         frozen, receipt = self._redeem(site, batch, presented)
         site = self._site_of(frozen, site)
-        # A fork is served the actions that are done, and must ask anew for each of the others.
+        # A fork replays the actions that are done, and must ask again for each of the others.
         is_ours = receipt.session == self._journal.session
         grant = Grant(receipt.how, receipt.by) if is_ours else None
         stop = None if receipt.approved else Failure("denied", refusal_of(receipt))
         reports, after_exit = [], None
         for index, action in enumerate(frozen.actions):
-            place = site.at(f"action:{index}", action.use)
+            here = site.at(f"action:{index}", action.use)
             refusal = stop or action.refusal
-            if after_exit and not refusal and not self._has_run(place):
+            if after_exit and not refusal and not self._has_run(here):
                 refusal = after_exit
-            report = await self._act(place, action, grant, refusal)
+            report = await self._run_action(here, action, grant, refusal)
             reports.append({"op": action.op} | report)
             if report["status"] != "done" and stop is None and not frozen.independent:
                 stop = after_exit or SKIPPED
@@ -120,12 +116,12 @@ class Batches:
         return {"ok": all(status == "done" for status in statuses), "actions": reports}
 
     def _has_run(self, site: CallSite) -> bool:
-        """Whether the action is on record as made. 0.1.0 went on after a command that failed."""
+        """Whether the journal shows that the action ran. 0.1.0 went on after a failed command."""
         find = self._journal.find
         finished = find(Finished, site.step)
         return bool(find(Started, site.step) or (finished and not finished.error))
 
-    async def _act(
+    async def _run_action(
         self, site: CallSite, action: Action, grant: Grant | None, refusal: Failure | None
     ) -> Object:
         permit, dispatcher = Permit(grant, action) if grant else None, self._dispatcher
@@ -145,18 +141,18 @@ class Batches:
     async def _actions(
         self, site: CallSite, proposals: Sequence[Proposal], independent: bool
     ) -> tuple[Action, ...]:
-        """Nobody is asked about an action that is sure to fail, or to be skipped."""
-        examined: list[Call | Failure] = []
+        """The proposals as actions. One that is sure to fail or be skipped gets a refusal."""
+        checked: list[Call | Failure] = []
         for proposal in proposals:
-            examined.append(await self._examine(site, proposal))
-            if isinstance(examined[-1], Failure) and not independent:
+            checked.append(await self._authorize(site, proposal))
+            if isinstance(checked[-1], Failure) and not independent:
                 break
-        calls = [call for call in examined if isinstance(call, Call)]
+        calls = [call for call in checked if isinstance(call, Call)]
         asks = any(call.verdict.decision == "ask" for call in calls)
         shown = asks and not self._approvals.assume_yes
         frozen = iter(await self._gate.freeze(calls, shown=shown))
         actions, stop = [], None
-        for proposal, call in zip_longest(proposals, examined):
+        for proposal, call in zip_longest(proposals, checked):
             action = next(frozen) if isinstance(call, Call) else Action("", {}, refusal=call)
             if refusal := stop or action.refusal:
                 input = self._secrets.redact(proposal.input)
@@ -165,31 +161,31 @@ class Batches:
             actions.append(action)
         return tuple(actions)
 
-    async def _examine(self, site: CallSite, proposal: Proposal) -> Call | Failure:
+    async def _authorize(self, site: CallSite, proposal: Proposal) -> Call | Failure:
         gate, redact = self._gate, self._secrets.redact
         try:
             if proposal.refusal:
                 raise proposal.refusal.error()
-            place = replace(site, use=proposal.use)
-            return await gate.authorize(place, site.operations[proposal.op], redact(proposal.input))
+            site = replace(site, use=proposal.use)
+            return await gate.authorize(site, site.operations[proposal.op], redact(proposal.input))
         except RunError as error:
             return Failure(error.kind, redact(str(error)))
 
     def _redeem(self, site: CallSite, batch: Json, presented: Json) -> tuple[Frozen, Receipt]:
-        """Spend the receipt on this step, which alone may come back to it after a resume."""
+        """Use up the receipt. After a resume, only this step may present it again."""
         journal = self._journal
         frozen, receipt = self._frozen(batch), journal.find(Receipt, _id(presented))
         spent = journal.find(Spent, site.step)
         if spent is None:
-            objection = self._objection(frozen, receipt, presented)
-            spent = Spent(site.step, _id(presented), _id(batch), objection)
+            refusal = self._why_refused(frozen, receipt, presented)
+            spent = Spent(site.step, _id(presented), _id(batch), refusal)
             journal.append(spent)
         if spent.refusal or frozen is None or receipt is None:
             raise Denied(f"the receipt is refused: {spent.refusal}")
         self._spent.add(frozen.step)
         return frozen, receipt
 
-    def _objection(
+    def _why_refused(
         self, frozen: Frozen | None, receipt: Receipt | None, presented: Json
     ) -> str | None:
         gate = self._gate

@@ -1,4 +1,4 @@
-"""Budgets and throttles. A charge is a record, so counts are exact across arms and resumes."""
+"""Counts calls against budgets and throttles. Each charge is a record, so it survives a resume."""
 
 from bisect import bisect_right, insort
 from collections import defaultdict
@@ -11,12 +11,14 @@ from flux.journal.records import Charged, Record, now_ms
 
 
 class Meters:
+    """The times of the session's charges, by budget or throttle."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._here: defaultdict[str, list[int]] = defaultdict(list)
-        self._elsewhere: defaultdict[str, list[int]] = defaultdict(list)
-        self._news = journal.unseen_records()
-        _count(journal.records, self._here)
+        self._this_run: defaultdict[str, list[int]] = defaultdict(list)
+        self._other_runs: defaultdict[str, list[int]] = defaultdict(list)
+        self._unseen_records = journal.unseen_records()
+        _count(journal.records, self._this_run)
 
     def charge(self, site: CallSite) -> None:
         """Count the step once on each meter around it, or on none if one is spent."""
@@ -24,17 +26,17 @@ class Meters:
             return
         for meter in site.meters:
             if meter.window is None:
-                if len(self._here[meter.name]) >= meter.most:
+                if len(self._this_run[meter.name]) >= meter.most:
                     raise LimitReached(meter.refusal)
             elif self._recent(meter.name, now_ms() - meter.window) >= meter.most:
                 raise RunError(meter.refusal)  # Unlike a budget, it is worth a retry.
         charged = Charged(site.step, tuple(dict.fromkeys(meter.name for meter in site.meters)))
         self._journal.append(charged)
-        _count([charged], self._here)
+        _count([charged], self._this_run)
 
     def _recent(self, name: str, since: int) -> int:
-        _count((record for _, record in self._news()), self._elsewhere)
-        both = (self._here[name], self._elsewhere[name])
+        _count((record for _, record in self._unseen_records()), self._other_runs)
+        both = (self._this_run[name], self._other_runs[name])
         return sum(len(times) - bisect_right(times, since) for times in both)
 
 

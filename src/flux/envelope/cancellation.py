@@ -1,7 +1,7 @@
-"""How cancelled work is wound up: it is run again, cut, and stops where its records end.
+"""Cancellation replay: cancelled code is run again, and stops where its records end.
 
-Cancelling a task only gets it out of the way. All the cleaning up happens in that second pass,
-which is the same whether it follows at once or after a crash.
+Cancelling a task only stops it. Its `finally` blocks run in this second pass, which is the same
+whether it follows at once or after a crash.
 """
 
 from flux.envelope.site import CallSite
@@ -9,13 +9,13 @@ from flux.journal.journal import Journal, Parked
 
 
 class ReplayEnded(Exception):
-    """Cut work has reached the end of its records. Only a `finally` notices it pass."""
+    """A cancellation replay has reached the end of its records. Only a `finally` sees this."""
 
 
 def stop_if_cancelled(journal: Journal, site: CallSite) -> None:
-    """For a step that is about to do something new. What it had asked a person is withdrawn.
+    """Call this before doing anything that the journal does not hold yet.
 
-    A replay does nothing new either, and waits there as if for a person.
+    A cancellation replay withdraws the step's open requests and ends. A plain replay parks.
     """
     if site.cancellation:
         journal.withdraw(site.step)

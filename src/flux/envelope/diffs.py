@@ -1,4 +1,4 @@
-"""What a file action will do, as the approver sees it."""
+"""The diff of a file action, for the approver."""
 
 from collections.abc import Sequence
 from difflib import unified_diff

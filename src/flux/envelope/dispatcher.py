@@ -1,8 +1,8 @@
-"""The one function that every call takes.
+"""The dispatcher: the one function through which every call runs.
 
     validate → authorize → approve → record start → guarded IO → redact → record outcome
 
-A step that has an outcome is served from the journal, and is neither authorized nor redacted again.
+A step that has an outcome gets it from the journal, and is neither authorized nor redacted again.
 """
 
 from flux.envelope.approval import Approvals, Permit
@@ -38,7 +38,7 @@ class Dispatcher:
         journal, gate, recovery = self._journal, self._gate, self._recovery
         step = Step(journal, self._secrets, site, operation, arguments)
         if step.finished and not (step.started and operation.container):
-            return step.served()
+            return step.recorded_outcome()
         earlier = step.started
         try:
             if step.started and operation.container:
@@ -55,7 +55,7 @@ class Dispatcher:
                 try:
                     step.start(call)
                     return step.succeed(await _perform(call))
-                except SymlinkInPath:  # Nothing was read through the link. Judge where it leads.
+                except SymlinkInPath:  # Nothing was read through the link. Authorize its target.
                     step = Step(journal, self._secrets, site, operation, arguments)
             call = await gate.authorize(site, operation, step.input)  # validate, authorize
             call = await self._approvals.admit(call, permit)  # approve
@@ -71,7 +71,7 @@ class Dispatcher:
             raise
 
     def refuse(self, site: CallSite, name: str, arguments: Object, failure: Failure) -> Failure:
-        """Record a call that will not be dispatched. Gives the failure that stands for it."""
+        """Record a call that will not be dispatched. Returns the failure as recorded."""
         journal, redact = self._journal, self._secrets.redact
         finished = journal.find(Finished, site.step)
         if finished is None:
@@ -106,5 +106,5 @@ async def _perform(call: Call) -> Json | ValueWithNote:
         raise
     except (FluxError, Parked, ReplayEnded):
         raise
-    except Exception as error:  # Unrecorded, it would meet every resume of the run again.
+    except Exception as error:  # If it were not recorded, every resume would raise it again.
         raise RunError(f"{call.operation.name} raised {type(error).__name__}: {error}") from error

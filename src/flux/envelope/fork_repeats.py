@@ -1,4 +1,4 @@
-"""A fork asks before it repeats an effect that is not idempotent, even if a rule allows it."""
+"""The check that makes a fork ask before it repeats a non-idempotent effect, despite any rule."""
 
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Verdict

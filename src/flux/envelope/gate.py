@@ -1,4 +1,4 @@
-"""Validates and authorizes calls, and freezes them for approval. Nothing here has an effect."""
+"""The gate: validates and authorizes calls, and freezes them for approval. It has no effects."""
 
 from collections.abc import Sequence
 from posixpath import normpath, relpath
@@ -21,12 +21,10 @@ from flux.values import Object
 
 
 class Gate:
-    """`policy` is replaced only when a person answers "always"."""
-
     def __init__(self, run: RunServices, caller: Caller, policy: Policy) -> None:
         self._run = run
         self._caller = caller
-        self.policy = policy
+        self.policy = policy  # Replaced only when a person answers "always".
 
     @property
     def caller(self) -> Caller:
@@ -36,7 +34,7 @@ class Gate:
         return decide(self.policy, self._caller, operation, subjects)
 
     def readable(self, call: Call, paths: Sequence[str]) -> list[str]:
-        """Those of the files that a search found which it may read, under each name they go by."""
+        """The paths among a search's results that the call may read, under all their names."""
         *aliases, real = (subject.name for subject in call.subjects)
         policy = self.policy.answered(call.operation, call.subjects)
 
@@ -54,9 +52,9 @@ class Gate:
     async def authorize_unresolved_read(
         self, site: CallSite, operation: Operation, arguments: Object
     ) -> Call | None:
-        """A read that is allowed outright if its paths have no links, as performing it checks.
+        """The call, if it is a read that is allowed assuming that its paths have no symlinks.
 
-        This spares resolving them, which for a remote system is a round trip.
+        `System` checks that as it reads. This saves a round trip to a remote system.
         """
         if not (operation.opens_paths and operation.is_read):
             return None
@@ -101,7 +99,7 @@ class Gate:
         # A diff, or the error of an edit, quotes the file.
         await register_paths(self._run.system, self._run.secrets, sorted(secret_files))
         steps = [files.action(call) for call in calls if (files := call.operation.files)]
-        rehearsals = iter(await self._run.system.dry_run(steps, whole=shown) if steps else ())
+        dry_runs = iter(await self._run.system.dry_run(steps, whole=shown) if steps else ())
         actions, unseen = [], UnseenChanges(calls)
         for call in calls:
             action = Action(
@@ -114,7 +112,7 @@ class Gate:
                 rule=call.verdict.rule,
             )
             if call.operation.files:
-                action = await self._rehearsed(call, action, next(rehearsals), shown=shown)
+                action = await self._with_changes(call, action, next(dry_runs), shown=shown)
                 if problem := await unseen.refusal(call, action.changes):
                     refusal = Failure("failed", self._run.secrets.redact(problem))
                     action = replace(action, refusal=refusal, changes=(), diff=None)
@@ -123,15 +121,15 @@ class Gate:
             actions.append(action)
         return actions
 
-    async def _rehearsed(
-        self, call: Call, action: Action, rehearsal: DryRun, *, shown: bool
+    async def _with_changes(
+        self, call: Call, action: Action, dry_run: DryRun, *, shown: bool
     ) -> Action:
         secrets = self._run.secrets
-        if rehearsal.problem:
-            kind = "denied" if rehearsal.denied else "failed"
-            problem = await with_nearest_paths(call, rehearsal.problem)
+        if dry_run.problem:
+            kind = "denied" if dry_run.denied else "failed"
+            problem = await with_nearest_paths(call, dry_run.problem)
             return replace(action, refusal=Failure(kind, secrets.redact(problem)))
-        for file in rehearsal.contents:
+        for file in dry_run.contents:
             if name := secrets.masked_over(file.before or b"", file.after or b""):
                 problem = (
                     f"this would replace the secret {name} in {file.path} with its mask;"
@@ -139,16 +137,16 @@ class Gate:
                 )
                 return replace(action, refusal=Failure("denied", problem))
         if not shown:
-            return replace(action, changes=rehearsal.changes)
+            return replace(action, changes=dry_run.changes)
         from flux.envelope.diffs import diff
 
-        return replace(action, changes=rehearsal.changes, diff=diff(rehearsal.contents, secrets))
+        return replace(action, changes=dry_run.changes, diff=diff(dry_run.contents, secrets))
 
 
 async def resolve(
     system: System, operation: Operation, written: Sequence[Subject], *, assume: bool = False
 ) -> tuple[tuple[Subject, ...], dict[str, str]]:
-    """The subjects under every name that they go by, and the real path of each as written."""
+    """The subjects under all their names, and the real path of each as written."""
     if not written:
         return (), {}
     follow = operation.files is None or operation.files.follow

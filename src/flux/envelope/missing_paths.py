@@ -12,7 +12,7 @@ from flux.system.base import missing_message
 
 _SUGGESTIONS = 3
 _NAMES = 5
-_LIKENESS = 0.7
+_MIN_SIMILARITY = 0.7
 
 
 async def with_nearest_paths(call: Call, problem: str) -> str:
@@ -47,11 +47,11 @@ def _nearest(missing: str, files: Iterable[str]) -> list[tuple[str, list[str]]]:
         while path:
             by_name[basename(path).casefold()][path].append(file)
             path = dirname(path)
-    names = get_close_matches(basename(missing).casefold(), by_name, _NAMES, _LIKENESS)
+    names = get_close_matches(basename(missing).casefold(), by_name, _NAMES, _MIN_SIMILARITY)
 
-    def likeness(path: str) -> float:
+    def similarity(path: str) -> float:
         pairs = (missing, path), (basename(missing), basename(path))
         return sum(SequenceMatcher(None, a.casefold(), b.casefold()).ratio() for a, b in pairs)
 
     candidates = [each for name in names for each in by_name[name].items()]
-    return sorted(candidates, key=lambda candidate: -likeness(candidate[0]))
+    return sorted(candidates, key=lambda candidate: -similarity(candidate[0]))

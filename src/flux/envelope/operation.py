@@ -1,4 +1,4 @@
-"""The contract of an operation. What it declares here, and never a prompt, decides how it runs."""
+"""`Operation` and `Call`. What an operation declares, and never a prompt, decides how it runs."""
 
 from __future__ import annotations
 
@@ -24,15 +24,13 @@ BY_POLICY = Grant("policy", "policy")
 
 
 class FileEffect(Struct, frozen=True):
-    """How an operation that changes files does it.
-
-    `value` needs only the arguments, so that a step found done after a crash has it too. With
-    `follow` false, a path that ends in a symbolic link means the link.
-    """
+    """The `perform` of an operation that changes files."""
 
     action: Callable[[Call], FileAction]
     value: Callable[[Object], Json]
+    """The result, from the arguments alone, so that it can be rebuilt after a crash."""
     follow: bool = True
+    """If false, a path that ends in a symbolic link means the link itself."""
 
     async def __call__(self, call: Call) -> Json:
         await call.run.system.apply(self.action(call), call.changes)
@@ -43,33 +41,21 @@ class FileEffect(Struct, frozen=True):
 
 
 class ValueWithNote(Struct, frozen=True):
-    """A value with a word on what it leaves out, so that nothing is cut silently."""
+    """An operation's result, with a note on what it leaves out, so nothing is cut silently."""
 
     value: Json
     note: str
 
 
 class Aborted(CancelledError):
-    """A cancellation, with what the operation had got so far, for the record."""
+    """A cancellation that carries the operation's output so far, to be recorded."""
 
     def __init__(self, partial: str) -> None:
         self.partial = partial
 
 
 class Operation(Struct, frozen=True, kw_only=True, eq=False):
-    """`group` is the capability under which a model is offered it; without one it never is.
-
-    With `markers`, it is offered only where the workspace has one of those files. One that
-    `opens_paths` hands them to `System` alone, which refuses any with a link in it. `counts` are
-    the fields of its value that are Flux's own numbers, which no numeric secret may mask.
-    `default` is the verdict where no rule matches, in place of the one that its effects would give.
-    One that `renames` another is held back by the rules that hold that one back.
-    `preview` gives the diff that an approver sees, for a change that `System` cannot rehearse.
-    `keyed` names a service that acts once for each `Call.key`, and tells a repeat the outcome.
-
-    A `container` only makes other calls, each of which is judged, so it is entered again on resume
-    and is never in doubt. An `internal` one belongs to the agent loop, and no scope applies to it.
-    """
+    """Something that a flow or a model can call: its schema, its effects and its code."""
 
     name: str
     description: str
@@ -77,25 +63,38 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     perform: Callable[[Call], Awaitable[Json | ValueWithNote]]
     returns: str | None = None
     group: str | None = None
+    """The capability under which a model is offered it. Without one, it never is."""
     effects: frozenset[Effect]
     risk: Risk = "low"
     idempotency: Idempotency = "idempotent"
     subjects: Callable[[Object], Iterable[Subject]] | None = None
+    """The paths, commands or hosts that these arguments touch. Rules match on them."""
     view: Callable[[Json, Object], str] | None = None
+    """Renders the result and the arguments as the text that a model sees."""
     preview: Callable[[Call], str] | None = None
+    """The diff that an approver sees, for a change that `System` cannot dry-run."""
     model_calls: int | None = 0
+    """The most model calls that it makes, or None if that is unknown."""
     requires_files: tuple[str, ...] = ()
+    """It is offered only where the workspace has one of these files."""
     opens_paths: bool = False
+    """Whether it hands its paths only to `System`, which refuses any with a symlink in it."""
     unredacted_fields: tuple[str, ...] = ()
+    """Fields of the result that are Flux's own numbers, which no numeric secret may mask."""
     container: bool = False
+    """Whether it only makes other calls. It is entered again on resume, and is never in doubt."""
     internal: bool = False
+    """Whether it belongs to the agent loop, so that no scope applies to it."""
     default: Literal["allow", "ask"] | None = None
+    """The decision where no rule matches, in place of the one that its effects would give."""
     alias_of: str | None = None
+    """The operation that this is an alias of. Its ask and deny rules apply to this one too."""
     registered: bool = False
     from_exchange: bool = False
     idempotency_service: str | None = None
+    """A service that acts once for each `Call.key`, and answers a repeat with the outcome."""
     polls: bool = False
-    """Whether it is meant to be called again and again, as a clock is. That is no repeat."""
+    """Whether identical calls are expected, as to a clock, and do not count as repeats."""
 
     @property
     def is_read(self) -> bool:
@@ -104,6 +103,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def is_stage(self) -> bool:
+        """Whether it is a stage of the agent loop. Only the calls inside a stage are recorded."""
         return self.container and self.internal
 
     @property
@@ -140,11 +140,7 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
 
 
 class Call(Struct, frozen=True):
-    """A valid call, with its subjects resolved and its verdict.
-
-    `paths` maps each path as written to the real one that was judged. One that `is_repeat` has
-    the `key` of a call whose outcome was lost.
-    """
+    """A validated and authorized call: what an operation's `perform` receives."""
 
     operation: Operation
     arguments: Object
@@ -152,11 +148,15 @@ class Call(Struct, frozen=True):
     run: RunServices
     subjects: tuple[Subject, ...]
     paths: Mapping[str, str]
+    """The real path that was authorized, for each path as written."""
     verdict: Verdict
     changes: tuple[FileChange, ...] = ()
+    """The file changes that it may make, with the hashes before and after."""
     grant: Grant = BY_POLICY
     key: str | None = None
+    """The idempotency key, if the operation has an `idempotency_service`."""
     is_repeat: bool = False
+    """Whether `key` is that of an earlier attempt whose outcome was lost."""
 
     def path(self, parameter: str = "path") -> str:
         return self.paths[self.arguments.get(parameter, ".")]

@@ -1,4 +1,4 @@
-"""Who may do what: one pure function from a caller, an operation and its subjects to a verdict.
+"""The policy: one pure function from a caller, an operation and its subjects to a verdict.
 
 For each subject the strictest matching rule decides, and where none matches, a default. The
 strictest subject then decides for the call.
@@ -21,25 +21,24 @@ _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 
 class Caller(Struct, frozen=True):
+    """Who a run acts for. It never changes during the run."""
+
     name: str
 
 
 class Verdict(Struct, frozen=True):
-    """`rule` names what decided, in words for the person who may want to change it."""
+    """The policy's decision on a call."""
 
     decision: Decision
-    rule: str
+    rule: str  # What decided, in words for the person who may want to change it.
 
 
 class Policy(Struct, frozen=True):
-    """`secret_files` add to the usual ones. They ask by default, so a rule can allow one.
-
-    Where nobody can be asked, `unattended` names the remedy, and what would ask is denied.
-    """
+    """The permission rules of a run."""
 
     rules: tuple[Rule, ...] = ()
-    secret_files: tuple[Rule, ...] = ()
-    unattended: str | None = None
+    secret_files: tuple[Rule, ...] = ()  # Added to the usual ones. They ask unless a rule allows.
+    unattended: str | None = None  # If set, `ask` becomes `deny`, and this text names the remedy.
 
     def is_secret_file(self, path: str) -> bool:
         return is_usual_secret_file(path) or any(it.covers_path(path) for it in self.secret_files)
@@ -85,9 +84,9 @@ def decide(
 ) -> Verdict:
     if operation.is_stage or (operation.internal and not operation.effects):
         return _LOOP
-    verdict = _judge(policy, caller, operation, subjects[0] if subjects else None)
+    verdict = _decide_subject(policy, caller, operation, subjects[0] if subjects else None)
     for subject in subjects[1:]:
-        verdict = _stricter(verdict, _judge(policy, caller, operation, subject))
+        verdict = _stricter(verdict, _decide_subject(policy, caller, operation, subject))
     if operation.risk == "critical":
         verdict = _stricter(verdict, _DESTRUCTIVE)
     if verdict.decision == "ask" and policy.unattended:
@@ -96,11 +95,11 @@ def decide(
 
 
 def _stricter(earlier: Verdict, later: Verdict) -> Verdict:
-    """Among equals the later is named, and an operation lists what it changes last."""
+    """The later verdict wins a tie, because an operation lists what it changes last."""
     return earlier if _STRICTNESS[earlier.decision] > _STRICTNESS[later.decision] else later
 
 
-def _judge(
+def _decide_subject(
     policy: Policy, caller: Caller, operation: Operation, subject: Subject | None
 ) -> Verdict:
     if subject and subject.kind == "write" and (reason := write_protection(subject.name)):
@@ -136,5 +135,5 @@ def _default(policy: Policy, operation: Operation, subject: Subject | None) -> V
         return _SECRET_FILES
     if operation.container:
         return _CONTAINERS
-    # A file effect's reads go by themselves, since what it writes is judged too.
+    # A file effect's reads are allowed, since what it writes is authorized separately.
     return _READS if operation.files or (operation.is_read and operation.risk == "low") else _OTHERS

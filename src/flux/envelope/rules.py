@@ -36,13 +36,13 @@ _ESCAPED_IN_WORDS = re.compile(r"\[[*?\[]\]")
 
 
 class Rule(Struct, frozen=True):
-    """`origin` says where it was written. With a `caller`, it holds for that one alone."""
+    """One allow, ask or deny rule."""
 
     decision: Decision
     op: str
     pattern: str | None
-    origin: str
-    caller: str | None
+    origin: str  # Where it was written.
+    caller: str | None  # The only caller that it applies to, if any.
     covers_path: Callable[[str], bool]
 
     def __str__(self) -> str:

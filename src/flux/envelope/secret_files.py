@@ -1,6 +1,6 @@
 """Registers the secrets in files such as `.env`, before any text that may hold them is shown.
 
-The start of a run takes a quick look, which in a small repository sees everything. The rest is
+A run starts with a quick search, which in a small repository finds everything. The rest is
 searched when it is first needed. No file stops a run, however large or odd it is.
 """
 
@@ -36,19 +36,19 @@ _PROGRESS: WeakKeyDictionary[Secrets, _Progress] = WeakKeyDictionary()
 
 
 async def register_secret_files(system: System, policy: Policy, secrets: Secrets) -> None:
-    """For the start of a run: those near the top, or all if `secret_files` has a wildcard."""
+    """At a run's start: the files near the root, or all if `secret_files` has a wildcard."""
     patterns = await _patterns(system, policy)
     await _search(system, secrets, patterns, quick=not any(map(_WILDCARD.search, patterns)))
 
 
 async def register_remaining(system: System, policy: Policy, secrets: Secrets) -> None:
-    """Those that the start of the run did not reach. It costs nothing once they are registered."""
+    """The files that the quick search did not reach. Free once they are registered."""
     if not _progress(secrets).complete:
         await register_changed(system, policy, secrets)
 
 
 async def register_changed(system: System, policy: Policy, secrets: Secrets) -> None:
-    """All that are new or have changed, anywhere in the repository."""
+    """All secret files that are new or have changed, anywhere in the repository."""
     await _search(system, secrets, await _patterns(system, policy), quick=False)
 
 

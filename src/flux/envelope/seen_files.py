@@ -1,4 +1,4 @@
-"""What each conversation last saw of each file, so that a model destroys nothing it has not seen.
+"""Tracks the file contents that each conversation saw, so a model overwrites nothing unseen.
 
 This is a view of the journal. A model's read leaves a `Decided` record with the file's hash, and
 its own changes are in their start records. A hash of None stands for no file.
@@ -40,7 +40,7 @@ async def note_appends(call: Call) -> None:
     for change in call.changes:
         if isinstance(change, AppendChange) and change.offset is not None:
             path, reply = change.path, call.site.use.reply
-            if _sightings(call).has_looked(reply, path):
+            if _seen_files(call).has_read(reply, path):
                 ends = change.offset, change.offset + change.length
                 hashes = [await _hash_up_to(call, path, end) for end in ends]
                 if all(hashes):
@@ -62,7 +62,7 @@ class UnseenChanges:
     """Checks the file actions of one batch, in order."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
-        self._is_needed = any(map(_destroys, calls))
+        self._is_needed = any(map(_overwrites, calls))
         self._unseen: dict[str, str | None] = {}
         """For each file that the batch has touched so far, why its content is new to the model."""
 
@@ -76,13 +76,13 @@ class UnseenChanges:
         match changes:
             case [source, target]:
                 self._unseen |= {source.path: None, target.path: self._unseen[source.path]}
-            case [Rewrite(path, before, after)] if before != after and _destroys(call):
+            case [Rewrite(path, before, after)] if before != after and _overwrites(call):
                 if why := self._unseen[path]:
                     return _REFUSAL.format(path=path, why=why)
         return None
 
 
-def _destroys(call: Call) -> bool:
+def _overwrites(call: Call) -> bool:
     files = call.operation.files
     return bool(call.site.use and files and isinstance(files.action(call), Write | Delete))
 
@@ -91,10 +91,10 @@ async def _why_unseen(call: Call, change: FileChange) -> str | None:
     found = change.before if isinstance(change, Rewrite) else change.offset
     if found is None or call.site.use is None:
         return None
-    sightings, reply = _sightings(call), call.site.use.reply
-    seen = sightings.seen_by(reply)
+    files, reply = _seen_files(call), call.site.use.reply
+    seen = files.seen_by(reply)
     if change.path not in seen:
-        return _BY_ANOTHER if sightings.is_new_to(reply, change.path) else None
+        return _BY_ANOTHER if files.is_new_to(reply, change.path) else None
     if seen[change.path] is None:
         return _APPEARED
     if isinstance(found, int):
@@ -117,7 +117,7 @@ class _Conversation:
         """The whole and the partial reads whose results the model has not replied to yet."""
 
     def replied(self) -> None:
-        """A read counts from now: a write in its own reply was made up without it."""
+        """Count pending reads as seen. A write in the same reply as a read could not use it."""
         for whole, partly in self.unanswered:
             self.seen |= whole
             for path, found in partly.items():  # A part does not show what changed elsewhere.
@@ -136,17 +136,17 @@ class _Conversation:
                     self.seen[path] = after
                 # A read earlier in this reply has shown the file as the change found it.
                 self.unanswered = [
-                    (_moved_on(whole, path, before, after), _moved_on(part, path, before, after))
+                    (_updated(whole, path, before, after), _updated(part, path, before, after))
                     for whole, part in self.unanswered
                 ]
 
 
-def _moved_on(hashes: Hashes, path: str, before: str | None, after: str | None) -> Hashes:
+def _updated(hashes: Hashes, path: str, before: str | None, after: str | None) -> Hashes:
     return hashes | {path: after} if path in hashes and hashes[path] == before else hashes
 
 
-class _Sightings:
-    """The session's own conversation lasts from run to run. Any other belongs to one run."""
+class _SeenFiles:
+    """The file hashes that each conversation saw. Only the main one outlasts its run."""
 
     def __init__(self) -> None:
         self._clock = 0
@@ -162,7 +162,7 @@ class _Sightings:
     def seen_by(self, reply: str) -> Hashes:
         return self._replies[reply].seen
 
-    def has_looked(self, reply: str, path: str) -> bool:
+    def has_read(self, reply: str, path: str) -> bool:
         own = self._replies[reply]
         return path in own.seen or any(path in files for read in own.unanswered for files in read)
 
@@ -202,18 +202,18 @@ class _Sightings:
 
 
 class _View:
-    """Reads each record once, and none until a model changes a file."""
+    """Keeps `_SeenFiles` up to date. It reads no record until a model changes a file."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._read = journal, 0
-        self._sightings = folded(journal, _Sightings)
+        self._seen_files = folded(journal, _SeenFiles)
 
-    def current(self) -> _Sightings:
+    def current(self) -> _SeenFiles:
         for record in self._journal.records[self._read :]:
-            self._sightings.take(record)
+            self._seen_files.take(record)
         self._read = len(self._journal.records)
-        return self._sightings
+        return self._seen_files
 
 
-def _sightings(call: Call) -> _Sightings:
+def _seen_files(call: Call) -> _SeenFiles:
     return call.run.journal.view(_View).current()

@@ -1,4 +1,4 @@
-"""What an operation may reach while it runs. The host provides it."""
+"""`RunServices`, which an operation reaches as `call.run`, and the events that a run emits."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class TextDelta(Struct, frozen=True):
 
 
 class Retrying(Struct, frozen=True):
-    """A model call starts over, and the text that it had sent is void."""
+    """A model call is being retried. Discard the text that it has streamed."""
 
     step: str
     why: str
@@ -46,7 +46,7 @@ class OutputTail(Struct, frozen=True):
 
 
 Event: TypeAlias = Record | TextDelta | Retrying | OutputTail
-"""What a surface is told as a run goes: each new record, and how a call is getting on."""
+"""What a run's listeners receive: each new record, and the progress of calls."""
 
 
 class Registry(Protocol):
@@ -60,13 +60,15 @@ class Registry(Protocol):
         """Raises `InvalidProgram` unless it may be installed from this site."""
 
     def install(self, entry: Registered, site: CallSite) -> None:
-        """For the rest of this run and, if that is its scope, for the session."""
+        """Make the op callable for this run and, if that is its scope, for the session."""
 
     def save(self, name: str, source: str) -> None:
         """Write a global op's file. Raises `UserError` if that fails."""
 
 
 class RunServices(Protocol):
+    """The parts of a run that an operation may use. The host's `Run` implements it."""
+
     @property
     def catalogue(self) -> Mapping[str, Operation]:
         """The host's operations, and those that are registered for this run so far."""
@@ -91,9 +93,9 @@ class RunServices(Protocol):
     def batches(self) -> Batches: ...
 
     def model(self, name: str | None = None) -> Model:
-        """That one, or the run's. Raises `ConfigurationError` without one, or its key."""
+        """The named model, or the run's. Raises `ConfigurationError` without one, or its key."""
 
     def user_files(self, pattern: str) -> Mapping[str, Callable[[], str]]:
-        """Those that match in the user's Flux home, by path there, each with a way to read it."""
+        """A reader for each matching file in the user's Flux home, by its path there."""
 
     def emit(self, event: Event) -> None: ...

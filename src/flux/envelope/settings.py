@@ -1,4 +1,4 @@
-"""What the user has said about processes, the network and models, for the operations."""
+"""The user's settings for processes, the network and models, as operations read them."""
 
 from msgspec import Struct
 
@@ -7,18 +7,17 @@ from flux.system.base import Sandbox
 
 
 class Settings(Struct, frozen=True):
-    """`private_web` lists what may be private, and `web_secrets` each secret's hosts.
-
-    `private_origin` may be private too: it is that of a URL which the user typed.
-    """
-
     inherit: tuple[str, ...] = ()
+    """The environment variables that a process inherits."""
     sandbox: Sandbox = Sandbox()
     always_sandbox: bool = False
     no_sandbox: bool = False
     private_web: tuple[str, ...] = ()
+    """The hosts that may have private addresses."""
     private_origin: str | None = None
+    """The origin of a URL that the user typed, which may be private too."""
     web_secrets: dict[str, tuple[str, ...]] = {}
+    """The hosts that each secret may be sent to."""
     prices: dict[str, Price] = {}
     windows: dict[str, int] = {}
     """Context windows in tokens, by model or by prefix."""
@@ -26,10 +25,10 @@ class Settings(Struct, frozen=True):
     """The most tokens that one reply may have, by model or by prefix."""
 
     def grants_at(self, origin: str, host: str) -> tuple[str, ...]:
-        """What may be private in a request to that origin."""
+        """The hosts that may have private addresses, in a request to that origin."""
         return (*self.private_web, host) if origin == self.private_origin else self.private_web
 
     def confinement(self, *, unattended: bool) -> Sandbox | None:
-        """The sandbox for a process, if it needs one. `unattended` means on the word of `--yes`."""
+        """The sandbox for a process, if it needs one. `unattended` means approved by `--yes`."""
         confined = self.always_sandbox or (unattended and not self.no_sandbox)
         return self.sandbox if confined else None

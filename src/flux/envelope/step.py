@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import astuple
+
 from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.site import CallSite
@@ -14,10 +16,7 @@ from flux.values import Json, Object, to_text
 
 
 class Step:
-    """Raises `Divergence` if the journal has another call in this place.
-
-    A stage keeps no records of its own: its children's say everything.
-    """
+    """The records of one call. Raises `Divergence` if the journal has another at this step."""
 
     def __init__(
         self,
@@ -33,16 +32,16 @@ class Step:
         self.finished = journal.find(Finished, site.step)
         self.input = arguments
         self._rule: str | None = None
-        self._silent = operation.is_stage or self.finished is not None
+        self._skips_record = operation.is_stage or self.finished is not None
         self._since = time.monotonic()
         first = self.started or self.finished
-        # A secret may have been registered since, so what matches as it stands is left so.
+        # A secret may have been registered since, so an input that matches is not redacted.
         if not (operation.is_stage or (first and first.input == arguments)):
             self.input = secrets.redact(arguments)
         if first:
             journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
 
-    def served(self) -> Json:
+    def recorded_outcome(self) -> Json:
         assert self.finished is not None
         if self.finished.cancelled:
             stop_if_cancelled(self._journal, self._site)
@@ -75,11 +74,9 @@ class Step:
             self._journal.append(self.started, sync=not operation.container)
 
     def succeed(self, result: Json | ValueWithNote) -> Json:
-        if self._silent:
-            return self._as_recorded(result) if self.finished else result
-        value, note = (
-            (result.value, result.note) if isinstance(result, ValueWithNote) else (result, None)
-        )
+        value, note = astuple(result) if isinstance(result, ValueWithNote) else (result, None)
+        if self._skips_record:
+            return self._as_recorded(value) if self.finished else result
         redact, render = self._secrets.redact, self._operation.view
         counts = {name: value[name] for name in self._operation.unredacted_fields}
         value = redact(value | dict.fromkeys(counts)) | counts if counts else redact(value)
@@ -94,7 +91,7 @@ class Step:
     def fail(self, error: RunError) -> RunError:
         """The error as a resumed run will see it."""
         failure = Failure(error.kind, self._secrets.redact(str(error)))
-        if not self._silent:
+        if not self._skips_record:
             self._finish(error=failure)
         recorded = failure.error()
         recorded.where, recorded.step, recorded.unwound = error.where, error.step, error.unwound
@@ -105,20 +102,16 @@ class Step:
         return recorded
 
     def cancel(self, partial: str) -> None:
-        """An effect that was under way may have happened, and must not be run again unseen."""
+        """Record that a started effect may have happened, so that it is not silently repeated."""
         operation = self._operation
         if self.started and not operation.container and operation.idempotency != "idempotent":
             message = f"{operation.name} was cancelled, and may have taken effect"
             message = self._secrets.redact(f"{message}\n{partial}" if partial else message)
             self._finish(error=Failure(Interrupted.kind, message), cancelled=True)
 
-    def _as_recorded(self, result: Json | ValueWithNote) -> Json:
-        """A container that is entered again must come to what it came to before."""
-        recorded, value = (
-            self.served(),
-            result.value if isinstance(result, ValueWithNote) else result,
-        )
-        if value != recorded:
+    def _as_recorded(self, value: Json) -> Json:
+        """A container that is entered again must give the result that was recorded."""
+        if value != (recorded := self.recorded_outcome()):
             self._journal.expect(self._site.step, recorded, self._secrets.redact(value))
         return recorded
 

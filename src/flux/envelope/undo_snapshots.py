@@ -1,7 +1,7 @@
-"""Keeps what a file effect is about to destroy, and gives it back only if it is whole.
+"""Saves a file for undo before an effect overwrites it, and reads it back, checking its hash.
 
 The journal gets the file without its secrets, which are kept apart in `undo_secrets`.
-A `Growth` destroys nothing, so an append reads nothing here.
+An `AppendChange` destroys nothing, so an append reads nothing here.
 """
 
 from base64 import b64decode, b64encode
@@ -46,7 +46,7 @@ async def _save(call: Call, change: Rewrite) -> Saved:
     run = call.run
     copy = await run.system.copy(change.path)
     saved = Saved(change.path, mode=copy.mode if copy and change.after is None else None)
-    # A file that is not as it was rehearsed is refused by the action itself.
+    # A file that has changed since the dry run is refused by the action itself.
     if copy is None or copy.content is None or hash_bytes(copy.content) != change.before:
         return saved
     kept, references = run.secrets.cut_out(copy.content)
@@ -69,7 +69,7 @@ def _spellings(references: Sequence[Reference], secrets: Secrets) -> dict[str, b
 
 
 def _register_kept(references: Sequence[Reference], secrets: Secrets, store: Store) -> None:
-    """They are registered again, and not just filled in, so that no diff shows them."""
+    """Register the secrets that were kept for undo, so that no diff shows them."""
     names = {reference.form: reference.name for reference in references}
     for label, spelling in undo_secrets_of(store).find(names).items():
         for encoding in ("utf-8", "utf-16-le", "utf-16-be"):

@@ -41,17 +41,17 @@ def check_value(what: str, schema: Object, value: Json) -> None:
     if validator.is_valid(value):
         return
     error = next(validator.iter_errors(value))
-    place = ".".join(map(str, error.instance_path))
+    path = ".".join(map(str, error.instance_path))
     if types := getattr(error.kind, "types", None):
         from flux.lang.semantics import describe, describe_types
 
-        subject = f"{what}: {place}" if place else what
+        subject = f"{what}: {path}" if path else what
         wanted = describe_types(types)
         raise InvalidValue(f"{subject} must be {wanted}, but it is {describe(error.instance)}")
     message = error.message
     if len(message) > _LONGEST_MESSAGE:  # It starts with the value, and ends with the cause.
         message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
-    raise InvalidValue(f"{what}: {place}: {message}" if place else f"{what}: {message}")
+    raise InvalidValue(f"{what}: {path}: {message}" if path else f"{what}: {message}")
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""Statements that wait for a person."""
+"""`await` and `confirm`: the statements that wait for a person."""
 
 from flux.envelope.approval import refusal_of
 from flux.envelope.cancellation import stop_if_cancelled
@@ -40,16 +40,16 @@ def await_(compiler: Compiler, node: tree.Await) -> Code:
 
 
 def confirm(compiler: Compiler, node: tree.Confirm) -> Code:
-    message, host = compiler.compile(node.message), compiler.run
+    message, services = compiler.compile(node.message), compiler.run
     name, body = compiler.name("confirm", node), compiler.block(node.body)
 
     async def run(env: Env, site: CallSite) -> Json:
-        text, here = host.secrets.redact(to_text(await message.run(env, site))), site.at(name)
+        text, here = services.secrets.redact(to_text(await message.run(env, site))), site.at(name)
         action = Action(
             CONFIRM, {"message": text}, risk=node.risk or "medium", rule="the flow asks"
         )
-        renew = host.journal.is_latest(here.step)
-        receipt = await host.approvals.obtain(here, (action,), renew=renew)
+        renew = services.journal.is_latest(here.step)
+        receipt = await services.approvals.obtain(here, (action,), renew=renew)
         if receipt.batch != digest([action]):
             raise Divergence.at(here.step, "the answer to another question", excerpt(text, 2000))
         if not receipt.approved:

@@ -31,8 +31,10 @@ def checkpoint(compiler: Compiler, node: tree.Checkpoint) -> Code:
 def from_checkpoint(compiler: Compiler, body: tree.Block) -> Code:
     """The body of a run's own flow."""
     lines, journal = compiler.lines(body), compiler.run.journal
-    places = {node.label: at for at, node in enumerate(body) if isinstance(node, tree.Checkpoint)}
-    if not places:
+    positions = {
+        node.label: at for at, node in enumerate(body) if isinstance(node, tree.Checkpoint)
+    }
+    if not positions:
         return sequence(lines)
 
     async def run(env: Env, site: CallSite) -> Json:
@@ -40,23 +42,23 @@ def from_checkpoint(compiler: Compiler, body: tree.Block) -> Code:
         if start is None:
             return await sequence(lines).run(env, site)
         env.update(start["symbols"])
-        return await sequence(lines[places[start["label"]] :]).run(env, site)
+        return await sequence(lines[positions[start["label"]] :]).run(env, site)
 
     return Code(run)
 
 
 def _last_passed(journal: Journal) -> Object | None:
-    """In the last run of the same source on the same inputs, unless it is done or undone."""
+    """The last checkpoint of the last run with this source and inputs, unless done or undone."""
 
     def identity(opened: Opened) -> Json:
         return opened.source, opened.entry, opened.inputs
 
-    reversed_runs = undone(journal.other_runs().values())
+    undone_runs = undone(journal.other_runs().values())
     for number, (opened, *records) in sorted(journal.other_runs().items(), reverse=True):
         assert isinstance(opened, Opened)
         if number < journal.run and identity(opened) == identity(journal.opened):
             is_done = records and isinstance(records[-1], Closed) and records[-1].status == "done"
-            if is_done or number in reversed_runs:
+            if is_done or number in undone_runs:
                 return None
             marks = (r for r in reversed(records) if isinstance(r, Decided))
             if mark := next((r for r in marks if _MARK.fullmatch(r.step)), None):

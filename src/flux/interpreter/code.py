@@ -1,4 +1,4 @@
-"""Compiled code: closures. What never waits is also a plain function, which is much faster."""
+"""`Code`: a compiled statement or expression, as a closure."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ Waiting: TypeAlias = Callable[[Env, CallSite], Coroutine[Any, Any, Json]]
 
 class Code(Struct, frozen=True):
     run: Waiting
-    plain: Plain | None = None
+    plain: Plain | None = None  # A much faster form, for code that never waits.
 
 
 class Returned(Exception):

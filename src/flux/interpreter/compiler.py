@@ -40,22 +40,20 @@ class Unit(Struct, frozen=True):
 
 
 class Compiler:
-    """One for each block, since it counts the siblings there.
-
-    `effects` are those that an `@effect` line adds to the calls now being compiled.
-    """
+    """Compiles the statements of one block, and counts siblings to name their steps."""
 
     def __init__(self, run: RunServices, unit: Unit) -> None:
         self.run, self.unit = run, unit
         self.effects: frozenset[Effect] = frozenset()
+        """The effects that an `@effect` line adds to the calls now being compiled."""
         self._siblings: Counter[str] = Counter()
 
     def name(self, word: str, node: tree.Node) -> str:
         if not makes_steps(node):
             word += "~"  # Counted apart, so that adding one renames no step.
         self._siblings[word] += 1
-        place = self._siblings[word]
-        return word if place == 1 else f"{word}@{place}"
+        count = self._siblings[word]
+        return word if count == 1 else f"{word}@{count}"
 
     def inner(self) -> "Compiler":
         return Compiler(self.run, self.unit)
@@ -84,14 +82,14 @@ class Compiler:
 
 
 def sequence(lines: list[tuple[Code, str]]) -> Code:
-    """Code that runs statements in order, and gives an error the place of the one that failed."""
+    """Code that runs statements in order, and gives an error the failing one's location."""
     functions = [(code.plain, where) for code, where in lines if code.plain]
 
     def run_one(env: Env) -> Json:
         try:
             return only(env)
         except RunError as error:
-            error.where = error.where or place
+            error.where = error.where or location
             raise
 
     def run_plain(env: Env) -> Json:
@@ -115,7 +113,7 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
         return result
 
     if len(functions) == len(lines) == 1:
-        ((only, place),) = functions
+        ((only, location),) = functions
         return plain(run_one)
     return plain(run_plain) if len(functions) == len(lines) else Code(run)
 

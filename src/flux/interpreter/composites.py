@@ -1,4 +1,4 @@
-"""A program's own `op`s, as operations. Each is a container: its inner calls are judged."""
+"""A program's own `op`s, as operations. Each is a container: its inner calls are authorized."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias, cast
@@ -27,9 +27,9 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
         if flow := flows.pop(name, None):
             names = (node.name for node in tree.walk(flow) if isinstance(node, tree.Call))
             called = [define(inner) for inner in names if inner in flows or inner in operations]
-            # The rules that hold back what it hides, in any spelling, hold it back too.
-            renames = operations[name].alias_of if name in operations else None
-            operations[name] = replace(composite(flow, called, runner), alias_of=renames)
+            # The ask and deny rules of an operation that it shadows apply to it too.
+            alias_of = operations[name].alias_of if name in operations else None
+            operations[name] = replace(composite(flow, called, runner), alias_of=alias_of)
         return operations[name]
 
     for name in list(flows):
@@ -37,7 +37,7 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
 
 
 def composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Operation:
-    """Whatever it declares, it has the effects of its body, and no less risk."""
+    """An `op` as an operation. Whatever it declares, it has its body's effects and risk."""
     settings: Object = {setting.key: setting.value for setting in flow.settings}
     declared = [EFFECTS[word.lower()] for word in settings.get("effects", ())]
     effects: frozenset[Effect] = frozenset().union(*declared, *(op.effects for op in called))

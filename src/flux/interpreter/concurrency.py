@@ -38,7 +38,7 @@ async def each_at_once(
     raised: dict[int, BaseException] = {}
     waiting, tally = enumerate(items), Tally()
 
-    async def work() -> None:
+    async def worker() -> None:
         for index, item in waiting:
             try:
                 results[index] = await body.run(env | {symbol: item}, site.at(f"{name}:{index}"))
@@ -46,13 +46,13 @@ async def each_at_once(
             except (RunError, Parked, ReplayEnded) as error:
                 results[index], raised[index] = None, error
 
-    await together([work() for _ in range(min(width, len(items)))])
+    await together([worker() for _ in range(min(width, len(items)))])
     if raised:
         raise most_pressing(raised[index] for index in sorted(raised))
     return results
 
 
-def race(compiler: Compiler, node: tree.Race) -> Code:
+def race_(compiler: Compiler, node: tree.Race) -> Code:
     name, journal = compiler.name("race", node), compiler.run.journal
     labels = [arm.name or str(index) for index, arm in enumerate(node.arms)]
     bodies = [(compiler.block(arm.body), makes_steps(arm)) for arm in node.arms]
@@ -62,13 +62,13 @@ def race(compiler: Compiler, node: tree.Race) -> Code:
             Arm(site.at(f"{name}:{label}"), body, env, has_steps)
             for label, (body, has_steps) in zip(labels, bodies, strict=True)
         ]
-        contest = Race(journal, site.at(name), node.duration, arms, errors_win=False)
-        verdict = await contest.hold()
+        race = Race(journal, site.at(name), node.duration, arms, errors_win=False)
+        verdict = await race.run()
         if isinstance(verdict, int):
-            return _adopt(contest, verdict, env)
+            return _adopt(race, verdict, env)
         if verdict != ALL_FAILED:
             raise RunError(f"the race timed out after {node.duration}ms")
-        errors = [contest.endings[index].error for index in range(len(arms))]
+        errors = [race.results[index].error for index in range(len(arms))]
         causes = "; ".join(f"{label}: {error}" for label, error in zip(labels, errors, strict=True))
         # What must not be retried on its own must not be retried as part of a race.
         kind = next((type(e) for e in errors if isinstance(e, RunError) and is_final(e)), RunError)
@@ -84,11 +84,11 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
     async def run(env: Env, site: CallSite) -> Json:
         here = site.at(name)
         arms = [Arm(here, body, env, has_steps)]
-        contest = Race(journal, here, node.duration, arms, errors_win=True)
-        if await contest.hold() == 0:
-            if isinstance(error := contest.endings[0].error, RunError):
+        race = Race(journal, here, node.duration, arms, errors_win=True)
+        if await race.run() == 0:
+            if isinstance(error := race.results[0].error, RunError):
                 error.passed(here.step)
-            return _adopt(contest, 0, env)
+            return _adopt(race, 0, env)
         cut_short = journal.was_interrupted(here.step)
         note = "; an effect was interrupted, and may have happened" if cut_short else ""
         raise RunError(f"timed out after {node.duration}ms{note}")
@@ -96,10 +96,10 @@ def timeout(compiler: Compiler, node: tree.Timeout) -> Code:
     return bound_to(node.into, Code(run))
 
 
-def _adopt(contest: Race, winner: int, env: Env) -> Json:
-    """Only an arm that won leaves its binds: how far another had got is a matter of timing."""
-    ending = contest.endings[winner]
-    env.update(ending.env)
-    if ending.error:
-        raise ending.error
-    return ending.value
+def _adopt(race: Race, winner: int, env: Env) -> Json:
+    """Take the winner's bindings and result. A loser's would depend on timing."""
+    result = race.results[winner]
+    env.update(result.env)
+    if result.error:
+        raise result.error
+    return result.value

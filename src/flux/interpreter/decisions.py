@@ -1,4 +1,4 @@
-"""What depends on time or on other runs is decided once, recorded, and served from then on."""
+"""Decisions: values that depend on time or on other runs, computed once and then recorded."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,19 +10,19 @@ from flux.journal.records import Decided
 from flux.values import Json
 
 
-def decide(journal: Journal, site: CallSite, work_out: Callable[[], Json]) -> Json:
+def decide(journal: Journal, site: CallSite, compute: Callable[[], Json]) -> Json:
     decided = journal.find(Decided, site.step)
     if decided is None:
         stop_if_cancelled(journal, site)
-        journal.append(decided := Decided(site.step, work_out()))
+        journal.append(decided := Decided(site.step, compute()))
     return decided.value
 
 
 async def decide_after(
-    journal: Journal, site: CallSite, wait_ms: float, work_out: Callable[[], Json] = lambda: None
+    journal: Journal, site: CallSite, wait_ms: float, compute: Callable[[], Json] = lambda: None
 ) -> Json:
-    """As `decide`, after a wait that a resumed run does not sit through again."""
+    """As `decide`, after a wait that a resumed run does not repeat."""
     if journal.find(Decided, site.step) is None:
         stop_if_cancelled(journal, site)
         await asyncio.sleep(min(wait_ms, 10**12) / 1000)
-    return decide(journal, site, work_out)
+    return decide(journal, site, compute)

@@ -1,4 +1,4 @@
-"""Statements that handle failure. They catch `RunError` alone, and so never see a park."""
+"""`try`, `fallback`, `retry`, `scope` and `saga`. They catch `RunError`, and never `Parked`."""
 
 from contextlib import suppress
 
@@ -61,11 +61,8 @@ def fallback(compiler: Compiler, node: tree.Fallback) -> Code:
 
 
 def retry(compiler: Compiler, node: tree.Retry) -> Code:
-    name, body, journal = (
-        compiler.name("retry", node),
-        compiler.block(node.body),
-        compiler.run.journal,
-    )
+    name, journal = compiler.name("retry", node), compiler.run.journal
+    body = compiler.block(node.body)
     delay = _DELAY_MS if node.delay is None else node.delay
 
     def wait(retry: int) -> int:
@@ -96,8 +93,8 @@ def scope(compiler: Compiler, node: tree.Scope) -> Code:
         here = site.at(name)
         if acquire:
             await acquire.run(env, site)
-        # Being wound up, it cleans up only if it had come this far. Nothing can come between an
-        # acquire's last record and this one but a crash, after which it has acquired all the same.
+        # A cancellation replay cleans up only if the scope was entered. Only a crash can come
+        # between an acquire's last record and this one, and then the resource is held anyway.
         if not (site.cancellation and acquires_by_call):
             decide(journal, here, lambda: "entered")
         last = site.at(f"{name}:finally").for_clean_up()

@@ -1,6 +1,6 @@
-"""A loop that never waits gives way now and then, so that it can be cancelled.
+"""Makes a loop that never waits yield to the event loop, so that it can be cancelled.
 
-Where it was cancelled is recorded. Run again to be wound up, it stops at that very round, and so
+The round in which it was cancelled is recorded. The cancellation replay stops at that round, so
 its `finally` sees the same bindings every time.
 """
 
@@ -15,8 +15,8 @@ from flux.journal.records import Decided
 _SLICE_SECONDS = 0.005
 
 
-class Pacer:
-    """`last` is the round after which the loop must stop, if one was recorded."""
+class TimeSlice:
+    """Tracks when a running loop must next yield."""
 
     def __init__(self, journal: Journal, site: CallSite, name: str) -> None:
         self._journal, self._site, self._name = journal, site, name
@@ -24,6 +24,7 @@ class Pacer:
         self.due = self._since + _SLICE_SECONDS
         stopped = site.cancellation and journal.find(Decided, self._step())
         self.last: int | None = stopped.value if stopped else None
+        """The round after which the loop must stop, if one was recorded."""
 
     async def give_way(self, round: int) -> None:
         try:
@@ -31,9 +32,9 @@ class Pacer:
         except asyncio.CancelledError:
             self._stop(round)
             raise
-        now, cut = time.monotonic(), self._site.cancellation
+        now, replay = time.monotonic(), self._site.cancellation
         # It has run for longer than the whole arm did, so the arm never got through it.
-        if cut and self.last is None and (now - self._since) * 1000 > cut.patience_ms:
+        if replay and self.last is None and (now - self._since) * 1000 > replay.patience_ms:
             self._stop(round)
             raise ReplayEnded
         self.due = now + _SLICE_SECONDS

@@ -56,7 +56,7 @@ _TRANSLATORS: dict[type, Translator] = {
     tree.Parallel: concurrency.parallel,
     tree.Peek: once_memo.peek,
     tree.Pipe: expressions.pipe,
-    tree.Race: concurrency.race,
+    tree.Race: concurrency.race_,
     tree.Repeat: loops.repeat,
     tree.Retry: errors.retry,
     tree.Return: statements.return_,
@@ -74,10 +74,10 @@ _TRANSLATORS: dict[type, Translator] = {
 
 
 class Interpreter:
-    """One program in one run. It can call the operations that it is given, and its own.
+    """Runs one program in one run. It can call the operations that it is given, and its own.
 
-    Its code keeps those that it was checked against. Calls that are named only as it runs, such as
-    a model's, also find those that have been registered since.
+    Its code keeps the operations that it was checked against. Calls named at run time, such as a
+    model's, also find operations that have been registered since.
     """
 
     def __init__(

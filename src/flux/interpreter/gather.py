@@ -1,4 +1,4 @@
-"""Runs things at once, and never leaves one running behind."""
+"""Runs coroutines concurrently, and never leaves one running behind."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
@@ -10,7 +10,7 @@ from flux.journal.journal import Parked
 
 T = TypeVar("T")
 
-# A parked arm has not finished, so neither a halt nor an error may unwind past it.
+# A parked arm has not finished, so neither `ReplayEnded` nor an error may unwind past it.
 _ORDER = (asyncio.CancelledError, Parked, ReplayEnded, RunError)
 
 
@@ -38,23 +38,23 @@ async def join(tasks: Sequence[asyncio.Task[T]]) -> list[T | BaseException]:
 
 
 def most_pressing(raised: Iterable[BaseException]) -> BaseException:
-    """What stops the whole run comes first, and among equals the first that is given."""
+    """The error to raise: one that stops the whole run, else by `_ORDER`, else the first."""
 
     def rank(error: BaseException) -> int:
-        return next((place for place, kind in enumerate(_ORDER) if isinstance(error, kind)), -1)
+        return next((index for index, kind in enumerate(_ORDER) if isinstance(error, kind)), -1)
 
     return min(raised, key=rank)
 
 
-async def undisturbed(work: Coroutine[Any, Any, T]) -> T:
-    """Its result. A cancellation that comes meanwhile waits until it has ended."""
-    task, cancelled = asyncio.create_task(work), False
+async def undisturbed(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run it to its end. A cancellation that arrives meanwhile is raised afterwards."""
+    task, cancelled = asyncio.create_task(coroutine), False
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
             cancelled = True
     if cancelled:
-        task.exception()  # Whatever it was, winding up meets it again.
+        task.exception()  # The cancellation replay will raise it again.
         raise asyncio.CancelledError
     return task.result()

@@ -11,14 +11,14 @@ from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
 from flux.interpreter.concurrency import each_at_once
 from flux.interpreter.decisions import decide_after
-from flux.interpreter.fairness import Pacer
+from flux.interpreter.fairness import TimeSlice
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.lang.limits import MAX_ROUNDS, Tally
 from flux.lang.semantics import check_size, truthy, type_name
 from flux.values import Json, excerpt
 
-_ROUNDS_PER_LOOK = 16
+_ROUNDS_PER_CHECK = 16
 
 
 def repeat(compiler: Compiler, node: tree.Repeat) -> Code:
@@ -103,8 +103,9 @@ def _loop(
     async def run(env: Env, site: CallSite) -> Json:
         results: list[Json] = []
         items = expand(await source.run(env, site))
-        result, function, pacer, tally = None, body.plain, Pacer(journal, site, name), Tally()
-        last = pacer.last
+        result, function, tally = None, body.plain, Tally()
+        time_slice = TimeSlice(journal, site, name)
+        last = time_slice.last
         for index, item in enumerate(items):
             if symbol:
                 env[symbol] = item
@@ -119,8 +120,8 @@ def _loop(
                 break
             if last is not None and index >= last:
                 raise ReplayEnded
-            if not (function and index % _ROUNDS_PER_LOOK) and time.monotonic() > pacer.due:
-                await pacer.give_way(index)
+            if not (function and index % _ROUNDS_PER_CHECK) and time.monotonic() > time_slice.due:
+                await time_slice.give_way(index)
         return collected(results, flat=flat) if keeps else result
 
     return bound_to(node.into, Code(run))

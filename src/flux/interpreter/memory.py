@@ -1,4 +1,4 @@
-"""What a session remembers across its runs: a view over `Kept` records and ended flows."""
+"""Session state for `once`, `memo`, `debounce` and `peek`: a view of the session's records."""
 
 import asyncio
 from collections import Counter
@@ -14,37 +14,37 @@ TOO_LARGE = object()
 
 
 class Holder(Struct, frozen=True):
-    """The step that has begun the work for a key, and has not finished it."""
+    """The step that has claimed a key, and has not finished."""
 
     run: int
     step: str
 
 
 class SessionMemory:
-    """A key's `Kept` values are {"claim": true}, and then {"claim": false}, or else one
-    with a "result" or a "refusal" that every later arrival is given.
+    """The results, claims and bindings that a session's runs have recorded.
 
-    Any other value only counts as an arrival at the key.
+    A key's `Kept` values are {"claim": true}, then {"claim": false} or else a "result" or a
+    "refusal" that every later step gets. Any other value only counts as an arrival at the key.
     """
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._news, self._read = journal, journal.unseen_records(), 0
+        self._journal, self._unseen_records, self._read = journal, journal.unseen_records(), 0
         self.results: dict[str, Json] = {}
-        self._makers: dict[str, int] = {}
+        self._result_runs: dict[str, int] = {}
         self.holders: dict[str, Holder] = {}
         self.arrivals: Counter[str] = Counter()
         self.symbols: Object = {}
-        self.working: dict[str, asyncio.Event] = {}
+        self.running: dict[str, asyncio.Event] = {}
         """The keys whose holders are running in this process, each set when it stops."""
 
     def refreshed(self) -> "SessionMemory":
-        news = self._news()
-        for run, record in news:
+        unseen = self._unseen_records()
+        for run, record in unseen:
             self._take(run, record)
-        for run in undone(self._journal.other_runs().values()) if news else ():
+        for run in undone(self._journal.other_runs().values()) if unseen else ():
             # Its files are gone, and its other effects are not, so neither answer would be true.
             refusal = {"refusal": f"run {run} did this and was undone; use a new session"}
-            self.results |= {key: refusal for key, by in self._makers.items() if by == run}
+            self.results |= {key: refusal for key, by in self._result_runs.items() if by == run}
         for record in self._journal.records[self._read :]:
             self._take(self._journal.run, record)
         self._read = len(self._journal.records)
@@ -53,7 +53,7 @@ class SessionMemory:
     def _take(self, run: int, record: Record) -> None:
         match record:
             case Kept(value={"result": _} | {"refusal": _}):
-                self.results[record.key], self._makers[record.key] = record.value, run
+                self.results[record.key], self._result_runs[record.key] = record.value, run
                 self.holders.pop(record.key, None)
             case Kept(value={"claim": True}):
                 self.holders[record.key] = Holder(run, record.step)

@@ -1,4 +1,4 @@
-"""Runs that Flux 0.1.0 began, for which a missing field was often null and not an error.
+"""Support for runs begun by Flux 0.1.0, where a missing field was often null and not an error.
 
 Such a run keeps the old meaning wherever its records show that it has been before, so it replays
 and resumes as it went. Beyond that, a missing field is an error as in any run. That error is

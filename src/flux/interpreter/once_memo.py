@@ -1,4 +1,4 @@
-"""`once`, `memo`, `debounce` and `peek`: statements whose course depends on the session's past."""
+"""`once`, `memo`, `debounce` and `peek`: statements that depend on the session's history."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -99,9 +99,9 @@ def peek(compiler: Compiler, node: tree.Peek) -> Code:
 
 
 async def _remembered(
-    run: RunServices, site: CallSite, key: str, work: Callable[[], Awaitable[Json]]
+    run: RunServices, site: CallSite, key: str, compute: Callable[[], Awaitable[Json]]
 ) -> Json:
-    """The result that the session has for the key. Only one step at a time works it out."""
+    """The result that the session has for the key. Only one step at a time computes it."""
     journal = run.journal
     if journal.find(Kept, site.step) is None:
         decided = journal.find(Decided, site.step)
@@ -109,23 +109,23 @@ async def _remembered(
             return _reuse(decide(journal, site, lambda: known))
         journal.append(Kept(site.step, key, {"claim": True}))
 
-    def leave(value: Json) -> None:
+    def record_end(value: Json) -> None:
         if journal.find(Kept, f"{site.step}:end") is None:
             journal.append(Kept(f"{site.step}:end", key, run.secrets.redact(value)))
 
-    stopped = journal.view(SessionMemory).working[key] = asyncio.Event()
+    stopped = journal.view(SessionMemory).running[key] = asyncio.Event()
     try:
-        result = await work()
+        result = await compute()
     except Returned as returned:
-        leave({"result": returned.value, "returned": True})
+        record_end({"result": returned.value, "returned": True})
         raise
     except (RunError, ReplayEnded) as error:
         if isinstance(error, RunError):
             error.passed(f"{site.step}:end")
-        leave(_INTERRUPTED if journal.was_interrupted(site.step) else {"claim": False})
+        record_end(_INTERRUPTED if journal.was_interrupted(site.step) else {"claim": False})
         raise
     else:
-        leave({"result": result, "returned": False})
+        record_end({"result": result, "returned": False})
         return result
     finally:
         stopped.set()
@@ -140,7 +140,7 @@ def _reuse(known: Object) -> Json:
 
 
 async def _known(journal: Journal, site: CallSite, key: str) -> Object | None:
-    """What there is for the key, once whoever was working on it has stopped."""
+    """The key's result or refusal, if any, once the step that holds it has stopped."""
     while True:
         stop_if_cancelled(journal, site)
         memory = _memory(journal)
@@ -148,9 +148,9 @@ async def _known(journal: Journal, site: CallSite, key: str) -> Object | None:
             return memory.results.get(key)
         if (run := memory.holders[key].run) != journal.run:
             return {"refusal": f"run {run} of this session began this and has not ended; resume it"}
-        if key not in memory.working or memory.working[key].is_set():
-            raise Parked  # The holder is parked or is being wound up, so this arm comes back later.
-        await memory.working[key].wait()
+        if key not in memory.running or memory.running[key].is_set():
+            raise Parked  # The holder is parked or was cancelled, so this arm comes back later.
+        await memory.running[key].wait()
 
 
 def _memory(journal: Journal) -> SessionMemory:

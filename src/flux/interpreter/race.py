@@ -1,7 +1,7 @@
-"""Arms that run against a clock: the ground under `race` and `timeout`.
+"""`Race`: runs arms against a time limit, for the `race` and `timeout` statements.
 
-The verdict is recorded before anything is cancelled. The losers are then wound up, and once that
-is recorded too, a resumed run is served the winner alone.
+The verdict is recorded before anything is cancelled. Then the losers get a cancellation replay.
+Once that is recorded too, a resumed run runs only the winner.
 """
 
 import asyncio
@@ -26,11 +26,11 @@ ALL_FAILED = "all failed"
 _LEAST_SLEEP_MS = 1
 
 Verdict: TypeAlias = int | str
-"""The place of the arm that won, or else why none did."""
+"""The index of the arm that won, or else why none did."""
 
 
 class Arm(Struct, frozen=True):
-    """Its body runs on a copy of `env`, so that it can be run again from the same start."""
+    """One branch of a race. It runs on a copy of `env`, so it can be run again from the start."""
 
     site: CallSite
     body: Code
@@ -38,14 +38,14 @@ class Arm(Struct, frozen=True):
     makes_steps: bool
 
 
-class Ending(Struct, frozen=True):
+class ArmResult(Struct, frozen=True):
     env: Env
     value: Json = None
     error: RunError | Returned | None = None
 
 
 class Race:
-    """With `errors_win`, an arm wins by ending in any way. Otherwise it must succeed."""
+    """One race. An arm wins by succeeding or, with `errors_win`, by ending in any way."""
 
     def __init__(
         self, journal: Journal, site: CallSite, limit: int, arms: Sequence[Arm], *, errors_win: bool
@@ -55,25 +55,25 @@ class Race:
         spent = journal.find(Decided, f"{site.step}/:elapsed")
         self._watch = Stopwatch(spent.value if spent else 0)
         self._tasks: list[asyncio.Task[None]] = []
-        self.endings: dict[int, Ending] = {}
+        self.results: dict[int, ArmResult] = {}
 
-    async def hold(self) -> Verdict:
-        places = range(len(self._arms))
+    async def run(self) -> Verdict:
+        indexes = range(len(self._arms))
         if self._decision():
             verdict = self._decision()["verdict"]
-            await together([self._attempt(i) for i in places if verdict in (i, ALL_FAILED)])
+            await together([self._run_arm(i) for i in indexes if verdict in (i, ALL_FAILED)])
         elif self._site.cancellation:
-            await together([self._attempt(i) for i in places])
+            await together([self._run_arm(i) for i in indexes])
             raise ReplayEnded
         else:
-            await self._contend()
+            await self._run_all()
         verdict, elapsed = self._decision()["verdict"], self._decision()["elapsed_ms"]
         losers = [arm for i, arm in enumerate(self._arms) if verdict not in (i, ALL_FAILED)]
-        await self._wind_up([arm for arm in losers if arm.makes_steps], elapsed)
+        await self._clean_up([arm for arm in losers if arm.makes_steps], elapsed)
         return verdict  # type: ignore[no-any-return]
 
-    async def _contend(self) -> None:
-        self._tasks = [asyncio.create_task(self._compete(i)) for i in range(len(self._arms))]
+    async def _run_all(self) -> None:
+        self._tasks = [asyncio.create_task(self._run_and_decide(i)) for i in range(len(self._arms))]
         timer = asyncio.create_task(self._expire())
         try:
             outcomes = await join(self._tasks)
@@ -87,31 +87,30 @@ class Race:
             if isinstance(error, Parked):
                 self._journal.append(Decided(f"{self._site.step}/:elapsed", self._elapsed()))
             raise error
-        self._settle(ALL_FAILED)
+        self._decide(ALL_FAILED)
 
-    async def _compete(self, index: int) -> None:
-        await self._attempt(index)
+    async def _run_and_decide(self, index: int) -> None:
+        await self._run_arm(index)
         if not self._arms[index].makes_steps and self._elapsed() > self._limit:
-            self._settle(TIMED_OUT)  # One long pure call gives the timer no turn.
-        elif self._errors_win or self.endings[index].error is None:
-            self._settle(index)
+            self._decide(TIMED_OUT)  # One long pure call gives the timer no turn.
+        elif self._errors_win or self.results[index].error is None:
+            self._decide(index)
 
-    async def _attempt(self, index: int) -> None:
+    async def _run_arm(self, index: int) -> None:
         arm = self._arms[index]
         env = dict(arm.env)
         try:
-            self.endings[index] = Ending(
-                env, await arm.body.run(env, arm.site.watched(self._watch))
-            )
+            value = await arm.body.run(env, arm.site.watched(self._watch))
+            self.results[index] = ArmResult(env, value)
         except (RunError, Returned) as error:
-            self.endings[index] = Ending(env, error=error)
+            self.results[index] = ArmResult(env, error=error)
 
     async def _expire(self) -> None:
         while (left := self._limit - self._elapsed()) > 0:
             await asyncio.sleep(max(min(left, 10**12), _LEAST_SLEEP_MS) / 1000)
-        self._settle(TIMED_OUT)
+        self._decide(TIMED_OUT)
 
-    def _settle(self, verdict: Verdict) -> None:
+    def _decide(self, verdict: Verdict) -> None:
         if self._decision():
             return
         try:
@@ -122,14 +121,14 @@ class Race:
                 if task is not asyncio.current_task():
                     task.cancel()
 
-    async def _wind_up(self, losers: list[Arm], elapsed: int) -> None:
-        async def wind_up(arm: Arm) -> None:
+    async def _clean_up(self, losers: list[Arm], elapsed: int) -> None:
+        async def replay(arm: Arm) -> None:
             with suppress(ReplayEnded, RunError, Returned):
                 await arm.body.run(dict(arm.env), arm.site.cancelled_after(elapsed))
 
-        step = f"{self._site.step}/:wound-up"
+        step = f"{self._site.step}/:wound-up"  # A stored key: the losers' clean-up is done.
         if losers and (self._journal.replaying or self._journal.find(Decided, step) is None):
-            await together([wind_up(arm) for arm in losers])
+            await together([replay(arm) for arm in losers])
             self._journal.append(Decided(step, True))
 
     def _decision(self) -> Json:

@@ -1,4 +1,4 @@
-"""Registered sources as operations. One with a problem is left out, with all that call it.
+"""Builds operations from registered sources, leaving out any with a problem, and its callers.
 
 This is a pure function of the sources and the host's operations, so a run that records the first
 finds the same operations when it is resumed.
@@ -42,11 +42,11 @@ class Source(Struct, frozen=True):
 
 
 class Assembly(Struct, frozen=True):
-    """`reaches` has all that each operation calls, directly or through registered ones."""
+    """The registered ops that could be built, and the errors of the others."""
 
     operations: dict[str, Operation] = {}
     signatures: dict[str, Signature] = {}
-    reaches: dict[str, frozenset[str]] = {}
+    reaches: dict[str, frozenset[str]] = {}  # All that each op calls, directly or through others.
     problems: dict[str, str] = {}
     mistakes: dict[str, str] = {}
     """Errors that keep an op out of new runs. A run that began with the op keeps it."""
@@ -82,7 +82,7 @@ def assemble(
 
     No model is offered an op that reaches an `unexposed` operation.
     """
-    made, pending = Assembly(), {}
+    built, pending = Assembly(), {}
     for entry in entries:
         try:
             if entry.problem:
@@ -91,7 +91,7 @@ def assemble(
             source.refuse(_naming_faults(source.flow, entry.name, reserved))
             pending[entry.name] = source
         except InvalidProgram as error:
-            made.problems[entry.name] = str(error)
+            built.problems[entry.name] = str(error)
     usable = {name: op for name, op in given.items() if not op.internal and name != REGISTER}
     while pending:
         ready = [name for name, s in pending.items() if all(c.name not in pending for c in s.calls)]
@@ -100,24 +100,24 @@ def assemble(
         for name in ready or list(pending):
             source = pending.pop(name)
             try:
-                source.refuse(_calling_faults(source, given, usable, unsettled, made.problems))
+                source.refuse(_calling_faults(source, given, usable, unsettled, built.problems))
                 text, file = source.program.source, source.program.file
-                found = check(text, file, {**signatures, **made.signatures})[1]
+                found = check(text, file, {**signatures, **built.signatures})[1]
                 if errors := [each for each in found if each.severity == "error"]:
-                    made.mistakes[name] = render(errors, file, text)
+                    built.mistakes[name] = render(errors, file, text)
                     if not all(each.only_new for each in errors):
-                        raise InvalidProgram(made.mistakes[name])
+                        raise InvalidProgram(built.mistakes[name])
             except InvalidProgram as error:
-                made.problems[name] = str(error)
+                built.problems[name] = str(error)
                 continue
             called = frozenset(call.name for call in source.calls)
-            made.reaches[name] = called.union(*(made.reaches.get(each, ()) for each in called))
+            built.reaches[name] = called.union(*(built.reaches.get(each, ()) for each in called))
             operation = _operation(source, usable)
-            if made.reaches[name].intersection(unexposed):
+            if built.reaches[name].intersection(unexposed):
                 operation = replace(operation, group=None)
-            usable[name] = made.operations[name] = operation
-            made.signatures[name] = operation.signature
-    return made
+            usable[name] = built.operations[name] = operation
+            built.signatures[name] = operation.signature
+    return built
 
 
 def _naming_faults(

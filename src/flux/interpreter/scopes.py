@@ -1,4 +1,4 @@
-"""Blocks that narrow what their body may do. The dispatcher enforces each, from the site."""
+"""`seq`, `with_tools`, `budget` and `throttle`: blocks whose limits the dispatcher enforces."""
 
 from collections.abc import Callable
 

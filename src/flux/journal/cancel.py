@@ -50,7 +50,7 @@ def displace(store: Store, info: RunInfo, why: str) -> None:
 def record_cancel(store: Store, session: str, run: int, by: str, why: str) -> RunInfo | None:
     """Cancel a run that nobody owns. Gives its row if it has a clean-up due, and else ends it.
 
-    Whoever takes it over from then on runs only the clean-up, as after a crash during Ctrl-C.
+    Whoever resumes it from then on runs only the clean-up, as after a crash during Ctrl-C.
     """
     lease = store.claim(session, run)
     try:
@@ -64,7 +64,7 @@ def record_cancel(store: Store, session: str, run: int, by: str, why: str) -> Ru
             model = [each.model for each in records if isinstance(each, r.Opened | r.Resumed)][-1]
             with store.atomically():
                 lease.append(r.Resumed(by, info.workspace, model), sync=True)
-                lease.append(r.Decided(r.CANCELLED, _longest_pass_ms(records)), sync=True)
+                lease.append(r.Decided(r.CANCELLED, _replay_time_ms(records)), sync=True)
                 for asked in unanswered(records):
                     if ":finally/" not in asked.step:
                         lease.append(r.Withdrawn(asked.step), sync=True)
@@ -83,8 +83,8 @@ def _may_clean_up(info: RunInfo, records: Sequence[r.Record]) -> bool:
     return info.status == "running" and any("finally" in source for source in sources)
 
 
-def _longest_pass_ms(records: Sequence[r.Record]) -> int:
-    """How long the run may need to come back to where it stopped."""
+def _replay_time_ms(records: Sequence[r.Record]) -> int:
+    """How long a cancellation replay may need to reach the point where the run stopped."""
     longest = since = 0
     for record in records:
         if isinstance(record, r.Opened | r.Resumed):

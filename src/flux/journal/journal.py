@@ -1,7 +1,7 @@
-"""One run's records, indexed by step, in the hands of the run's owner.
+"""`Journal`: one run's records, indexed by step. Only the run's owner has one.
 
-Resuming is running again: whoever is about to do something that is not deterministic first looks
-here, and is served the record if there is one.
+Resuming is running again: code that is about to do something that is not deterministic first looks
+here, and uses the record if there is one.
 """
 
 from collections import Counter
@@ -38,8 +38,6 @@ class Parked(Exception):
 
 
 class Journal:
-    """While `replaying`, nothing new is done: the steps that would have been are `unrecorded`."""
-
     def __init__(
         self,
         store: Store,
@@ -49,12 +47,14 @@ class Journal:
         replaying: bool = False,
     ) -> None:
         self.replaying = replaying
+        """Whether this is a replay, which does nothing that has no record."""
         self.unrecorded: list[str] = []
+        """The steps at which a replay stopped for lack of a record."""
         self.session, self.run = lease.info.session, lease.info.run
         self.records: list[Record] = []
         self.starts: Counter[str] = Counter()
         self.reached: set[str] = set()
-        """The steps that a replay has come to."""
+        """The steps that a replay has reached."""
         self._interrupted: list[str] = []
         self.store, self._lease, self._listener = store, lease, listener
         self._index: dict[tuple[type, str], Any] = {}
@@ -76,7 +76,7 @@ class Journal:
         return self._failure is not None
 
     def append(self, record: Record, *, sync: bool = False) -> None:
-        """What a person was asked or has said is always synced. One failure fails all later."""
+        """Add a record. Requests, answers and ends are always synced. A failure is permanent."""
         if self._failure:
             raise self._failure
         try:
@@ -157,7 +157,7 @@ class Journal:
         self._failure = JournalError(why)
 
     def release(self) -> None:
-        """What was derived goes too: a finished run may wait long for the collector."""
+        """Give up the run, and free the caches now: garbage collection may be far off."""
         self._lease.release()
         self._others.clear()
         self._views.clear()

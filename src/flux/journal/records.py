@@ -1,6 +1,7 @@
 """The records of a run. This module is the stored format: a change here is a change of format.
 
-`step` is a structural path, unique within its run. Times are Unix milliseconds.
+Each record's docstring begins with its wire tag, the `kind` in its JSON. `step` is a structural
+path, unique within its run. Times are Unix milliseconds.
 """
 
 import time
@@ -53,7 +54,7 @@ Lifetime: TypeAlias = Literal["turn", "session", "project", "global"]
 ENDED = frozenset({"done", "failed", "denied", "cancelled"})
 
 MODEL_CALL = "model.call"
-"""The operation that every call to a model is."""
+"""The operation through which every model call runs."""
 
 DECLARE = "declare_intent"
 """The operation that records an intent."""
@@ -70,21 +71,19 @@ def now_ms() -> int:
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    """Something that records hold."""
+    """Base class of the values inside records."""
 
 
 class Subject(Part, frozen=True):
-    """What a call touches: a path in the workspace, a command as a shell would quote it, or a host.
-
-    A `url` is the one address that its operation ever calls, so rules on the web pass it by.
-    No allow rule covers one that is not `plain`, since it may do more than its name says. The first
-    `fixed` words of a command come from the operation itself, so its own rules can leave them out.
-    """
+    """What a call touches: a workspace path, a shell-quoted command, a host or a URL."""
 
     kind: Literal["read", "write", "process", "host", "url"]
+    """A `url` is the only address that its operation calls, so web rules do not apply to it."""
     name: str
     plain: bool = True
+    """False if it may do more than its name says. Then no allow rule covers it."""
     fixed: int = 0
+    """How many leading words of a command the operation supplies. Its rules may omit them."""
 
     @property
     def is_path(self) -> bool:
@@ -92,22 +91,22 @@ class Subject(Part, frozen=True):
 
 
 class ToolUse(Part, frozen=True):
-    """The tool call that a step answers: the step of the model's reply, and its place there."""
+    """The model's tool call that a step answers: the reply's step, and the call's index in it."""
 
     reply: str
     index: int
 
 
 class Grant(Part, frozen=True):
-    """On whose word a call runs: a rule's, `--yes`, or that of an approver, whom `by` names."""
+    """What allowed a call: a rule, `--yes` or an approver."""
 
     how: How
     by: str
-    repeats_unattended: bool = False
+    repeats_unattended: bool = False  # Whether it retries a call that only `--yes` approved.
 
     @property
     def unattended(self) -> bool:
-        """Whether only `--yes` has approved what it does. To retry it is not to approve that."""
+        """Whether only `--yes` approved the call. A person's "retry" is not an approval."""
         return self.how == "yes" or self.repeats_unattended
 
 
@@ -124,12 +123,12 @@ class Failure(Part, frozen=True):
 
 
 class Action(Part, frozen=True):
-    """A call, frozen as it is put to an approver. One with a `refusal` will not run."""
+    """A snapshot of a call, as an approver sees it."""
 
     op: str
     input: Object
     use: ToolUse | None = None
-    refusal: Failure | None = None
+    refusal: Failure | None = None  # Why it will not run, if it will not.
     subjects: tuple[Subject, ...] = ()
     effects: tuple[str, ...] = ()
     risk: str = "low"
@@ -139,18 +138,20 @@ class Action(Part, frozen=True):
 
 
 class Question(Part, frozen=True, tag="question"):
-    """An `await`. `schema` is the JSON Schema that its answer must meet."""
+    """A request for the answer to an `await`."""
 
     source: Json
-    schema: Object = {}
+    schema: Object = {}  # The JSON Schema that the answer must meet.
 
 
 class Approval(Part, frozen=True, tag="approval"):
+    """A request to approve these actions."""
+
     actions: tuple[Action, ...]
 
 
 class Doubt(Part, frozen=True, tag="doubt"):
-    """An effect that was started, and whose outcome nobody knows."""
+    """A request to say whether an effect happened: it was started, and has no outcome."""
 
     op: str
     input: Object
@@ -158,36 +159,32 @@ class Doubt(Part, frozen=True, tag="doubt"):
 
 
 class Remote(Part, frozen=True):
-    """Where a run's effects land, if not here, and the file of certificates that vouch for it."""
+    """The remote system that a run's effects go to."""
 
     url: str
-    ca: str | None = None
+    ca: str | None = None  # The file of certificates to trust.
 
 
 class Origin(Part, frozen=True):
-    """Where a fork left its parent. The `copied` records after its first are the parent's."""
+    """The point at which a fork left its parent."""
 
     session: str
     run: int
     step: str | None
-    copied: int = 0
+    copied: int = 0  # How many records, after the fork's first, are copies of the parent's.
 
 
 class Cause(Part, frozen=True):
-    """The event that an app's run is for, and the `agent` that the run acts as.
+    """The event that started an app's run."""
 
-    One that `is_message` came in on the `channel`. Any other answers where the run that emitted it
-    does, and is one deeper. `id` is the delivery's, and `reply_to` is the channel's to read.
-    """
-
-    id: str
+    id: str  # The delivery's id.
     event: str
     channel: str | None = None
     conversation: str | None = None
-    reply_to: Json = None
-    is_message: bool = False
-    depth: int = 0
-    agent: str | None = None
+    reply_to: Json = None  # Where the answer goes. Only the channel reads it.
+    is_message: bool = False  # Whether it came in on `channel`, and not from another run.
+    depth: int = 0  # One more than that of the run that emitted it.
+    agent: str | None = None  # The agent that the run acts as.
 
     @property
     def place(self) -> tuple[str | None, str | None]:
@@ -195,7 +192,7 @@ class Cause(Part, frozen=True):
 
 
 class Persona(Part, frozen=True):
-    """What an app's agent took from files and the environment."""
+    """The settings that an app's agent took from files and the environment."""
 
     model: str | None = None
     effort: str | None = None
@@ -203,12 +200,12 @@ class Persona(Part, frozen=True):
 
 
 class Registered(Part, frozen=True):
-    """The source of a registered op. A run cannot use one that has a `problem`."""
+    """The source of a registered op."""
 
     name: str
     scope: Lifetime
     source: str
-    problem: str | None = None
+    problem: str | None = None  # Why no run can use it, if none can.
 
     @property
     def file(self) -> str:
@@ -217,27 +214,25 @@ class Registered(Part, frozen=True):
 
 
 class Stamped(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+    """Base class of the records."""
+
     at: int = field(default_factory=now_ms)
 
 
 class Opened(Stamped, frozen=True, tag="run.start"):
-    """A run's first record: all that is needed to run it again.
-
-    A turn with an `agent` belongs to a Python program, which supplies its models and its tools.
-    `origin` names the service that accepted the run. One for an `event` is the first of its
-    session or does not begin, so a session named for a delivery runs it once.
-    An app's run has a `cause`. One in the mode "message" does nothing but keep what was delivered.
-    `unexposed` are those of a program's operations that no model may call.
-    """
+    """`run.start`: a run's first record, with all that is needed to run it again."""
 
     mode: Literal["turn", "flow", "undo", "session", "message"]
+    """A "message" run only stores what was delivered to an app."""
     file: str
     source: str
     entry: str
+    """The name of the flow to run."""
     inputs: Object
     caller: str
     workspace: str
     catalogue: str
+    """The schemas of the operations that it could call, as JSON."""
     remote: Remote | None = None
     model: str | None = None
     effort: str | None = None
@@ -245,11 +240,15 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     max_cost: float | None = None
     forked_from: Origin | None = None
     agent: str | None = None
+    """The SDK agent whose turn this is. Its Python program supplies the models and tools."""
     origin: str | None = None
+    """The service that accepted the run."""
     event: str | None = None
+    """The event that it handles. Such a run must be its session's first, so it runs once."""
     cause: Cause | None = None
     personas: dict[str, Persona] = {}
     unexposed: tuple[str, ...] = ()
+    """The program's operations that no model may call."""
     registered: tuple[Registered, ...] = ()
 
     @property
@@ -258,63 +257,54 @@ class Opened(Stamped, frozen=True, tag="run.start"):
 
 
 class Resumed(Stamped, frozen=True, tag="run.resume"):
+    """`run.resume`: a process took over a parked or interrupted run."""
+
     by: str
     workspace: str
     model: str | None = None
 
 
 class Closed(Stamped, frozen=True, tag="run.end"):
-    """The run has ended, or has parked until it is resumed.
-
-    A flow's `symbols` are kept for `peek`, but for those that are `too_large`. `failed_at` and
-    `unwound` are the `step` and the `unwound` of the error that ended it.
-    """
+    """`run.end`: the run has ended, or has parked until it is resumed."""
 
     status: Status
     result: Json = None
     error: str | None = None
-    symbols: Object = {}
-    too_large: tuple[str, ...] = ()
-    failed_at: str | None = None
-    unwound: tuple[str, ...] = ()
+    symbols: Object = {}  # A flow's bindings, kept for `peek`.
+    too_large: tuple[str, ...] = ()  # The names left out of `symbols`.
+    failed_at: str | None = None  # The `step` of the error that ended the run.
+    unwound: tuple[str, ...] = ()  # The steps and clean-ups that the error passed through.
 
 
 class Started(Stamped, frozen=True, tag="step.start"):
-    """An effect is about to happen, or a container is entered. `by` approved it, if anyone did.
-
-    `key` is what a service knows this attempt by.
-    """
+    """`step.start`: an effect is about to happen, or a container is entered."""
 
     step: str
     op: str
     input: Object
-    rule: str
-    by: str | None = None
+    rule: str  # The rule that decided the call.
+    by: str | None = None  # Who approved it, if anyone had to.
     changes: tuple[FileChange, ...] = ()
     use: ToolUse | None = None
-    unattended: bool = False
-    saved: tuple[Saved, ...] = ()
-    key: str | None = None
+    unattended: bool = False  # Whether only `--yes` approved it.
+    saved: tuple[Saved, ...] = ()  # The files as they were, for undo.
+    key: str | None = None  # The idempotency key of this attempt.
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):
-    """A step's outcome. `input` and `rule` are here only when it has no start record.
-
-    `view` is what the model was shown, when a model made the call and saw other than the value.
-    A step that was `cancelled` gave its error to nobody: its arm ended there.
-    """
+    """`step.end`: a step's outcome."""
 
     step: str
     op: str
-    input: Object | None = None
+    input: Object | None = None  # Like `rule`, set only if the step has no start record.
     rule: str | None = None
     value: Json = None
     error: Failure | None = None
     note: str | None = None
     use: ToolUse | None = None
-    view: str | None = None
+    view: str | None = None  # What the calling model was shown, if that was not `value`.
     ms: int = 0
-    cancelled: bool = False
+    cancelled: bool = False  # Whether its arm was cancelled, so that nothing received `error`.
 
     @property
     def was_interrupted(self) -> bool:
@@ -322,21 +312,21 @@ class Finished(Stamped, frozen=True, tag="step.end"):
 
 
 class Decided(Stamped, frozen=True, tag="decision"):
-    """Something that depends on timing, policy or other runs, and so is never worked out again."""
+    """`decision`: a value that depends on timing, policy or other runs, and is computed once."""
 
     step: str
     value: Json
 
 
 class Charged(Stamped, frozen=True, tag="charge"):
-    """A dispatch counted against these budgets and throttles."""
+    """`charge`: a call counted against these budgets and throttles."""
 
     step: str
     meters: tuple[str, ...]
 
 
 class Kept(Stamped, frozen=True, tag="kept"):
-    """Something that a step leaves under a key, for later steps and runs of the session."""
+    """`kept`: a value stored under a key, for later steps and runs of the session."""
 
     step: str
     key: str
@@ -344,12 +334,14 @@ class Kept(Stamped, frozen=True, tag="kept"):
 
 
 class Asked(Stamped, frozen=True, tag="request"):
+    """`request`: the run needs a person's answer or approval."""
+
     step: str
     request: Question | Approval | Doubt
 
 
 class Answered(Stamped, frozen=True, tag="answer"):
-    """A person's answer to a question, or their word on a doubt."""
+    """`answer`: a person's answer to a `Question` or a `Doubt`."""
 
     step: str
     value: Json
@@ -358,37 +350,37 @@ class Answered(Stamped, frozen=True, tag="answer"):
 
 
 class Withdrawn(Stamped, frozen=True, tag="withdrawn"):
-    """The request at this step needs no answer any more: its arm was cancelled."""
+    """`withdrawn`: the request at this step no longer needs an answer."""
 
     step: str
 
 
 class Frozen(Stamped, frozen=True, tag="batch.frozen"):
-    """The first action that fails skips the rest, unless they are `independent`."""
+    """`batch.frozen`: a batch's actions, fixed before approval."""
 
     step: str
     actions: tuple[Action, ...]
-    independent: bool = False
+    independent: bool = False  # If false, the first action that fails skips the rest.
 
 
 class Receipt(Stamped, frozen=True, tag="approval"):
-    """An approver's answer, good for one batch, session, caller and policy, and for one use."""
+    """`approval`: an approver's answer, valid once, for one batch, session, caller and policy."""
 
     step: str
     approved: bool
     how: How
     by: str
-    batch: str
+    batch: str  # The digest of the actions.
     session: str
     run: int
     caller: str
-    policy: str
+    policy: str  # The digest of the rules.
     waited_ms: int
     reason: str | None = None
 
 
 class Spent(Stamped, frozen=True, tag="receipt.spent"):
-    """A step presented a receipt: it is used up, unless it was refused."""
+    """`receipt.spent`: a step presented a receipt, which is now used up unless it was refused."""
 
     step: str
     receipt: str
@@ -397,6 +389,8 @@ class Spent(Stamped, frozen=True, tag="receipt.spent"):
 
 
 class Executed(Stamped, frozen=True, tag="batch"):
+    """`batch`: a batch has run, with these counts of its actions."""
+
     step: str
     done: int
     failed: int
@@ -405,7 +399,7 @@ class Executed(Stamped, frozen=True, tag="batch"):
 
 
 class Replied(Stamped, frozen=True, tag="reply"):
-    """The result of a tool call that the loop gives itself: a user's answer, or a warning."""
+    """`reply`: a tool result that the loop supplies itself: a user's answer, or a warning."""
 
     step: str
     use: ToolUse
@@ -413,12 +407,12 @@ class Replied(Stamped, frozen=True, tag="reply"):
 
 
 class Told(Stamped, frozen=True, tag="messages"):
-    """Messages that the host puts into a conversation: with `replaces`, in place of all before."""
+    """`messages`: messages that the host adds to a conversation."""
 
     step: str
     thread: str
     messages: list[Object]
-    replaces: bool = False
+    replaces: bool = False  # Whether they replace all earlier messages, as in compaction.
 
 
 StepRecord: TypeAlias = (

@@ -7,28 +7,20 @@ from msgspec import Struct
 
 
 class Reference(Struct, frozen=True, omit_defaults=True):
-    """A secret that was cut out at byte `at` of what is kept.
+    """A secret that was cut out of a saved file."""
 
-    `form` tells its spellings apart: it begins the SHA-256 of the one found, less its line breaks.
-    The first `skip` bytes of that belong to the reference before, which it overlaps. `breaks` are
-    the line breaks that the file had inside it, each with its offset from `at` once it is filled.
-    """
-
-    at: int
+    at: int  # The byte offset in the saved content.
     name: str
-    form: str
-    skip: int = 0
-    breaks: tuple[tuple[int, str], ...] = ()
+    form: str  # The start of the SHA-256 of the form that was found, without its line breaks.
+    skip: int = 0  # How many leading bytes overlap the reference before.
+    breaks: tuple[tuple[int, str], ...] = ()  # Line breaks inside it, by offset from `at`.
 
 
 class Saved(Struct, frozen=True, omit_defaults=True):
-    """`content` is text, or base64 if the file is `binary`, or None if it could not be kept.
-
-    `mode` is there when the step removes the file, since a rewrite leaves the mode as it is.
-    """
+    """A file's content before a step changed it."""
 
     path: str
-    content: str | None = None
+    content: str | None = None  # Text, or base64 if `binary`, or None if it could not be kept.
     binary: bool = False
     secrets: tuple[Reference, ...] = ()
-    mode: int | None = None
+    mode: int | None = None  # Set only if the step removes the file: a rewrite keeps the mode.

@@ -1,6 +1,6 @@
-"""What a session's earlier runs add up to, without reading them all again for each new run.
+"""A cache of folds over a session's earlier runs, so a new run need not read them all again.
 
-A run that has ended never changes, so the process keeps what a row of such runs has come to.
+A run that has ended never changes, so the process keeps the state of a fold over such runs.
 It is kept pickled, and each reader gets a copy that it is free to change.
 """
 
@@ -19,6 +19,8 @@ _MOST_KEPT, _MOST_BYTES = 512, 16 * 1024 * 1024
 
 
 class Fold(Protocol):
+    """State that is built by taking records in order."""
+
     def take(self, record: Record) -> None: ...
 
 
@@ -26,15 +28,15 @@ F = TypeVar("F", bound=Fold)
 
 
 class _Snapshot(NamedTuple):
-    """`at` is when the last of its runs began: a pruned session's id may come to be another's."""
+    """A pickled fold over a session's first `runs` runs."""
 
     runs: int
-    at: int
+    at: int  # When the last of them began. A pruned session's id may be reused.
     state: bytes
 
 
 _snapshots: WeakKeyDictionary[Store, dict[tuple[str, type], _Snapshot]] = WeakKeyDictionary()
-_keeping = threading.Lock()
+_lock = threading.Lock()
 
 
 def folded(journal: Journal, kind: type[F]) -> F:
@@ -65,7 +67,7 @@ def _feed(fold: Fold, runs: list[list[Record]]) -> None:
 
 
 def _keep(store: Store, key: tuple[str, type], snapshot: _Snapshot) -> None:
-    with _keeping:
+    with _lock:
         kept = _snapshots.setdefault(store, {})
         kept.pop(key, None)
         kept[key] = snapshot

@@ -1,4 +1,4 @@
-"""Where records are kept. A run has one owner at a time, and only its owner appends."""
+"""The `Store` protocol. A run has one owner at a time, and only its owner appends."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -23,17 +23,14 @@ _TITLE_LENGTH = 500
 
 
 class RunInfo(Struct, frozen=True):
-    """A run's row in the index, which is derived from its records.
-
-    `status` is that of its last `Closed` record, or "running", whether or not its owner lives.
-    """
+    """A run's row in the index, which is derived from its records."""
 
     session: str
     run: int
     mode: str
     title: str
     workspace: str
-    status: str
+    status: str  # That of its last `Closed` record, or "running" even if its owner has died.
     started: int
     updated: int
 
@@ -111,6 +108,6 @@ class Store(Protocol):
         """The runs of the sessions whose ids start with `prefix`, by session and then in order."""
 
     def recent(self, session: str) -> list[RunInfo]:
-        """In order, its last run and those that have not ended or have gone on since that began."""
+        """In order: the last run, unfinished runs, and runs updated since the last began."""
 
     def close(self) -> None: ...

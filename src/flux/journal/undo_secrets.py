@@ -44,7 +44,7 @@ class OnDisk:
             _sync(self._folder.parent)
 
     def keep(self, session: str, spellings: Mapping[str, bytes]) -> None:
-        """They are on disk when this returns. Raises `RunError` if they cannot be."""
+        """Write the secrets and sync them to disk. Raises `RunError` if that fails."""
         try:
             self.create()
             for label, spelling in spellings.items():
@@ -58,7 +58,7 @@ class OnDisk:
             ) from None
 
     def find(self, labels: Collection[str]) -> dict[str, bytes]:
-        """Those of any session will do: a fork has the earlier runs of its parent."""
+        """Look in every session's files, since a fork has the earlier runs of its parent."""
         found = {}
         for file in self._folder.glob("*.*"):
             if (label := file.suffix[1:]) in labels:
@@ -67,7 +67,7 @@ class OnDisk:
         return found
 
     def remove(self, is_gone: Callable[[str], bool]) -> None:
-        """Delete those of the sessions that are gone."""
+        """Delete the secrets of the sessions that are gone."""
         for file in self._folder.glob("*.*"):
             if file.suffix and is_gone(file.stem):
                 file.unlink(missing_ok=True)
@@ -79,7 +79,7 @@ _by_store: WeakKeyDictionary[Store, UndoSecrets] = WeakKeyDictionary()
 
 
 def undo_secrets_of(store: Store) -> UndoSecrets:
-    """Those of a store. They are in memory, unless `place_undo_secrets` has given them a folder."""
+    """A store's undo secrets: in memory, unless `place_undo_secrets` has given them a folder."""
     return _by_store.setdefault(store, InMemory())
 
 
@@ -107,7 +107,7 @@ def place_undo_secrets(store: Store, home: Path) -> tuple[Path, ...]:
 
 
 def _write(file: Path, content: bytes) -> None:
-    """Whole or not at all. A draft that a crash leaves has its session's name, and is pruned."""
+    """Write atomically. A draft that a crash leaves has its session's name, and is pruned."""
     import tempfile
 
     descriptor, draft = tempfile.mkstemp(prefix=f"{file.stem}.draft", dir=file.parent)

@@ -1,4 +1,4 @@
-"""Tells which parts of a setting are credentials, by the setting's name and the value's shape.
+"""Finds the credentials in a setting, by the setting's name and the value's shape.
 
 A registered value is masked wherever it stands, source code included. So an ordinary word is not
 masked by itself, even when it is a password, but only beside its name or within its URL.
@@ -21,23 +21,10 @@ _TOPIC_WORD = frozenset(("auth", "authorization", "cookie"))
 """Words that name a credential when they come last, and mostly a group of settings otherwise."""
 _LOOKUP_KEY = frozenset(("primary", "foreign", "partition", "sort", "cache", "config"))
 """Words before `key` in the name of a column or a setting."""
-_DESCRIBES = frozenset(
-    (
-        *("path", "file", "filename", "dir", "url", "uri", "endpoint", "host", "domain", "sock"),
-        *(
-            "name",
-            "type",
-            "header",
-            "field",
-            "prefix",
-            "algorithm",
-            "method",
-            "provider",
-            "backend",
-        ),
-        *("ttl", "timeout", "lifetime", "expiry", "length", "size", "enabled", "mode", "region"),
-        *("ms", "seconds", "minutes", "hours", "days", "in", "hasher", "subject", "issuer"),
-    )
+_DESCRIBES = re.compile(
+    "path|file|filename|dir|url|uri|endpoint|host|domain|sock|name|type|header|field|prefix"
+    "|algorithm|method|provider|backend|ttl|timeout|lifetime|expiry|length|size|enabled|mode"
+    "|region|ms|seconds|minutes|hours|days|in|hasher|subject|issuer"
 )
 """Last words of a name whose value is about a credential, as that of `TOKEN_URL` is."""
 
@@ -73,6 +60,8 @@ _PIECE = re.compile(r"""[^\s"':;,{}]{16,}""")
 
 
 class Credential(NamedTuple):
+    """A part of a setting's value that must be masked."""
+
     text: str
     is_weak: bool = False
     """Whether it is ordinary text, and so can be masked only beside its name."""
@@ -123,8 +112,8 @@ def _by_name(name: str, value: str) -> Credential | None:
 
 
 def _names_credential(words: list[str], value: str) -> bool:
-    """Whether a setting with these words in its name holds one. The value settles a doubt."""
-    if not words or words[-1] in _DESCRIBES:
+    """Whether a setting with these words in its name holds one. The value decides close cases."""
+    if not words or _DESCRIBES.fullmatch(words[-1]):
         return False
     if words[-1] in _TOPIC_WORD or any(map(_PASSWORD_WORD.fullmatch, words)):
         return True

@@ -1,4 +1,4 @@
-"""The ways in which a secret is spelt once a program has encoded it.
+"""The forms of a secret: its bytes as base64, hex, percent, JSON and HTML encodings.
 
 A form has no line breaks, because the matcher looks past them, and none is so short that ordinary
 text would hold it by chance, other than the secret as it was registered.
@@ -50,7 +50,7 @@ def unbroken(data: bytes) -> bytes:
 
 def forms_of(secret: str) -> set[bytes]:
     unix = secret.replace("\r\n", "\n")
-    forms = {to_bytes(line) for line in _telling_lines(unix)}
+    forms = {to_bytes(line) for line in _distinctive_lines(unix)}
     for text in {secret, unix, unix.replace("\n", "\r\n")}:
         data = to_bytes(text)
         forms |= {data, b64encode(data), *map(to_bytes, {*_percent(data), *_json(text)})}
@@ -61,8 +61,8 @@ def forms_of(secret: str) -> set[bytes]:
     return set(map(unbroken, forms))
 
 
-def _telling_lines(secret: str) -> list[str]:
-    """A diff or an excerpt shows some lines without the rest. PEM's markers are everyone's."""
+def _distinctive_lines(secret: str) -> list[str]:
+    """The lines to mask on their own, as a diff may show only some. Not PEM's markers."""
     stripped = (line.strip() for line in secret.split("\n"))
     return [
         line

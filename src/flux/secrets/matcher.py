@@ -25,11 +25,11 @@ class Secret(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Without a `secret`, it is a mask that was there already."""
+    """A range of bytes that holds a secret or a mask."""
 
     start: int
     end: int
-    secret: Secret | None
+    secret: Secret | None  # None for a mask that was there already.
 
 
 def mask(name: str) -> str:
@@ -54,17 +54,17 @@ class Matcher:
         masks = [span for span in found if span.secret is None]
         return _merged(span for span in found if span.secret and not _is_of_a_mask(span, masks))
 
-    def unfinished(self, data: bytes) -> int:
-        """Where the longest ending starts that may be a secret's beginning, or else the length."""
-        return len(data) - self._beginnings.overhang(data)
+    def partial_start(self, data: bytes) -> int:
+        """The start of the longest suffix that may begin a secret, or else the length."""
+        return len(data) - self._beginnings.overlap(data)
 
-    def unbegun(self, data: bytes) -> int:
-        """Where the longest beginning ends that may be a secret's ending."""
-        return self._endings.overhang(data[::-1])
+    def partial_end(self, data: bytes) -> int:
+        """The end of the longest prefix that may end a secret."""
+        return self._endings.overlap(data[::-1])
 
-    def settled(self, data: bytes) -> int:
-        """How much of it is redacted in the same way whatever follows."""
-        cut = self.unfinished(data)
+    def safe_length(self, data: bytes) -> int:
+        """How many bytes are redacted in the same way whatever follows them."""
+        cut = self.partial_start(data)
         across = (start for start, end, _ in _merged(self.matches(data)) if start < cut < end)
         return next(across, cut)
 
@@ -124,8 +124,8 @@ class _Prefixes:
         self._forms = sorted(forms)
         self._longest = max(map(len, self._forms))
 
-    def overhang(self, data: bytes) -> int:
-        """The length of the longest ending of `data` with which some longer form begins."""
+    def overlap(self, data: bytes) -> int:
+        """The length of the longest suffix of `data` with which some longer form begins."""
         forms, flat = self._forms, unbroken(data)[-self._longest :]
         for start in range(len(flat)):
             ending = flat[start:]

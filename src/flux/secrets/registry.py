@@ -26,7 +26,7 @@ _MASK_OPENING = mask("").removesuffix("]").encode()
 
 
 class Secrets:
-    """A value is masked under the first name that it was given. A name may have several values."""
+    """The registered secrets. A value is masked under the first name that it was given."""
 
     def __init__(self) -> None:
         self._secrets: dict[str, Secret] = {}
@@ -36,7 +36,7 @@ class Secrets:
         """Short texts that were found to hold no secret. Keys and names come again and again."""
 
     def register(self, name: str, value: str, *, is_value: bool = True) -> None:
-        """Without `is_value`, it is a phrase that holds the secret, and is never sent for it."""
+        """Add a secret. Without `is_value` it is only masked, and `value_of` never gives it."""
         if not isinstance(value, str):
             raise ConfigurationError(f"the secret {name} must be text, not {type(value).__name__}")
         if len(value) - value.count("\n") - value.count("\r") < SHORTEST:
@@ -61,7 +61,7 @@ class Secrets:
             self.register(name, value)
 
     def value_of(self, name: str) -> str | None:
-        """Only for sending it where the user has said that it may go."""
+        """The raw value. Use it only to send the secret where the user has allowed."""
         return self._first_values.get(name)
 
     def redact(self, value: Json) -> Json:
@@ -79,7 +79,7 @@ class Secrets:
         return value
 
     def redact_lines(self, text: str) -> list[str]:
-        """Its lines, each still at its number: a secret leaves a mask on every line it was on."""
+        """The redacted lines. A secret leaves a mask on each of its lines, so numbers stay."""
         return lines(self._masked(text, _a_mask_a_line) if self._secrets else text)
 
     def may_run_over(self, line: str) -> bool:
@@ -97,7 +97,7 @@ class Secrets:
         if not self._secrets:
             return len(text)
         data = to_bytes(text)
-        return len(to_str(data[: self._matcher.settled(data)]))
+        return len(to_str(data[: self._matcher.safe_length(data)]))
 
     def masked_in(self, text: str) -> str | None:
         """The name of a secret whose mask the text holds."""
@@ -116,7 +116,7 @@ class Secrets:
         return cut_out(content, self._matcher.matches(content) if self._secrets else ())
 
     def fill_in(self, kept: bytes, references: Sequence[Reference]) -> bytes:
-        """Only for writing the file back. Raises `RunError` if a secret is no longer known."""
+        """The file with its secrets, to write back. Raises `RunError` if one is unknown now."""
         if not references:
             return kept
         forms = {label(form): form for value in self._secrets for form in forms_of(value)}
@@ -142,7 +142,7 @@ class Secrets:
 
     def _before_cut(self, head: str) -> str:
         data = to_bytes(head.rstrip(_BROKEN_CHARACTER))
-        cut = self._matcher.unfinished(data)
+        cut = self._matcher.partial_start(data)
         if cut == len(data):
             return self._masked(head, _one_mask)
         spans = [span for span in self._matcher.spans(data) if span.start < cut]
@@ -150,7 +150,7 @@ class Secrets:
 
     def _after_cut(self, tail: str) -> str:
         data = to_bytes(tail.lstrip(_BROKEN_CHARACTER))
-        cut = self._matcher.unbegun(data)
+        cut = self._matcher.partial_end(data)
         if not cut:
             return self._masked(tail, _one_mask)
         spans = [span for span in self._matcher.spans(data) if span.end > cut]

@@ -99,9 +99,8 @@ def _dotenv_settings(file: str, text: str) -> Iterator[_Setting]:
         if binding.key and binding.value and "://" not in binding.key:
             name = binding.key.rpartition(":")[2]  # An .npmrc puts the registry first.
             start, end = source.find(name), source.rfind(binding.value) + len(binding.value)
-            yield _Setting(
-                name, binding.value, source[start:end] if binding.value in source else ""
-            )
+            written = source[start:end] if binding.value in source else ""
+            yield _Setting(name, binding.value, written)
             if quoted := _QUOTED.match(source, source.index("=")):
                 yield _Setting(name, quoted[2])
             continue

@@ -1,4 +1,4 @@
-"""The store's file: its schema, which is part of the format, and how it is made and opened.
+"""The SQLite file: its schema, which is part of the format, and its creation and checks.
 
 A file that is damaged, or of a format that this version does not know, is never written to. The
 larger it is, the less of it is checked on opening; damage to the rest is found when that is read.

@@ -1,4 +1,4 @@
-"""What a run can be found by: its operations, the files it touched, and what was said in it.
+"""The search index: a run's operations, the files that it touched, and its prompts and answers.
 
 All of it is derived from the records, and is written in the transaction of the record it is from.
 """
@@ -21,7 +21,7 @@ _BY_TERM = "terms JOIN runs ON id = terms.run WHERE kind = '{}' AND ({})"
 
 
 class Query(Struct, frozen=True):
-    """What a session must have, in any of its runs. `op` and `path` take wildcards."""
+    """A search for sessions. Each part may match in any run. `op` and `path` take wildcards."""
 
     text: str | None = None
     op: str | None = None

@@ -1,4 +1,4 @@
-"""Who owns a run on this machine. The kernel drops a lock when its holder dies, however it dies."""
+"""File locks that mark a run's owner. The kernel drops a lock when its holder dies."""
 
 import fcntl
 import os

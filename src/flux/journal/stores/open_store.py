@@ -1,4 +1,4 @@
-"""From a folder or a URL to the store there. Each kind is loaded only when it is named."""
+"""Opens the store at a folder or a URL. Each kind is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from flux.journal.stores.sqlite import SQLiteStore
 
 
-def is_url(place: object) -> bool:
-    return isinstance(place, str) and "://" in place
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
 
 
-def open_store(place: str | os.PathLike[str]) -> SQLiteStore | PostgresStore:
-    if not is_url(place):
+def open_store(location: str | os.PathLike[str]) -> SQLiteStore | PostgresStore:
+    if not is_url(location):
         from flux.journal.stores.sqlite import SQLiteStore
 
-        return SQLiteStore(Path(place).expanduser().resolve())
-    if not str(place).startswith(("postgresql://", "postgres://")):
+        return SQLiteStore(Path(location).expanduser().resolve())
+    if not str(location).startswith(("postgresql://", "postgres://")):
         raise UserError("a store is a folder, or a URL that starts with postgresql://")
     from flux.journal.stores.postgres.store import PostgresStore
 
-    return PostgresStore(str(place))
+    return PostgresStore(str(location))

@@ -1,4 +1,4 @@
-"""Removing old sessions from a SQLite store. One goes whole, and only if all its runs are over."""
+"""Deletes old sessions from a SQLite store: whole sessions, and only if all their runs ended."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _UNUSED = f"""hash NOT IN (
     SELECT json_extract(value, '$[1]') FROM records, json_each(refs)
     WHERE refs IS NOT NULL AND run NOT IN {_CHOSEN}
 )"""
-_DOOMED = {
+_TO_DELETE = {
     "strings": ("text", _UNUSED),
     "records": ("body", f"run IN {_CHOSEN}"),
     "terms": ("term", f"run IN {_CHOSEN}"),
@@ -31,14 +31,16 @@ _DOOMED = {
 
 
 class Pruned(Struct, frozen=True):
-    """The sessions that go, the bytes that this frees, and how many stay in spite of their age."""
+    """The result of pruning a store."""
 
     sessions: list[str]
-    freed: int
-    unfinished: int
+    freed: int  # In bytes.
+    unfinished: int  # How many old sessions were kept because they have not ended.
 
 
 class Choice(Struct, frozen=True):
+    """The sessions chosen for deletion, with the row ids of their runs."""
+
     sessions: list[str]
     rows: list[int]
     unfinished: int
@@ -47,15 +49,15 @@ class Choice(Struct, frozen=True):
 def choose(old: Sequence[tuple[Any, ...]], is_owned: Callable[[str, int], bool]) -> Choice:
     """The sessions that are finished, among the rows that `OLD` gave."""
     kept = {name for _, name, run, status in old if status not in ENDED or is_owned(name, run)}
-    going = {row: name for row, name, _, _ in old if name not in kept}
-    return Choice(sorted(set(going.values())), list(going), len(kept))
+    chosen = {row: name for row, name, _, _ in old if name not in kept}
+    return Choice(sorted(set(chosen.values())), list(chosen), len(kept))
 
 
 def weigh(db: sqlite3.Connection, choice: Choice) -> int:
     """The bytes of data that `remove` would delete."""
     sums = (
-        f"(SELECT total(length(CAST({bulk} AS BLOB))) FROM {table} WHERE {going})"
-        for table, (bulk, going) in _DOOMED.items()
+        f"(SELECT total(length(CAST({bulk} AS BLOB))) FROM {table} WHERE {where})"
+        for table, (bulk, where) in _TO_DELETE.items()
     )
     (size,) = db.execute(f"SELECT {' + '.join(sums)}", {"runs": to_json(choice.rows)}).fetchone()
     return int(size)
@@ -64,5 +66,5 @@ def weigh(db: sqlite3.Connection, choice: Choice) -> int:
 def remove(db: sqlite3.Connection, choice: Choice, folder: Path) -> None:
     """The secrets kept for undo go first, so that a crash leaves none without its session."""
     OnDisk(folder / FOLDER).remove(set(choice.sessions).__contains__)
-    for table, (_, going) in _DOOMED.items():
-        db.execute(f"DELETE FROM {table} WHERE {going}", {"runs": to_json(choice.rows)})
+    for table, (_, where) in _TO_DELETE.items():
+        db.execute(f"DELETE FROM {table} WHERE {where}", {"runs": to_json(choice.rows)})

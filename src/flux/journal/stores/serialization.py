@@ -1,6 +1,6 @@
 """Records as rows: JSON, with each large value left out and stored once, by its hash.
 
-Where they go is listed beside the JSON and not marked inside it, so that no value of a
+Their positions are listed beside the JSON and not marked inside it, so that no value of a
 user's can be mistaken for a reference.
 """
 
@@ -24,8 +24,8 @@ _record = msgspec.json.Decoder(Record)
 _references = msgspec.json.Decoder(list[_Reference])
 
 
-class _Held(msgspec.Struct):
-    """msgspec keeps what it works out about a struct, and works a bare union out on each call."""
+class _Wrapper(msgspec.Struct):
+    """A struct around a record: msgspec caches its analysis of a struct, but not of a union."""
 
     record: Record
 
@@ -38,9 +38,9 @@ def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
     """The record's JSON, its references, and the strings that they refer to."""
     match record:
         # What follows from an append's input is not stored a second time.
-        case Started(changes=[AppendChange() as growth]) if growth == _implied(record, growth):
-            path = "" if growth.path == record.input.get("path") else growth.path
-            record = replace(record, changes=(AppendChange(path, growth.offset),))
+        case Started(changes=[AppendChange() as append]) if append == _implied(record, append):
+            path = "" if append.path == record.input.get("path") else append.path
+            record = replace(record, changes=(AppendChange(path, append.offset),))
     body = to_json(record)
     if len(body) < LARGE:
         return body, None, {}
@@ -70,14 +70,14 @@ def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> 
     except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
         raise Damaged(f"a record does not decode ({error})") from error
     match record:
-        case Started(changes=[AppendChange(added="") as growth]):
-            return replace(record, changes=(_implied(record, growth),))
+        case Started(changes=[AppendChange(added="") as append]):
+            return replace(record, changes=(_implied(record, append),))
     return record
 
 
-def _implied(started: Started, growth: AppendChange) -> AppendChange:
+def _implied(started: Started, append: AppendChange) -> AppendChange:
     path, content = str(started.input.get("path")), str(started.input.get("content")).encode()
-    return AppendChange(growth.path or path, growth.offset, len(content), hash_bytes(content))
+    return AppendChange(append.path or path, append.offset, len(content), hash_bytes(content))
 
 
 def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:
@@ -87,4 +87,4 @@ def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:
         for key in path:
             holder = holder[key]
         holder[last] = msgspec.json.decode(fetch(name)) if is_json else fetch(name)
-    return msgspec.convert({"record": tree}, _Held).record
+    return msgspec.convert({"record": tree}, _Wrapper).record

@@ -30,9 +30,9 @@ class SQLiteStore:
         self._file = folder / "journal.sqlite"
         self._locks = folder / "locks"
         self._synced: bool | None = None
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
         """Threads share the one connection, and so its transaction."""
-        with self._failing("open"):
+        with self._translating_errors("open"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._db = database.connect(self._file)
             self._log = WriteAheadLog(self._db)
@@ -44,7 +44,7 @@ class SQLiteStore:
         return [self._locks, *database.files(self._file)]
 
     def begin(self, session: str, opened: Opened) -> Lease:
-        with self._failing("write to"), ExitStack() as on_failure:
+        with self._translating_errors("write to"), ExitStack() as on_failure:
             with self._transaction(sync=opened.origin is not None):
                 info = next_run(session, self.recent(session), opened)
                 row = self._db.execute(
@@ -58,7 +58,7 @@ class SQLiteStore:
         return lease
 
     def claim(self, session: str, run: int, *, force: bool = False) -> Lease:
-        with self._failing("write to"), ExitStack() as on_failure:
+        with self._translating_errors("write to"), ExitStack() as on_failure:
             lock = None
             with suppress(Owned) if force else nullcontext():
                 lock = self._lock(session, run, on_failure)
@@ -79,11 +79,11 @@ class SQLiteStore:
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
-        with self._failing("write to"), self._transaction(sync=True):
+        with self._translating_errors("write to"), self._transaction(sync=True):
             yield
 
     def is_owned(self, session: str, run: int) -> bool:
-        with self._failing("read"):
+        with self._translating_errors("read"):
             return locks.is_held(self._locks / f"{session}.{run}")
 
     def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
@@ -96,7 +96,7 @@ class SQLiteStore:
         return self._runs(UNFINISHED, order="id")
 
     def _records(self, session: str, run: int, skip: int, most: int) -> list[Record]:
-        with self._failing("read"), database.snapshot(self._db):
+        with self._translating_errors("read"), database.snapshot(self._db):
             rows = self._db.execute(
                 f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"
                 " ORDER BY position LIMIT ?",
@@ -112,19 +112,19 @@ class SQLiteStore:
         return self._runs(RECENT.format("?"), session)
 
     def _runs(self, where: str, *values: str, order: str = "session, run") -> list[RunInfo]:
-        with self._failing("read"):
+        with self._translating_errors("read"):
             query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
             return [RunInfo(*row) for row in self._db.execute(query, values)]
 
     def search(self, query: index.Query) -> set[str]:
         """The ids of the sessions that meet the query."""
-        with self._failing("read"):
+        with self._translating_errors("read"):
             return index.search(self._db, query)
 
     def prune(self, before: int, *, dry_run: bool = False) -> pruning.Pruned:
         """Remove the finished sessions that were last used at or before this time."""
         db = self._db
-        with self._failing("prune"):
+        with self._translating_errors("prune"):
             database.check_pages(db)
             size = database.size_on_disk(self._file)
             with database.snapshot(db) if dry_run else self._transaction(sync=True):
@@ -141,7 +141,7 @@ class SQLiteStore:
             return pruning.Pruned(choice.sessions, freed, choice.unfinished)
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             self._db.close()
 
     def _lock(self, session: str, run: int, on_failure: ExitStack) -> locks.Lock:
@@ -170,9 +170,9 @@ class SQLiteStore:
             yield
 
     @contextmanager
-    def _failing(self, verb: str) -> Iterator[None]:
+    def _translating_errors(self, verb: str) -> Iterator[None]:
         try:
-            with self._turn:
+            with self._mutex:
                 yield
         except database.FAULTS as error:
             raise database.explain(error, verb, self._file) from error
@@ -196,8 +196,8 @@ class _Lease:
     def append(self, record: Record, *, sync: bool) -> None:
         body, references, strings = pack(record)
         terms = index.terms_of(record)
-        self._store._turn.acquire()
-        try:  # Not `_failing`, whose generator every step would pay for.
+        self._store._mutex.acquire()
+        try:  # Not `_translating_errors`, whose generator every step would pay for.
             if (
                 strings
                 or isinstance(record, _ALWAYS_INDEXED)
@@ -213,7 +213,7 @@ class _Lease:
         except database.FAULTS as error:
             raise database.explain(error, "write to", self._store._file) from error
         finally:
-            self._store._turn.release()
+            self._store._mutex.release()
 
     def write(
         self,

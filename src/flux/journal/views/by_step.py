@@ -9,7 +9,7 @@ from flux.values import Object
 
 
 class StepRecords(Struct):
-    """The latest record of each kind that tells what became of one step."""
+    """The latest record of each kind for one step."""
 
     started: r.Started | None = None
     finished: r.Finished | None = None
@@ -64,7 +64,7 @@ def step_of(record: r.Record) -> str | None:
 
 
 def in_step_records(record: r.Record) -> bool:
-    """Whether a story holds records of this kind."""
+    """Whether `StepRecords` holds records of this kind."""
     return type(record) in _FIELDS
 
 
@@ -72,10 +72,10 @@ def records_by_step(records: Iterable[r.Record]) -> dict[str, StepRecords]:
     found: dict[str, StepRecords] = {}
     for record in records:
         if (step := step_of(record)) is not None and in_step_records(record):
-            story = found.setdefault(step, StepRecords())
+            held = found.setdefault(step, StepRecords())
             if isinstance(record, r.Asked):  # What was answered before is not the answer to this.
-                story.answered = story.withdrawn = None
+                held.answered = held.withdrawn = None
                 if isinstance(record.request, r.Approval):
-                    story.receipt = None
-            setattr(story, _FIELDS[type(record)], record)
+                    held.receipt = None
+            setattr(held, _FIELDS[type(record)], record)
     return found

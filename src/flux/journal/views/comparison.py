@@ -20,16 +20,16 @@ from flux.values import Json, digest
 Kind: TypeAlias = Literal["plan", "world"]
 Runs: TypeAlias = Sequence[Sequence[r.Record]]
 _Key: TypeAlias = tuple[str | None, str]
-"""A step, or None for the run itself, and what about it the fact tells."""
+"""A step, or None for the run itself, and the aspect that the fact is about."""
 
 _OF_THE_WORLD = frozenset({"outcome", "answer", "approval", "winner", "clock", "result"})
 _READS_THE_JOURNAL = ("evidence", "metrics")
-_UNSAID = {"approval": "approved"}
-"""A call that needed nobody's word is as approved as one that got it."""
+_DEFAULTS = {"approval": "approved"}
+"""A call that needed no approval compares equal to one that was approved."""
 
 
 class Difference(Struct, frozen=True):
-    """`only` names the side that has the step or the run, when the other has not."""
+    """One fact that differs between the sessions `a` and `b`."""
 
     kind: Kind
     run: int
@@ -37,7 +37,7 @@ class Difference(Struct, frozen=True):
     what: str
     a: Json
     b: Json
-    only: Literal["a", "b"] | None = None
+    only: Literal["a", "b"] | None = None  # The side that has the step or run, if just one does.
 
 
 def compare(a: Runs, b: Runs) -> list[Difference]:
@@ -59,14 +59,14 @@ def compare(a: Runs, b: Runs) -> list[Difference]:
 
 def _between(run: int, a: dict[_Key, Json], b: dict[_Key, Json]) -> Iterator[Difference]:
     in_a, in_b = {step for step, _ in a}, {step for step, _ in b}
-    told: set[str | None] = set()
+    reported: set[str | None] = set()
     for step, what in _merged(list(a), list(b)):
-        ours, theirs = (facts.get((step, what), _UNSAID.get(what)) for facts in (a, b))
+        ours, theirs = (facts.get((step, what), _DEFAULTS.get(what)) for facts in (a, b))
         is_same = digest(ours) == digest(theirs)  # To Python, True is 1.
-        if step in told or (is_same and what == "approval"):
+        if step in reported or (is_same and what == "approval"):
             continue
         if step not in in_a or step not in in_b:
-            told.add(step)
+            reported.add(step)
             facts = a if step in in_a else b
             about = facts.get((step, "operation"), ours if step in in_a else theirs)
             if step in in_a:
@@ -75,7 +75,7 @@ def _between(run: int, a: dict[_Key, Json], b: dict[_Key, Json]) -> Iterator[Dif
                 yield Difference("plan", run, step, "step", None, about, "b")
         elif not is_same:
             if step is not None and what in ("operation", "input", "question", "approval"):
-                told.add(step)  # Another call has another outcome, and that is no news.
+                reported.add(step)  # A different call is expected to have a different outcome.
             yield Difference(
                 "world" if what in _OF_THE_WORLD else "plan", run, step, what, ours, theirs
             )
@@ -83,14 +83,14 @@ def _between(run: int, a: dict[_Key, Json], b: dict[_Key, Json]) -> Iterator[Dif
 
 def _merged(a: list[_Key], b: list[_Key]) -> list[_Key]:
     """The keys of both, each of those that only `b` has placed after the one before it there."""
-    places: dict[_Key, tuple[int, int]] = {key: (place, 0) for place, key in enumerate(a)}
+    order: dict[_Key, tuple[int, int]] = {key: (index, 0) for index, key in enumerate(a)}
     last = -1
-    for place, key in enumerate(b, 1):
-        if key in places:
-            last = max(last, places[key][0])
+    for index, key in enumerate(b, 1):
+        if key in order:
+            last = max(last, order[key][0])
         else:
-            places[key] = (last, place)
-    return sorted(places, key=places.__getitem__)
+            order[key] = (last, index)
+    return sorted(order, key=order.__getitem__)
 
 
 def _opening(records: Sequence[r.Record]) -> r.Opened:
@@ -102,8 +102,8 @@ def _facts(records: Sequence[r.Record]) -> dict[_Key, Json]:
     facts: dict[_Key, Json] = {}
     for record in records:
         facts.update(_facts_in(record))
-    for step, story in records_by_step(records).items():
-        if story.finished and story.receipt and not story.receipt.approved:
+    for step, held in records_by_step(records).items():
+        if held.finished and held.receipt and not held.receipt.approved:
             facts.pop((step, "outcome"), None)  # It names who refused.
     match records[-1]:
         case r.Closed(status="denied"):

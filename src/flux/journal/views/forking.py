@@ -1,4 +1,4 @@
-"""Which of a run's records a fork starts with: those before a step, and those beside it."""
+"""Selects the records that a fork starts with: those before a step, and those of parallel arms."""
 
 import re
 from collections.abc import Sequence
@@ -74,7 +74,7 @@ def before_failure(records: Sequence[Record]) -> tuple[str | None, list[StepReco
 
 
 def _uncancelled(records: Sequence[Record]) -> list[StepRecord]:
-    """A fork is of the run as it was going, and not of its being wound up."""
+    """The step records up to the run's cancellation. A fork leaves out the clean-up."""
     steps = steps_of(records)
     ends = (i for i, r in enumerate(steps) if isinstance(r, Decided) and r.step == CANCELLED)
     return steps[: next(ends, None)]

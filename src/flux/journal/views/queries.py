@@ -1,4 +1,4 @@
-"""What can be read off the records: usage, evidence, pending requests and lists of sessions."""
+"""Queries over records: usage, evidence, pending requests, undone runs and sessions."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""A short account of what a run's model has done, for a turn that ends before its answer."""
+"""A summary of what a run's model has done, for a turn that ends before its answer."""
 
 from collections.abc import Sequence
 

@@ -104,10 +104,10 @@ def without_password(url: str) -> str:
     """A URL of the same store, made of what libpq reads in this one."""
     kept = {key: value for key, value in _settings(url).items() if not _SECRET.search(key)}
     user = f"{quote(kept.pop('user'), safe='')}@" if "user" in kept else ""
-    place = ""
+    host = ""
     if re.fullmatch(r"[\w.-]+", kept.get("host", "")):  # Any other reads as well in the query.
-        place = ":".join(kept.pop(key) for key in ("host", "port") if key in kept)
-    address = f"postgresql://{user}{place}/{quote(kept.pop('dbname', ''), safe='')}"
+        host = ":".join(kept.pop(key) for key in ("host", "port") if key in kept)
+    address = f"postgresql://{user}{host}/{quote(kept.pop('dbname', ''), safe='')}"
     return f"{address}?{urlencode(kept, quote_via=quote)}" if kept else address
 
 

@@ -48,7 +48,7 @@ class PostgresStore:
     def __init__(self, url: str) -> None:
         self._url, self.password = url, password_in(url)
         self.name = without_password(url)
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
         self._connection: Connection | None = None
         self._is_atomic = False
         with self._using("open"):
@@ -129,7 +129,7 @@ class PostgresStore:
             return upkeep.prune(connection, before, self.is_owned, dry_run=dry_run)
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             if self._connection:
                 self._connection.db.close()
 
@@ -150,19 +150,19 @@ class PostgresStore:
                 query = "SELECT hash, data FROM strings WHERE hash = ANY(%s)"
                 found = connection.db.execute(query, [hashes], binary=True)
                 strings = {name: data.decode() for name, data in found}
-        with self._failing("read"):  # Other threads need not wait for this.
+        with self._translating_errors("read"):  # Other threads need not wait for this.
             return [unpack(body.encode(), refs, strings.__getitem__) for body, refs, _ in rows]
 
     @contextmanager
     def _using(self, verb: str, leased: Connection | None = None) -> Iterator[Connection]:
-        with self._failing(verb), self._turn:
+        with self._translating_errors(verb), self._mutex:
             if not leased and (self._connection is None or self._connection.db.closed):
                 self._connection = Connection(self._url)
             assert self._connection
             yield leased or self._connection
 
     @contextmanager
-    def _failing(self, verb: str) -> Iterator[None]:
+    def _translating_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except (Error, Damaged) as error:
