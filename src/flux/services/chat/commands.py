@@ -19,12 +19,12 @@ from flux.journal.views.usage import paid_in_session
 from flux.models.catalog import ALIASES
 from flux.models.names import GPT
 from flux.ops.undo.chains import chains
-from flux.present import summaries
+from flux.present import summaries, usage
+from flux.present.sessions import session_rows
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.changes import changes_of
 from flux.services.chat.transcript import notice
 from flux.services.chat.view import Table
-from flux.surfaces.cli import sessions, usage
 from flux.values import Object, suggestion
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ async def carry_out(chat: Chat, text: str) -> None:
 
 
 def sessions_here(host: Runtime) -> list[Object]:
-    return sessions.summaries(host.store, workspace=host.workspace)[:_MOST_SESSIONS]
+    return session_rows(host.store, workspace=host.workspace)[:_MOST_SESSIONS]
 
 
 async def _help(chat: Chat, _: str) -> None:

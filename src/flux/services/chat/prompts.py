@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from flux.envelope.approval import Request
 from flux.journal.records import CONFIRM, Action, Doubt, Question
 from flux.journal.views.irreversible import why_irreversible
+from flux.present.requests import always_saves, always_warning, show_request, title_of
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.view import Proposal, Proposed
-from flux.surfaces.cli.requests import always_saves, always_warning, show_request, title_of
 from flux.values import to_json, to_text
 
 T = TypeVar("T")

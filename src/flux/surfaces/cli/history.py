@@ -7,11 +7,11 @@ from flux.journal import records as r
 from flux.journal.views import queries
 from flux.journal.views.by_step import step_of
 from flux.present import summaries
+from flux.present.requests import open_requests, show_request
 from flux.present.terminal import err, one_line, out, out_json
 from flux.present.timeline import Filter, Timeline
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
-from flux.surfaces.cli.requests import open_requests, show_request
 from flux.surfaces.cli.sessions import sessions
 from flux.values import count, suggestion
 

@@ -19,6 +19,7 @@ from flux.host.runtime import Runtime
 from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
+from flux.present.requests import open_requests
 from flux.present.terminal import err, has_piped_input, out_json
 from flux.settings.file_io import LARGEST, read_text
 from flux.surfaces.cli import LAUNCHED_MS
@@ -30,7 +31,6 @@ from flux.surfaces.cli.options import (
     json_option,
     max_cost_flag,
 )
-from flux.surfaces.cli.requests import open_requests
 from flux.surfaces.cli.run_flags import (
     EXIT_CODES,
     RunFlags,

@@ -25,9 +25,10 @@ from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
 from flux.models.names import GPT
 from flux.present import terminal
+from flux.present.requests import open_requests, show_request
 from flux.surfaces.cli.options import CliContext, Handler, allow_flag, context_options, json_flag
 from flux.surfaces.cli.progress import Progress
-from flux.surfaces.cli.requests import TerminalApprover, open_requests, show_request
+from flux.surfaces.cli.requests import TerminalApprover
 from flux.system.base import System
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import to_text

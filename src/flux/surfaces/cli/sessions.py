@@ -1,18 +1,16 @@
 """`flux sessions`: finds sessions through the store's index, and prunes the old ones."""
 
 import re
-from itertools import groupby
 from typing import get_args
 
 import click
 
 from flux.exceptions import UserError
 from flux.journal.records import Status, now_ms
-from flux.journal.store import Store
 from flux.journal.stores.index import Query
 from flux.journal.undo_secrets import place_undo_secrets
-from flux.journal.views import queries
-from flux.present import summaries as phrases
+from flux.present import summaries
+from flux.present.sessions import session_rows
 from flux.present.terminal import err, one_line, out, out_json, out_table
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object, count
@@ -53,7 +51,7 @@ class _Sessions(click.Command):
 @json_flag
 @context_options
 def sessions(
-    place: CliContext,
+    context: CliContext,
     text: str,
     statuses: tuple[str, ...],
     op: str | None,
@@ -68,10 +66,10 @@ def sessions(
     """
     if "" in (op, path):
         raise UserError("--op and --path each need a name or a pattern")
-    matching = place.existing_store.search(Query(text, op, path))
+    matching = context.existing_store.search(Query(text, op, path))
     found = [
         row
-        for row in summaries(place.store, str(place.workspace) if here else None)
+        for row in session_rows(context.store, str(context.workspace) if here else None)
         if row["session"] in matching and (not statuses or row["status"] in statuses)
     ]
     rows = found[:limit]
@@ -85,27 +83,8 @@ def sessions(
         err(f"{len(found) - limit} more; raise --limit to see them")
 
 
-def summaries(store: Store, workspace: str | None) -> list[Object]:
-    """A row for each session, or for each of that workspace's, the latest first."""
-    every = (list(runs) for _, runs in groupby(store.runs(), lambda info: info.session))
-    rows: list[Object] = [
-        {
-            "session": runs[0].session,
-            "status": queries.live_status(store, queries.current(runs)),
-            "title": next((info.title for info in runs if info.mode != "session"), ""),
-            "runs": len(runs),
-            "workspace": runs[-1].workspace,
-            "started": runs[0].started,
-            "updated": max(info.updated for info in runs),
-        }
-        for runs in every
-        if workspace in (None, runs[-1].workspace)
-    ]
-    return sorted(rows, key=lambda row: row["updated"], reverse=True)
-
-
 def _row(session: Object) -> tuple[str, ...]:
-    updated, title = phrases.moment(session["updated"]), one_line(session["title"], 60)
+    updated, title = summaries.moment(session["updated"]), one_line(session["title"], 60)
     return session["session"], session["status"], updated, session["workspace"], title
 
 
@@ -116,17 +95,19 @@ def _row(session: Object) -> tuple[str, ...]:
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @json_flag
 @context_options
-def prune(place: CliContext, age: str, dry_run: bool, as_json: bool) -> None:
+def prune(context: CliContext, age: str, dry_run: bool, as_json: bool) -> None:
     """Remove finished sessions, and free their space. Parked, interrupted and live ones stay."""
     age_ms = _milliseconds(age)
     # With no age, even a session that a clock set ahead has dated goes.
-    pruned = place.existing_store.prune(now_ms() - age_ms if age_ms else 2**63 - 1, dry_run=dry_run)
-    if place.store_url and not dry_run:  # A SQLite store removes the secrets beside it itself.
-        place_undo_secrets(place.store, place.home)
+    pruned = context.existing_store.prune(
+        now_ms() - age_ms if age_ms else 2**63 - 1, dry_run=dry_run
+    )
+    if context.store_url and not dry_run:  # A SQLite store removes the secrets beside it itself.
+        place_undo_secrets(context.store, context.home)
     if as_json:
         out_json(pruned)
         return
-    removed, freed = count(len(pruned.sessions), "session"), phrases.size(pruned.freed)
+    removed, freed = count(len(pruned.sessions), "session"), summaries.size(pruned.freed)
     if not pruned.sessions and age_ms:
         out(f"No finished session is older than {age}; `--older-than 0` takes all of them.")
     elif not pruned.sessions:

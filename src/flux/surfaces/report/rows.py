@@ -8,10 +8,9 @@ from flux.journal import records as r
 from flux.journal.views import queries
 from flux.journal.views.by_step import StepRecords, step_of
 from flux.models.prices import Price
-from flux.present import summaries
+from flux.present import summaries, usage
 from flux.present.terminal import one_line
 from flux.present.timeline import Timeline, laid_out, of_the_run, parts_of
-from flux.surfaces.cli import usage
 from flux.values import Json
 
 

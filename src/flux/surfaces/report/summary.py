@@ -7,11 +7,10 @@ from flux import __version__
 from flux.journal import records as r
 from flux.journal.views.usage import paid_in_session
 from flux.models.prices import Price
-from flux.present import summaries
+from flux.present import summaries, usage
 from flux.present.terminal import one_line
 from flux.present.timeline import Timeline
 from flux.secrets.registry import Secrets
-from flux.surfaces.cli import usage
 from flux.surfaces.report.changes import Diffs
 from flux.surfaces.report.redacting import redacted
 from flux.surfaces.report.rows import Row, rows
