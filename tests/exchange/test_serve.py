@@ -63,7 +63,7 @@ def test_a_request_under_way_is_answered_before_it_stops(tmp_path, monkeypatch):
         return {"ok": True}
 
     monkeypatch.setattr(invoke, "verify", verify)
-    monkeypatch.setattr(listener, "_PARTING_SECONDS", 0)
+    monkeypatch.setattr(listener, "_SHUTDOWN_SECONDS", 0)
     monkeypatch.setattr(
         listener.Listener, "stop_accepting", lambda self: (stop_accepting(self), stopping.set())
     )

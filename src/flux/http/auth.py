@@ -1,4 +1,4 @@
-"""Who a request is from. No refusal quotes the credential that was offered."""
+"""Authenticators, which say who a request is from. No refusal quotes a credential."""
 
 import os
 import re
@@ -35,7 +35,7 @@ class Authenticator(Protocol):
 
 
 class OpenOnLoopback:
-    """Any program on this machine is the caller, but for a browser that shows another site."""
+    """No authentication: any local program is the caller, but for another site's web page."""
 
     def __init__(self, caller: str) -> None:
         self._principal = Principal(caller, may_approve=True, is_verified=False)
@@ -56,7 +56,7 @@ class OpenOnLoopback:
 
 
 class OneToken:
-    """Whoever has `token`, or the `temporary` one of Flux's own commands, is the caller."""
+    """Bearer authentication, by `token` or by the `temporary` one of Flux's own commands."""
 
     def __init__(self, token: str, caller: str, temporary: str | None = None) -> None:
         if not re.fullmatch(r"[!-~]+", token):
@@ -74,7 +74,7 @@ class OneToken:
 
 
 class Oidc:
-    """A token's subject is the principal. It may approve only if it is among `approvers`."""
+    """OIDC authentication. A token's subject is the principal, and only `approvers` approve."""
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ _BURST_SECONDS = 2
 
 
 class AuthMiddleware:
-    """Leaves the principal in `scope["state"]["principal"]`, or None on a `public` path.
+    """Middleware that sets `scope["state"]["principal"]`, which is None on a `public` path.
 
     With no authenticator every path is public, for an application that checks signatures itself.
     """

@@ -19,7 +19,7 @@ from flux.http.sockets import host_and_port, listening_socket
 
 # Longer than clients and proxies keep one, so that we never close one that is about to be used.
 _KEEP_ALIVE_SECONDS = 75
-_PARTING_SECONDS = 2
+_SHUTDOWN_SECONDS = 2
 _BACKLOG = 1024
 _DEFAULT_LIMITS = Limits()
 
@@ -77,7 +77,7 @@ class Listener:
         self.stop_accepting()
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_PARTING_SECONDS):
+                async with asyncio.timeout(_SHUTDOWN_SECONDS):
                     while self._state.connections:
                         await asyncio.sleep(0.005)
         finally:

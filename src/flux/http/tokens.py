@@ -1,4 +1,4 @@
-"""Comparing a secret takes the same time, whatever is offered."""
+"""Constant-time comparison of secrets."""
 
 import hmac
 from hashlib import sha256

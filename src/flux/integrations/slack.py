@@ -36,7 +36,7 @@ _QUERY = re.compile(r"\?\S+")
 
 
 class Slack:
-    """`api_url` stands in for Slack's own address, and its host may be private."""
+    """A Slack client. `api_url` replaces Slack's own address, and its host may be private."""
 
     def __init__(
         self, bot_token: str, app_token: str, api_url: str | None, network: Network | None = None
@@ -51,7 +51,7 @@ class Slack:
             raise ConfigurationError(f"SLACK_API_URL is a {error}") from None
         self._guard = _Guard(network or Network(), self._api, is_granted=bool(api_url))
         self._log = logging.Logger("slack", logging.WARNING)
-        self._log.addHandler(_Discreet(self._bot_token, self._app_token))
+        self._log.addHandler(_RedactingHandler(self._bot_token, self._app_token))
 
     async def identify(self) -> str:
         """The bot's own user id."""
@@ -120,7 +120,7 @@ class Slack:
 
 
 class _Guard(AbstractResolver):
-    """aiohttp asks a resolver only about names, so `screen` vets a literal address."""
+    """A resolver that vets names. aiohttp skips it for a literal address, which `screen` vets."""
 
     def __init__(self, network: Network, api: Url, *, is_granted: bool) -> None:
         self._network, self._api = network, api
@@ -172,8 +172,8 @@ class _Socket(SocketModeClient):
             self.auto_reconnect_enabled = not self.closed
 
 
-class _Discreet(logging.Handler):
-    """Passes on the library's warnings, without tracebacks, tokens or queries."""
+class _RedactingHandler(logging.Handler):
+    """A log handler for the library's warnings, without tracebacks, tokens or queries."""
 
     def __init__(self, *tokens: str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Gives providers the guarded network. The HTTP client is loaded by the first call, not before."""
+"""The providers' transport over the guarded network. Its first call loads the HTTP client."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_RETRIES = 20
 
 
 class HttpTransport:
-    """`environ` sets the retries and, unless a network is given, the proxies and certificates."""
+    """A `Transport`. `environ` sets its retries, and the default network's proxies and CAs."""
 
     def __init__(
         self, network: Network | None = None, environ: Mapping[str, str] = os.environ

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Fetch(Struct, frozen=True):
-    """One HTTP exchange. `grants` are the hosts, addresses and networks that may be private."""
+    """An HTTP request."""
 
     method: str
     url: str
@@ -12,10 +12,11 @@ class Fetch(Struct, frozen=True):
     body: bytes = b""
     timeout: float = 30
     grants: tuple[str, ...] = ()
+    """The hosts, addresses and networks that may be private."""
 
 
 class Fetched(Struct, frozen=True):
-    """Header names are in lower case, and the body is decompressed."""
+    """An HTTP response. Header names are in lower case, and the body is decompressed."""
 
     status: int
     headers: dict[str, str]

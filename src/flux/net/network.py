@@ -1,4 +1,4 @@
-"""We connect only to an address that we resolved and vetted, and a private one needs a grant.
+"""The guarded HTTP client. It connects only to a vetted address, and a private one needs a grant.
 
 A name is resolved once for a request, and the connection goes to that very address, so a second
 answer from DNS cannot redirect it. TLS and the Host header still use the name. The one exception
@@ -112,7 +112,7 @@ def connection_pool(scheme: str) -> httpx2.AsyncBaseTransport:
 
 
 class _Site(msgspec.Struct):
-    """A name has its own pool, so a connection verified for one never serves another."""
+    """One origin's pool, so that a connection verified for one name never serves another."""
 
     pool: httpx2.AsyncBaseTransport
     last_address: str | None = None
@@ -278,8 +278,8 @@ class Network:
 def _vet(url: Url, addresses: Sequence[str], grants: Sequence[str]) -> None:
     for address in addresses:
         if not (is_public(address) or is_listed(url.host, grants) or is_listed(address, grants)):
-            place = address if address == url.host else f"{url.host} is at {address}, which"
-            raise Denied(f"{place} is not a public address, and private addresses need a grant")
+            subject = address if address == url.host else f"{url.host} is at {address}, which"
+            raise Denied(f"{subject} is not a public address, and private addresses need a grant")
 
 
 def _route(url: Url, proxy: Proxy | None) -> str:

@@ -1,4 +1,4 @@
-"""What a provider needs of the network. `models` opens no connection: it is handed one of these."""
+"""The transport protocol of providers. `models` opens no connection: it is handed a transport."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager

@@ -1,4 +1,4 @@
-"""One reading of a URL, for the policy that judges it and for the code that connects to it.
+"""One URL parser, for the policy that judges it and for the code that connects to it.
 
 A host has one spelling here, so that no other spelling of it dodges a rule. An error never quotes
 the URL, which may hold a credential.
@@ -29,7 +29,7 @@ _UNESCAPED = "!$%&'()*+,/:;=?@[]"
 
 
 class Url(Struct, frozen=True):
-    """`path` and `query` are percent-encoded. As text it has no userinfo and no fragment."""
+    """A parsed URL, with path and query percent-encoded. As text it has no userinfo or fragment."""
 
     scheme: str
     host: str

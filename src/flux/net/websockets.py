@@ -1,4 +1,4 @@
-"""A WebSocket goes straight to an address that the network vetted: by no redirect, and no proxy.
+"""The WebSocket client. It connects straight to a vetted address, with no redirect or proxy.
 
 No message here quotes the URL, a header or the server's words, which may hold a credential.
 """
@@ -34,7 +34,7 @@ class Rejected(NetworkError):
 
 
 class Socket:
-    """Both methods raise NetworkError once it is closed, for whatever reason."""
+    """A WebSocket. Both methods raise NetworkError once it is closed, for whatever reason."""
 
     def __init__(self, connection: ClientConnection, authority: str) -> None:
         self._connection, self._authority = connection, authority

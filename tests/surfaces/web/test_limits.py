@@ -161,7 +161,7 @@ async def test_a_quiet_stream_outlasts_the_deadlines_and_the_end_of_accepting():
 
 
 async def test_leaving_cuts_off_a_reply_that_does_not_end(caplog, monkeypatch):
-    monkeypatch.setattr("flux.http.listener._PARTING_SECONDS", 0.01)
+    monkeypatch.setattr("flux.http.listener._SHUTDOWN_SECONDS", 0.01)
     async with AsyncExitStack() as client:
         async with served() as site:
             reader, _ = await client.enter_async_context(connected(site, get("/held")))

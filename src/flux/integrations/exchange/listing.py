@@ -61,8 +61,8 @@ def read_listing(body: bytes) -> tuple[dict[str, Entry], bool]:
         keys = set[str]().union(*msgspec.json.decode(body, type=_Keys).operations)
     except (ValueError, RecursionError) as error:
         raise InvalidValue(str(error)) from None
-    if told := keys.intersection(_AUTHORITY):
-        raise InvalidValue(f"an operation names its {min(told)}")
+    if named := keys.intersection(_AUTHORITY):
+        raise InvalidValue(f"an operation names its {min(named)}")
     uses, names = Counter(entry.id for entry in listing.operations), []
     for entry in listing.operations:
         _check(entry)

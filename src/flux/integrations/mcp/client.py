@@ -36,16 +36,15 @@ class Tool(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    """`others` names the content that is not text."""
-
     text: str
     structured: Json
     others: list[str]
+    """Names the content that is not text."""
     is_error: bool
 
 
 class _Connection:
-    """It has its own task, since the library's scopes must be left where they are entered."""
+    """A connection in its own task, since the library's scopes must end where they began."""
 
     def __init__(self, connect: Connect) -> None:
         self.remarks, self.users, self.is_retired = Remarks(), 0, False
@@ -84,12 +83,12 @@ class _Connection:
 
 
 class Server:
-    """`tell` turns a failure's cause, and the server's last remarks, into a message."""
+    """An MCP server. `explain` makes a message of a failure's cause and its last output."""
 
     def __init__(
-        self, connect: Connect, timeout: float, tell: Callable[[str, Remarks], str]
+        self, connect: Connect, timeout: float, explain: Callable[[str, Remarks], str]
     ) -> None:
-        self._connect, self._timeout, self._tell = connect, timeout, tell
+        self._connect, self._timeout, self._explain = connect, timeout, explain
         self._connections: list[_Connection] = []
 
     async def tools(self) -> list[Tool]:
@@ -151,7 +150,7 @@ class Server:
             cause, kind = self._cause(error), RunError
             if is_call and not answered:
                 cause, kind = f"{cause}; the call may have taken effect", Interrupted
-            raise kind(self._tell(cause, connection.remarks)) from error
+            raise kind(self._explain(cause, connection.remarks)) from error
         finally:
             connection.users -= 1
             if connection.is_retired and not connection.users:

@@ -42,12 +42,13 @@ _LONGEST_REMARK = 500
 
 
 class Accepted(Struct, frozen=True):
-    """A tool under the server's name for it. `digest` is of all that the server said of it."""
+    """A tool under the server's name for it."""
 
     name: str
     description: str
     schema: Object
     digest: str
+    """Of all that the server said of it."""
 
 
 class Listing(Struct, frozen=True):
@@ -193,7 +194,7 @@ class Plugins:
                     environ,
                 )
             )
-            self._servers[name] = Server(connect, plugin.timeout_secs, partial(self._tell, name))
+            self._servers[name] = Server(connect, plugin.timeout_secs, partial(self._explain, name))
         return self._servers[name]
 
     def _folder(self, name: str) -> str:
@@ -214,7 +215,7 @@ class Plugins:
             raise ConfigurationError(f"the plugin {name} needs its token in {variable}")
         return token
 
-    def _tell(self, name: str, cause: str, remarks: Remarks) -> str:
+    def _explain(self, name: str, cause: str, remarks: Remarks) -> str:
         said, secrets = remarks.tail.decode(errors="replace"), self._secrets
         said = secrets.redact_cut("", said)[1] if remarks.is_cut else secrets.redact(said)
         last = self._line(said[-_LONGEST_REMARK:])
@@ -251,8 +252,8 @@ class Plugins:
     def _file(self, name: str) -> Path | None:
         config, plugin = self._config, self._config.plugins[name]
         # The same words in two projects' files may well mean two programs.
-        place = self._workspace if name in config.project_plugins else None
-        key = digest([plugin.server, plugin.variables, plugin.workspace, place])
+        folder = self._workspace if name in config.project_plugins else None
+        key = digest([plugin.server, plugin.variables, plugin.workspace, folder])
         return config.home and config.home / "plugins" / f"{name}-{key[:32]}.json"
 
 

@@ -65,8 +65,8 @@ async def over_stdio(
     validate_command(command)
     # Without the project's folders, which must not supply the program of a user's plugin.
     path = os.pathsep.join(own_path(environ))
-    place = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
-    env = environment(command, workspace, environ, place)
+    variables = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
+    env = environment(command, workspace, environ, variables)
     launch = supervised(find_program(argv[0], folder, path), argv[1:], env)
     line, far_end = socket.socketpair()
     with line:
@@ -158,7 +158,7 @@ async def over_http(
 
 
 class _Guarded(httpx2.AsyncBaseTransport):
-    """The configured URL is the grant of its own origin, and of no other."""
+    """An HTTP transport behind the guard. The configured URL grants only its own origin."""
 
     def __init__(self, network: Network, url: str, remarks: Remarks) -> None:
         self._network, self._origin, self._remarks = network, parse_url(url).origin, remarks

@@ -17,13 +17,14 @@ from flux.values import Json, to_text
 
 
 class Request(msgspec.Struct, frozen=True):
-    """Header names are in lower case. `secrets` holds the values that were filled in, by name."""
+    """An HTTP request with its secrets filled in. Header names are in lower case."""
 
     method: str
     url: Url
     headers: dict[str, str]
     body: bytes
     secrets: dict[str, str]
+    """The values that were filled in, by name."""
 
 
 class _Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

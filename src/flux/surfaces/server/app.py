@@ -1,4 +1,4 @@
-"""The server, assembled behind its guard. Every error is JSON, `{"error": …}`, and is redacted."""
+"""The API's application, behind `AuthMiddleware`. Every error is redacted JSON."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any

@@ -1,4 +1,4 @@
-"""What Prometheus is told. No label holds a caller, a session or anything that a client chose."""
+"""Metrics for Prometheus. No label holds a caller, a session or anything that a client chose."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send

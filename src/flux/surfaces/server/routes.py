@@ -1,4 +1,4 @@
-"""The routes of the HTTP API. Each acts as the principal that the guard has let in."""
+"""The routes of the HTTP API. Each acts as the principal that was authenticated."""
 
 from pathlib import Path
 from typing import Annotated, Any, cast

@@ -1,6 +1,6 @@
 """Requests that wait for a person, and who may answer them.
 
-A request's id is its place in the journal, so it never comes to name another. A question is its
+A request's id is its index in the journal, so it never comes to name another. A question is its
 session's owner's to answer. An approval or a doubt is an approver's, whoever owns the session.
 """
 
@@ -33,8 +33,8 @@ class Forbidden(UserError):
 def pending(session: str, run: int, records: Sequence[Record]) -> list[Object]:
     common = {"session_id": session, "caller": cast(Opened, records[0]).caller}
     return [
-        {"id": f"{session}-{run}-{place}"} | common | _described(asked)
-        for place, asked in _open_requests(records).items()
+        {"id": f"{session}-{run}-{index}"} | common | _described(asked)
+        for index, asked in _open_requests(records).items()
     ]
 
 
@@ -73,11 +73,11 @@ def _find(sessions: Sessions, principal: Principal, id: str, kind: type) -> tupl
     missing = NotFound(f"no such {kind.__name__.lower()} waits for an answer")
     if not (parts := _ID.fullmatch(id)):
         raise missing
-    session, run, place = parts[1], int(parts[2]), int(parts[3])
+    session, run, index = parts[1], int(parts[2]), int(parts[3])
     info = next((info for info in sessions.runs(session) if info.run == run), None)
     if info is None or not _sees(sessions, principal, session, as_approver=kind is not Question):
         raise missing
-    asked = _open_requests(sessions.store.records(session, run)).get(place)
+    asked = _open_requests(sessions.store.records(session, run)).get(index)
     if asked is None or not isinstance(asked.request, kind):
         raise missing
     if kind is not Question and not principal.may_approve:
@@ -93,9 +93,9 @@ def _sees(
 
 
 def _open_requests(records: Sequence[Record]) -> dict[int, Asked]:
-    """By their places among the records."""
+    """By their indexes among the records."""
     waiting = {id(asked): asked for asked in unanswered(records)}
-    return {place: waiting[id(each)] for place, each in enumerate(records) if id(each) in waiting}
+    return {index: waiting[id(each)] for index, each in enumerate(records) if id(each) in waiting}
 
 
 def _described(asked: Asked) -> Object:

@@ -11,7 +11,7 @@ from flux.system.base import Command, Exit, Machine, Sandbox, System
 
 
 class Bounds:
-    """With `settings.no_sandbox`, a command is confined only as its client asks."""
+    """The server's limits. With `no_sandbox`, a command is confined only as its client asks."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,6 +1,6 @@
-"""Git's profile reaches `.git`, keys and the network, so only the git operations' calls get it.
+"""The allowlist of git commands that get git's profile, which reaches `.git`, keys and the network.
 
-Git will run any program that an option names, so what is not listed here is refused.
+Git will run any program that an option names, so only the git operations' own calls are listed.
 """
 
 import os
@@ -86,6 +86,6 @@ async def _is_listed(command: Command, arguments: list[str], system: System) -> 
 async def _remotes(system: System) -> list[str]:
     exit = await system.run(Command(("git", "remote"), timeout=_SECONDS, git="read"))
     if exit.code:
-        said = exit.stderr.head.decode(errors="replace").strip()
-        raise RunError(f"the remote system cannot list remotes: {said or f'exit {exit.code}'}")
+        reason = exit.stderr.head.decode(errors="replace").strip()
+        raise RunError(f"the remote system cannot list remotes: {reason or f'exit {exit.code}'}")
     return os.fsdecode(exit.stdout.head).splitlines()

@@ -1,4 +1,4 @@
-"""Which deliveries have started, so that none starts twice. No request is written down.
+"""The ledger of started deliveries, so that none starts twice. No request is written down.
 
 An outcome may hold secrets, and a client asks again within seconds, so outcomes are erased after
 minutes. Ids stay much longer. The oldest give way to new ones, and a full ledger takes any id from

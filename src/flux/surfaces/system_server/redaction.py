@@ -1,4 +1,4 @@
-"""The server's own secrets leave in no process's output. A client could not mask them."""
+"""Redaction of the server's own secrets from a process's output. A client could not mask them."""
 
 import signal
 

@@ -26,14 +26,14 @@ _NEVER_STARTED = Exit(128 + signal.SIGKILL)
 
 
 class _Client(Struct):
-    """It has a system of its own for background processes, which no other client can reach."""
+    """A client with background processes, in a system that no other client can reach."""
 
     system: System
     seen: float
 
 
 class _Delivery(Struct):
-    work: asyncio.Task[bytes]
+    attempt: asyncio.Task[bytes]
     reply: asyncio.Task[bytes]
     client: str
 
@@ -65,17 +65,17 @@ class Service:
         if not isinstance(request, wire.Effect):
             return await self._attempt(message)
         if delivery := self._under_way.get(request.delivery):
-            if isinstance(request, wire.Kill) and not delivery.work.cancelling():
-                delivery.work.cancel()
+            if isinstance(request, wire.Kill) and not delivery.attempt.cancelling():
+                delivery.attempt.cancel()
             return await asyncio.shield(delivery.reply)
         try:
             if reply := self._ledger.begin(request.delivery):
                 return reply
         except (RunError, InDoubt) as error:
             return wire.failure(error)
-        work = asyncio.create_task(self._attempt(message))
-        recorded = asyncio.create_task(self._record(request.delivery, work))
-        self._under_way[request.delivery] = _Delivery(work, recorded, message.client)
+        attempt = asyncio.create_task(self._attempt(message))
+        recorded = asyncio.create_task(self._record(request.delivery, attempt))
+        self._under_way[request.delivery] = _Delivery(attempt, recorded, message.client)
         return await asyncio.shield(recorded)
 
     async def sweep(self, now: float) -> None:
@@ -91,13 +91,13 @@ class Service:
         self._stopping = True
         deliveries = list(self._under_way.values())
         for delivery in deliveries:
-            delivery.work.cancel()
+            delivery.attempt.cancel()
         await asyncio.gather(*(delivery.reply for delivery in deliveries))
         await asyncio.gather(*map(self._close, list(self._clients)), self._system.aclose())
 
-    async def _record(self, delivery: str, work: asyncio.Task[bytes]) -> bytes:
-        await asyncio.wait([work])
-        reply = self._cancelled(_NEVER_STARTED) if work.cancelled() else work.result()
+    async def _record(self, delivery: str, attempt: asyncio.Task[bytes]) -> bytes:
+        await asyncio.wait([attempt])
+        reply = self._cancelled(_NEVER_STARTED) if attempt.cancelled() else attempt.result()
         self._ledger.finish(delivery, reply)
         self._see(self._under_way.pop(delivery).client)
         return reply

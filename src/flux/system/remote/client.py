@@ -37,11 +37,11 @@ T = TypeVar("T")
 
 _RESEND_SECONDS = 2
 _RESEND_PAUSE = 0.2
-_PARTING_SECONDS = 5
+_BRIEF_SECONDS = 5
 
 
 class RemoteSystem:
-    """`ca` is a PEM file, trusted in place of the machine's certificates.
+    """A system server's client. `ca` is a PEM file, trusted in place of the machine's CAs.
 
     The link counts as lost after `silence` seconds without a heartbeat.
     """
@@ -100,7 +100,7 @@ class RemoteSystem:
             await self._value(request, None)
         except asyncio.CancelledError:
             # Whoever settles it next must not find it still on its way.
-            await self._part_with(request, None)
+            await self._ask_briefly(request, None)
             raise
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
@@ -116,7 +116,7 @@ class RemoteSystem:
         try:
             return await self._call(wire.Run(delivery, command), Exit)
         except asyncio.CancelledError:
-            if exit := await self._part_with(wire.Kill(delivery), Exit):
+            if exit := await self._ask_briefly(wire.Kill(delivery), Exit):
                 raise Killed(exit) from None
             raise
 
@@ -135,7 +135,7 @@ class RemoteSystem:
     async def aclose(self) -> None:
         if self._has_processes:
             self._has_processes = False
-            await self._part_with(wire.Close(), None)
+            await self._ask_briefly(wire.Close(), None)
         await self._link.aclose()
 
     async def _call(self, request: wire.Request, result: type[T]) -> T:
@@ -164,10 +164,10 @@ class RemoteSystem:
             await asyncio.sleep(_RESEND_PAUSE)
         raise self._unanswered(message.request, str(lost))
 
-    async def _part_with(self, request: wire.Request, shape: Any) -> Any:
+    async def _ask_briefly(self, request: wire.Request, shape: Any) -> Any:
         """Its value, or None if there is none soon: someone is waiting for us to stop."""
         with suppress(RunError, InDoubt, TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
+            async with asyncio.timeout(_BRIEF_SECONDS):
                 return await self._value(request, shape)
         return None
 

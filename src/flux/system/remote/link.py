@@ -27,7 +27,7 @@ class Lost(RunError):
 
 
 class Link:
-    """A link on which nothing arrives for `silence` seconds is lost."""
+    """The HTTP link to a system server. It is lost if nothing arrives for `silence` seconds."""
 
     def __init__(self, url: str, token: str, ca: str | None, silence: float) -> None:
         secure = _checked(url).scheme == "https"

@@ -78,7 +78,7 @@ class Grep(Query, frozen=True):
 
 
 class FindSecretFiles(Query, frozen=True):
-    """Is given only files in the workspace. The server itself masks the secrets of the others."""
+    """A search for the workspace's secret files. The server itself masks those outside it."""
 
     patterns: tuple[str, ...]
     known: frozenset[bytes]
@@ -116,7 +116,7 @@ class Run(Effect, frozen=True):
 
 
 class Kill(Effect, frozen=True):
-    """Shares the delivery of a `Run`, and its outcome. If it comes first, that never starts."""
+    """A request to kill the `Run` of the same delivery. If it comes first, that never starts."""
 
 
 class Start(Effect, frozen=True):
@@ -157,9 +157,8 @@ Request: TypeAlias = (
 
 
 class Message(Struct, frozen=True):
-    """`client` is a random name, under which the server keeps its background processes."""
-
     client: str
+    """A random name, under which the server keeps the client's background processes."""
     request: Request
 
 
