@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from flux.envelope.site import CallSite
+from flux.envelope.site import CallSite, Scope
 from flux.exceptions import UserError
 from flux.integrations.exchange.client import Link
 from flux.net.urls import parse_url
@@ -334,7 +334,7 @@ def test_an_apps_denial_of_an_id_holds_each_connection(project, stand_in):
 
     labelled = on_host(project, operation)
     assert CallSite().permits(labelled)
-    assert not CallSite(denied=frozenset({"kiln.get"})).permits(labelled)
+    assert not CallSite(scope=Scope(denied=frozenset({"kiln.get"}))).permits(labelled)
 
 
 @pytest.mark.parametrize("name", ["kiln-get", "kiln.get", "kiln-fire__a"])

@@ -141,7 +141,8 @@ def test_a_non_zero_exit_fails_with_the_output(use, make):
 def test_what_a_model_sees_is_capped(project):
     project.write("big.txt", "x" * 150_000)
     shown = in_a_run(FileReadTool, None, {"path": "big.txt"}).output
-    assert shown == "x" * 100_000 + "\n[50,000 more characters not shown]"
+    assert len(shown) <= 60_000 and "characters cut; read_result(" in shown
+    assert shown.endswith("x\n[50,000 more characters not shown]")
     shown = in_a_run(ShellTool, Flux(allow=["shell"]), {"command": "cat big.txt"}).output
     assert len(shown) < 25_000 and "not shown" in shown
 

@@ -204,7 +204,7 @@ class Batches:
         return None
 
     def _site_of(self, frozen: Frozen, site: CallSite) -> CallSite:
-        return replace(site, operations=self._operations.get(frozen.step, site.operations))
+        return site.with_operations(self._operations.get(frozen.step, site.operations))
 
     def _frozen(self, batch: Json) -> Frozen | None:
         frozen = self._journal.find(Frozen, _id(batch))

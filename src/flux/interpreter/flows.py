@@ -107,7 +107,7 @@ class Interpreter:
             env.setdefault(parameter.name, None)
         try:
             running = body.run(
-                env, replace(site, program=self._program, operations=self._operations)
+                env, replace(site.with_operations(self._operations), program=self._program)
             )
             # In a task of its own, a flow that another calls starts on an empty Python stack.
             result = await (asyncio.create_task(running) if site.step else running)

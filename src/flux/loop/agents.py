@@ -1,23 +1,20 @@
-"""The rounds of a turn whose agents a Python program supplies.
+"""Python agents in the loop: an agent's profile, its handoffs and the review of its answer.
 
 The program's code is reached only as operations, listed in the catalogue as `AGENT/NAME`: each
-agent's model, its tools, its handoffs and the review of its answer. So every callback's result is
-recorded, and a replay needs none of them.
-
-Calls run one by one, and a failure skips nothing. Those from the first that asks form a batch.
+agent's model, its tools, its handoffs and its review. So every callback's result is recorded, and
+a replay needs none of them.
 """
 
-from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
-from flux.envelope.batch import Proposal
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import UserError
 from flux.interpreter.decisions import decide
-from flux.journal.records import MODEL_CALL, Failure, Finished, Frozen, Started, Told
-from flux.loop.round import Step, asks, place_of, proposals_of, run_now
-from flux.values import Object
+from flux.journal.records import MODEL_CALL, Failure, Told
+from flux.loop.calls import run_call
+from flux.loop.names import FILTERED
+from flux.loop.state import LoopState
 
 REVIEW = "answer.review"
 """Given `text`, it gives what to tell the model if that needs repair. `last` forbids a repair."""
@@ -28,76 +25,57 @@ HANDOFFS = "handoffs"
 UNSEEN = (f"/{MODEL_CALL}", f"/{REVIEW}")
 
 
-async def play_agents(run: RunServices, start: CallSite, state: Object) -> Step:
-    """Until an answer passes its review, or a batch needs approval."""
-    site, state = _switch_agent(run, start, state)
-    while True:
-        if state.get("chosen"):
-            site, state = _switch_agent(run, start, await _hand_over(run, site, state))
-        state = state | {"round": state["round"] + 1}
-        here = site.at(f"round:{state['round']}")
-        about = {key: state[key] for key in ("agent", "thread", "round")}
-        reply = await run.dispatcher.dispatch(here.at("model"), site.operations[MODEL_CALL], about)
-        if not reply["calls"]:
-            if await _passes(run, here, reply["text"], state):
-                return {"kind": "chat", "state": state, "text": reply["text"]}
-            state["repaired"] = True
-            continue
-        work = proposals_of(run, here, reply, state)
-        if chosen := [proposal for proposal in work if proposal.op in state[HANDOFFS]]:
-            state["chosen"] = to_builtins(chosen)
-            work = [proposal for proposal in work if proposal.op not in state[HANDOFFS]]
-        for index, proposal in enumerate(work):
-            if await _starts_batch(run, here, proposal):
-                batch = await run.batches.freeze(here.at("batch"), work[index:], independent=True)
-                return {"kind": "batch", "state": state, "batch": batch}
-            await run_now(run, here, proposal)
-
-
-def _switch_agent(run: RunServices, site: CallSite, state: Object) -> tuple[CallSite, Object]:
-    """The site where names mean the current agent's operations, and the state with its tools."""
-    keys = ((*key.partition("/"), operation) for key, operation in run.catalogue.items())
-    own = {name: op for agent, _, name, op in keys if name and agent == state["agent"]}
-    if not own:
-        raise UserError(f"the run has come to the agent '{state['agent']}', which is missing")
+async def enter_agent(
+    run: RunServices, site: CallSite, state: LoopState
+) -> tuple[CallSite, LoopState]:
+    """Make any handoff that waits. Gives the site of the agent whose turn it then is."""
+    if state.handoff_calls:
+        state = await _hand_over(run, _with_operations_of(run, site, state), state)
+    site = _with_operations_of(run, site, state)
     handoffs = decide(
         run.journal,
-        site.at(f"agent:{state['round']}"),
-        lambda: [name for name, operation in own.items() if operation.group == HANDOFFS],
+        site.at(f"agent:{state.round}"),
+        lambda: [name for name, op in site.operations.items() if op.group == HANDOFFS],
     )
-    return replace(site, operations=own), state | {HANDOFFS: handoffs}
+    return site.with_profile(
+        call_order="until one asks",
+        stop_on_failure=False,
+        reviews_answer=True,
+        handoffs=frozenset(handoffs),
+    ), state
 
 
-async def _starts_batch(run: RunServices, site: CallSite, proposal: Proposal) -> bool:
-    """The policy may differ on resume, so it decides only where the journal does not."""
-    find, step = run.journal.find, place_of(site, proposal).step
-    if find(Started, step) or find(Finished, step):
-        return False
-    return bool(find(Frozen, site.at("batch").step)) or await asks(run, site, proposal)
-
-
-async def _hand_over(run: RunServices, site: CallSite, state: Object) -> Object:
-    """After the reply's other calls. The first handoff that succeeds is the only one."""
-    here, handed = site.at(f"round:{state['round']}"), None
-    for proposal in convert(state["chosen"], list[Proposal]):
-        if handed:
-            late = Failure("skipped", f"not run: the conversation has gone to {handed['target']}")
-            proposal = replace(proposal, refusal=late)
-        handed = await run_now(run, here, proposal) or handed
-    if handed and "messages" in handed:
-        _tell(run, Told(here.at("filtered").step, state["thread"], handed["messages"], True))
-    return state | {"chosen": [], "agent": handed["agent"] if handed else state["agent"]}
-
-
-async def _passes(run: RunServices, site: CallSite, text: str, state: Object) -> bool:
-    asked = {"text": text, "last": state.get("repaired", False)}
+async def passes_review(run: RunServices, site: CallSite, state: LoopState, text: str) -> bool:
+    """If the answer does not, the model is told what to repair."""
+    asked = {"text": text, "last": state.repaired}
     repair = await run.dispatcher.dispatch(site.at("review"), site.operations[REVIEW], asked)
     if repair:
         message = {"role": "user", "content": repair}
-        _tell(run, Told(site.at("repair").step, state["thread"], [message]))
+        _append_once(run, Told(site.step_of("repair"), state.thread, [message]))
     return not repair
 
 
-def _tell(run: RunServices, told: Told) -> None:
-    if run.journal.find(Told, told.step) is None:
-        run.journal.append(told)
+def _with_operations_of(run: RunServices, site: CallSite, state: LoopState) -> CallSite:
+    keys = ((*key.partition("/"), operation) for key, operation in run.catalogue.items())
+    own = {name: op for agent, _, name, op in keys if name and agent == state.agent}
+    if not own:
+        raise UserError(f"the run has come to the agent '{state.agent}', which is missing")
+    return site.with_operations(own)
+
+
+async def _hand_over(run: RunServices, site: CallSite, state: LoopState) -> LoopState:
+    """The first handoff that succeeds is the only one."""
+    here, handed = site.at(f"round:{state.round}"), None
+    for proposal in state.handoff_calls:
+        if handed:
+            late = Failure("skipped", f"not run: the conversation has gone to {handed['target']}")
+            proposal = replace(proposal, refusal=late)
+        handed = await run_call(run, here, proposal) or handed
+    if handed and "messages" in handed:
+        _append_once(run, Told(here.step_of(FILTERED), state.thread, handed["messages"], True))
+    return replace(state, handoff_calls=[], agent=handed["agent"] if handed else state.agent)
+
+
+def _append_once(run: RunServices, record: Told) -> None:
+    if run.journal.find(Told, record.step) is None:
+        run.journal.append(record)

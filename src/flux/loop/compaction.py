@@ -1,6 +1,7 @@
-"""Puts a summary in place of the older part of a conversation. The journal keeps everything.
+"""Compaction: a summary takes the place of the older part of a conversation.
 
 The old part is summarized in pieces of half a window, so each request fits however long it is.
+The journal keeps everything.
 """
 
 from dataclasses import replace
@@ -13,14 +14,14 @@ from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
-from flux.loop.history import History
+from flux.loop.history import Conversation, History
 from flux.loop.resources import shipped
-from flux.loop.truncation import fitted
+from flux.loop.truncation import fitted, fitted_messages
 from flux.loop.window import look_up_window, refusal_key, window_at
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.models.codecs.attachments import attachments_of
 from flux.models.context_window import BYTES_A_TOKEN, is_overflow, tokens_of
-from flux.ops.ai.model_call import ask_model, incomplete_reason
+from flux.ops.ai.model_call import ask_model
 from flux.values import Object
 
 COMPACT = "compact"
@@ -32,18 +33,18 @@ MOST_OVERFLOWS = 4
 _OPENING = "[A summary stands for the earlier conversation. Read files again before you edit them.]"
 
 
-def is_crowded(run: RunServices, site: CallSite, thread: str, overhead: int) -> bool:
+def is_crowded(conversation: Conversation, window: int, overhead: int) -> bool:
     """Whether the next request is near the limit, and a summary would make it much shorter."""
-    window, conversation = window_at(run, site), run.journal.view(History).thread(thread)
-    messages, (counted, length) = fitted(conversation.messages, window), conversation.counted
-    size = max(overhead + tokens_of(messages), counted + tokens_of(messages[length:]))
+    messages, (counted, length) = fitted_messages(conversation, window), conversation.counted
+    tokens = conversation.size()[0] if messages is conversation.messages else tokens_of(messages)
+    size = max(overhead + tokens, counted + tokens_of(messages[length:]))
     return size > window * _FULL and size - overhead > window / 3
 
 
 async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool = True) -> str:
     """Gives the summary. With `keeps`, the latest messages stay as they are."""
     journal, history = run.journal, run.journal.view(History)
-    if not was_begun(run, site):
+    if not was_begun(run, site.step):
         await look_up_window(run, site)
     plan = decide(journal, site, lambda: _plan(run, site, thread, keeps))
     window, summary, old = plan["window"], "", b""
@@ -62,11 +63,11 @@ async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool 
     for part in range(plan["parts"]):
         about = {"stage": COMPACT, "round": part + 1, "window": window}
         reply = await ask_model(run, site.at(f"part:{part + 1}"), about, partial(request, part))
-        if problem := incomplete_reason(reply) or (
-            not reply["text"].strip() and "the summary is empty"
+        if problem := reply.incomplete_reason or (
+            not reply.text.strip() and "the summary is empty"
         ):
             raise RunError(f"the conversation could not be compacted: {problem}")
-        summary = _ends_of(reply["text"].strip(), window // 8)
+        summary = _ends_of(reply.text.strip(), window // 8)
     if plan["parts"] and journal.find(Told, site.step) is None:
         journal.append(Told(site.step, thread, _after(history, thread, plan, summary), True))
     return summary
@@ -85,6 +86,11 @@ async def compact_all(run: RunServices, site: CallSite) -> str:
     return await compact(run, site.at(COMPACT), "", keeps=False)
 
 
+def can_shrink(conversation: Conversation) -> bool:
+    """Whether a cut or a summary could shorten it, in however small a window."""
+    return len(conversation.messages) > 1 and conversation.size()[0] > _SMALLEST / 3
+
+
 def learn_from_refusal(run: RunServices, site: CallSite, thread: str) -> None:
     """The provider says that the round's request was too long: narrow the window to suit."""
 
@@ -98,8 +104,8 @@ def learn_from_refusal(run: RunServices, site: CallSite, thread: str) -> None:
     decide(run.journal, site.at("overflow"), narrower)
 
 
-def was_begun(run: RunServices, site: CallSite) -> bool:
-    return run.journal.find(Decided, site.step) is not None
+def was_begun(run: RunServices, step: str) -> bool:
+    return run.journal.find(Decided, step) is not None
 
 
 def _plan(run: RunServices, site: CallSite, thread: str, keeps: bool) -> Object:
@@ -109,13 +115,13 @@ def _plan(run: RunServices, site: CallSite, thread: str, keeps: bool) -> Object:
     """
     window, messages = window_at(run, site), run.journal.view(History).messages(thread)
     old, kept = len(messages), 0
-    for place, message in reversed(list(enumerate(fitted(messages, window)))) if keeps else ():
-        is_unanswered = message.role == "user" and place == len(messages) - 1
+    for index, message in reversed(list(enumerate(fitted(messages, window)))) if keeps else ():
+        is_unanswered = message.role == "user" and index == len(messages) - 1
         kept += tokens_of([message])
-        if not is_unanswered and (kept > window // 6 or not place):
+        if not is_unanswered and (kept > window // 6 or not index):
             break
         if message.role != "tool":
-            old = place
+            old = index
     parts = -(-len(_transcript(messages[:old], window)) // _piece(window))
     return {"window": window, "old": old, "parts": parts}
 
@@ -128,17 +134,18 @@ def _after(history: History, thread: str, plan: Object, summary: str) -> list[Ob
     if task and not any(message.role == "user" and message.content == task for message in kept):
         text += f"\n\n[The latest request was:]\n\n{_ends_of(task, plan['window'] // 8)}"
     kept = [replace(message, reasoning=attachments_of(message)) for message in kept]
-    messages = to_builtins([Message("user", text), *kept])
+    system = [each for each in conversation.messages[: plan["old"]] if each.role == "system"]
+    messages = to_builtins([*system, Message("user", text), *kept])
     return [{key: value for key, value in each.items() if value} for each in messages]
 
 
 def _transcript(messages: list[Message], window: int) -> bytes:
-    def told(message: Message) -> str:
+    def section(message: Message) -> str:
         calls = (f"calls {call.name}({call.arguments})" for call in message.tool_calls or ())
         speaker = f"result of {message.name}" if message.role == "tool" else message.role
         return "\n".join(filter(None, [f"## {speaker}", message.content, *calls]))
 
-    whole = "\n\n".join(map(told, fitted(messages, window)))
+    whole = "\n\n".join(map(section, fitted(messages, window)))
     return _ends_of(whole, _MOST_PARTS * (window // 2)).encode()
 
 

@@ -27,10 +27,11 @@ from flux.journal.records import (
     ToolUse,
 )
 from flux.journal.session_cache import folded
-from flux.loop.segment import SEGMENT
-from flux.loop.subagents import TASK
+from flux.loop.names import FILTERED, SEGMENT, TASK
 from flux.models.base import Message, Reasoning, ToolCall
+from flux.models.context_window import tokens_of
 from flux.models.errors import TOO_MANY_TOOLS
+from flux.ops.ai.model_call import ModelReply
 from flux.values import Object, to_text
 
 _REQUESTS = {SEGMENT: "goal", TASK: "task"}
@@ -42,14 +43,28 @@ _UNDONE = "[The user ran `flux undo`, so read files again before relying on them
 
 
 class Conversation:
-    """`task` is the request that it is working on, which a summary must not lose."""
+    """The messages of one thread."""
 
     def __init__(self, task: str = "") -> None:
         self.messages: list[Message] = []
         self.task = task
+        """The request that it is working on, which a summary must not lose."""
+        self._measured = self._tokens = self._longest = 0
         self._ids: set[str] = set()
         self.counted = 0, 0
         """The tokens that a provider last counted, and how many messages there were then."""
+
+    def size(self) -> tuple[int, int]:
+        """The tokens of all messages, and the characters of the longest result so far.
+
+        Each message is measured once.
+        """
+        if new := self.messages[self._measured :]:
+            self._measured, self._tokens = len(self.messages), self._tokens + tokens_of(new)
+            for message in new:
+                if message.role == "tool":
+                    self._longest = max(self._longest, len(message.content or ""))
+        return self._tokens, self._longest
 
     def ask(self, task: str) -> None:
         self.task = task
@@ -57,30 +72,27 @@ class Conversation:
 
     def extend(self, messages: list[Object]) -> None:
         """Add messages from elsewhere. A call gets the result that it lacks, and a stray goes."""
-        places: dict[str | None, int] = {}
+        indexes: dict[str | None, int] = {}
         for message in convert(messages, list[Message]):
             if message.role != "tool":
                 calls = message.tool_calls or []
                 self.messages += [message, *map(_not_run, calls)]
                 self._ids.update(call.id for call in calls)
                 first = len(self.messages) - len(calls)
-                places = {call.id: first + index for index, call in enumerate(calls)}
-            elif message.tool_call_id in places:
-                self.messages[places[message.tool_call_id]] = message
+                indexes = {call.id: first + index for index, call in enumerate(calls)}
+            elif message.tool_call_id in indexes:
+                self.messages[indexes[message.tool_call_id]] = message
 
-    def reply(self, reply: Object) -> int:
-        """Add a reply, and a result for each of its calls. Gives the place of the first result."""
-        calls = [
-            ToolCall(self._unused(call["id"]), call["name"], call["arguments"])
-            for call in reply["calls"]
-        ]
-        if calls or reply["text"].strip():
-            reasoning = [Reasoning(**block) for block in reply["reasoning"]] or None
-            text = reply["text"] or None
+    def reply(self, reply: ModelReply) -> int:
+        """Add a reply, and a result for each of its calls. Gives the index of the first result."""
+        calls = [ToolCall(self._unused(call.id), call.name, call.arguments) for call in reply.calls]
+        if calls or reply.text.strip():
+            reasoning = [Reasoning(**block) for block in reply.reasoning] or None
+            text = reply.text or None
             self.messages.append(
                 Message("assistant", text, tool_calls=calls or None, reasoning=reasoning)
             )
-        usage = reply.get("usage", {})
+        usage = reply.usage
         self.counted = (
             usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
             len(self.messages),
@@ -88,11 +100,13 @@ class Conversation:
         self.messages += map(_not_run, calls)
         return len(self.messages) - len(calls)
 
-    def answer(self, place: int, text: str, *, is_error: bool | None) -> None:
+    def answer(self, index: int, text: str, *, is_error: bool | None) -> None:
         """Replace a result. With no `is_error`, it stays a failure or a success as it was."""
-        old = self.messages[place]
+        if index < self._measured:
+            self._measured = self._tokens = 0
+        old = self.messages[index]
         is_error = old.is_error if is_error is None else is_error
-        self.messages[place] = Message("tool", text, old.tool_call_id, old.name, is_error=is_error)
+        self.messages[index] = Message("tool", text, old.tool_call_id, old.name, is_error=is_error)
 
     def _unused(self, given: str) -> str:
         """Some servers give no id, or repeat one."""
@@ -104,16 +118,16 @@ class Conversation:
 
 
 class History:
-    """Reads each record once, so that a round costs the same however long the session is.
+    """The conversations of a session, by thread. Each record is read once, however many rounds ask.
 
     The session's own conversation is the thread with no name. Any other belongs to one run.
-    `windows` are by model and thread, where a provider has refused a request for its size.
     """
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._read = journal, 0
         self._reader = folded(journal, _Reader)
         self.windows = self._reader.windows
+        """By model and thread, where a provider has refused a request for its size."""
 
     @property
     def model(self) -> str | None:
@@ -141,7 +155,7 @@ class _Reader:
     def __init__(self) -> None:
         self.threads: defaultdict[str, Conversation] = defaultdict(Conversation)
         self._results: dict[ToolUse, tuple[Conversation, int]] = {}
-        self._is_undo, self._news = False, ""
+        self._is_undo, self._undo_note = False, ""
         self.model: str | None = None
         self.tools: dict[str, None] = {}
         self._accepted_tools: list[str] = []
@@ -161,7 +175,7 @@ class _Reader:
             case Resumed():
                 self.model = record.model or self.model
             case Closed(status="done" | "denied") if self._is_undo:
-                self._news += _UNDONE.format(record.result or record.error)
+                self._undo_note += _UNDONE.format(record.result or record.error)
             case Decided(value={"overflowed": model, "thread": thread, "window": window}):
                 self.windows[model, thread] = window
             case Told(thread=thread):
@@ -169,6 +183,9 @@ class _Reader:
                     self.threads[thread] = Conversation(self.threads[thread].task)
                 conversation = self.threads[thread]
                 conversation.extend(record.messages)
+                if record.step.endswith(f"/{FILTERED}"):  # What the filter took out stays out.
+                    asked = [each.content for each in conversation.messages if each.role == "user"]
+                    conversation.task = asked[-1] or "" if asked else ""
                 conversation.task = conversation.task or conversation.messages[0].content or ""
             case Replied(use=use):
                 self._answer(use, record.text)
@@ -180,8 +197,9 @@ class _Reader:
         self._is_undo = opened.mode == "undo"
         if opened.agent:
             self.threads[""].extend(opened.inputs["messages"])
+            self.threads[""].task = opened.inputs["input"]
         elif opened.mode == "turn":
-            prompt, self._news = self._news + opened.inputs["input"], ""
+            prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
             self.threads[""].ask(prompt)
 
     def _take_outcome(self, finished: Finished) -> None:
@@ -193,7 +211,7 @@ class _Reader:
                 self.tools |= dict.fromkeys(tools)
         if finished.op == MODEL_CALL and "thread" in about and finished.error is None:
             conversation = self.threads[about["thread"]]
-            first = conversation.reply(finished.value)
+            first = conversation.reply(ModelReply.from_json(finished.value))
             for index in range(len(finished.value["calls"])):
                 self._results[ToolUse(finished.step, index)] = conversation, first + index
         elif finished.use:
@@ -212,12 +230,14 @@ class _Reader:
 
     def _answer(self, use: ToolUse, text: str, *, is_error: bool | None = None) -> None:
         if result := self._results.get(use):
-            conversation, place = result
-            conversation.answer(place, text, is_error=is_error)
+            conversation, index = result
+            conversation.answer(index, text, is_error=is_error)
 
 
-def results_told(journal: Journal) -> Iterator[str]:
-    """The whole text of each result that a model has had in the session, the latest first."""
+def result_texts(journal: Journal) -> Iterator[str]:
+    """The whole text of each result that a model has had in the session, or in a run's input."""
+    for message in journal.opened.inputs["messages"] if journal.opened.agent else ():
+        yield message["content"] or ""
     for records in chain([journal.records], journal.earlier_runs()):
         for record in reversed(records):
             if isinstance(record, Replied):

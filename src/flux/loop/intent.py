@@ -6,6 +6,8 @@ turn, and new ones are only ever added at the end.
 
 from collections.abc import Collection, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.envelope.services import RunServices
@@ -13,6 +15,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
+from flux.loop.state import LoopState
 from flux.loop.tools import ASK_USER, on_offer, shown_name
 from flux.loop.truncation import READ_RESULT
 from flux.loop.window import window_at
@@ -49,14 +52,25 @@ def opening_offer(
     }
 
 
-def widened(state: Object, intent: Object) -> Object:
+def tool_named(site: CallSite, name: str) -> Operation | None:
+    """What a model may name. It need not have been offered: policy decides what may run."""
+    operation = site.scope.operations.get(name)
+    return operation if operation and site.shows(operation) else OWN_TOOLS.get(name)
+
+
+def widened(state: LoopState, intent: Object | None) -> LoopState:
     """The loop's state, with the intent's capabilities and tools after its own."""
-    keys = ("capabilities", "tools")
-    return state | {key: list(dict.fromkeys([*state[key], *intent[key]])) for key in keys}
+    if not intent:
+        return state
+    return replace(
+        state,
+        capabilities=list(dict.fromkeys([*state.capabilities, *intent["capabilities"]])),
+        tools=list(dict.fromkeys([*state.tools, *intent["tools"]])),
+    )
 
 
 async def declare_by_use(
-    run: RunServices, site: CallSite, proposals: Sequence[Proposal], state: Object
+    run: RunServices, site: CallSite, proposals: Sequence[Proposal], state: LoopState
 ) -> Object | None:
     """The intent that a reply implies by calling permitted operations that are not on offer."""
     if recorded := run.journal.find(Finished, site.step):
@@ -66,7 +80,7 @@ async def declare_by_use(
     called = [
         site.operations[name]
         for name in dict.fromkeys(proposal.op for proposal in proposals)
-        if name not in state["tools"]
+        if name not in state.tools
         and _is_permitted(run, site, name)
         and site.operations[name].group not in declared
     ]

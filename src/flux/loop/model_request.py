@@ -1,15 +1,15 @@
 """The model call of one round: its request, made to fit the model's context window."""
 
-from collections.abc import Sequence
-
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached, RunError
-from flux.journal.records import Finished
+from flux.journal.records import Decided, Finished
 from flux.loop import compaction
 from flux.loop.history import History
-from flux.loop.truncation import fitted
+from flux.loop.intent import tool_named
+from flux.loop.state import LoopState
+from flux.loop.truncation import READ_RESULT, fitted_messages
 from flux.loop.window import look_up_window, model_window, window_at
 from flux.models.base import Message, ModelRequest, ToolDef
 from flux.models.context_window import (
@@ -20,61 +20,71 @@ from flux.models.context_window import (
     tokens_in,
     tokens_of,
 )
-from flux.ops.ai.model_call import ask_model
+from flux.ops.ai.model_call import ModelReply, ask_model
 from flux.values import Object, to_json
 
 _LEAST_CONVERSATION = 200
 """In tokens. With less room than this, compacting cannot help."""
 
 
-async def request_reply(
-    run: RunServices,
-    site: CallSite,
-    stage: str,
-    state: Object,
-    instructions: str | None,
-    offered: Sequence[Operation],
-) -> Object:
-    """The model's reply to the conversation so far."""
-    tools, thread = state["tools"], state["thread"]
-    definitions = [_definition(tool) for tool in offered]
-    bare = ModelRequest([], instructions, definitions)
+async def request_reply(run: RunServices, site: CallSite, state: LoopState) -> ModelReply:
+    """The model's reply to the conversation so far, which is compacted first if it is crowded."""
+    history, thread, here = run.journal.view(History), state.thread, site.at("model")
+    bare = ModelRequest([], site.profile.system_prompt, _definitions(site, state))
+    window, problem, is_crowded = 0, None, False
+    if run.journal.find(Finished, here.step) is None:
+        conversation = history.thread(thread)
+        overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
+        await look_up_window(run, site, overhead + conversation.size()[0])
+        # A Python agent's middleware may yet shorten the request, so there the server decides.
+        problem = None if state.agent else _lack_of_room(run, site, thread, bare)
+        window = window_at(run, site)
+        is_crowded = not problem and compaction.is_crowded(conversation, window, overhead)
+    if is_crowded or compaction.was_begun(run, site.step_of(compaction.COMPACT)):
+        await compaction.compact(run, site.at(compaction.COMPACT), thread)
 
     def request() -> ModelRequest:
-        if problem := _lack_of_room(run, site, thread, bare):
+        if problem:
             raise LimitReached(problem)
-        messages = fitted(run.journal.view(History).messages(thread), window_at(run, site))
-        return ModelRequest(messages, instructions, definitions)
+        conversation = history.thread(thread)
+        # An agent whose own tool has the name `read_result` could not read the rest of a cut.
+        may_cut = READ_RESULT.name not in site.operations
+        messages = fitted_messages(conversation, window) if may_cut else conversation.messages
+        if state.agent and messages is not conversation.messages:
+            bare.tools = [*(bare.tools or ()), _definition(READ_RESULT)]
+        bare.messages = list(messages)
+        return bare
 
-    is_new = run.journal.find(Finished, site.at("model").step) is None
-    # Asked even of a compaction that was begun, as the call after it needs the window.
-    is_crowded = is_new and await _needs_compaction(run, site, thread, bare)
-    if is_crowded or compaction.was_begun(run, site.at(compaction.COMPACT)):
-        await compaction.compact(run, site.at(compaction.COMPACT), thread)
-    about = {"stage": stage, "thread": thread, "round": state["round"], "tools": tools}
-    return await ask_model(run, site.at("model"), about, request)
+    about: Object = {"thread": thread, "round": state.round}
+    if state.agent:
+        return await ask_model(run, here, {"agent": state.agent, **about}, request)
+    about = {"stage": site.profile.stage, **about, "tools": state.tools}
+    return await ask_model(run, here, about, request)
 
 
-def may_try_again(
-    run: RunServices, site: CallSite, thread: str, error: RunError, overflows: int
-) -> bool:
+def may_try_again(run: RunServices, site: CallSite, state: LoopState, error: RunError) -> bool:
     """Whether the request was only too long. If so, the next round makes a shorter one."""
     is_too_long = not isinstance(error, LimitReached) and is_overflow(str(error))
-    if not is_too_long or overflows >= compaction.MOST_OVERFLOWS:
+    is_last = state.overflows >= compaction.MOST_OVERFLOWS or state.round == site.profile.max_rounds
+    if not is_too_long or is_last:
         return False
-    compaction.learn_from_refusal(run, site, thread)
+    if state.agent and not run.journal.find(Decided, site.step_of("overflow")):
+        conversation = run.journal.view(History).thread(state.thread)
+        # With no such record, the run that is replayed ended here.
+        if run.journal.replaying or not compaction.can_shrink(conversation):
+            return False
+    compaction.learn_from_refusal(run, site, state.thread)
     return True
 
 
-async def _needs_compaction(
-    run: RunServices, site: CallSite, thread: str, bare: ModelRequest
-) -> bool:
-    """`bare` is the request without its messages."""
-    overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
-    size = overhead + tokens_of(run.journal.view(History).messages(thread))
-    await look_up_window(run, site, size)
-    is_hopeless = _lack_of_room(run, site, thread, bare) is not None
-    return not is_hopeless and compaction.is_crowded(run, site, thread, overhead)
+def _definitions(site: CallSite, state: LoopState) -> list[ToolDef]:
+    """The tools on offer. A Python agent gets `read_result` only with a result that was cut."""
+    if state.agent:
+        return [_definition(tool) for tool in site.operations.values() if tool.group]
+    offered = [tool for name in state.tools if (tool := tool_named(site, name))]
+    if offered and READ_RESULT not in offered:
+        offered.insert(0, READ_RESULT)
+    return [_definition(tool) for tool in offered]
 
 
 def _lack_of_room(run: RunServices, site: CallSite, thread: str, bare: ModelRequest) -> str | None:
@@ -89,7 +99,7 @@ def _lack_of_room(run: RunServices, site: CallSite, thread: str, bare: ModelRequ
             f" context window is {window}; put the text in a file, which the model can read in"
             f" parts{f', or {window.remedy}' if window.remedy else ''}"
         )
-    server = server_of(run.model(site.model)) if window.remedy else None
+    server = server_of(run.model(site.profile.model)) if window.remedy else None
     if not server or not (server.truncates or window_at(run, site) < window.tokens):
         return None
     fixed, asked = estimate_tokens(bare), estimate_tokens(ModelRequest(unanswered))

@@ -22,7 +22,8 @@ _READS = {operation.name: operation for operation in (*read.OPERATIONS, *ops.OPE
 
 async def permitted(call: Call, name: str, **arguments: Json) -> Call:
     """That call of a built-in read, if it is allowed outright. No scope applies."""
-    inner = await call.run.gate.authorize(replace(call.site, scope=None), _READS[name], arguments)
+    site = replace(call.site, scope=replace(call.site.scope, allowed=None))
+    inner = await call.run.gate.authorize(site, _READS[name], arguments)
     if inner.verdict.decision != "allow":
         raise Denied(f"{name} needs approval ({inner.verdict.rule})")
     return inner

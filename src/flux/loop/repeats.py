@@ -1,12 +1,14 @@
-"""Notices a model that makes the same call again and again, and gets the same result.
+"""The repeat check, for a model that makes the same call again and again with the same result.
 
 The model is told at the third time, and stopped after the sixth. A call that it has not made before
 is progress, and the count starts again; but a new read does not excuse a repeated effect.
 """
 
 import re
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import defaultdict
+from typing import NamedTuple, NoReturn
+
+from msgspec.json import encode
 
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
@@ -16,7 +18,8 @@ from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Decided, Finished, Replied, Started
 from flux.loop.history import result_text
 from flux.loop.intent import OWN_TOOLS
-from flux.values import Object, digest, excerpt
+from flux.ops.ai.model_call import client_at
+from flux.values import Object, excerpt
 
 WARN_AT, STOP_AT = 3, 6
 _SLEEP = re.compile(r"\bsleep[ (]+[\d.$]")
@@ -29,10 +32,10 @@ class Repeating(LimitReached):
 
 def check_repeats(run: RunServices, site: CallSite, thread: str) -> None:
     """Before a round's model call: warn of a repeat in the last reply, or raise `Repeating`."""
-    journal, step = run.journal, site.at("repeat").step
+    journal, step = run.journal, site.step_of("repeat")
     if stopped := journal.find(Decided, step):
-        raise Repeating(stopped.value)
-    is_recorded = journal.find(Finished, site.at("model").step) or journal.find(Replied, step)
+        _stop(site, stopped.value)
+    is_recorded = journal.find(Finished, site.step_of("model")) or journal.find(Replied, step)
     if is_recorded or site.cancellation or journal.replaying:
         return
     repeat = journal.view(_Results).most_repeated(site, thread)
@@ -45,13 +48,19 @@ def check_repeats(run: RunServices, site: CallSite, thread: str) -> None:
             " times with the same result; tell it what to do instead, or try another model"
         )
         journal.append(Decided(step, message))
-        raise Repeating(message)
+        _stop(site, message)
     warning = (
         f"[You have now made this same call {repeat.times} times, with the same result. Do"
         f" something else, or give your answer. You will be stopped at {STOP_AT}.]"
     )
     assert finished.use
     journal.append(Replied(step, finished.use, f"{result_text(finished)}\n{warning}"))
+
+
+def _stop(site: CallSite, message: str) -> NoReturn:
+    if client := client_at(site):
+        client.on_repeating(message)
+    raise Repeating(message)
 
 
 class _Repeat(NamedTuple):
@@ -61,10 +70,10 @@ class _Repeat(NamedTuple):
 
 
 class _Key(NamedTuple):
-    """A call with its result. Both are digests."""
+    """A call with its result. Both are hashes."""
 
-    call: str
-    result: str
+    call: int
+    result: int
     is_read: bool
     changes_files: bool
 
@@ -73,11 +82,13 @@ class _Counts:
     """How often each call of one conversation has had each result."""
 
     def __init__(self) -> None:
-        self._calls: set[str] = set()
-        self._times: Counter[_Key] = Counter()
+        self._calls: set[int] = set()
+        self._times: dict[_Key, int] = {}
+        self._repeated: set[_Key] = set()
+        """Those whose count is above one."""
 
     def add_reply(self, site: CallSite, results: list[tuple[Finished, Object]]) -> _Repeat | None:
-        """Count one reply's calls, each once, and give the most repeated of them."""
+        """Count one reply's calls, each once, and give the most repeated, if any is."""
         counted: dict[_Key, tuple[Finished, Object]] = {}
         for finished, input in results:
             operation = site.operations.get(finished.op) or OWN_TOOLS.get(finished.op)
@@ -86,11 +97,12 @@ class _Counts:
                     continue
                 if _sleeps(operation, input):
                     # What follows a wait may be polling by other means, such as `curl`.
-                    self._times = Counter({k: n for k, n in self._times.items() if k.changes_files})
+                    self._times = {k: n for k, n in self._times.items() if k.changes_files}
+                    self._repeated.intersection_update(self._times)
                     continue
             key = _Key(
-                digest([finished.op, input]),
-                digest(result_text(finished)),
+                hash((finished.op, encode(input, order="sorted"))),
+                hash(result_text(finished)),
                 is_read=bool(operation and operation.is_read),
                 changes_files=bool(operation and operation.files),
             )
@@ -98,14 +110,18 @@ class _Counts:
                 self._calls.add(key.call)
                 self._start_again(reads_only=key.is_read)
             counted[key] = finished, input
-        self._times.update(counted.keys())
-        repeats = (_Repeat(self._times[key], *result) for key, result in counted.items())
-        return max(repeats, key=lambda repeat: repeat.times, default=None)
+        most = None
+        for key, result in counted.items():
+            times = self._times[key] = self._times.get(key, 0) + 1
+            if times > 1:
+                self._repeated.add(key)
+                most = most if most and most.times >= times else _Repeat(times, *result)
+        return most
 
     def _start_again(self, *, reads_only: bool) -> None:
-        for key, times in self._times.items():
-            if times > 1 and (key.is_read or not reads_only):
-                self._times[key] = 1
+        for key in [key for key in self._repeated if key.is_read or not reads_only]:
+            self._times[key] = 1
+            self._repeated.remove(key)
 
 
 def _sleeps(operation: Operation, input: Object) -> bool:

@@ -3,24 +3,24 @@
 It has a conversation of its own, only the tools that it names, and one model call a round.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import asdict
+
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
 from flux.interpreter.decisions import decide
 from flux.interpreter.old_runs import is_old
 from flux.lang.evaluate import Compiled, compile_formula
 from flux.lang.semantics import MissingField, truthy
+from flux.loop.names import SEGMENT
 from flux.loop.resources import shipped
-from flux.values import Json, Object, count, suggestion
-
-SEGMENT = "ai_segment"
+from flux.values import Json, Object, count
 
 
 async def _segment(call: Call) -> Object:
-    from flux.loop.threads import play_thread
+    from flux.loop.threads import run_thread
+    from flux.loop.tools import named_tools
 
     run, site, bound = call.run, call.site, int(call.arguments["max_rounds"])
     formula = call.arguments.get("until")
@@ -31,22 +31,10 @@ async def _segment(call: Call) -> Object:
     offered = (tool.name for tool in named if site.shows(tool) and run.gate.may_offer(site, tool))
     tools = decide(run.journal, site.at("tools"), lambda: list(offered))
     instructions = shipped("prompts/segment.md").format(rounds=count(bound, "round"))
-    if site.instructions:
-        instructions = f"{site.instructions}\n\n{instructions}"
-    return await play_thread(run, site.narrowed(tools), SEGMENT, tools, instructions, bound, until)
-
-
-def named_tools(site: CallSite, wanted: Sequence[str], where: str) -> list[Operation]:
-    """Those that are `wanted`, by name or by capability."""
-    tools = [operation for operation in site.operations.values() if operation.group]
-    known = {name for tool in tools for name in (tool.name, tool.group) if name}
-    for name in wanted:
-        if name in site.operations and name not in known:
-            raise InvalidValue(f"{where}: {name} is never offered to a model")
-        if name not in known:
-            hint = suggestion(name, sorted(known))
-            raise InvalidValue(f"{where}: there is no tool or capability '{name}'{hint}")
-    return [tool for tool in tools if tool.name in wanted or tool.group in wanted]
+    if site.profile.instructions:
+        instructions = f"{site.profile.instructions}\n\n{instructions}"
+    site = site.with_profile(stage=SEGMENT, system_prompt=instructions, max_rounds=bound)
+    return asdict(await run_thread(run, site.narrowed(tools), tools, until))
 
 
 def _holds(until: Compiled, values: list[Json], text: str) -> bool:

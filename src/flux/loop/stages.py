@@ -1,11 +1,11 @@
-"""The stages of the agent loop. They are containers that any flow can call, and no model sees."""
+"""The stages of the agent loop. They are containers that any flow can call, and no model sees.
+
+Each imports its code when it is called, so that a flow that calls no model starts without it.
+"""
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.exceptions import Denied, InvalidValue, RunError
-from flux.interpreter.decisions import decide
-from flux.journal.records import Decided, Replied, ToolUse
+from flux.exceptions import InvalidValue, RunError
 from flux.lang.effects import Effect
-from flux.ops.register import newly_exposed
 from flux.values import Json, Object, to_text
 
 _NAMES = {"type": "array", "items": {"type": "string"}}
@@ -25,62 +25,21 @@ _BATCH = typed("object", "The `batch` of a step.")
 
 
 async def _detect_intent(call: Call) -> Object:
-    from flux.loop.round import run_round
-    from flux.loop.system_prompt import instructions_for, offer_for
+    from flux.loop.turns import detect_intent
 
-    if call.run.journal.opened.mode != "turn":
-        raise RunError("detect_intent needs a user's message; run this flow with `flux run --loop`")
-    state = {"thread": "", "round": 0} | await offer_for(call.run, call.site)
-    instructions = await instructions_for(call.run, call.site)
-    return await run_round(call.run, call.site, "detect_intent", state, instructions)
+    return await detect_intent(call)
 
 
 async def _offer_tools(call: Call) -> Object:
-    from flux.loop.intent import opening_offer
-    from flux.loop.tools import on_offer
+    from flux.loop.turns import offer_tools
 
-    run, opened = call.run, call.run.journal.opened
-    state: Object = {"thread": "", "round": 0, "capabilities": [], "tools": []}
-    if opened.mode != "turn":
-        raise RunError("offer_tools needs a user's message; run this flow with `flux run --loop`")
-    if "refused" in opened.inputs:
-        raise Denied(opened.inputs["refused"])
-    if opened.agent:
-        return {"kind": "intent", "state": state | {"agent": opened.agent}}
-    site = call.site.at("tools")
-    # What is offered depends on the policy, which may differ on resume.
-    offered = [] if run.journal.find(Decided, site.step) else await on_offer(call)
-    tools = decide(
-        run.journal, site, lambda: opening_offer(call, offered, everything=True)["tools"]
-    )
-    return {"kind": "intent", "state": state | {"tools": tools}}
+    return await offer_tools(call)
 
 
 async def _explore(call: Call) -> Object:
-    from flux.loop.agents import play_agents
-    from flux.loop.round import run_round
-    from flux.loop.system_prompt import instructions_for
+    from flux.loop.turns import explore
 
-    run, state = call.run, dict(call.arguments["state"])
-    if "agent" in state:
-        return await play_agents(run, call.site, state)
-    asked = state.pop("asked", None)
-    if asked is not None and "decision" in call.arguments:
-        step = call.site.at("decision").step
-        if run.journal.find(Replied, step) is None:
-            text = to_text(call.arguments["decision"]) or "(an empty answer)"
-            run.journal.append(Replied(step, ToolUse(*asked), text))
-    if "declare_intent" in state["tools"] and "ask_user" not in state["tools"]:
-        state["tools"] = [*state["tools"], "ask_user"]
-    if fresh := newly_exposed(call.arguments.get("report")):
-        state["tools"] = list(dict.fromkeys([*state["tools"], *fresh]))
-    instructions = await instructions_for(run, call.site)
-    while True:
-        site = call.site.at(f"round:{state['round'] + 1}")
-        outcome = await run_round(run, site, "explore", state, instructions)
-        if outcome["kind"] != "intent":
-            return outcome
-        state = outcome["state"]
+    return await explore(call)
 
 
 async def _compact_history(call: Call) -> str:

@@ -1,21 +1,18 @@
-"""Turns a role into a sub-agent's site, tools and instructions, before any request is made.
+"""The set-up of a sub-agent: its site, profile and tools, from its role.
 
 What depends on the host or on the policy is a recorded step, since either may differ on resume.
 """
-
-from msgspec.structs import replace
 
 from flux.envelope.operation import Call
 from flux.envelope.site import CallSite
 from flux.exceptions import ConfigurationError, Denied, InvalidValue
 from flux.interpreter.decisions import decide
 from flux.loop.history import History
+from flux.loop.names import TASK
 from flux.loop.resources import shipped
 from flux.loop.roles import Role, describe_roles, load_role, reading_step, role_step
-from flux.loop.segment import named_tools
-from flux.loop.subagents import TASK
 from flux.loop.system_prompt import project_notes
-from flux.loop.tools import on_offer
+from flux.loop.tools import named_tools, on_offer
 from flux.models.catalog import MOCK, canonical_name
 from flux.models.prices import full_name
 from flux.ops.files.read import text_of
@@ -33,17 +30,19 @@ _OTHER_NAMES = {
 """What other tools' role files call them."""
 
 
-async def spawn(call: Call, name: str) -> tuple[CallSite, list[str], str]:
+async def spawn(call: Call, name: str) -> tuple[CallSite, list[str]]:
     run, site, role = call.run, call.site, await load_role(call, name)
-    model = await _model_of(call, role, role.model) if role.model else site.model
+    model = await _model_of(call, role, role.model) if role.model else site.profile.model
     wanted = {"names": role.tools, "where": role.where("tools")}
-    kit = await run.dispatcher.dispatch(site.at(_TOOLS.name), _TOOLS, wanted)
+    offer = await run.dispatcher.dispatch(site.at(_TOOLS.name), _TOOLS, wanted)
     notes = await project_notes(run, site)
     if role.tools is not None:
-        site = site.narrowed(kit["tools"])
-    parts = [shipped("prompts/subagent.md"), role.instructions, kit["roles"], notes]
+        site = site.narrowed(offer["tools"])
+    parts = [shipped("prompts/subagent.md"), role.instructions, offer["roles"], notes]
     instructions = "\n\n".join(part.strip() for part in parts if part)
-    return replace(site, model=model, effort=role.effort or site.effort), kit["tools"], instructions
+    effort = role.effort or site.profile.effort
+    site = site.with_profile(model=model, effort=effort, stage=TASK, system_prompt=instructions)
+    return site, offer["tools"]
 
 
 async def _tools(call: Call) -> Object:
@@ -59,7 +58,7 @@ async def _tools(call: Call) -> Object:
 async def _model_of(call: Call, role: Role, name: str) -> str:
     run, site, where = call.run, call.site, role.where("model")
     history = run.journal.view(History).current()
-    parent = decide(run.journal, site.at("parent"), lambda: site.model or history.model)
+    parent = decide(run.journal, site.at("parent"), lambda: site.profile.model or history.model)
     provider, _, script = full_name(name).partition("/")
     if provider != full_name(parent or "").partition("/")[0]:
         raise InvalidValue(
@@ -73,7 +72,7 @@ async def _model_of(call: Call, role: Role, name: str) -> str:
 
 
 async def _model(call: Call) -> str:
-    return _working(call, canonical_name(call.arguments["name"]))
+    return _checked_model(call, canonical_name(call.arguments["name"]))
 
 
 async def _script(call: Call) -> str:
@@ -82,10 +81,10 @@ async def _script(call: Call) -> str:
         raise Denied(f"{call.arguments['where']}: a remote project's role cannot name a script")
     await text_of(call, call.arguments["path"])
     root = (await call.run.system.describe()).workspace
-    return _working(call, f"{MOCK}/{root}/{call.path()}")
+    return _checked_model(call, f"{MOCK}/{root}/{call.path()}")
 
 
-def _working(call: Call, name: str) -> str:
+def _checked_model(call: Call, name: str) -> str:
     try:
         call.run.model(name)
     except ConfigurationError as error:

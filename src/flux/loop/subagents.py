@@ -1,4 +1,4 @@
-"""A sub-agent: a role, at work on a thread of its own inside its parent's run.
+"""A sub-agent: a role that runs on a thread of its own inside its parent's run.
 
 It is a container, so it has its parent's caller, approver, limits and meters, and at most its
 scope. Nothing that it was set up with is worked out again on resume.
@@ -11,35 +11,35 @@ from flux.envelope.operation import Call, Operation, parameters, typed
 from flux.exceptions import LimitReached, RunError
 from flux.journal.journal import Journal
 from flux.journal.records import Started
+from flux.loop.names import TASK
 from flux.values import excerpt
 
-TASK = "task"
 MOST_AT_ONCE = 8
 MOST_ROUNDS = 200
 
 
-def _places(journal: Journal) -> defaultdict[int, Semaphore]:
-    """By depth, so that a sub-agent never waits for a place that its own parent holds."""
+def _slots(journal: Journal) -> defaultdict[int, Semaphore]:
+    """By depth, so that a sub-agent never waits for a slot that its own parent holds."""
     return defaultdict(lambda: Semaphore(MOST_AT_ONCE))
 
 
 async def _task(call: Call) -> str:
     from flux.loop.subagent_setup import spawn
-    from flux.loop.threads import play_thread
+    from flux.loop.threads import run_thread
 
     run, role = call.run, call.arguments["role"]
-    async with run.journal.view(_places)[call.site.containers]:
-        site, tools, instructions = await spawn(call, role)
+    async with run.journal.view(_slots)[call.site.containers]:
+        site, tools = await spawn(call, role)
         try:
-            ending = await play_thread(run, site, TASK, tools, instructions, MOST_ROUNDS)
-            if ending["stopped"] == "repeating":
+            ending = await run_thread(run, site.with_profile(max_rounds=MOST_ROUNDS), tools)
+            if ending.stopped == "repeating":
                 raise LimitReached(f"{role} was stopped, as it kept repeating one call")
-            if ending["stopped"] != "answered":
+            if ending.stopped != "answered":
                 raise LimitReached(f"{role} gave no answer in {MOST_ROUNDS} rounds, the limit")
         except RunError as error:
             error.args = (f"{error}{_effects_of(call)}",)
             raise
-    return str(ending["result"])
+    return ending.result
 
 
 def _effects_of(call: Call) -> str:

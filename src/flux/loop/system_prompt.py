@@ -60,9 +60,9 @@ def subfolder_note(root: str) -> str:
 
 
 async def _served(run: RunServices, site: CallSite) -> Object:
-    """A turn has one context. In a flow, whose arms may race to it, each place has its own."""
-    place = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)
-    context: Object = await run.dispatcher.dispatch(place, _GATHER, {})
+    """A turn has one context. In a flow, whose arms may race to it, each site has its own."""
+    here = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)
+    context: Object = await run.dispatcher.dispatch(here, _GATHER, {})
     return context
 
 
@@ -73,7 +73,7 @@ def _is_turn(run: RunServices) -> bool:
 async def _gather(call: Call) -> Object:
     if not _is_turn(call.run):
         return {"notes": await _notes(call)}
-    if call.site.instructions is not None:
+    if call.site.profile.instructions is not None:
         available = await on_offer(call)
         agent, offer = _app_agent(call, available), opening_offer(call, available)
         return {"agent": agent, "notes": "", "conditions": _conditions(), "offer": offer}
@@ -131,10 +131,10 @@ def _capabilities(operations: Iterable[Operation]) -> str:
 
 
 def _app_agent(call: Call, available: Sequence[Operation]) -> str:
-    """Its own instructions stand in place of the coding agent's and of the project's notes."""
+    """Its own instructions stand in here of the coding agent's and of the project's notes."""
     capabilities = _capabilities(available) or "There are none."
     rules = shipped("prompts/app_agent.md").format(capabilities=capabilities)
-    return f"{call.site.instructions}\n\n{rules}".lstrip()
+    return f"{call.site.profile.instructions}\n\n{rules}".lstrip()
 
 
 async def _agent(call: Call, machine: Machine, available: Sequence[Operation]) -> str:

@@ -1,10 +1,13 @@
 """Which operations a model may be shown, and the tool with which it asks the user."""
 
+from collections.abc import Sequence
+
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.exceptions import Denied
+from flux.envelope.site import CallSite
+from flux.exceptions import Denied, InvalidValue
 from flux.models.codecs.tools import legal
 from flux.system.base import System
-from flux.values import Object
+from flux.values import Object, suggestion
 
 
 async def on_offer(call: Call) -> list[Operation]:
@@ -20,6 +23,19 @@ async def on_offer(call: Call) -> list[Operation]:
     return [
         op for op in offered if not op.requires_files or present.intersection(op.requires_files)
     ]
+
+
+def named_tools(site: CallSite, wanted: Sequence[str], where: str) -> list[Operation]:
+    """Those that are `wanted`, by name or by capability."""
+    tools = [operation for operation in site.operations.values() if operation.group]
+    known = {name for tool in tools for name in (tool.name, tool.group) if name}
+    for name in wanted:
+        if name in site.operations and name not in known:
+            raise InvalidValue(f"{where}: {name} is never offered to a model")
+        if name not in known:
+            hint = suggestion(name, sorted(known))
+            raise InvalidValue(f"{where}: there is no tool or capability '{name}'{hint}")
+    return [tool for tool in tools if tool.name in wanted or tool.group in wanted]
 
 
 def shown_name(name: str) -> str:

@@ -1,11 +1,11 @@
-"""A large result is cut for the model, which can ask for the rest. The journal has all of it."""
+"""The cutting of large results, and the tool that reads the rest. The journal has all of it."""
 
 from dataclasses import replace
 from functools import lru_cache
 
 from flux.envelope.operation import Call, Operation, parameters, typed
 from flux.exceptions import InvalidValue
-from flux.loop.history import results_told
+from flux.loop.history import Conversation, result_texts
 from flux.loop.window import look_up_window, window_at
 from flux.models.base import Message
 from flux.models.context_window import BYTES_A_TOKEN
@@ -29,6 +29,16 @@ def fitted(messages: list[Message], window: int) -> list[Message]:
     return [replace(m, content=_cut(m.content or "", room)) if is_large(m) else m for m in messages]
 
 
+def fitted_messages(conversation: Conversation, window: int) -> list[Message]:
+    """As `fitted`, with no pass over a conversation that has no large result."""
+    _, longest = conversation.size()
+    return (
+        fitted(conversation.messages, window)
+        if longest > _room_in(window)
+        else conversation.messages
+    )
+
+
 def _room_in(window: int) -> int:
     """How many characters one result may take: an eighth of the window."""
     return max(_LONG, min(_MOST_CHARACTERS, window * BYTES_A_TOKEN // 8))
@@ -47,7 +57,7 @@ def _id(text: str) -> str:
 
 
 async def _read(call: Call) -> str:
-    id, texts = call.arguments["id"], results_told(call.run.journal)
+    id, texts = call.arguments["id"], result_texts(call.run.journal)
     text = next((text for text in texts if len(text) > _LONG and _id(text) == id), None)
     if text is None:
         raise InvalidValue(f"no result has the id '{id}'")

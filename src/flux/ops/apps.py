@@ -1,4 +1,4 @@
-"""What an app's runs can do besides: emit, send, ask, spawn and search.
+"""The operations of an app's runs: emit, send, ask, spawn and search.
 
 An agent or a `permissions` block only narrows a site, and is read from the program that is running.
 """
@@ -44,10 +44,10 @@ class AppBus(Protocol):
 
 
 class AppOperations:
-    """Those of one run. With no `post` it is outside its app, and each of them is refused."""
+    """The app operations of one run. With no `bus` it is outside its app, and each is refused."""
 
-    def __init__(self, post: AppBus | None, program: tree.Program) -> None:
-        self._post, self._program = post, program
+    def __init__(self, bus: AppBus | None, program: tree.Program) -> None:
+        self._bus, self._program = bus, program
         self._send = Operation(
             name="send",
             description="Send a message on one of the app's channels.",
@@ -64,9 +64,9 @@ class AppOperations:
 
     def of(self, site: CallSite | None) -> dict[str, Operation]:
         """By name. `search` offers the datasources that are left at the site."""
-        post = self._post
-        sources = within_reach(post.datasources, site) if post and site else {}
-        search = search_operation(sources, post.warn if post else None)
+        bus = self._bus
+        sources = within_reach(bus.datasources, site) if bus and site else {}
+        search = search_operation(sources, bus.warn if bus else None)
         if not sources:
             schema = {**search.schema, "properties": search.schema["properties"] | {"source": {}}}
             search = replace(search, group=None, schema=schema, perform=self._refuse_search)
@@ -118,16 +118,16 @@ class AppOperations:
         journal = run.journal
         for asked in [record for record in journal.records if isinstance(record, Asked)]:
             if isinstance(asked.request, Question) and not _is_sent_by_ask(asked):
-                place = site.at(f":asked/{asked.step}")
-                is_due = journal.is_waiting(asked.step) or journal.find(Started, place.step)
+                here = site.at(f":asked/{asked.step}")
+                is_due = journal.is_waiting(asked.step) or journal.find(Started, here.step)
                 if is_due and (channel := _turns_channel(journal.opened)):
-                    message = {"channel": channel, "message": _spelt(asked.request.source)}
-                    await run.dispatcher.dispatch(place, self._delivery, message)
+                    message = {"channel": channel, "message": _question_text(asked.request.source)}
+                    await run.dispatcher.dispatch(here, self._delivery, message)
 
     def _app(self, call: Call) -> AppBus:
-        if self._post is None:
+        if self._bus is None:
             raise _outside(call)
-        return self._post
+        return self._bus
 
     async def _emit(self, call: Call) -> None:
         await self._app(call).emit(call, call.arguments["event"], call.arguments.get("payload"))
@@ -163,7 +163,7 @@ class AppOperations:
         if own := settings_of(flow).get("agent"):
             site = as_agent(site, program, own, run.journal.opened)
             model = run.journal.opened.personas[own].model
-            site = replace(site, model=model or site.model)
+            site = site.with_profile(model=model or site.profile.model)
         operations = {**run.catalogue, **self.of(site)}
         return await Interpreter(run, program, operations).run(flow, dict(inputs), site)
 
@@ -181,11 +181,10 @@ def as_agent(site: CallSite, program: tree.Program, name: str, opened: Opened) -
     tools = settings.get("tools")
     if tools is not None and settings.get("datasources"):
         tools = [*tools, "search"]
-    return replace(
-        _within(site, settings),
-        tools=_common(site.tools, tools),
-        datasources=_common(site.datasources, settings.get("datasources")),
-        effort=persona.effort or site.effort,
+    return _within(site, settings).with_profile(
+        tools=_common(site.profile.tools, tools),
+        datasources=_common(site.profile.datasources, settings.get("datasources")),
+        effort=persona.effort or site.profile.effort,
         instructions=persona.instructions,
     )
 
@@ -222,11 +221,12 @@ def _common(held: frozenset[str] | None, listed: Iterable[str] | None) -> frozen
 
 
 def _within(site: CallSite, settings: Object) -> CallSite:
-    site = replace(site, denied=site.denied.union(settings.get("deny", ())))
+    denied = site.scope.denied.union(settings.get("deny", ()))
+    site = replace(site, scope=replace(site.scope, denied=denied))
     return site.narrowed(settings["allow"]) if "allow" in settings else site
 
 
-def _spelt(source: Json) -> str:
+def _question_text(source: Json) -> str:
     match source:
         case {"question": question, "options": list(options)}:
             return "\n".join([to_text(question), *(f"- {to_text(each)}" for each in options)])

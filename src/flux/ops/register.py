@@ -72,7 +72,7 @@ async def _checked(call: Call) -> Object:
     run.registry.check(entry, call.site, replaces=replaces)
     if entry.scope in ("project", "global"):
         await _check_saving(call, entry, replaces=replaces)
-    is_in_scope = call.site.admits(name)
+    is_in_scope = call.site.scope.admits(name)
     if stated is None and not expose:
         text = source_of(_unexposed(text), entry.file).program.source
     return {"name": name, "source": text, "exposed": expose and is_in_scope}

@@ -57,7 +57,7 @@ def search_operation(
 
 
 def within_reach(datasources: Mapping[str, str], site: CallSite) -> dict[str, str]:
-    names = datasources if site.datasources is None else site.datasources
+    names = datasources if site.profile.datasources is None else site.profile.datasources
     return {name: path for name, path in datasources.items() if name in names}
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from flux.journal import records as r
 from flux.journal.views import queries
-from flux.loop.subagents import TASK
+from flux.loop.names import TASK
 from flux.present.terminal import one_line
 from flux.values import Json, Object, count, excerpt, lines, to_text
 

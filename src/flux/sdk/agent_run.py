@@ -235,7 +235,7 @@ class AgentRun:
             if times > 1:
                 _log.warning("%s has %d tools called %s; the last counts", member.key, times, name)
         tools = list({tool.name: tool for tool in tools}.values())
-        asking = model_operation(ModelCalls(scene, member, tools))
+        asking = model_operation(ModelCalls(scene, member))
         return [*tools, asking, review_operation(scene, member)]
 
 

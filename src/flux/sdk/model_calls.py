@@ -14,19 +14,20 @@ from typing import Any
 from msgspec import convert, to_builtins
 
 from flux.context import Usage
-from flux.envelope.operation import Call, Operation
+from flux.envelope.operation import Call
 from flux.envelope.services import Retrying, TextDelta
 from flux.events import bus as events
 from flux.exceptions import MaxTurnsExceeded, ModelBehaviorError, UserError
 from flux.journal.records import Decided
 from flux.loop.history import History
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
-from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, ToolDef, collect
-from flux.ops.ai.model_call import TextStreamer, apply_limits, reply_of
+from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, collect
+from flux.ops.ai.model_call import ModelClient, ModelReply, TextStreamer, apply_limits, reply_of
 from flux.sdk.agents import ResolvedAgent, maybe_await
 from flux.sdk.state import AgentRunState
+from flux.sdk.stream import StreamQueue
 from flux.streaming.events import AgentUpdatedEvent
-from flux.values import Object, well_formed
+from flux.values import well_formed
 
 _RECALLED = "From memory, which is data and may be out of date:"
 _REQUEST_FIELDS = ("system_prompt", "tools", "output_schema", "settings")
@@ -34,63 +35,71 @@ _REQUEST_FIELDS = ("system_prompt", "tools", "output_schema", "settings")
 _log = logging.getLogger("flux")
 
 
-class ModelCalls:
-    def __init__(self, scene: AgentRunState, member: ResolvedAgent, tools: list[Operation]) -> None:
+class ModelCalls(ModelClient):
+    """An agent's model, with its instructions, memory and middleware."""
+
+    def __init__(self, scene: AgentRunState, member: ResolvedAgent) -> None:
         self._scene, self._member = scene, member
-        self._tools = [ToolDef(op.name, op.description, op.schema, strict=False) for op in tools]
+        self.name, self.model = member.model_name, member.model
         self._recalled: str | None = None
         self._warned: set[str] = set()
         settings = member.agent.settings.model_settings
         self._settings = scene.config.default_model_settings.resolve(settings)
         self._middleware = (*scene.middleware, *member.agent.middleware)
 
-    async def __call__(self, call: Call) -> Object:
-        scene, member, watcher = self._scene, self._member, self._scene.watcher
+    async def send(self, call: Call, request: ModelRequest) -> ModelReply:
+        """A request for a summary passes the middleware too, but is no turn and is not shown."""
+        scene, member = self._scene, self._member
+        is_turn = "agent" in call.arguments
+        queue = scene.outlet if is_turn else None
+        request.stream = scene.outlet is not None
+        scene.failure, scene.history = None, call.run.journal.view(History)
         try:
-            if scene.turns >= scene.max_turns:
-                raise MaxTurnsExceeded(f"no answer after {scene.max_turns} turns, the max_turns")
-            scene.turns = scene.context.turn_count = scene.turns + 1
-            watcher.agent = member.agent.name
-            watcher.emit(events.AGENT_START, turn=scene.turns)
-            if scene.outlet:
-                scene.outlet.put(AgentUpdatedEvent(member.agent.name))
-            request = await self._request(call)
-            apply_limits(call.run, member.model_name, request)
+            if is_turn:
+                await self._begin_turn(call, request)
+            apply_limits(call.run, self.name, request)
         except Exception as error:
             raise scene.fail(error) from error
-        if (instructions := request.system_prompt or "") != scene.instructions:
+        if is_turn and (instructions := request.system_prompt or "") != scene.instructions:
             scene.instructions = instructions
-            call.run.journal.append(Decided(call.site.at("instructions").step, instructions))
-        watcher.model_starts(call.site.step, member.model_name)
+            call.run.journal.append(Decided(call.site.step_of("instructions"), instructions))
+        scene.watcher.model_starts(call.site.step, self.name)
         try:
-            reply = await _MiddlewareChain(scene, member, call, request).through(self._middleware)
+            reply = await _MiddlewareChain(scene, member, call, request, queue).through(
+                self._middleware
+            )
         except Exception as error:
             raise scene.fail(error) from error
-        for warning in reply.get("warnings", ()):
+        scene.turns += is_turn
+        for warning in reply.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 _log.warning("%s: %s", member.agent.name, call.run.secrets.redact(warning))
-        if scene.outlet:
-            await scene.outlet.complete(reply)
+        if queue:
+            await queue.complete(reply.to_json())
         return reply
 
-    async def _request(self, call: Call) -> ModelRequest:
-        run, agent, shape = call.run, self._member.agent, self._member.shape
+    def on_repeating(self, message: str) -> None:
+        self._scene.failure = MaxTurnsExceeded(f"{message}. A tool that polls needs polls=True")
+
+    async def _begin_turn(self, call: Call, request: ModelRequest) -> None:
+        """Announce the turn, and give the request the agent's prompt and settings."""
+        scene, run, agent, shape = self._scene, call.run, self._member.agent, self._member.shape
+        if scene.turns >= scene.max_turns:
+            raise MaxTurnsExceeded(f"no answer after {scene.max_turns} turns, the max_turns")
+        scene.context.turn_count, scene.watcher.agent = scene.turns + 1, agent.name
+        scene.watcher.emit(events.AGENT_START, turn=scene.turns + 1)
+        if scene.outlet:
+            scene.outlet.put(AgentUpdatedEvent(agent.name))
         if self._recalled is None:
             self._recalled = await self._recall(run.journal.opened.inputs["input"])
-        instructions = await maybe_await(agent.get_instructions(self._scene.context))
+        instructions = await maybe_await(agent.get_instructions(scene.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")
         prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
-        history = self._scene.history = run.journal.view(History)
-        return ModelRequest(
-            history.messages(call.arguments["thread"]),
-            run.secrets.redact(well_formed(prompt)) or None,
-            self._tools or None,
-            shape.schema if shape else None,
-            self._settings,
-            stream=self._scene.outlet is not None,
-        )
+        request.system_prompt = run.secrets.redact(well_formed(prompt)) or None
+        request.tools, request.settings = request.tools or None, self._settings
+        request.output_schema = shape.schema if shape else None
 
     async def _recall(self, query: str) -> str:
         memory = self._member.agent.memory
@@ -100,21 +109,28 @@ class ModelCalls:
 
 
 class _MiddlewareChain:
-    """One turn. Middleware may reach the model several times in it, or never."""
+    """The middleware around one call. It may reach the model several times, or never."""
 
     def __init__(
-        self, scene: AgentRunState, member: ResolvedAgent, call: Call, request: ModelRequest
+        self,
+        scene: AgentRunState,
+        member: ResolvedAgent,
+        call: Call,
+        request: ModelRequest,
+        queue: StreamQueue | None,
     ) -> None:
         self._scene, self._member, self._call, self._request = scene, member, call, request
-        self._relay, self._usage = TextStreamer(call), Usage()
+        self._streamer, self._usage = TextStreamer(call), Usage()
+        self._queue = queue
+        """Where the reply is shown as it arrives."""
         self._warnings: list[str] = []
 
-    async def through(self, middleware: tuple[Middleware, ...]) -> Object:
+    async def through(self, middleware: tuple[Middleware, ...]) -> ModelReply:
         response = await (self._wrapped(middleware) if middleware else self._ask(self._request))
         call, request = self._call, self._request
         if not isinstance(response.content, str | None):
             raise ModelBehaviorError(f"the reply's content is {type(response.content).__name__}")
-        if self._scene.outlet and response.content and not self._usage.requests:
+        if self._queue and response.content and not self._usage.requests:
             call.run.emit(TextDelta(call.site.step, call.run.secrets.redact(response.content)))
         response = ModelResponse(
             response.content,
@@ -124,15 +140,17 @@ class _MiddlewareChain:
             reasoning=getattr(response, "reasoning", []),
             warnings=self._warnings,
         )
-        return reply_of(self._member.model_name, request, response, self._relay.first_token_ms)
+        return reply_of(self._member.model_name, request, response, self._streamer.first_token_ms)
 
     async def _ask(self, request: ModelRequest) -> ModelResponse:
-        model, outlet = self._member.model, self._scene.outlet
-        if outlet:
-            if self._relay.first_token_ms is not None:
+        model = self._member.model
+        if self._queue:
+            if self._streamer.first_token_ms is not None:
                 self._call.run.emit(Retrying(self._call.site.step, "a middleware asks again"))
             chunks = await maybe_await(model.stream(request))
-            response = await collect(outlet.tap(self._relay.shown(chunks)))
+            response = await collect(self._queue.tap(self._streamer.shown(chunks)))
+        elif self._scene.outlet:
+            response = await collect(await maybe_await(model.stream(request)))
         else:
             response = await maybe_await(model.complete(request))
         if not hasattr(response, "tool_calls"):

@@ -25,6 +25,7 @@ from flux.sdk.agents import ResolvedAgent, maybe_await
 from flux.sdk.state import AgentRunState
 from flux.secrets.registry import Secrets
 from flux.tools.builtins import GuardedTool
+from flux.tools.decorator import output_text
 from flux.values import Json, Object, well_formed
 
 _UNSURE = "It may still take effect; check before you repeat it."
@@ -63,7 +64,7 @@ def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Op
                     f"Error: {ToolTimeoutError(tool.name, seconds)}. {_UNSURE}"
                 ) from None
             raise RunError(f"Error: {str(error) or type(error).__name__}") from error
-        output = well_formed(str(getattr(result, "output", result)))
+        output = well_formed(output_text(getattr(result, "output", result)))
         if not getattr(result, "success", True):
             raise RunError(output or "Error: the tool failed")
         return output
@@ -74,6 +75,7 @@ def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Op
         schema=_checked_schema(tool, scene.host.secrets),
         group="tools",
         perform=_with_start_event(scene, perform),
+        polls=getattr(tool, "polls", False) is True,
         **declared(*(getattr(tool, name, None) for name in _DECLARED)),
     )
 
@@ -130,16 +132,16 @@ def _checked_schema(tool: Any, secrets: Secrets) -> Object:
 def _with_start_event(
     scene: AgentRunState, perform: Callable[[Call], Awaitable[Json]]
 ) -> Callable[[Call], Awaitable[Json]]:
-    """A read has no start record from which the watcher could learn that it has begun."""
+    """A read has no start record from which telemetry could learn that it has begun."""
 
-    def told(call: Call) -> Awaitable[Json]:
+    def announced(call: Call) -> Awaitable[Json]:
         assert call.site.use
         if not scene.watcher.is_idle:
             id = call_id(call.run.journal, call.site.use)
             scene.watcher.tool_starts(call.site.step, call.operation.name, id, call.arguments)
         return perform(call)
 
-    return told
+    return announced
 
 
 def _transferred(handed: Object, arguments: Object) -> str:

@@ -1,7 +1,11 @@
 """A function as a tool. Whatever it raises comes back as a failed result."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any, TypeAlias, TypedDict, Unpack, overload
+
+import msgspec
 
 from flux.context import ToolContext
 from flux.exceptions import UserError
@@ -19,6 +23,22 @@ class _Options(TypedDict, total=False):
     idempotent: bool | None
     needs_approval: bool
     timeout: float | None
+    polls: bool
+
+
+def output_text(value: object) -> str:
+    """A tool's result for the model: JSON for a dict, a list or a record, or else its `str`."""
+    is_record = is_dataclass(value) or hasattr(value, "model_dump")
+    if is_record or isinstance(value, dict | list | msgspec.Struct):
+        # The tool has run, so a key or a cycle that JSON cannot hold must not make it a failure.
+        with suppress(TypeError, ValueError, RecursionError):
+            return msgspec.json.encode(value, enc_hook=_encodable).decode()
+    return str(value)
+
+
+def _encodable(value: Any) -> object:
+    is_model = hasattr(value, "model_dump")
+    return value.model_dump(mode="json", by_alias=True) if is_model else str(value)
 
 
 class FunctionTool:
@@ -35,6 +55,7 @@ class FunctionTool:
         idempotent: bool | None = None,
         needs_approval: bool = False,
         timeout: float | None = None,
+        polls: bool = False,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UserError(f"timeout must be a positive number of seconds, not {timeout!r}")
@@ -47,12 +68,12 @@ class FunctionTool:
         self.effects: frozenset[str] = fields["effects"]
         self.risk: str = fields["risk"]
         self.idempotent: bool = fields["idempotency"] == "idempotent"
-        self.needs_approval, self.timeout = needs_approval, timeout
+        self.needs_approval, self.timeout, self.polls = needs_approval, timeout, polls
 
     async def execute(self, ctx: ToolContext[Any] | None, args: dict[str, Any]) -> ToolResult:
         try:
             value = await self._function.call(args, ctx)
-            return value if isinstance(value, ToolResult) else ToolResult(str(value))
+            return value if isinstance(value, ToolResult) else ToolResult(output_text(value))
         except Exception as error:
             return ToolResult(f"Error: {str(error) or type(error).__name__}", success=False)
 

@@ -1,12 +1,13 @@
-"""A call to the run's model. It crosses the envelope like any read, and is recorded like one."""
+"""The one call to a model. It crosses the envelope like any read, and is recorded like one."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
 
 from flux.context import Usage
 from flux.envelope.operation import Call, Operation
@@ -19,9 +20,11 @@ from flux.journal.session_cache import folded
 from flux.journal.views.queries import is_model_call
 from flux.journal.views.usage import paid_in_run
 from flux.journal.views.work_done import work_done
+from flux.lang.effects import Effect
 from flux.models.base import (
     CALL_NUMBER,
     WINDOW,
+    Model,
     ModelRequest,
     ModelResponse,
     StreamChunk,
@@ -33,14 +36,77 @@ from flux.models.prices import cost, cost_of_reply, full_name, unpriced
 from flux.secrets.registry import SecretStream
 from flux.values import Object, count, to_json, to_text, well_formed
 
+_SCHEMA: Object = {"type": "object"}
+_EFFECTS: frozenset[Effect] = frozenset({"model"})
+
+
+class ModelReply(Struct, frozen=True):
+    """A model's reply, and what it took. The journal holds it as the value of a `model.call`."""
+
+    model: str | None
+    text: str
+    calls: list[ToolCall]
+    reasoning: list[Object]
+    finish_reason: str | None
+    usage: dict[str, int] = {}
+    first_token_ms: int | None = None
+    schema_bytes: int = 0
+    """The size of the request's tool definitions."""
+    warnings: Sequence[str] = ()
+    """What was left out of the request. It is recorded only if anything was."""
+
+    @classmethod
+    def from_json(cls, value: Object) -> "ModelReply":
+        fields: Object = {**value, "calls": [ToolCall(**call) for call in value["calls"]]}
+        return cls(**fields)
+
+    def to_json(self) -> Object:
+        value: Object = to_builtins(self)
+        if not self.warnings:
+            del value["warnings"]
+        return value
+
+    @property
+    def incomplete_reason(self) -> str | None:
+        """Why it is no answer, if the model refused or was cut off."""
+        if self.finish_reason == "refusal":
+            return f"the model refused: {self.text}" if self.text else "the model refused"
+        if self.finish_reason == "length":
+            return "the model's reply was cut off at its output limit"
+        return None
+
+
+class ModelClient(ABC):
+    """A Python agent's own model, which takes the place of the run's.
+
+    The loop finds it in the catalogue, as the `perform` of the agent's `model.call`.
+    """
+
+    name: str
+    model: Model
+
+    @abstractmethod
+    async def send(self, call: Call, request: ModelRequest) -> ModelReply: ...
+
+    @abstractmethod
+    def on_repeating(self, message: str) -> None:
+        """Called when the loop stops the agent for repeating a call."""
+
+    async def __call__(self, call: Call) -> Object:
+        raise AssertionError("a model is called through ask_model")
+
+
+def client_at(site: CallSite) -> ModelClient | None:
+    listed = site.scope.operations.get(MODEL_CALL)
+    return listed.perform if listed and isinstance(listed.perform, ModelClient) else None
+
 
 def model_operation(perform: Callable[[Call], Awaitable[Object]]) -> Operation:
-    """`perform` gives what `reply_of` makes."""
     return Operation(
         name=MODEL_CALL,
         description="Ask the run's model.",
-        schema={"type": "object"},
-        effects=frozenset({"model"}),
+        schema=_SCHEMA,
+        effects=_EFFECTS,
         unredacted_fields=("usage", "first_token_ms", "schema_bytes"),
         internal=True,
         perform=perform,
@@ -49,25 +115,15 @@ def model_operation(perform: Callable[[Call], Awaitable[Object]]) -> Operation:
 
 async def ask_model(
     run: RunServices, site: CallSite, about: Object, request: Callable[[], ModelRequest]
-) -> Object:
-    """The model's reply: its `text`, `calls`, `reasoning` and `finish_reason`, and what it took.
+) -> ModelReply:
+    """Call the site's model, or serve its recorded reply.
 
     `about` is the step's input. It says what the request is made from, so that the request itself
     is built only for a call that is not served from the journal, and is never stored.
     """
-    about = about | {"model": site.model} if site.model else about
+    about = about | {"model": site.profile.model} if site.profile.model else about
     operation = model_operation(lambda call: _call_model(call, request()))
-    reply: Object = await run.dispatcher.dispatch(site, operation, about)
-    return reply
-
-
-def incomplete_reason(reply: Object) -> str | None:
-    """Why a reply is no answer, if the model refused or was cut off."""
-    if reply["finish_reason"] == "refusal":
-        return f"the model refused: {reply['text']}" if reply["text"] else "the model refused"
-    if reply["finish_reason"] == "length":
-        return "the model's reply was cut off at its output limit"
-    return None
+    return ModelReply.from_json(await run.dispatcher.dispatch(site, operation, about))
 
 
 class _Calls:
@@ -121,25 +177,27 @@ def _out_of_calls(run: RunServices, made: int) -> str:
 
 
 async def _call_model(call: Call, request: ModelRequest) -> Object:
-    run = call.run
+    run, profile, client = call.run, call.site.profile, client_at(call.site)
     opened, tally = run.journal.opened, run.journal.view(_Tally)
-    name = call.site.model or tally.model
+    name = client.name if client else profile.model or tally.model
     if opened.max_model_calls is not None and tally.in_run >= opened.max_model_calls:
         raise LimitReached(_out_of_calls(run, tally.in_run))
     if opened.max_cost is not None:
         _check_cost(run, tally, name, opened.max_cost)
-    request.stream, request.settings.effort = True, call.site.effort or opened.effort
+    tally.in_run += 1
+    if client:
+        return (await client.send(call, request)).to_json()
+    request.stream, request.settings.effort = True, profile.effort or opened.effort
     apply_limits(run, name, request)
     request.extra[CALL_NUMBER] = tally.in_session[name]
-    tally.in_run += 1
     tally.in_session[name] += 1
-    relay, model = TextStreamer(call), run.model(call.site.model)
+    streamer, model = TextStreamer(call), run.model(profile.model)
     if hasattr(model, "stream"):
-        response = await collect(relay.shown(model.stream(request)))
+        response = await collect(streamer.shown(model.stream(request)))
     else:
         response = await model.complete(request)
     response.usage = replace(response.usage or Usage(), requests=1)
-    return reply_of(name and full_name(name), request, response, relay.first_token_ms)
+    return reply_of(name and full_name(name), request, response, streamer.first_token_ms).to_json()
 
 
 def apply_limits(run: RunServices, model: str | None, request: ModelRequest) -> None:
@@ -175,26 +233,20 @@ class TextStreamer:
             run.emit(TextDelta(self._step, text))
 
 
-def _arguments(call: ToolCall) -> str:
-    return well_formed(to_text(call.arguments or ""))
-
-
 def reply_of(
     model: str | None, request: ModelRequest, response: ModelResponse, first_token_ms: int | None
-) -> Object:
-    """The reply as it is recorded. It has `warnings` only if part of the request was left out."""
-    warnings = getattr(response, "warnings", None)
-    return {
-        "model": model,
-        "text": well_formed(response.content or ""),
-        "calls": [
-            {"id": call.id or "", "name": call.name, "arguments": _arguments(call)}
+) -> ModelReply:
+    return ModelReply(
+        model,
+        well_formed(response.content or ""),
+        [
+            ToolCall(call.id or "", call.name, well_formed(to_text(call.arguments or "")))
             for call in response.tool_calls or ()
         ],
-        "reasoning": to_builtins(response.reasoning),
-        "finish_reason": response.finish_reason,
-        "usage": to_builtins(response.usage or Usage()),
-        "first_token_ms": first_token_ms,
-        "schema_bytes": len(to_json(request.tools).encode()) if request.tools else 0,
-        **({"warnings": list(warnings)} if warnings else {}),
-    }
+        to_builtins(response.reasoning),
+        response.finish_reason,
+        to_builtins(response.usage or Usage()),
+        first_token_ms,
+        len(to_json(request.tools).encode()) if request.tools else 0,
+        list(getattr(response, "warnings", None) or ()),
+    )

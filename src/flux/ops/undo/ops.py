@@ -5,7 +5,6 @@ inputs say where the bytes are kept, so no record of theirs holds a secret.
 """
 
 import msgspec
-from msgspec.structs import replace
 
 from flux.changes import Rewrite
 from flux.envelope.batch import Proposal
@@ -30,7 +29,7 @@ async def _undo(call: Call) -> str:
     run, number = call.run, call.arguments["run"]
     if run.journal.opened.mode != "undo":
         raise Denied("only `flux undo` can undo a run")
-    site = replace(call.site, operations={**run.catalogue, **_REVERSALS})
+    site = call.site.with_operations({**run.catalogue, **_REVERSALS})
     plan = await _plan(run, site.at("plan"), number)
     reports = await _carry_out(run, site, plan, number) if plan.reversals else []
     done, refused = [], dict(plan.refused)

@@ -5,7 +5,7 @@ import sys
 from flux.envelope.services import Event, Retrying, TextDelta
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Receipt, Started, Told
-from flux.loop.subagents import TASK
+from flux.loop.names import TASK
 from flux.present import summaries
 from flux.present.terminal import err, one_line, write
 
