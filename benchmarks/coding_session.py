@@ -190,7 +190,7 @@ def play_part(model: str, workspace: Path, part: int, environ: Mapping[str, str]
             for turn in PARTS[part]:
                 await host.prepare()
                 run = host.start_turn(turn.prompt, session=_SESSION, model=model)
-                outcome = await run.finish()
+                outcome = await run.execute()
                 expect(turn.prompt, (outcome.error, outcome.status), (None, "done"))
                 steps = (record for record in run.journal.records if isinstance(record, Finished))
                 expect("the failed calls", [s.error for s in steps if s.use and s.error], [])

@@ -143,7 +143,7 @@ def _resume(bench: Bench, nothing: Nothing) -> Sample:
     with closing(SQLiteStore(bench.home)) as store:
         host, (run,) = bench.host(store, nothing.operation), store.runs()
         since = time.perf_counter()
-        outcome = asyncio.run(host.take_over(run).finish())
+        outcome = asyncio.run(host.resume(run).execute())
         seconds = time.perf_counter() - since
     expect("the status and effects", (outcome.status, len(nothing.calls)), ("awaiting", STEPS))
     return _per_step(seconds)

@@ -138,7 +138,7 @@ class Bench:
             host = self.host(store, *operations)
             program = host.load(source, "benchmark.flux")
             since = time.perf_counter()
-            outcome = asyncio.run(host.start_flow(program, inputs).finish())
+            outcome = asyncio.run(host.start_flow(program, inputs).execute())
             seconds = time.perf_counter() - since
         expect("the flow's error", outcome.error, None)
         return outcome, seconds

@@ -51,7 +51,7 @@ def _read(bench: Bench, system: System, reads: int) -> Sample:
         await system.describe()
         since = time.perf_counter()
         paths = [f"{number}.txt" for number in range(reads)]
-        outcome = await host.start_flow(program, {"paths": paths}).finish()
+        outcome = await host.start_flow(program, {"paths": paths}).execute()
         seconds = time.perf_counter() - since
         await system.aclose()
         expect("what the flow read", outcome.result, [TEXT] * reads)

@@ -175,7 +175,7 @@ async def _first_tokens(bench: Bench, url: str) -> tuple[float, float]:
     async def turn(host: Host) -> float:
         shown.clear()
         since = time.perf_counter()
-        outcome = await host.start_turn("Hello", model="openai/m").finish()
+        outcome = await host.start_turn("Hello", model="openai/m").execute()
         expect("the turn's error, and the tokens shown", (outcome.error, len(shown)), (None, 1))
         return (shown[0] - since) * 1000
 

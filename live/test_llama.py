@@ -63,7 +63,7 @@ async def take_turn(host, model, prompt):
     try:
         return await host.start_turn(
             prompt, session="live", model=model, loop=loop, max_model_calls=2
-        ).finish()
+        ).execute()
     finally:
         await host.aclose()
 

@@ -69,7 +69,7 @@ def test_a_run_that_was_killed_cleans_up_and_its_effect_is_not_repeated(project)
         if isinstance(event, Started):
             run.journal.seal("killed")
 
-    host.observers.append(crash_after_start)
+    host.observe(crash_after_start)
     run = host.start_flow(host.load(dedent(LOCKED), "f.flux"), {})
     session = finish(run).session
     assert statuses(project, session) == ["running"]

@@ -146,7 +146,7 @@ class Runner:
         It takes the keywords of `run`. `caller` is who answers; the run keeps its own.
         """
         run = AgentRun(agent, self._options(host=host, **kwargs))
-        answer = answer_of(run.host.caller, approve=approve, reason=reason, resolve=resolve)
+        answer = answer_of(run.options.caller, approve=approve, reason=reason, resolve=resolve)
         return await run.resume(session_id, answer, step)
 
     def _options(self, tracer: Tracer | None = None, **given: Any) -> Options:

@@ -105,7 +105,7 @@ def run_flow(project, e, source):
     async def run():
         async with project.host() as host:
             await host.prepare()
-            return await host.start_flow(host.load(source, "f.flux"), {}).finish()
+            return await host.start_flow(host.load(source, "f.flux"), {}).execute()
 
     return asyncio.run(run())
 

@@ -91,7 +91,7 @@ def approve_and_replay(project, stop_the_server):
         model = project.script(WANT, reply(call("tracker.create_issue", title="Leak")), "Filed.")
         async with project.host() as host:
             await host.prepare()
-            parked = await host.start_turn("Go", model=model).finish()
+            parked = await host.start_turn("Go", model=model).execute()
             # The server's hint that the tool only reads counts for nothing.
             assert parked.status == "awaiting_approval" and "events" not in project.files()
             return await host.resume(parked.session, approve=True)

@@ -31,8 +31,8 @@ def turn(project, *replies, session=None, skills=(), **options):
     async def play():
         async with host:
             await host.prepare()
-            name = host.name_of(model)
-            return await host.start_turn("Go", session=session, model=name, skills=skills).finish()
+            name = host.register_model(model)
+            return await host.start_turn("Go", session=session, model=name, skills=skills).execute()
 
     outcome = asyncio.run(play())
     prompts = {request.system_prompt for request in model.requests}
@@ -157,8 +157,8 @@ def test_resume_replay_and_fork_are_served_the_context(project):
     outcome, first = turn(project, WRITE)
     project.write("AGENTS.md", "new text")
     host, model = host_of(project), ScriptedModel(["Done"] * 3)
-    name, parent = host.name_of(model), project.store.runs(outcome.session)[0]
-    finish(host.take_over(parent, answer_of("tester", approve=True), model=name))
+    name, parent = host.register_model(model), project.store.runs(outcome.session)[0]
+    finish(host.resume(parent, answer_of("tester", approve=True), model=name))
     assert asyncio.run(host.replay(outcome.session)).result == "Done"
     for step in (None, ":context"):
         finish(asyncio.run(fork(host, parent, Change(step, model=name))).run)

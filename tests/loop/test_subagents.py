@@ -6,6 +6,7 @@ import subprocess
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from flux.envelope.approval import Review
 from flux.host.entrypoints import user_files
@@ -197,7 +198,8 @@ def test_it_has_its_parents_scope_meters_and_limits(project):
         assert refusal in errors(project, outcome)[0]
     assert "a" not in project.files()
     model = project.script(INTENT, reply(task("free")), "Done")
-    turn = project.host(assume_yes=True).start_turn("Go", model=model, max_model_calls=3)
+    host = project.host(assume_yes=True)
+    turn = host.start_turn("Go", model=model, options=replace(host.options, max_model_calls=3))
     assert "stopped after 3 model calls" in finish(turn).error
 
 

@@ -65,7 +65,7 @@ def interrupted(project, wire, store):
 
     async def main():
         store.task = asyncio.current_task()
-        await run.finish()
+        await run.execute()
 
     with StandIn(wire, SCRIPT) as api:
         run = turn(project, api, store=store)

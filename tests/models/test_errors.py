@@ -35,7 +35,7 @@ def failure_of(reply):
 def turn(project, model):
     async def play():
         host = project.host()
-        outcome = await host.start_turn("Hi", model=model).finish()
+        outcome = await host.start_turn("Hi", model=model).execute()
         await host.aclose()
         return outcome
 

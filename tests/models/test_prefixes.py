@@ -79,7 +79,7 @@ def test_the_model_changes_between_turns_and_the_history_goes_along(project):
 
 
 async def finish_and_close(host, run):
-    await run.finish()
+    await run.execute()
     await host.aclose()
 
 

@@ -40,7 +40,7 @@ def window(project, name):
 
 def turn(project, model, prompt="Hi", session=None):
     return with_host(
-        project, lambda host: host.start_turn(prompt, model=model, session=session).finish()
+        project, lambda host: host.start_turn(prompt, model=model, session=session).execute()
     )
 
 
@@ -89,7 +89,7 @@ def test_a_million_token_model_is_not_compacted_at_200k(project):
 def test_a_short_turn_does_not_load_the_price_list(project):
     script = (
         "import asyncio, sys; from flux.host.host import Host\n"
-        "async def main(): return await Host('.').start_turn('Hi', model='sonnet').finish()\n"
+        "async def main(): return await Host('.').start_turn('Hi', model='sonnet').execute()\n"
         "print(asyncio.run(main()).result, 'genai_prices' in sys.modules)"
     )
     with StandIn("anthropic", ["Hello"]) as api:
@@ -130,7 +130,7 @@ def test_a_server_that_does_not_say_is_asked_once(project, monkeypatch, kind, as
     monkeypatch.setattr(servers, "_ANSWER_LASTS", 0)
 
     async def twice(host):
-        return [(await host.start_turn("Hi", model=api.model).finish()).result for _ in range(2)]
+        return [(await host.start_turn("Hi", model=api.model).execute()).result for _ in range(2)]
 
     with kind("openai", ["One", "Two"]) as api:
         project.env |= api.env
@@ -202,7 +202,7 @@ def test_a_long_session_on_ollama_is_compacted_and_never_truncated(project, fill
 def test_the_gauge_shows_the_real_window(project):
     async def readings(host):
         gauges, changed = SessionStatus(host.settings, host.model), asyncio.Event()
-        host.observers.append(lambda session, run, event: gauges.take(event))
+        host.observe(lambda session, run, event: gauges.take(event))
         keeping = asyncio.create_task(gauges.keep_current(changed.set))
 
         async def reading(model):
@@ -212,7 +212,7 @@ def test_the_gauge_shows_the_real_window(project):
             return gauges.context(model)
 
         hosted, unasked = await reading("sonnet"), gauges.context("ollama/m")
-        await host.start_turn("Hi", model="ollama/m").finish()
+        await host.start_turn("Hi", model="ollama/m").execute()
         local = await reading("ollama/m")
         keeping.cancel()
         return hosted, unasked, local

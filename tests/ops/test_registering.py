@@ -138,7 +138,7 @@ def test_undo_restores_the_file_of_a_project_op(project):
     register(host, SHOUT, "project")
     session = register(host, SHOUT.replace("!", "?"), "project", replace=True).session
     assert run(host, USE).result == "hi?"
-    asyncio.run(start_undo(host, project.store.runs(session)[0]).finish())
+    asyncio.run(start_undo(host, project.store.runs(session)[0]).execute())
     assert run(host, USE).result == "hi!"
 
 
@@ -293,7 +293,7 @@ def test_resume_and_fork_see_what_the_run_saw(project):
 
     async def forked(host):
         await host.prepare()
-        return await (await fork(host, host.store.runs(session)[0], Change("shout"))).run.finish()
+        return await (await fork(host, host.store.runs(session)[0], Change("shout"))).run.execute()
 
     assert asyncio.run(forked(project.host())).result == "a!"
 

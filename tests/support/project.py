@@ -33,7 +33,7 @@ INTENT = reply(
 
 
 def finish(run):
-    return asyncio.run(run.finish())
+    return asyncio.run(run.execute())
 
 
 class OpenHost(Host, Flux):
@@ -42,6 +42,10 @@ class OpenHost(Host, Flux):
     @property
     def _host(self):
         return self
+
+    def resume(self, run, *args, **options):
+        """A program names a session, and a surface gives a run's row."""
+        return (Flux if isinstance(run, str) else Host).resume(self, run, *args, **options)
 
 
 class Project:
@@ -130,7 +134,7 @@ class Project:
 
     def resume(self, session, answer=None, *, step=None, **options):
         host = self.host(**options)
-        return finish(host.take_over(host.store.runs(session)[-1], answer, step=step))
+        return finish(host.resume(host.store.runs(session)[-1], answer, step=step))
 
     def records(self, session, kind=object):
         runs = self.store.runs(session)

@@ -17,6 +17,7 @@ from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
+from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -62,7 +63,8 @@ async def served(project, model=None, gate=None):
 
         def start(principal, text, session):
             loop = gate and host.load(WAITING, "loop.flux")
-            return host.derive(caller=principal.name).start_turn(text, session=session, loop=loop)
+            options = replace(driver.options, caller=principal.name)
+            return host.start_turn(text, options=options, session=session, loop=loop)
 
         driver = Driver(host, "test")
         app = Starlette(

@@ -146,7 +146,7 @@ def test_an_effect_that_a_crash_left_in_doubt_is_put_to_the_person(project):
     async def interrupted():
         turn = host.start_turn("Go", model=model)
         try:
-            await turn.finish()
+            await turn.execute()
         except Crash:
             return turn.journal.session
 

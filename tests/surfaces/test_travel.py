@@ -173,7 +173,7 @@ def test_an_answer_does_not_reach_a_request_that_was_made_after_it(project):
     parked = project.run('flow f\n  await "one"')
     (asked,) = project.records(parked.session, Asked)
     with pytest.raises(UserError, match="answered first"):
-        project.host().take_over(project.store.runs()[0], Value(1), given_at=asked.at - 1)
+        project.host().resume(project.store.runs()[0], Value(1), given_at=asked.at - 1)
 
 
 FAILS = """

@@ -79,7 +79,7 @@ class Cluster:
         """One in this process."""
         host = self.project.host(store=self.store, assume_yes=True)
         await host.prepare()
-        return TemporalDriver(host, "test", None, await connect(self.temporal), self.queue, 1.5)
+        return TemporalDriver(host, "test", await connect(self.temporal), self.queue, 1.5)
 
     def log(self):
         return self.project.files().get("log", b"").decode()
@@ -173,7 +173,7 @@ def test_a_worker_runs_the_clean_up_of_a_parked_run_that_is_cancelled(cluster):
 
     async def main():
         driver = await cluster.driver()
-        session = (await begin(driver, source).finish()).session
+        session = (await begin(driver, source).execute()).session
         await driver.cancel(session, 1)
         return await driver.outcome(session, 1)
 
@@ -223,7 +223,7 @@ def test_a_worker_waits_out_an_owner_and_beats_while_it_reads_the_journal(cluste
 def test_whoever_waits_on_a_run_that_has_diverged_is_let_go(cluster, caplog):
     async def main():
         driver = await cluster.driver()
-        await (run := begin(driver)).finish()
+        await (run := begin(driver)).execute()
         opened, *steps, _ = run.journal.records
         lease = cluster.store.begin("s1", replace(opened, source=opened.source.replace("1", "2")))
         for step in steps:

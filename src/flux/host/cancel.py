@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from flux.exceptions import FluxError, UserError
+from flux.host.host import Host
+from flux.host.kinds import kind_of
+from flux.host.options import RunOptions
 from flux.host.run import Outcome, Run, outcome_of
-from flux.host.runtime import Runtime
 from flux.journal.cancel import CleanUpDue, record_cancel
 from flux.journal.store import Owned, RunInfo
 
@@ -14,20 +16,23 @@ T = TypeVar("T")
 CANCELLED = "it was cancelled"
 
 
-async def cancel(host: Runtime, session: str, run: int, why: str = CANCELLED) -> Outcome:
+async def cancel(
+    host: Host, session: str, run: int, why: str = CANCELLED, options: RunOptions | None = None
+) -> Outcome:
     """Its outcome, which is a parked one if its clean-up waits for a person."""
     if due := record_cancel(host.store, session, run, host.caller, why):
         await host.prepare()
-        return await start_clean_up(host, due).finish()
+        return await start_clean_up(host, due, options).execute()
     return outcome_of(session, run, host.store.records(session, run))
 
 
-def start_clean_up(host: Runtime, info: RunInfo) -> Run:
+def start_clean_up(host: Host, info: RunInfo, options: RunOptions | None = None) -> Run:
     """Take over a run whose cancellation is on record. Its model's key is not asked for."""
     try:
         host.check_workspace(info)
-        host.check_app(host.store.opened(info.session, info.run))
-        return host.take_over(info, goes_on=False)
+        opened = host.store.opened(info.session, info.run)
+        kind_of(opened).check(options or host.options_for(opened))
+        return host.resume(info, options=options, goes_on=False)
     except Owned:
         raise
     except FluxError as error:

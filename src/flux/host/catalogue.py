@@ -65,12 +65,11 @@ class Catalogue:
     def unexposed(self) -> tuple[str, ...]:
         return self._fixed.unexposed
 
-    def derive(self, more: Mapping[str, Operation], only: Iterable[str] | None = None) -> Catalogue:
-        """One with `more`, besides all of this one's operations or those that `only` names."""
-        if only is not None:
-            return Catalogue({**{name: self.operations[name] for name in only}, **more}, None, None)
-        if not more:
-            return self
+    def only(self, names: Iterable[str], more: Mapping[str, Operation]) -> Catalogue:
+        """A catalogue of the named operations and `more`, with no plugin, Exchange or saved op."""
+        return Catalogue({**{name: self.operations[name] for name in names}, **more}, None, None)
+
+    def with_operations(self, more: Mapping[str, Operation]) -> Catalogue:
         wider = Catalogue({**self._own, **more}, self._plugins, self.home, self.exchange)
         wider._saved = self._saved
         return wider

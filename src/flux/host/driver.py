@@ -8,17 +8,19 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import count
+
+from msgspec.structs import replace
 
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, JournalError
 from flux.host.cancel import CANCELLED
+from flux.host.host import Host
 from flux.host.run import Outcome, Run, outcome_of
-from flux.host.runtime import Runtime
 from flux.journal.cancel import record_cancel
-from flux.journal.records import Closed, Opened, Record
+from flux.journal.records import Closed, Record
 from flux.journal.store import Owned, RunInfo
 
 _POLL_SECONDS = 0.1
@@ -33,7 +35,7 @@ class RunTask:
     """A run in a task of its own."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.task = run, asyncio.create_task(run.finish())
+        self.run, self.task = run, asyncio.create_task(run.execute())
         self.followers: list[asyncio.Queue[Event | None]] = []
         self.is_abandoned = False
         # One that is cancelled before it begins does not let go by itself.
@@ -47,23 +49,17 @@ class RunTask:
 
 
 class Driver:
-    """Runs go on in this process. `origin` marks those that are its own to take up on a restart.
+    """Executes runs in this process. After a restart it resumes those of its `origin`."""
 
-    `host_for` gives the host that a recorded run needs, if that may be other than `host`.
-    """
-
-    def __init__(
-        self, host: Runtime, origin: str, host_for: Callable[[Opened], Runtime] | None = None
-    ) -> None:
+    def __init__(self, host: Host, origin: str) -> None:
         self.host, self.origin = host, origin
-        host.origin = origin
-        self.host_for = host_for or (lambda opened: host)
+        self.options = replace(host.options, origin=origin)
         self._live: dict[tuple[str, int], RunTask] = {}
         self._stranded: set[tuple[str, int]] = set()
         """The runs that the store has failed, until they are taken up again."""
         self._failures: Counter[tuple[str, int]] = Counter()
         self._rescuing: asyncio.Task[None] | None = None
-        host.observers.append(self._pass_on)
+        host.observe(self._pass_on)
 
     @property
     def running(self) -> int:
@@ -88,13 +84,8 @@ class Driver:
         live.task.add_done_callback(ended)
 
     async def resume(self, info: RunInfo) -> None:
-        await self.submit((await self.host_of(info)).take_over(info))
-
-    async def host_of(self, info: RunInfo) -> Runtime:
-        """The host that can take over a recorded run, made ready."""
-        host = self.host_for(self.host.store.opened(info.session, info.run))
-        await host.prepare()
-        return host
+        await self.host.prepare()
+        await self.submit(self.host.resume(info))
 
     async def recover(self) -> None:
         """Take up the runs of this origin and workspace that a former process left under way."""

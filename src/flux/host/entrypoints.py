@@ -1,15 +1,17 @@
 """Finds programs, checks them against the catalogue, and picks the flow to run."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.operation import Operation
 from flux.exceptions import UserError
 from flux.lang import tree
-from flux.lang.entries import flows_of
+from flux.lang.check import load
+from flux.lang.entries import entry_of, flows_of
 from flux.lang.signature import Signature
+from flux.loop.resources import shipped
 from flux.settings.config import Config
 from flux.settings.file_io import read_text
 from flux.values import suggestion
@@ -21,6 +23,17 @@ def catalogue(config: Config) -> Mapping[str, Operation]:
 
 def signatures(operations: Mapping[str, Operation]) -> dict[str, Signature]:
     return {name: operation.signature for name, operation in operations.items()}
+
+
+@cache
+def built_in_loop(file: str) -> tree.Program:
+    return load(shipped(file), file, signatures(BUILT_IN))
+
+
+def loop_of(program: tree.Program, name: str) -> tree.Flow:
+    """The program's own loop of that name, or else the built-in one."""
+    own = flows_of(program, ("agent_loop",))
+    return own.get(name) or entry_of(built_in_loop(f"{name}.flux"), None, ("agent_loop",))
 
 
 def user_files(home: Path, pattern: str) -> dict[str, Callable[[], str]]:

@@ -17,6 +17,8 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
+from msgspec.structs import replace
+
 from flux.exceptions import FluxError, UserError
 from flux.host import cancel as cancelling
 from flux.host.answers import (
@@ -31,7 +33,7 @@ from flux.host.answers import (
     unfinished,
 )
 from flux.host.host import Host
-from flux.host.runtime import MAX_MODEL_CALLS
+from flux.host.options import MAX_MODEL_CALLS, RunOptions
 from flux.host.subscriptions import Backlog, RunEvent, observer_for
 from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.records import ENDED
@@ -63,6 +65,8 @@ class Flux:
 
     _clean_ups: frozenset[asyncio.Task[None]] = frozenset()
     """Those that `cancel` has left to the running event loop."""
+    _tool_options: RunOptions | None = None
+    """Those of the agent's run, for a built-in tool that one of its tools calls."""
 
     def __init__(
         self,
@@ -104,9 +108,9 @@ class Flux:
         return cls._around(Host.configured(workspace, **options))
 
     @classmethod
-    def _around(cls, host: Host) -> Self:
+    def _around(cls, host: Host, options: RunOptions | None = None) -> Self:
         flux = cls.__new__(cls)
-        flux._host = host
+        flux._host, flux._tool_options = host, options
         return flux
 
     async def __aenter__(self) -> Self:
@@ -173,8 +177,8 @@ class Flux:
         if not isinstance(given, dict):
             raise UserError("the inputs are a dict, by name")
         return await self._host.start_flow(
-            program, given, entry=entry, session=session, model=self._host.named(model)
-        ).finish()
+            program, given, entry=entry, session=session, model=self._host.register_model(model)
+        ).execute()
 
     async def run_turn(
         self,
@@ -188,28 +192,22 @@ class Flux:
     ) -> Outcome:
         """Run one turn of the agent. It withdraws a turn that is parked in the session."""
         await self._prepare_for(session)
+        options = replace(
+            self._host.options, effort=effort, max_model_calls=max_model_calls, max_cost=max_cost
+        )
         start = partial(
             self._host.start_turn,
             prompt,
             session=session,
-            model=self._host.named(model),
-            effort=effort,
-            max_model_calls=max_model_calls,
-            max_cost=max_cost,
+            model=self._host.register_model(model),
+            options=options,
         )
         run = await cancelling.after_clean_up(start, partial(cancelling.cancel, self._host))
-        return await run.finish()
+        return await run.execute()
 
     def subscribe(self, callback: Callable[[RunEvent], object]) -> Callable[[], None]:
         """Call back with each event of every run, until the function that this gives is called."""
-        observer = observer_for(callback)
-        self._host.observers.append(observer)
-
-        def unsubscribe() -> None:
-            if observer in self._host.observers:
-                self._host.observers.remove(observer)
-
-        return unsubscribe
+        return self._host.observe(observer_for(callback))
 
     @asynccontextmanager
     async def events(self) -> AsyncIterator[AsyncIterator[RunEvent]]:
@@ -247,7 +245,7 @@ class Flux:
         await self._await_clean_ups()
         info = unfinished(self._host.store, session, step, run)
         await self._return_to(info)
-        self._host.take_over(info, given, step=step, goes_on=False).journal.release()
+        self._host.resume(info, given, step=step, goes_on=False).journal.release()
 
     async def resume(
         self,
@@ -271,9 +269,9 @@ class Flux:
         else:
             info = current(runs_of(self._host.store, session))
         await self._return_to(info)
-        return await self._host.take_over(
-            info, given, step=step, model=self._host.named(model)
-        ).finish()
+        return await self._host.resume(
+            info, given, step=step, model=self._host.register_model(model)
+        ).execute()
 
     async def acancel(self, session: str, *, run: int | None = None, now: bool = False) -> Outcome:
         """End for good a run that is parked or was interrupted, after its `finally` blocks.

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from flux.envelope.validation import check_value
 from flux.exceptions import InvalidValue, UserError
 from flux.host.answers import Value
+from flux.host.host import Host, new_session
+from flux.host.kinds import Turn, kind_of
 from flux.host.models import last_model
 from flux.host.replay import rerun
 from flux.host.run import Run
-from flux.host.runtime import Runtime, new_session
 from flux.journal import records as r
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views import forking
@@ -42,14 +43,12 @@ class Fork(Struct, frozen=True):
     left_behind: list[r.Started]
 
 
-async def fork(host: Runtime, parent: RunInfo, change: Change) -> Fork:
+async def fork(host: Host, parent: RunInfo, change: Change) -> Fork:
     if host.store.is_owned(parent.session, parent.run):
         raise Owned(parent.session)
     runs = [host.store.records(info.session, info.run) for info in host.store.runs(parent.session)]
     records = runs[parent.run - 1]
     opened = _reopened(host, records[0], change)
-    if opened.agent:
-        raise UserError("a run of a Python program's agent cannot be forked: its tools are there")
     step, served = _served(opened, records, change)
     _check_standing(served, set(undone(runs).get(parent.run, ())))
     named = change.model or last_model(records)
@@ -66,7 +65,7 @@ async def fork(host: Runtime, parent: RunInfo, change: Change) -> Fork:
         info = _copy(host, session, [replace(opened, forked_from=origin), *served])
     effects = standing_effects(host.store, session, host.store.records(session, info.run))
     left_behind = [started for _, started in effects if not _is_container(host, started.op)]
-    return Fork(host.take_over(info, model=model), left_behind)
+    return Fork(host.resume(info, model=model), left_behind)
 
 
 def _served(
@@ -75,7 +74,7 @@ def _served(
     if change.step is None:
         if change.inject:
             raise UserError("--inject needs --at, to say whose result it is")
-        return (None, []) if opened.mode == "turn" else forking.before_failure(records)
+        return (None, []) if isinstance(kind_of(opened), Turn) else forking.before_failure(records)
     served = forking.before(records, change.step)
     if change.prompt is not None and any(map(is_model_call, served)):
         raise UserError("the model had answered the old prompt by then; with --prompt, drop --at")
@@ -102,19 +101,17 @@ def _without_open_confirms(served: list[r.StepRecord], live: Sequence[str]) -> l
     ]
 
 
-def _is_container(host: Runtime, op: str) -> bool:
+def _is_container(host: Host, op: str) -> bool:
     """One that the host does not know is the program's own."""
     return op not in host.operations or host.operations[op].container
 
 
-def _reopened(host: Runtime, opened: r.Record, change: Change) -> r.Opened:
+def _reopened(host: Host, opened: r.Record, change: Change) -> r.Opened:
     assert isinstance(opened, r.Opened)
     host.check_system(opened)
-    if opened.mode == "undo":
-        raise UserError("an undo cannot be forked; name another run with --run")
-    if opened.cause:
-        raise UserError("an app's run cannot be forked: it would send and emit as the app")
-    if change.prompt is not None and (opened.mode != "turn" or not change.prompt.strip()):
+    if (kind := kind_of(opened)).fork_refusal:
+        raise UserError(kind.fork_refusal)
+    if change.prompt is not None and not (isinstance(kind, Turn) and change.prompt.strip()):
         raise UserError("--prompt takes some text, and is for a turn")
     if change.prompt is not None:
         opened = replace(
@@ -126,7 +123,7 @@ def _reopened(host: Runtime, opened: r.Record, change: Change) -> r.Opened:
 
 
 def _injected(
-    host: Runtime, records: Sequence[r.Record], step: str, value: Json
+    host: Host, records: Sequence[r.Record], step: str, value: Json
 ) -> list[r.StepRecord]:
     """The records of the step as if it had given this value."""
     match next((each for each in forking.steps_of(records) if _is_call(each, step)), None):
@@ -179,7 +176,7 @@ def _ended(records: list[r.Record]) -> list[r.Record]:
     return [*records, r.Closed("cancelled", error="it had not ended when the session was forked")]
 
 
-def _copy(host: Runtime, session: str, records: Sequence[r.Record]) -> RunInfo:
+def _copy(host: Host, session: str, records: Sequence[r.Record]) -> RunInfo:
     opened, *rest = records
     assert isinstance(opened, r.Opened)
     lease = host.store.begin(session, opened)

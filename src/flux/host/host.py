@@ -1,36 +1,79 @@
-"""A runtime with its usual parts: what the commands hold, and what `Flux` keeps out of sight."""
+"""The host: it owns what runs share, and every surface starts and resumes its runs here.
+
+Whatever can be wrong with a request is found before its run is recorded, and raised as `UserError`.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from msgspec.structs import replace
 
+from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.approval import Approver
-from flux.exceptions import UserError
-from flux.host.entrypoints import user_files
-from flux.host.runtime import Runtime
-from flux.journal.store import Store
+from flux.envelope.operation import Operation
+from flux.envelope.policy import Caller, Policy, decide
+from flux.envelope.rules import Rule
+from flux.envelope.secret_files import register_secret_files
+from flux.envelope.services import Event
+from flux.envelope.settings import Settings
+from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
+from flux.host.answers import Answer, find_request
+from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
+from flux.host.entrypoints import built_in_loop, calls_model, catalogue, user_files
+from flux.host.kinds import AgentRun, Flow, NewSession, RunKind, Turn, kind_of
+from flux.host.models import Models, last_model
+from flux.host.options import RunOptions
+from flux.host.registered_ops import of_session
+from flux.host.run import LOOP_FILE, Run
+from flux.integrations.mcp.plugins import Plugins
+from flux.interpreter.flows import check_inputs
+from flux.journal.cancel import displace
+from flux.journal.journal import Journal
+from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
+from flux.journal.store import Lease, Repeated, RunInfo, Store
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
+from flux.lang import tree
+from flux.lang.check import load
+from flux.lang.entries import entry_of
+from flux.lang.signature import Signature
 from flux.models.credentials import SHORTEST_SECRET
-from flux.settings.config import Config, default_config, flux_home, load_config, os_user
+from flux.models.prices import cost, unpriced
+from flux.secrets.registry import Secrets
+from flux.settings.config import (
+    Config,
+    default_config,
+    flux_home,
+    load_config,
+    os_user,
+    remote_policy,
+)
 from flux.settings.config_file import save_rules
 from flux.settings.permissions import given_rules
+from flux.system.base import System
 from flux.system.local import LocalSystem
+from flux.values import Object
 
 if TYPE_CHECKING:
     from flux.models.base import Model
-    from flux.system.base import System
+
+Observer: TypeAlias = Callable[[str, int, Event], None]
+"""Called with the session, the run's number and the event."""
 
 
-class Host(Runtime):
-    """With no `config`, it reads no config file and no Flux home. `options` are `Runtime`'s."""
+class Host:
+    """The store, system, secrets, models and catalogue that runs share.
+
+    It cannot be copied or assigned to: what differs between runs is in their `RunOptions`, and a
+    method that is given none uses `options`. With no `config`, it reads no file of the Flux home.
+    """
 
     def __init__(
         self,
@@ -48,7 +91,12 @@ class Host(Runtime):
         secrets: Mapping[str, str] | None = None,
         environ: Mapping[str, str] = os.environ,
         assume_yes: bool = False,
-        **options: Any,
+        operations: Sequence[Operation] = (),
+        listener: Callable[[Event], None] = lambda event: None,
+        save_rules: Callable[[Sequence[Rule]], None] = lambda rules: None,
+        remote: Remote | None = None,
+        user_files: UserFiles | None = None,
+        known_secrets: Secrets | None = None,
     ) -> None:
         root = _real(workspace)
         if system is None and not os.path.isdir(root):
@@ -62,23 +110,32 @@ class Host(Runtime):
             *given_rules("deny", deny, root),
         ]
         self._owns_store = isinstance(store, str | os.PathLike)
-        store = _opened(store)
-        hidden = place_undo_secrets(store, config.home or flux_home(environ))
-        super().__init__(
-            root,
-            system=system or LocalSystem(Path(root), hidden, environ),
-            store=store,
-            config=replace(config, policy=config.policy.adding(rules)),
-            caller=caller or os_user(),
-            environ=environ,
-            approver=approver,
-            assume_yes=assume_yes,
-            **options,
-        )
-        if len(password := getattr(store, "password", None) or "") >= SHORTEST_SECRET:
+        self.store = _open_store(store)
+        hidden = place_undo_secrets(self.store, config.home or flux_home(environ))
+        self.system = system or LocalSystem(Path(root), hidden, environ)
+        self.workspace, self.remote, self.environ = root, remote, environ
+        self.user_files = user_files or files_in(config.home)
+        self._policy, self._save_rules = config.policy.adding(rules), save_rules
+        self._models = Models(config, environ)
+        self.secrets = self._models.secrets if known_secrets is None else known_secrets
+        self._plugins = Plugins(config, environ, self.secrets, root)
+        self._exchange = exchange_in(environ, lambda: self.secrets)
+        own = {operation.name: operation for operation in operations} | dict(catalogue(config))
+        self._catalogue = Catalogue(own, self._plugins, config.home, self._exchange)
+        if len(password := getattr(self.store, "password", None) or "") >= SHORTEST_SECRET:
             self.secrets.register("FLUX_STORE", password)
         self.secrets.register_all(secrets or {})
-        self.default_model = self.named(model) or self.default_model
+        self.default_model = self.register_model(model) or config.model
+        self._is_described = False
+        self._observers: list[Observer] = []
+        self._kinds: dict[str, RunOptions] = {}
+        self.options = RunOptions(  # Last, since it freezes the host.
+            caller=caller or os_user(),
+            settings=config.settings,
+            listener=listener,
+            approver=approver,
+            assume_yes=assume_yes,
+        )
 
     @classmethod
     def configured(cls, workspace: str | os.PathLike[str] = ".", **options: Any) -> Self:
@@ -93,8 +150,13 @@ class Host(Runtime):
         }
         return cls(root, **usual | options)
 
-    def named(self, model: str | Model | None) -> str | None:
-        return model if model is None or isinstance(model, str) else self.name_of(model)
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and hasattr(self, "options"):
+            raise AttributeError(f"a host is not assigned to; give the run options, not '{name}'")
+        super().__setattr__(name, value)
+
+    def __copy__(self) -> NoReturn:
+        raise TypeError("a host is not copied; give the run options of its own")
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,18 +166,363 @@ class Host(Runtime):
 
     async def aclose(self) -> None:
         """End its processes and connections, and close a store that it opened."""
-        try:
-            await super().aclose()
-        finally:
+        async with AsyncExitStack() as closing:
             if self._owns_store:
-                self.store.close()
+                closing.callback(self.store.close)
+            for part in (self.system, self._models, self._plugins, self._exchange):
+                if part:
+                    closing.push_async_callback(part.aclose)
+
+    @property
+    def caller(self) -> str:
+        return self.options.caller
+
+    @property
+    def settings(self) -> Settings:
+        return self.options.settings
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self._catalogue
+
+    @property
+    def operations(self) -> Mapping[str, Operation]:
+        """All but the registered ops, which depend on the session."""
+        return self._catalogue.operations
+
+    def add(self, operation: Operation) -> None:
+        if operation.name in (*self.operations, *WITH_SHELL, MODEL_CALL):
+            raise UserError(f"there is already an operation called '{operation.name}'")
+        self._catalogue = self._catalogue.with_operations({operation.name: operation})
+
+    def register(self, name: str, options: RunOptions) -> None:
+        """Resume the runs of this app file or Python agent with options that hold its code."""
+        self._kinds[name] = replace(options, caller=self.caller)
+
+    def options_for(self, opened: Opened) -> RunOptions:
+        """The options that a recorded run is resumed with, unless it is given others."""
+        return self._kinds.get(kind_of(opened).name, self.options)
+
+    def register_model(self, model: str | Model | None) -> str | None:
+        """The name that runs know a model by. A program's own model is given one."""
+        return model if model is None or isinstance(model, str) else self._models.register(model)
+
+    def model(self, name: str | None) -> Model:
+        return self._models.get(name)
+
+    def model_name(self, name: str) -> str | None:
+        """As a run records it. Raises `ConfigurationError` for one that names no model."""
+        return self._models.checked(name)
+
+    def save_rules(self, rules: Sequence[Rule]) -> None:
+        """Keep the rules that a person chose with "always"."""
+        self._save_rules(rules)
+        self._policy = self._policy.adding(rules)
+
+    def observe(self, observer: Observer) -> Callable[[], None]:
+        """Tell it each event of every run, until the function that this gives is called."""
+        self._observers.append(observer)
+
+        def stop() -> None:
+            if observer in self._observers:
+                self._observers.remove(observer)
+
+        return stop
+
+    def emit(self, options: RunOptions, session: str, run: int, event: Event) -> None:
+        options.listener(event)
+        for observer in tuple(self._observers):
+            observer(session, run, event)
+
+    async def prepare(self, options: RunOptions | None = None) -> None:
+        """Before any run: reach the system, and read its secret files and the saved operations."""
+        try:
+            if not self._is_described:
+                root = (await self.system.describe()).workspace
+                if self.remote:
+                    self._policy = await remote_policy(self._policy, self.system, root)
+                self._is_described = True
+            await register_secret_files(self.system, self._policy, self.secrets)
+        except RunError as error:
+            raise ConfigurationError(str(error)) from None
+        catalogue, caller = self.catalogue_of(options), Caller((options or self.options).caller)
+
+        def may_read(path: str) -> bool:
+            verdict = decide(self._policy, caller, BUILT_IN["read"], [Subject("read", path)])
+            return verdict.decision == "allow"
+
+        await catalogue.discover()
+        await catalogue.read_saved(self.system, self.user_files, self.secrets, may_read)
+
+    def catalogue_of(self, options: RunOptions | None) -> Catalogue:
+        return (options and options.catalogue) or self._catalogue
+
+    def signatures(
+        self, session: str | None = None, options: RunOptions | None = None
+    ) -> Mapping[str, Signature]:
+        """Those of all that a new run, in that session or a new one, can call."""
+        return self.catalogue_of(options).signatures(self._registered(session, options))
+
+    def load(
+        self, source: str, file: str, session: str | None = None, options: RunOptions | None = None
+    ) -> tree.Program:
+        """The checked program. Raises `InvalidProgram`, showing every error."""
+        return load(self.secrets.redact(source), file, self.signatures(session, options))
+
+    def start_flow(
+        self,
+        program: tree.Program,
+        inputs: Object,
+        *,
+        options: RunOptions | None = None,
+        entry: str | None = None,
+        session: str | None = None,
+        model: str | None = None,
+    ) -> Run:
+        flow = entry_of(program, entry, ("flow",))
+        return self.start(Flow(), program, flow, inputs, options, session, model)
+
+    def start_turn(
+        self,
+        prompt: str,
+        *,
+        options: RunOptions | None = None,
+        session: str | None = None,
+        model: str | None = None,
+        loop: tree.Program | None = None,
+        skills: Sequence[str] = (),
+        event: str | None = None,
+    ) -> Run:
+        """A turn that is still open in the session is ended: its calls will never run."""
+        if not prompt.strip():
+            raise UserError("the prompt is empty")
+        program = loop or built_in_loop(LOOP_FILE)
+        flow = entry_of(program, None, ("agent_loop", "flow"))
+        inputs = {"input": prompt} | ({"skills": list(skills)} if skills else {})
+        return self.start(Turn(event=event), program, flow, inputs, options, session, model)
+
+    def start_session(self, options: RunOptions | None = None) -> str:
+        """A session with no turn yet. Its first run does nothing but say whose it is."""
+        program = _empty_flow()
+        flow = entry_of(program, None, ("flow",))
+        with ExitStack() as owning, self.store.atomically():  # Both records take one sync.
+            journal = self.start(NewSession(), program, flow, {}, options).journal
+            owning.callback(journal.release)
+            journal.append(Closed("done"))
+        return journal.session
+
+    def start_compaction(
+        self, session: str, model: str | None = None, options: RunOptions | None = None
+    ) -> Run:
+        """A run that summarizes the session. An open turn would be lost behind the summary."""
+        if _open_turns(self.store.recent(session)):
+            raise UserError("a turn of this session is still open; finish it before compacting")
+        program = self.load("flow compact\n  return compact_history()\n", "compact.flux")
+        return self.start_flow(program, {}, options=options, session=session, model=model)
+
+    def start(
+        self,
+        kind: RunKind,
+        program: tree.Program,
+        flow: tree.Flow,
+        inputs: Object,
+        options: RunOptions | None = None,
+        session: str | None = None,
+        model: str | None = None,
+    ) -> Run:
+        """Check a new run and record its start. The caller then executes it."""
+        options = options or self.options
+        try:
+            check_inputs(flow, inputs, open=kind.takes_any_input)
+        except InvalidValue as error:
+            raise UserError(str(error)) from None
+        earlier = self.store.recent(session) if session else []
+        if earlier and kind.event:
+            raise Repeated(earlier[0].session)
+        last = None
+        if model is None and earlier:
+            last = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
+        registered = self._registered(session, options)
+        model = self.choose_model(model, program, flow, registered, last=last, options=options)
+        prices = options.settings.prices
+        if model and options.max_cost and cost(model, {}, now_ms(), prices) is None:
+            raise ConfigurationError(unpriced(model))
+        for info in _open_turns(earlier) if isinstance(kind, Turn) else ():
+            if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
+                other.check(options)
+            displace(self.store, info, "a new message took its place")
+        return self.open(kind, program, flow, inputs, options, session, model, registered)
+
+    def open(
+        self,
+        kind: RunKind,
+        program: tree.Program,
+        flow: tree.Flow,
+        inputs: Object,
+        options: RunOptions,
+        session: str | None = None,
+        model: str | None = None,
+        registered: Entries = (),
+    ) -> Run:
+        """Record the start of a run that needs none of the checks of `start`."""
+        opened = self.first_record(kind, program, flow, inputs, options, model, registered)
+        with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
+            self.emit(options, journal.session, journal.run, opened)
+            return Run(self, kind, options, journal, program, flow, model)
+
+    def first_record(
+        self,
+        kind: RunKind,
+        program: tree.Program,
+        flow: tree.Flow,
+        inputs: Object,
+        options: RunOptions,
+        model: str | None = None,
+        registered: Entries = (),
+    ) -> Opened:
+        catalogue = self.catalogue_of(options)
+        opened = Opened(
+            mode=kind.mode,
+            event=kind.event,
+            file=program.file,
+            source=program.source,
+            entry=flow.name,
+            inputs=self.secrets.redact(inputs),
+            caller=options.caller,
+            workspace=self.workspace,
+            catalogue=self.secrets.redact(catalogue.schemas),
+            unexposed=catalogue.unexposed,
+            registered=registered,
+            remote=self.remote,
+            model=model,
+            max_cost=options.max_cost,
+            origin=options.origin,
+        )
+        return kind.record(opened, options)
+
+    def resume(
+        self,
+        info: RunInfo,
+        answer: Answer | None = None,
+        *,
+        options: RunOptions | None = None,
+        step: str | None = None,
+        model: str | None = None,
+        given_at: int | None = None,
+        goes_on: bool = True,
+        force: bool = False,
+    ) -> Run:
+        """Take over a parked or interrupted run, in this host's workspace.
+
+        An answer that names no step reaches no request that was made after it was `given_at`.
+        Unless the run `goes_on`, it needs neither its code nor a model that works.
+        """
+        options = options or self.options_for(self.store.opened(info.session, info.run))
+        lease = self.store.claim(info.session, info.run, force=force)
+        with self._owning(lease, options) as journal:
+            opened, kind = journal.opened, kind_of(journal.opened)
+            if journal.has_ended:
+                raise UserError(f"session {info.session} has nothing to resume: its run has ended")
+            self.check_system(opened)
+            catalogue = self.catalogue_of(options)
+            if catalogue.exchange:
+                catalogue.exchange.check_resumable(journal.records, catalogue.operations)
+            program, flow = self.program_of(opened, options)
+            named, model = model, model or last_model(journal.records)
+            if goes_on:
+                kind.check(options)
+            if goes_on and not kind.has_own_models:
+                model = self.choose_model(
+                    named, program, flow, opened.registered, last=model, options=options
+                )
+            given = answer and find_request(journal, answer, step)
+            if given and step is None and given_at is not None and given[0].at > given_at:
+                raise UserError("someone else answered first, and the run now asks something new")
+            journal.append(Resumed(options.caller, self.workspace, model))
+            run = Run(self, kind, options, journal, program, flow, model)
+            if given:
+                run.answer(*given)
+            return run
+
+    def check_workspace(self, info: RunInfo) -> None:
+        """Taking a run over would move it here, and its effects with it."""
+        if info.workspace != self.workspace:
+            raise UserError(
+                f"session {info.session} works in {info.workspace}; resume it from a host there"
+            )
+
+    def check_system(self, opened: Opened) -> None:
+        if (opened.remote and opened.remote.url) != (self.remote and self.remote.url):
+            where = f"on {opened.remote.url}" if opened.remote else "on this machine"
+            raise UserError(f"that run works {where}, and cannot go on anywhere else")
+
+    def program_of(
+        self, opened: Opened, options: RunOptions | None = None
+    ) -> tuple[tree.Program, tree.Flow]:
+        known = self.catalogue_of(options).signatures(opened.registered)
+        program = load(opened.source, opened.file, known, stored=True)
+        return program, kind_of(opened).entry(program, opened.entry)
+
+    def choose_model(
+        self,
+        name: str | None,
+        program: tree.Program,
+        flow: tree.Flow,
+        registered: Entries = (),
+        *,
+        last: str | None = None,
+        options: RunOptions | None = None,
+    ) -> str | None:
+        """A flow that calls a model needs one that works, before it does anything else.
+
+        `last` is the session's so far. It may be a program's own, which only that program has.
+        """
+        operations = self.catalogue_of(options).with_registered(registered)
+        is_needed = calls_model(program, flow, operations)
+        if name is None and last and not is_needed:
+            return last
+        name = self._models.checked((last or self.default_model) if name is None else name)
+        if is_needed:
+            self.model(name)
+        return name
+
+    def _registered(self, session: str | None, options: RunOptions | None) -> Entries:
+        own = of_session(self.store, session) if session else ()
+        return self.catalogue_of(options).registered(own)
+
+    @contextmanager
+    def _owning(self, lease: Lease, options: RunOptions) -> Iterator[Journal]:
+        """The run's journal. The lease is kept, unless the block fails."""
+        try:
+            emit = partial(self.emit, options, lease.info.session, lease.info.run)
+            yield Journal(self.store, lease, emit)
+        except BaseException:
+            lease.release()
+            raise
+
+
+def new_session() -> str:
+    return os.urandom(6).hex()
+
+
+def _open_turns(runs: Sequence[RunInfo]) -> list[RunInfo]:
+    return [info for info in runs if info.mode == Turn.mode and info.status not in ENDED]
+
+
+@cache
+def _empty_flow() -> tree.Program:
+    return load("flow session\n", "session.flux", {})
 
 
 def _real(path: str | os.PathLike[str]) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-def _opened(store: Store | str | os.PathLike[str] | None) -> Store:
+def _open_store(store: Store | str | os.PathLike[str] | None) -> Store:
     if store is None:
         return MemoryStore()
     if isinstance(store, Store):

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from flux.envelope.services import Event
 from flux.exceptions import FluxError
 from flux.host.catalogue import files_in
+from flux.host.entrypoints import built_in_loop
 from flux.host.host import Host
 from flux.host.run import DIRECT_FILE, Outcome
-from flux.host.runtime import built_in_loop
 from flux.journal.records import Finished
 from flux.journal.views.queries import is_model_call
 from flux.models.context_window import ASSUMED, context_window
@@ -137,9 +137,9 @@ class _Exchange:
             session=self._session,
             model=self._model,
             loop=built_in_loop(DIRECT_FILE),
-            max_model_calls=_CALLS_A_TURN,
+            options=replace(self._host.options, max_model_calls=_CALLS_A_TURN),
         )
-        outcome = await run.finish()
+        outcome = await run.execute()
         self._session = outcome.session
         self._usage.update(outcome.usage or {})
         steps = [record for record in run.journal.records if isinstance(record, Finished)]

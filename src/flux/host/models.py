@@ -39,7 +39,7 @@ class Models:
             self._resolved[name] = self._accounts.model(name, self._transport)
         return self._resolved[name]
 
-    def adopt(self, model: Model) -> str:
+    def register(self, model: Model) -> str:
         """Give a program's own model a name."""
         if not hasattr(model, "stream") and not hasattr(model, "complete"):
             raise UserError(f"{type(model).__name__} is no model: it has no 'complete' or 'stream'")

@@ -2,9 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from msgspec.structs import replace
+
 from flux.envelope.operation import Call, Operation, parameters
 from flux.exceptions import RunError, UserError
-from flux.host.runtime import Runtime
+from flux.host.host import Host
+from flux.host.kinds import Turn
+from flux.host.run import Run
+from flux.journal.journal import Journal
 from flux.journal.stores.memory import MemoryStore
 from flux.lang.entries import entry_of
 from flux.loop.skills import list_skills, skill_text
@@ -15,7 +20,7 @@ from flux.values import Json, Object
 _STAGE = "context.preview"
 
 
-async def preview(host: Runtime, skills: Sequence[str]) -> Object:
+async def preview(host: Host, skills: Sequence[str]) -> Object:
     """The `instructions` of a new session's first turn, and all the `skills` that there are."""
 
     async def look(call: Call) -> Object:
@@ -25,13 +30,13 @@ async def preview(host: Runtime, skills: Sequence[str]) -> Object:
     return dict(await _off_the_record(host, skills, look))
 
 
-def unread_notes(host: Runtime) -> str:
+def unread_notes(host: Host) -> str:
     """A warning if the workspace is on this machine and below its repository's root."""
     root = None if host.remote else work_tree_of(host.workspace)
     return subfolder_note(root) if root and root != host.workspace else ""
 
 
-async def check_skills(host: Runtime, skills: Sequence[str]) -> None:
+async def check_skills(host: Host, skills: Sequence[str]) -> None:
     """Raises `UserError` for one that is unknown or broken."""
 
     async def read(call: Call) -> None:
@@ -42,7 +47,7 @@ async def check_skills(host: Runtime, skills: Sequence[str]) -> None:
 
 
 async def _off_the_record(
-    host: Runtime, skills: Sequence[str], perform: Callable[[Call], Awaitable[Json]]
+    host: Host, skills: Sequence[str], perform: Callable[[Call], Awaitable[Json]]
 ) -> Json:
     async def attempt(call: Call) -> Object:
         try:
@@ -59,11 +64,12 @@ async def _off_the_record(
         internal=True,
         perform=attempt,
     )
-    host = host.derive(operations={_STAGE: stage}, listener=lambda event: None)
-    host.store, host.observers = MemoryStore(), []
-    program = host.load(f"flow preview\n  return {_STAGE}()\n", "preview.flux")
+    options = replace(host.options, catalogue=host.catalogue.with_operations({_STAGE: stage}))
+    program = host.load(f"flow preview\n  return {_STAGE}()\n", "preview.flux", options=options)
     flow, inputs = entry_of(program, None, ("flow",)), {"input": "", "skills": list(skills)}
-    outcome = await host.open(program, flow, inputs, None, None, mode="turn").finish()
+    store, opened = MemoryStore(), host.first_record(Turn(), program, flow, inputs, options)
+    journal = Journal(store, store.begin("preview", opened), lambda record: None)
+    outcome = await Run(host, Turn(), options, journal, program, flow, None).execute()
     if problem := outcome.error or outcome.result.get("error"):
         raise UserError(problem)
     return outcome.result["value"]

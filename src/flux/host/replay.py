@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from typing import NoReturn, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
 from flux.envelope.policy import Policy
 from flux.exceptions import Divergence, RunError
+from flux.host.host import Host
+from flux.host.kinds import kind_of
 from flux.host.run import Outcome, Run, outcome_of
-from flux.host.runtime import Runtime
 from flux.journal.journal import Journal
 from flux.journal.records import (
     CANCELLED,
@@ -64,20 +66,19 @@ async def rerun(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, C
     for record in rest:
         lease.append(record, sync=False)
     journal = Journal(store, lease, lambda record: None, replaying=True)
-    host = Runtime(
+    host = Host(
         opened.workspace,
         system=cast(System, NullSystem()),
         store=store,
         config=Config(Policy(), enable_shell=True),
         caller=opened.caller,
         environ={},
+        known_secrets=secrets,
     )
-    stand_ins = _stand_ins(opened)
-    host = host.derive(
-        operations={key: host.operations.get(key, op) for key, op in stand_ins.items()}, only=()
-    )
-    host.secrets = secrets
-    again = await Run(host, journal, *host.program_of(opened), model=None).interpret()
+    operations = {key: host.operations.get(key, op) for key, op in _stand_ins(opened).items()}
+    options = replace(host.options, catalogue=host.catalogue.only((), operations))
+    program, flow = host.program_of(opened, options)
+    again = await Run(host, kind_of(opened), options, journal, program, flow, None).interpret()
     for record in records:
         match record:
             case Started() | Finished() | Receipt() | Asked(request=Question()) if (

@@ -21,6 +21,8 @@ from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import Denied, FluxError, RunError
 from flux.fairness import give_way
 from flux.host.answers import Answer
+from flux.host.kinds import RunKind, Turn
+from flux.host.options import RunOptions
 from flux.host.registered_ops import RunRegistry
 from flux.interpreter.compiler import makes_steps
 from flux.interpreter.flows import Interpreter
@@ -40,13 +42,11 @@ from flux.journal.records import (
 )
 from flux.journal.views import queries
 from flux.lang import tree
-from flux.lang.entries import is_app
 from flux.lang.limits import size_of
-from flux.ops.apps import AppOperations, as_agent, limit_to_app_tools
 from flux.values import Json, Object
 
 if TYPE_CHECKING:
-    from flux.host.runtime import Runtime
+    from flux.host.host import Host
     from flux.models.base import Model
 
 LOOP_FILE, DIRECT_FILE = "adaptive.flux", "direct.flux"
@@ -74,46 +74,41 @@ def outcome_of(session: str, run: int, records: Sequence[Record]) -> Outcome:
 
 
 class Run:
-    """Implements `envelope.run.Run`. It owns the run until `finish` returns."""
+    """A run in this process. It implements `RunServices`, and is owned until `execute` returns."""
 
     def __init__(
         self,
-        host: Runtime,
+        host: Host,
+        kind: RunKind,
+        options: RunOptions,
         journal: Journal,
         program: tree.Program,
         flow: tree.Flow,
         model: str | None,
     ) -> None:
         self._host, self._flow, self._model = host, flow, model
-        self._is_declared = any(each is flow for each in program.declarations)
+        self.kind, self.options, self.program = kind, options, program
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
-        self.registry = RunRegistry(self, host.catalogue)
-        self.catalogue, self.settings = self.registry.operations, host.settings
-        self._site = limit_to_app_tools(CallSite(), program)
-        self._app: AppOperations | None = None
-        if is_app(program):
-            self._enter_app(program)
+        self.registry = RunRegistry(self, host.catalogue_of(options))
+        self.catalogue, self.settings = self.registry.operations, options.settings
+        self._site = kind.site(program, journal.opened)
+        for name, operation in kind.operations(self, self._site).items():
+            self.catalogue.setdefault(name, operation)
+        policy = host.policy
+        if options.unattended and not (options.approver or options.assume_yes):
+            policy = replace(policy, unattended=options.unattended)
         self._interpreter = Interpreter(self, program, self.catalogue)
-        self.gate = Gate(self, Caller(journal.opened.caller), host.policy)
+        self.gate = Gate(self, Caller(journal.opened.caller), policy)
         self.approvals = Approvals(
             journal,
             self.secrets,
             self.gate,
-            host.approver,
-            assume_yes=host.assume_yes,
-            adopt=self._adopt,
+            options.approver,
+            assume_yes=options.assume_yes,
+            adopt=self._save_rules,
         )
         self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
         self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
-
-    def _enter_app(self, program: tree.Program) -> None:
-        opened = self.journal.opened
-        agent = opened.cause.agent if opened.cause else None
-        self._app = AppOperations(self._host.post if opened.cause else None, program)
-        if agent:
-            self._site = as_agent(self._site, program, agent, opened)
-        for name, operation in self._app.of(self._site).items():
-            self.catalogue.setdefault(name, operation)
 
     def model(self, name: str | None = None) -> Model:
         return self._host.model(name or self._model)
@@ -122,17 +117,17 @@ class Run:
         return self._host.user_files(pattern)
 
     def emit(self, event: Event) -> None:
-        self._host.emit(self.journal.session, self.journal.run, event)
+        self._host.emit(self.options, self.journal.session, self.journal.run, event)
 
-    def answer(self, asked: Asked, answer: Answer, by: str) -> None:
+    def answer(self, asked: Asked, answer: Answer) -> None:
         if isinstance(answer, Review):
             assert isinstance(asked.request, Approval)
             self.approvals.issue(asked.step, asked.request.actions, answer)
         else:
-            value = self.secrets.redact(answer.value)
+            value, by = self.secrets.redact(answer.value), self.options.caller
             self.journal.append(Answered(asked.step, value, by, now_ms() - asked.at))
 
-    async def finish(self) -> Outcome:
+    async def execute(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
         running, watch = asyncio.create_task(self.interpret()), Stopwatch()
         try:
@@ -170,7 +165,7 @@ class Run:
         site = self._site.cancelled_after(cancelled.value) if cancelled else self._site
         env, progress = dict(opened.inputs), self._progress()
         try:
-            result = await self._play(env, site)
+            result = await self._run_flow(env, site)
             closed = Closed("done", self.secrets.redact(result))
         except ReplayEnded:
             closed = Closed("cancelled")
@@ -185,8 +180,9 @@ class Run:
             else:
                 closed = Closed("failed", error="two arms each wait for the other at a `once`")
         except RunError as error:
-            is_shipped = opened.file in (LOOP_FILE, DIRECT_FILE) or not self._is_declared
-            is_ours = opened.mode == "turn" and is_shipped
+            is_declared = any(each is self._flow for each in self.program.declarations)
+            is_shipped = opened.file in (LOOP_FILE, DIRECT_FILE) or not is_declared
+            is_ours = isinstance(self.kind, Turn) and is_shipped
             message = str(error) if is_ours or not error.where else f"{error.where}: {error}"
             status: Status = "denied" if isinstance(error, Denied) else "failed"
             closed = Closed(
@@ -195,28 +191,24 @@ class Run:
                 failed_at=error.step,
                 unwound=error.unwound,
             )
-        if opened.mode == "turn":
+        if isinstance(self.kind, Turn):
             return closed
         kept = {name: value for name, value in env.items() if size_of(value) <= _LARGEST_SYMBOL}
         too_large = tuple(name for name in env if name not in kept)
         return replace(closed, symbols=self.secrets.redact(kept), too_large=too_large)
 
-    async def _play(self, env: Object, site: CallSite) -> Json:
-        """The flow. An app's turn also sends its questions and its answer back on its channel."""
-        if self._app is None:
-            return await self._interpreter.run(self._flow, env, site)
+    async def _run_flow(self, env: Object, site: CallSite) -> Json:
         try:
             result = await self._interpreter.run(self._flow, env, site)
         except (Parked, RunError, ReplayEnded):
-            await self._app.pass_on_questions(self, site)
+            await self.kind.after(self, site, None)
             raise
-        await self._app.pass_on_questions(self, site)
-        await self._app.answer_back(self, site, result)
+        await self.kind.after(self, site, result)
         return result
 
     def _progress(self) -> int:
         return sum(isinstance(record, Kept) for record in self.journal.records)
 
-    def _adopt(self, rules: Sequence[Rule]) -> None:
-        self._host.adopt(rules)
+    def _save_rules(self, rules: Sequence[Rule]) -> None:
+        self._host.save_rules(rules)
         self.gate.policy = self.gate.policy.adding(rules)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from flux.exceptions import UserError
+from flux.host.host import Host
+from flux.host.kinds import Undo
+from flux.host.options import RunOptions
 from flux.host.run import Run
-from flux.host.runtime import Runtime
 from flux.journal.cancel import cancel_unfinished, check_no_clean_up
 from flux.journal.records import ENDED
 from flux.journal.store import Owned, RunInfo
@@ -16,12 +18,12 @@ _SOURCE = "flow undo(run: Number)\n  return undo_run(run)\n"
 def run_to_undo(runs: Sequence[RunInfo], number: int | None = None) -> RunInfo:
     """That run of the session, or else its last that is not itself an undo."""
     for info in reversed(runs):
-        if info.run == number or (number is None and info.mode != "undo"):
+        if info.run == number or (number is None and info.mode != Undo.mode):
             return info
     raise UserError(f"that session has no run {number or 'to undo'}")
 
 
-def start_undo(host: Runtime, target: RunInfo) -> Run:
+def start_undo(host: Host, target: RunInfo, options: RunOptions | None = None) -> Run:
     """An earlier undo that is still open is ended: this one takes its place."""
     store, session = host.store, target.session
     unfinished = [info for info in store.runs(session) if info.status not in ENDED]
@@ -30,8 +32,8 @@ def start_undo(host: Runtime, target: RunInfo) -> Run:
     for info in unfinished:
         if info.run == target.run:  # Its clean-up may change files, so it comes before the plan.
             check_no_clean_up(store, info)
-        if info.mode == "undo":
+        if info.mode == Undo.mode:
             cancel_unfinished(store, session, info.run, "a new undo took its place")
     program = host.load(_SOURCE, "undo.flux")
     flow = entry_of(program, None, ("flow",))
-    return host.start(program, flow, {"run": target.run}, session, None, mode="undo")
+    return host.start(Undo(), program, flow, {"run": target.run}, options, session)

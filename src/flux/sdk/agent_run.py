@@ -12,6 +12,7 @@ from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.agent import Agent
 from flux.config import FluxConfig, get_config
@@ -27,11 +28,12 @@ from flux.exceptions import (
     RunError,
     UserError,
 )
+from flux.host import kinds
 from flux.host.answers import Answer, unfinished
+from flux.host.entrypoints import built_in_loop
 from flux.host.flux import Flux
 from flux.host.host import Host
 from flux.host.run import DIRECT_FILE, Outcome, Run
-from flux.host.runtime import built_in_loop
 from flux.journal.records import Frozen, Opened, Record, Started
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.views import queries
@@ -94,9 +96,14 @@ class AgentRun:
         _log_at(config.log_level)
         bus = events.get_event_bus() if config.event_bus_enabled else None
         given = options.context
-        host = host.derive(caller=options.caller, approver=options.approver)
+        run_options = replace(
+            host.options,
+            caller=options.caller or host.caller,
+            approver=options.approver or host.options.approver,
+        )
         self._scene = AgentRunState(
             host,
+            run_options,
             given if isinstance(given, RunContext) else RunContext(given),
             config,
             Telemetry(agent.name, host.secrets, bus, tracer),
@@ -104,14 +111,18 @@ class AgentRun:
             agent.settings._turns(config.default_max_turns),
             self.outlet,
         )
-        self._reporter = Reporter(self._cast, self._scene.watcher, self.outlet, host.listener)
-        self.host = host.derive(
-            operations={
-                f"{member.key}/{operation.name}": operation
-                for member in self._cast.values()
-                for operation in self._operations_of(member)
-            },
-            only=(stage.name for stage in stages.OPERATIONS),
+        self._reporter = Reporter(
+            self._cast, self._scene.watcher, self.outlet, run_options.listener
+        )
+        operations = {
+            f"{member.key}/{operation.name}": operation
+            for member in self._cast.values()
+            for operation in self._operations_of(member)
+        }
+        self.host = host
+        self.options = replace(
+            run_options,
+            catalogue=host.catalogue.only((stage.name for stage in stages.OPERATIONS), operations),
             listener=self._reporter.on_event,
             unattended=_HOW_TO_APPROVE if isinstance(host.store, MemoryStore) else None,
         )
@@ -135,9 +146,8 @@ class AgentRun:
                 inputs["earlier"] = len(earlier)
             program = built_in_loop(DIRECT_FILE)
             flow = entry_of(program, None, ("agent_loop",))
-            return self.host.open(
-                program, flow, inputs, None, None, mode="turn", agent=self.current.key
-            )
+            kind = kinds.AgentRun(name=self.current.key)
+            return self.host.open(kind, program, flow, inputs, self.options)
 
         return await self._run_to_end(begin)
 
@@ -145,11 +155,13 @@ class AgentRun:
         async def begin() -> Run:
             info = unfinished(self.host.store, session, step)
             records = self.host.store.records(session, info.run)
-            if not getattr(records[0], "agent", None):
+            kind = kinds.kind_of(cast(Opened, records[0]))
+            if not isinstance(kind, kinds.AgentRun):
                 raise UserError(f"session {session} is no agent's; use the host's `resume`")
             self.host.check_workspace(info)
+            kind.check(self.options)
             self._check_tools(records)
-            run = self.host.take_over(info, answer, step=step)
+            run = self.host.resume(info, answer, options=self.options, step=step)
             records, context = run.journal.records, self._scene.context
             context.usage = Usage(**queries.usage(records) or {})
             self._scene.turns = context.turn_count = sum(map(queries.is_model_call, records))
@@ -160,12 +172,12 @@ class AgentRun:
     async def _run_to_end(self, begin: Callable[[], Awaitable[Run]]) -> RunResult:
         watcher = self._scene.watcher
         try:
-            await self.host.prepare()
+            await self.host.prepare(self.options)
             watcher.run_starts()
             run = await begin()
             self._reporter.follow(run.journal)
             watcher.run_is(run.journal.session)
-            result = await self._result(run, await run.finish())
+            result = await self._result(run, await run.execute())
         except BaseException as error:
             watcher.run_ends("failed" if isinstance(error, Exception) else "cancelled", error)
             raise
@@ -219,8 +231,7 @@ class AgentRun:
 
     def _check_tools(self, records: Sequence[Record]) -> None:
         """Whatever the run has called, or waits to, must still be there."""
-        self.host.check_agent(cast(Opened, records[0]))
-        known = {operation.name for operation in self.host.operations.values()}
+        known = {each.name for each in self.host.catalogue_of(self.options).operations.values()}
         called = {record.op for record in records if isinstance(record, Started)}
         for frozen in (record for record in records if isinstance(record, Frozen)):
             called |= {action.op for action in frozen.actions if not action.refusal}

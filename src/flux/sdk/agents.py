@@ -12,8 +12,8 @@ from flux.agent import Agent
 from flux.config import FluxConfig
 from flux.exceptions import ConfigurationError, UserError
 from flux.handoffs.handoff import Handoff
+from flux.host.host import Host
 from flux.host.models import label_of, secrets_of
-from flux.host.runtime import Runtime
 from flux.journal.records import MODEL_CALL
 from flux.loop.agents import REVIEW
 from flux.models.base import Model
@@ -51,7 +51,7 @@ async def maybe_await(result: Any) -> Any:
 
 
 def resolve_agents(
-    first: Agent, model: Model | str | None, config: FluxConfig, host: Runtime, method: str
+    first: Agent, model: Model | str | None, config: FluxConfig, host: Host, method: str
 ) -> dict[str, ResolvedAgent]:
     """By key, `first` first. `method` is the one that models will be called by.
 
@@ -118,7 +118,7 @@ def _shape(agent: Agent) -> Shape | None:
     return Shape(agent.output_type)
 
 
-def _resolver(config: FluxConfig, host: Runtime) -> Callable[[Any], tuple[Model, str]]:
+def _resolver(config: FluxConfig, host: Host) -> Callable[[Any], tuple[Model, str]]:
     registry = config.model_registry or get_default_registry()
 
     def resolve(chosen: Any) -> tuple[Model, str]:

@@ -9,6 +9,7 @@ from flux.config import FluxConfig
 from flux.context import RunContext
 from flux.exceptions import Denied, GuardrailTripwireError, LimitReached, MaxTurnsExceeded, RunError
 from flux.host.host import Host
+from flux.host.options import RunOptions
 from flux.loop.history import History
 from flux.middleware.base import Middleware
 from flux.sdk.stream import StreamQueue
@@ -22,6 +23,7 @@ class AgentRunState(Struct):
     """
 
     host: Host
+    options: RunOptions
     context: RunContext[Any]
     config: FluxConfig
     watcher: Telemetry

@@ -51,7 +51,7 @@ def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Op
         arguments = to_builtins(call.arguments)  # A copy, as the journal holds the original.
         id = call_id(call.run.journal, call.site.use)
         context = ToolContext(scene.context, tool.name, id, arguments)
-        context._host = Flux._around(scene.host)
+        context._host = Flux._around(scene.host, scene.options)
         deadline = None if seconds is None else asyncio.timeout(seconds)
         try:
             async with deadline or _UNTIMED:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec.structs import replace
+
 from flux.exceptions import UserError
 from flux.host.answers import Answer, Value
 from flux.host.cancel import after_clean_up
@@ -20,8 +22,8 @@ from flux.values import digest
 
 if TYPE_CHECKING:
     from flux.host.driver import Driver
+    from flux.host.options import RunOptions
     from flux.host.run import Run
-    from flux.host.runtime import Runtime
     from flux.http import Principal
 
 Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
@@ -45,13 +47,13 @@ class Mismatch(UserError):
 
 class Sessions:
     def __init__(self, driver: Driver) -> None:
-        self.driver, self.store = driver, driver.host.store
+        self.driver, self.host, self.store = driver, driver.host, driver.host.store
         self._preparing, self._preparations = asyncio.Lock(), 0
 
     def owner(self, session: str) -> str | None:
         """The caller of its first run, unless that was another workspace's or another service's."""
         opened = self.store.opened(session, 1)
-        is_here = opened.workspace == self.driver.host.workspace
+        is_here = opened.workspace == self.host.workspace
         return opened.caller if is_here and opened.origin in (None, self.driver.origin) else None
 
     def runs(self, session: str) -> list[RunInfo]:
@@ -65,14 +67,14 @@ class Sessions:
             raise NotFound("there is no such session")
         return runs
 
-    def host_of(self, principal: Principal) -> Runtime:
-        return self.driver.host.derive(caller=principal.name)
+    def options_of(self, principal: Principal) -> RunOptions:
+        return replace(self.driver.options, caller=principal.name)
 
     def is_running(self, info: RunInfo) -> bool:
         return info.status == "running" and self.driver.is_under_way(info.session, info.run)
 
     def start_turn(self, principal: Principal, text: str, session: str | None) -> Run:
-        return self.host_of(principal).start_turn(text, session=session)
+        return self.host.start_turn(text, options=self.options_of(principal), session=session)
 
     async def prepare(self) -> None:
         """Requests share a preparation, but only one that began after they arrived."""
@@ -81,7 +83,7 @@ class Sessions:
             if self._preparations == arrived_after:
                 self._preparations += 1
                 try:
-                    await self.driver.host.prepare()
+                    await self.host.prepare()
                 except BaseException:
                     self._preparations -= 1
                     raise
@@ -109,8 +111,8 @@ class Sessions:
 
     def key_of(self, principal: Principal, *chosen: str) -> str:
         """A name for what the principal has chosen, which nobody else's choice can come to."""
-        host = self.driver.host
-        return digest([host.workspace, host.origin, principal.name, *chosen])[-_KEY_LENGTH:]
+        key = digest([self.host.workspace, self.driver.origin, principal.name, *chosen])
+        return key[-_KEY_LENGTH:]
 
     async def deliver(self, principal: Principal, key: str, text: str) -> RunHandle:
         """Start a turn in a new session. That is named for the key, so that a repeat finds it."""
@@ -119,9 +121,11 @@ class Sessions:
         await self.prepare()
         session = self.key_of(principal, "webhook", key)
         with suppress(Repeated):
-            run = self.host_of(principal).start_turn(text, session=session, event="webhook")
+            run = self.host.start_turn(
+                text, options=self.options_of(principal), session=session, event="webhook"
+            )
             return await self.submit(run)
-        if self.store.opened(session, 1).inputs["input"] != self.driver.host.secrets.redact(text):
+        if self.store.opened(session, 1).inputs["input"] != self.host.secrets.redact(text):
             raise Mismatch("that Idempotency-Key was used with another input")
         return session, 1, 0
 
@@ -129,9 +133,10 @@ class Sessions:
         self, principal: Principal, info: RunInfo, answer: Answer, step: str
     ) -> RunHandle:
         """Record the answer under the principal's name, and let the run go on."""
-        host = self.driver.host_for(self.store.opened(info.session, info.run))
-        host.check_workspace(info)
-        run = host.derive(caller=principal.recorded_as).take_over(info, answer, step=step)
+        self.host.check_workspace(info)
+        options = self.host.options_for(self.store.opened(info.session, info.run))
+        options = replace(options, caller=principal.recorded_as)
+        run = self.host.resume(info, answer, options=options, step=step)
         return await self.submit(run, len(run.journal.records))
 
     async def submit(self, run: Run, skip: int = 0) -> RunHandle:

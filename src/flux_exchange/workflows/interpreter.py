@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NoReturn, cast
 
+from msgspec.structs import replace
+
 from flux.envelope.operation import Operation
 from flux.exceptions import Denied
+from flux.host.host import Host
 from flux.host.run import Outcome
-from flux.host.runtime import Runtime
-from flux.journal.stores.memory import MemoryStore
 from flux.lang import tree
-from flux.settings.config import default_config
 from flux.system.base import System
 from flux.values import Object
 
@@ -40,15 +40,15 @@ async def play(
 async def _play(
     program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
 ) -> Outcome | None:
-    host = Runtime(
+    host = Host(
         "/",
         system=cast(System, _NoSystem()),
-        store=MemoryStore(),
-        config=default_config(),
         caller="workflow",
         environ={},
-    ).derive(operations=operations, only=(), unattended="it runs in Exchange")
-    finishing = asyncio.create_task(host.start_flow(program, inputs).finish())
+    )
+    catalogue = host.catalogue.only((), operations)
+    options = replace(host.options, catalogue=catalogue, unattended="it runs in Exchange")
+    finishing = asyncio.create_task(host.start_flow(program, inputs, options=options).execute())
     either: list[asyncio.Future[Any]] = [finishing, asyncio.wrap_future(stop)]
     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     if finishing.done():

@@ -14,7 +14,7 @@ from flux.host.driver import Driver
 from flux.journal.records import Opened
 from flux.journal.store import Owned
 from flux.models.base import ModelResponse
-from flux.services.apps import App, deliveries, fire, host_for
+from flux.services.apps import App, deliveries, fire, options_for
 from flux.services.apps.app import origin_of
 from flux.services.apps.config import AppConfig
 from flux.services.apps.pool import MOST_AT_ONCE
@@ -129,7 +129,7 @@ def test_a_crash_at_any_record_loses_no_trigger_and_repeats_none(project):
             if next(records) >= n:
                 raise JournalError("the power is out")
 
-        app.host.observers.append(die)
+        app.host.observe(die)
         async with app.running():
             with suppress(JournalError):
                 await app.deliver("chat", "said", {"n": n}, id=str(n))
@@ -368,7 +368,7 @@ def test_one_moment_fires_once_and_a_worker_needs_only_the_record(project):
         for at in ("2028-02-29T00:00:00Z", "2028-02-29T01:00:00+01:00"):
             await fire(host, driver, spec, at)
         (info,) = project.store.runs()
-        assert host_for(host, driver, project.store.opened(info.session, 1)).post
+        assert options_for(host, driver, project.store.opened(info.session, 1)).app
         return await driver.outcome(info.session, 1)
 
     assert asyncio.run(main()).result == "chat 2028-02-29T00:00:00Z"

@@ -11,11 +11,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from flux.envelope.operation import Call
 from flux.exceptions import FluxError, InvalidValue, UserError
 from flux.host.driver import Driver
+from flux.host.host import Host, new_session
+from flux.host.options import RunOptions
 from flux.host.run import Outcome, Run
-from flux.host.runtime import Runtime, new_session
 from flux.journal.cancel import CleanUpDue, record_cancel
 from flux.journal.records import Cause, Closed
 from flux.journal.store import Owned, RunInfo
@@ -42,30 +45,29 @@ def origin_of(file: str) -> str:
 
 
 class App:
-    """Implements `ops.apps.Post` for the runs of `host`, which it takes for its own.
-
-    `ended` is told of each run that ends or parks.
-    """
+    """A running app, and the `AppBus` of its runs. `ended` is told of each that ends or parks."""
 
     def __init__(
         self,
-        host: Runtime,
+        host: Host,
         driver: Driver,
         blueprint: AppConfig,
         ended: Callable[[Outcome], None] = lambda outcome: None,
         *,
+        options: RunOptions | None = None,
         no_auth: bool = False,
     ) -> None:
         self.no_auth = no_auth
         """Whether a channel with no `token` is open to every user of the machine."""
         self.host, self.driver, self.blueprint, self._tell = host, driver, blueprint, ended
-        host.origin, host.post = origin_of(blueprint.program.file), self
+        file = blueprint.program.file
+        self.options = replace(options or host.options, origin=origin_of(file), app=self)
+        host.register(file, self.options)
         if host.catalogue.exchange:
             host.catalogue.exchange.keep()
-        self.pool, self.waiting = Pool(driver, self._ended), Waiting(host)
-        self._deliveries = Deliveries(host, blueprint, self.waiting)
-        kinds = {name: each.get("kind", name) for name, each in blueprint.channel_settings.items()}
-        self.cli = next((name for name, kind in kinds.items() if kind == "cli"), None)
+        self.pool, self.waiting = Pool(driver, self._ended), Waiting(host, origin_of(file))
+        self._deliveries = Deliveries(host, self.options, blueprint, self.waiting)
+        kinds, self.cli = blueprint.channel_kinds, blueprint.cli
         self._schedules = {name for name, kind in kinds.items() if kind in ("schedule", "cron")}
         self._input_ended, self._has_others = asyncio.Event(), bool({*kinds.values()} - {"cli"})
         self._started, self._is_stopping = asyncio.Event(), False
@@ -162,8 +164,8 @@ class App:
     def start_turn(self, agent: str, principal: Principal, text: str, session: str | None) -> Run:
         """For a channel whose protocol has sessions, and carries the answer itself."""
         cause = Cause(self._deliveries.root_id(None, new_session()), "message")
-        host = self.host.derive(caller=principal.name)
-        return self._deliveries.turn(host, agent, text, cause, session or new_session())
+        options = replace(self.options, caller=principal.name)
+        return self._deliveries.turn(options, agent, text, cause, session or new_session())
 
     async def settled(self, matters: Callable[[Cause], bool] = lambda cause: True) -> None:
         """Returns when every run that matters has ended or parked, and no message can go on."""
@@ -225,7 +227,7 @@ class App:
         """End a run that nobody has. If it has a clean-up due, the pool runs that."""
         store, key = self.host.store, (info.session, info.run)
         with suppress(Owned):
-            due = record_cancel(store, *key, self.host.caller, why)
+            due = record_cancel(store, *key, self.options.caller, why)
             if due and due.status == "running" and (cause := store.opened(*key).cause):
                 self.pool.resume(key, cause)
 

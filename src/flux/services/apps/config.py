@@ -9,7 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from flux.exceptions import ConfigurationError, RunError, UserError
-from flux.host.runtime import Runtime, loop_of
+from flux.host.entrypoints import loop_of
+from flux.host.host import Host
 from flux.journal.records import Persona
 from flux.lang import tree
 from flux.lang.analysis.keys import EFFORTS
@@ -36,12 +37,15 @@ class AppConfig:
     """`personas` are those on record, for a process that takes over an app's run."""
 
     def __init__(
-        self, host: Runtime, program: tree.Program, personas: dict[str, Persona] | None = None
+        self, host: Host, program: tree.Program, personas: dict[str, Persona] | None = None
     ) -> None:
         self.program, self._host = program, host
         self._folder = Path(program.file).parent
         self.agents = self._declared("agent")
         self.channel_settings = self._declared("channel")
+        self.channel_kinds = {n: each.get("kind", n) for n, each in self.channel_settings.items()}
+        self.cli = next((name for name, kind in self.channel_kinds.items() if kind == "cli"), None)
+        """The name of the channel that reads the terminal, if any."""
         self.channels = dict(self._channels())
         self.datasources = {
             name: os.path.normpath(self._folder / settings["path"])

@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from flux.exceptions import LimitReached, UserError
 from flux.host.answers import Value
+from flux.host.host import Host
+from flux.host.kinds import AppMessage, AppRun, AppTurn
+from flux.host.options import RunOptions
 from flux.host.run import Run
-from flux.host.runtime import MAX_MODEL_CALLS, Runtime
 from flux.journal.records import ENDED, Asked, Cause, Closed, Question
 from flux.lang.check import load
 from flux.lang.entries import entry_of
@@ -45,12 +47,15 @@ class Delivery(Struct, frozen=True):
 
 
 class Deliveries:
-    def __init__(self, host: Runtime, blueprint: AppConfig, waiting: Waiting) -> None:
-        self._host, self._blueprint, self._waiting = host, blueprint, waiting
+    def __init__(
+        self, host: Host, options: RunOptions, blueprint: AppConfig, waiting: Waiting
+    ) -> None:
+        self._host, self._options = host, options
+        self._blueprint, self._waiting = blueprint, waiting
 
     def root_id(self, channel: str | None, id: str) -> str:
-        host = self._host
-        return digest([host.origin, host.workspace, channel, id])[:_ROOT] + "0" * _BRANCH
+        root = digest([self._options.origin, self._host.workspace, channel, id])
+        return root[:_ROOT] + "0" * _BRANCH
 
     def sequel(self, cause: Cause, event: str, step: Json) -> Cause:
         """The cause of what a run emits at that step."""
@@ -100,19 +105,17 @@ class Deliveries:
                 self.note(delivery, Closed("done", sessions), cause.event)
         return runs
 
-    def turn(self, host: Runtime, agent: str, text: str, cause: Cause, session: str) -> Run:
-        blueprint = self._blueprint
-        return host.start(
-            blueprint.program,
+    def turn(self, options: RunOptions, agent: str, text: str, cause: Cause, session: str) -> Run:
+        blueprint, program = self._blueprint, self._blueprint.program
+        cause, personas = replace(cause, agent=agent), blueprint.personas
+        return self._host.start(
+            AppTurn(name=program.file, cause=cause, personas=personas),
+            program,
             blueprint.loop(agent),
             {"input": text},
+            replace(options, effort=personas[agent].effort),
             session,
-            blueprint.model_of(agent) or host.default_model,
-            mode="turn",
-            effort=blueprint.personas[agent].effort,
-            max_model_calls=MAX_MODEL_CALLS,
-            cause=replace(cause, agent=agent),
-            personas=blueprint.personas,
+            blueprint.model_of(agent) or self._host.default_model,
         )
 
     def _begin(self, delivery: Delivery, trigger: Trigger) -> Run:
@@ -120,25 +123,24 @@ class Deliveries:
         session = f"{cause.id}{trigger.number:02x}"
         if agent and trigger.is_turn:
             session = self._shared_session(cause, agent) or session
-            return self.turn(self._host, agent, delivery.text, cause, session)
+            return self.turn(self._options, agent, delivery.text, cause, session)
+        program, cause = blueprint.program, replace(cause, agent=agent)
         return self._host.start(
-            blueprint.program,
+            AppRun(name=program.file, event=cause.event, cause=cause, personas=blueprint.personas),
+            program,
             trigger.flow,
             delivery.fields,
+            self._options,
             session,
             blueprint.model_of(agent),
-            mode="flow",
-            event=cause.event,
-            cause=replace(cause, agent=agent),
-            personas=blueprint.personas,
         )
 
     def _shared_session(self, cause: Cause, agent: str) -> str | None:
         """The agent's in this conversation, if free. Only a message displaces a parked turn."""
         if cause.conversation is None:
             return None
-        host = self._host
-        session = digest([host.origin, host.workspace, cause.channel, cause.conversation, agent])
+        host, origin = self._host, self._options.origin
+        session = digest([origin, host.workspace, cause.channel, cause.conversation, agent])
         session = session[: _ROOT + _BRANCH + 2]
         for info in host.store.runs(session):
             is_displaced = cause.is_message and not host.store.is_owned(session, info.run)
@@ -150,16 +152,16 @@ class Deliveries:
         answer = Value(delivery.fields.get("text", delivery.fields), is_typed=True)
         for run, asked in self._waiting.questions(delivery.cause):
             if _fits(answer, asked):
-                return self._host.take_over(run.info, answer, step=asked.step)
+                return self._host.resume(run.info, answer, options=self._options, step=asked.step)
         return None
 
     def note(self, delivery: Delivery, closed: Closed, event: str | None) -> None:
         """A run that only keeps the delivery. With an `event`, there can be just one."""
         cause, flow = delivery.cause, entry_of(_MESSAGE, None, ("flow",))
-        details = {"mode": "message", "event": event, "cause": cause}
+        kind, session = AppMessage(event=event, cause=cause), f"{cause.id}00"
         with self._atomically() as runs:
             runs.append(
-                self._host.open(_MESSAGE, flow, delivery.fields, f"{cause.id}00", None, **details)
+                self._host.open(kind, _MESSAGE, flow, delivery.fields, self._options, session)
             )
             runs[0].journal.append(closed)
         runs[0].journal.release()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from flux.host.runtime import Runtime
+from flux.host.host import Host
+from flux.host.kinds import AppMessage
 from flux.journal.journal import unanswered
 from flux.journal.records import Asked, Cause, Question
 from flux.journal.store import RunInfo
@@ -22,7 +23,7 @@ class Unfinished(Struct, frozen=True):
     @property
     def is_message(self) -> bool:
         """Whether it only holds a message, until that one's conversation is free."""
-        return self.info.mode == "message"
+        return self.info.mode == AppMessage.mode
 
     @property
     def is_startup_that_asks(self) -> bool:
@@ -32,8 +33,8 @@ class Unfinished(Struct, frozen=True):
 
 
 class Waiting:
-    def __init__(self, host: Runtime) -> None:
-        self._host = host
+    def __init__(self, host: Host, origin: str) -> None:
+        self._host, self._origin = host, origin
         self._causes: dict[tuple[str, int], Cause | None] = {}
 
     def runs(self) -> list[Unfinished]:
@@ -61,5 +62,5 @@ class Waiting:
 
     def _cause(self, session: str, run: int) -> Cause | None:
         opened = self._host.store.opened(session, run)
-        is_ours = (opened.origin, opened.workspace) == (self._host.origin, self._host.workspace)
+        is_ours = (opened.origin, opened.workspace) == (self._origin, self._host.workspace)
         return opened.cause if is_ours else None

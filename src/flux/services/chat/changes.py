@@ -7,7 +7,7 @@ from flux.changes import AppendChange, Rewrite
 from flux.envelope.diffs import diff
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import RunError
-from flux.host.runtime import Runtime
+from flux.host.host import Host
 from flux.journal.records import Record
 from flux.ops.undo.chains import Link, chains
 from flux.present.terminal import escape_control
@@ -16,7 +16,7 @@ from flux.services.chat.view import Diff, Entry
 from flux.system.base import Contents
 
 
-async def changes_of(host: Runtime, runs: Sequence[Sequence[Record]]) -> AsyncIterator[Entry]:
+async def changes_of(host: Host, runs: Sequence[Sequence[Record]]) -> AsyncIterator[Entry]:
     touched: defaultdict[str, list[Link]] = defaultdict(list)
     for records in runs:
         for path, links in chains(records).items():
@@ -36,7 +36,7 @@ async def changes_of(host: Runtime, runs: Sequence[Sequence[Record]]) -> AsyncIt
             yield notice(f"{path} cannot be compared: {error}", "warning")
 
 
-def _as_found(host: Runtime, links: list[Link], now: bytes | None) -> bytes | None:
+def _as_found(host: Host, links: list[Link], now: bytes | None) -> bytes | None:
     content = now
     for link in reversed(links):
         match link.change:

@@ -8,17 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.envelope.approval import Request, Review
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, UserError
 from flux.host import cancel as cancelling
 from flux.host.answers import Answer, Resolution, Value, runs_of
+from flux.host.entrypoints import built_in_loop
 from flux.host.host import Host
+from flux.host.kinds import AgentRun, Undo, kind_of
 from flux.host.models import last_model
+from flux.host.options import MAX_MODEL_CALLS
 from flux.host.preview import check_skills, unread_notes
 from flux.host.run import LOOP_FILE, Run
-from flux.host.runtime import MAX_MODEL_CALLS, built_in_loop
 from flux.journal.cancel import is_cancelled
 from flux.journal.journal import unanswered
 from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
@@ -66,7 +69,7 @@ class _Notices(logging.Handler):
 
 
 class Chat:
-    """It becomes the host's approver. Closing the host is left to whoever made it."""
+    """A conversation, and the approver of its runs. Closing the host is left to whoever made it."""
 
     view: View
 
@@ -83,8 +86,13 @@ class Chat:
         self._asking = prompts.Asking()
         self._early_warnings: list[Notice] = []
         self._is_quitting = False
-        host.approver = self
-        host.observers.append(self._observe)
+        self.run_options = replace(
+            host.options,
+            approver=self,
+            effort=options.effort,
+            max_model_calls=options.max_model_calls,
+        )
+        host.observe(self._observe)
 
     @property
     def model(self) -> str | None:
@@ -201,7 +209,8 @@ class Chat:
         if at.workspace != host.workspace:
             raise UserError(f"that session works in {at.workspace}; run `flux --session {session}`")
         host.check_system(opened)
-        host.check_agent(opened)
+        if isinstance(kind := kind_of(opened), AgentRun):
+            kind.check(self.run_options)
         self.leave_session()
         self.session, self._last_model = session, last_model(records[-1])
         self._gauges.recall(records)
@@ -210,18 +219,19 @@ class Chat:
                 self.view.show(entry)
         self._show_status()
         if at.status not in ENDED:
-            await self.run_to_end(host.take_over(at, model=self.chosen_model))
+            await self.run_to_end(self._resume_run(at))
 
     async def after_clean_up(self, start: Callable[[], Run]) -> Run:
         """Start a run, once those whose place it takes have cleaned up."""
-        return await cancelling.after_clean_up(start, partial(cancelling.cancel, self.host))
+        cancel = partial(cancelling.cancel, self.host, options=self.run_options)
+        return await cancelling.after_clean_up(start, cancel)
 
     async def run_to_end(self, run: Run) -> None:
         """Run it to its end, putting to the person whatever it parks on."""
         store, session, number = self.host.store, run.journal.session, run.journal.run
         try:
             while True:
-                outcome = await run.finish()
+                outcome = await run.execute()
                 pending = unanswered(run.journal.records) if outcome.pending else []
                 info = runs_of(store, session)[number - 1]
                 if not pending or not (resumed := await self._answered(info, pending[0])):
@@ -230,7 +240,7 @@ class Chat:
         except asyncio.CancelledError:
             if not (self._is_quitting or is_cancelled(run.journal.records)):
                 why = "cancelled as it waited for an answer"
-                await cancelling.cancel(self.host, session, number, why)
+                await cancelling.cancel(self.host, session, number, why, self.run_options)
             raise
         finally:
             for entry in self._transcript.loose_ends():
@@ -239,14 +249,20 @@ class Chat:
             self.view.show(notice(f"Parked. `/resume {session}` asks again.", "warning"))
         elif outcome.error:
             self.view.show(notice(outcome.error, "error"))
-        elif isinstance(outcome.result, str) and run.journal.opened.mode == "undo":
+        elif isinstance(outcome.result, str) and isinstance(run.kind, Undo):
             self.view.show(notice(outcome.result))
+
+    def _resume_run(
+        self, info: RunInfo, answer: Answer | None = None, step: str | None = None
+    ) -> Run:
+        model = self.chosen_model
+        return self.host.resume(info, answer, options=self.run_options, step=step, model=model)
 
     async def _answered(self, info: RunInfo, asked: Asked) -> Run | None:
         """The run, taken over with the person's answer. One that will not do is asked for again."""
         while answer := await self._answer(asked):
             try:
-                return self.host.take_over(info, answer, step=asked.step, model=self.chosen_model)
+                return self._resume_run(info, answer, asked.step)
             except UserError as error:
                 if asked not in unanswered(self.host.store.records(info.session, info.run)):
                     raise
@@ -318,15 +334,13 @@ class Chat:
         elif self.model is None:
             self.view.show(notice(_NO_MODEL, "warning"))
         else:
-            options = self.options
             start = partial(
                 self.host.start_turn,
                 text,
                 session=self.session,
                 model=self.model,
-                effort=options.effort,
-                max_model_calls=options.max_model_calls,
-                skills=options.skills,
+                options=self.run_options,
+                skills=self.options.skills,
             )
             run = await self.after_clean_up(start)
             self.session = run.journal.session

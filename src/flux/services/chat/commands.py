@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from flux.exceptions import UserError
 from flux.host.answers import runs_of
-from flux.host.runtime import Runtime
+from flux.host.host import Host
 from flux.host.undo import run_to_undo, start_undo
 from flux.journal.records import Record
 from flux.journal.views import queries
@@ -55,7 +55,7 @@ async def carry_out(chat: Chat, text: str) -> None:
     await COMMANDS[name].perform(chat, argument)
 
 
-def sessions_here(host: Runtime) -> list[Object]:
+def sessions_here(host: Host) -> list[Object]:
     return session_rows(host.store, workspace=host.workspace)[:_MOST_SESSIONS]
 
 
@@ -138,14 +138,18 @@ async def _undo(chat: Chat, number: str) -> None:
         chat.view.show(notice("Nothing to undo."))
         return
     target = run_to_undo(runs, int(number) if number else None)
-    await chat.run_to_end(await chat.after_clean_up(lambda: start_undo(chat.host, target)))
+    await chat.run_to_end(
+        await chat.after_clean_up(lambda: start_undo(chat.host, target, chat.run_options))
+    )
 
 
 async def _compact(chat: Chat, _: str) -> None:
     if chat.session is None:
         chat.view.show(notice("Nothing to compact."))
     else:
-        await chat.run_to_end(chat.host.start_compaction(chat.session, chat.model))
+        await chat.run_to_end(
+            chat.host.start_compaction(chat.session, chat.model, chat.run_options)
+        )
 
 
 async def _clear(chat: Chat, _: str) -> None:

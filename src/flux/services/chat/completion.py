@@ -4,7 +4,7 @@ import re
 from heapq import nsmallest
 
 from flux.exceptions import FluxError
-from flux.host.runtime import Runtime
+from flux.host.host import Host
 from flux.models.catalog import ALIASES
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.commands import COMMANDS, sessions_here
@@ -16,7 +16,7 @@ _LONGEST_PATH = 1000
 
 
 class Completer:
-    def __init__(self, host: Runtime) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
         self._files: list[str] | None = None
 

@@ -12,6 +12,7 @@ from flux import http
 from flux.envelope.approval import Request, Review
 from flux.exceptions import UserError
 from flux.host.host import Host
+from flux.host.options import RunOptions
 from flux.host.run import Outcome
 from flux.net.urls import parse_url
 from flux.present import terminal
@@ -55,9 +56,10 @@ def a2a(work: RunFlags, url: str, prompt: str, task: str | None, token_variable:
     """Send a message to an A2A agent, and print its answer."""
     if not prompt.strip():
         raise UserError("the prompt is empty")
-    host, target, secret = _host_for(work, url, token_variable)
+    host = work.host()
+    options, target, secret = _options_for(host, work, url, token_variable)
     inputs = {"url": target, "message": prompt, "task": task or "", "secret": secret}
-    outcome = asyncio.run(_send(host, inputs))
+    outcome = asyncio.run(_send(host, options, inputs))
     if outcome.status != "done":
         if outcome.pending and not work.as_json:
             terminal.err(f"in doubt: {outcome.pending[0].get('why')}", "yellow")
@@ -80,10 +82,11 @@ def a2a(work: RunFlags, url: str, prompt: str, task: str | None, token_variable:
     return EXIT_CODES[_STATUSES.get(state, "failed")]
 
 
-def _host_for(work: RunFlags, url: str, token_variable: str | None) -> tuple[Host, str, str]:
-    """The host, the URL to call, and the name of the secret to send, if there is one."""
-    target, host = parse_url(url), work.host()
-    host.approver = _Typed(host.caller)
+def _options_for(
+    host: Host, work: RunFlags, url: str, token_variable: str | None
+) -> tuple[RunOptions, str, str]:
+    """The run's options, the URL to call, and the name of the secret to send, if there is one."""
+    target = parse_url(url)
     secret, token = token_variable or "", ""
     if token_variable:
         if not (token := os.environ.get(token_variable, "").strip()):
@@ -92,14 +95,16 @@ def _host_for(work: RunFlags, url: str, token_variable: str | None) -> tuple[Hos
     elif not (work.remote or target.userinfo) and (own := http.own_server(work.place.home, target)):
         target, token = own
         url, secret = str(target), _OWN_TOKEN
-    host.settings = replace(host.settings, private_origin=target.origin)
+    settings = replace(host.settings, private_origin=target.origin)
     if secret:
         host.secrets.register(secret, token)
-        host.settings = replace(host.settings, web_secrets={secret: (target.host,)})
-    return host, url, secret
+        settings = replace(settings, web_secrets={secret: (target.host,)})
+    return replace(host.options, approver=_Typed(host.caller), settings=settings), url, secret
 
 
-async def _send(host: Host, inputs: Object) -> Outcome:
+async def _send(host: Host, options: RunOptions, inputs: Object) -> Outcome:
     async with host:
         await host.prepare()
-        return await host.start_flow(host.load(_FLOW, "<source>"), inputs).finish()
+        return await host.start_flow(
+            host.load(_FLOW, "<source>"), inputs, options=options
+        ).execute()

@@ -7,12 +7,14 @@ from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from flux.envelope.approval import Approver, Request, Review
 from flux.exceptions import UserError
 from flux.host.driver import Driver
+from flux.host.host import Host
+from flux.host.kinds import AppMessage, AppTurn
 from flux.host.run import Outcome, Run
-from flux.host.runtime import Runtime
 from flux.http import run_service
 from flux.journal.records import Opened
 from flux.lang import tree
@@ -49,15 +51,15 @@ def run_app(service: Service, file: Path, no_auth: bool) -> int:
 async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.Event) -> int:
     work = service.work
     async with service.host() as host:
-        host.default_model = work.model or host.default_model
         report = _Report(work)
         with redacting(host):
             await host.prepare()
             blueprint = AppConfig(host, _checked(host, file))
             driver = await driver_for(service, host, origin_of(blueprint.program.file))
-            app = App(host, driver, blueprint, report.ended, no_auth=no_auth)
-            if app.cli and (approver := TerminalApprover.if_present(host.caller)):
-                host.approver = _OnTheTerminal(app, approver)
+            options = host.options
+            if blueprint.cli and (approver := TerminalApprover.if_present(host.caller)):
+                options = replace(options, approver=_OnTheTerminal(host, blueprint.cli, approver))
+            app = App(host, driver, blueprint, report.ended, options=options, no_auth=no_auth)
             async with app.running(service.drain_secs):
                 await driver.forget_old_schedules()
                 await _until_over(app, stopping)
@@ -67,7 +69,7 @@ async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.
                 err(f"Stopped. {count(len(left), 'run')} will go on after a restart.")
             return 0
         for info in left:
-            if info.mode != "message" and info.status != "running":
+            if info.mode != AppMessage.mode and info.status != "running":
                 report.parked(info.session, info.status)
         return report.exit_code
 
@@ -80,7 +82,7 @@ async def _until_over(app: App, stopping: asyncio.Event) -> None:
     done.pop().result()
 
 
-def _checked(host: Runtime, file: Path) -> tree.Program:
+def _checked(host: Host, file: Path) -> tree.Program:
     """Known by its real path, which tells one app from another. Warnings are shown."""
     source = host.secrets.redact(read_text(file))
     program, problems = check(source, str(file.resolve()), host.signatures())
@@ -124,32 +126,33 @@ class _Report:
 class _OnTheTerminal:
     """Asks only for the cli channel's runs, since no line of input is read while those go on."""
 
-    def __init__(self, app: App, approver: Approver) -> None:
-        self._app, self._approver, self._keyboard = app, approver, asyncio.Lock()
+    def __init__(self, host: Host, channel: str, approver: Approver) -> None:
+        self._store, self._channel = host.store, channel
+        self._approver, self._keyboard = approver, asyncio.Lock()
 
     async def review(self, request: Request) -> Review | None:
-        cause = self._app.host.store.opened(request.session, 1).cause
-        if cause is None or cause.channel != self._app.cli:
+        cause = self._store.opened(request.session, 1).cause
+        if cause is None or cause.channel != self._channel:
             return None
         async with self._keyboard:
             return await self._approver.review(request)
 
 
-def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Runtime], Run]) -> int:
+def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Host], Run]) -> int:
     """See the run through, and those that it leads to. Its channels send, but do not listen."""
     report = _Report(work)
 
-    async def see_through() -> tuple[Run, Outcome]:
-        async with work.host() as host:
-            host.default_model = work.model or host.default_model
+    async def run_to_end() -> tuple[Run, Outcome]:
+        async with work.host(default_model=work.model) as host:
             with redacting(host):
                 await host.prepare()
                 blueprint = rebuilt(host, opened.file, opened.source, opened.personas)
-                driver = Driver(host.derive(caller=opened.caller), origin_of(opened.file))
-                app = App(driver.host, driver, blueprint, report.ended)
-                run = start(app.host.derive(caller=host.caller))
+                driver = Driver(host, origin_of(opened.file))
+                options = replace(host.options, caller=opened.caller)
+                app = App(host, driver, blueprint, report.ended, options=options)
+                run = start(host)
             try:
-                outcome = await run.finish()
+                outcome = await run.execute()
                 await app.settled()
             except asyncio.CancelledError:
                 await app.pool.close(0)
@@ -157,8 +160,8 @@ def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Runtime], Run
             return run, outcome
 
     with redirect_stdout(sys.stderr) if work.as_json else nullcontext():
-        run, outcome = asyncio.run(see_through())
-    is_turn = opened.mode == "turn"
+        run, outcome = asyncio.run(run_to_end())
+    is_turn = isinstance(run.kind, AppTurn)
     is_shown = is_turn and opened.cause is not None and opened.cause.conversation == TERMINAL
     shown = outcome.result if is_shown else None
     code = print_outcome(outcome, as_json=work.as_json, is_turn=is_turn, shown=shown)

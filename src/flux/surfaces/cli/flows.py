@@ -84,7 +84,7 @@ def run_flow(
             entry=entry,
             session=within,
             model=work.model,
-            max_cost=max_cost,
+            options=replace(host.options, max_cost=max_cost),
         )
 
     return work.run(start)

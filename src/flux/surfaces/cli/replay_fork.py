@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from flux.auth.accounts import Accounts
 from flux.exceptions import Divergence
 from flux.host import fork as forks
 from flux.host import replay as replays
 from flux.host.answers import Value
 from flux.host.host import Host
 from flux.host.run import Outcome, Run
-from flux.host.runtime import known_secrets
 from flux.journal.journal import is_under
 from flux.journal.records import Finished, Opened
 from flux.journal.store import RunInfo
@@ -63,7 +63,7 @@ def replay(
     """
     runs = chosen_runs(place.session(session), number)
     work = [info for info in runs if info.mode != "undo"] or runs
-    secrets = known_secrets(load_config(place.home, place.workspace), os.environ)
+    secrets = Accounts(load_config(place.home, place.workspace), os.environ).secrets
     for info in work[-1:] if edit else runs:
         records = place.store.records(info.session, info.run)
         if edit and isinstance(records[0], Opened):

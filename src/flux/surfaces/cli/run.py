@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import get_args
 
 import click
+from msgspec.structs import replace
 
 from flux.envelope.recovery import Settled
 from flux.exceptions import UserError
 from flux.host.answers import NO_VALUE, Answer, Value, answer_of, run_to_cancel, unfinished
 from flux.host.cancel import CANCELLED, start_clean_up
 from flux.host.host import Host
+from flux.host.kinds import AppRun, kind_of
 from flux.host.preview import check_skills
 from flux.host.run import Run, outcome_of
-from flux.host.runtime import Runtime
 from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
@@ -89,9 +90,9 @@ def run(
             session=runs[0].session if runs else None,
             model=work.model,
             loop=host.load(read_text(loop), str(loop)) if loop else None,
-            effort=effort,
-            max_cost=max_cost,
-            max_model_calls=max_model_calls,
+            options=replace(
+                host.options, effort=effort, max_cost=max_cost, max_model_calls=max_model_calls
+            ),
             skills=skills,
         )
         if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):
@@ -182,18 +183,18 @@ def _resume(
     step: str | None = None,
     workspace: Path | None = None,
 ) -> int:
-    def start(host: Runtime) -> Run:
-        return host.take_over(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
+    def start(host: Host) -> Run:
+        return host.resume(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
 
     return _go_on(work, info, start, workspace)
 
 
 def _go_on(
-    work: RunFlags, info: RunInfo, start: Callable[[Runtime], Run], workspace: Path | None = None
+    work: RunFlags, info: RunInfo, start: Callable[[Host], Run], workspace: Path | None = None
 ) -> int:
     work.use_workspace_of(info, workspace)
     opened = work.place.store.opened(info.session, info.run)
-    if opened.cause and opened.mode != "message":
+    if isinstance(kind_of(opened), AppRun):
         from flux.surfaces.cli.apps import resume_in_app
 
         return resume_in_app(work, opened, start)

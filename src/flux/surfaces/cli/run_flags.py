@@ -18,8 +18,9 @@ from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER, runs_of
 from flux.host.cancel import CANCELLED, after_clean_up, start_clean_up
 from flux.host.host import Host
+from flux.host.kinds import Turn, kind_of
+from flux.host.options import MAX_MODEL_CALLS
 from flux.host.run import Outcome, Run
-from flux.host.runtime import MAX_MODEL_CALLS, Runtime
 from flux.journal.cancel import record_cancel
 from flux.journal.records import ENDED, Opened, Remote
 from flux.journal.store import RunInfo
@@ -91,9 +92,9 @@ class RunFlags(Struct):
     def run(self, start: Start) -> int:
         """Start a run, see it to its end, tell how it went, and give the exit code."""
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
-        run, outcome = asyncio.run(_see_through(self.host(progress.show), start, progress))
+        run, outcome = asyncio.run(_run_to_end(self.host(progress.show), start, progress))
         progress.end_line()
-        is_turn = run.journal.opened.mode == "turn"
+        is_turn = isinstance(run.kind, Turn)
         code = print_outcome(
             outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed
         )
@@ -101,7 +102,13 @@ class RunFlags(Struct):
             self.explain_park(run.journal.session, run.journal.run)
         return code
 
-    def host(self, listener: Callable[[Event], None] = lambda event: None) -> Host:
+    def host(
+        self,
+        listener: Callable[[Event], None] = lambda event: None,
+        *,
+        is_attended: bool = True,
+        default_model: str | None = None,
+    ) -> Host:
         place = self.place
         config = place.config(self.allow)
         sandbox = config.settings.sandbox
@@ -114,7 +121,8 @@ class RunFlags(Struct):
             store=place.store,
             config=replace(config, settings=settings),
             caller=place.caller,
-            approver=TerminalApprover.if_present(place.caller),
+            approver=TerminalApprover.if_present(place.caller) if is_attended else None,
+            model=default_model,
             assume_yes=self.yes,
             listener=listener,
         )
@@ -149,7 +157,7 @@ class RunFlags(Struct):
                 # Naming it keeps a command that is run twice from answering the next request.
                 which = f"--run {info.run} --request {number}"
                 command = f"flux resume {named} {which} {HOW_TO_ANSWER[type(asked.request)]}"
-                is_conversation = info.mode == "turn" and not store.opened(session, info.run).cause
+                is_conversation = type(kind_of(store.opened(session, info.run))) is Turn
                 if is_conversation and info.status == "awaiting" and info is runs[-1]:
                     command = f'flux run --session {named} "your answer"'
                 terminal.err(f"Parked. To go on: {command}", "yellow")
@@ -173,7 +181,7 @@ def print_outcome(
 
 
 @contextmanager
-def redacting(host: Runtime) -> Iterator[None]:
+def redacting(host: Host) -> Iterator[None]:
     """An error from outside a run has not been through the envelope, and may hold a secret."""
     try:
         yield
@@ -181,12 +189,12 @@ def redacting(host: Runtime) -> Iterator[None]:
         raise UserError(host.secrets.redact(str(error))) from None
 
 
-async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[Run, Outcome]:
+async def _run_to_end(host: Host, start: Start, progress: Progress) -> tuple[Run, Outcome]:
     async def clean_up(session: str, number: int) -> None:
         if due := record_cancel(host.store, session, number, host.caller, CANCELLED):
             run = start_clean_up(host, due)
             progress.follow(run.journal)
-            await run.finish()
+            await run.execute()
 
     async with host:
         with redacting(host):
@@ -194,7 +202,7 @@ async def _see_through(host: Host, start: Start, progress: Progress) -> tuple[Ru
             run: Run = await after_clean_up(partial(start, host), clean_up)
         progress.follow(run.journal)
         try:
-            return run, await run.finish()
+            return run, await run.execute()
         except asyncio.CancelledError:
             return run, run.outcome()
 

@@ -17,7 +17,7 @@ from flux.present.terminal import err
 from flux.surfaces.cli.service import Service, driver_for, serving
 
 if TYPE_CHECKING:
-    from flux.host.runtime import Runtime
+    from flux.host.host import Host
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
 _USUAL = http.Limits()
@@ -76,7 +76,7 @@ def serve(
             if authenticator is None:
                 tokens = http.LocalTokens(flags.work.place.home, "server")
                 authenticator = tokens.authenticator(host.caller, host.secrets)
-            await _make_ready(host, flags.work.model)
+            await _make_ready(host)
             driver = await driver_for(flags, host, "serve")
             app = server(driver, authenticator, limits, public_url)
             _tune_collector()
@@ -98,7 +98,7 @@ def serve(
 
 
 def _chosen(
-    host: Runtime,
+    host: Host,
     no_auth: bool,
     issuer: str | None,
     audience: str | None,
@@ -122,10 +122,9 @@ def _chosen(
     return http.OneToken(token.strip(), host.caller)
 
 
-async def _make_ready(host: Runtime, model: str | None) -> None:
+async def _make_ready(host: Host) -> None:
     """A model that cannot work stops start-up, and not the first request."""
     await host.prepare()
-    host.default_model = model or host.default_model
     if host.default_model:
         host.model(host.default_model)
     else:

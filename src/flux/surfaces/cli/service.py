@@ -1,6 +1,5 @@
 """What the commands that serve share: their flags, and where their runs go on."""
 
-from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
@@ -10,8 +9,6 @@ from msgspec import Struct
 from flux.exceptions import UserError
 from flux.host.driver import Driver
 from flux.host.host import Host
-from flux.host.runtime import Runtime
-from flux.journal.records import Opened
 from flux.surfaces.cli.options import Handler
 from flux.surfaces.cli.run_flags import RunFlags, host_options
 
@@ -25,9 +22,7 @@ class Service(Struct, frozen=True):
 
     def host(self) -> Host:
         """Nobody is at its terminal, so what asks parks."""
-        host = self.work.host()
-        host.approver = None
-        return host
+        return self.work.host(is_attended=False, default_model=self.work.model)
 
 
 def serving(handler: Handler) -> Handler:
@@ -60,14 +55,12 @@ def serving(handler: Handler) -> Handler:
     return command
 
 
-async def driver_for(
-    flags: Service, host: Runtime, origin: str, host_for: Callable[[Opened], Runtime] | None = None
-) -> Driver:
+async def driver_for(flags: Service, host: Host, origin: str) -> Driver:
     if flags.temporal is None:
-        return Driver(host, origin, host_for)
+        return Driver(host, origin)
     from flux.surfaces.worker.workflows import connect
 
     client = await connect(flags.temporal)
     from flux.surfaces.worker.driver import TemporalDriver
 
-    return TemporalDriver(host, origin, host_for, client, flags.task_queue, flags.failover_secs)
+    return TemporalDriver(host, origin, client, flags.task_queue, flags.failover_secs)

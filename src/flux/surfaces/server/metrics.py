@@ -22,7 +22,7 @@ class Metrics:
         self._tokens = counter("flux_tokens", "Tokens of the model calls made here.", "kind")
         running = Gauge("flux_runs_running", "Runs under way in this process.", registry=registry)
         running.set_function(lambda: driver.running)
-        driver.host.observers.append(self._observe)
+        driver.host.observe(self._observe)
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -35,7 +35,7 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
 
     @app.post("/sessions", response_model=schemas.Session)
     async def create_session(caller: Caller, body: schemas.NewSession | None = None) -> Object:
-        session, _ = sessions.host_of(caller).start_session()
+        session = sessions.host.start_session(sessions.options_of(caller))
         return await get_session(caller, session)
 
     @app.get("/sessions/{id}", response_model=schemas.Session)
@@ -111,13 +111,14 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     async def run_flow(caller: Caller, name: str, body: schemas.FlowInputs | None = None) -> Object:
         """Run a saved flow in a new session, until it ends or parks."""
         await sessions.prepare()
-        host = sessions.host_of(caller)
+        host = sessions.host
         assert host.catalogue.home is not None
         saved = saved_flows(host.catalogue.home, Path(host.workspace))
         if name not in saved:
             raise NotFound(f"there is no such saved flow{suggestion(name, saved)}")
         program = host.load(read_text(saved[name]), str(saved[name]))
-        run = host.start_flow(program, as_json("the inputs", body.inputs if body else {}))
+        inputs = as_json("the inputs", body.inputs if body else {})
+        run = host.start_flow(program, inputs, options=sessions.options_of(caller))
         return await result_of(driver, await sessions.submit(run))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -13,10 +13,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from flux.exceptions import ConfigurationError, FluxError
 from flux.host.cancel import CANCELLED
 from flux.host.driver import Driver
+from flux.host.host import Host
 from flux.host.run import Run
-from flux.host.runtime import Runtime
 from flux.journal.cancel import record_cancel
-from flux.journal.records import Opened
 from flux.journal.store import Owned, RunInfo
 from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
 from flux.values import Object, digest
@@ -30,14 +29,13 @@ _GIVEN_UP = (_STATUS.FAILED, _STATUS.TERMINATED, _STATUS.CANCELED)
 class TemporalDriver(Driver):
     def __init__(
         self,
-        host: Runtime,
+        host: Host,
         origin: str,
-        host_for: Callable[[Opened], Runtime] | None,
         client: temporal.Client,
         queue: str,
         patience_secs: float,
     ) -> None:
-        super().__init__(host, origin, host_for)
+        super().__init__(host, origin)
         self.client, self.queue, self._patience_secs = client, queue, patience_secs
         self._schedules: set[str] = set()
         self._given_up: set[tuple[str, int]] = set()

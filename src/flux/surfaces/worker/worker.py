@@ -9,7 +9,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
 
 from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError
@@ -34,10 +33,9 @@ def worker_for(driver: Driver, most: int, drain_secs: float) -> Worker:
     """`most` is how many runs it takes at once."""
     assert isinstance(driver, TemporalDriver)
     host = driver.host
-    driver.host_for = partial(apps.host_for, host, driver)
 
     @contextmanager
-    def told_here(what: str) -> Iterator[None]:
+    def logged(what: str) -> Iterator[None]:
         """The cause goes to this log and not to Temporal. Another worker may well do better."""
         try:
             yield
@@ -52,12 +50,12 @@ def worker_for(driver: Driver, most: int, drain_secs: float) -> Worker:
 
     @activity.defn(name=DRIVE)
     async def drive(ticket: Ticket) -> None:
-        with told_here(f"session {ticket.session}"):
+        with logged(f"session {ticket.session}"):
             await _drive(driver, ticket)
 
     @activity.defn(name=FIRE)
     async def tick(spec: Object, at: str) -> None:
-        with told_here("a schedule"):
+        with logged("a schedule"):
             await apps.fire(host, driver, spec, at)
 
     return Worker(
@@ -77,20 +75,20 @@ def worker_for(driver: Driver, most: int, drain_secs: float) -> Worker:
 async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
     if (run := await _take(driver, ticket)) is None:
         return
-    going = RunTask(run)
+    running = RunTask(run)
     try:
-        await _beat_until(going.task, ticket)
+        await _beat_until(running.task, ticket)
     except asyncio.CancelledError:
         details = activity.cancellation_details()
         if details and details.cancel_requested:
-            going.task.cancel()
+            running.task.cancel()
         else:
-            going.abandon()
-        await _beat_until(going.task, ticket)
+            running.abandon()
+        await _beat_until(running.task, ticket)
         raise
-    if not isinstance(going.run.journal.records[-1], Closed):
-        problem = going.task.result().error
-        raise (JournalError if going.run.journal.has_failed else Divergence)(problem)
+    if not isinstance(running.run.journal.records[-1], Closed):
+        problem = running.task.result().error
+        raise (JournalError if running.run.journal.has_failed else Divergence)(problem)
 
 
 async def _take(driver: TemporalDriver, ticket: Ticket) -> Run | None:
@@ -116,14 +114,16 @@ async def _take(driver: TemporalDriver, ticket: Ticket) -> Run | None:
 
 async def _reopen(driver: TemporalDriver, info: RunInfo, *, force: bool) -> Run:
     """A long journal is slow to read, and every run's heartbeat needs the event loop."""
-    host = await driver.host_of(info)
+    host = driver.host
+    options = apps.options_for(host, driver, host.store.opened(info.session, info.run))
+    await host.prepare(options)
     if force:  # One that wakes from a pause can hold an attempt that has long been overtaken.
         attempt = driver.client.get_async_activity_handle(task_token=activity.info().task_token)
         try:
             await attempt.heartbeat(rpc_timeout=timedelta(seconds=10))
         except (RPCError, AsyncActivityCancelledError) as error:
             raise FluxError(f"Temporal does not confirm this attempt: {error}") from None
-    return await asyncio.to_thread(host.take_over, info, force=force)
+    return await asyncio.to_thread(host.resume, info, options=options, force=force)
 
 
 def _let_go(opening: asyncio.Task[Run]) -> None:

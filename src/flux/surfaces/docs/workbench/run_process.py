@@ -20,8 +20,8 @@ from flux.envelope.services import Event
 from flux.exceptions import UserError
 from flux.host.answers import NO_VALUE, answer_of, unfinished
 from flux.host.cancel import cancel
+from flux.host.kinds import Turn
 from flux.host.run import Outcome, Run, outcome_of
-from flux.host.runtime import MAX_MODEL_CALLS
 from flux.journal import records as r
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import unanswered
@@ -72,7 +72,7 @@ class RunProcess:
         self._end(outcome)
 
     async def _run(self) -> Outcome:
-        host = ScratchHost(Path(self._job.folder), self._job.limits)
+        host = ScratchHost(Path(self._job.folder), self._job.limits, self._note)
         orders, loop = asyncio.Queue[Object](), asyncio.get_running_loop()
 
         def listen() -> None:
@@ -87,7 +87,7 @@ class RunProcess:
         session, number = run.journal.session, run.journal.run
         while True:
             # While it runs, nothing waits for an answer, so the only order is to cancel.
-            finishing, order = asyncio.create_task(run.finish()), asyncio.create_task(orders.get())
+            finishing, order = asyncio.create_task(run.execute()), asyncio.create_task(orders.get())
             await asyncio.wait((finishing, order), return_when=asyncio.FIRST_COMPLETED)
             if order.done():
                 finishing.cancel()
@@ -107,7 +107,7 @@ class RunProcess:
         return outcome_of(session, number, host.store.records(session, number))
 
     def _start(self, host: ScratchHost) -> Run:
-        job, host.listener = self._job, self._note
+        job = self._job
         program = host.load(job.source, FILE)
         usual = likeliest(program)
         flow = entry_of(program, job.entry or (usual.name if usual else None), RUNNABLE)
@@ -116,9 +116,7 @@ class RunProcess:
             return host.start_flow(program, job.inputs, entry=flow.name)
         if not isinstance(prompt := job.inputs.get("input"), str) or not prompt.strip():
             raise UserError("an agent_loop needs the input 'input', which is its prompt")
-        return host.start(
-            program, flow, job.inputs, None, None, mode="turn", max_model_calls=MAX_MODEL_CALLS
-        )
+        return host.start(Turn(), program, flow, job.inputs)
 
     async def _answered(
         self, host: ScratchHost, session: str, orders: asyncio.Queue[Object]
@@ -130,7 +128,7 @@ class RunProcess:
                 value = order.get("value", NO_VALUE)
                 if not (answer := answer_of(CALLER, approve=approve, reason=reason, value=value)):
                     raise UserError("give an answer: approve or value")
-                run = host.take_over(unfinished(host.store, session), answer, step=order["step"])
+                run = host.resume(unfinished(host.store, session), answer, step=order["step"])
             except UserError as error:
                 self._send({"type": "reply", "error": str(error)})
             else:

@@ -3,7 +3,7 @@
 Policy denies what would reach further. Were it to let a call through, the system refuses it too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +13,7 @@ from flux.built_in import WITH_SHELL
 from flux.changes import FileChange
 from flux.envelope.operation import Operation
 from flux.envelope.rules import parse_rule
+from flux.envelope.services import Event
 from flux.exceptions import Denied
 from flux.host.host import Host
 from flux.interpreter.registered import REGISTER
@@ -88,10 +89,12 @@ class ScratchSystem(LocalSystem):
 class ScratchHost(Host):
     """It reads no config and no environment, so it has no plugin, Exchange, key or secret."""
 
-    def __init__(self, folder: Path, limits: Limits) -> None:
+    def __init__(self, folder: Path, limits: Limits, listener: Callable[[Event], None]) -> None:
         config = replace(default_config(), policy=POLICY, enable_shell=True, model=_MODEL)
         system = ScratchSystem(folder, limits)
-        super().__init__(folder, config=config, caller=CALLER, system=system, environ={})
+        super().__init__(
+            folder, config=config, caller=CALLER, system=system, environ={}, listener=listener
+        )
 
     def model(self, name: str | None) -> Model:
         if name != _MODEL:  # A role's file can name one.
