@@ -1,50 +1,14 @@
 """Records in a few words, for progress lines and timelines."""
 
 import time
-from collections import Counter
 
 from flux.journal import records as r
 from flux.journal.views import queries
-from flux.loop.names import TASK
 from flux.present.terminal import one_line
 from flux.values import Json, Object, count, excerpt, lines, to_text
 
 _LONGEST_ARGUMENT = 60
 _LAST_LINES = 5
-
-
-class SubAgents:
-    """Names a run's sub-agents by role, numbered from the second of each."""
-
-    def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-        self._roles: Counter[str] = Counter()
-
-    def note(self, event: object) -> None:
-        if isinstance(event, r.Started) and event.op == TASK and event.step not in self._names:
-            role = str(event.input.get("role"))
-            self._roles[role] += 1
-            number = self._roles[role]
-            self._names[event.step] = role if number == 1 else f"{role} {number}"
-
-    def tag(self, step: str) -> str:
-        """Such as `[scout 2] `, for a sub-agent's `task` and all beneath it. Otherwise empty."""
-        while step and step not in self._names:
-            step = step.rpartition("/")[0]
-        return f"[{self._names[step]}] " if step else ""
-
-
-class Warnings:
-    """A model call's warnings, such as of a tool that was left out. Each is given once."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-
-    def new_in(self, finished: r.Finished) -> list[str]:
-        warnings = (finished.value or {}).get("warnings", ())
-        new = [warning for warning in warnings if warning not in self._given]
-        self._given.update(new)
-        return [f"warning: {warning}" for warning in new]
 
 
 def call(op: str, input: Object) -> str:

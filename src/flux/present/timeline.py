@@ -12,6 +12,7 @@ from flux.journal import records as r
 from flux.journal.views import queries
 from flux.journal.views.by_step import StepRecords, in_step_records, records_by_step, step_of
 from flux.present import summaries
+from flux.present.subagents import SubAgents
 from flux.present.terminal import one_line
 from flux.values import Json, to_json
 
@@ -39,9 +40,7 @@ class Timeline:
         self.stories = records_by_step(records)
         self._spent = {spent.step: spent.receipt for spent in records if isinstance(spent, r.Spent)}
         self.places = _places(records)
-        self.agents = summaries.SubAgents()
-        for record in records:
-            self.agents.note(record)
+        self.agents = SubAgents(records)
 
     def select(self, wanted: Filter) -> list[r.Record]:
         return [record for record in self.records if self._passes(record, wanted)]

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeGuard
 
-from flux.envelope.services import Event, Retrying, TextDelta
+from flux.envelope.services import Event
 from flux.events import bus as events
 from flux.journal.journal import Journal
-from flux.journal.records import MODEL_CALL, Finished, Record, Started
+from flux.journal.records import Finished, Record
+from flux.present import activities as a
 from flux.sdk.agents import ResolvedAgent
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
@@ -35,6 +36,7 @@ class Reporter:
         self._agents, self._telemetry, self._stream = agents, telemetry, stream
         self._listener = listener
         self._journal: Journal | None = None
+        self._activities = a.Activities()
         self.current = next(iter(agents.values()))
         """The agent that the last handoff went to, or else the first."""
 
@@ -47,31 +49,32 @@ class Reporter:
 
     def on_event(self, event: Event) -> None:
         self._listener(event)
+        if _is_handoff(event):
+            handed = event.value
+            self._telemetry.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
+            self._telemetry.emit(events.AGENT_END)
+            self.current = self._agents[handed["agent"]]
+        elif self._stream or not self._telemetry.is_idle:
+            self._report(self._activities.take(event))
+
+    def _report(self, activity: a.Activity | None) -> None:
         telemetry = self._telemetry
-        if telemetry.is_idle and not self._stream and not _is_handoff(event):
-            return
-        match event:
-            case TextDelta(text=text) if self._stream:
+        match activity:
+            case a.Text(text=text) if self._stream:
                 self._stream.put(TextDeltaEvent(text))
                 telemetry.emit(events.STREAM_CHUNK, delta=text)
-            case Retrying() if self._stream:
+            case a.Retry() if self._stream:
                 self._stream.put(AgentUpdatedEvent(telemetry.agent))
-            case Finished(value=reply, error=error) if event.op == MODEL_CALL and not event.use:
-                used = reply["usage"] if reply else {}
-                facts = {f"usage.{name}": used.get(key) for key, name in _USAGE_NAMES.items()}
-                telemetry.close(event.step, error, facts)
-                if not error:
-                    telemetry.emit(events.LLM_END, usage=dict(used))
-            case Finished() if _is_handoff(event):
-                handed = event.value
-                telemetry.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
-                telemetry.emit(events.AGENT_END)
-                self.current = self._agents[handed["agent"]]
-            case Started(use=use) | Finished(use=use) if use and self._journal is not None:
-                id = call_id(self._journal, use)
-                telemetry.tool_starts(event.step, event.op, id, event.input or {})
-                if isinstance(event, Finished):
-                    telemetry.tool_ends(event.step, event.op, event.error)
+            case a.ModelEnded(reply=reply, record=record):
+                usage = reply.usage if reply else {}
+                facts = {f"usage.{name}": usage.get(key) for key, name in _USAGE_NAMES.items()}
+                telemetry.close(activity.step, record.error, facts)
+                if reply:
+                    telemetry.emit(events.LLM_END, usage=dict(usage))
+            case a.ToolCall(step=step, op=op, use=use) if use and self._journal is not None:
+                telemetry.tool_starts(step, op, call_id(self._journal, use), activity.input)
+                if isinstance(activity, a.ToolEnded):
+                    telemetry.tool_ends(step, op, activity.record.error)
 
 
 def _is_handoff(event: Event) -> TypeGuard[Finished]:

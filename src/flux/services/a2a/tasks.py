@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 from a2a.types import a2a_pb2 as a2a
 
-from flux.envelope.services import Retrying, TextDelta
 from flux.host.driver import Driver
-from flux.journal.journal import is_under, unanswered
-from flux.journal.records import Answered, Asked, Closed, Opened, Question, Record, Started
+from flux.journal.journal import unanswered
+from flux.journal.records import Asked, Closed, Question, Record
+from flux.present import activities as a
 from flux.values import to_text
 
 Update: TypeAlias = a2a.Task | a2a.TaskArtifactUpdateEvent | a2a.TaskStatusUpdateEvent
@@ -29,7 +29,7 @@ WAITS = {
 
 
 class TaskView:
-    """The task's context is the run's session."""
+    """One run as an A2A task, whose context is the run's session."""
 
     def __init__(self, driver: Driver, session: str, run: int) -> None:
         self._driver, self.session, self.run = driver, session, run
@@ -56,18 +56,15 @@ class TaskView:
         """
         events = self._driver.follow(self.session, self.run)
         yield self.snapshot(history_length)
-        containers: list[str] = []
-        step, sent = "", ""
+        activities, step, sent = a.Activities(), "", ""
         async for event in events:
-            match event:
-                case Started():
-                    containers.append(event.step)
-                case Retrying() if event.step == step:
+            match activity := activities.take(event):
+                case a.Retry() if activity.step == step:
                     step = ""
-                case TextDelta() if _is_the_agents_own(event.step, containers):
-                    goes_on = event.step == step
-                    step, sent = event.step, (sent if goes_on else "") + event.text
-                    yield self._chunk(event.text, append=goes_on)
+                case a.Text(speaker="agent", text=text):
+                    is_more = activity.step == step
+                    step, sent = activity.step, (sent if is_more else "") + text
+                    yield self._chunk(text, append=is_more)
         records = self._driver.host.store.records(self.session, self.run)
         answer = _answer(records[-1])
         if answer or sent:
@@ -95,21 +92,21 @@ class TaskView:
         """What the user said, and the questions that it answered."""
         questions: dict[str, tuple[int, str]] = {}
         history = []
-        for place, record in enumerate(records):
-            match record:
-                case Opened():
-                    history.append(self._message(place, a2a.ROLE_USER, record.title))
-                case Asked(request=Question()):
-                    questions[record.step] = place, _question(record)
-                case Answered() if record.step in questions:
-                    asked_at, question = questions[record.step]
+        for index, activity in enumerate(map(a.Activities().take, records)):
+            match activity:
+                case a.Began():
+                    history.append(self._message(index, a2a.ROLE_USER, activity.title))
+                case a.Request(record=Asked(request=Question())):
+                    questions[activity.step] = index, _question(activity.record)
+                case a.Answer() if activity.step in questions:
+                    asked_at, question = questions[activity.step]
                     history.append(self._message(asked_at, a2a.ROLE_AGENT, question))
-                    history.append(self._message(place, a2a.ROLE_USER, to_text(record.value)))
+                    history.append(self._message(index, a2a.ROLE_USER, activity.text))
         return history
 
-    def _message(self, place: int, role: a2a.Role, text: str) -> a2a.Message:
+    def _message(self, index: int, role: a2a.Role, text: str) -> a2a.Message:
         return a2a.Message(
-            message_id=f"{self.id}.{place}",
+            message_id=f"{self.id}.{index}",
             task_id=self.id,
             context_id=self.session,
             role=role,
@@ -124,11 +121,6 @@ class TaskView:
             append=append,
             last_chunk=last,
         )
-
-
-def _is_the_agents_own(step: str, containers: Sequence[str]) -> bool:
-    """A sub-agent speaks inside a container, and a summary at a step of another name."""
-    return step.endswith("/model") and not any(is_under(step, each) for each in containers)
 
 
 def _artifact(text: str) -> a2a.Artifact:

@@ -1,4 +1,4 @@
-"""How full the context is, and what the session has cost. Nothing waits for the price list."""
+"""A chat's status: how full the context is, and the cost. Nothing waits for the price list."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError
-from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Told, ToolUse
+from flux.journal.records import Finished, Record, ToolUse
 from flux.journal.views.usage import paid_in_session
 from flux.models.base import Model
 from flux.models.context_window import configured_limit, known_window, server_of, tokens_in
 from flux.models.prices import cost_of_reply
+from flux.present import activities as a
 from flux.values import to_json, to_text
 
 
@@ -21,37 +22,37 @@ class SessionStatus:
         self._settings, self._models = settings, models
         self._model: str | None = None
         self._windows: dict[str, int | None] = {}
-        self._has_news = asyncio.Event()
+        self._is_stale = asyncio.Event()
         self.reset()
 
     def reset(self) -> None:
         self._tokens, self._last_reply = 0, ""
+        self._activities = a.Activities()
         self._paid: list[Finished] = []
         self._costs: list[float | None] = []
 
     def recall(self, runs: Sequence[Sequence[Record]]) -> None:
         for records in runs:
             for record in records:
-                self._count(record)
+                self._count(self._activities.take(record))
         self._paid += paid_in_session(runs)
-        self._has_news.set()
+        self._is_stale.set()
 
     def take(self, event: Event) -> bool:
         """Tells whether the context has changed."""
-        match event:
-            case Finished() if event.op == MODEL_CALL:
-                if isinstance(event.value, dict) and isinstance(event.value.get("model"), str):
-                    self._paid.append(event)
-                self._has_news.set()
-        before = self._tokens
-        self._count(event)
+        activity, before = self._activities.take(event), self._tokens
+        if isinstance(activity, a.ModelEnded):
+            if activity.reply and activity.reply.model is not None:
+                self._paid.append(activity.record)
+            self._is_stale.set()
+        self._count(activity)
         return self._tokens != before
 
     def context(self, model: str) -> str:
         """Empty until the model's window is known."""
         if model != self._model:
             self._model = model
-            self._has_news.set()
+            self._is_stale.set()
         if not (window := self._windows.get(model)):
             return ""
         size = f"{round(window / 10**6, 2):g}M" if window >= 10**6 else f"{window / 1000:.0f}k"
@@ -66,8 +67,8 @@ class SessionStatus:
         return dollars
 
     async def keep_current(self, changed: Callable[[], None]) -> None:
-        while await self._has_news.wait():
-            self._has_news.clear()
+        while await self._is_stale.wait():
+            self._is_stale.clear()
             costs = self._costs  # A reset meanwhile leaves these to the session that they are of.
             costs += await asyncio.to_thread(self._priced, self._paid[len(costs) :])
             if model := self._model:
@@ -87,15 +88,15 @@ class SessionStatus:
     def _priced(self, calls: list[Finished]) -> list[float | None]:
         return [cost_of_reply(call.value, call.at, self._settings.prices) for call in calls]
 
-    def _count(self, event: Event) -> None:
-        match event:
-            case Opened(mode="turn"):
-                self._tokens += tokens_in(event.title)
-            case Finished(input={"thread": ""}, error=None) if event.op == MODEL_CALL:
-                usage, self._last_reply = event.value["usage"], event.step
+    def _count(self, activity: a.Activity | None) -> None:
+        match activity:
+            case a.Began(is_turn=True):
+                self._tokens += tokens_in(activity.title)
+            case a.ModelEnded(is_main=True, reply=reply) if reply:
+                usage, self._last_reply = reply.usage, activity.step
                 counted = usage["input_tokens"] and usage["input_tokens"] + usage["output_tokens"]
-                self._tokens = counted or self._tokens + tokens_in(event.value["text"])
-            case Finished(use=ToolUse(reply=self._last_reply)):
-                self._tokens += tokens_in(event.view or to_text(event.value))
-            case Told(thread="", replaces=True):
-                self._tokens = tokens_in(to_json(event.messages))
+                self._tokens = counted or self._tokens + tokens_in(reply.text)
+            case a.ToolEnded(use=ToolUse(reply=self._last_reply), record=record):
+                self._tokens += tokens_in(record.view or to_text(record.value))
+            case a.Compacted(is_main=True):
+                self._tokens = tokens_in(to_json(activity.messages))

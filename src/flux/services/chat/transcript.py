@@ -1,4 +1,4 @@
-"""Turns events into entries. A session that is resumed reads as it did when it was live."""
+"""A chat's transcript, made from activities. A resumed session reads as it did live."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from flux.envelope.services import Event, OutputTail, Retrying, TextDelta
+from flux.envelope.services import Event
 from flux.journal import records as r
-from flux.journal.journal import is_under, unanswered
+from flux.journal.journal import unanswered
+from flux.present import activities as a
 from flux.present import summaries
+from flux.present.subagents import SubAgent
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.view import Entry, Notice, Reply, Said, Step
 from flux.values import Object, excerpt, to_text
@@ -33,73 +35,63 @@ def said(text: str) -> Said:
 class Transcript:
     def __init__(self) -> None:
         self._open: dict[str, Reply | Step] = {}
-        self._roles: dict[str, str] = {}
-        self._diffs: dict[r.ToolUse, str] = {}
-        self._warnings = summaries.Warnings()
+        self._activities = a.Activities()
 
     def retold(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
         """A recorded run, with the words that the person gave it and how it ended."""
         opened, waiting = records[0], unanswered(records)
         is_undo = isinstance(opened, r.Opened) and opened.mode == "undo"
-        for record in records:
-            match record:
-                case r.Opened(mode="turn"):
-                    yield said(record.title)
-                case r.Asked(request=r.Question({"question": question})) if record not in waiting:
-                    yield notice(to_text(question))
-                case r.Answered():
-                    yield said(to_text(record.value))
-                case r.Closed(status="cancelled"):
+        for activity in map(self._activities.take, records):
+            match activity:
+                case a.Began(title=text, is_turn=True) | a.Answer(text=text):
+                    yield said(text)
+                case a.Request(record=r.Asked(request=r.Question({"question": question}))):
+                    if activity.record not in waiting:
+                        yield notice(to_text(question))
+                case a.Ended(status="cancelled"):
                     yield from self.loose_ends()
                     yield notice("Cancelled.", "warning")
-                case r.Closed(error=str(error)):
+                case a.Ended(error=str(error)):
                     yield notice(error, "error")
-                case r.Closed(result=str(report)) if is_undo:
+                case a.Ended(result=str(report)) if is_undo:
                     yield notice(report)
-            yield from self.entries(run, record)
+                case a.AtStep():
+                    yield from self._entries(run, activity)
 
     def entries(self, run: int, event: Event) -> Iterator[Entry]:
-        if isinstance(event, r.Opened):
-            self._roles.clear()
-            self._diffs.clear()
-        if isinstance(event, r.Opened | r.Resumed | r.Closed):
-            return
-        key, agent = f"{run}/{event.step}", self.agent_at(event.step)
+        if isinstance(activity := self._activities.take(event), a.AtStep):
+            yield from self._entries(run, activity)
+
+    def _entries(self, run: int, activity: a.AtStep) -> Iterator[Entry]:
+        key, agent = f"{run}/{activity.step}", _role(activity.agent)
         earlier = self._open.get(key)
-        match event:
-            # Other calls, such as those for a summary, say nothing to the person.
-            case TextDelta() if event.step.endswith("/model"):
+        match activity:
+            case a.Text(speaker="agent" | "nested"):
                 text = earlier.text if isinstance(earlier, Reply) else ""
-                self._open[key] = Reply(key, text + _markdown(event.text), False, agent)
+                self._open[key] = Reply(key, text + _markdown(activity.text), False, agent)
                 yield self._open[key]
-            case OutputTail() if isinstance(earlier, Step):
-                yield replace(earlier, output=_live_lines(event))
-            case Retrying():
+            case a.Output() if isinstance(earlier, Step):
+                yield replace(earlier, output=_live_lines(activity))
+            case a.Retry():
                 if self._open.pop(key, None):
                     yield Reply(key, "", True, agent)
-                yield notice(event.why, "warning")
-            case r.Finished(op=r.MODEL_CALL):
-                yield from (notice(text, "warning") for text in self._warnings.new_in(event))
-                is_spoken = not event.error and "thread" in (event.input or {})
-                text = _markdown(event.value["text"]) if is_spoken else ""
+                yield notice(activity.why, "warning")
+            case a.ModelEnded(reply=reply):
+                yield from (notice(f"warning: {text}", "warning") for text in activity.warnings)
+                text = _markdown(reply.text) if reply and activity.speaker != "internal" else ""
                 if self._open.pop(key, None) or text.strip():
                     yield Reply(key, text, True, agent)
-            case r.Finished(op="declare_intent", error=None):
-                summary = escape_control(one_line(event.value["summary"], _LONGEST_SUBJECT))
-                granted = escape_control(", ".join(event.value["capabilities"]))
+            case a.IntentDeclared():
+                summary = escape_control(one_line(activity.summary, _LONGEST_SUBJECT))
+                granted = escape_control(", ".join(activity.capabilities))
                 yield Step(key, "intent", summary, "done", granted, agent=agent)
-            case r.Started() if not event.step.startswith(_UNDO):
-                if event.op == "task":
-                    self._roles[event.step] = escape_control(one_line(to_text(event.input["role"])))
-                self._open[key] = _step(key, event.op, event.input, agent)
+            case a.ToolStarted() if not activity.step.startswith(_UNDO):
+                self._open[key] = _step(key, activity)
                 yield self._open[key]
-            case r.Finished() if earlier or (event.use and (event.error or event.op != "ask_user")):
-                step = self._open.pop(key, None) or _step(key, event.op, event.input or {}, agent)
-                assert isinstance(step, Step)
-                yield self._ended(step, event)
-            case r.Frozen():
-                self._diffs |= {a.use: a.diff for a in event.actions if a.use and a.diff}
-            case r.Told(replaces=True):
+            case a.ToolEnded() if earlier or (activity.use and not activity.is_answered_question):
+                self._open.pop(key, None)
+                yield _ended(_step(key, activity), activity)
+            case a.Compacted():
                 whose = f"{agent}'s" if agent else "the"
                 yield notice(f"Compacted {whose} conversation; the journal keeps all of it.")
 
@@ -113,34 +105,37 @@ class Transcript:
         self._open.clear()
 
     def agent_at(self, step: str) -> str | None:
-        tasks = [task for task in self._roles if task != step and is_under(step, task)]
-        return self._roles[max(tasks, key=len)] if tasks else None
-
-    def _ended(self, step: Step, finished: r.Finished) -> Step:
-        result, output, has_failed = summaries.result(finished), "", finished.error is not None
-        match finished.error, finished.value:
-            case r.Failure(message=message), _:
-                result, _, output = message.partition("\n")
-            case _, {"exit_code": code, "stdout": str(out), "stderr": str(err)}:
-                output, has_failed = out + err, bool(code)
-            case _ if finished.use in self._diffs:
-                output = self._diffs[finished.use]
-                marks = [line[:1] for line in output.split("\n")[2:]]
-                result = f"+{marks.count('+')} -{marks.count('-')}"
-            case _, value if value is not None and to_text(value) != result:
-                output = finished.view or to_text(value)
-        return replace(
-            step,
-            state="failed" if has_failed else "done",
-            result=escape_control(one_line(result, 300)),
-            output=_shortened(output.rstrip(), _LONGEST_OUTPUT),
-        )
+        return _role(self._activities.agents.around(step))
 
 
-def _step(key: str, op: str, input: Object, agent: str | None) -> Step:
-    subject = one_line(_subject(input), _LONGEST_SUBJECT)
-    return Step(
-        key, escape_control(one_line(op, 80)), escape_control(subject), "running", agent=agent
+def _role(agent: SubAgent | None) -> str | None:
+    return escape_control(one_line(agent.role)) if agent else None
+
+
+def _step(key: str, call: a.ToolCall) -> Step:
+    op, subject = one_line(call.op, 80), one_line(_subject(call.input), _LONGEST_SUBJECT)
+    agent = _role(call.agent)
+    return Step(key, escape_control(op), escape_control(subject), "running", agent=agent)
+
+
+def _ended(step: Step, call: a.ToolEnded) -> Step:
+    finished = call.record
+    result, output, has_failed = summaries.result(finished), "", finished.error is not None
+    match finished.error, finished.value:
+        case r.Failure(message=message), _:
+            result, _, output = message.partition("\n")
+        case _, {"exit_code": code, "stdout": str(out), "stderr": str(err)}:
+            output, has_failed = out + err, bool(code)
+        case _ if call.diff:
+            marks = [line[:1] for line in call.diff.split("\n")[2:]]
+            result, output = f"+{marks.count('+')} -{marks.count('-')}", call.diff
+        case _, value if value is not None and to_text(value) != result:
+            output = finished.view or to_text(value)
+    return replace(
+        step,
+        state="failed" if has_failed else "done",
+        result=escape_control(one_line(result, 300)),
+        output=_shortened(output.rstrip(), _LONGEST_OUTPUT),
     )
 
 
@@ -157,7 +152,7 @@ def _subject(input: Object) -> str:
     )
 
 
-def _live_lines(tail: OutputTail) -> str:
+def _live_lines(tail: a.Output) -> str:
     """Neither stream crowds out the other. Of a line that is redrawn, only its last state shows."""
     out, err = (
         [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
