@@ -151,3 +151,18 @@ def test_a_call_outside_a_run_is_recorded(project):
     host = Flux(store=project.store, allow=["file_write"])
     result = alone(FileWriteTool, host, {"path": "a", "content": "x"})
     assert [r.op for r in project.records(result.metadata["session"], Started)] == ["file_write"]
+
+
+@pytest.mark.parametrize(("is_shared", "sessions"), [(True, 1), (False, 2)])
+def test_a_tool_with_the_runs_own_host_writes_in_the_runs_session(project, is_shared, sessions):
+    host = project.host(assume_yes=True)
+    tool = FileWriteTool(host=host if is_shared else project.host(assume_yes=True))
+    agent = flux.Agent(
+        "worker", model=Caller(tool.name, {"path": "a", "content": "1"}), tools=[tool]
+    )
+    result = flux.Runner.run_sync(agent, "Go", host=host)
+    changes = [
+        each for started in project.records(result.session, Started) for each in started.changes
+    ]
+    assert (len(project.store.runs()), len(changes)) == (sessions, int(is_shared))
+    assert project.read("a") == "1"

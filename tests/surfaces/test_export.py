@@ -12,6 +12,7 @@ from flux.journal import records as r
 from flux.secrets.registry import Secrets
 from flux.settings.file_io import replace_text
 from flux.surfaces.report.summary import report
+from flux.tools.builtins import FileWriteTool
 from tests.support.project import INTENT, call, reply
 
 SECRET = "tok-4f9a1c77e02b5d63"
@@ -242,3 +243,11 @@ def test_a_secret_that_is_a_word_of_the_records_is_a_clear_refusal(project, word
     done = project.flux("export", "last", "-o", "run.html")
     assert (done.returncode, project.files()) == (2, {})
     assert "a secret's value is also part of the records' own format" in done.stderr
+
+
+def test_a_write_by_the_sdks_tool_has_its_diff(project):
+    project.write("a.txt", "old\n")
+    tool = FileWriteTool(host=project.host(assume_yes=True))
+    asyncio.run(tool.execute(None, {"path": "a.txt", "content": "new\n"}))
+    (diff,) = diffs(export(project))
+    assert diff.endswith("-old\n+new\n")

@@ -34,8 +34,8 @@ _DECLARED = ("effects", "risk", "idempotent", "needs_approval")
 
 
 def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Operation:
-    # One with a host or an `execute` of its own is called like any other tool.
-    is_guarded = isinstance(tool, GuardedTool) and tool._host is None
+    # One with another host or an `execute` of its own is called like any other tool.
+    is_guarded = isinstance(tool, GuardedTool) and tool._works_on(scene.host)
     if is_guarded and type(tool).execute is GuardedTool.execute:
         guarded: Operation = replace(tool._operation, group="tools")
         return (

@@ -19,6 +19,7 @@ from flux.values import Json, Object
 
 if TYPE_CHECKING:
     from flux.host.flux import Flux
+    from flux.host.host import Host
 
 __all__ = ["FileReadTool", "FileWriteTool", "ShellTool"]
 
@@ -34,6 +35,9 @@ class GuardedTool:
         self._operation, self._host = operation, host
         self.name, self.description = operation.name, operation.description
         self.parameters_schema = operation.schema
+
+    def _works_on(self, host: Host) -> bool:
+        return self._host is None or self._host._host is host
 
     async def execute(self, ctx: ToolContext[Any] | None, args: dict[str, Any]) -> ToolResult:
         from flux.tools.standalone import run_alone

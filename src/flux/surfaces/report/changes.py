@@ -47,9 +47,10 @@ class Diffs:
             added = str(given.get("content")).encode()
             return Contents(path, None if change.offset is None else b"", added)
         before = self._content(change.before)
-        if started.op == "write":
+        # By the input and not the name, since an alias such as `file_write` has a name of its own.
+        if "content" in given:
             return Contents(path, before, given["content"].encode())
-        if started.op in ("edit", "patch"):
+        if "old_string" in given or "edits" in given:
             edits = tuple(
                 Replacement(edit["old_string"], edit["new_string"], edit.get("replace_all", False))
                 for edit in given.get("edits", [given])
