@@ -58,9 +58,9 @@ async def _shape(call: Call) -> str:
     listing = await permitted(call, "glob", pattern="**")
     git = await Git.open(listing)
     try:
-        paths = await git.ask("ls-files", "-z", "--deduplicate")
+        paths = await git.query("ls-files", "-z", "--deduplicate")
     except LimitReached:
-        paths = await git.ask("ls-tree", "-z", "--name-only", "HEAD")
+        paths = await git.query("ls-tree", "-z", "--name-only", "HEAD")
     paths = call.run.gate.readable(listing, list(map(well_formed, paths)))
     deep = _outline(paths, depth=2)
     return "\n".join(deep if len(deep) <= _LINES else _outline(paths, depth=1)) or "none"

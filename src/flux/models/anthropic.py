@@ -1,4 +1,4 @@
-"""Anthropic, or any server that speaks its Messages wire."""
+"""`AnthropicModel`: Anthropic, or any server with its Messages API."""
 
 from flux.models.names import SONNET
 from flux.models.standalone import StandaloneModel

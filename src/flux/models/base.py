@@ -29,15 +29,18 @@ WINDOW = "flux.window"
 
 @dataclass
 class ToolCall:
-    """`arguments` is JSON text, as the model wrote it."""
+    """A model's request to call a tool."""
 
     id: str
     name: str
     arguments: str
+    """JSON text, as the model wrote it."""
 
 
 @dataclass
 class ToolCallDelta:
+    """A streamed piece of a tool call."""
+
     id: str
     name: str | None = None
     arguments: str = ""
@@ -45,7 +48,7 @@ class ToolCallDelta:
 
 @dataclass
 class Reasoning:
-    """A block that goes back unchanged to the provider and `host` that made it, and to no other."""
+    """A model's reasoning block. It goes back unchanged, only to its `provider` and `host`."""
 
     provider: str
     block: dict[str, Any]
@@ -54,9 +57,10 @@ class Reasoning:
 
 @dataclass
 class Message:
-    """`role` is "system", "user", "assistant" or "tool"."""
+    """One message of a conversation."""
 
     role: str
+    """One of "system", "user", "assistant" and "tool"."""
     content: str | None = None
     tool_call_id: str | None = None
     name: str | None = None
@@ -67,6 +71,8 @@ class Message:
 
 @dataclass
 class ToolDef:
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -75,6 +81,8 @@ class ToolDef:
 
 @dataclass
 class ModelSettings:
+    """Sampling and tool options for a request. None leaves the provider's default."""
+
     temperature: float | None = None
     top_p: float | None = None
     max_tokens: int | None = None
@@ -98,6 +106,8 @@ class ModelSettings:
 
 @dataclass
 class ModelRequest:
+    """The input of one model call."""
+
     messages: list[Message]
     system_prompt: str | None = None
     tools: list[ToolDef] | None = None
@@ -109,12 +119,13 @@ class ModelRequest:
 
 @dataclass
 class ModelResponse:
-    """Built-in models end with "stop", "tool_calls", "length" or "refusal"."""
+    """A model's complete reply."""
 
     content: str | None = None
     tool_calls: list[ToolCall] = field(default_factory=list)
     usage: Usage | None = None
     finish_reason: str | None = None
+    """From a built-in model, "stop", "tool_calls", "length" or "refusal"."""
     raw: Any = None
     reasoning: list[Reasoning] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -123,26 +134,27 @@ class ModelResponse:
 
 @dataclass
 class StreamChunk:
-    """`tool_call` and `reasoning` are whole. `usage` is the call's total so far.
-
-    A chunk with `retry` says why the call starts over: all that came before it is void.
-    """
+    """One piece of a streamed reply. Its `tool_call` and `reasoning` are complete."""
 
     delta_text: str | None = None
     tool_call: ToolCall | None = None
     usage: Usage | None = None
+    """The call's total so far."""
     done: bool = False
     raw: Any = None
     tool_call_delta: ToolCallDelta | None = None
     reasoning: Reasoning | None = None
     finish_reason: str | None = None
     retry: str | None = None
+    """Why the call starts over. All earlier chunks are to be discarded."""
     warnings: tuple[str, ...] = ()
     """The response's warnings, which come with the chunk that is `done`."""
 
 
 @runtime_checkable
 class Model(Protocol):
+    """What a language model must implement."""
+
     async def complete(self, request: ModelRequest) -> ModelResponse: ...
 
     def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]: ...

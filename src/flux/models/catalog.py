@@ -1,4 +1,4 @@
-"""From a model's name to the model. A name that resolves has all it needs to make a call.
+"""Resolves a model's name, such as `openai/MODEL`, to a model that is ready to call.
 
 Every command imports this module, so it loads nothing else until it has to.
 """
@@ -25,10 +25,11 @@ Wire: TypeAlias = Literal["anthropic", "openai", "responses", "bedrock"]
 
 
 class Vendor(NamedTuple):
-    """What a prefix stands for. One with no `url_variable` is at an address that the user chose."""
+    """The provider behind a model name's prefix."""
 
     wire: Wire
     url_variable: str | None = None
+    """The variable that overrides `url`. None if the user chose `url` in the first place."""
     url: str = ""
     key_variable: str | None = None
     oauth: bool = False
@@ -78,10 +79,11 @@ def resolve_model(
     redact: Callable[[str], str] = lambda text: text,
     key_sources: Mapping[str, str] | None = None,
 ) -> Model:
-    """`logins` gives a prefix's OAuth credential. `register` is told each secret that turns up.
+    """The model with this name.
 
-    `redact` hides every known secret in a server's words, before they are cut short.
-    `key_sources` describes, by variable, each key that was not really in the environment.
+    `logins` gives a prefix's OAuth credential. `register` is called with each secret found.
+    `redact` masks known secrets in a server's message before it is truncated. `key_sources`
+    describes, by variable, each key that did not come from the environment.
     """
     prefix, model = split_name(name, vendors)
     if prefix == MOCK:

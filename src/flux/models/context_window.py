@@ -1,4 +1,4 @@
-"""How much a model can be sent. Sizes are in tokens, and estimated where nobody has counted."""
+"""Context windows and token estimates: how much a model can be sent."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who is calling, and where to. No message here shows a variable's value: it may be a secret."""
+"""Providers' credentials and endpoints. No error here shows a value, which may be a secret."""
 
 import re
 from collections.abc import Mapping
@@ -16,20 +16,21 @@ SHORTEST_SECRET = 8
 
 
 class Credential(Protocol):
+    """Authorizes requests to a provider."""
+
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         """The headers that authorize this request."""
-        ...
 
     def conceal(self, text: str) -> str:
         """`text` without the secret, which a server may quote in an error."""
-        ...
 
     async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         """The server refused the headers `sent`. Whether there are now others to try."""
-        ...
 
 
 class Anonymous:
+    """The credential for a server that needs none."""
+
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         return {}
 
@@ -41,6 +42,8 @@ class Anonymous:
 
 
 class ApiKey:
+    """A fixed key, sent in one header."""
+
     def __init__(self, key: str, header: str, scheme: str) -> None:
         self._key = key
         self._headers = {header: scheme + key}
@@ -56,9 +59,11 @@ class ApiKey:
 
 
 class Endpoint(msgspec.Struct, frozen=True):
+    """A provider's base URL."""
+
     base: SplitResult
     configured: bool
-    """An address that the user chose is its own grant. A vendor's default is not."""
+    """Whether the user chose it, which allows a private address. A vendor's default does not."""
 
     def url(self, path: str) -> str:
         return self.base._replace(path=self.base.path.rstrip("/") + path).geturl()

@@ -1,4 +1,4 @@
-"""What the offline models share: a reply made up on the spot streams like a provider's."""
+"""Stream chunks for the offline models, which stream their replies as a provider does."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Where Ollama is, and what to run when it fails. To choose its prefix is to grant its address."""
+"""`OllamaModel`, Ollama's address, and hints for its errors. Its address needs no grant."""
 
 from collections.abc import Callable
 from shlex import quote

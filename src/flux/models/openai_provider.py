@@ -1,4 +1,4 @@
-"""OpenAI on its Responses wire, or any other server that speaks its Chat wire."""
+"""`OpenAIModel`: OpenAI's Responses API, or any other server's Chat Completions API."""
 
 from flux.models.names import GPT_SMALL
 from flux.models.standalone import StandaloneModel

@@ -1,4 +1,4 @@
-"""What the price list says of a model: a call's cost, and the window. Neither is ever guessed."""
+"""Costs and context windows from the price list. An unknown one is None, never a guess."""
 
 import re
 from collections.abc import Mapping
@@ -46,15 +46,15 @@ def full_name(name: str) -> str:
 def listed_window(model: str, url: str | None) -> int | None:
     """The most input tokens that the list gives a model. `url` is an address that the user set."""
     prefix, _, rest = full_name(model).partition("/")
-    places: list[tuple[str, str | None, str | None]] = []
+    lookups: list[tuple[str, str | None, str | None]] = []
     if url and url.startswith("https://"):
-        places.append((rest, None, url))
+        lookups.append((rest, None, url))
     if prefix in _LISTED_AS:
-        places.append((rest, _LISTED_AS[prefix], None))
+        lookups.append((rest, _LISTED_AS[prefix], None))
     maker, _, makers_name = rest.partition("/")
     if prefix == "openrouter" and maker in _LISTED_AS:
-        places.append((makers_name, _LISTED_AS[maker], None))
-    for name, provider, address in places:
+        lookups.append((makers_name, _LISTED_AS[maker], None))
+    for name, provider, address in lookups:
         from genai_prices.data_snapshot import get_snapshot
 
         with suppress(LookupError):

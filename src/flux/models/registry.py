@@ -1,4 +1,4 @@
-"""Names for model objects. What was registered always wins over a built-in model string."""
+"""The model registry. A registered name always wins over a built-in model string."""
 
 from flux.exceptions import ConfigurationError
 from flux.models.base import Model
@@ -7,6 +7,8 @@ __all__ = ["ModelRegistry", "get_default_registry", "set_default_registry"]
 
 
 class ModelRegistry:
+    """Model objects by name or by prefix."""
+
     def __init__(self) -> None:
         self._models: dict[str, Model] = {}
         self._providers: dict[str, Model] = {}

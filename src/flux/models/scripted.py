@@ -1,4 +1,4 @@
-"""A model that plays a script. The request says which reply is due, so it keeps no state."""
+"""A model that replays a script file. The request says which reply is due, so it has no state."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -44,7 +44,7 @@ class _Reply(msgspec.Struct, frozen=True):
 
 
 class ScriptFileModel:
-    """Each reply is a string, or an object with any of `text`, `calls` and `error`."""
+    """A scripted model. Each reply is a string, or an object with `text`, `calls` or `error`."""
 
     def __init__(self, replies: Sequence[str | Object], source: str = "the script") -> None:
         self._source = source
@@ -74,8 +74,8 @@ class ScriptFileModel:
         if reply.error is not None:
             raise ProviderError("mock", reply.error)
         calls = [
-            ToolCall(call.id or f"call_{answered}_{place}", call.name, call.arguments)
-            for place, call in enumerate(reply.calls)
+            ToolCall(call.id or f"call_{answered}_{position}", call.name, call.arguments)
+            for position, call in enumerate(reply.calls)
         ]
         for chunk in closing_chunks(calls):
             yield chunk

@@ -26,7 +26,7 @@ _pools: dict[asyncio.AbstractEventLoop, tuple[HttpTransport, AsyncGenerator[None
 
 
 class StandaloneModel:
-    """`name` is a model string. `api_key` and `base_url` replace its environment variables."""
+    """A built-in model, by its model string. `api_key` and `base_url` override the environment."""
 
     def __init__(
         self, name: str, *, api_key: str | None = None, base_url: str | None = None

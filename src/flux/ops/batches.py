@@ -1,4 +1,4 @@
-"""A flow's own batch: frozen, approved once and run in order, exactly as a model's is."""
+"""`batch.run`: a flow's batch of calls, frozen, approved once and run in order like a model's."""
 
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
@@ -10,7 +10,7 @@ from flux.values import Object, count, suggestion
 
 
 async def carry_out(run: RunServices, site: CallSite, batch: Object) -> Object:
-    """Put a frozen batch to the approver, spend the receipt, and give the report."""
+    """Ask for approval of a frozen batch, execute it, and return the report."""
     receipt = await run.batches.approve(site.at("approve_batch"), batch)
     return await run.batches.execute(site.at("execute_batch"), batch, receipt)
 
@@ -19,7 +19,7 @@ async def _run(call: Call) -> Object | ValueWithNote:
     run, site = call.run, call.site
     proposals = [_proposal(site, action) for action in call.arguments["actions"]]
     report = await carry_out(run, site, await run.batches.freeze(site.at("batch"), proposals))
-    return report if report["ok"] else ValueWithNote(report, _what_stopped(report["actions"]))
+    return report if report["ok"] else ValueWithNote(report, _failure_note(report["actions"]))
 
 
 def _proposal(site: CallSite, action: Object) -> Proposal:
@@ -35,7 +35,7 @@ def _proposal(site: CallSite, action: Object) -> Proposal:
     return Proposal(name, arguments, refusal=Failure.of(InvalidValue(problem)))
 
 
-def _what_stopped(actions: list[Object]) -> str:
+def _failure_note(actions: list[Object]) -> str:
     done, stop = next((n, action) for n, action in enumerate(actions) if action["status"] != "done")
     outcome = f"{stop['op']} {stop['status']}: {stop['error']}"
     return f"the batch stopped with {done} of {count(len(actions), 'action')} done; {outcome}"

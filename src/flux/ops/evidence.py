@@ -1,4 +1,4 @@
-"""A flow's own notes. An observation is nothing but the record of its call."""
+"""The `observe` and `evidence` operations. An observation is stored as the record of its call."""
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.journal.views import queries

@@ -99,7 +99,7 @@ async def _check_saving(call: Call, entry: Registered, *, replaces: bool) -> Non
 
 
 def _unexposed(source: str) -> str:
-    """With a line that says so, since the source is all that is kept."""
+    """The source with an `expose false` line added, since only the source is stored."""
     header, *_ = outline(scan(source)[0], source, [])
     at = header.tokens[-1].at.line
     indent = header.children[0].indent if header.children else 2

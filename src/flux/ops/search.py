@@ -29,9 +29,9 @@ _SUFFIXES = (".md", ".markdown")
 def search_operation(
     datasources: Mapping[str, str], warn: Callable[[str], None] | None = None
 ) -> Operation:
-    """Each is a folder or a file, by an absolute path or one relative to the workspace.
+    """The `search` operation over these datasources, each the path of a folder or a file.
 
-    `warn` is told of what a search leaves out, which a flow would not see.
+    `warn` is called with what a search leaves out, which a flow would not otherwise see.
     """
     return Operation(
         name="search",

@@ -32,21 +32,23 @@ _BEST = """
     SELECT rowid, -bm25(sections, 3, 1, 1) AS score
     FROM sections WHERE sections MATCH ? ORDER BY score DESC, rowid LIMIT ?
 """
-_turn = Lock()
+_index_lock = Lock()
 
 
 class Document(NamedTuple):
+    """One Markdown file of a datasource."""
+
     source: str
     path: str
     text: str
 
 
 def best_sections(documents: tuple[Document, ...], query: str, limit: int) -> list[Object]:
-    """Those with any of the query's words. Any thread may call it."""
+    """The sections that best match any of the query's words. It is thread-safe."""
     words = islice(dict.fromkeys(_terms(query)), _MOST_TERMS)
     if not (terms := " OR ".join(f'"{word}"' for word in words)):
         return []
-    with _turn:
+    with _index_lock:
         index, hits = _index(documents)
         return [hits[row] | {"score": score} for row, score in index.execute(_BEST, (terms, limit))]
 
@@ -84,15 +86,15 @@ def _index(documents: tuple[Document, ...]) -> tuple[sqlite3.Connection, list[Ob
 
 def _sections(parser: MarkdownIt, document: Document) -> Iterator[tuple[str, str, str]]:
     """Each one's title, its text, and the headings above it."""
-    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", document.text.removeprefix("\ufeff")))
+    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", document.text))
     lines, tokens = text.split("\n"), parser.parse(text)
     title, above, start = document.path.rpartition("/")[2].rsplit(".", 1)[0], "", 0
     headings: dict[str, str] = {}
-    for place, token in enumerate(tokens):
+    for position, token in enumerate(tokens):
         if token.type == "heading_open" and token.level == 0 and token.map:
             yield title, "\n".join(lines[start : token.map[0]]), above
             headings = {tag: heading for tag, heading in headings.items() if tag < token.tag}
-            title, above = tokens[place + 1].content, " ".join(headings.values())
+            title, above = tokens[position + 1].content, " ".join(headings.values())
             headings[token.tag], start = title[:_LONGEST_TITLE], token.map[1]
     yield title, "\n".join(lines[start:]), above
 

@@ -1,4 +1,4 @@
-"""How values are shown to a model. Each cut says what is missing and how to get it."""
+"""Views: results as a model sees them. A truncation says what is missing and how to get it."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The border between typed Python and JSON: what a schema promises is what the code receives."""
+"""Conversions between typed Python and JSON, and the JSON Schemas that describe them."""
 
 from flux.schemas.conversion import to_value
 from flux.schemas.declarations import declared

@@ -1,4 +1,4 @@
-"""A Python type, rewritten so that msgspec describes and enforces all its constraints.
+"""Rewrites a Python type so that msgspec describes and enforces all its constraints.
 
 A class with constraints inside it, such as a dataclass or a `TypedDict`, is read as a struct that
 stands in for it, and `restored` then makes the class itself. Any other type stays as it is.
@@ -45,7 +45,7 @@ class _StandIn(Struct, eq=False):
 
 
 def checked(kind: Any) -> Any:
-    """Raises `Unenforceable` for a constraint that would not hold."""
+    """The type to decode with. Raises `Unenforceable` for a constraint that would not hold."""
     if not _has_constraints(kind, set()):
         return kind
     try:

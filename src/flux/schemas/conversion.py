@@ -103,12 +103,12 @@ def _build(kind: Any, value: Json) -> Any:
     except ValueError as error:
         if not hasattr(error, "errors"):
             raise
-        raise ValueError("; ".join(map(_complaint, error.errors()))) from None
+        raise ValueError("; ".join(map(_pydantic_problem, error.errors()))) from None
 
 
-def _complaint(problem: Object) -> str:
-    place = ".".join(map(str, problem["loc"]))
-    return f"{place}: {problem['msg']}" if place else str(problem["msg"])
+def _pydantic_problem(problem: Object) -> str:
+    location = ".".join(map(str, problem["loc"]))
+    return f"{location}: {problem['msg']}" if location else str(problem["msg"])
 
 
 def to_value(obj: object) -> Json:

@@ -1,4 +1,4 @@
-"""What a program says of its own function. What it leaves unsaid is never taken to be harmless."""
+"""The declared effects and risk of a Python tool. An undeclared one is never taken as harmless."""
 
 from collections.abc import Collection, Iterable
 from typing import Any

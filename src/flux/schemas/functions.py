@@ -1,4 +1,4 @@
-"""A Python function as something to call with JSON. It never runs on arguments that do not fit."""
+"""Calls a Python function with JSON arguments, which are validated against its type hints."""
 
 import asyncio
 import inspect
@@ -24,7 +24,7 @@ _ENTRY = r"(?m)^([ \t]+)\**(\w+)[ \t]*(?:\(.*?\))?:(.*\n(?:\1[ \t].*\n)*)"
 
 
 class Function:
-    """A parameter whose type is not given, or says nothing about JSON, takes any value as it is."""
+    """A Python function with its JSON Schema. A parameter with no JSON type takes any value."""
 
     def __init__(self, func: Callable[..., Any]) -> None:
         if not callable(func):
@@ -61,8 +61,8 @@ class Function:
         """Raises `InvalidValue` if the arguments do not fit. A sync function runs in a thread."""
         named = self._converted(arguments) | dict.fromkeys(self._contexts, context)
         positional = [named.pop(each.name, each.default) for each in self._positional]
-        work = partial(self._func, *positional, **named)
-        value = work() if self._is_async else await _in_thread(work)
+        invoke = partial(self._func, *positional, **named)
+        value = invoke() if self._is_async else await _in_thread(invoke)
         return await value if inspect.isawaitable(value) else value
 
     def _readable(self, parameter: Parameter, kind: Any) -> Any:
@@ -164,13 +164,13 @@ def _documented(docstring: str) -> tuple[str, dict[str, str]]:
     return (docstring[: section.start()] + docstring[section.end() :]).strip(), notes
 
 
-async def _in_thread(work: Callable[[], Any]) -> Any:
+async def _in_thread(invoke: Callable[[], Any]) -> Any:
     """Not in the loop's pool, where one that hangs would starve others and keep the loop open."""
     from concurrent.futures import ThreadPoolExecutor
 
     def guarded() -> Any:
         try:
-            return work()
+            return invoke()
         except StopIteration as error:  # A future refuses to carry it, and would never finish.
             raise RuntimeError("the function raised StopIteration") from error
 

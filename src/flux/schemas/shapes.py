@@ -1,4 +1,4 @@
-"""The type that a model's answer must have. Its schema is an object's, as providers need."""
+"""Output types: the schema of a model's structured answer, and the parsing of that answer."""
 
 import re
 from typing import Any
@@ -15,7 +15,7 @@ _FENCED = r"(?ms)^[ \t]*```[A-Za-z]*+(.*)```"
 
 
 class Shape:
-    """A type that is not an object is asked for as the field `value`, and is taken bare too."""
+    """An output type. Providers need an object, so any other type is wrapped in a field `value`."""
 
     def __init__(self, type: Any) -> None:
         try:

@@ -130,9 +130,7 @@ class Simulation:
         return DryRun((AppendChange(path, offset, len(content), hash_bytes(content)),))
 
     def _truncate(self, path: str, length: int) -> DryRun:
-        before = self._writable(path)
-        if before is None:
-            raise Missing(path)
+        before = self._existing(path, writable=True)
         if not 0 <= length <= before.size:
             raise RunError(f"cannot cut '{path}' to {length:,} bytes: it has {before.size:,}")
         on_disk = min(length, before.source_size)
@@ -140,12 +138,10 @@ class Simulation:
         return self._rewrite(path, before, after)
 
     def _patch(self, patch: Patch) -> DryRun:
-        before = self._writable(patch.path)
-        if before is None:
-            raise Missing(patch.path)
+        before = self._existing(patch.path, writable=True)
         if before.size > MAX_VALUE_BYTES:
             raise TooLarge(patch.path, before.size)
-        data = self._read(before)
+        data = self._span(before, 0, before.size)
         added = "".join(replacement.new for replacement in patch.replacements)
         check_addition(patch.path, data, [data], added.encode())
         return self._rewrite(patch.path, VirtualFile(data), VirtualFile(patched(data, patch)))
@@ -168,8 +164,8 @@ class Simulation:
         self._files[path] = virtual
         self._folders.update(_parents(path))
 
-    def _existing(self, path: str) -> VirtualFile:
-        virtual = self._find(path)
+    def _existing(self, path: str, *, writable: bool = False) -> VirtualFile:
+        virtual = self._writable(path) if writable else self._find(path)
         if virtual is None:
             raise Missing(path)
         return virtual
@@ -208,9 +204,6 @@ class Simulation:
         except Missing:
             return None
 
-    def _read(self, virtual: VirtualFile) -> bytes:
-        return self._span(virtual, 0, virtual.size)
-
     def _chunks(self, virtual: VirtualFile) -> Iterator[bytes]:
         """Its bytes, a piece at a time. Of a huge file, the whole characters up to the limit."""
         for start in range(0, min(virtual.size, MAX_VALUE_BYTES), CHUNK_BYTES):
@@ -233,7 +226,7 @@ class Simulation:
         if virtual.source and virtual.size > MAX_VALUE_BYTES:
             with self._workspace.open(virtual.source) as file:
                 return Snapshot(hash_span(file, 0, virtual.source_size, followed_by=virtual.tail))
-        data = self._read(virtual)
+        data = self._span(virtual, 0, virtual.size)
         return Snapshot(hash_bytes(data), data)
 
 

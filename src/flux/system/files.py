@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -149,11 +150,7 @@ def chunks(file: BinaryIO) -> Iterator[bytes]:
 
 def hash_rest(file: BinaryIO, followed_by: bytes = b"") -> str:
     """The hash of the file from its position on, without holding it in memory."""
-    hasher = hashlib.sha256()
-    for chunk in chunks(file):
-        hasher.update(chunk)
-    hasher.update(followed_by)
-    return hasher.hexdigest()
+    return hash_span(file, file.tell(), sys.maxsize, followed_by)
 
 
 def hash_span(file: BinaryIO, start: int, end: int, followed_by: bytes = b"") -> str:

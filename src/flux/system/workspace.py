@@ -207,11 +207,7 @@ def work_tree_of(root: str) -> str | None:
 
 
 def is_utf8(name: str) -> bool:
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+    return name.isascii() or not re.search("[\ud800-\udfff]", name)
 
 
 def _has_other_spellings(path: str) -> bool:

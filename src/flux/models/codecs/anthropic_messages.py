@@ -1,10 +1,9 @@
-"""The Anthropic Messages wire. A thinking block goes back, unchanged, only to who signed it."""
+"""The codec for Anthropic's Messages API. A thinking block goes back only to its signer."""
 
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from flux.context import Usage
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
@@ -33,6 +32,8 @@ _FINISH_REASONS = {
 
 
 class AnthropicMessages:
+    """Encodes requests for one model on the Messages API."""
+
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -308,7 +309,5 @@ class _Decoder(ReplyDecoder):
         written = counts.cache_creation_input_tokens or 0
         read = counts.cache_read_input_tokens or 0
         sent = (counts.input_tokens or 0) + written + read
-        received = counts.output_tokens or 0
-        thinking = (counts.output_tokens_details or _OutputDetails()).thinking_tokens or 0
-        self._usage = Usage(1, sent, received, sent + received, written, read, thinking)
-        yield StreamChunk(usage=self._usage)
+        thinking = (counts.output_tokens_details or _OutputDetails()).thinking_tokens
+        yield self._report_usage(sent, counts.output_tokens, written, read, thinking)

@@ -1,4 +1,4 @@
-"""Claude's generations are asked to think in different ways, and each refuses the others'."""
+"""The `thinking` option for each generation of Claude, which refuses those of the others."""
 
 from flux.models.base import ModelSettings
 from flux.models.codecs.families import claude_version

@@ -1,4 +1,7 @@
-"""A codec is pure: a request to bytes, and bytes to chunks. It never sends `request.extra`."""
+"""The `Codec` protocol: a request to bytes, and reply bytes to chunks.
+
+A codec does no IO, and never sends `request.extra`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
@@ -36,10 +39,11 @@ class Decoder(Protocol):
 
     def close(self) -> Iterator[StreamChunk]:
         """No more bytes will come."""
-        ...
 
 
 class Encoded(msgspec.Struct, frozen=True):
+    """An HTTP request that is ready to send, with the decoder for its reply."""
+
     path: str
     """Below the provider's base URL."""
     headers: Mapping[str, str]
@@ -51,6 +55,8 @@ class Encoded(msgspec.Struct, frozen=True):
 
 
 class Codec(Protocol):
+    """Translates model requests to one wire format."""
+
     def encode(self, request: ModelRequest) -> Encoded: ...
 
 
@@ -68,9 +74,9 @@ def stream_error(error: Json) -> WireError:
     else:
         transient = bool(labels & _TRANSIENT)
     body = msgspec.json.encode(error)
-    said = read_error(body) if error else ErrorBody("the server gave no reason")
-    permanent = {*labels, said.code} & _PERMANENT or is_exhausted(body)
-    return WireError(said.message, transient=transient and not permanent, code=said.code)
+    parsed = read_error(body) if error else ErrorBody("the server gave no reason")
+    permanent = {*labels, parsed.code} & _PERMANENT or is_exhausted(body)
+    return WireError(parsed.message, transient=transient and not permanent, code=parsed.code)
 
 
 def error_message(body: bytes) -> str:

@@ -1,5 +1,7 @@
-"""Bedrock's ConverseStream wire. One prefix fronts many vendors' models, so an option is sent
-only to those known to take it, and signed reasoning goes back only to the model that signed it.
+"""The codec for Bedrock's ConverseStream API.
+
+One prefix fronts many vendors' models, so an option is sent only to those known to take it, and
+signed reasoning goes back only to the model that signed it.
 """
 
 import re
@@ -12,10 +14,9 @@ from zlib import crc32
 
 import msgspec
 
-from flux.context import Usage
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
-from flux.models.codecs.base import Encoded, WireError, error_message
+from flux.models.codecs.base import Encoded, WireError, error_message, request_body
 from flux.models.codecs.decoding import PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING
 from flux.models.codecs.fitting import FittedRequest
@@ -48,6 +49,8 @@ _TRANSIENT = re.compile(
 
 
 class Bedrock:
+    """Encodes requests for one model on the ConverseStream API."""
+
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -95,7 +98,7 @@ class Bedrock:
             **settings.extra,
         }
         decoder = fitted.with_stops(_Decoder(fitted, self._signer))
-        return Encoded(self._path, _HEADERS, msgspec.json.encode(_given(body)), decoder)
+        return Encoded(self._path, _HEADERS, request_body(body), decoder)
 
     def _effort(self, settings: ModelSettings, limit: int | None) -> tuple[Object, Object]:
         """The wire's own output settings, and those in the model's native spelling."""
@@ -325,9 +328,11 @@ class _Decoder(ReplyDecoder):
                 raise WireError(problem, transient=True)
             case "messageStop":
                 self._finish_reason = _FINISH_REASONS.get(event.stop_reason, event.stop_reason)
-            case "metadata" if event.usage:
-                self._usage = _usage(event.usage)
-                yield StreamChunk(usage=self._usage)
+            case "metadata" if usage := event.usage:
+                written = usage.cache_write_input_tokens or 0
+                read = usage.cache_read_input_tokens or 0
+                sent = usage.input_tokens + written + read
+                yield self._report_usage(sent, usage.output_tokens, written, read)
                 # The counts come after the stop, so they end the reply.
                 if self._finish_reason:
                     yield from self._finish()
@@ -341,9 +346,3 @@ def _signed(pieces: list[_Thought]) -> Object | None:
         text = "".join(piece.text for piece in pieces)
         return {"reasoningText": {"text": text, "signature": signature}}
     return None
-
-
-def _usage(counts: _Counts) -> Usage:
-    written, read = counts.cache_write_input_tokens or 0, counts.cache_read_input_tokens or 0
-    sent, received = counts.input_tokens + written + read, counts.output_tokens
-    return Usage(1, sent, received, sent + received, written, read)

@@ -1,4 +1,4 @@
-"""What reading a reply takes on any SSE wire. A call comes out whole only once the reply has."""
+"""The base of the reply decoders. A tool call is complete only once the whole reply is."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from flux.models.codecs.attachments import Attached
 from flux.models.codecs.base import WireError, error_message
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.portable_schemas import unique
-from flux.models.codecs.reasoning import Place, seal
+from flux.models.codecs.reasoning import Position, seal
 from flux.models.codecs.sse import SseDecoder
 from flux.values import Object
 
@@ -20,7 +20,17 @@ def broken_off() -> WireError:
     return WireError("the stream ended before the reply was complete", transient=True)
 
 
+class TokenDetails(msgspec.Struct):
+    """The breakdown of a token count, on both of OpenAI's wires."""
+
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
 class PartialCall(msgspec.Struct):
+    """A tool call whose arguments are still streaming in."""
+
     id: str
     name: str
     wire_name: str = ""
@@ -48,10 +58,11 @@ class PartialCall(msgspec.Struct):
 
 
 class ReplyDecoder(ABC):
-    """A wire supplies `_read`, which sets `_finish_reason` and ends with `_finish`.
+    """Turns a reply's bytes into chunks. A subclass supplies `_read`.
 
-    The reason is "stop" only if the wire gave one that is known to be good. One that Flux does not
-    know stays as it came, and fails a reply without calls, since nothing shows that text is whole.
+    `_read` sets `_finish_reason` and ends with `_finish`. The reason is "stop" only if the wire
+    gave one that is known to be good. An unknown reason is kept as it came, and fails a reply
+    without calls, since nothing shows that its text is complete.
     """
 
     def __init__(self, request: FittedRequest, author: str) -> None:
@@ -94,9 +105,28 @@ class ReplyDecoder(ABC):
         self._written += len(text)
         return StreamChunk(delta_text=text)
 
+    def _report_usage(
+        self, sent: int | None, received: int | None, *details: int | None
+    ) -> StreamChunk:
+        """`details` are the tokens written to the cache, read from it, and spent on reasoning."""
+        sent, received = sent or 0, received or 0
+        self._usage = Usage(1, sent, received, sent + received, *(n or 0 for n in details))
+        return StreamChunk(usage=self._usage)
+
+    def _report_openai_usage(
+        self,
+        sent: int | None,
+        received: int | None,
+        of_input: TokenDetails | None,
+        of_output: TokenDetails | None,
+    ) -> StreamChunk:
+        cache, output = of_input or TokenDetails(), of_output or TokenDetails()
+        details = cache.cache_write_tokens, cache.cached_tokens, output.reasoning_tokens
+        return self._report_usage(sent, received, *details)
+
     def _thought(self, provider: str, block: Object) -> StreamChunk:
-        place = Place(self._written, len(self._calls))
-        return StreamChunk(reasoning=seal(provider, block, place))
+        position = Position(self._written, len(self._calls))
+        return StreamChunk(reasoning=seal(provider, block, position))
 
     def _begin_call(self, id: str | None, wire_name: str) -> PartialCall:
         id = unique(id or f"call_{len(self._calls)}", self._calls)

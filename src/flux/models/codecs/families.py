@@ -1,4 +1,4 @@
-"""What a model takes, as far as its name tells. A name that is not known is sent everything."""
+"""Model capabilities, guessed from a model's name. An unknown model is sent every option."""
 
 import re
 from typing import NamedTuple
@@ -13,6 +13,8 @@ SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
 class OutputLimit(NamedTuple):
+    """The most tokens that a model writes in one reply."""
+
     tokens: int
     window: int | None = None
     """Set if the model refuses a request whose input and limit together exceed this."""

@@ -1,6 +1,6 @@
-"""Fits a request to one model: what all four codecs decide before they spell it for their wire."""
+"""Adapts a request to what one model accepts, before a codec encodes it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from flux.exceptions import ProviderError
@@ -19,7 +19,7 @@ _BYTES_A_TOKEN = 3
 
 
 class FittedRequest:
-    """`lacks` names the `ModelSettings` for which the wire has no field."""
+    """A request adapted to one model. `lacks` names the settings that the wire has no field for."""
 
     def __init__(
         self, request: ModelRequest, provider: str, model: str, lacks: Iterable[str] = ()
@@ -70,6 +70,15 @@ class FittedRequest:
         sent = [self.instructions, self.history, self.tools.offered]
         room = window - len(to_json(sent).encode()) // _BYTES_A_TOKEN
         return int(min(limit, max(room, _LEAST_OUTPUT_LIMIT)))
+
+    def openai_tool_options(self, tools: list[Object], naming: Callable[[str], Object]) -> Object:
+        """The tool fields of both OpenAI wires. `naming` is how the wire names a forced tool."""
+        choice, parallel = self.settings.tool_choice, self.settings.parallel_tool_calls
+        if choice == "any":
+            choice = "required"
+        elif choice and (name := chosen_tool(choice)):
+            choice = {"type": "function", **naming(self.tools.to_wire(name))}
+        return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel}
 
     def with_stops(self, decoder: Decoder) -> Decoder:
         """The decoder, made to honour the stop sequences that were not sent."""

@@ -1,7 +1,7 @@
-"""A history that any wire accepts, whichever model wrote it.
+"""Repairs a message history so that any wire accepts it, whichever model wrote it.
 
 Ids are legal and distinct, arguments are JSON objects, and nothing is blank. Each message is
-mended from those before it alone, so a request's prefix stays the same as the history grows.
+repaired from those before it alone, so a request's prefix stays the same as the history grows.
 """
 
 from collections import defaultdict, deque
@@ -23,7 +23,7 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
     taken: set[str] = set()
     unanswered: defaultdict[str | None, deque[str]] = defaultdict(deque)
 
-    def mend(call: ToolCall) -> ToolCall:
+    def repair(call: ToolCall) -> ToolCall:
         id = legal(call.id, _MAX_ID)
         if id in taken:
             id = unique(f"call_{len(taken)}", taken, _MAX_ID)
@@ -36,7 +36,7 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
         text = message.content if message.content and not message.content.isspace() else None
         match message.role:
             case "assistant":
-                calls = [mend(call) for call in message.tool_calls or ()]
+                calls = [repair(call) for call in message.tool_calls or ()]
                 if text or calls:
                     yield replace(message, content=text, tool_calls=calls)
             case "tool":
@@ -51,7 +51,7 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
 
 
 def cache_key(request: ModelRequest) -> str:
-    """Names a conversation by how it opens, which no later round or turn changes."""
+    """A prompt cache key: the hash of the conversation's opening, which later turns keep."""
     opening = [request.system_prompt, *(message.content for message in request.messages[:1])]
     return sha256(msgspec.json.encode(opening)).hexdigest()[:32]
 

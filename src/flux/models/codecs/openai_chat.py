@@ -1,4 +1,4 @@
-"""The OpenAI Chat wire.
+"""The codec for OpenAI's Chat Completions API.
 
 OpenAI has no place for reasoning on it. What a compatible server adds goes back only to the same
 model there, since a router's models come from different makers.
@@ -16,7 +16,6 @@ from flux.models.codecs.history import cache_key, result_text
 from flux.models.codecs.openai_chat_stream import PART, ChatDecoder
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import openai_format
-from flux.models.codecs.tools import chosen_tool
 from flux.models.errors import TOO_MANY_TOOLS
 from flux.values import Object
 
@@ -30,6 +29,8 @@ _UNWANTED = re.compile(
 
 
 class OpenAIChat:
+    """Encodes requests for one model on the Chat Completions API."""
+
     def __init__(self, model: str, provider: str = "openai") -> None:
         self._model = model
         self._provider = provider
@@ -147,10 +148,6 @@ def _call(call: ToolCall, attached: Object) -> Object:
 
 
 def _offer(fitted: FittedRequest) -> Object:
-    settings = fitted.settings
-    choice = "required" if settings.tool_choice == "any" else settings.tool_choice
-    if choice and (name := chosen_tool(choice)):
-        choice = {"type": "function", "function": {"name": fitted.tools.to_wire(name)}}
     functions = [
         {
             "name": tool.name,
@@ -160,8 +157,5 @@ def _offer(fitted: FittedRequest) -> Object:
         }
         for tool in fitted.tools.offered
     ]
-    return {
-        "tools": [{"type": "function", "function": function} for function in functions],
-        "tool_choice": choice,
-        "parallel_tool_calls": settings.parallel_tool_calls,
-    }
+    tools = [{"type": "function", "function": function} for function in functions]
+    return fitted.openai_tool_options(tools, lambda name: {"function": {"name": name}})

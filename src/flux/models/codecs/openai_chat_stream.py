@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from flux.context import Usage
 from flux.models.base import StreamChunk
 from flux.models.codecs.attachments import continues, joined, unknown_fields
 from flux.models.codecs.base import WireError, stream_error
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder, broken_off
+from flux.models.codecs.decoding import PartialCall, ReplyDecoder, TokenDetails, broken_off
 from flux.models.codecs.fitting import FittedRequest
-from flux.models.codecs.reasoning import Place, seal
+from flux.models.codecs.reasoning import Position, seal
 from flux.values import Object, to_text
 
 _FINISH_REASONS = {
@@ -52,31 +51,11 @@ class _Choice(msgspec.Struct):
     error: object = None
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
 class _Counts(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-
-    def usage(self) -> Usage:
-        sent, received = self.prompt_tokens or 0, self.completion_tokens or 0
-        prompt = self.prompt_tokens_details or _Details()
-        completion = self.completion_tokens_details or _Details()
-        return Usage(
-            requests=1,
-            input_tokens=sent,
-            output_tokens=received,
-            total_tokens=sent + received,
-            cache_creation_tokens=prompt.cache_write_tokens or 0,
-            cache_read_tokens=prompt.cached_tokens or 0,
-            reasoning_tokens=completion.reasoning_tokens or 0,
-        )
+    prompt_tokens_details: TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
 
 
 class _Event(msgspec.Struct):
@@ -104,6 +83,8 @@ class _OpenCall(msgspec.Struct):
 
 
 class ChatDecoder(ReplyDecoder):
+    """Decodes one streamed Chat Completions reply."""
+
     def __init__(self, request: FittedRequest, author: str) -> None:
         super().__init__(request, author)
         self._details: list[Object] = []
@@ -114,8 +95,8 @@ class ChatDecoder(ReplyDecoder):
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         if data.strip() == b"[DONE]":
             # A proxy may close a stream this way when the server behind it broke off.
-            said = self._written or self._calls
-            whole = said and all(call.is_whole() for call in self._calls.values())
+            has_output = self._written or self._calls
+            whole = has_output and all(call.is_whole() for call in self._calls.values())
             if not self._finish_reason and not whole:
                 raise broken_off()
             yield from self._finish()
@@ -126,9 +107,9 @@ class ChatDecoder(ReplyDecoder):
         for choice in event.choices or ():
             if not choice.index:
                 yield from self._read_choice(choice)
-        if event.usage and event.usage != _Counts():
-            self._usage = event.usage.usage()
-            yield StreamChunk(usage=self._usage)
+        if (usage := event.usage) and usage != _Counts():
+            details = usage.prompt_tokens_details, usage.completion_tokens_details
+            yield self._report_openai_usage(usage.prompt_tokens, usage.completion_tokens, *details)
 
     def _read_choice(self, choice: _Choice) -> Iterator[StreamChunk]:
         if choice.error:
@@ -180,7 +161,7 @@ class ChatDecoder(ReplyDecoder):
 
     def _finish(self) -> Iterator[StreamChunk]:
         for part, end in self._parts:
-            yield StreamChunk(reasoning=seal(self._author, {PART: part}, Place(end)))
+            yield StreamChunk(reasoning=seal(self._author, {PART: part}, Position(end)))
         for detail in self._details:
             yield self._thought(self._author, detail)
         if self._details:

@@ -1,4 +1,4 @@
-"""The OpenAI Responses wire, stateless: the server stores nothing, and is sent everything.
+"""The codec for OpenAI's Responses API. The server stores nothing, and is sent everything.
 
 Reasoning comes encrypted, and goes back unchanged only to the provider that made it. So does a
 message's phase, which is kept among the reasoning as a mark on the text that follows.
@@ -8,17 +8,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from flux.context import Usage
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
 from flux.models.codecs.base import Encoded, WireError, request_body, stream_error
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder
+from flux.models.codecs.decoding import PartialCall, ReplyDecoder, TokenDetails
 from flux.models.codecs.families import is_openai, never_reasons
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.history import cache_key, result_text
-from flux.models.codecs.reasoning import Place, reply_parts, seal
+from flux.models.codecs.reasoning import Position, reply_parts, seal
 from flux.models.codecs.strict_schemas import openai_format
-from flux.models.codecs.tools import chosen_tool
 from flux.values import Object
 
 _HEADERS = {"accept": "text/event-stream"}
@@ -27,6 +25,8 @@ _LACKS = ("stop", "seed", "frequency_penalty", "presence_penalty")
 
 
 class OpenAIResponses:
+    """Encodes requests for one model on the Responses API."""
+
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -96,10 +96,6 @@ class OpenAIResponses:
 
 
 def _offer(fitted: FittedRequest) -> Object:
-    settings = fitted.settings
-    choice = "required" if settings.tool_choice == "any" else settings.tool_choice
-    if choice and (name := chosen_tool(choice)):
-        choice = {"type": "function", "name": fitted.tools.to_wire(name)}
     functions = [
         {
             "type": "function",
@@ -111,31 +107,14 @@ def _offer(fitted: FittedRequest) -> Object:
         }
         for tool in fitted.tools.offered
     ]
-    return {
-        "tools": functions,
-        "tool_choice": choice,
-        "parallel_tool_calls": settings.parallel_tool_calls,
-    }
-
-
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    return fitted.openai_tool_options(functions, lambda name: {"name": name})
 
 
 class _Counts(msgspec.Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
-
-    def usage(self) -> Usage:
-        sent, received = self.input_tokens or 0, self.output_tokens or 0
-        cache = self.input_tokens_details or _Details()
-        written, read = cache.cache_write_tokens or 0, cache.cached_tokens or 0
-        reasoning = (self.output_tokens_details or _Details()).reasoning_tokens or 0
-        return Usage(1, sent, received, sent + received, written, read, reasoning)
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
 
 
 class _Incomplete(msgspec.Struct):
@@ -199,7 +178,7 @@ class _Decoder(ReplyDecoder):
         self._open_calls: list[_OpenCall] = []
         self._refused = False
         self._phase: str | None = None
-        self._settled = 0
+        self._done_text_length = 0
         """How much text the messages that are done have given."""
 
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
@@ -258,16 +237,19 @@ class _Decoder(ReplyDecoder):
                     yield found.call.extend(item.arguments)
             case "message":
                 self._attached = joined(self._attached, attached)
-                if self._written == self._settled:
+                if self._written == self._done_text_length:
                     parts = msgspec.convert(item.content or [], list[_Part])
                     self._refused |= any(part.refusal for part in parts)
                     if text := "".join(part.text or part.refusal for part in parts):
                         yield self._text(text)
                 if item.phase != self._phase:
-                    self._phase, start = item.phase, Place(self._settled, len(self._calls))
+                    self._phase, start = (
+                        item.phase,
+                        Position(self._done_text_length, len(self._calls)),
+                    )
                     mark = {"type": "phase", "phase": item.phase}
                     yield StreamChunk(reasoning=seal(self._provider, mark, start))
-                self._settled = self._written
+                self._done_text_length = self._written
             # With nothing stored, reasoning that lacks its content could not be looked up again.
             case "reasoning" if item.encrypted_content or (item.content and not self._is_openai):
                 fields = msgspec.structs.asdict(item) | {"summary": item.summary or []}
@@ -276,9 +258,9 @@ class _Decoder(ReplyDecoder):
                 yield self._thought(owner, block | attached)
 
     def _end(self, kind: str, response: _Response) -> Iterator[StreamChunk]:
-        if response.usage and response.usage != _Counts():
-            self._usage = response.usage.usage()
-            yield StreamChunk(usage=self._usage)
+        if (usage := response.usage) and usage != _Counts():
+            details = usage.input_tokens_details, usage.output_tokens_details
+            yield self._report_openai_usage(usage.input_tokens, usage.output_tokens, *details)
         if response.error or kind == "response.failed":
             raise stream_error(response.error)
         reason = (response.incomplete_details or _Incomplete()).reason

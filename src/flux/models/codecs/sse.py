@@ -1,4 +1,4 @@
-"""Server-sent events. What comes out does not depend on where the bytes were split."""
+"""A parser of server-sent events. Its output does not depend on where the bytes were split."""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator

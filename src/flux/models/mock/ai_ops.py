@@ -1,9 +1,9 @@
-"""What the mock says to the model-backed operations: valid, made from the input, and no opinion."""
+"""The mock's replies to the model-backed operations: valid, and made from the input alone."""
 
 import re
 
 from flux.models.base import ASKED_BY, ModelRequest
-from flux.models.mock.schema_examples import instance
+from flux.models.mock.schema_examples import example_of
 from flux.values import Json, Object, count, excerpt, to_json, to_text
 
 DISCLAIMER = "I am Flux's mock model: offline, and following fixed rules."
@@ -11,7 +11,7 @@ DISCLAIMER = "I am Flux's mock model: offline, and following fixed rules."
 _MOST_ITEMS = 3
 
 
-def opinion(request: ModelRequest) -> str | None:
+def operation_reply(request: ModelRequest) -> str | None:
     """The reply, unless the request is part of a conversation."""
     match request.extra.get(ASKED_BY):
         case ("ai.reason", {"ask": ask, "labels": [_, *_] as labels}):
@@ -31,7 +31,7 @@ def _answer(name: str, arguments: Object, schema: Object) -> Json:
     match name:
         case "ai.extract":
             item = schema["properties"]["items"]["items"]
-            return {"items": [instance(item, part, schema) for part in _parts(arguments["from"])]}
+            return {"items": [example_of(item, part, schema) for part in _parts(arguments["from"])]}
         case "ai.rank":
             wanted = _words(arguments.get("by", ""))
             shared = [len(wanted & _words(item)) for item in arguments["items"]]
@@ -51,7 +51,7 @@ def _answer(name: str, arguments: Object, schema: Object) -> Json:
                 "gaps": ["The mock weighs no claim."],
                 "risks": [],
             }
-    return instance(schema, DISCLAIMER)
+    return example_of(schema, DISCLAIMER)
 
 
 def _label(question: str, labels: list[str]) -> str:

@@ -1,11 +1,11 @@
-"""The mock's reply is a function of the request, so a turn can resume in another process."""
+"""The mock model. Its reply depends on the request alone, so a turn can resume anywhere."""
 
 from collections.abc import AsyncIterator, Set
 
 from flux.models.base import ModelRequest, ModelResponse, StreamChunk, ToolCall, collect
-from flux.models.mock.ai_ops import DISCLAIMER, opinion
+from flux.models.mock.ai_ops import DISCLAIMER, operation_reply
 from flux.models.mock.edit import Edit, requested_edit
-from flux.models.mock.schema_examples import instance
+from flux.models.mock.schema_examples import example_of
 from flux.models.mock.survey import Survey
 from flux.models.mock.task import Call, Task
 from flux.models.offline import closing_chunks, text_chunks
@@ -19,30 +19,30 @@ class MockModel:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
-        move = opinion(request) or _move(request)
+        reply = operation_reply(request) or _turn_reply(request)
         calls = []
-        if isinstance(move, str):
-            for chunk in text_chunks(move):
+        if isinstance(reply, str):
+            for chunk in text_chunks(reply):
                 yield chunk
         else:
             calls = [
-                ToolCall(f"mock_{len(request.messages)}_{place}", call.name, to_json(call.input))
-                for place, call in enumerate(move)
+                ToolCall(f"mock_{len(request.messages)}_{index}", call.name, to_json(call.input))
+                for index, call in enumerate(reply)
             ]
         for chunk in closing_chunks(calls):
             yield chunk
 
 
-def _move(request: ModelRequest) -> str | list[Call]:
+def _turn_reply(request: ModelRequest) -> str | list[Call]:
     task = Task.current(request.messages)
     offered = {tool.name for tool in request.tools or ()}
     edit = requested_edit(task.prompt)
-    move = _edit(edit, task, offered) if edit else _survey(task, offered)
-    if not isinstance(move, str):
-        return move
+    reply = _edit(edit, task, offered) if edit else _survey(task, offered)
+    if not isinstance(reply, str):
+        return reply
     if request.output_schema:
-        return to_json(instance(request.output_schema, DISCLAIMER))
-    return f"{DISCLAIMER}\n\n{move}"
+        return to_json(example_of(request.output_schema, DISCLAIMER))
+    return f"{DISCLAIMER}\n\n{reply}"
 
 
 def _edit(edit: Edit, task: Task, offered: Set[str]) -> str | list[Call]:

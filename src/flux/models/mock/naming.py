@@ -1,4 +1,4 @@
-"""The name that a README or a manifest gives its project. What is not stated is not guessed."""
+"""Finds a project's name in its README or manifest, for the mock model."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A value that meets a JSON Schema: the first of some plain candidates that the validator takes."""
+"""Makes an example value for a JSON Schema: the first simple candidate that validates."""
 
 import math
 import re
@@ -28,14 +28,14 @@ _ATOM = r"(\\.|\[(?:\\.|[^\]])+\]|[^\\\[])(?:([*?])|\+|\{(\d+),?\d*\})?\??"
 _GROUP = r"(?<!\\)\((?:\?:)?((?:\\.|[^()|\\])*)(?:\\.|[^()\\])*\)(?:([*?])|\+|\{(\d+),?\d*\})?"
 
 
-def instance(schema: Json, text: str, root: Object | None = None) -> Json:
-    """Its strings are `text` where they may be. References lead into `root`, or else `schema`."""
-    for value in _Maker(root or schema, text).valid(schema, 0):
+def example_of(schema: Json, text: str, root: Object | None = None) -> Json:
+    """A valid value, with `text` for its strings. References resolve in `root`, or `schema`."""
+    for value in _ExampleBuilder(root or schema, text).valid(schema, 0):
         return value
     raise ProviderError("mock", f"found no value that meets the schema {excerpt(schema, 200)}")
 
 
-class _Maker:
+class _ExampleBuilder:
     def __init__(self, root: Object, text: str) -> None:
         from jsonschema_rs import Registry
 

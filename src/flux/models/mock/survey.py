@@ -1,4 +1,4 @@
-"""The mock's look at a workspace: list, then read, then report.
+"""The mock's survey of a workspace: it lists files, reads some, and reports.
 
 Every claim rests on a result. A listing that failed is reported as such, never as an empty one.
 """

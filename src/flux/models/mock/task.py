@@ -1,4 +1,4 @@
-"""All that the mock knows: the last user message, and the calls and results that followed it."""
+"""The mock's view of a turn: the last user message, and the calls and results since."""
 
 from collections.abc import Sequence
 from typing import Self

@@ -1,4 +1,4 @@
-"""Reading what `glob` and `read` show a model. A count comes from a view's totals if it was cut."""
+"""Parsers for the views of `glob` and `read`. A truncated listing is counted from its totals."""
 
 import re
 from collections import Counter

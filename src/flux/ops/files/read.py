@@ -1,9 +1,11 @@
-"""Operations that read the workspace. A value is whole; only a model's view of it is cut."""
+"""Operations that read the workspace. Values are never truncated, only a model's view of them."""
 
 import codecs
 import time
 from collections.abc import Iterable
 from posixpath import normpath
+
+from msgspec.structs import asdict
 
 from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
 from flux.envelope.secret_files import register_file, register_remaining
@@ -26,7 +28,8 @@ def reads_path(arguments: Object) -> list[Subject]:
 
 
 async def text_of(call: Call, path: str) -> str:
-    return _decoded(path, await _bytes_of(call, path))
+    """A file's text, to parse or quote. `read` differs: it keeps a BOM, for writing back."""
+    return _decoded(path, await _bytes_of(call, path), "utf-8-sig")
 
 
 async def _bytes_of(call: Call, path: str) -> bytes:
@@ -37,12 +40,12 @@ async def _bytes_of(call: Call, path: str) -> bytes:
     return data
 
 
-def _decoded(path: str, data: bytes) -> str:
+def _decoded(path: str, data: bytes, utf_8: str = "utf-8") -> str:
     """The text of a UTF-8 file, or of a UTF-16 one that has a byte order mark."""
     encoding = "UTF-16" if data.startswith(_UTF_16) else "UTF-8"
     problem = f"{path} is a binary file ({len(data):,} bytes)"
     try:
-        if "\0" not in (text := data.decode(encoding)):
+        if "\0" not in (text := data.decode(utf_8 if encoding == "UTF-8" else encoding)):
             return text
     except UnicodeDecodeError as error:
         if b"\0" not in data:
@@ -50,8 +53,8 @@ def _decoded(path: str, data: bytes) -> str:
     raise RunError(problem)
 
 
-async def _look_at(call: Call, path: str) -> tuple[bytes, str]:
-    """A file's bytes and text. A model that is told it is missing or binary has seen all it can."""
+async def _load(call: Call, path: str) -> tuple[bytes, str]:
+    """A file's bytes and text. A missing or binary file still counts as seen by the model."""
     real, data = call.paths[path], None
     # Any file may hold a copy of a secret, as a log does.
     await register_remaining(call.run.system, call.run.gate.policy, call.run.secrets)
@@ -67,7 +70,7 @@ async def _look_at(call: Call, path: str) -> tuple[bytes, str]:
 
 
 async def _read(call: Call) -> str | ValueWithNote:
-    data, text = await _look_at(call, call.arguments["path"])
+    data, text = await _load(call, call.arguments["path"])
     is_whole = True
     offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
     if offset or limit is not None:
@@ -87,7 +90,7 @@ async def _read_many(call: Call) -> str:
     whole: dict[str, str] = {}
     partly: dict[str, str] = {}
     for path in call.arguments["paths"]:
-        data, text = await _look_at(call, path)
+        data, text = await _load(call, path)
         sections.append(f"==> {path} <==\n{text}" + ("" if text.endswith("\n") else "\n"))
         if (size := size + len(sections[-1]) + 1) > MAX_VALUE_BYTES:
             raise LimitReached("these files come to more than 64 MiB, the limit for a value")
@@ -100,12 +103,7 @@ async def _read_many(call: Call) -> str:
 
 async def _file_stat(call: Call) -> Object:
     stat = await call.run.system.stat(call.path())
-    return {
-        "path": call.arguments["path"],
-        "size_bytes": stat.size_bytes,
-        "line_count": stat.line_count,
-        "mtime_unix": stat.mtime_unix,
-    }
+    return {"path": call.arguments["path"], **asdict(stat)}
 
 
 async def _path_exists(call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""What `glob` and `grep` do. They show only the files that policy lets them read."""
+"""The `glob` and `grep` operations. They show only the files that policy lets them read."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby

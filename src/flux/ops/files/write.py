@@ -1,4 +1,4 @@
-"""Operations that change files. Each is one `FileAction`, which is rehearsed before it is done."""
+"""Operations that change files. Each is one `FileAction`, which gets a dry run first."""
 
 from flux.envelope.operation import Call, FileEffect, Operation, optional, parameters, typed
 from flux.journal.records import Subject

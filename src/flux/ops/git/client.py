@@ -1,4 +1,4 @@
-"""How the git operations call git: a question runs nothing else, and a change is confined.
+"""The git client of the git operations. A read runs no other program, and a change is confined.
 
 A change is confined wherever `--yes` would confine a process, even if a rule allowed it, because
 it runs hooks and filters.
@@ -24,7 +24,7 @@ def literal(path: str, *magic: str) -> str:
 
 
 class Git:
-    """`prefix` leads from the top of the work tree to the workspace."""
+    """Runs git commands for one call of an operation."""
 
     def __init__(self, call: Call) -> None:
         self._run = call.run
@@ -34,6 +34,7 @@ class Git:
         self._read_sandbox: Sandbox | None = None
         self._always_confined = False
         self.prefix = ""
+        """The path from the top of the work tree to the workspace."""
 
     @classmethod
     async def open(cls, call: Call) -> "Git":
@@ -41,7 +42,7 @@ class Git:
         if not call.operation.is_read:
             git._always_confined = (await call.run.system.describe()).confines
         await git._locate()
-        await git._learn_secrets()
+        await git._register_new_secrets()
         return git
 
     @property
@@ -49,11 +50,11 @@ class Git:
         return self._sandbox is not None or self._always_confined
 
     async def show(self, *arguments: str) -> str:
-        """What a read prints, for a person."""
+        """Run a read, and return its redacted output."""
         return self._stdout(self._checked(arguments, await self._read(arguments)))
 
-    async def ask(self, *arguments: str, separator: str = "\0") -> list[str]:
-        """The whole answer, as fields."""
+    async def query(self, *arguments: str, separator: str = "\0") -> list[str]:
+        """Run a read, and split its complete output into fields."""
         output = self._checked(arguments, await self._read(arguments)).stdout
         if output.omitted:
             raise LimitReached(f"git {arguments[0]} lists too many files to check; narrow the call")
@@ -66,7 +67,7 @@ class Git:
             raise LimitReached(f"{name} is too large to search for secrets; narrow the call")
         return output.head + output.tail
 
-    async def holds(self, *arguments: str) -> bool:
+    async def succeeds(self, *arguments: str) -> bool:
         return (await self._read(arguments)).code == 0
 
     async def setting(self, key: str, *options: str, mode: Mode = "read") -> str:
@@ -88,8 +89,8 @@ class Git:
             )
 
     async def change(self, *arguments: str, stdin: bytes = b"", mode: Mode = "write") -> str:
-        """All that git and its hooks said."""
-        await self._heed_denial_of_processes(arguments[0], mode)
+        """Run a command that changes the repository, and return the output of git and its hooks."""
+        await self._check_process_denial(arguments[0], mode)
         command = Command(
             ("git", *arguments),
             inherit=self._run.settings.inherit,
@@ -101,21 +102,21 @@ class Git:
         try:
             exit = await self._run.system.run(command)
         except Killed as killed:
-            await self._learn_secrets()
-            raise Aborted(self._said(killed.exit)) from None
-        await self._learn_secrets()
+            await self._register_new_secrets()
+            raise Aborted(self._output(killed.exit)) from None
+        await self._register_new_secrets()
         where = f" ({_SANDBOXED})" if self.confined else ""
         if exit.timed_out:
             late = f"git {arguments[0]} timed out after {_CHANGE_SECS} s"
             message = f"{late}{where}, and may have taken effect"
-            raise Interrupted(f"{message}\n{self._said(exit)}".rstrip())
-        return self._said(self._checked(arguments, exit, where))
+            raise Interrupted(f"{message}\n{self._output(exit)}".rstrip())
+        return self._output(self._checked(arguments, exit, where))
 
-    async def _learn_secrets(self) -> None:
+    async def _register_new_secrets(self) -> None:
         """A patch, a commit's message or a hook may quote what a secret file holds."""
         await register_changed(self._run.system, self._run.gate.policy, self._run.secrets)
 
-    async def _heed_denial_of_processes(self, verb: str, mode: Mode) -> None:
+    async def _check_process_denial(self, verb: str, mode: Mode) -> None:
         gate = self._run.gate
         denials = (
             rule
@@ -136,7 +137,7 @@ class Git:
         if self._sandbox and await self.setting(HAZARD) and not await system.sandbox_problem():
             self._read_sandbox = self._sandbox
         where = ("rev-parse", "--is-inside-work-tree", "--show-prefix")
-        inside, self.prefix, *_ = await self.ask(*where, separator="\n")
+        inside, self.prefix, *_ = await self.query(*where, separator="\n")
         if inside != "true":
             raise Denied(
                 "the workspace is not in its repository's work tree; see core.worktree and"
@@ -152,13 +153,13 @@ class Git:
         verb = next(word for word in arguments if not word.startswith("-") and "=" not in word)
         if exit.timed_out:
             raise RunError(
-                f"git {verb} timed out after {_READ_SECS} s\n{self._said(exit)}".rstrip()
+                f"git {verb} timed out after {_READ_SECS} s\n{self._output(exit)}".rstrip()
             )
         if exit.code:
-            raise RunError(f"git {verb} failed{where}: {self._said(exit) or f'exit {exit.code}'}")
+            raise RunError(f"git {verb} failed{where}: {self._output(exit) or f'exit {exit.code}'}")
         return exit
 
-    def _said(self, exit: Exit) -> str:
+    def _output(self, exit: Exit) -> str:
         return shortened(printed(exit, self._run.secrets)).rstrip()
 
     def _stdout(self, exit: Exit) -> str:

@@ -1,7 +1,6 @@
-"""The git operations, as they are declared. What carries them out loads on first use."""
+"""The declarations of the git operations. Their implementations are imported on first use."""
 
-from collections.abc import Awaitable, Callable
-from importlib import import_module
+from functools import partial
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.ops.files.read import PATH, reads_path
@@ -11,43 +10,31 @@ from flux.values import Json, Object
 _PATHS = typed("array", "Files or folders, not patterns.", items=PATH, minItems=1, maxItems=1000)
 
 
-def _deferred(module: str, function: str) -> Callable[[Call], Awaitable[str]]:
-    async def perform(call: Call) -> str:
-        return str(await getattr(import_module(f"flux.ops.git.{module}"), function)(call))
+async def _read(verb: str, call: Call) -> str:
+    from flux.ops.git.read import diff, log, status
 
-    return perform
-
-
-def _reader(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
-    return Operation(
-        name=f"git_{verb}",
-        description=description,
-        schema=schema,
-        perform=_deferred("read", verb),
-        returns="string",
-        group="git",
-        effects=frozenset({"read"}),
-        view=lambda text, arguments: shortened(text),
-        **fields,
-    )
+    return await {"status": status, "diff": diff, "log": log}[verb](call)
 
 
-def _writer(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
-    usual: Object = {
-        "effects": frozenset({"process", "write_file"}),
-        "risk": "medium",
-        "idempotency": "non_idempotent",
-    }
-    return Operation(
-        name=f"git_{verb}",
-        description=description,
-        schema=schema,
-        perform=_deferred("write", verb),
-        returns="string",
-        group="git",
-        **usual | fields,
-    )
+async def _write(verb: str, call: Call) -> str:
+    from flux.ops.git.write import BY_VERB
 
+    return await BY_VERB[verb](call)
+
+
+def _operation(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
+    perform = partial(_read if fields["effects"] == {"read"} else _write, verb)
+    named: Object = {"name": f"git_{verb}", "description": description, "schema": schema}
+    return Operation(perform=perform, returns="string", group="git", **named, **fields)
+
+
+_reader = partial(_operation, effects=frozenset({"read"}), view=lambda text, _: shortened(text))
+_writer = partial(
+    _operation,
+    effects=frozenset({"process", "write_file"}),
+    risk="medium",
+    idempotency="non_idempotent",
+)
 
 OPERATIONS = (
     _reader("status", "The current branch and the changed files, in short form.", parameters()),

@@ -1,4 +1,4 @@
-"""Git's reads. They show nothing outside the workspace, and no file that `read` could not."""
+"""The git operations that read. They show no file that `read` could not."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +26,7 @@ async def status(call: Call) -> str:
 
 async def log(call: Call) -> str:
     git = await Git.open(call)
-    if not await git.holds("rev-parse", "--verify", "--quiet", "HEAD"):
+    if not await git.succeeds("rev-parse", "--verify", "--quiet", "HEAD"):
         return "no commits"
     style = ("--no-show-signature", "--no-color", "--no-follow", "--format=%h %as %an: %s")
     limit, scope = call.arguments.get("limit", _COMMITS), ["."] if git.prefix else []
@@ -41,7 +41,7 @@ async def diff(call: Call) -> str:
     # All of the workspace is listed, since a file under `path` may have come from elsewhere.
     changes = [
         names
-        for names in _changes(await git.ask(*command, "--numstat", "-z"))
+        for names in _changes(await git.query(*command, "--numstat", "-z"))
         if path == "." or any(f"{name}/".startswith(f"{path}/") for name in names)
     ]
     names = [name for change in changes for name in change if await is_reachable(call, name)]
@@ -61,7 +61,7 @@ async def diff(call: Call) -> str:
 
 
 async def is_reachable(call: Call, path: str) -> bool:
-    """Whether the system lets operations near a file that git has named."""
+    """Whether operations may access a file that git has named."""
     try:
         await call.run.system.resolve(path, follow=False)
     except Denied:

@@ -1,4 +1,4 @@
-"""Git's changes. An argument is only ever a name, and policy on files holds through git too."""
+"""The git operations that write. No argument becomes an option, and file rules apply to git too."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -17,7 +17,7 @@ _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 async def stage(call: Call) -> str:
     git, paths = await Git.open(call), await _pathspecs(call)
     unstaged = ("--modified", "--others", "--exclude-standard", "--deduplicate")
-    names = await git.ask("ls-files", "-z", *unstaged, "--", *paths)
+    names = await git.query("ls-files", "-z", *unstaged, "--", *paths)
     for name in names:
         if name.endswith("/"):
             raise Denied(
@@ -25,15 +25,15 @@ async def stage(call: Call) -> str:
                 " staged; stage the other paths by name"
             )
         await _refuse_denied(call, "read", name)
-    said = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
-    return f"staged {count(len(names), 'file')}\n{said}".strip()
+    output = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
+    return f"staged {count(len(names), 'file')}\n{output}".strip()
 
 
 async def unstage(call: Call) -> str:
     git, paths = await Git.open(call), await _pathspecs(call)
-    names = await git.ask(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
-    said = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
-    return f"unstaged {count(len(names), 'file')}\n{said}".strip()
+    names = await git.query(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
+    output = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
+    return f"unstaged {count(len(names), 'file')}\n{output}".strip()
 
 
 async def commit(call: Call) -> str:
@@ -54,7 +54,7 @@ async def checkout(call: Call) -> str:
         await _check_switch(call, git, f"refs/heads/{name}")
         return await git.change(*switch, "--", name)
     remote = ("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{name}")
-    found = await git.ask(*remote, separator="\n")
+    found = await git.query(*remote, separator="\n")
     if len(found) != 1:
         raise RunError(f"there is no branch '{name}', here or on exactly one remote")
     await _check_switch(call, git, found[0])
@@ -68,8 +68,8 @@ async def branch(call: Call) -> str:
     name = await _branch_name(git, call.arguments["name"])
     if call.arguments.get("delete"):
         return await _delete(git, name)
-    said = await git.change("branch", "--no-track", "--", name)
-    return f"created the branch {name}\n{said}".strip()
+    output = await git.change("branch", "--no-track", "--", name)
+    return f"created the branch {name}\n{output}".strip()
 
 
 async def push(call: Call) -> str:
@@ -86,12 +86,15 @@ async def push(call: Call) -> str:
     return await git.change("push", *alone, "--", remote, f"{ref}:{ref}", mode="push")
 
 
+BY_VERB = {op.__name__: op for op in (stage, unstage, commit, checkout, branch, push)}
+
+
 async def _delete(git: Git, name: str) -> str:
-    said = await git.change("branch", "--delete", "--", name)
+    output = await git.change("branch", "--delete", "--", name)
     if not git.confined:
-        return said
+        return output
     # After its first line, git complains that it cannot rewrite its settings, needed or not.
-    deleted = said.partition("\n")[0]
+    deleted = output.partition("\n")[0]
     if await git.setting(f"branch.{name}.remote"):
         return f"{deleted}\nits upstream stays in git's settings, which the sandbox keeps read-only"
     return deleted
@@ -113,20 +116,20 @@ async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) 
     verdict = call.run.gate.decide(call.operation, [Subject(kind, name)])
     if verdict.decision == "deny":
         raise Denied(f"{refusal}, which is denied ({verdict.rule})")
-    # A default gives way to the rule that allowed this call, and a configured `ask` does not.
+    # A default gives way to the rule that allowed this call, and a configured `query` does not.
     if kind == "write" and verdict.rule.startswith("ask ") and call.grant.how == "policy":
         raise Denied(
             f"{refusal}, which needs approval ({verdict.rule}); put {call.operation.name} under"
-            " `ask` too, and approve it"
+            " `query` too, and approve it"
         )
 
 
 async def _check_switch(call: Call, git: Git, target: str) -> None:
     listing = ("-r", "--name-only", "-z")
-    if await git.holds("rev-parse", "--verify", "--quiet", "HEAD"):
-        names = await git.ask("diff-tree", *listing, "HEAD", target, "--")
+    if await git.succeeds("rev-parse", "--verify", "--quiet", "HEAD"):
+        names = await git.query("diff-tree", *listing, "HEAD", target, "--")
     else:
-        names = await git.ask("ls-tree", "--full-tree", *listing, target)
+        names = await git.query("ls-tree", "--full-tree", *listing, target)
     for name in names:
         if not name.startswith(git.prefix):
             raise Denied("git_checkout would change files outside the workspace")
@@ -135,13 +138,13 @@ async def _check_switch(call: Call, git: Git, target: str) -> None:
 
 async def _branch_name(git: Git, name: str) -> str:
     special = name.startswith(("-", "+")) or name in ("HEAD", "@") or "\0" in name
-    if special or not await git.holds("check-ref-format", f"refs/heads/{name}"):
+    if special or not await git.succeeds("check-ref-format", f"refs/heads/{name}"):
         raise InvalidValue(f"{excerpt(name)} is not a branch name")
     return name
 
 
 async def _exists(git: Git, name: str) -> bool:
-    return await git.holds("show-ref", "--verify", "--quiet", f"refs/heads/{name}")
+    return await git.succeeds("show-ref", "--verify", "--quiet", f"refs/heads/{name}")
 
 
 async def _remote(git: Git, branch: str, named: str | None) -> str:
@@ -152,7 +155,7 @@ async def _remote(git: Git, branch: str, named: str | None) -> str:
         or await git.setting(f"branch.{branch}.remote")
         or "origin"
     )
-    known = await git.ask("remote", separator="\n")
+    known = await git.query("remote", separator="\n")
     # Git takes a remote that has no URL for a path.
     if remote not in known or not await git.setting(f"remote.{remote}.url"):
         raise InvalidValue(

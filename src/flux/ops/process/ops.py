@@ -1,4 +1,4 @@
-"""Operations that run programs. What runs is the argument vector that policy judged."""
+"""Operations that run programs. Policy decides on exactly the argument vector that runs."""
 
 import shlex
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ _COMMAND = parameters(
 _ID = parameters(id=typed("string", "The id that starting it gave."))
 
 
-def spawner(**fields: Json) -> Operation:
+def process_operation(**fields: Json) -> Operation:
     return Operation(
         group=GROUP,
         effects=frozenset({"process"}),
@@ -57,8 +57,8 @@ def spawner(**fields: Json) -> Operation:
 
 
 async def run_program(call: Call, argv: Sequence[str]) -> Json | ValueWithNote:
-    """Run it to its end. Any exit code is a result."""
-    exit = await _finish(call, argv)
+    """Run a program until it exits. A non-zero exit code is a result, not an error."""
+    exit = await _run_to_exit(call, argv)
     value = {"exit_code": exit.code, **outputs.streams(exit, call.run.secrets)}
     return outputs.noted(value, exit, _sandbox_hint(call) if exit.code else "")
 
@@ -91,14 +91,14 @@ async def _command(call: Call, argv: Sequence[str], timeout: float | None) -> Co
     )
 
 
-async def _finish(call: Call, argv: Sequence[str]) -> Exit:
+async def _run_to_exit(call: Call, argv: Sequence[str]) -> Exit:
     command = await _command(call, argv, DEFAULT_TIMEOUT_SECONDS)
     try:
         exit = await call.run.system.run(command, partial(_show_tail, call))
     except Killed as killed:
-        await _learn_secrets(call)
+        await _register_new_secrets(call)
         raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
-    await _learn_secrets(call)
+    await _register_new_secrets(call)
     if exit.timed_out:
         reason = f"{excerpt(argv[0])} timed out after {command.timeout:g} s"
         raise Interrupted(_failure(call, exit, reason))
@@ -106,12 +106,12 @@ async def _finish(call: Call, argv: Sequence[str]) -> Exit:
 
 
 async def _show_tail(call: Call, so_far: Exit) -> None:
-    await _learn_secrets(call)
+    await _register_new_secrets(call)
     stdout, stderr = outputs.streams(so_far, call.run.secrets).values()
     call.run.emit(OutputTail(call.site.step, stdout[-_LONGEST_TAIL:], stderr[-_LONGEST_TAIL:]))
 
 
-async def _learn_secrets(call: Call) -> None:
+async def _register_new_secrets(call: Call) -> None:
     """A process may have put a new secret in a file such as `.env`, and printed it."""
     await register_changed(call.run.system, call.run.gate.policy, call.run.secrets)
 
@@ -149,7 +149,7 @@ async def _poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
         return ValueWithNote(
             ended, "it has ended with the Flux process that started it, or never ran"
         )
-    await _learn_secrets(call)
+    await _register_new_secrets(call)
     status = {"running": exit.code is None, "exit_code": exit.code}
     value = status | outputs.streams(exit, call.run.secrets)
     return outputs.noted(value, exit, "it timed out" if exit.timed_out else "")
@@ -162,14 +162,14 @@ def _shell_subjects(arguments: Object) -> list[Subject]:
 
 
 async def _bash(call: Call) -> Json | ValueWithNote:
-    exit = await _finish(call, ("bash", "-c", "--", call.arguments["command"]))
+    exit = await _run_to_exit(call, ("bash", "-c", "--", call.arguments["command"]))
     if exit.code:
         raise RunError(_failure(call, exit, f"the command ended with exit code {exit.code}"))
     return outputs.noted(outputs.printed(exit, call.run.secrets), exit)
 
 
-def _watcher(name: str, description: str, *, stop: bool) -> Operation:
-    """Stopping counts as a read too: it only ends what was approved, and can be done twice."""
+def _background_operation(name: str, description: str, *, stop: bool) -> Operation:
+    """An operation on a background process. Stopping is a read: it is safe to do twice."""
     return Operation(
         name=name,
         description=f"{description}, as {{running, exit_code, stdout, stderr}}.",
@@ -184,7 +184,7 @@ def _watcher(name: str, description: str, *, stop: bool) -> Operation:
 
 
 OPERATIONS = (
-    spawner(
+    process_operation(
         name="proc.run",
         description="Run a program, with no shell, and give {exit_code, stdout, stderr}.",
         schema=_COMMAND,
@@ -193,7 +193,7 @@ OPERATIONS = (
         perform=_run,
         view=outputs.view,
     ),
-    spawner(
+    process_operation(
         name="proc.start",
         description="Start a program in the background, such as a server, and give its id.",
         schema=_COMMAND,
@@ -201,12 +201,16 @@ OPERATIONS = (
         subjects=_subjects,
         perform=_start,
     ),
-    _watcher("proc.output", "All that a background process has printed so far", stop=False),
-    _watcher("proc.stop", "End a background process, and give what it printed", stop=True),
+    _background_operation(
+        "proc.output", "All that a background process has printed so far", stop=False
+    ),
+    _background_operation(
+        "proc.stop", "End a background process, and give what it printed", stop=True
+    ),
 )
 
 SHELL = (
-    spawner(
+    process_operation(
         name="bash",
         description="Run a shell command and give its output. A non-zero exit is an error.",
         schema=parameters(

@@ -1,4 +1,4 @@
-"""What a process printed, as text. Every cut is marked, and leaves no part of a secret behind."""
+"""Process output as redacted text. A truncation is marked, and leaves no part of a secret."""
 
 from flux.envelope.operation import ValueWithNote
 from flux.secrets.registry import Secrets

@@ -1,7 +1,7 @@
-"""The subjects of a shell command, from its text alone.
+"""The policy subjects of a shell command, worked out from its text alone.
 
-A subject is plain only when the shell will certainly run exactly its words. Picking out the
-commands of any other text is a courtesy to deny rules, and never lets an allow rule cover it.
+A subject is plain only when the shell will certainly run exactly its words. The commands found in
+any other text are there for deny rules to match. An allow rule never covers them.
 """
 
 import re

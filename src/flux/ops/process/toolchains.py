@@ -1,4 +1,4 @@
-"""Common commands of each toolchain, as rows over `proc.run`, judged by the words that they run."""
+"""Shortcuts such as `pytest` and `cargo_test`. Policy sees the command line that each runs."""
 
 import shlex
 
@@ -8,24 +8,27 @@ from flux.envelope.operation import Operation, optional, parameters
 from flux.exceptions import InvalidValue
 from flux.journal.records import Subject
 from flux.ops.process import outputs
-from flux.ops.process.ops import ARGS, CWD, TIMEOUT, run_program, spawner
+from flux.ops.process.ops import ARGS, CWD, TIMEOUT, process_operation, run_program
 from flux.values import Object, excerpt
 
 
 class _Operand(Struct, frozen=True):
+    """A named argument of a shortcut, such as the path of the tests."""
+
     name: str
     description: str
     flag: str | None = None
     default: str | None = None
 
 
-class _Row(Struct, frozen=True):
-    """A call may give one of the `operands`, which comes between `command` and its `args`."""
+class _Shortcut(Struct, frozen=True):
+    """One shortcut: an operation that runs a fixed command."""
 
     name: str
     command: str
     requires_files: tuple[str, ...]
     operands: tuple[_Operand, ...] = ()
+    """A call may give one of them, which comes between `command` and its `args`."""
 
     def argv(self, arguments: Object) -> list[str]:
         return [*self.command.split(), *self._operand(arguments), *arguments.get("args", ())]
@@ -63,37 +66,37 @@ _TARGET = _Operand("target", "What to make.")
 _CRATE = _Operand("package", "Only this package.", flag="-p")
 _PACKAGE = _Operand("package", "The packages; ./... when there are no args.", default="./...")
 
-_ROWS = (
-    _Row("pytest", "pytest", (*_PYTHON, "conftest.py"), (_TESTS,)),
-    _Row("python_run", "python3", _PYTHON, (_SCRIPT, _MODULE)),
-    _Row("npm", "npm", _NODE),
-    _Row("node_run", "node", _NODE, (_SCRIPT,)),
-    _Row("make", "make", _MAKE, (_TARGET,)),
-    _Row("cargo_check", "cargo check", _RUST, (_CRATE,)),
-    _Row("cargo_build", "cargo build", _RUST, (_CRATE,)),
-    _Row("cargo_test", "cargo test", _RUST, (_CRATE,)),
-    _Row("cargo_clippy", "cargo clippy", _RUST, (_CRATE,)),
-    _Row("cargo_fmt", "cargo fmt", _RUST, (_CRATE,)),
-    _Row("go_build", "go build", _GO, (_PACKAGE,)),
-    _Row("go_test", "go test", _GO, (_PACKAGE,)),
-    _Row("go_vet", "go vet", _GO, (_PACKAGE,)),
+_SHORTCUTS = (
+    _Shortcut("pytest", "pytest", (*_PYTHON, "conftest.py"), (_TESTS,)),
+    _Shortcut("python_run", "python3", _PYTHON, (_SCRIPT, _MODULE)),
+    _Shortcut("npm", "npm", _NODE),
+    _Shortcut("node_run", "node", _NODE, (_SCRIPT,)),
+    _Shortcut("make", "make", _MAKE, (_TARGET,)),
+    _Shortcut("cargo_check", "cargo check", _RUST, (_CRATE,)),
+    _Shortcut("cargo_build", "cargo build", _RUST, (_CRATE,)),
+    _Shortcut("cargo_test", "cargo test", _RUST, (_CRATE,)),
+    _Shortcut("cargo_clippy", "cargo clippy", _RUST, (_CRATE,)),
+    _Shortcut("cargo_fmt", "cargo fmt", _RUST, (_CRATE,)),
+    _Shortcut("go_build", "go build", _GO, (_PACKAGE,)),
+    _Shortcut("go_test", "go test", _GO, (_PACKAGE,)),
+    _Shortcut("go_vet", "go vet", _GO, (_PACKAGE,)),
 )
 
 
-def _operation(row: _Row) -> Operation:
+def _operation(shortcut: _Shortcut) -> Operation:
     operands = {
-        each.name: optional("string", each.description, minLength=1) for each in row.operands
+        each.name: optional("string", each.description, minLength=1) for each in shortcut.operands
     }
-    return spawner(
-        name=row.name,
-        description=f"Run `{row.command}`, and give {{exit_code, stdout, stderr}}.",
+    return process_operation(
+        name=shortcut.name,
+        description=f"Run `{shortcut.command}`, and give {{exit_code, stdout, stderr}}.",
         schema=parameters(**operands, args=ARGS, cwd=CWD, timeout_secs=TIMEOUT),
         returns="object",
-        requires_files=row.requires_files,
-        subjects=row.subjects,
-        perform=lambda call: run_program(call, row.argv(call.arguments)),
+        requires_files=shortcut.requires_files,
+        subjects=shortcut.subjects,
+        perform=lambda call: run_program(call, shortcut.argv(call.arguments)),
         view=outputs.view,
     )
 
 
-OPERATIONS = tuple(map(_operation, _ROWS))
+OPERATIONS = tuple(map(_operation, _SHORTCUTS))

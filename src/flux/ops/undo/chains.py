@@ -1,4 +1,4 @@
-"""Walks one file's changes backwards, from the file as it is to the file as a run found it.
+"""Traces one file's changes backwards, from its current state to its state before a run.
 
 Each change must have left exactly what the next one found, and the last one what is there now.
 """
@@ -20,16 +20,18 @@ from flux.values import hash_bytes
 
 
 class Link(Struct, frozen=True):
-    """A change whose start record is at `index` in its run. Unless `sure`, it may not have run."""
+    """One recorded change to a file."""
 
     index: int
+    """The position of its start record in the run."""
     change: FileChange
     saved: Saved
     sure: bool
+    """False if the change may not have been applied."""
 
 
 class Version(Struct, frozen=True):
-    """The first `length` bytes of what `link` saved or, without one, of the file on disk."""
+    """A file's content: the first `length` bytes of what `link` saved, or of the file on disk."""
 
     link: Link | None = None
     length: int | None = None
@@ -37,18 +39,21 @@ class Version(Struct, frozen=True):
 
 
 class Walk(Struct, frozen=True):
-    """A file's hash `now`, and what it `was`, with its hash `then`. None stands for no file."""
+    """The result of tracing a file's changes. None means that there is no file."""
 
     now: str | None
+    """The file's current hash."""
     then: str | None
+    """Its hash before the run."""
     was: Version | None
+    """Where to get the content that it had before the run."""
     has_changed: bool
 
 
 def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
     """A run's changes, by file."""
     outcomes = {record.step: record for record in records if isinstance(record, Finished)}
-    # What a fork was served is its parent's work, and is undone there.
+    # Steps that a fork copied belong to its parent, and are undone there.
     copied = copied_count(records)
     starts = [(n, r) for n, r in enumerate(records) if isinstance(r, Started) and n > copied]
     latest = {started.step: index for index, started in starts}
@@ -72,6 +77,8 @@ def saved_bytes(run: RunServices, link: Link) -> bytes:
 
 
 class Walker:
+    """Checks one file's chain of changes against the file on disk."""
+
     def __init__(self, run: RunServices, path: str, copy: Copy | None) -> None:
         self._run, self._path, self._copy = run, path, copy
         self._recalled: tuple[int, bytes] | None = None

@@ -1,4 +1,4 @@
-"""Puts back the files that an earlier run of the session changed, as one batch.
+"""The `undo_run` operation: restores the files that an earlier run changed, as one batch.
 
 The operations that write saved bytes are in no catalogue: only this container can call them. Their
 inputs say where the bytes are kept, so no record of theirs holds a secret.
@@ -31,7 +31,7 @@ async def _undo(call: Call) -> str:
         raise Denied("only `flux undo` can undo a run")
     site = call.site.with_operations({**run.catalogue, **_REVERSALS})
     plan = await _plan(run, site.at("plan"), number)
-    reports = await _carry_out(run, site, plan, number) if plan.reversals else []
+    reports = await _execute(run, site, plan, number) if plan.reversals else []
     done, refused = [], dict(plan.refused)
     for reversal, report in zip(plan.reversals, reports, strict=True):
         if report["status"] == "done":
@@ -54,7 +54,7 @@ async def _plan(run: RunServices, site: CallSite, number: int) -> Plan:
     return msgspec.convert(decided.value, Plan)
 
 
-async def _carry_out(run: RunServices, site: CallSite, plan: Plan, number: int) -> list[Object]:
+async def _execute(run: RunServices, site: CallSite, plan: Plan, number: int) -> list[Object]:
     proposals = [Proposal(reversal.op, reversal.input) for reversal in plan.reversals]
     batch = await run.batches.freeze(site.at("batch"), proposals)
     _check_found(run.journal, batch["id"], plan)
@@ -86,7 +86,7 @@ def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, st
     else:
         heading = f"Undid run {number}." if done else f"Nothing to undo in run {number}."
     lines = [
-        *map(_told, done),
+        *map(_describe, done),
         *(f"{path} is already as it was" for path in plan.unchanged),
         *(f"refused {path}: {why}" for path, why in refused.items()),
         *(f"cannot be undone: {effect}" for effect in plan.lasting),
@@ -95,7 +95,7 @@ def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, st
     return "\n  ".join([heading, *(line if line.isprintable() else ascii(line) for line in lines)])
 
 
-def _told(reversal: Reversal) -> str:
+def _describe(reversal: Reversal) -> str:
     given = reversal.input
     if reversal.op == "move":
         return f"moved {given['from']} back to {given['to']}"

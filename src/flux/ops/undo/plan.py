@@ -1,4 +1,4 @@
-"""Decides what an undo will do, and changes nothing.
+"""Plans an undo, without changing anything.
 
 No action is planned that is sure to fail, since it would skip the rest of the batch, and no file is
 removed while it holds what could not be put back where it was moved from.
@@ -22,23 +22,28 @@ _ORDER = ("restore", "truncate", "move", "delete")
 
 
 class Reversal(Struct, frozen=True):
-    """A call that puts files back, and the hash that each of them was found with."""
+    """One call that restores files."""
 
     op: str
     input: Object
     found: dict[str, str | None]
+    """The hash that each of its files had when the plan was made."""
 
 
 class Plan(Struct, frozen=True):
-    """`refused` gives the reason for each file that is left alone."""
+    """What an undo will do. It is recorded, so its field names are stored format."""
 
     reversals: list[Reversal]
     unchanged: list[str]
     refused: dict[str, str]
+    """The reason for each file that is left alone."""
     lasting: list[str]
+    """The effects that cannot be undone, described for the user."""
 
 
 class Planner:
+    """Builds the `Plan` for undoing run `number`."""
+
     def __init__(self, run: RunServices, site: CallSite, number: int) -> None:
         self._run, self._site, self._number = run, site, number
         self._records = run.journal.other_runs()[number]
@@ -57,9 +62,13 @@ class Planner:
         changed = {path: walk for path, walk in self._walks.items() if walk.has_changed}
         proposed = self._moves_back(changed)
         proposed += [self._reversal(path, walk) for path, walk in changed.items()]
-        reversals = self._sparing([each for each in proposed if await self._can_run(each)])
+        reversals = self._without_data_loss(
+            [each for each in proposed if await self._can_run(each)]
+        )
         reversals.sort(key=lambda reversal: _ORDER.index(reversal.op))
-        return Plan(reversals, unchanged, self._refused, _lasting(self._run, self._records))
+        return Plan(
+            reversals, unchanged, self._refused, _irreversible_effects(self._run, self._records)
+        )
 
     def _moves(self) -> list[tuple[str, str]]:
         starts = (record.changes for record in self._records if isinstance(record, Started))
@@ -106,8 +115,8 @@ class Planner:
             return False
         return True
 
-    def _sparing(self, reversals: list[Reversal]) -> list[Reversal]:
-        """Without those that would destroy what came from a file that is left alone."""
+    def _without_data_loss(self, reversals: list[Reversal]) -> list[Reversal]:
+        """Drop the reversals that would destroy content moved from a file that is left alone."""
         stranded = {path: path for path in self._refused}
         for source, target in self._moves():
             if source in stranded:
@@ -124,12 +133,12 @@ class Planner:
         return kept
 
 
-def _lasting(run: RunServices, records: Sequence[Record]) -> list[str]:
+def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[str]:
     """The effects that were not on files. A container's are those of the calls inside it."""
     steps = (record.step for record in records if isinstance(record, Started | Finished))
     parents = {step[:n] for step in steps for n, character in enumerate(step) if character == "/"}
 
-    def lasts(started: Started) -> bool:
+    def is_irreversible(started: Started) -> bool:
         if operation := run.catalogue.get(started.op):
             return not operation.container and bool(operation.effects - HARMLESS)
         return started.step not in parents
@@ -137,6 +146,6 @@ def _lasting(run: RunServices, records: Sequence[Record]) -> list[str]:
     calls = Counter(
         f"{record.op} {excerpt(record.input, 120)}"
         for record in records
-        if isinstance(record, Started) and not record.changes and lasts(record)
+        if isinstance(record, Started) and not record.changes and is_irreversible(record)
     )
     return [call + f" ({times} times)" * (times > 1) for call, times in calls.items()]
