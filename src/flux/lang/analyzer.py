@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from flux.lang.analysis.apps import Wiring
+from flux.lang.analysis.apps import AppChecker
 from flux.lang.analysis.callees import Callees
 from flux.lang.analysis.composites import CallGraph
-from flux.lang.analysis.declarations import Declarations
-from flux.lang.analysis.expressions import Expressions
+from flux.lang.analysis.declarations import DeclarationChecker
+from flux.lang.analysis.expressions import ExpressionChecker
 from flux.lang.analysis.findings import Findings
-from flux.lang.analysis.retries import Retries
-from flux.lang.analysis.statements import Statements
+from flux.lang.analysis.retries import RetryChecker
+from flux.lang.analysis.statements import StatementChecker
 from flux.lang.analysis.structure import check_structure
 from flux.lang.analysis.symbols import Symbols
 from flux.lang.analysis.types import ANY
@@ -26,15 +26,15 @@ def analyze(
 ) -> list[Diagnostic]:
     """The errors and warnings, in order, without those that only follow from `syntax_errors`."""
     callees, findings = Callees(program, operations), Findings(program, syntax_errors)
-    Declarations(program, callees, findings).check()
+    DeclarationChecker(program, callees, findings).check()
     calls: dict[str, list[Call]] = {}
     scopes: list[tuple[WithTools, list[Call]]] = []
     retries: list[Retry] = []
-    made: list[Call] = []
+    all_calls: list[Call] = []
     for flow in (each for each in program.declarations if isinstance(each, Flow)):
         check_structure(flow, findings)
         statements = _follow(flow, callees, findings)
-        made += statements.calls
+        all_calls += statements.calls
         scopes += statements.scopes
         retries += statements.retries
         if callees.composites.get(flow.name) is flow:
@@ -44,7 +44,7 @@ def analyze(
     for scope, inside in scopes:
         graph.check_scope(scope, inside)
     if retries:
-        repeats = Retries(graph.depths, callees, findings)
+        repeats = RetryChecker(graph.depths, callees, findings)
         for retry in retries:
             repeats.check(retry)
     # A file with neither is only run by another, and a line that is not read may hold any name.
@@ -52,7 +52,7 @@ def analyze(
         any(each.kind in ("trigger", "channel") for each in program.declarations)
         and not syntax_errors
     ):
-        Wiring(program, made, findings).check()
+        AppChecker(program, all_calls, findings).check()
     return in_order(findings.problems)
 
 
@@ -60,19 +60,19 @@ def in_order(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
     return sorted(problems, key=lambda problem: (problem.at.line, problem.at.column))
 
 
-def _follow(flow: Flow, callees: Callees, findings: Findings) -> Statements:
+def _follow(flow: Flow, callees: Callees, findings: Findings) -> StatementChecker:
     is_journey = flow.kind == "journey"
     given = {"input": ANY} if flow.kind == "agent_loop" else {}
     parameters = {slot.name: slot.types for slot in signature_of(flow).slots}
-    expressions = Expressions(
+    expressions = ExpressionChecker(
         callees.signatures,
         callees.flows,
         Symbols(given | parameters, complete=not is_journey),
-        findings.speller,
+        findings.suggester,
         findings.problems,
     )
     for declared in (*(each.type for each in flow.parameters), flow.returns):
         expressions.check_type(declared)
-    statements = Statements(flow, findings.lines, expressions)
+    statements = StatementChecker(flow, findings.lines, expressions)
     statements.block(flow.body)
     return statements

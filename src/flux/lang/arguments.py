@@ -16,11 +16,12 @@ from flux.lang.suggestions import Suggest
 from flux.lang.tree import Argument, Call, Expression, Flow, Invalid, ListOf, ObjectOf, Symbol
 
 
-class Fit(Struct, frozen=True):
-    """How a call's arguments meet a signature. The `strays` are those that fill no parameter."""
+class MatchedArguments(Struct, frozen=True):
+    """A call's arguments, matched to a signature."""
 
     bound: dict[str, Expression]
     strays: list[Expression]
+    """The arguments that fill no parameter."""
     problems: list[Diagnostic]
 
 
@@ -53,10 +54,10 @@ def fit_arguments(
     pure: bool,
     piped: bool = False,
     suggest: Suggest | None = None,
-) -> Fit:
+) -> MatchedArguments:
     """Binds, and finds what is unknown, repeated or missing. A `piped` call is given one more."""
     names = [slot.name for slot in signature.slots]
-    fit = Fit({}, [], [])
+    fit = MatchedArguments({}, [], [])
     for argument in _named(call, signature, pure):
         name = argument.name
         if name is None:

@@ -1,4 +1,4 @@
-"""Problems found in source text, and how they are shown.
+"""Diagnostics: problems found in source text, and how they are shown.
 
 Showing one takes bounded time and space, however long its line.
 """
@@ -35,10 +35,10 @@ def render(diagnostics: Sequence[Diagnostic], file: str, source: str) -> str:
         at, margin, message = problem.at, " " * len(str(problem.at.line)), problem.message
         if len(message) > _LONGEST_MESSAGE:
             message = message[:_LONGEST_MESSAGE] + "…"
-        before, guilty, after = map(_visible, _window(lines[at.line - 1], at))
+        before, marked, after = map(_visible, _window(lines[at.line - 1], at))
         shown.append(f"{file}:{at.line}:{at.column}: {problem.severity}: {_visible(message)}")
-        shown.append(f"  {at.line} | {before}{guilty}{after}")
-        shown.append(f"  {margin} | {' ' * _cells(before)}{'^' * max(_cells(guilty), 1)}")
+        shown.append(f"  {at.line} | {before}{marked}{after}")
+        shown.append(f"  {margin} | {' ' * _cells(before)}{'^' * max(_cells(marked), 1)}")
     return "\n".join(shown)
 
 

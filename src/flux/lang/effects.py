@@ -1,4 +1,4 @@
-"""The words for what an operation does and how much is at stake, in every accepted spelling."""
+"""The vocabulary of effects, risks and idempotency, with every accepted spelling."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias, get_args

@@ -1,4 +1,4 @@
-"""What a program declares, and which of its flows is the one to run."""
+"""Lookups of a program's declarations, and the choice of the flow to run."""
 
 from flux.exceptions import UserError
 from flux.lang.tree import Flow, Program, Section

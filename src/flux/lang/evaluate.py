@@ -28,7 +28,7 @@ from flux.lang.semantics import (
     optional_path,
     truthy,
 )
-from flux.lang.suggestions import Speller
+from flux.lang.suggestions import Suggester
 from flux.values import Json
 
 Env: TypeAlias = dict[str, Json]
@@ -154,17 +154,17 @@ class _Compiler(Struct, frozen=True):
         fit = fit_arguments(node, function.signature, pure=True)
         if fit.problems:
             return _refusal(fit.problems[0].message)
-        places = list(function.inputs)
+        names = list(function.inputs)
         defaults = [each.default for each in function.inputs.values()]
         arguments = [
-            (places.index(name), self.argument(function.inputs[name], value))
+            (names.index(name), self.argument(function.inputs[name], value))
             for name, value in fit.bound.items()
         ]
 
         def call(env: Env) -> Json:
             values = defaults.copy()
-            for place, argument in arguments:
-                values[place] = argument(env)
+            for position, argument in arguments:
+                values[position] = argument(env)
             return function.apply(values)
 
         return call
@@ -197,7 +197,7 @@ def _symbol(name: str) -> Compiled:
         try:
             return env[name]
         except KeyError:
-            hint = Speller().suggest(name, [known for known in env if not known.startswith("%")])
+            hint = Suggester().suggest(name, [known for known in env if not known.startswith("%")])
             raise RunError(f"unbound symbol '{name}'{hint}") from None
 
     return read

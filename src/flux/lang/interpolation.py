@@ -1,4 +1,4 @@
-"""Filling a string literal's holes. The template is scanned once, and inserted text never."""
+"""String interpolation. A template is scanned once, and inserted text never is."""
 
 import re
 from collections.abc import Callable

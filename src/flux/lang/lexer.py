@@ -1,4 +1,4 @@
-"""Text to tokens, and tokens to an outline of logical lines.
+"""The lexer: text to tokens, and tokens to an outline of logical lines.
 
 Any text has an outline. What makes no sense becomes a token of kind `unknown`, or a string with
 no closing quote, and the grammar reports it on arrival, so that one line gives one error.
@@ -43,7 +43,7 @@ _PREFIX_WORDS = frozenset({"peek", "thing", "secret"})
 
 
 class Token(Struct, gc=False):
-    """`kind` is `name`, `symbol` (`$x`), `number`, `string`, `unknown`, `end`, or the mark."""
+    """A token. `kind` is name, symbol (`$x`), number, string, unknown, end, or the punctuation."""
 
     kind: str
     text: str
@@ -117,7 +117,7 @@ def outline(rows: list[list[Token]], source: str, problems: list[Diagnostic]) ->
             at = Span(first.at.line, indentation.index("\t") + 1)
             problems.append(Diagnostic(at, "a tab in indentation; indent with spaces"))
             line.misplaced = True
-        elif len(path) > 1 and siblings and _out_of_step(line, siblings):
+        elif len(path) > 1 and siblings and _is_misaligned(line, siblings):
             message = (
                 "this indentation matches no enclosing block: "
                 f"expected {siblings[0].indent} spaces, found {line.indent}"
@@ -129,7 +129,7 @@ def outline(rows: list[list[Token]], source: str, problems: list[Diagnostic]) ->
     return path[0].children
 
 
-def _out_of_step(line: Line, siblings: list[Line]) -> bool:
+def _is_misaligned(line: Line, siblings: list[Line]) -> bool:
     first, previous = siblings[0], siblings[-1]
     return not first.misplaced and line.indent not in (first.indent, previous.indent)
 
@@ -144,7 +144,7 @@ def _logical_lines(rows: list[list[Token]]) -> Iterator[list[Token]]:
             broken = broken or index in unclosed
             index += 1
             if index > last and not (
-                broken and index < len(rows) and _goes_on(tokens, rows[index])
+                broken and index < len(rows) and _continues_line(tokens, rows[index])
             ):
                 break
             tokens += rows[index]
@@ -178,7 +178,7 @@ def _starts_statement(row: list[Token]) -> bool:
     return row[1].kind in ("+=", "name", "symbol") and row[1].text not in ("and", "or")
 
 
-def _goes_on(tokens: list[Token], row: list[Token]) -> bool:
+def _continues_line(tokens: list[Token], row: list[Token]) -> bool:
     """Whether a row was probably meant to be inside a bracket that is never closed."""
     if row[0].kind in CLOSERS.values():
         return True

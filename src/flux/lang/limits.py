@@ -1,4 +1,4 @@
-"""No value grows past the limits: each is refused where it is built, before it can do harm.
+"""Limits on a value's size and depth, enforced wherever a value is built.
 
 Whatever exists can therefore be compared, encoded or shown. While a value is built its size is
 counted in characters, which is quick and never too high; `check_size` counts bytes.
@@ -138,7 +138,7 @@ def _measure(value: Json) -> _Extent:
     return extent_of(value)
 
 
-class _Recent:
+class _ExtentCache:
     """The extents of the large containers met lately, so that a loop measures each only once.
 
     An entry holds its container, so that no other can take its `id`. One that goes unused for a
@@ -176,4 +176,4 @@ class _Recent:
         self._young_size += size
 
 
-_recent = _Recent()
+_recent = _ExtentCache()

@@ -1,11 +1,11 @@
-"""Source text to a syntax tree.
+"""The parser's entry points: source text to a syntax tree.
 
 `parse` never raises: whatever the text, it gives the tree it could build and every problem.
 """
 
 from flux.exceptions import InvalidValue
 from flux.lang.diagnostics import Diagnostic
-from flux.lang.grammar.cursor import Reading
+from flux.lang.grammar.cursor import ParseState
 from flux.lang.grammar.declarations import declarations
 from flux.lang.grammar.expressions import formula
 from flux.lang.lexer import outline, scan
@@ -19,10 +19,11 @@ def parse(source: str, file: str = "<source>") -> tuple[Program, list[Diagnostic
     """The program, and its syntax errors in the order of the text."""
     if _too_large(source):
         return Program(file, "", ()), [Diagnostic(Span(1, 1), _TOO_LARGE)]
+    # Source also comes as text, from editors, programs and stored runs, which no decoder has seen.
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     problems: list[Diagnostic] = []
     rows, comments = scan(source)
-    found = tuple(declarations(outline(rows, source, problems), Reading(source, problems)))
+    found = tuple(declarations(outline(rows, source, problems), ParseState(source, problems)))
     problems.sort(key=lambda problem: (problem.at.line, problem.at.column))
     return Program(file, source, found, tuple(comments)), problems
 
@@ -31,9 +32,9 @@ def parse_expression(text: str) -> Expression:
     """The expression in a `where` or `expr` string. Raises `InvalidValue` if there is none."""
     if _too_large(text):
         raise InvalidValue(_TOO_LARGE)
-    node, reading = formula(text.replace("\r\n", "\n"))
-    if reading.problems:
-        problem, shown = reading.problems[0], excerpt(text.encode(errors="replace").decode())
+    node, state = formula(text.replace("\r\n", "\n"))
+    if state.problems:
+        problem, shown = state.problems[0], excerpt(text.encode(errors="replace").decode())
         raise InvalidValue(f"in {shown}, column {problem.at.column}: {problem.message}")
     return node
 

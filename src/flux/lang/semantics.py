@@ -105,23 +105,23 @@ def schema_of(type: Type) -> Object:
 
 def conform(value: Json, type: Type, what: str) -> None:
     """Raises unless the value has the type. `what` names the value, as in "parameter 'n'"."""
-    if misfit := _misfit(value, type):
-        place, culprit = misfit
-        subject = f"item {place}" if place else "it"
+    if mismatch := _type_mismatch(value, type):
+        path, item_value = mismatch
+        subject = f"item {path}" if path else "it"
         raise InvalidValue(
-            f"{what} must be {spell_type(type)}, but {subject} is {describe(culprit)}"
+            f"{what} must be {spell_type(type)}, but {subject} is {describe(item_value)}"
         )
 
 
-def _misfit(value: Json, type: Type) -> tuple[str, Json] | None:
+def _type_mismatch(value: Json, type: Type) -> tuple[str, Json] | None:
     if type.name not in _JSON_TYPES:
         return None
     if json_type(value) != _JSON_TYPES[type.name]:
         return "", value
     if type.item and type.item.name in _JSON_TYPES and isinstance(value, list):
         for index, item in enumerate(value):
-            if misfit := _misfit(item, type.item):
-                return f"[{index}]{misfit[0]}", misfit[1]
+            if mismatch := _type_mismatch(item, type.item):
+                return f"[{index}]{mismatch[0]}", mismatch[1]
     return None
 
 
@@ -249,7 +249,7 @@ OPERATORS: Final[dict[str, Operator]] = {
 
 def lookup(target: Json, key: Json, default: Json = None) -> Json:
     """A field or an item, or `default` if there is none."""
-    target = _opened(target)
+    target = _parsed_if_json(target)
     if isinstance(target, dict):
         if isinstance(key, str):
             return target.get(key, default)
@@ -286,7 +286,7 @@ def access(target: Json, key: Json) -> Json:
     if not isinstance(key, str) and type(key) is not int:
         raise InvalidValue(f"a key must be a String or a whole Number, but it is {describe(key)}")
     wanted = f"field '{key}'" if isinstance(key, str) else f"item {key}"
-    target = _opened(target)
+    target = _parsed_if_json(target)
     if isinstance(target, list):
         raise MissingField(f"no {wanted} in a list of length {len(target)}: {excerpt(target)}")
     if not isinstance(target, dict):
@@ -299,7 +299,7 @@ def access(target: Json, key: Json) -> Json:
     raise MissingField(f"no {wanted} in an object that has {', '.join(fields)}{more}{hint}")
 
 
-def _opened(value: Json) -> Json:
+def _parsed_if_json(value: Json) -> Json:
     """The object or list that a String holds as JSON; any other value as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:

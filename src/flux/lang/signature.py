@@ -1,4 +1,4 @@
-"""What the language knows about something it can call."""
+"""Signatures: what the analyzer knows about an operation or a function."""
 
 from msgspec import Struct
 
@@ -12,21 +12,21 @@ class Slot(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
-    """`returns` is like a slot's `types`. An `open` callee also takes arguments not listed.
-
-    The rest is for operations. `model_calls` is the most that one call of it makes, or None when
-    that depends on its arguments. An `internal` one is a loop stage, which no scope applies to.
-    One that is `registered`, or `granted` by Exchange, gives way to a program's own op of its name.
-    """
+    """A callee's parameters and result and, for an operation, its effects."""
 
     name: str
     slots: tuple[Slot, ...]
     returns: frozenset[str] = frozenset()
+    """JSON Schema type names, or none for any value."""
     open: bool = False
+    """Whether it also takes arguments that are not listed."""
     effects: frozenset[str] = frozenset()
     risk: str = "low"
     idempotency: str = "idempotent"
     model_calls: int | None = 0
+    """The most that one call of it makes. None if that depends on its arguments."""
     internal: bool = False
+    """Whether it is a stage of the agent loop, to which no scope applies."""
     registered: bool = False
+    """Whether a program's own op of the same name overrides it, as with `from_exchange`."""
     from_exchange: bool = False

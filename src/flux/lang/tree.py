@@ -15,7 +15,7 @@ from flux.values import Json
 
 
 class Span(Struct, frozen=True, gc=False):
-    """Where a node's telling token starts, counted from 1, and its width in characters."""
+    """The position of a node's main token, counted from 1, and its width in characters."""
 
     line: int
     column: int
@@ -27,7 +27,7 @@ class Node(Struct, frozen=True, kw_only=True):
 
 
 class Type(Node, frozen=True):
-    """Built-in names are in their usual letter case. `item` is the T of `List<T>`."""
+    """A type annotation. `item` is the T of `List<T>`. A built-in name has its usual case."""
 
     name: str
     item: Type | None = None
@@ -67,7 +67,7 @@ class ObjectOf(Node, frozen=True):
 
 
 class Access(Node, frozen=True):
-    """`x.f` and `x.0` have a Constant key, and `x[e]` any expression."""
+    """A field or item access. `x.f` and `x.0` have a Constant key, and `x[e]` any expression."""
 
     target: Expression
     key: Expression
@@ -75,7 +75,7 @@ class Access(Node, frozen=True):
 
 
 class FormulaAccess(Access, frozen=True):
-    """One in the formula of a `@json` node. For a run that 0.1.0 began, each is optional."""
+    """An access in the formula of a `@json` node. In a run that 0.1.0 began, it is optional."""
 
 
 class Unary(Node, frozen=True):
@@ -90,14 +90,14 @@ class Binary(Node, frozen=True):
 
 
 class Argument(Node, frozen=True):
-    """As written: which parameter an unnamed one fills depends on the callee."""
+    """An argument as written. Which parameter an unnamed one fills depends on the callee."""
 
     name: str | None
     value: Expression
 
 
 class Call(Node, frozen=True):
-    """Of an operation or of a pure function; `parse` and `fmt` are pure functions."""
+    """A call of an operation or of a pure function, such as `parse` or `fmt`."""
 
     name: str
     arguments: tuple[Argument, ...]
@@ -165,7 +165,7 @@ class Goal(Node, frozen=True):
 
 
 class When(Node, frozen=True):
-    """`unless` is `negated`."""
+    """A `when` statement or, if `negated`, an `unless`."""
 
     condition: Expression
     body: Block
@@ -288,7 +288,7 @@ class WithTools(Node, frozen=True):
 
 
 class Confirm(Node, frozen=True):
-    """`destructive` is read as `critical`."""
+    """A `confirm` block. The risk `destructive` is stored as `critical`."""
 
     message: Expression
     body: Block
@@ -348,7 +348,7 @@ class Saga(Node, frozen=True):
 
 
 class Pack(Node, frozen=True):
-    """`ctx name`."""
+    """A context pack: `ctx name`."""
 
     name: str
     purpose: Expression | None = None
@@ -358,7 +358,7 @@ class Pack(Node, frozen=True):
 
 
 class Extend(Node, frozen=True):
-    """`name += a, b`."""
+    """An addition to a context pack: `name += a, b`."""
 
     name: str
     members: tuple[Symbol, ...]
@@ -450,7 +450,7 @@ class Comment(Node, frozen=True):
 
 
 class Program(Struct, frozen=True):
-    """`source` has no byte-order mark, and its lines end in LF."""
+    """A parsed file. `source` has no byte-order mark, and its lines end in LF."""
 
     file: str
     source: str
@@ -488,7 +488,7 @@ def walk(node: Node) -> Iterator[Node]:
 def outline(
     part: object, respell: Callable[[object], object] = lambda part: part
 ) -> Iterator[tuple[type, object]]:
-    """A tree as a flat sequence without places. Each part has its type, so `true` is never `1`."""
+    """A tree as a flat sequence, without positions. Parts are typed, so `true` is never `1`."""
     pending = [part]
     while pending:
         part = respell(pending.pop())

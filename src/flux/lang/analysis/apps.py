@@ -1,4 +1,4 @@
-"""An app's wiring: what it names is declared, each trigger can fire, and each channel has a use.
+"""Checks an app: names are declared, each trigger can fire, and each channel is used.
 
 A model or a computed name can emit anything. Beside either, only a near miss gets a warning.
 """
@@ -17,7 +17,7 @@ _NEAR_MISS = 0.8
 _RUN_UNSEEN_CALLS = ("ai_segment", "flow_run", "task")
 
 
-class Wiring:
+class AppChecker:
     def __init__(
         self, program: tree.Program, calls: Sequence[tree.Call], findings: Findings
     ) -> None:
@@ -29,18 +29,18 @@ class Wiring:
         self._check_names("channel", self._channels, "send", "ask")
         self._check_names("journey or flow", flows_of(self._program, ("flow", "journey")), "spawn")
         is_sound = all(problem.severity != "error" for problem in self._findings.problems)
-        # A misspelt trigger leaves its channel unheard, and one mistake gives one warning.
+        # A misspelt trigger leaves its channel unused, and one mistake should give one warning.
         if is_sound and self._check_triggers():
             self._check_channels()
 
     def _check_names(self, what: str, known: Collection[str], *operations: str) -> None:
         for text in self._names_given(*operations):
             if text and text.template not in known:
-                hint = self._findings.speller.suggest(text.template, known)
+                hint = self._findings.suggester.suggest(text.template, known)
                 self._findings.error(text.at, f"unknown {what} '{text.template}'{hint}")
 
     def _check_triggers(self) -> bool:
-        """Tells if all of them can fire."""
+        """Whether all of them can fire."""
         findings, emitted = self._findings, list(self._names_given("emit"))
         known = {"startup", *(text.template for text in emitted if text)}
         known.update(event for channel in self._channels for event in self._events(channel))
@@ -56,7 +56,7 @@ class Wiring:
             is_channels = channel in self._channels
             if on in known or (is_channels and self._kind(channel) not in EVENTS):
                 continue
-            hint = findings.speller.suggest(on, known)
+            hint = findings.suggester.suggest(on, known)
             if on == "user_input":
                 hint = "; declare 'channel cli'"
             elif is_open and not is_channels and not (hint and suggestion(on, known, _NEAR_MISS)):
@@ -68,21 +68,23 @@ class Wiring:
 
     def _check_channels(self) -> None:
         triggers = [settings_of(trigger) for trigger in self._declared("trigger")]
-        heard = {trigger["on"] for trigger in triggers}
-        heard |= {on.rpartition(".")[0] for on in heard}
+        listened = {trigger["on"] for trigger in triggers}
+        listened |= {on.rpartition(".")[0] for on in listened}
         sent_to = {text and text.template for text in self._names_given("send", "ask")}
         sends_anywhere = None in sent_to or any(
             name in agent.get("tools", ()) for agent in self._agents for name in ("send", "ask")
         )
-        greets = any(trigger["on"] == "startup" and "agent" in trigger for trigger in triggers)
+        has_greeting = any(
+            trigger["on"] == "startup" and "agent" in trigger for trigger in triggers
+        )
         for channel in self._declared("channel"):
             name = channel.name or ""
             kind, events = self._kind(name), self._events(name)
             is_output = kind in ("cli", "slack") and (name in sent_to or sends_anywhere)
             if (
                 events
-                and heard.isdisjoint(events)
-                and not (is_output or (kind == "cli" and greets))
+                and listened.isdisjoint(events)
+                and not (is_output or (kind == "cli" and has_greeting))
             ):
                 problem = f"no trigger listens to channel '{name}', so its events are dropped"
                 self._findings.warn(channel.at, f"{problem}; add one with 'on \"{name}\"'")

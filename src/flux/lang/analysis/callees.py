@@ -42,6 +42,8 @@ APP_OPERATIONS = {
 
 
 class Callees:
+    """The signatures that a program can call, with its own flows and composite ops."""
+
     def __init__(self, program: tree.Program, operations: Mapping[str, Signature]) -> None:
         flows = [each for each in program.declarations if isinstance(each, tree.Flow)]
         of_app = APP_OPERATIONS if is_app(program) else {}
@@ -60,7 +62,7 @@ class Callees:
         """For a list of operations' names, which starts just after `at`."""
         for name in dict.fromkeys(names):
             if name not in self.signatures:
-                hint = findings.speller.suggest(name, self.signatures)
+                hint = findings.suggester.suggest(name, self.signatures)
                 hint = with_grants(hint, name, self.signatures)
                 findings.error(findings.word_after(at, name), f"unknown operation '{name}'{hint}")
 

@@ -1,4 +1,4 @@
-"""Rules about who calls whom: no recursion, bounded depth, and nothing outside a `with_tools`.
+"""Checks the call graph: no recursion, bounded depth, and no call outside a `with_tools`.
 
 Only ops that end within the depth limit are looked into, so no chain of calls exhausts the stack.
 """
@@ -31,18 +31,18 @@ class CallGraph:
         for root in self._calls:
             if root in done:
                 continue
-            path, places, pending = [root], {root: 0}, [iter(self._calls[root])]
+            path, positions, pending = [root], {root: 0}, [iter(self._calls[root])]
             while path:
                 call = next(pending[-1], None)
                 if call is None:
                     pending.pop()
                     done.add(op := path.pop())
-                    del places[op]
+                    del positions[op]
                     self._measure(op)
-                elif call.name in places:
-                    self._report_cycle(call, path, places[call.name])
+                elif call.name in positions:
+                    self._report_cycle(call, path, positions[call.name])
                 elif call.name in self._calls and call.name not in done:
-                    places[call.name] = len(path)
+                    positions[call.name] = len(path)
                     path.append(call.name)
                     pending.append(iter(self._calls[call.name]))
 
@@ -72,29 +72,29 @@ class CallGraph:
         self._callees.check_listed(scope.tools, scope.at, self._findings)
         listed, signatures = set(scope.tools), self._callees.signatures
         if not all(name in signatures for name in listed):
-            listed |= self._meant(listed, calls)
+            listed |= self._misspelt_calls(listed, calls)
 
         @cache
-        def way_out(name: str) -> tuple[str, ...]:
+        def chain_to_unlisted(name: str) -> tuple[str, ...]:
             if name not in listed:
                 return () if signatures[name].internal else (name,)
             for call in self._calls[name] if name in self.depths else ():
-                if rest := way_out(call.name):
+                if rest := chain_to_unlisted(call.name):
                     return (name, *rest)
             return ()
 
         for call in calls:
-            if id(call) not in self._outside and (chain := way_out(call.name)):
+            if id(call) not in self._outside and (chain := chain_to_unlisted(call.name)):
                 self._outside.add(id(call))
                 through = f", and is called here through {' -> '.join(chain)}" if chain[1:] else ""
                 where = f"the 'with_tools' list on line {scope.at.line}"
                 self._findings.error(call.at, f"'{chain[-1]}' is not in {where}{through}")
 
-    def _meant(self, listed: set[str], calls: Sequence[tree.Call]) -> set[str]:
+    def _misspelt_calls(self, listed: set[str], calls: Sequence[tree.Call]) -> set[str]:
         """The called ops that the list misspells, so that one mistake gives one error."""
         unlisted = {call.name for call in calls} - listed
         misspelt = (name for name in sorted(listed) if name not in self._callees.signatures)
-        hints = "".join(self._findings.speller.suggest(name, unlisted) for name in misspelt)
+        hints = "".join(self._findings.suggester.suggest(name, unlisted) for name in misspelt)
         return unlisted.intersection(hints.split("'"))
 
 

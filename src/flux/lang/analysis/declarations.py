@@ -1,4 +1,4 @@
-"""Declarations: each key is known, each value well formed, and each name leads somewhere."""
+"""Checks declarations: each key is known, each value well formed, and each name declared."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from flux.values import Json
 Declaration: TypeAlias = tree.Flow | tree.Section
 
 
-class Declarations:
+class DeclarationChecker:
     def __init__(self, program: tree.Program, callees: Callees, findings: Findings) -> None:
         self._program = program
         self._callees = callees
@@ -65,7 +65,7 @@ class Declarations:
                 fault = f"has no 'kind', and its name is not a supported one; {supported}"
                 findings.error(node.at, f"{_title(node)} {fault}")
         elif self._has_shape(given, common["kind"]):
-            hint = findings.speller.suggest(str(kind), kinds) or f"; {supported}"
+            hint = findings.suggester.suggest(str(kind), kinds) or f"; {supported}"
             at = findings.word_after(given.at, str(kind))
             findings.error(at, f"the {node.kind} kind '{kind}' is not supported{hint}")
         return None
@@ -109,7 +109,7 @@ class Declarations:
                 what = setting.key.removesuffix("s")
                 findings.unknown(findings.word_after(setting.at, word), what, word, key.words)
             elif key.names and word not in self._names[key.names]:
-                hint = findings.speller.suggest(word, self._names[key.names])
+                hint = findings.suggester.suggest(word, self._names[key.names])
                 if word in self._callees.flows:
                     hint = f"; a flow has that name: declare it with '{key.names}'"
                 at = findings.word_after(setting.at, word)

@@ -1,5 +1,4 @@
-"""Names, arguments and types in expressions. What is already wrong has any type, so that one
-mistake gives one error."""
+"""Checks names, arguments and types in expressions. A faulty one has any type from then on."""
 
 from collections.abc import Mapping
 from typing import assert_never
@@ -34,22 +33,21 @@ from flux.lang.interpolation import single_holes, split_template
 from flux.lang.parser import parse_expression
 from flux.lang.semantics import describe, describe_types, json_type, json_types, spell_type
 from flux.lang.signature import Signature, Slot
-from flux.lang.suggestions import Speller
+from flux.lang.suggestions import Suggester
 
 
-class Expressions(Struct, frozen=True):
-    """Checks expressions against `symbols` as they stand, and adds to `problems`.
-
-    `flows` cannot be called. `calls` gathers the calls of operations, as they are met.
-    """
+class ExpressionChecker(Struct, frozen=True):
+    """Checks expressions against the current `symbols`, and adds to `problems`."""
 
     signatures: Mapping[str, Signature]
     flows: frozenset[str]
+    """The names of flows, which cannot be called."""
     symbols: Symbols
-    speller: Speller
+    suggester: Suggester
     problems: list[Diagnostic]
     in_formula: bool = False
     calls: list[tree.Call] = []
+    """Collects the calls of operations."""
 
     def report(self, at: tree.Span, message: str) -> None:
         self.problems.append(Diagnostic(at, message))
@@ -104,7 +102,7 @@ class Expressions(Struct, frozen=True):
                 assert_never(node)
 
     def _holes(self, node: tree.Text) -> None:
-        """Braces around an unbound name stay as written, which is a slip beside a near one."""
+        """Report an unbound `{name}` that looks like a typo. Any other stays as written."""
         if "{" not in node.template:
             return
         symbols = self.symbols
@@ -113,7 +111,7 @@ class Expressions(Struct, frozen=True):
                 self._check_not_lost(name, node.at)
             elif symbols.complete and (
                 hint := self._confinement(name)
-                or self.speller.suggest_for_typo(name, symbols.bound)
+                or self.suggester.suggest_for_typo(name, symbols.bound)
             ):
                 problem = f"unbound symbol '{name}' in a string (write {{{{{name}}}}} for the text)"
                 self.report_new(node.at, problem + hint)
@@ -135,7 +133,7 @@ class Expressions(Struct, frozen=True):
         while declared and declared.item:
             declared = declared.item
         if declared and declared.name.capitalize() not in (*TYPE_NAMES, *LABELS):
-            hint = self.speller.suggest(declared.name, (*TYPE_NAMES, "Object"))
+            hint = self.suggester.suggest(declared.name, (*TYPE_NAMES, "Object"))
             hint = hint or "; the types are String, Number, Bool, List<T> and Any"
             self.report_new(declared.at, f"unknown type '{declared.name}'{hint}")
 
@@ -172,7 +170,7 @@ class Expressions(Struct, frozen=True):
 
     def read(self, name: str, at: tree.Span) -> Types:
         if name not in self.symbols.bound and self.symbols.complete:
-            hint = self.speller.suggest(name, self.symbols.bound)
+            hint = self.suggester.suggest(name, self.symbols.bound)
             if confinement := self._confinement(name):
                 hint = confinement
             elif self.in_formula and not hint:
@@ -190,7 +188,7 @@ class Expressions(Struct, frozen=True):
                 self.check(argument.value)
             return ANY
         pure = function is not None
-        fit = fit_arguments(node, signature, pure=pure, piped=piped, suggest=self.speller.suggest)
+        fit = fit_arguments(node, signature, pure=pure, piped=piped, suggest=self.suggester.suggest)
         self.problems.extend(fit.problems)
         for stray in fit.strays:
             self.check(stray)
@@ -222,7 +220,7 @@ class Expressions(Struct, frozen=True):
         elif minus and (right in FUNCTIONS or left in self.symbols.bound):
             hint = f"; to subtract, put spaces around the '-': {left} - {right}(…)"
         else:
-            hint = self.speller.suggest(name, FUNCTIONS if self.in_formula else signatures)
+            hint = self.suggester.suggest(name, FUNCTIONS if self.in_formula else signatures)
             if minus and not hint:
                 hint = "; if you meant to subtract, put spaces around the '-'"
             if not self.in_formula:
@@ -278,8 +276,8 @@ class Expressions(Struct, frozen=True):
         names = [field.name for field in extra.fields] if isinstance(extra, tree.ObjectOf) else []
         complete = extra is None or isinstance(extra, tree.ObjectOf)
         symbols = Symbols(dict.fromkeys(["it", *names], ANY), complete=complete)
-        inside = Expressions(
-            self.signatures, self.flows, symbols, self.speller, [], in_formula=True
+        inside = ExpressionChecker(
+            self.signatures, self.flows, symbols, self.suggester, [], in_formula=True
         )
         inside.check(formula)
         return list({problem.message: problem for problem in inside.problems}.values())

@@ -1,4 +1,4 @@
-"""Where the analyzer's rules put what they find, and how they learn where a word stands.
+"""Collects the analyzer's errors and warnings, and locates words in the source.
 
 A rule that would only echo a syntax error stays silent: the tree holds placeholders there.
 """
@@ -10,14 +10,14 @@ from functools import cached_property
 
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.lexer import NAME_PARTS, scan
-from flux.lang.suggestions import Speller
+from flux.lang.suggestions import Suggester
 from flux.lang.tree import Program, Span
 
 
 class Findings:
     def __init__(self, program: Program, syntax_errors: Sequence[Diagnostic]) -> None:
         self.problems: list[Diagnostic] = []
-        self.speller = Speller()
+        self.suggester = Suggester()
         self._source = program.source
         self._starts = [declaration.at.line for declaration in program.declarations]
         self._broken_lines = {error.at.line for error in syntax_errors}
@@ -32,12 +32,12 @@ class Findings:
             self.problems.append(Diagnostic(at, message, "warning"))
 
     def is_whole(self, at: Span) -> bool:
-        """Whether the declaration around this place was read without an error."""
+        """Whether the declaration around this position was parsed without an error."""
         return bisect_right(self._starts, at.line) not in self._broken_declarations
 
     def unknown(self, at: Span, what: str, word: str, known: Collection[str]) -> None:
         """For a word from a short, fixed list, which is shown if none of it is near."""
-        hint = self.speller.suggest(word, known) or f"; expected {', '.join(known) or 'none'}"
+        hint = self.suggester.suggest(word, known) or f"; expected {', '.join(known) or 'none'}"
         self.error(at, f"unknown {what} '{word}'{hint}")
 
     def repeats(self, things: Iterable[tuple[str, Span]], verb: str = "declared") -> None:
@@ -49,15 +49,15 @@ class Findings:
             lines.setdefault(what, at.line)
 
     def word_after(self, at: Span, word: str) -> Span:
-        """The place of a word, bare or quoted, that the tree holds without one."""
-        places = self._words.get(word, [])
-        index = bisect_right(places, _position(at), key=_position)
-        return places[index] if index < len(places) else at
+        """The position of a word, bare or quoted, for which the tree has none."""
+        spans = self._words.get(word, [])
+        index = bisect_right(spans, _position(at), key=_position)
+        return spans[index] if index < len(spans) else at
 
     def word_before(self, at: Span, word: str) -> Span:
-        places = self._words.get(word, [])
-        index = bisect_left(places, _position(at), key=_position)
-        return places[index - 1] if index else at
+        spans = self._words.get(word, [])
+        index = bisect_left(spans, _position(at), key=_position)
+        return spans[index - 1] if index else at
 
     @cached_property
     def lines(self) -> list[str]:

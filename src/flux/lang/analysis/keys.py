@@ -10,14 +10,16 @@ from flux.values import Json
 
 
 class Key(Struct, frozen=True):
-    """The value, or each item of it, is one of `words` in any letter case, if there are any, and
-    is the name of an operation or of a declaration of the kind `names`, if that is set."""
+    """The rule for one key's value."""
 
     shape: str
+    """The expected value, described for error messages."""
     fits: Callable[[Json], bool]
     required: bool = False
     words: tuple[str, ...] = ()
+    """If any, the value or each item of it must be one of these, in any letter case."""
     names: str | None = None
+    """If set, it must name an "operation", or a declaration of this kind."""
 
 
 def _is_word(value: Json) -> bool:

@@ -1,18 +1,20 @@
-"""Follows a flow's statements in the order they run, keeping track of what may be bound."""
+"""Checks a flow's statements in the order that they run, tracking what may be bound."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from flux.lang import tree
-from flux.lang.analysis.expressions import Expressions
+from flux.lang.analysis.expressions import ExpressionChecker
 from flux.lang.analysis.symbols import Binders, Bindings
 from flux.lang.analysis.types import ANY, LIST, NUMBER, OBJECT, STRING, may_fit
 from flux.lang.semantics import describe_types, json_types
 
 
-class Statements:
-    def __init__(self, flow: tree.Flow, lines: Sequence[str], expressions: Expressions) -> None:
+class StatementChecker:
+    def __init__(
+        self, flow: tree.Flow, lines: Sequence[str], expressions: ExpressionChecker
+    ) -> None:
         self._flow = flow
         self._lines = lines
         self._binders = Binders()

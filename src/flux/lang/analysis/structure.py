@@ -13,12 +13,12 @@ from flux.values import excerpt
 
 
 def check_structure(flow: tree.Flow, findings: Findings) -> None:
-    _Structure(flow, findings).block(flow.body, None)
+    _StructureChecker(flow, findings).block(flow.body, None)
     checkpoints = (each for each in flow.body if isinstance(each, tree.Checkpoint))
     findings.repeats(((f"checkpoint '{each.label}'", each.at) for each in checkpoints), "used")
 
 
-class _Structure:
+class _StructureChecker:
     """Each method says whether the code never runs on past its end.
 
     `within` names the concurrent construct around it, if there is one.

@@ -1,4 +1,4 @@
-"""What a flow can touch, and the most calls it can make. It overstates rather than understate."""
+"""Static analysis of what a flow can touch, and of the most calls that it can make."""
 
 from flux.lang.cost_analysis.bounds import Bound, Formula, Quantity, Unknown
 from flux.lang.cost_analysis.findings import Footprint, Line, Opening, Use, Wait

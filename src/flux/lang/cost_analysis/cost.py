@@ -1,4 +1,4 @@
-"""The most that a piece of a flow can do, and how pieces add up."""
+"""Upper bounds on the cost of a piece of a flow, and how they combine."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce

@@ -1,4 +1,4 @@
-"""What a footprint holds."""
+"""The result of cost analysis: a flow's `Footprint`, and its parts."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from flux.values import Object
 
 
 class Line(Struct, frozen=True):
-    """`file` is None in the file that holds the flow itself."""
+    """A source line. `file` is None in the file that holds the analyzed flow."""
 
     number: int
     file: str | None = None
@@ -19,18 +19,17 @@ class Line(Struct, frozen=True):
 
 
 class Use(Struct, frozen=True):
-    """A call that can be reached. Each argument it is given is in `literal` or in `computed`.
-
-    A composite op has the file that it is `declared_in`.
-    """
+    """A reachable call of an operation."""
 
     op: str
     line: Line
     effects: frozenset[str]
     risk: str
     literal: Object
+    """The arguments whose values are written in the source."""
     computed: frozenset[str]
     declared_in: str | None = None
+    """The file that declares it, if it is a composite op."""
 
 
 class Wait(Struct, frozen=True):
@@ -42,7 +41,7 @@ class Wait(Struct, frozen=True):
 
 
 class Opening(Struct, frozen=True):
-    """A call whose own calls cannot be told: it may make any in `scope`, or any at all."""
+    """A call that the analysis cannot see into. It may call anything in `scope`, or at all."""
 
     op: str
     line: Line
@@ -54,7 +53,7 @@ class Opening(Struct, frozen=True):
 
 
 class Footprint(Struct, frozen=True):
-    """`uses`, `effects` and `waits` are complete only when there are no `openings`."""
+    """All that a flow can do. The lists are complete only when there are no `openings`."""
 
     uses: tuple[Use, ...]
     effects: frozenset[str]

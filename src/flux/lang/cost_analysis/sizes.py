@@ -1,4 +1,4 @@
-"""What can be told of a value before a run: its text, its length, or a name for its size.
+"""Static sizes: what is known before a run of a value's text, length or magnitude.
 
 A symbol stands for its size only if it has one value in the whole run.
 """
@@ -52,7 +52,7 @@ class Size(Struct, frozen=True):
 
 
 class Sizes:
-    """Of the expressions in one call of a flow.
+    """The sizes of the expressions in one call of a flow.
 
     A called flow is `given` the sizes of its arguments. Only the outermost, which is given None,
     lends its symbols' names to a formula, since any other may run many times.

@@ -55,13 +55,15 @@ def footprint(
 
 
 class _Frame(Struct, frozen=True):
-    """`callers` are the flows entered so far, and `tags` the effects declared on this bind."""
+    """The state of the walk inside one flow."""
 
     program: tree.Program
     sizes: Sizes
     callers: tuple[tuple[str, str], ...]
+    """The file and name of each flow entered so far."""
     scope: frozenset[str] | None = None
     tags: frozenset[str] = frozenset()
+    """The effects declared on the current bind."""
 
     def narrowed(self, tools: Iterable[str]) -> "_Frame":
         scope = frozenset(tools)
@@ -96,7 +98,7 @@ class _Walk:
                 return self._call(node, frame)
             case tree.Pipe():
                 calls = enumerate(node.calls)
-                return all_of(self._call(call, frame, piped=place > 0) for place, call in calls)
+                return all_of(self._call(call, frame, piped=index > 0) for index, call in calls)
             case tree.Bind() | tree.Memo() if node.effects:
                 tags = _effects(node.effects)
                 cost = self.block(tree.children(node), replace(frame, tags=tags))
@@ -144,8 +146,8 @@ class _Walk:
         return all_of([first, each_round.repeated(rounds)])
 
     def _wait(self, kind: Literal["await", "confirm"], text: tree.Expression, line: Line) -> None:
-        said = literal(text)
-        self.waits.append(Wait(kind, line, said if isinstance(said, str) else None))
+        message = literal(text)
+        self.waits.append(Wait(kind, line, message if isinstance(message, str) else None))
 
     def _call(self, node: tree.Call, frame: _Frame, *, piped: bool = False) -> Cost:
         first = self.block([argument.value for argument in node.arguments], frame)
@@ -239,8 +241,8 @@ class _Walk:
         listed = [tool for name in map(str, names) for tool in (name, *self._groups.get(name, ()))]
         inner = frame.narrowed(listed)
         tools = [op for name in listed if (op := self._signature(name, inner))]
-        often = Unknown(f"ai_segment at {line} calls its tools as often as the model asks")
-        calls = all_of([self._dispatch(op, None, line, inner) for op in tools]).repeated(often)
+        unbounded = Unknown(f"ai_segment at {line} calls its tools as often as the model asks")
+        calls = all_of([self._dispatch(op, None, line, inner) for op in tools]).repeated(unbounded)
         return all_of([Cost(ZERO, _count(given.get("max_rounds"), line, frame)), calls])
 
     def _follow(

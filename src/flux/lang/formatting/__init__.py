@@ -1,4 +1,4 @@
-"""Source text to its canonical form.
+"""The formatter: source text to its canonical form.
 
 What is returned has been parsed again, and has the meaning and the comments of what was given.
 """
@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from flux.exceptions import UserError
 from flux.lang.check import load
-from flux.lang.formatting.equivalence import Callees, same_comments, same_meaning
-from flux.lang.formatting.page import page
+from flux.lang.formatting.equivalence import CallNormalizer, same_comments, same_meaning
+from flux.lang.formatting.page import format_program
 from flux.lang.parser import parse
 from flux.lang.signature import Signature
 
@@ -18,8 +18,8 @@ __all__ = ["format_source"]
 def format_source(source: str, file: str, operations: Mapping[str, Signature]) -> str:
     """Raises `InvalidProgram` on a syntax error, and `UserError` rather than damage a program."""
     program = load(source, file, None)
-    callees = Callees(program, operations)
-    text = page(program, callees)
+    callees = CallNormalizer(program, operations)
+    text = format_program(program, callees)
     if text == program.source:
         return text
     formatted, problems = parse(text, file)

@@ -17,7 +17,7 @@ def last_line(token: Token) -> int:
 
 
 class Brackets:
-    """Tokens are named by their index. `strays` are the comments that belong above the line."""
+    """The bracket pairs of a line, by token index. `strays` are comments that go above the line."""
 
     def __init__(self, tokens: list[Token], comments: Sequence[Comment]) -> None:
         self.tokens = tokens

@@ -1,21 +1,17 @@
-"""Which spellings mean the same. Places count for nothing, and nor does a call's spelling."""
+"""Checks that formatting kept a program's meaning and comments. Positions are ignored."""
 
 from collections import Counter
-from collections.abc import Mapping
 from itertools import zip_longest
 
 from flux.lang import tree
-from flux.lang.analysis import callees as analysis
+from flux.lang.analysis.callees import Callees
 from flux.lang.arguments import fit_arguments
 from flux.lang.functions import FUNCTIONS
 from flux.lang.signature import Signature
 
 
-class Callees:
-    """All whose parameters are known: operations, pure functions and the program's own ops."""
-
-    def __init__(self, program: tree.Program, operations: Mapping[str, Signature]) -> None:
-        self.signatures = analysis.Callees(program, operations).signatures
+class CallNormalizer(Callees):
+    """Rewrites calls in their canonical spelling, where the callee's parameters are known."""
 
     def plain(self, call: tree.Call) -> tree.Call:
         """`op({ a: 1 })` as `op(a: 1)` if the two are sure to bind alike, or else the call."""
@@ -34,7 +30,7 @@ def is_identifier(text: str) -> bool:
     return text.isascii() and text.isidentifier()
 
 
-def same_meaning(one: tree.Program, other: tree.Program, callees: Callees) -> bool:
+def same_meaning(one: tree.Program, other: tree.Program, callees: CallNormalizer) -> bool:
     def respell(part: object) -> object:
         if isinstance(part, tree.Call):
             return callees.plain(part)

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets
-from flux.lang.formatting.equivalence import Callees, is_identifier
+from flux.lang.formatting.equivalence import CallNormalizer, is_identifier
 from flux.lang.formatting.layout import Pieces
 from flux.lang.grammar.expressions import PRECEDENCE
 from flux.lang.grammar.literals import CONSTANTS
@@ -38,8 +38,8 @@ def leading_symbol(node: tree.Expression) -> tree.Symbol | None:
     return node if isinstance(node, tree.Symbol) else None
 
 
-class Expressions:
-    def __init__(self, brackets: Brackets, callees: Callees) -> None:
+class ExpressionFormatter:
+    def __init__(self, brackets: Brackets, callees: CallNormalizer) -> None:
         self.brackets = brackets
         self.callees = callees
         self.tokens = brackets.tokens

@@ -1,4 +1,4 @@
-"""Where a logical line breaks: only inside a group, and then once for each of its items.
+"""Line breaking: a logical line breaks only inside brackets, and then once for each item.
 
 A group is measured once, when it is made, so laying out takes time linear in the text.
 """

@@ -7,11 +7,17 @@ from collections.abc import Callable
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets
-from flux.lang.formatting.equivalence import Callees
-from flux.lang.formatting.expressions import Expressions, key, leading_symbol, quoted, symbol
+from flux.lang.formatting.equivalence import CallNormalizer
+from flux.lang.formatting.expressions import (
+    ExpressionFormatter,
+    key,
+    leading_symbol,
+    quoted,
+    symbol,
+)
 from flux.lang.formatting.layout import Pieces
 from flux.lang.grammar import literals, simple
-from flux.lang.grammar.cursor import SYMBOLS, Cursor, Reading
+from flux.lang.grammar.cursor import SYMBOLS, Cursor, ParseState
 from flux.lang.grammar.expressions import command, expression
 from flux.lang.grammar.statements import KEYWORDS
 from flux.lang.lexer import Line
@@ -22,14 +28,14 @@ _OPENING_WORDS = KEYWORDS | {"effects"}
 _PREFIX_WORDS = ("peek", "thing", "not")
 
 
-class Speller:
-    """Each method spells what stands at the cursor, and steps past it."""
+class LineFormatter:
+    """Formats one logical line. Each method formats what is at the cursor, and steps past it."""
 
-    def __init__(self, brackets: Brackets, source: str, callees: Callees) -> None:
+    def __init__(self, brackets: Brackets, source: str, callees: CallNormalizer) -> None:
         self.brackets = brackets
         self.source = source
-        self.cursor = Cursor(Line(brackets.tokens, 0, []), Reading(source, []))
-        self.expressions = Expressions(brackets, callees)
+        self.cursor = Cursor(Line(brackets.tokens, 0, []), ParseState(source, []))
+        self.expressions = ExpressionFormatter(brackets, callees)
 
     # Whole lines
 
@@ -197,26 +203,28 @@ class Speller:
         self.cursor.index, self.cursor.token = index, self.cursor.tokens[index]
 
 
-_SUBJECTS: dict[str, Callable[[Speller], Pieces]] = {
-    **dict.fromkeys(("when", "unless", "match", "route", "until"), Speller._expression),
-    **dict.fromkeys(("confirm", "throttle", "debounce", "once", "purpose"), Speller._expression),
-    **dict.fromkeys(("goal", "checkpoint", "case", "retry", "budget"), Speller._data),
-    **dict.fromkeys(("catch", "branch", "ctx"), Speller._symbol),
-    **dict.fromkeys(("race", "timeout"), Speller._duration),
-    **dict.fromkeys(("include", "exclude"), Speller._members),
-    **dict.fromkeys(("memo", "scope"), Speller._bind),
-    "return": Speller._command,
-    "await": Speller._await,
-    "each": Speller._each,
-    "loop": Speller._loop,
-    "repeat": Speller._repeat,
-    "assert": Speller._assert,
-    "verify": Speller._verify,
-    "with_tools": Speller._tools,
+_SUBJECTS: dict[str, Callable[[LineFormatter], Pieces]] = {
+    **dict.fromkeys(("when", "unless", "match", "route", "until"), LineFormatter._expression),
+    **dict.fromkeys(
+        ("confirm", "throttle", "debounce", "once", "purpose"), LineFormatter._expression
+    ),
+    **dict.fromkeys(("goal", "checkpoint", "case", "retry", "budget"), LineFormatter._data),
+    **dict.fromkeys(("catch", "branch", "ctx"), LineFormatter._symbol),
+    **dict.fromkeys(("race", "timeout"), LineFormatter._duration),
+    **dict.fromkeys(("include", "exclude"), LineFormatter._members),
+    **dict.fromkeys(("memo", "scope"), LineFormatter._bind),
+    "return": LineFormatter._command,
+    "await": LineFormatter._await,
+    "each": LineFormatter._each,
+    "loop": LineFormatter._loop,
+    "repeat": LineFormatter._repeat,
+    "assert": LineFormatter._assert,
+    "verify": LineFormatter._verify,
+    "with_tools": LineFormatter._tools,
 }
-_OPTIONS: dict[str, Callable[[Speller], Pieces]] = {
-    **dict.fromkeys(("until", "parallel", "when"), Speller._expression),
-    **dict.fromkeys(("every", "delay", "per", "wait"), Speller._duration),
-    **dict.fromkeys(("risk", "backoff"), Speller._choice),
-    "max": Speller._data,
+_OPTIONS: dict[str, Callable[[LineFormatter], Pieces]] = {
+    **dict.fromkeys(("until", "parallel", "when"), LineFormatter._expression),
+    **dict.fromkeys(("every", "delay", "per", "wait"), LineFormatter._duration),
+    **dict.fromkeys(("risk", "backoff"), LineFormatter._choice),
+    "max": LineFormatter._data,
 }

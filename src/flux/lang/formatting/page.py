@@ -1,4 +1,4 @@
-"""The lines of a file in written order: their depth, and the comments and blanks between them.
+"""Formats a whole file: its lines in order, their depth, and the comments and blanks between.
 
 The tree says what each line is. The outline says where it stands, which the tree has forgotten
 for a clause such as `else`.
@@ -10,12 +10,12 @@ from typing import TypeAlias
 
 from flux.lang import tree
 from flux.lang.formatting.brackets import Brackets, last_line
-from flux.lang.formatting.equivalence import Callees
+from flux.lang.formatting.equivalence import CallNormalizer
 from flux.lang.formatting.layout import INDENT, Pieces, lay_out, with_comment
-from flux.lang.formatting.lines import Speller
+from flux.lang.formatting.lines import LineFormatter
 from flux.lang.lexer import Line, Token, outline, scan
 
-Rule: TypeAlias = Callable[[Speller], Pieces]
+Rule: TypeAlias = Callable[[LineFormatter], Pieces]
 
 _MAY_BE_EMPTY = frozenset(
     {"else", "case", "default", "branch", "catch", "finally", "step", "undo"}
@@ -23,8 +23,8 @@ _MAY_BE_EMPTY = frozenset(
 )
 
 
-def page(program: tree.Program, callees: Callees) -> str:
-    writer = _Page(program, callees)
+def format_program(program: tree.Program, callees: CallNormalizer) -> str:
+    writer = _ProgramWriter(program, callees)
     for line in _declarations(program.source):
         writer.declaration(line)
     writer.comments_before(None, 0)
@@ -49,29 +49,31 @@ def _rules(program: tree.Program) -> Iterator[tuple[tree.Span, Rule]]:
     while pending:
         node = pending.pop()
         if isinstance(node, tree.Evaluate):
-            yield node.at, Speller.evaluation
+            yield node.at, LineFormatter.evaluation
         elif isinstance(node, tree.Setting):
-            yield node.at, Speller.setting
+            yield node.at, LineFormatter.setting
         elif not isinstance(node, tree.Bind):
             pending += tree.children(node)
 
 
-class _Page:
-    """`indents` holds the written indentation of each open block, and `end` the last line read."""
+class _ProgramWriter:
+    """Writes the formatted lines of a file."""
 
-    def __init__(self, program: tree.Program, callees: Callees) -> None:
+    def __init__(self, program: tree.Program, callees: CallNormalizer) -> None:
         self.source = program.source
         self.callees = callees
         self.comments = deque(program.comments)
         self.rules = {at.line: rule for at, rule in _rules(program)}
         self.rows: list[str] = []
         self.indents: list[int] = []
+        """The source's indentation of each open block."""
         self.end = 0
+        """The last source line that was read."""
         self.depth = 0
         self.in_declaration = False
 
     def declaration(self, line: Line) -> None:
-        self._line(line, 0, Speller.declaration)
+        self._line(line, 0, LineFormatter.declaration)
 
     def comments_before(self, line: int | None, depth: int) -> None:
         """A comment goes with the next line, unless it is indented as part of a block that ends."""
@@ -94,19 +96,19 @@ class _Page:
         while self.comments and self.comments[0].at.line <= self.end:
             inside.append(self.comments.popleft())
         beside = inside.pop().text if inside and inside[-1].at.line == self.end else None
-        if rule is Speller.statement and self._joins_header(line):
+        if rule is LineFormatter.statement and self._joins_header(line):
             comma = Token(",", ",", tokens[-1].at, tokens[-1].offset, False)
             tokens, children = [*tokens[:-1], comma, *children[0].tokens], children[1:]
             self.end = last_line(tokens[-2])
 
-        brackets = Brackets(tokens, [] if rule is Speller.as_written else inside)
-        pieces = rule(Speller(brackets, self.source, self.callees))
+        brackets = Brackets(tokens, [] if rule is LineFormatter.as_written else inside)
+        pieces = rule(LineFormatter(brackets, self.source, self.callees))
         self.rows += [INDENT * depth + comment for comment in brackets.leftovers()]
         self.rows.append(with_comment(lay_out(pieces, depth), beside))
 
         self.in_declaration = True
         self.indents[depth:] = [line.indent]
-        clause = rule is Speller.statement and pieces[0] in _MAY_BE_EMPTY and not _binds(line)
+        clause = rule is LineFormatter.statement and pieces[0] in _MAY_BE_EMPTY and not _binds(line)
         if not children and (clause or not depth):
             self.indents.append(line.indent + 1)
         for child in children:
@@ -114,11 +116,13 @@ class _Page:
 
     def _rule(self, line: Line, header: str, outer: Rule) -> Rule:
         # The grammar does not read a board's lines, so nothing says how to respell them.
-        if outer is Speller.as_written or (outer is Speller.declaration and header == "board"):
-            return Speller.as_written
+        if outer is LineFormatter.as_written or (
+            outer is LineFormatter.declaration and header == "board"
+        ):
+            return LineFormatter.as_written
         if header == "pipe":
-            return Speller.evaluation
-        return self.rules.get(line.tokens[0].at.line, Speller.statement)
+            return LineFormatter.evaluation
+        return self.rules.get(line.tokens[0].at.line, LineFormatter.statement)
 
     def _joins_header(self, line: Line) -> bool:
         """Whether a loop's `until` line can become an option, leaving a body and no comment."""

@@ -1,4 +1,4 @@
-"""A pure function is a typed Python function: its signature and its checks come from there.
+"""Makes a pure function of the language from a typed Python function.
 
 A trailing underscore is dropped from a name, so `len_` is `len` and `as_` is `as`. `float` means
 any Number, `*rest` makes the function variadic, and a `Literal` lists the Strings allowed.
@@ -62,11 +62,14 @@ class Input(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True):
+    """A pure function of the language."""
+
     signature: Signature
     description: str
     inputs: dict[str, Input]
     body: Callable[..., Json]
     selects: bool
+    """Whether its result is never larger than its first argument, and so needs no measuring."""
 
     def apply(self, values: list[Json]) -> Json:
         """Runs on one admitted value for each input, and holds the result to the limits."""

@@ -1,4 +1,4 @@
-"""How functions check, tell apart and order the items of a list, always in agreement with `==`."""
+"""Helpers that check, compare and order a list's items, always in agreement with `==`."""
 
 from collections.abc import Hashable, Iterator
 

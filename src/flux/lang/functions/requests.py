@@ -65,12 +65,12 @@ def nest_fields(item: Object) -> Json:
             ):
                 raise InvalidValue(f"the field {excerpt(path)} conflicts with an earlier one")
             branch = branch.setdefault(step, value if is_last else _Branch())
-    return _grown(root)
+    return _to_json(root)
 
 
-def _grown(node: Json) -> Json:
+def _to_json(node: Json) -> Json:
     if not isinstance(node, _Branch):
         return node
     if isinstance(next(iter(node), ""), int):
-        return [_grown(node[index]) for index in sorted(node)]
-    return {name: _grown(value) for name, value in node.items()}
+        return [_to_json(node[index]) for index in sorted(node)]
+    return {name: _to_json(value) for name, value in node.items()}

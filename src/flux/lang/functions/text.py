@@ -99,6 +99,6 @@ def _citation(claim: Json) -> str:
         wanted = "a claim must be a String or an Object with a 'text'"
         raise InvalidValue(f"{wanted}, but 'cite' got {describe(claim)}")
     source = claim.get("source", claim.get("sources"))
-    places = [*(source if isinstance(source, list) else [source]), claim.get("span")]
-    where = ", ".join(to_text(place) for place in places if place not in (None, ""))
+    references = [*(source if isinstance(source, list) else [source]), claim.get("span")]
+    where = ", ".join(to_text(reference) for reference in references if reference not in (None, ""))
     return f"{to_text(text)} ({where})" if where else to_text(text)

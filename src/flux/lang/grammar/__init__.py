@@ -1,1 +1,1 @@
-"""The rules of Flux-Lang. Each reads from a cursor, and returns a node even after an error."""
+"""The parser's rules. Each reads from a cursor, and returns a node even after an error."""

@@ -1,4 +1,4 @@
-"""A position in one logical line.
+"""The parser's cursor: a position in one logical line.
 
 A line has at most one error. After it the cursor stands at the line's end and stays silent, so
 a rule needs no error path: it runs on, gets placeholders, and returns the node it can build.
@@ -31,8 +31,8 @@ _HINTS = {
 }
 
 
-class Reading(Struct):
-    """What the lines of one text share. `bound` holds every symbol bound so far."""
+class ParseState(Struct):
+    """The parser's state for one source text. `bound` holds every symbol bound so far."""
 
     source: str
     problems: list[Diagnostic]
@@ -40,13 +40,13 @@ class Reading(Struct):
 
 
 class Cursor:
-    """`failed` says that reading stopped short; `quiet`, that the line has had its error."""
+    """Reads one line's tokens. Once `quiet` it reports no error, and once `failed` it stops."""
 
-    __slots__ = ("depth", "failed", "index", "line", "quiet", "reading", "token", "tokens")
+    __slots__ = ("depth", "failed", "index", "line", "quiet", "state", "token", "tokens")
 
-    def __init__(self, line: Line, reading: Reading, depth: int = 0) -> None:
+    def __init__(self, line: Line, state: ParseState, depth: int = 0) -> None:
         self.line = line
-        self.reading = reading
+        self.state = state
         self.depth = depth
         self.tokens = line.tokens
         self.index = 0
@@ -54,7 +54,7 @@ class Cursor:
         self.failed = self.quiet = False
 
     def children(self) -> Iterator["Cursor"]:
-        return (Cursor(line, self.reading, self.depth) for line in self.line.children)
+        return (Cursor(line, self.state, self.depth) for line in self.line.children)
 
     def peek(self, distance: int = 1) -> Token:
         index = self.index + distance
@@ -80,7 +80,7 @@ class Cursor:
     def report(self, message: str, at: Span | None = None) -> None:
         """Records the line's error, and lets reading go on."""
         if not self.quiet:
-            self.reading.problems.append(Diagnostic(at or self.token.at, message))
+            self.state.problems.append(Diagnostic(at or self.token.at, message))
         self.quiet = True
 
     def fail(self, message: str, at: Span | None = None) -> None:
@@ -150,7 +150,7 @@ class Cursor:
         if self.token.text in ("true", "false", "null"):
             self.report(f"'{self.token.text}' is a constant and cannot be bound; pick another name")
         name = self.symbol(what)
-        self.reading.bound.add(name)
+        self.state.bound.add(name)
         return name
 
     def run_length(self) -> int:

@@ -1,4 +1,4 @@
-"""What stands at column 0.
+"""Parses declarations, which start at column 0.
 
 Which kinds and keys exist is for the analyzer to say: any word with flat lines is a `Section`.
 """
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from flux.lang import tree
 from flux.lang.grammar import literals, simple
-from flux.lang.grammar.cursor import Cursor, Reading, nearest
+from flux.lang.grammar.cursor import Cursor, ParseState, nearest
 from flux.lang.grammar.statements import KEYWORDS, block
 from flux.lang.lexer import Line
 
@@ -28,17 +28,17 @@ _SECTIONS = (*_NAMED_SECTIONS, "permissions", "board")
 _OP_KEYS = ("description", "risk", "idempotency", "effects", "limits", "expose", "view")
 
 
-def declarations(lines: list[Line], reading: Reading) -> Iterator[tree.Flow | tree.Section]:
-    rest, astray = deque(lines), False
+def declarations(lines: list[Line], state: ParseState) -> Iterator[tree.Flow | tree.Section]:
+    rest, in_stray_lines = deque(lines), False
     while rest:
-        cursor = Cursor(rest.popleft(), reading)
+        cursor = Cursor(rest.popleft(), state)
         kind = _kind(cursor)
         if kind is None:
-            cursor.quiet = astray  # A body that was not indented is one mistake.
+            cursor.quiet = in_stray_lines  # A body that was not indented is one mistake.
             cursor.expected("a declaration such as 'flow name', with statements indented under it")
         elif cursor.line.indent and not cursor.line.misplaced:
             cursor.report("a declaration starts at column 0; remove the indentation")
-        astray = kind is None
+        in_stray_lines = kind is None
         if kind is not None:
             yield _flow(cursor, _FLOWS[kind], rest) if kind in _FLOWS else _section(cursor)
 
@@ -58,7 +58,7 @@ def _kind(cursor: Cursor) -> str | None:
 
 def _flow(cursor: Cursor, kind: _FlowKind, rest: deque[Line]) -> tree.Flow:
     at = cursor.advance().at
-    cursor.reading.bound.clear()
+    cursor.state.bound.clear()
     name, name_at = cursor.long_name(f"a name for the {kind}")
     if "." in name and kind != "op":
         cursor.report("only an op's name may hold '.'; use '-' or '_'", name_at)
@@ -92,18 +92,18 @@ def _parameter(cursor: Cursor) -> tree.Parameter:
 
 def _salvage_parameters(cursor: Cursor) -> list[tree.Parameter]:
     """A broken header's likely parameters, or every use of them would be an error too."""
-    places = {
+    spans = {
         token.text.removeprefix("$"): token.at
         for before, token in zip(cursor.tokens, cursor.tokens[1:], strict=False)
         if before.kind in ("(", ",") and token.kind in ("name", "symbol")
     }
     return [
-        tree.Parameter(name, tree.Type("Any", at=at), True, at=at) for name, at in places.items()
+        tree.Parameter(name, tree.Type("Any", at=at), True, at=at) for name, at in spans.items()
     ]
 
 
 def _op_head(header: Cursor, lines: list[Line]) -> tuple[list[tree.Setting], list[Line]]:
-    cursors = (Cursor(line, header.reading) for line in lines)
+    cursors = (Cursor(line, header.state) for line in lines)
     settings = [_setting(cursor) for cursor in takewhile(_at_op_setting, cursors)]
     return settings, lines[len(settings) :]
 
@@ -112,7 +112,7 @@ def _at_op_setting(cursor: Cursor) -> bool:
     """A misspelt key counts, so that the analyzer can name the right one."""
     key, following = cursor.token.text, cursor.peek()
     if following.kind == "[":
-        return key == "effects" and (following.spaced or key not in cursor.reading.bound)
+        return key == "effects" and (following.spaced or key not in cursor.state.bound)
     if following.kind not in ("string", "name", "number", "{") or key in ("do", "peek", "thing"):
         return False
     return key in _OP_KEYS or (
@@ -145,7 +145,7 @@ def _section(cursor: Cursor) -> tree.Section:
     kind, name = first.text, None
     if kind == "board":
         # The analyzer refuses a board whole, so the grammar of its lines is of no interest.
-        cursor.reading = Reading(cursor.reading.source, [])
+        cursor.state = ParseState(cursor.state.source, [])
     if kind in _NAMED_SECTIONS or (kind != "permissions" and cursor.token.kind != "end"):
         name, _ = cursor.long_name(f"a name for the {kind}")
     cursor.finish()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from flux.lang import tree
 from flux.lang.grammar import json_nodes, literals
-from flux.lang.grammar.cursor import MAX_NESTING, SYMBOLS, TOO_DEEP, Cursor, Reading
+from flux.lang.grammar.cursor import MAX_NESTING, SYMBOLS, TOO_DEEP, Cursor, ParseState
 from flux.lang.lexer import Line, Token, ended, scan
 from flux.lang.tree import Expression, Span
 
@@ -58,15 +58,15 @@ def json_bind(cursor: Cursor) -> tuple[str, Expression]:
     return name, _checked(cursor, first, value)
 
 
-def formula(text: str, depth: int = 0) -> tuple[Expression, Reading]:
+def formula(text: str, depth: int = 0) -> tuple[Expression, ParseState]:
     """A text that is one expression, whatever its line breaks."""
     rows, _ = scan(text)
     line = Line(ended([token for row in rows for token in row]), 0, [])
-    cursor = Cursor(line, Reading(text, []), depth)
+    cursor = Cursor(line, ParseState(text, []), depth)
     node = expression(cursor)
     if cursor.token.kind != "end":
         cursor.expected("an operator or the end of the expression")
-    return node, cursor.reading
+    return node, cursor.state
 
 
 def _checked(cursor: Cursor, first: Token, node: Expression) -> Expression:

@@ -6,9 +6,8 @@ Both spellings of an option, `, key: value` and `key value`, are read here and n
 from collections.abc import Mapping
 from typing import Any
 
+from flux.lang.effects import RISKS
 from flux.lang.grammar.cursor import SYMBOLS, Cursor, Rule, one_of
-
-_RISKS = ("low", "medium", "high", "critical", "destructive")
 
 
 def options(
@@ -44,8 +43,8 @@ def required(cursor: Cursor, found: Mapping[str, int], key: str, example: str) -
 
 
 def risk(cursor: Cursor) -> str | None:
-    word = cursor.choice("a risk", _RISKS)
-    return None if cursor.failed else word.replace("destructive", "critical")
+    word = cursor.choice("a risk", RISKS)
+    return None if cursor.failed else RISKS[word]
 
 
 def backoff(cursor: Cursor) -> str:

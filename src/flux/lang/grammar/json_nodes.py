@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from flux.lang import tree
 from flux.lang.grammar import literals
-from flux.lang.grammar.cursor import MAX_NESTING, TOO_DEEP, Cursor, Reading, one_of
+from flux.lang.grammar.cursor import MAX_NESTING, TOO_DEEP, Cursor, ParseState, one_of
 from flux.lang.lexer import scan
 from flux.lang.tree import Expression
 from flux.values import Json, Object, excerpt, suggestion
 
-ReadFormula: TypeAlias = Callable[[str, int], tuple[Expression, Reading]]
+ReadFormula: TypeAlias = Callable[[str, int], tuple[Expression, ParseState]]
 
 _KINDS = ("lit", "var", "expr", "jq", "bind")
 _TYPE_NAMES = {str: "a string", dict: "an object", bool: "true or false", object: "a value"}
@@ -34,7 +34,7 @@ def at_bind(cursor: Cursor) -> bool:
     """Whether the line starts with `@json` of the kind `bind`."""
     if cursor.token.kind != "@":
         return False
-    trial = Cursor(cursor.line, Reading(cursor.reading.source, []), cursor.depth)
+    trial = Cursor(cursor.line, ParseState(cursor.state.source, []), cursor.depth)
     node, _ = _object(trial)
     return node.get("kind") == "bind"
 
@@ -50,7 +50,7 @@ def read(cursor: Cursor, formula: ReadFormula, *, bind: bool) -> tuple[str, Expr
     try:
         if bind:
             name = _name(node)
-            cursor.reading.bound.add(name)
+            cursor.state.bound.add(name)
             node = _member(node, "value", dict)
         meaning = translator.meaning(node)
     except _Malformed as problem:
@@ -68,7 +68,7 @@ def _object(cursor: Cursor) -> tuple[Object, str]:
         cursor.expected("a JSON object after '@json'")
         return {}, ""
     node = literals.data(cursor)
-    source = cursor.reading.source[opener.offset : cursor.peek(-1).offset + 1]
+    source = cursor.state.source[opener.offset : cursor.peek(-1).offset + 1]
     if "\n" in source:
         cursor.fail("'@json' takes its object on one line", opener.at)
     if not cursor.failed:
@@ -144,9 +144,9 @@ class _Translator:
         if any(token.kind == "@" for row in scan(text)[0] for token in row):
             raise _Malformed("a formula cannot hold '@'; pass a node through its \"vars\"")
         values = {name: self.meaning(_member(variables, name, dict)) for name in variables}
-        node, reading = self.formula(text, self.depth)
-        if reading.problems:
-            raise _Malformed(f"in the formula {excerpt(text)}: {reading.problems[0].message}")
+        node, state = self.formula(text, self.depth)
+        if state.problems:
+            raise _Malformed(f"in the formula {excerpt(text)}: {state.problems[0].message}")
         return cast(Expression, self.substituted(node, values))
 
     def substituted(self, node: tree.Node, values: dict[str, Expression]) -> tree.Node:

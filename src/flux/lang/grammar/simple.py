@@ -1,6 +1,6 @@
 """Statements that hold no other statement.
 
-A rule starts just past its keyword, and is given that keyword's place.
+A rule starts just past its keyword, and is given that keyword's position.
 """
 
 from collections.abc import Callable

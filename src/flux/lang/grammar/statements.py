@@ -42,16 +42,16 @@ _CLAUSES = {
 
 def block(parent: Cursor, lines: list[Line], depth: int) -> Block:
     if lines and depth > MAX_NESTING:
-        Cursor(lines[0], parent.reading).fail(TOO_DEEP)
+        Cursor(lines[0], parent.state).fail(TOO_DEEP)
         return ()
     statements: list[Statement] = []
     effects: list[str] = []
     rest = deque(lines)
     while rest:
-        cursor = Cursor(rest.popleft(), parent.reading, depth)
+        cursor = Cursor(rest.popleft(), parent.state, depth)
         if cursor.token.kind == "@" and cursor.peek().text == "effect":
             effects += simple.effect(cursor)
-            if not (rest and _takes_effects(Cursor(rest[0], parent.reading))):
+            if not (rest and _takes_effects(Cursor(rest[0], parent.state))):
                 cursor.report("'@effect' must stand on the line above a bind", cursor.tokens[0].at)
             continue
         statement = _statement(cursor, rest)
@@ -105,7 +105,7 @@ def _keyword(cursor: Cursor) -> str | None:
             return None
     elif not (opens_block or following.kind in _OPERANDS or word in ("return", "assert")):
         infix = following.kind in PRECEDENCE and following.kind != "-"
-        if infix or word in cursor.reading.bound or word not in KEYWORDS:
+        if infix or word in cursor.state.bound or word not in KEYWORDS:
             return None
     if word in KEYWORDS:
         return word
@@ -143,7 +143,7 @@ def _clause(header: Cursor, rest: Lines, keyword: str, *foreign: str) -> Cursor 
     """Takes the next line if it continues the header's statement, and steps past its keyword."""
     if not rest:
         return None
-    cursor = Cursor(rest[0], header.reading, header.depth)
+    cursor = Cursor(rest[0], header.state, header.depth)
     word = cursor.token.text
     if cursor.token.kind != "name" or simple.at_bind(cursor):
         return None

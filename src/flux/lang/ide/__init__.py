@@ -1,4 +1,4 @@
-"""What an editor asks about source text, which may be half typed. Offsets count code points."""
+"""Editor support for source that may be half typed. Offsets count code points."""
 
 from flux.lang.ide.completion import Completion, Completions, completions
 

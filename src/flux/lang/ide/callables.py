@@ -1,4 +1,4 @@
-"""What a program can call, in the words that an editor shows."""
+"""Descriptions of what a program can call, for an editor to show."""
 
 from collections.abc import Mapping
 
@@ -27,7 +27,7 @@ class Callables(Callees):
             return str(settings_of(self.composites[name]).get("description", ""))
         return FUNCTIONS[name].description if name in FUNCTIONS else self._described.get(name, "")
 
-    def conduct(self, name: str) -> str:
+    def effects_note(self, name: str) -> str:
         if name in FUNCTIONS:
             return "A pure function."
         if name in self.composites:

@@ -1,6 +1,7 @@
-"""What may be written at a place. The editor narrows that by what has been typed of the word.
+"""Completion: the candidates at a cursor position, which the editor then filters.
 
-The text before the word is outlined with a stand-in for it, so the last token is always the place.
+The text before the cursor is outlined with a placeholder for the word being typed, so the last
+token is always that word.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,10 +78,10 @@ def completions(
     start = len(before.rstrip(_WORD))
     long_start = len(before.rstrip(_WORD + ".-"))
     if stem := before[long_start:start]:
-        items = _Place(before[:long_start], program, callables).items()
+        items = _Completer(before[:long_start], program, callables).items()
         if longer := [item for item in items if item.label.startswith(stem)]:
             return Completions(long_start, longer)
-    return Completions(start, _Place(before[:start], program, callables).items())
+    return Completions(start, _Completer(before[:start], program, callables).items())
 
 
 def keys_of(program: Program, header: Line) -> Mapping[str, Key]:
@@ -93,7 +94,7 @@ def keys_of(program: Program, header: Line) -> Mapping[str, Key]:
     return {**DECLARATIONS.get(kind, {}), **further}
 
 
-class _Place:
+class _Completer:
     def __init__(self, before: str, program: Program, callables: Callables) -> None:
         self._program, self._callables = program, callables
         self._text = before.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") + "_"

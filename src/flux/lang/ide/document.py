@@ -1,4 +1,4 @@
-"""One version of a text, and what its words mean. Places are the parser's: see `tree.Span`."""
+"""One version of a document, for hover and go-to-definition. Positions are `tree.Span`s."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ _HOLE = re.compile(r"\{(\$?[A-Za-z_]\w*)[\w.?]*\}", re.ASCII)
 
 
 class Declared(Struct, frozen=True):
-    """`at` is its name. It fills the rows from that one to `last_row`."""
+    """A declaration's name and extent: from the row of its name, `at`, to `last_row`."""
 
     kind: str
     name: str
@@ -26,7 +26,7 @@ class Declared(Struct, frozen=True):
 
 
 class Hover(Struct, frozen=True):
-    """`code` is like Flux, and `notes` are paragraphs of plain text."""
+    """A hover's content: `code` in Flux syntax, and `notes` as paragraphs of plain text."""
 
     code: str
     notes: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Document:
             )
 
     def word_at(self, row: int, column: int) -> Word | None:
-        """A place just past a word is on it, unless another begins there."""
+        """The word at a position. One just past a word counts, unless another begins there."""
         words = [word for word in self.words if word.at.line == row]
         word = next((w for w in words[::-1] if 0 <= column - w.at.column <= w.at.width), None)
         if (word is None or word.role == "string") and row <= len(self._rows):
@@ -80,7 +80,7 @@ class Document:
     ) -> Hover | None:
         callables = Callables(self._program, signatures, described)
         if "op" in word.names and word.text in callables.signatures:
-            notes = callables.description(word.text), callables.conduct(word.text)
+            notes = callables.description(word.text), callables.effects_note(word.text)
             return Hover(callables.heading(word.text), tuple(filter(None, notes)))
         if word.role == "argument" and (callee := callables.signatures.get(word.of)):
             slots = (slot for slot in callee.slots if slot.name == word.text)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
-from flux.lang.grammar.cursor import SYMBOLS, Cursor, Reading
+from flux.lang.grammar.cursor import SYMBOLS, Cursor, ParseState
 from flux.lang.grammar.simple import at_bind
 from flux.lang.lexer import Line, Token, outline, scan
 
@@ -25,7 +25,7 @@ def path_to(lines: Sequence[Line], row: int) -> list[Line]:
 
 def opening(line: Line) -> str:
     """Its first word, unless it binds that: no word is reserved."""
-    return "" if at_bind(Cursor(line, Reading("", []))) else line.tokens[0].text
+    return "" if at_bind(Cursor(line, ParseState("", []))) else line.tokens[0].text
 
 
 def in_scope(path: Sequence[Line]) -> dict[str, Token]:

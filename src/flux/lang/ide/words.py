@@ -1,4 +1,4 @@
-"""What each word of a text is: as the tree has it, or as the lexer does where there is no tree."""
+"""Classifies the words of a text, from the syntax tree or, where there is none, the lexer."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from flux.lang import tree
 from flux.lang.analysis.keys import DECLARATIONS, Key
-from flux.lang.grammar.cursor import Cursor, Reading
+from flux.lang.grammar.cursor import Cursor, ParseState
 from flux.lang.grammar.literals import CONSTANTS
 from flux.lang.grammar.statements import KEYWORDS
 from flux.lang.ide.completion import OPTIONS, keys_of
@@ -36,16 +36,15 @@ _FIRST_ARGUMENT = {
 
 
 class Word(Struct, frozen=True):
-    """`names` are the kinds of declaration that it may be the name of.
-
-    An argument is `of` its callee, and a key is `of` the shape of its value.
-    """
+    """A word of the source, and its role."""
 
     at: Span
     text: str
     role: Role
     names: tuple[str, ...] = ()
+    """The kinds of declaration that it may name."""
     of: str = ""
+    """An argument's callee, or the shape of a key's value."""
 
 
 def words_of(program: tree.Program, lines: Sequence[Line]) -> list[Word]:
@@ -93,7 +92,7 @@ def _of_call(call: tree.Call) -> Iterator[Word]:
 def _of_line(
     line: Line, depth: int, known: Mapping[tuple[int, int], Word], keys: Mapping[str, Key]
 ) -> Iterator[Word]:
-    cursor, first, start = Cursor(line, Reading("", [])), opening(line), line.tokens[0].at
+    cursor, first, start = Cursor(line, ParseState("", [])), opening(line), line.tokens[0].at
     key = keys.get(first) if depth == 1 else None
     is_setting = (head := known.get((start.line, start.column))) is not None and head.role == "key"
     named = "operation" if first == "with_tools" else key.names if key else None
