@@ -1,4 +1,4 @@
-"""Runs agents. There is no loop here: a run is `direct.flux`, through the one dispatcher."""
+"""`Runner`, which runs agents. It has no loop: a run is `direct.flux`, on a host."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class _also_static(Generic[P, R]):
 
 
 class Runner:
-    """`middlewares` wrap every model call of its runs, outside those of the agent."""
+    """A runner of agents. `middlewares` wrap every model call, outside those of the agent."""
 
     def __init__(
         self, middlewares: Sequence[Middleware] | None = None, *, tracer: Tracer | None = None

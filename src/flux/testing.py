@@ -46,7 +46,7 @@ def call(name: str, /, **arguments: Any) -> ToolCall:
 
 
 class ScriptedModel:
-    """Plays its replies in order, across runs too. An exception among them is raised."""
+    """A model that gives its replies in order, across runs. An exception among them is raised."""
 
     def __init__(self, replies: Iterable[_Reply]) -> None:
         self._replies = [_response(reply) for reply in _listed(replies, "replies")]
@@ -62,8 +62,8 @@ class ScriptedModel:
         if isinstance(reply, BaseException):
             raise reply
         calls = [
-            replace(made, id=made.id or f"call_{number}_{place}")
-            for place, made in enumerate(reply.tool_calls)
+            replace(made, id=made.id or f"call_{number}_{index}")
+            for index, made in enumerate(reply.tool_calls)
         ]
         return replace(reply, tool_calls=calls, usage=replace(reply.usage or Usage(requests=1)))
 
@@ -77,7 +77,7 @@ class ScriptedModel:
 
 
 class ScriptedApprover:
-    """Answers in order: True approves, False or a reason refuses, and None parks the run."""
+    """An approver with answers in order: True approves, False or a reason refuses, None parks."""
 
     def __init__(self, answers: Iterable[bool | str | None]) -> None:
         self._answers = _listed(answers, "answers")
@@ -148,7 +148,7 @@ def _saved_runs(path: str | os.PathLike[str]) -> list[list[Record]]:
         records: list[Record] = msgspec.json.Decoder(Record).decode_lines(Path(path).read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is not a saved session: {error}") from None
-    starts = [place for place, record in enumerate(records) if isinstance(record, Opened)]
+    starts = [index for index, record in enumerate(records) if isinstance(record, Opened)]
     if starts[:1] != [0]:
         raise UserError(f"{path} is not a saved session: it does not begin with a run's start")
     return [records[start:end] for start, end in zip_longest(starts, starts[1:])]
@@ -207,13 +207,15 @@ def _replies(records: Sequence[Record]) -> Iterator[_Reply]:
 
 
 def _compare(recorded: Sequence[Record], now: Sequence[Record]) -> None:
-    for before, after in zip_longest(_story(recorded), _story(now), fillvalue=("", "nothing")):
+    for before, after in zip_longest(
+        _steps_of(recorded), _steps_of(now), fillvalue=("", "nothing")
+    ):
         if before != after:
             step = before[0] or after[0]
             raise Divergence.at(step, excerpt(before[1], _SHOWN), excerpt(after[1], _SHOWN))
 
 
-def _story(records: Sequence[Record]) -> Iterator[tuple[str, Json]]:
+def _steps_of(records: Sequence[Record]) -> Iterator[tuple[str, Json]]:
     """What a run must repeat, by step."""
     inputs: dict[str, Json] = {}
     for record in records:

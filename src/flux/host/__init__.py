@@ -1,1 +1,1 @@
-"""Reads configuration and assembles the layers below into a runtime."""
+"""The host, which assembles the layers below and starts, resumes and replays runs."""

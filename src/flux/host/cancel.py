@@ -1,4 +1,4 @@
-"""Cancelling a parked or interrupted run in this process. It cleans up as it does after Ctrl-C."""
+"""Cancellation of a parked or interrupted run, which cleans up as it does after Ctrl-C."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""What a host's runs can call: its own operations, its plugins', Exchange's and the saved ops.
+"""The operation catalogue: a host's own operations, its plugins', Exchange's and the saved ops.
 
 All sessions share it, so it holds nothing of any one of them but a cache, which is keyed by source.
 """
@@ -94,10 +94,12 @@ class Catalogue:
         if REGISTER not in self.operations:
             return
         before, self._saved = self._saved, await _saved_ops(system, files, secrets, may_read)
-        told = self.assembled(before).all_problems.values()
+        known = self.assembled(before).all_problems.values()
         for problem in self.assembled(self._saved).all_problems.values():
-            if problem not in told:
-                logging.getLogger("flux").warning("warning: an op is left out: %s", _tame(problem))
+            if problem not in known:
+                logging.getLogger("flux").warning(
+                    "warning: an op is left out: %s", _printable(problem)
+                )
 
     def registered(self, of_session: Entries = ()) -> Entries:
         """What a new run starts with, each with its problem if it has one."""
@@ -191,7 +193,7 @@ def files_in(home: Path | None) -> UserFiles:
     return partial(user_files, home) if home else lambda pattern: {}
 
 
-def _tame(text: str) -> str:
+def _printable(text: str) -> str:
     """A file's name may hold what would move a terminal's cursor."""
     return "".join(each for each in text if each.isprintable() or each == "\n")
 

@@ -1,4 +1,4 @@
-"""Sees runs through for a process that serves: many at once, and with no client waiting on any.
+"""The run driver of a service: it executes many runs at once, with no client waiting on any.
 
 A run is on record before it is handed over, and one that has parked or ended holds no memory here.
 """
@@ -26,8 +26,8 @@ from flux.journal.store import Owned, RunInfo
 _POLL_SECONDS = 0.1
 _MOST_BEHIND = 10_000
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 5
-_MOST_SETBACKS = 10
-"""A record that the store will never take must not have its run taken up for ever."""
+_MOST_FAILURES = 10
+"""A record that the store will never take must not have its run resumed for ever."""
 _log = logging.getLogger("flux")
 
 
@@ -42,7 +42,7 @@ class RunTask:
         self.task.add_done_callback(lambda task: run.journal.release())
 
     def abandon(self) -> None:
-        """Stop working on it and record nothing more, as a crash would. It can be taken up."""
+        """Stop working on it and record nothing more, as a crash would. It can be resumed."""
         self.is_abandoned = True
         self.run.journal.seal("this process has stopped; the run can be resumed")
         self.task.cancel()
@@ -55,10 +55,10 @@ class Driver:
         self.host, self.origin = host, origin
         self.options = replace(host.options, origin=origin)
         self._live: dict[tuple[str, int], RunTask] = {}
-        self._stranded: set[tuple[str, int]] = set()
-        """The runs that the store has failed, until they are taken up again."""
+        self._failed: set[tuple[str, int]] = set()
+        """The runs that the store has failed, until they are resumed."""
         self._failures: Counter[tuple[str, int]] = Counter()
-        self._rescuing: asyncio.Task[None] | None = None
+        self._retrying: asyncio.Task[None] | None = None
         host.observe(self._pass_on)
 
     @property
@@ -69,7 +69,7 @@ class Driver:
         """It has not made a step when this returns, so a `follow` just after it misses nothing."""
         key = run.journal.session, run.journal.run
         live = self._live[key] = RunTask(run)
-        self._stranded.discard(key)
+        self._failed.discard(key)
 
         def ended(task: asyncio.Task[Outcome]) -> None:
             if self._live.get(key) is live:
@@ -88,7 +88,7 @@ class Driver:
         await self.submit(self.host.resume(info))
 
     async def recover(self) -> None:
-        """Take up the runs of this origin and workspace that a former process left under way."""
+        """Resume the runs of this origin and workspace that a former process left under way."""
         store = self.host.store
         for info in store.unfinished():
             is_here = info.status == "running" and info.workspace == self.host.workspace
@@ -100,7 +100,7 @@ class Driver:
                     self._give_up(info.session, str(error))
 
     async def forget_old_schedules(self) -> None:
-        """Remove those of this origin that this process has not made. Here none outlives one."""
+        """Delete stale schedules. Does nothing here: in-process ones end with the process."""
 
     def follow(self, session: str, run: int, skip: int = 0) -> AsyncIterator[Event]:
         """Its records after the first `skip`, until it ends or parks.
@@ -119,7 +119,7 @@ class Driver:
         """Once it has ended or parked. Giving up on waiting does not cancel it."""
         if live := self._live.get((session, run)):
             await asyncio.wait([live.task])
-            if (session, run) in self._stranded and not live.task.cancelled():
+            if (session, run) in self._failed and not live.task.cancelled():
                 problem = f"{live.task.result().error}; the run will go on when it can"
                 return Outcome(session, "failed", error=problem)
             if not live.task.cancelled():
@@ -149,9 +149,9 @@ class Driver:
             async with asyncio.timeout(seconds):
                 while self._live:
                     await asyncio.wait([live.task for live in self._live.values()])
-        if self._rescuing:
-            self._rescuing.cancel()
-        self._stranded.clear()
+        if self._retrying:
+            self._retrying.cancel()
+        self._failed.clear()
         tasks = [live.task for live in self._live.values()]
         for live in self._live.values():
             live.abandon()
@@ -159,7 +159,7 @@ class Driver:
 
     def is_under_way(self, session: str, run: int) -> bool:
         """Whether a run that has not ended or parked will get further by itself."""
-        return (session, run) in self._stranded or self.host.store.is_owned(session, run)
+        return (session, run) in self._failed or self.host.store.is_owned(session, run)
 
     def running_info(self, session: str, run: int) -> RunInfo | None:
         """Its row, unless it has ended, parked or gone."""
@@ -169,22 +169,22 @@ class Driver:
 
     def _mark_failed(self, key: tuple[str, int]) -> None:
         self._failures[key] += 1
-        if self._failures[key] > _MOST_SETBACKS:
+        if self._failures[key] > _MOST_FAILURES:
             del self._failures[key]
             self._give_up(key[0], "the store keeps failing it; it can be resumed")
             return
         _log.warning("the store has failed session %s, which goes on when it can", key[0])
-        self._stranded.add(key)
-        if self._rescuing is None or self._rescuing.done():
-            self._rescuing = asyncio.create_task(self._retry_failed())
+        self._failed.add(key)
+        if self._retrying is None or self._retrying.done():
+            self._retrying = asyncio.create_task(self._retry_failed())
 
     async def _retry_failed(self) -> None:
         """One task for them all, since each try at a store that is away holds up the loop."""
         delay = _RETRY_SECONDS
-        while self._stranded:
+        while self._failed:
             await asyncio.sleep(delay)
             delay = min(delay * 2, _LONGEST_RETRY_SECONDS)
-            for key in sorted(self._stranded):
+            for key in sorted(self._failed):
                 try:
                     if info := self.running_info(*key):
                         await self.resume(info)
@@ -195,7 +195,7 @@ class Driver:
                     break
                 except FluxError as error:
                     self._give_up(key[0], str(error))
-                self._stranded.discard(key)
+                self._failed.discard(key)
                 del self._failures[key]
 
     def _give_up(self, session: str, problem: str) -> None:
@@ -209,8 +209,8 @@ class Driver:
         for polls in count(1):
             goes_on = self.is_under_way(session, run)
             records = self.host.store.records(session, run, seen)
-            for place, record in enumerate(records, seen):
-                if place >= skip:
+            for index, record in enumerate(records, seen):
+                if index >= skip:
                     yield record
             if not (records and goes_on) or isinstance(records[-1], Closed):
                 return

@@ -1,4 +1,4 @@
-"""The host as a program holds it. Whatever is public here is promised, so `Host` stays inside.
+"""`Flux`, the public face of a host. All that is public here is promised, so `Host` stays inside.
 
 A mistake in a request raises `UserError` before anything is recorded. Once a run has begun, however
 it ends or parks is told by its `Outcome`.
@@ -58,7 +58,7 @@ _is_cleaning_up = ContextVar("is_cleaning_up", default=False)
 
 
 class Flux:
-    """Runs flows and turns in one workspace. It reads no config file, and no Flux home.
+    """A host for a program: it runs flows and turns in one workspace, and reads no config file.
 
     `store` is a folder for SQLite, a PostgreSQL URL, a store, or None for memory.
     """

@@ -1,4 +1,4 @@
-"""A new session that is served another's records up to a step, and is live from there.
+"""Forks: new sessions that reuse another's records up to a step, and run live from there.
 
 The copy is first run through offline, so that an edit which would change the course of the served
 part is refused, rather than doing that work again.
@@ -37,10 +37,11 @@ class Change(Struct, frozen=True):
 
 
 class Fork(Struct, frozen=True):
-    """`left_behind` are its relatives' effects that the fork is not served, and may make again."""
+    """A fork's run, ready to execute."""
 
     run: Run
     left_behind: list[r.Started]
+    """Its relatives' effects that the fork does not reuse, and may make again."""
 
 
 async def fork(host: Host, parent: RunInfo, change: Change) -> Fork:

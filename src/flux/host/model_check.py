@@ -1,4 +1,4 @@
-"""The exchange behind `flux doctor -m`: three short turns that show whether a model works.
+"""The model check of `flux doctor -m`: three short turns that show whether a model works.
 
 They are ordinary turns, with the built-in tools on offer, in an empty temporary workspace and a
 store in memory. Nobody can approve anything there, so the model can only read that workspace.
@@ -58,7 +58,7 @@ async def check_model(
         async with _host(workspace, config, environ, listener) as host:
             try:
                 await host.prepare()
-                async for finding in _Exchange(host, name).findings():
+                async for finding in _Conversation(host, name).findings():
                     yield finding
             except FluxError as error:
                 yield Finding("model", "problem", host.secrets.redact(str(error)))
@@ -107,7 +107,7 @@ class _Turn(Struct):
         return repr(to_text(self.outcome.result)[:80])
 
 
-class _Exchange:
+class _Conversation:
     """One session with the model."""
 
     def __init__(self, host: Host, model: str) -> None:

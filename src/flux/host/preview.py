@@ -1,4 +1,4 @@
-"""What a turn would be given, found by a turn's own code in a run that no store keeps."""
+"""A preview of a turn's instructions and skills, made by a run that no store keeps."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -27,7 +27,7 @@ async def preview(host: Host, skills: Sequence[str]) -> Object:
         instructions = await instructions_for(call.run, call.site)
         return {"instructions": instructions, "skills": await list_skills(call)}
 
-    return dict(await _off_the_record(host, skills, look))
+    return dict(await _run_unrecorded(host, skills, look))
 
 
 def unread_notes(host: Host) -> str:
@@ -43,10 +43,10 @@ async def check_skills(host: Host, skills: Sequence[str]) -> None:
         for name in skills:
             await skill_text(call, name)
 
-    await _off_the_record(host, skills, read)
+    await _run_unrecorded(host, skills, read)
 
 
-async def _off_the_record(
+async def _run_unrecorded(
     host: Host, skills: Sequence[str], perform: Callable[[Call], Awaitable[Json]]
 ) -> Json:
     async def attempt(call: Call) -> Object:

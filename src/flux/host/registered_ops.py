@@ -23,7 +23,7 @@ _lasts = get_args(Lifetime).index
 
 
 class RunRegistry:
-    """Implements `envelope.run.Registry`. `operations` is changed in place by each `install`."""
+    """A run's registry of ops. Each `install` changes `operations` in place."""
 
     def __init__(self, run: RunServices, catalogue: Catalogue) -> None:
         self._run, self._catalogue = run, catalogue

@@ -1,4 +1,4 @@
-"""Runs a recorded run again, offline. Every step is served, so nothing can have an effect.
+"""Replay: a recorded run is run again offline, from its records, so nothing has an effect.
 
 A replay has no model, no system and no right to append. Where it leaves the record, it diverges.
 """
@@ -38,7 +38,7 @@ from flux.system.base import System
 from flux.values import Json, excerpt
 
 _SHOWN = 2000
-_PLACE = re.compile(r"^.*?:\d+:\d+: ")
+_POSITION = re.compile(r"^.*?:\d+:\d+: ")
 
 
 async def replay(
@@ -92,7 +92,7 @@ async def rerun(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, C
 
 def _ending(closed: Closed) -> Json:
     """An edit may move the line that an error is on."""
-    return [closed.status, closed.result, _PLACE.sub("", closed.error or "")]
+    return [closed.status, closed.result, _POSITION.sub("", closed.error or "")]
 
 
 class NullSystem:

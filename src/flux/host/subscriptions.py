@@ -1,4 +1,4 @@
-"""Following a host's runs. No follower can fail a run, nor hold one up by reading slowly."""
+"""Subscriptions to a host's events. No subscriber can fail a run, or slow it by reading slowly."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ BACKLOG = 10_000
 
 
 class RunEvent(Struct, frozen=True):
-    """`missed` counts the events just before this one that a slow reader has lost."""
+    """An event, with the run that it came from."""
 
     session: str
     run: int
     event: Event
     missed: int = 0
+    """How many events just before this one a slow reader has lost."""
 
 
 def observer_for(callback: Callable[[RunEvent], object]) -> Callable[[str, int, Event], None]:

@@ -1,4 +1,4 @@
-"""Starts an undo, which is a run of the session like any other: it can park, and be resumed."""
+"""Undo, which is a run of the session like any other: it can park, and be resumed."""
 
 from collections.abc import Sequence
 

@@ -80,13 +80,13 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 class AgentRun:
-    """Making one checks everything, and starts nothing."""
+    """One run of an SDK agent. Making it checks everything, and starts nothing."""
 
     def __init__(self, agent: Agent, options: Options, *, streamed: bool = False) -> None:
         config = options.config or get_config()
         host = options.host._host if options.host else Host()
         host.secrets.register_all(options.secrets or {})
-        self._cast = resolve_agents(
+        self._agents = resolve_agents(
             agent, options.model, config, host, "stream" if streamed else "complete"
         )
         self._options = options
@@ -101,7 +101,7 @@ class AgentRun:
             caller=options.caller or host.caller,
             approver=options.approver or host.options.approver,
         )
-        self._scene = AgentRunState(
+        self._state = AgentRunState(
             host,
             run_options,
             given if isinstance(given, RunContext) else RunContext(given),
@@ -112,12 +112,12 @@ class AgentRun:
             self.outlet,
         )
         self._reporter = Reporter(
-            self._cast, self._scene.watcher, self.outlet, run_options.listener
+            self._agents, self._state.watcher, self.outlet, run_options.listener
         )
         operations = {
-            f"{member.key}/{operation.name}": operation
-            for member in self._cast.values()
-            for operation in self._operations_of(member)
+            f"{resolved.key}/{operation.name}": operation
+            for resolved in self._agents.values()
+            for operation in self._operations_of(resolved)
         }
         self.host = host
         self.options = replace(
@@ -136,10 +136,10 @@ class AgentRun:
             said = conversation.said_by_user(messages)
             inputs: Object = {"input": "", "messages": [], "earlier": 0}
             try:
-                await guard(self._scene, self.current.agent, "input", said)
+                await guard(self._state, self.current.agent, "input", said)
             except InputGuardrailTripwireTriggered as tripped:
                 # The refusal is recorded, and what was refused is not.
-                self._scene.failure, inputs["refused"] = tripped, str(tripped)
+                self._state.failure, inputs["refused"] = tripped, str(tripped)
             else:
                 earlier = await conversation.history_in(self._options.session)
                 inputs = {"input": "".join(said[-1:]), "messages": earlier + messages}
@@ -162,30 +162,30 @@ class AgentRun:
             kind.check(self.options)
             self._check_tools(records)
             run = self.host.resume(info, answer, options=self.options, step=step)
-            records, context = run.journal.records, self._scene.context
+            records, context = run.journal.records, self._state.context
             context.usage = Usage(**queries.usage(records) or {})
-            self._scene.turns = context.turn_count = sum(map(queries.is_model_call, records))
+            self._state.turns = context.turn_count = sum(map(queries.is_model_call, records))
             return run
 
         return await self._run_to_end(begin)
 
     async def _run_to_end(self, begin: Callable[[], Awaitable[Run]]) -> RunResult:
-        watcher = self._scene.watcher
+        telemetry = self._state.watcher
         try:
             await self.host.prepare(self.options)
-            watcher.run_starts()
+            telemetry.run_starts()
             run = await begin()
             self._reporter.follow(run.journal)
-            watcher.run_is(run.journal.session)
+            telemetry.run_is(run.journal.session)
             result = await self._result(run, await run.execute())
         except BaseException as error:
-            watcher.run_ends("failed" if isinstance(error, Exception) else "cancelled", error)
+            telemetry.run_ends("failed" if isinstance(error, Exception) else "cancelled", error)
             raise
         else:
-            watcher.run_ends(result.status, None)
+            telemetry.run_ends(result.status, None)
             return result
         finally:
-            await watcher.flush()
+            await telemetry.flush()
             if self._options.host is None:
                 await self.host.aclose()
 
@@ -198,12 +198,12 @@ class AgentRun:
             if (session := self._options.session) is not None:
                 await conversation.keep(session, journal.opened, output, replies[-1].value)
             output = shape.parse(output) if shape else output
-            self._scene.watcher.emit(events.AGENT_END)
+            self._state.watcher.emit(events.AGENT_END)
         return RunResult(
             output,
             self.current.agent,
             Usage(**outcome.usage or {}),
-            (self._scene.history or History(journal)).messages(""),
+            (self._state.history or History(journal)).messages(""),
             [
                 {
                     "source": each.value["source"],
@@ -221,9 +221,9 @@ class AgentRun:
 
     def _fail(self, outcome: Outcome) -> NoReturn:
         """With the error that the program's code or the SDK raised, unless it holds a secret."""
-        failure = self._scene.failure
-        told = "".join(format_exception(failure)) if failure else ""
-        if failure and self.host.secrets.redact(told) == told:
+        failure = self._state.failure
+        traceback = "".join(format_exception(failure)) if failure else ""
+        if failure and self.host.secrets.redact(traceback) == traceback:
             raise failure
         if isinstance(failure, GuardrailTripwireError):
             raise type(failure)(failure.guardrail_name, self.host.secrets.redact(failure.details))
@@ -238,16 +238,18 @@ class AgentRun:
         if missing := sorted(called - known):
             raise UserError(f"the run needs the tool '{missing[0]}', which the agent now lacks")
 
-    def _operations_of(self, member: ResolvedAgent) -> list[Operation]:
-        scene = self._scene
-        tools = [tool_operation(scene, member, tool) for tool in member.agent.tools]
-        tools += [handoff_operation(scene, member, *handoff) for handoff in member.handoffs]
+    def _operations_of(self, resolved: ResolvedAgent) -> list[Operation]:
+        state = self._state
+        tools = [tool_operation(state, resolved, tool) for tool in resolved.agent.tools]
+        tools += [handoff_operation(state, resolved, *handoff) for handoff in resolved.handoffs]
         for name, times in Counter(tool.name for tool in tools).items():
             if times > 1:
-                _log.warning("%s has %d tools called %s; the last counts", member.key, times, name)
+                _log.warning(
+                    "%s has %d tools called %s; the last counts", resolved.key, times, name
+                )
         tools = list({tool.name: tool for tool in tools}.values())
-        asking = model_operation(ModelCalls(scene, member))
-        return [*tools, asking, review_operation(scene, member)]
+        asking = model_operation(ModelCalls(state, resolved))
+        return [*tools, asking, review_operation(state, resolved)]
 
 
 def _tracer(agent: Agent, options: Options, config: FluxConfig) -> Tracer | None:

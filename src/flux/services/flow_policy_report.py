@@ -1,4 +1,4 @@
-"""What a flow can touch, set against today's policy. Nothing is run.
+"""The policy report of a flow: what it can touch, and today's verdict on each. Nothing is run.
 
 A subject is shown as literal only if no computed argument can change it. A flow that it calls is
 read only as a run could read it unasked, and redacted as a run would have it.
@@ -31,8 +31,8 @@ from flux.values import Json, Object, suggestion
 _STAND_IN = "\0"
 
 
-class Where(Protocol):
-    """As much of a `Place` as a review needs."""
+class ReportContext(Protocol):
+    """The part of a command's context that a report needs."""
 
     home: Path
     workspace: Path
@@ -58,7 +58,7 @@ class Review:
 
     def __init__(
         self,
-        place: Where,
+        context: ReportContext,
         program: tree.Program,
         policy: Policy,
         known: Mapping[str, Operation],
@@ -67,7 +67,7 @@ class Review:
         self._secrets = secrets
         if is_app(program):
             known = {**AppOperations(None, program).of(None), **known}
-        self._place, self._program, self._policy, self._known = place, program, policy, known
+        self._context, self._program, self._policy, self._known = context, program, policy, known
         self._operations = {program.file: _operations_of(program, known)}
 
     def report(self, flow: tree.Flow) -> Object:
@@ -105,17 +105,17 @@ class Review:
 
     def _saved(self, name: str) -> tuple[str, str]:
         """The source of a saved flow, and its file."""
-        place = self._place
-        saved = saved_flows(place.home, place.workspace)
+        context = self._context
+        saved = saved_flows(context.home, context.workspace)
         if (file := saved.get(name)) is None:
             raise UserError(f"no saved flow '{name}'{suggestion(name, saved)}")
-        if file.parent == place.home / "flows":
+        if file.parent == context.home / "flows":
             return read_text(file), str(file)
-        return self._read(str(file.relative_to(place.workspace)))
+        return self._read(str(file.relative_to(context.workspace)))
 
     def _read(self, path: str) -> tuple[str, str]:
         """The source at a path in the workspace, and where that path leads."""
-        system = self._place.system()
+        system = self._context.system()
         file = asyncio.run(system.resolve(path))[-1]
         if self._verdict(LOAD, Subject("read", path)).decision != "allow":
             raise UserError(f"the rules do not allow reading {path} unasked")
@@ -134,7 +134,7 @@ class Review:
             if computed or not subjects:
                 lines.setdefault((None, computed), []).append(use.line)
         calls = []
-        for (subject_or_none, computed), places in lines.items():
+        for (subject_or_none, computed), positions in lines.items():
             verdict = self._verdict(operation, subject_or_none)
             calls.append(
                 {
@@ -142,7 +142,7 @@ class Review:
                     "computed": computed,
                     "decision": verdict.decision,
                     "rule": verdict.rule,
-                    "at": list(dict.fromkeys(map(str, places))),
+                    "at": list(dict.fromkeys(map(str, positions))),
                 }
             )
         effects = sorted({effect for use in uses for effect in use.effects})
@@ -152,10 +152,10 @@ class Review:
         subjects: Sequence[Subject] = ()
         if subject is not None:
             try:
-                subjects, _ = asyncio.run(resolve(self._place.system(), operation, [subject]))
+                subjects, _ = asyncio.run(resolve(self._context.system(), operation, [subject]))
             except RunError as error:
                 return Verdict("deny", f"built in: {error}")
-        return decide(self._policy, Caller(self._place.caller), operation, subjects)
+        return decide(self._policy, Caller(self._context.caller), operation, subjects)
 
 
 def _operations_of(program: tree.Program, known: Mapping[str, Operation]) -> dict[str, Operation]:

@@ -1,4 +1,4 @@
-"""Sessions as a service's callers meet them: each has one owner, and its turns never overlap.
+"""The sessions of a service: each has one owner, and its turns never overlap.
 
 Nothing is awaited between looking at a session and recording its next step, so of two requests
 that race, the second sees what the first did.
@@ -33,7 +33,7 @@ _KEY_LENGTH = 24
 
 
 class NotFound(UserError):
-    """It does not exist, or is another's, and the caller cannot tell which."""
+    """The thing does not exist, or is another's, and the caller cannot tell which."""
 
 
 class Busy(UserError):

@@ -1,4 +1,4 @@
-"""Which projects' configs the user trusts. Trust is in one text at one place, and ends with it."""
+"""The project configs that the user trusts. Trust covers one text at one path."""
 
 from pathlib import Path
 

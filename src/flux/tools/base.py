@@ -17,7 +17,7 @@ class ToolResult:
 
 @runtime_checkable
 class Tool(Protocol):
-    """It may also have `effects`, `risk`, `idempotent`, `needs_approval` and `timeout`."""
+    """A tool. It may also have `effects`, `risk`, `idempotent`, `needs_approval` and `timeout`."""
 
     @property
     def name(self) -> str: ...

@@ -29,7 +29,7 @@ _SHELL_SYNTAX = r"[|&;<>()$`*?\[\n]|(?<!\S)[~#]|\{[^\s{},]*,|^\w+="
 
 
 class GuardedTool:
-    """It works on its `host`, or else on that of the run that calls it, or else in this folder."""
+    """An operation as a tool. It works on its `host`, or else its run's, or else in this folder."""
 
     def __init__(self, operation: Operation, host: Flux | None) -> None:
         self._operation, self._host = operation, host
@@ -63,7 +63,7 @@ class FileWriteTool(GuardedTool):
 
 
 class ShellTool(GuardedTool):
-    """With `shell`, bash reads the command. Otherwise it is split into words, and no shell runs."""
+    """A tool that runs a command. With `shell` bash reads it; without, it is split into words."""
 
     def __init__(self, *, shell: bool = False, host: Flux | None = None) -> None:
         command = typed("string", "The command line.", minLength=1, maxLength=100_000)

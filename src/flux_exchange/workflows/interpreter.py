@@ -1,4 +1,4 @@
-"""Plays a flow on a host that has the given operations, and no file, process, model or secret.
+"""A workflow's interpreter: a host with given operations, and no file, process, model or secret.
 
 It has a thread and an event loop to itself. Its computing then holds up no request, and all its
 tasks can be stopped, even those of a `finally` that never ends.
@@ -27,17 +27,17 @@ class _NoSystem:
         raise Denied("a workflow has no files, processes or network")
 
 
-async def play(
+async def run_isolated(
     program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
 ) -> Outcome | None:
     """None if it was stopped."""
     thread = ThreadPoolExecutor(1, "workflow")
-    played = thread.submit(lambda: asyncio.run(_play(program, operations, inputs, stop)))
+    future = thread.submit(lambda: asyncio.run(_run(program, operations, inputs, stop)))
     thread.shutdown(wait=False)
-    return await asyncio.wrap_future(played)
+    return await asyncio.wrap_future(future)
 
 
-async def _play(
+async def _run(
     program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
 ) -> Outcome | None:
     host = Host(

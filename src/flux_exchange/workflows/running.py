@@ -35,7 +35,7 @@ from flux_exchange.refusals import fit_to_show, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import Callee, operation_of
-from flux_exchange.workflows.interpreter import play
+from flux_exchange.workflows.interpreter import run_isolated
 from flux_exchange.workflows.store import Status, Version
 
 MOST_SECONDS = 60.0
@@ -44,7 +44,7 @@ _LARGEST_RESULT_KIB = 256
 
 
 class Run:
-    """Making one checks its input, and raises `Problem`."""
+    """One run of a workflow. Making it checks its input, and raises `Problem`."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Run:
         stop = Future[None]()
         time.add_done_callback(lambda _: stop.set_result(None))
         try:
-            outcome = await play(self._program, self._operations, self._inputs, stop)
+            outcome = await run_isolated(self._program, self._operations, self._inputs, stop)
         except Exception as fault:  # Its words may hold a value.
             outcome = Outcome(None, "failed", error=f"Exchange failed with {type(fault).__name__}")
         finally:

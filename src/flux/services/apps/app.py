@@ -51,7 +51,7 @@ class App:
         self,
         host: Host,
         driver: Driver,
-        blueprint: AppConfig,
+        config: AppConfig,
         ended: Callable[[Outcome], None] = lambda outcome: None,
         *,
         options: RunOptions | None = None,
@@ -59,15 +59,15 @@ class App:
     ) -> None:
         self.no_auth = no_auth
         """Whether a channel with no `token` is open to every user of the machine."""
-        self.host, self.driver, self.blueprint, self._tell = host, driver, blueprint, ended
-        file = blueprint.program.file
+        self.host, self.driver, self.config, self._on_ended = host, driver, config, ended
+        file = config.program.file
         self.options = replace(options or host.options, origin=origin_of(file), app=self)
         host.register(file, self.options)
         if host.catalogue.exchange:
             host.catalogue.exchange.keep()
         self.pool, self.waiting = Pool(driver, self._ended), Waiting(host, origin_of(file))
-        self._deliveries = Deliveries(host, self.options, blueprint, self.waiting)
-        kinds, self.cli = blueprint.channel_kinds, blueprint.cli
+        self._deliveries = Deliveries(host, self.options, config, self.waiting)
+        kinds, self.cli = config.channel_kinds, config.cli
         self._schedules = {name for name, kind in kinds.items() if kind in ("schedule", "cron")}
         self._input_ended, self._has_others = asyncio.Event(), bool({*kinds.values()} - {"cli"})
         self._started, self._is_stopping = asyncio.Event(), False
@@ -78,19 +78,19 @@ class App:
 
     @property
     def datasources(self) -> Mapping[str, str]:
-        return self.blueprint.datasources
+        return self.config.datasources
 
     @asynccontextmanager
     async def running(self, drain_seconds: float = 0) -> AsyncIterator[None]:
         """No event is taken until every channel listens. Leaving drains the runs under way."""
-        await self.blueprint.check()
+        await self.config.check()
         async with AsyncExitStack() as stack:
             try:
-                for name, channel in self.blueprint.channels.items():
+                for name, channel in self.config.channels.items():
                     with naming(f"channel {name}"):
                         await stack.enter_async_context(channel.listen(self))
                 await self._start()
-                stack.callback(asyncio.create_task(self._tend()).cancel)
+                stack.callback(asyncio.create_task(self._retry_waiting()).cancel)
                 yield
             finally:
                 self._is_stopping = True
@@ -178,7 +178,7 @@ class App:
 
     def refused(self, problem: str) -> None:
         """Tell of an event that got no run, and whose sender cannot be told."""
-        self._tell(Outcome(None, "failed", error=self.host.secrets.redact(problem)))
+        self._on_ended(Outcome(None, "failed", error=self.host.secrets.redact(problem)))
 
     def close_input(self) -> None:
         """The cli channel has read its last line."""
@@ -202,7 +202,7 @@ class App:
             await self._run(self._deliveries.record(Delivery(cause, fields_of(payload))))
 
     async def send(self, call: Call, channel: str, message: str) -> None:
-        channels, cause = self.blueprint.channels, call.run.journal.opened.cause
+        channels, cause = self.config.channels, call.run.journal.opened.cause
         if channel not in channels:
             hint = suggestion(channel, channels)
             raise InvalidValue(f"the app declares no channel '{channel}'{hint}")
@@ -290,7 +290,7 @@ class App:
             self._is_behind = True
             return False
 
-    async def _tend(self) -> None:
+    async def _retry_waiting(self) -> None:
         """What holds a message up may end in another process, which tells nobody here."""
         while True:
             self._changed.clear()
@@ -305,4 +305,4 @@ class App:
 
     def _ended(self, outcome: Outcome) -> None:
         self._changed.set()
-        self._tell(outcome)
+        self._on_ended(outcome)

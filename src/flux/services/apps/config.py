@@ -21,7 +21,7 @@ from flux.values import Json, Object
 
 
 class Trigger(Struct, frozen=True):
-    """`flow` is a journey, or the loop of the `agent`. Triggers are numbered from 1."""
+    """A trigger, numbered from 1. `flow` is a journey, or the loop of the `agent`."""
 
     number: int
     on: str
@@ -34,7 +34,7 @@ class Trigger(Struct, frozen=True):
 
 
 class AppConfig:
-    """`personas` are those on record, for a process that takes over an app's run."""
+    """An app's checked declarations. To resume a run, give the `personas` that it recorded."""
 
     def __init__(
         self, host: Host, program: tree.Program, personas: dict[str, Persona] | None = None

@@ -1,4 +1,4 @@
-"""Turns an event into recorded runs: all of them or none, and once however often it arrives.
+"""Deliveries: an event becomes recorded runs, all or none, and once however often it arrives.
 
 A session's id is made of three parts: the delivery that came from outside, the `emit` that led on
 from it, if any, and the trigger. So the store itself tells a repeat, and counts a cycle's runs.
@@ -48,10 +48,10 @@ class Delivery(Struct, frozen=True):
 
 class Deliveries:
     def __init__(
-        self, host: Host, options: RunOptions, blueprint: AppConfig, waiting: Waiting
+        self, host: Host, options: RunOptions, config: AppConfig, waiting: Waiting
     ) -> None:
         self._host, self._options = host, options
-        self._blueprint, self._waiting = blueprint, waiting
+        self._config, self._waiting = config, waiting
 
     def root_id(self, channel: str | None, id: str) -> str:
         root = digest([self._options.origin, self._host.workspace, channel, id])
@@ -67,7 +67,7 @@ class Deliveries:
         names = {cause.event}
         if cause.is_message:
             names = {str(cause.channel), f"{cause.channel}.{cause.event}", *names & {"user_input"}}
-        return [trigger for trigger in self._blueprint.triggers if trigger.on in names]
+        return [trigger for trigger in self._config.triggers if trigger.on in names]
 
     def check_bounds(self, cause: Cause) -> None:
         more = len(self.triggers(cause))
@@ -106,33 +106,33 @@ class Deliveries:
         return runs
 
     def turn(self, options: RunOptions, agent: str, text: str, cause: Cause, session: str) -> Run:
-        blueprint, program = self._blueprint, self._blueprint.program
-        cause, personas = replace(cause, agent=agent), blueprint.personas
+        config, program = self._config, self._config.program
+        cause, personas = replace(cause, agent=agent), config.personas
         return self._host.start(
             AppTurn(name=program.file, cause=cause, personas=personas),
             program,
-            blueprint.loop(agent),
+            config.loop(agent),
             {"input": text},
             replace(options, effort=personas[agent].effort),
             session,
-            blueprint.model_of(agent) or self._host.default_model,
+            config.model_of(agent) or self._host.default_model,
         )
 
     def _begin(self, delivery: Delivery, trigger: Trigger) -> Run:
-        blueprint, cause, agent = self._blueprint, delivery.cause, trigger.agent
+        config, cause, agent = self._config, delivery.cause, trigger.agent
         session = f"{cause.id}{trigger.number:02x}"
         if agent and trigger.is_turn:
             session = self._shared_session(cause, agent) or session
             return self.turn(self._options, agent, delivery.text, cause, session)
-        program, cause = blueprint.program, replace(cause, agent=agent)
+        program, cause = config.program, replace(cause, agent=agent)
         return self._host.start(
-            AppRun(name=program.file, event=cause.event, cause=cause, personas=blueprint.personas),
+            AppRun(name=program.file, event=cause.event, cause=cause, personas=config.personas),
             program,
             trigger.flow,
             delivery.fields,
             self._options,
             session,
-            blueprint.model_of(agent),
+            config.model_of(agent),
         )
 
     def _shared_session(self, cause: Cause, agent: str) -> str | None:

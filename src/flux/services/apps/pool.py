@@ -1,4 +1,4 @@
-"""Sees an app's runs through, only so many at once. One that waits its turn is only on record."""
+"""The pool that limits how many of an app's runs execute at once. The rest wait in the store."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,27 +18,27 @@ Key: TypeAlias = tuple[str, int]
 
 
 class Pool:
-    """`ended` is told of each run that ends or parks."""
+    """An app's runs under way. `ended` is called for each that ends or parks."""
 
     def __init__(self, driver: Driver, ended: Callable[[Outcome], None]) -> None:
         self._driver, self._ended = driver, ended
         # Workers have a queue of their own, which outlives this process.
         self._is_local = not hasattr(driver, "schedule")
-        self._places = asyncio.Semaphore(MOST_AT_ONCE)
-        self._work: dict[Key, tuple[Cause, asyncio.Task[None]]] = {}
+        self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._tasks: dict[Key, tuple[Cause, asyncio.Task[None]]] = {}
         self._unwoken: dict[Key, Cause] = {}
         self._is_closed = False
 
     def __contains__(self, key: Key) -> bool:
-        return key in self._work
+        return key in self._tasks
 
     async def start(self, runs: Sequence[Run]) -> None:
         """If a worker cannot be woken this raises, with every run let go and left for `wake`."""
         for run in runs:
             key, cause = (run.journal.session, run.journal.run), run.journal.opened.cause
             assert cause is not None
-            if self._is_local and not (self._is_closed or self._places.locked()):
-                await self._places.acquire()
+            if self._is_local and not (self._is_closed or self._slots.locked()):
+                await self._slots.acquire()
                 await self._driver.submit(run)
                 self._follow(key, cause, is_begun=True)
             else:
@@ -51,7 +51,7 @@ class Pool:
         store, keys = self._driver.host.store, []
         for info in runs:
             key = info.session, info.run
-            if info.status == "running" and key not in self._work and not store.is_owned(*key):
+            if info.status == "running" and key not in self._tasks and not store.is_owned(*key):
                 cause = store.opened(*key).cause
                 assert cause is not None
                 self._queue(key, cause)
@@ -68,7 +68,7 @@ class Pool:
 
     def resume(self, key: Key, cause: Cause) -> None:
         """Go on with a recorded run, when there is room."""
-        if not self._is_closed and key not in self._work:
+        if not self._is_closed and key not in self._tasks:
             self._follow(key, cause, is_begun=False)
 
     async def outcome(self, key: Key) -> Outcome:
@@ -76,15 +76,15 @@ class Pool:
 
         Raises `UserError` if the app stops first.
         """
-        if key in self._work:
-            await asyncio.wait([self._work[key][1]])
+        if key in self._tasks:
+            await asyncio.wait([self._tasks[key][1]])
         if self._is_cut_off(key):
             raise UserError(f"the app is stopping; session {key[0]} goes on after a restart")
         return await self._driver.outcome(*key)
 
     async def settled(self, matters: Callable[[Cause], bool] = lambda cause: True) -> None:
         """Returns when every run that matters has ended or parked."""
-        while tasks := [task for cause, task in self._work.values() if matters(cause)]:
+        while tasks := [task for cause, task in self._tasks.values() if matters(cause)]:
             await asyncio.wait(tasks)
 
     async def close(self, seconds: float) -> None:
@@ -92,7 +92,7 @@ class Pool:
         self._is_closed = True
         await self._driver.drain(seconds)
         await asyncio.sleep(0)  # So that one which has just ended is told of.
-        tasks = [task for _, task in self._work.values()]
+        tasks = [task for _, task in self._tasks.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -110,11 +110,11 @@ class Pool:
         return self._is_closed and self._info(key).status == "running"
 
     def _follow(self, key: Key, cause: Cause, *, is_begun: bool) -> None:
-        self._work[key] = cause, asyncio.create_task(self._run_to_end(key, is_begun=is_begun))
+        self._tasks[key] = cause, asyncio.create_task(self._run_to_end(key, is_begun=is_begun))
 
     async def _run_to_end(self, key: Key, *, is_begun: bool) -> None:
         if self._is_local and not is_begun:
-            await self._places.acquire()
+            await self._slots.acquire()
         try:
             goes_on = is_begun or await self._resume(key)
             outcome = await self._driver.outcome(*key) if goes_on else None
@@ -124,9 +124,9 @@ class Pool:
             outcome = Outcome(key[0], "failed", error=self._driver.host.secrets.redact(str(error)))
         finally:
             if self._is_local:
-                self._places.release()
-            if self._work[key][1] is asyncio.current_task():
-                del self._work[key]
+                self._slots.release()
+            if self._tasks[key][1] is asyncio.current_task():
+                del self._tasks[key]
         if outcome:
             self._ended(outcome)
 

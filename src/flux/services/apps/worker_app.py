@@ -28,9 +28,9 @@ def options_for(host: Host, driver: Driver, opened: Opened) -> RunOptions:
 
 def spec_of(app: App, channel: str) -> Object:
     """All that `fire` needs to know of a schedule."""
-    program = app.blueprint.program
+    program = app.config.program
     return {
-        "app": [program.file, program.source, app.options.caller, to_json(app.blueprint.personas)],
+        "app": [program.file, program.source, app.options.caller, to_json(app.config.personas)],
         "channel": channel,
         "workspace": app.host.workspace,
     }
@@ -58,5 +58,5 @@ def rebuilt(host: Host, file: str, source: str, personas: dict[str, Persona]) ->
 
 @lru_cache(maxsize=16)
 def _app(host: Host, driver: Driver, file: str, source: str, caller: str, personas: str) -> App:
-    blueprint = rebuilt(host, file, source, json.decode(personas, type=dict[str, Persona]))
-    return App(host, driver, blueprint, options=replace(host.options, caller=caller))
+    config = rebuilt(host, file, source, json.decode(personas, type=dict[str, Persona]))
+    return App(host, driver, config, options=replace(host.options, caller=caller))

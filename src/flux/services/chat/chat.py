@@ -49,7 +49,7 @@ _ONLY_LOOK = ("/diff", "/evidence", "/help", "/sessions", "/usage")
 
 
 class Options(Struct, frozen=True):
-    """`home` is the Flux home, and `session` the whole id of one to go on with."""
+    """The options of a conversation. `session` is the whole id of one to continue."""
 
     home: Path
     model: str | None = None
@@ -79,7 +79,7 @@ class Chat:
         self.chosen_model = options.model
         self._last_model: str | None = None
         self._history, self._completer = History(options.home), Completer(host)
-        self._gauges, self._transcript = SessionStatus(host.settings, host.model), Transcript()
+        self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
         self._queue: deque[str] = deque()
         self._woken = asyncio.Event()
         self._job: asyncio.Task[None] | None = None
@@ -102,8 +102,8 @@ class Chat:
     def status(self) -> Status:
         return Status(
             escape_control(self.model or "no model"),
-            self._gauges.context(self.model) if self.model else "",
-            self._gauges.cost,
+            self._status.context(self.model) if self.model else "",
+            self._status.cost,
             is_busy=self._job is not None,
             queued=tuple(escape_control(one_line(text, 200)) for text in self._queue),
         )
@@ -120,20 +120,20 @@ class Chat:
     async def run(self, view: View) -> None:
         """Drive the view until the person quits. Call it once, when the view can show entries."""
         self.view = view
-        gauging = asyncio.create_task(self._gauges.keep_current(self._show_status))
+        updating = asyncio.create_task(self._status.keep_current(self._show_status))
         logging.getLogger("flux").addHandler(warnings := _Notices(view.show))
         try:
             for warning in self._early_warnings:
                 view.show(warning)
-            await self._attend(self._begin)
+            await self._run_job(self._begin)
             while not self._is_quitting:
                 if self._queue:
-                    await self._attend(partial(self._take, self._queue.popleft()))
+                    await self._run_job(partial(self._take, self._queue.popleft()))
                 else:
                     self._woken.clear()
                     await self._woken.wait()
         finally:
-            gauging.cancel()
+            updating.cancel()
             logging.getLogger("flux").removeHandler(warnings)
 
     def submit(self, text: str) -> None:
@@ -196,7 +196,7 @@ class Chat:
     def leave_session(self) -> None:
         self.session = None
         self._transcript = Transcript()
-        self._gauges.reset()
+        self._status.reset()
         self.view.clear()
 
     async def resume(self, session: str) -> None:
@@ -213,7 +213,7 @@ class Chat:
             kind.check(self.run_options)
         self.leave_session()
         self.session, self._last_model = session, last_model(records[-1])
-        self._gauges.recall(records)
+        self._status.recall(records)
         for info, recorded in zip(runs, records, strict=True):
             for entry in self._transcript.retold(info.run, recorded):
                 self.view.show(entry)
@@ -266,7 +266,7 @@ class Chat:
             except UserError as error:
                 if asked not in unanswered(self.host.store.records(info.session, info.run)):
                     raise
-                self._complain(error)
+                self._show_error(error)
         return None
 
     async def _answer(self, asked: Asked) -> Answer | None:
@@ -280,12 +280,12 @@ class Chat:
                 return settled and Resolution(settled)
         return None  # An approval was put to the person as it arose.
 
-    async def _attend(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _run_job(self, action: Callable[[], Awaitable[None]]) -> None:
         async def job() -> None:
             try:
-                await work()
+                await action()
             except FluxError as error:
-                self._complain(error)
+                self._show_error(error)
 
         self._job = asyncio.create_task(job())
         self._show_status()
@@ -306,7 +306,7 @@ class Chat:
         try:
             await commands.carry_out(self, command)
         except FluxError as error:
-            self._complain(error)
+            self._show_error(error)
 
     async def _begin(self) -> None:
         if self.options.session:
@@ -328,7 +328,7 @@ class Chat:
         try:
             self._history.add(redacted)
         except UserError as error:
-            self._complain(error)
+            self._show_error(error)
         if commands.is_command(text):
             await commands.carry_out(self, text)
         elif self.model is None:
@@ -349,10 +349,10 @@ class Chat:
     def _observe(self, session: str, run: int, event: Event) -> None:
         for entry in self._transcript.entries(run, event):
             self.view.show(entry)
-        if self._gauges.take(event):
+        if self._status.take(event):
             self._show_status()
 
-    def _complain(self, error: FluxError) -> None:
+    def _show_error(self, error: FluxError) -> None:
         self.view.show(notice(self.host.secrets.redact(str(error)), "error"))
 
     def _show_status(self) -> None:

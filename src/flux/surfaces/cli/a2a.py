@@ -19,8 +19,8 @@ from flux.present import terminal
 from flux.surfaces.cli.options import json_flag
 from flux.surfaces.cli.run_flags import (
     EXIT_CODES,
+    RunCommand,
     RunFlags,
-    WorkCommand,
     host_options,
     print_outcome,
 )
@@ -31,7 +31,7 @@ flow a2a(url: String, message: String, task: String, secret: String)
   return a2a.send(url, message, task, secret)
 """
 _OWN_TOKEN = "FLUX_LOCAL_TOKEN"
-_PLACE = re.compile(r"^<source>:\d+:\d+: ")
+_POSITION = re.compile(r"^<source>:\d+:\d+: ")
 _STATUSES = {"completed": "done", "input-required": "awaiting", "auth-required": "awaiting"}
 
 
@@ -45,29 +45,31 @@ class _Typed:
         return Review(True, self._user)
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("url")
 @click.argument("prompt")
 @click.option("--task", metavar="ID", help="Answer the question of this task.")
 @click.option("--token-variable", metavar="NAME", help="The variable that holds a bearer token.")
 @json_flag
 @host_options
-def a2a(work: RunFlags, url: str, prompt: str, task: str | None, token_variable: str | None) -> int:
+def a2a(
+    flags: RunFlags, url: str, prompt: str, task: str | None, token_variable: str | None
+) -> int:
     """Send a message to an A2A agent, and print its answer."""
     if not prompt.strip():
         raise UserError("the prompt is empty")
-    host = work.host()
-    options, target, secret = _options_for(host, work, url, token_variable)
+    host = flags.host()
+    options, target, secret = _options_for(host, flags, url, token_variable)
     inputs = {"url": target, "message": prompt, "task": task or "", "secret": secret}
     outcome = asyncio.run(_send(host, options, inputs))
     if outcome.status != "done":
-        if outcome.pending and not work.as_json:
+        if outcome.pending and not flags.as_json:
             terminal.err(f"in doubt: {outcome.pending[0].get('why')}", "yellow")
         # A place in our own flow would tell the user nothing.
-        outcome = replace(outcome, error=outcome.error and _PLACE.sub("", outcome.error))
-        return print_outcome(outcome, as_json=work.as_json, is_turn=False)
+        outcome = replace(outcome, error=outcome.error and _POSITION.sub("", outcome.error))
+        return print_outcome(outcome, as_json=flags.as_json, is_turn=False)
     reply, state = outcome.result, outcome.result["state"]
-    if work.as_json:
+    if flags.as_json:
         terminal.out_json(outcome)
     elif reply["text"]:
         terminal.out_result(terminal.escape_control(reply["text"]))
@@ -83,7 +85,7 @@ def a2a(work: RunFlags, url: str, prompt: str, task: str | None, token_variable:
 
 
 def _options_for(
-    host: Host, work: RunFlags, url: str, token_variable: str | None
+    host: Host, flags: RunFlags, url: str, token_variable: str | None
 ) -> tuple[RunOptions, str, str]:
     """The run's options, the URL to call, and the name of the secret to send, if there is one."""
     target = parse_url(url)
@@ -92,7 +94,9 @@ def _options_for(
         if not (token := os.environ.get(token_variable, "").strip()):
             raise UserError(f"set {token_variable} to the token of {target.origin}")
     # Under --remote, loopback is another machine's.
-    elif not (work.remote or target.userinfo) and (own := http.own_server(work.place.home, target)):
+    elif not (flags.remote or target.userinfo) and (
+        own := http.own_server(flags.context.home, target)
+    ):
         target, token = own
         url, secret = str(target), _OWN_TOKEN
     settings = replace(host.settings, private_origin=target.origin)

@@ -49,17 +49,17 @@ def run_app(service: Service, file: Path, no_auth: bool) -> int:
 
 
 async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.Event) -> int:
-    work = service.work
+    flags = service.flags
     async with service.host() as host:
-        report = _Report(work)
+        report = _Report(flags)
         with redacting(host):
             await host.prepare()
-            blueprint = AppConfig(host, _checked(host, file))
-            driver = await driver_for(service, host, origin_of(blueprint.program.file))
+            config = AppConfig(host, _checked(host, file))
+            driver = await driver_for(service, host, origin_of(config.program.file))
             options = host.options
-            if blueprint.cli and (approver := TerminalApprover.if_present(host.caller)):
-                options = replace(options, approver=_OnTheTerminal(host, blueprint.cli, approver))
-            app = App(host, driver, blueprint, report.ended, options=options, no_auth=no_auth)
+            if config.cli and (approver := TerminalApprover.if_present(host.caller)):
+                options = replace(options, approver=_OnTheTerminal(host, config.cli, approver))
+            app = App(host, driver, config, report.ended, options=options, no_auth=no_auth)
             async with app.running(service.drain_secs):
                 await driver.forget_old_schedules()
                 await _until_over(app, stopping)
@@ -96,10 +96,10 @@ def _checked(host: Host, file: Path) -> tree.Program:
 
 
 class _Report:
-    """Tells of the runs that fail or park. The exit code is of the first failure, or else park."""
+    """A report of failed and parked runs. The exit code is the first failure's, or else park's."""
 
-    def __init__(self, work: RunFlags) -> None:
-        self._work = work
+    def __init__(self, flags: RunFlags) -> None:
+        self._flags = flags
         self._failed = self._parked = 0
 
     @property
@@ -111,7 +111,7 @@ class _Report:
         if outcome.pending and session:
             # A question is told at the end, if by then no message has answered it.
             if outcome.status != "awaiting":
-                self._work.explain_park(session)
+                self._flags.explain_park(session)
         elif outcome.status != "done":
             where = f"session {session} " if session else ""
             err(f"{where}{outcome.status}: {outcome.error or 'it was stopped'}", "red")
@@ -120,11 +120,11 @@ class _Report:
     def parked(self, session: str, status: str) -> None:
         self._parked = self._parked or EXIT_CODES[status]
         if status == "awaiting":
-            self._work.explain_park(session)
+            self._flags.explain_park(session)
 
 
 class _OnTheTerminal:
-    """Asks only for the cli channel's runs, since no line of input is read while those go on."""
+    """An approver for the cli channel's runs only, since no input is read while those go on."""
 
     def __init__(self, host: Host, channel: str, approver: Approver) -> None:
         self._store, self._channel = host.store, channel
@@ -138,18 +138,18 @@ class _OnTheTerminal:
             return await self._approver.review(request)
 
 
-def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Host], Run]) -> int:
+def resume_in_app(flags: RunFlags, opened: Opened, start: Callable[[Host], Run]) -> int:
     """See the run through, and those that it leads to. Its channels send, but do not listen."""
-    report = _Report(work)
+    report = _Report(flags)
 
     async def run_to_end() -> tuple[Run, Outcome]:
-        async with work.host(default_model=work.model) as host:
+        async with flags.host(default_model=flags.model) as host:
             with redacting(host):
                 await host.prepare()
-                blueprint = rebuilt(host, opened.file, opened.source, opened.personas)
+                config = rebuilt(host, opened.file, opened.source, opened.personas)
                 driver = Driver(host, origin_of(opened.file))
                 options = replace(host.options, caller=opened.caller)
-                app = App(host, driver, blueprint, report.ended, options=options)
+                app = App(host, driver, config, report.ended, options=options)
                 run = start(host)
             try:
                 outcome = await run.execute()
@@ -159,12 +159,12 @@ def resume_in_app(work: RunFlags, opened: Opened, start: Callable[[Host], Run]) 
                 outcome = run.outcome()
             return run, outcome
 
-    with redirect_stdout(sys.stderr) if work.as_json else nullcontext():
+    with redirect_stdout(sys.stderr) if flags.as_json else nullcontext():
         run, outcome = asyncio.run(run_to_end())
     is_turn = isinstance(run.kind, AppTurn)
     is_shown = is_turn and opened.cause is not None and opened.cause.conversation == TERMINAL
     shown = outcome.result if is_shown else None
-    code = print_outcome(outcome, as_json=work.as_json, is_turn=is_turn, shown=shown)
+    code = print_outcome(outcome, as_json=flags.as_json, is_turn=is_turn, shown=shown)
     if outcome.pending:
-        work.explain_park(run.journal.session, run.journal.run)
+        flags.explain_park(run.journal.session, run.journal.run)
     return code

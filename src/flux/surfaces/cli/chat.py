@@ -18,7 +18,7 @@ from flux.surfaces.cli.run_flags import RunFlags, effort_flag, host_options, max
 
 
 def _chatting(handler: Handler) -> Handler:
-    flags = (
+    options = (
         click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest here."),
         click.option(
             "--session",
@@ -31,42 +31,42 @@ def _chatting(handler: Handler) -> Handler:
         max_model_calls_flag,
         host_options,
     )
-    for flag in reversed(flags):
+    for flag in reversed(options):
         handler = flag(handler)
     return handler
 
 
 @click.command()
 @_chatting
-def repl(work: RunFlags, **flags: Any) -> int:
+def repl(flags: RunFlags, **options: Any) -> int:
     """Talk to the agent, a line at a time."""
-    chat = _chat(work, **flags)
+    chat = _chat(flags, **options)
     from flux.surfaces.repl.app import run_repl
 
-    return _converse(work, chat, run_repl)
+    return _converse(flags, chat, run_repl)
 
 
 @click.command()
 @_chatting
-def tui(work: RunFlags, **flags: Any) -> int:
+def tui(flags: RunFlags, **options: Any) -> int:
     """Talk to the agent, on the whole screen."""
-    chat = _chat(work, **flags)
+    chat = _chat(flags, **options)
     from flux.surfaces.tui.app import run_tui
 
-    return _converse(work, chat, run_tui)
+    return _converse(flags, chat, run_tui)
 
 
-def _chat(work: RunFlags, *, latest: bool, session: str | None, **flags: Any) -> Chat:
+def _chat(flags: RunFlags, *, latest: bool, session: str | None, **options: Any) -> Chat:
     if not is_interactive():
         raise UserError('this needs a terminal; without one, use `flux run "your prompt"`')
     if (session := continued(latest, session)) is not None:
-        info = current(work.place.session(session))
-        work.use_workspace_of(info)
+        info = current(flags.context.session(session))
+        flags.use_workspace_of(info)
         session = info.session
-    return Chat(work.host(), Options(work.place.home, work.model, session, **flags))
+    return Chat(flags.host(), Options(flags.context.home, flags.model, session, **options))
 
 
-def _converse(work: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable[None]]) -> int:
+def _converse(flags: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable[None]]) -> int:
     code = 0
 
     def leave(number: int) -> None:
@@ -85,5 +85,5 @@ def _converse(work: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable[
     asyncio.run(converse())
     if chat.session:
         command = click.get_current_context().command_path
-        err(f"To go on: {command} --session {work.session_args(chat.session)}", "dim")
+        err(f"To go on: {command} --session {flags.session_args(chat.session)}", "dim")
     return code

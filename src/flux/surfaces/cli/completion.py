@@ -19,9 +19,11 @@ def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[Comp
     """This workspace's, the latest first."""
     titles = {"last": "The latest session here"}
     with suppress(FluxError, OSError), ctx.scope():
-        place = CliContext(ctx.params.get("store"), None)
-        for run in sorted([] if place.store_url else place.store.runs(), key=lambda r: -r.updated):
-            if run.workspace == str(place.workspace):
+        context = CliContext(ctx.params.get("store"), None)
+        for run in sorted(
+            [] if context.store_url else context.store.runs(), key=lambda r: -r.updated
+        ):
+            if run.workspace == str(context.workspace):
                 titles.setdefault(run.session, one_line(run.title, 60))
     return [CompletionItem(id, help=title) for id, title in titles.items() if id.startswith(typed)]
 

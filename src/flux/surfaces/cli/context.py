@@ -19,9 +19,9 @@ skill_option = click.option(
 @skill_option
 @json_flag
 @context_options
-def context(place: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
+def context(cli_context: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
     """Print the system prompt that a new session would get, and list the skills."""
-    found = asyncio.run(_look(place, skills))
+    found = asyncio.run(_look(cli_context, skills))
     if as_json:
         out_json(found)
         return
@@ -34,9 +34,13 @@ def context(place: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
             err(one_line(f"  {skill['name']} ({skill['file']}) {skill['description']}", 200))
 
 
-async def _look(place: CliContext, skills: tuple[str, ...]) -> Object:
-    options = {"store": place.store, "config": place.config(), "caller": place.caller}
-    async with Host.configured(place.workspace, **options) as host:
+async def _look(cli_context: CliContext, skills: tuple[str, ...]) -> Object:
+    options = {
+        "store": cli_context.store,
+        "config": cli_context.config(),
+        "caller": cli_context.caller,
+    }
+    async with Host.configured(cli_context.workspace, **options) as host:
         await host.prepare()
         if warning := unread_notes(host):
             err(warning, "yellow")

@@ -31,15 +31,15 @@ _KINDS = ("flow", "journey", "agent_loop")
 @click.option("--entry", metavar="NAME", help="Explain only this flow.")
 @json_flag
 @context_options
-def explain(place: CliContext, name: str, entry: str | None, as_json: bool) -> None:
+def explain(context: CliContext, name: str, entry: str | None, as_json: bool) -> None:
     """Show what a flow can touch, and the most calls it can make."""
-    config = place.config()
-    known, secrets = _known(place, config), secrets_at(place, config)
-    program = _program(find_flow(name, place.home, place.workspace), known, secrets)
+    config = context.config()
+    known, secrets = _known(context, config), secrets_at(context, config)
+    program = _program(find_flow(name, context.home, context.workspace), known, secrets)
     flows = [d for d in program.declarations if isinstance(d, tree.Flow) and d.kind in _KINDS]
     if entry is not None or not flows:
         flows = [entry_of(program, entry, _KINDS)]
-    review = Review(place, program, config.policy, known, secrets)
+    review = Review(context, program, config.policy, known, secrets)
     reports = [heading(flow) | review.report(flow) for flow in flows]
     if as_json:
         out_json(reports)
@@ -53,16 +53,16 @@ def explain(place: CliContext, name: str, entry: str | None, as_json: bool) -> N
 @click.command("list")
 @json_flag
 @context_options
-def list_flows(place: CliContext, as_json: bool) -> None:
+def list_flows(context: CliContext, as_json: bool) -> None:
     """List the saved flows, the project's and your own."""
-    config = place.config()
-    known, secrets = _known(place, config), secrets_at(place, config)
-    saved = sorted(saved_flows(place.home, place.workspace).items())
-    entries = [_listed(name, file, place, known, secrets) for name, file in saved]
+    config = context.config()
+    known, secrets = _known(context, config), secrets_at(context, config)
+    saved = sorted(saved_flows(context.home, context.workspace).items())
+    entries = [_listed(name, file, context, known, secrets) for name, file in saved]
     if as_json:
         out_json(entries)
     elif not entries:
-        out(f"There are no saved flows in .flux/flows or {place.home / 'flows'}.")
+        out(f"There are no saved flows in .flux/flows or {context.home / 'flows'}.")
     else:
         rows: list[tuple[str, ...]] = [
             (
@@ -76,8 +76,8 @@ def list_flows(place: CliContext, as_json: bool) -> None:
         out_table(("NAME", "PARAMETERS", "FROM", "GOAL"), rows)
 
 
-def _known(place: CliContext, config: Config) -> dict[str, Operation]:
-    return with_registered(place, {**WITH_SHELL, **plugins_of(place, config).operations()})
+def _known(context: CliContext, config: Config) -> dict[str, Operation]:
+    return with_registered(context, {**WITH_SHELL, **plugins_of(context, config).operations()})
 
 
 def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tree.Program:
@@ -85,9 +85,9 @@ def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tr
 
 
 def _listed(
-    name: str, file: Path, place: CliContext, known: Mapping[str, Operation], secrets: Secrets
+    name: str, file: Path, context: CliContext, known: Mapping[str, Operation], secrets: Secrets
 ) -> Object:
-    origin = "user" if file.parent == place.home / "flows" else "project"
+    origin = "user" if file.parent == context.home / "flows" else "project"
     entry = {"name": name, "file": str(file), "origin": origin}
     try:
         head = heading(entry_of(_program(file, known, secrets), None, ("flow",)))

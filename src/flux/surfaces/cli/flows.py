@@ -30,7 +30,7 @@ from flux.surfaces.cli.options import (
 )
 from flux.surfaces.cli.plugins import plugins_of
 from flux.surfaces.cli.registered import secrets_at, with_registered
-from flux.surfaces.cli.run_flags import RunFlags, WorkCommand, run_options
+from flux.surfaces.cli.run_flags import RunCommand, RunFlags, run_options
 from flux.surfaces.cli.sources import flux_files, has_events, paths_argument
 from flux.values import Json, Object, count
 
@@ -46,7 +46,7 @@ def flow() -> None:
     """Run, check, format and explain flows."""
 
 
-@flow.command("run", cls=WorkCommand)
+@flow.command("run", cls=RunCommand)
 @click.argument("name", metavar="FILE|NAME", shell_complete=flow_names)
 @click.option("--arg", "args", multiple=True, metavar="K=V", help="An input, read by its type.")
 @click.option("--inputs", metavar="JSON", help="Inputs, as one object.")
@@ -57,7 +57,7 @@ def flow() -> None:
 @max_cost_flag
 @run_options
 def run_flow(
-    work: RunFlags,
+    flags: RunFlags,
     name: str,
     args: tuple[str, ...],
     inputs: str | None,
@@ -66,14 +66,14 @@ def run_flow(
     max_cost: float | None,
 ) -> int:
     """Run a flow, and print its result."""
-    file = find_flow(name, work.place.home, work.place.workspace)
+    file = find_flow(name, flags.context.home, flags.context.workspace)
     given = {} if inputs is None else json_option("--inputs", inputs)
     if not isinstance(given, dict):
         raise UserError("--inputs takes a JSON object")
 
-    runs = [] if session is None else work.place.session(session)
+    runs = [] if session is None else flags.context.session(session)
     if runs:
-        work.use_remote_of(runs[-1])
+        flags.use_remote_of(runs[-1])
 
     def start(host: Host) -> Run:
         within = runs[0].session if runs else None
@@ -83,11 +83,11 @@ def run_flow(
             given | _arguments(args, _chosen(program, entry)),
             entry=entry,
             session=within,
-            model=work.model,
+            model=flags.model,
             options=replace(host.options, max_cost=max_cost),
         )
 
-    return work.run(start)
+    return flags.run(start)
 
 
 @flow.command("check")
@@ -96,15 +96,15 @@ def run_flow(
 @json_flag
 @context_options
 def check_flows(
-    place: CliContext, paths: tuple[Path, ...], syntax_only: bool, as_json: bool
+    context: CliContext, paths: tuple[Path, ...], syntax_only: bool, as_json: bool
 ) -> int:
     """Report every problem in these files and folders, without running anything."""
-    known = None if syntax_only else signatures(callable_at(place))
+    known = None if syntax_only else signatures(callable_at(context))
     files, found, secrets = list(flux_files(paths)), [], None
     for file in files:
         program, problems = check(read_text(file), str(file), known)
         if problems:  # They quote the source, which may hold a secret.
-            secrets = secrets or secrets_at(place, place.config())
+            secrets = secrets or secrets_at(context, context.config())
             problems = [replace(each, message=secrets.redact(each.message)) for each in problems]
         if secrets and problems and not as_json:
             err(render(problems, program.file, "".join(secrets.redact_lines(program.source))))
@@ -127,10 +127,12 @@ def check_flows(
     return 2 if errors else 0
 
 
-def callable_at(place: CliContext) -> dict[str, Operation]:
+def callable_at(context: CliContext) -> dict[str, Operation]:
     """What a program is checked against. No plugin is started: their stored lists are read."""
-    config = place.config()
-    return with_registered(place, {**catalogue(config), **plugins_of(place, config).operations()})
+    config = context.config()
+    return with_registered(
+        context, {**catalogue(config), **plugins_of(context, config).operations()}
+    )
 
 
 def _chosen(program: tree.Program, entry: str | None) -> tree.Flow:

@@ -43,8 +43,8 @@ def fmt(paths: tuple[Path, ...], check: bool) -> int:
 
 def _masked(error: InvalidProgram) -> str:
     """The problems quote the source, which may hold a secret. A long line is cut at an ellipsis."""
-    place = CliContext(None, None)
-    secrets, (text, *rest) = secrets_at(place, place.config()), str(error).split("…")
+    context = CliContext(None, None)
+    secrets, (text, *rest) = secrets_at(context, context.config()), str(error).split("…")
     for piece in rest:
         text = "…".join(secrets.redact_cut(text, piece))
     return str(secrets.redact(text))

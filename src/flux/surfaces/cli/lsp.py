@@ -22,6 +22,6 @@ def lsp() -> None:
 
 
 def _operations(workspace: Path) -> Mapping[str, Operation]:
-    place = CliContext(None, None)
-    place.workspace = workspace
-    return callable_at(place)
+    context = CliContext(None, None)
+    context.workspace = workspace
+    return callable_at(context)

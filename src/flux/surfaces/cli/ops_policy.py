@@ -29,10 +29,10 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 @click.argument("name", required=False)
 @json_flag
 @context_options
-def ops(place: CliContext, name: str | None, as_json: bool) -> None:
+def ops(context: CliContext, name: str | None, as_json: bool) -> None:
     """List the operations, or describe one."""
-    config = place.config()
-    listed = with_registered(place, {**catalogue(config), **plugin_operations(place, config)})
+    config = context.config()
+    listed = with_registered(context, {**catalogue(config), **plugin_operations(context, config)})
     named = [operation for key, operation in listed.items() if key == operation.name]
     chosen = named if name is None else [_operation(name, listed)]
     if as_json:
@@ -74,11 +74,11 @@ def policy() -> None:
 @json_flag
 @context_options
 def explain(
-    place: CliContext, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
+    context: CliContext, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
 ) -> None:
     """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
-    config = place.config(allow)
-    known = with_registered(place, {**catalogue(config), **plugin_operations(place, config)})
+    config = context.config(allow)
+    known = with_registered(context, {**catalogue(config), **plugin_operations(context, config)})
     operation = _operation(op, known)
     if subject is not None and operation.subjects is None:
         raise UserError(f"{op} takes no subject")
@@ -86,8 +86,8 @@ def explain(
         if op in WITH_SHELL and op not in catalogue(config):
             raise Denied(f"{op} is off unless enable_shell is set")
         written = [] if subject is None else _subjects(operation, subject)
-        subjects, _ = asyncio.run(resolve(place.system(), operation, written))
-        verdict = decide(config.policy, Caller(place.caller), operation, subjects)
+        subjects, _ = asyncio.run(resolve(context.system(), operation, written))
+        verdict = decide(config.policy, Caller(context.caller), operation, subjects)
     except Denied as error:
         verdict = Verdict("deny", f"built in: {error}")
     except (RunError, ValueError) as error:
@@ -125,7 +125,7 @@ def loop() -> None:
 
 @loop.command("show")
 @context_options
-def show_loop(place: CliContext) -> None:
+def show_loop(context: CliContext) -> None:
     """Print the agent loop."""
     out_result(shipped(LOOP_FILE))
 
@@ -134,7 +134,7 @@ def show_loop(place: CliContext) -> None:
 @click.argument("file", default=".flux/agent-loop.flux", type=click.Path(path_type=Path))
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @context_options
-def eject(place: CliContext, file: Path, force: bool) -> None:
+def eject(context: CliContext, file: Path, force: bool) -> None:
     """Copy the agent loop to FILE, to edit it. It runs only when --loop names it."""
     if not force and (file.exists() or file.is_symlink()):
         raise UserError(f"{file} exists; --force replaces it")

@@ -57,7 +57,7 @@ allow_flag = click.option(
 
 
 class CliContext:
-    """Where a command stands: its workspace, Flux home, store and caller."""
+    """A command's context: its workspace, Flux home, store and caller."""
 
     def __init__(self, store: str | None, caller: str | None) -> None:
         self.home = flux_home(os.environ)

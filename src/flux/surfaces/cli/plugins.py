@@ -23,15 +23,15 @@ from flux.values import count, suggestion
 T = TypeVar("T")
 
 
-def plugins_of(place: CliContext, config: Config) -> Plugins:
-    return Plugins(config, os.environ, Accounts(config, os.environ).secrets, str(place.workspace))
+def plugins_of(context: CliContext, config: Config) -> Plugins:
+    return Plugins(config, os.environ, Accounts(config, os.environ).secrets, str(context.workspace))
 
 
-def plugin_operations(place: CliContext, config: Config) -> dict[str, Operation]:
+def plugin_operations(context: CliContext, config: Config) -> dict[str, Operation]:
     """For a command that needs the catalogue and has no host."""
     if not config.plugins:
         return {}
-    plugins = plugins_of(place, config)
+    plugins = plugins_of(context, config)
     _closing(plugins, plugins.discover())
     return plugins.operations()
 
@@ -60,7 +60,7 @@ def plugin() -> None:
 @click.option("--timeout-secs", type=float, metavar="N", help="Wait this long; 60 by default.")
 @context_options
 def add(
-    place: CliContext, name: str, command: tuple[str, ...], in_workspace: bool, **options: object
+    context: CliContext, name: str, command: tuple[str, ...], in_workspace: bool, **options: object
 ) -> None:
     """Connect to a server, accept its tools, and put it in your config."""
     if command and "/" in command[0]:  # It will be started from other workspaces too.
@@ -73,35 +73,35 @@ def add(
         new = msgspec.convert(given, ConfigFile).plugins[name]
     except msgspec.ValidationError as error:
         raise UserError(str(error).replace("$.plugins[...]", name)) from None
-    config = place.config()
+    config = context.config()
     if name in config.project_plugins:
         raise UserError(f"{PROJECT_FILE} has a plugin called {name}; choose another name")
     tokens = (*config.key_variables, *filter(None, [new.token_variable]))
     alone = replace(config, plugins={name: new}, key_variables=tokens)
-    _refresh(plugins_of(place, alone), name)
-    save_plugin(place.home, name, new)
+    _refresh(plugins_of(context, alone), name)
+    save_plugin(context.home, name, new)
     old = config.plugins.get(name, new)
     if (old.server, old.variables, old.workspace) != (new.server, new.variables, new.workspace):
-        _forget(place, name, old)
+        _forget(context, name, old)
 
 
 @plugin.command()
 @click.argument("name")
 @context_options
-def refresh(place: CliContext, name: str) -> None:
+def refresh(context: CliContext, name: str) -> None:
     """Accept the tools that a server offers now."""
-    config = place.config()
+    config = context.config()
     _check_known(name, config.plugins, "no plugin")
-    _refresh(plugins_of(place, config), name)
+    _refresh(plugins_of(context, config), name)
 
 
 @plugin.command("list")
 @json_flag
 @context_options
-def list_plugins(place: CliContext, as_json: bool) -> None:
+def list_plugins(context: CliContext, as_json: bool) -> None:
     """List the plugins, without starting any."""
-    config = place.config()
-    plugins = plugins_of(place, config)
+    config = context.config()
+    plugins = plugins_of(context, config)
     entries = [
         {
             "name": name,
@@ -122,13 +122,13 @@ def list_plugins(place: CliContext, as_json: bool) -> None:
 @plugin.command()
 @click.argument("name")
 @context_options
-def remove(place: CliContext, name: str) -> None:
+def remove(context: CliContext, name: str) -> None:
     """Take a plugin out of your config."""
-    own = read_config(place.home / "config.toml")[0].plugins
+    own = read_config(context.home / "config.toml")[0].plugins
     _check_known(name, own, "your config has no plugin")
-    save_plugin(place.home, name, None)
+    save_plugin(context.home, name, None)
     with suppress(ConfigurationError):  # One with a built-in's name never had a list.
-        _forget(place, name, own[name])
+        _forget(context, name, own[name])
     out(f"Removed {name}.")
 
 
@@ -138,8 +138,10 @@ def _anchored(argument: str) -> str:
     return os.path.abspath(argument) if is_path and not os.path.isabs(argument) else argument
 
 
-def _forget(place: CliContext, name: str, old: Plugin) -> None:
-    plugins_of(place, replace(default_config(), plugins={name: old}, home=place.home)).forget(name)
+def _forget(context: CliContext, name: str, old: Plugin) -> None:
+    plugins_of(context, replace(default_config(), plugins={name: old}, home=context.home)).forget(
+        name
+    )
 
 
 def _check_known(name: str, known: dict[str, Plugin], words: str) -> None:
@@ -161,9 +163,9 @@ def _refresh(plugins: Plugins, name: str) -> None:
         err(f"warning: left out {reason}", "yellow")
 
 
-def _closing(plugins: Plugins, work: Awaitable[T]) -> T:
+def _closing(plugins: Plugins, flags: Awaitable[T]) -> T:
     async def run() -> T:
         async with aclosing(plugins):
-            return await work
+            return await flags
 
     return asyncio.run(run())

@@ -15,24 +15,26 @@ from flux.surfaces.cli.options import CliContext
 from flux.system.local import LocalSystem
 
 
-def with_registered(place: CliContext, operations: Mapping[str, Operation]) -> dict[str, Operation]:
+def with_registered(
+    context: CliContext, operations: Mapping[str, Operation]
+) -> dict[str, Operation]:
     """Those operations, Exchange's, and the saved ops on them. A broken one gets a warning."""
     exchange = exchange_in(os.environ, lambda: Accounts(default_config(), os.environ).secrets)
-    catalogue = Catalogue(operations, None, place.home, exchange)
-    system = LocalSystem(place.workspace, hidden=(place.home,))
+    catalogue = Catalogue(operations, None, context.home, exchange)
+    system = LocalSystem(context.workspace, hidden=(context.home,))
 
     async def read() -> None:
         if exchange:
             async with aclosing(exchange):
                 await catalogue.refresh()
-        await catalogue.read_saved(system, files_in(place.home), Secrets(), lambda path: True)
+        await catalogue.read_saved(system, files_in(context.home), Secrets(), lambda path: True)
 
     asyncio.run(read())
     return catalogue.with_registered(catalogue.registered())
 
 
-def secrets_at(place: CliContext, config: Config) -> Secrets:
+def secrets_at(context: CliContext, config: Config) -> Secrets:
     """Those of the environment, the stored credentials and the workspace's secret files."""
     secrets = Accounts(config, os.environ).secrets
-    asyncio.run(register_secret_files(place.system(), config.policy, secrets))
+    asyncio.run(register_secret_files(context.system(), config.policy, secrets))
     return secrets

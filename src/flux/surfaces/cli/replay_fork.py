@@ -32,8 +32,8 @@ from flux.surfaces.cli.options import (
     json_option,
 )
 from flux.surfaces.cli.run_flags import (
+    RunCommand,
     RunFlags,
-    WorkCommand,
     print_outcome,
     run_options,
     workspace_option,
@@ -48,24 +48,24 @@ edit_option = click.option(
 )
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("session", shell_complete=session_ids)
 @run_option
 @edit_option
 @json_flag
 @context_options
 def replay(
-    place: CliContext, session: str, number: int | None, edit: Path | None, as_json: bool
+    context: CliContext, session: str, number: int | None, edit: Path | None, as_json: bool
 ) -> int:
     """Run a session again from its record: offline, with no key and no effect.
 
     With --edit, it tells whether new source would have made the last run's very steps.
     """
-    runs = chosen_runs(place.session(session), number)
-    work = [info for info in runs if info.mode != "undo"] or runs
-    secrets = Accounts(load_config(place.home, place.workspace), os.environ).secrets
-    for info in work[-1:] if edit else runs:
-        records = place.store.records(info.session, info.run)
+    runs = chosen_runs(context.session(session), number)
+    flags = [info for info in runs if info.mode != "undo"] or runs
+    secrets = Accounts(load_config(context.home, context.workspace), os.environ).secrets
+    for info in flags[-1:] if edit else runs:
+        records = context.store.records(info.session, info.run)
         if edit and isinstance(records[0], Opened):
             records[0] = replace(records[0], file=str(edit), source=read_text(edit))
         try:
@@ -73,14 +73,14 @@ def replay(
         except Divergence as error:
             outcome = Outcome(info.session, "failed", error=secrets.redact(str(error)))
             break
-        if info is work[-1]:
+        if info is flags[-1]:
             outcome = replayed
         served = count(sum(isinstance(record, Finished) for record in records), "step")
         err(f"run {info.run}: {served} served; {replayed.status}, as recorded", "dim")
-    return print_outcome(outcome, as_json=as_json, is_turn=work[-1].mode == "turn")
+    return print_outcome(outcome, as_json=as_json, is_turn=flags[-1].mode == "turn")
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("session", shell_complete=session_ids)
 @click.option("--at", "step", metavar="STEP", help="The first step to be live, as `show` names it.")
 @click.option("--inject", metavar="JSON", help="Give that step this result, and go on after it.")
@@ -90,7 +90,7 @@ def replay(
 @workspace_option
 @run_options
 def fork(
-    work: RunFlags,
+    flags: RunFlags,
     session: str,
     step: str | None,
     inject: str | None,
@@ -104,13 +104,13 @@ def fork(
     Without --at, a turn starts over, and a flow goes on from where it failed.
     """
     value = None if inject is None else Value(json_option("--inject", inject))
-    runs = chosen_runs(work.place.session(session), number)
-    parent = _parent(work.place, [info for info in runs if info.mode != "undo"] or runs, step)
-    work.use_workspace_of(parent, workspace)
+    runs = chosen_runs(flags.context.session(session), number)
+    parent = _parent(flags.context, [info for info in runs if info.mode != "undo"] or runs, step)
+    flags.use_workspace_of(parent, workspace)
 
     async def start(host: Host) -> Run:
         program = host.load(read_text(edit), str(edit), parent.session) if edit else None
-        change = forks.Change(step, value, prompt, work.model, program)
+        change = forks.Change(step, value, prompt, flags.model, program)
         forked = await forks.fork(host, parent, change)
         err(f"forked as {forked.run.journal.session}", "dim")
         if effects := forked.left_behind:
@@ -122,13 +122,13 @@ def fork(
                 err(f"  {summaries.call(started.op, started.input)}", "yellow")
         return forked.run
 
-    return work.run(start)
+    return flags.run(start)
 
 
-def _parent(place: CliContext, runs: Sequence[RunInfo], step: str | None) -> RunInfo:
+def _parent(context: CliContext, runs: Sequence[RunInfo], step: str | None) -> RunInfo:
     """The latest run that has the step, or else the latest."""
     for info in reversed(runs) if step else ():
-        steps = steps_of(place.store.records(info.session, info.run))
+        steps = steps_of(context.store.records(info.session, info.run))
         if any(is_under(record.step, step or "") for record in steps):
             return info
     return runs[-1]

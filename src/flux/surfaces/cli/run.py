@@ -34,8 +34,8 @@ from flux.surfaces.cli.options import (
 )
 from flux.surfaces.cli.run_flags import (
     EXIT_CODES,
+    RunCommand,
     RunFlags,
-    WorkCommand,
     effort_flag,
     max_model_calls_flag,
     run_options,
@@ -43,7 +43,7 @@ from flux.surfaces.cli.run_flags import (
 )
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("prompt", nargs=-1)
 @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session here.")
 @click.option(
@@ -56,7 +56,7 @@ from flux.surfaces.cli.run_flags import (
 @skill_option
 @run_options
 def run(
-    work: RunFlags,
+    flags: RunFlags,
     prompt: tuple[str, ...],
     latest: bool,
     session: str | None,
@@ -71,16 +71,16 @@ def run(
     In a session that is parked on a question, the prompt is the answer.
     """
     session = continued(latest, session)
-    runs = [] if session is None else work.place.session(session)
+    runs = [] if session is None else flags.context.session(session)
     message = "\n\n".join(filter(None, [" ".join(prompt), _piped_input()]))
     if not message.strip():
         raise UserError('give a prompt, as in: flux run "explain this repository"')
     if runs and runs[-1].status == "awaiting":
         if skills:
             raise UserError("that session waits for an answer; give --skill with a later prompt")
-        return _resume(work, runs[-1], Value(message, is_typed=True))
+        return _resume(flags, runs[-1], Value(message, is_typed=True))
     if runs:
-        work.use_remote_of(runs[-1])
+        flags.use_remote_of(runs[-1])
 
     async def start(host: Host) -> Run:
         if skills:
@@ -88,7 +88,7 @@ def run(
         started = host.start_turn(
             message,
             session=runs[0].session if runs else None,
-            model=work.model,
+            model=flags.model,
             loop=host.load(read_text(loop), str(loop)) if loop else None,
             options=replace(
                 host.options, effort=effort, max_cost=max_cost, max_model_calls=max_model_calls
@@ -99,10 +99,10 @@ def run(
             err("The turn that was parked is withdrawn; what it proposed will not run.", "yellow")
         return started
 
-    return work.run(start)
+    return flags.run(start)
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("session", shell_complete=session_ids)
 @click.option("--value", metavar="JSON", help="Answer a question.")
 @click.option("--approve", is_flag=True, help="Approve what waits for approval.")
@@ -115,7 +115,7 @@ def run(
 @workspace_option
 @run_options
 def resume(
-    work: RunFlags,
+    flags: RunFlags,
     session: str,
     value: str | None,
     approve: bool,
@@ -134,71 +134,71 @@ def resume(
     if request is not None and step is not None:
         raise UserError("give --request or --step, not both")
     answer = answer_of(
-        work.place.caller,
+        flags.context.caller,
         approve=approve if approve or deny else None,
         reason=reason,
         value=NO_VALUE if value is None else json_option("--value", value),
         resolve=resolve,
     )
-    info = current(chosen_runs(work.place.session(session), number))
+    info = current(chosen_runs(flags.context.session(session), number))
     if answer:
-        info = unfinished(work.place.store, info.session, step, number)
+        info = unfinished(flags.context.store, info.session, step, number)
     if request is not None:
-        waiting = open_requests(work.place.store.records(info.session, info.run))
+        waiting = open_requests(flags.context.store.records(info.session, info.run))
         if request not in waiting:
             raise UserError(
                 f"request {request} of run {info.run} waits for no answer;"
                 " `flux approvals` lists those that do"
             )
         step = waiting[request].step
-    return _resume(work, info, answer, step, workspace)
+    return _resume(flags, info, answer, step, workspace)
 
 
-@click.command(cls=WorkCommand)
+@click.command(cls=RunCommand)
 @click.argument("session", shell_complete=session_ids)
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
 @click.option("--now", is_flag=True, help="Skip its `finally` blocks.")
 @run_options
-def cancel(work: RunFlags, session: str, number: int | None, now: bool) -> int:
+def cancel(flags: RunFlags, session: str, number: int | None, now: bool) -> int:
     """End for good a run that is parked or was interrupted, after its `finally` blocks."""
-    store, session = work.place.store, work.place.session(session)[0].session
+    store, session = flags.context.store, flags.context.session(session)[0].session
     number = run_to_cancel(store, session, number).run
     if now:
         cancel_unfinished(store, session, number, CANCELLED)
-    if due := record_cancel(store, session, number, work.place.caller, CANCELLED):
+    if due := record_cancel(store, session, number, flags.context.caller, CANCELLED):
         if not Path(due.workspace).is_dir():
             raise UserError(f"its workspace {due.workspace} is gone; skip its clean-up with --now")
-        code = _go_on(work, due, lambda host: start_clean_up(host, due))
+        code = _continue(flags, due, lambda host: start_clean_up(host, due))
         return 0 if code == EXIT_CODES["cancelled"] else code
-    if work.as_json:
+    if flags.as_json:
         out_json(outcome_of(session, number, store.records(session, number)))
     err(f"Run {number} of {session} is cancelled.")
     return 0
 
 
 def _resume(
-    work: RunFlags,
+    flags: RunFlags,
     info: RunInfo,
     answer: Answer | None,
     step: str | None = None,
     workspace: Path | None = None,
 ) -> int:
     def start(host: Host) -> Run:
-        return host.resume(info, answer, step=step, model=work.model, given_at=LAUNCHED_MS)
+        return host.resume(info, answer, step=step, model=flags.model, given_at=LAUNCHED_MS)
 
-    return _go_on(work, info, start, workspace)
+    return _continue(flags, info, start, workspace)
 
 
-def _go_on(
-    work: RunFlags, info: RunInfo, start: Callable[[Host], Run], workspace: Path | None = None
+def _continue(
+    flags: RunFlags, info: RunInfo, start: Callable[[Host], Run], workspace: Path | None = None
 ) -> int:
-    work.use_workspace_of(info, workspace)
-    opened = work.place.store.opened(info.session, info.run)
+    flags.use_workspace_of(info, workspace)
+    opened = flags.context.store.opened(info.session, info.run)
     if isinstance(kind_of(opened), AppRun):
         from flux.surfaces.cli.apps import resume_in_app
 
-        return resume_in_app(work, opened, start)
-    return work.run(start)
+        return resume_in_app(flags, opened, start)
+    return flags.run(start)
 
 
 def _piped_input() -> str:

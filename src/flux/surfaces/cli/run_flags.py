@@ -1,4 +1,4 @@
-"""What the commands that run work share: their flags, their host, and how a run's end is told."""
+"""The flags, the host and the printed outcome of the commands that start runs."""
 
 import asyncio
 import os
@@ -61,9 +61,9 @@ EXIT_CODES = {
 
 
 class RunFlags(Struct):
-    """The flags of a command that runs work."""
+    """The flags of a command that starts a run."""
 
-    place: CliContext
+    context: CliContext
     model: str | None
     yes: bool
     allow: tuple[str, ...]
@@ -75,22 +75,22 @@ class RunFlags(Struct):
     show_loop: bool = False
 
     def use_remote_of(self, info: RunInfo) -> None:
-        """Go on where that run's effects landed, unless --remote names a place."""
-        opened = self.place.store.records(info.session, info.run)[0]
+        """Go on where that run's effects landed, unless --remote names another system."""
+        opened = self.context.store.records(info.session, info.run)[0]
         if isinstance(opened, Opened) and opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
     def use_workspace_of(self, info: RunInfo, workspace: Path | None = None) -> None:
         """Work where that run did, or in the workspace that it is moved to."""
-        self.place.workspace = workspace or Path(info.workspace)
-        if not self.place.workspace.is_dir():
+        self.context.workspace = workspace or Path(info.workspace)
+        if not self.context.workspace.is_dir():
             raise UserError(
                 f"its workspace {info.workspace} is gone; name another with --workspace"
             )
         self.use_remote_of(info)
 
     def run(self, start: Start) -> int:
-        """Start a run, see it to its end, tell how it went, and give the exit code."""
+        """Start a run, execute it, print its outcome, and give the exit code."""
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
         run, outcome = asyncio.run(_run_to_end(self.host(progress.show), start, progress))
         progress.end_line()
@@ -109,19 +109,19 @@ class RunFlags(Struct):
         is_attended: bool = True,
         default_model: str | None = None,
     ) -> Host:
-        place = self.place
-        config = place.config(self.allow)
+        context = self.context
+        config = context.config(self.allow)
         sandbox = config.settings.sandbox
         sandbox = replace(sandbox, network=sandbox.network or self.sandbox_network)
         settings = replace(config.settings, sandbox=sandbox, no_sandbox=self.no_sandbox)
         return Host.configured(
-            place.workspace,
+            context.workspace,
             system=self._remote_system(),
             remote=Remote(self.remote, self.remote_ca) if self.remote else None,
-            store=place.store,
+            store=context.store,
             config=replace(config, settings=settings),
-            caller=place.caller,
-            approver=TerminalApprover.if_present(place.caller) if is_attended else None,
+            caller=context.caller,
+            approver=TerminalApprover.if_present(context.caller) if is_attended else None,
             model=default_model,
             assume_yes=self.yes,
             listener=listener,
@@ -140,14 +140,14 @@ class RunFlags(Struct):
 
     def session_args(self, session: str) -> str:
         """The words that name it in another command."""
-        folder = self.place.store_folder
-        if self.place.store_url:
-            return f"{session} --store {shlex.quote(getattr(self.place.store, 'name', ''))}"
-        return session + f" --store {shlex.quote(str(folder))}" * (folder != self.place.home)
+        folder = self.context.store_folder
+        if self.context.store_url:
+            return f"{session} --store {shlex.quote(getattr(self.context.store, 'name', ''))}"
+        return session + f" --store {shlex.quote(str(folder))}" * (folder != self.context.home)
 
     def explain_park(self, session: str, run: int | None = None) -> None:
         """Show what that run, or else the whole session, waits for, and how to answer it."""
-        store, named = self.place.store, self.session_args(session)
+        store, named = self.context.store, self.session_args(session)
         runs = runs_of(store, session)
         for info in runs:
             if info.status in ENDED or run not in (None, info.run):
@@ -207,8 +207,8 @@ async def _run_to_end(host: Host, start: Start, progress: Progress) -> tuple[Run
             return run, run.outcome()
 
 
-class WorkCommand(click.Command):
-    """With `--json` it prints its one object even when nothing could run."""
+class RunCommand(click.Command):
+    """A command that starts a run. With `--json` it prints its object even if nothing could run."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
@@ -246,8 +246,8 @@ def host_options(handler: Handler) -> Handler:
     @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")
     @context_options
     @wraps(handler)
-    def command(place: CliContext, **options: Any) -> Any:
-        flags = {name: options.pop(name) for name in RunFlags.__struct_fields__ if name in options}
-        return handler(RunFlags(place, **flags), **options)
+    def command(context: CliContext, **options: Any) -> Any:
+        given = {name: options.pop(name) for name in RunFlags.__struct_fields__ if name in options}
+        return handler(RunFlags(context, **given), **options)
 
     return command

@@ -42,7 +42,7 @@ _POSITIVE = click.IntRange(1)
 )
 @serving
 def serve(
-    flags: Service,
+    service: Service,
     bind: str,
     public_url: str,
     no_auth: bool,
@@ -70,14 +70,14 @@ def serve(
     )
 
     async def main(stopping: asyncio.Event) -> None:
-        async with flags.host() as host:
+        async with service.host() as host:
             authenticator = _chosen(host, no_auth, oidc_issuer, oidc_audience, approvers)
             tokens = None
             if authenticator is None:
-                tokens = http.LocalTokens(flags.work.place.home, "server")
+                tokens = http.LocalTokens(service.flags.context.home, "server")
                 authenticator = tokens.authenticator(host.caller, host.secrets)
             await _make_ready(host)
-            driver = await driver_for(flags, host, "serve")
+            driver = await driver_for(service, host, "serve")
             app = server(driver, authenticator, limits, public_url)
             _tune_collector()
             async with Listener(app, bind) as listener:
@@ -92,7 +92,7 @@ def serve(
                         await stopping.wait()
                 finally:
                     listener.stop_accepting()
-                    await driver.drain(flags.drain_secs)
+                    await driver.drain(service.drain_secs)
 
     http.run_service(main)
 

@@ -1,4 +1,4 @@
-"""What the commands that serve share: their flags, and where their runs go on."""
+"""The flags and the run driver of the commands that serve."""
 
 from functools import wraps
 from typing import Any
@@ -14,7 +14,7 @@ from flux.surfaces.cli.run_flags import RunFlags, host_options
 
 
 class Service(Struct, frozen=True):
-    work: RunFlags
+    flags: RunFlags
     temporal: str | None
     task_queue: str
     failover_secs: float
@@ -22,7 +22,7 @@ class Service(Struct, frozen=True):
 
     def host(self) -> Host:
         """Nobody is at its terminal, so what asks parks."""
-        return self.work.host(is_attended=False, default_model=self.work.model)
+        return self.flags.host(is_attended=False, default_model=self.flags.model)
 
 
 def serving(handler: Handler) -> Handler:
@@ -46,21 +46,21 @@ def serving(handler: Handler) -> Handler:
     )
     @host_options
     @wraps(handler)
-    def command(work: RunFlags, **options: Any) -> Any:
-        flags = {name: options.pop(name) for name in Service.__struct_fields__[1:]}
-        if flags["temporal"] and not work.place.store_url:
+    def command(flags: RunFlags, **options: Any) -> Any:
+        given = {name: options.pop(name) for name in Service.__struct_fields__[1:]}
+        if given["temporal"] and not flags.context.store_url:
             raise UserError("--temporal needs a store that workers share; give --store URL")
-        return handler(Service(work, **flags), **options)
+        return handler(Service(flags, **given), **options)
 
     return command
 
 
-async def driver_for(flags: Service, host: Host, origin: str) -> Driver:
-    if flags.temporal is None:
+async def driver_for(service: Service, host: Host, origin: str) -> Driver:
+    if service.temporal is None:
         return Driver(host, origin)
     from flux.surfaces.worker.workflows import connect
 
-    client = await connect(flags.temporal)
+    client = await connect(service.temporal)
     from flux.surfaces.worker.driver import TemporalDriver
 
-    return TemporalDriver(host, origin, client, flags.task_queue, flags.failover_secs)
+    return TemporalDriver(host, origin, client, service.task_queue, service.failover_secs)

@@ -31,14 +31,14 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")
 @context_options
-def trust(place: CliContext, yes: bool, revoke: bool) -> int:
+def trust(context: CliContext, yes: bool, revoke: bool) -> int:
     """Let this project's config widen what is allowed, until that file changes."""
     if revoke:
-        trusted.revoke(place.home, place.workspace)
+        trusted.revoke(context.home, context.workspace)
         out(f"{PROJECT_FILE} is not trusted.")
         return 0
-    project, text = read_project(place.home, place.workspace)
-    if not (wider := widenings(project, place.workspace)):
+    project, text = read_project(context.home, context.workspace)
+    if not (wider := widenings(project, context.workspace)):
         out(f"There is nothing to trust: {PROJECT_FILE} widens nothing here.")
         return 0
     err(f"{PROJECT_FILE} asks to:", "bold")
@@ -48,7 +48,7 @@ def trust(place: CliContext, yes: bool, revoke: bool) -> int:
         raise UserError("there is no terminal to ask on; `flux trust --yes` trusts it unasked")
     if not (yes or click.confirm("Trust it?", err=True)):
         return 3
-    trusted.trust(place.home, place.workspace, text)
+    trusted.trust(context.home, context.workspace, text)
     out(f"{PROJECT_FILE} is trusted until it changes.")
     return 0
 
@@ -57,7 +57,7 @@ def trust(place: CliContext, yes: bool, revoke: bool) -> int:
 @click.option("-m", "--model", help="Check this model instead, with a short real exchange.")
 @json_flag
 @context_options
-def doctor(place: CliContext, model: str | None, as_json: bool) -> int:
+def doctor(context: CliContext, model: str | None, as_json: bool) -> int:
     """Say what is confined here, or whether a model works, and how to mend what is wrong."""
     findings: list[Finding] = []
 
@@ -68,18 +68,18 @@ def doctor(place: CliContext, model: str | None, as_json: bool) -> int:
             out(one_line(line), _COLOURS[finding.status])
 
     if model is None:
-        for finding in _examine(place):
+        for finding in _examine(context):
             report(finding)
     else:
-        asyncio.run(_try_model(place, model, report))
+        asyncio.run(_try_model(context, model, report))
     if as_json:
         out_json(findings)
     return int(any(finding.status == "problem" for finding in findings))
 
 
-async def _try_model(place: CliContext, model: str, report: Callable[[Finding], None]) -> None:
+async def _try_model(context: CliContext, model: str, report: Callable[[Finding], None]) -> None:
     try:
-        async for finding in check_model(model, place.config(), os.environ, _show_retry):
+        async for finding in check_model(model, context.config(), os.environ, _show_retry):
             report(finding)
     except FluxError as error:
         report(Finding("set-up", "problem", str(error)))
@@ -90,14 +90,14 @@ def _show_retry(event: Event) -> None:
         err(one_line(event.why), "yellow")
 
 
-def _examine(place: CliContext) -> Iterator[Finding]:
+def _examine(context: CliContext) -> Iterator[Finding]:
     try:
-        config = load_config(place.home, place.workspace)
-        sandbox_problem = asyncio.run(place.system().sandbox_problem())
+        config = load_config(context.home, context.workspace)
+        sandbox_problem = asyncio.run(context.system().sandbox_problem())
     except FluxError as error:
         yield Finding("set-up", "problem", str(error))
         return
-    yield Finding("files", "ok", f"file operations are confined to {place.workspace}")
+    yield Finding("files", "ok", f"file operations are confined to {context.workspace}")
     yield from _processes(config, sandbox_problem)
     grants = ", ".join(config.settings.private_web)
     private = f"refused, except {grants}" if grants else "refused"
@@ -108,12 +108,12 @@ def _examine(place: CliContext) -> Iterator[Finding]:
     for name in config.secrets:
         if not os.environ.get(name):
             yield Finding("secrets", "note", f"{name} is listed as a secret, and is not set")
-    for folder in dict.fromkeys([place.home, place.store_folder]):
+    for folder in dict.fromkeys([context.home, context.store_folder]):
         if folder.exists() and folder.stat().st_mode & 0o077:
             yield Finding("state", "note", f"others can list {folder}; run chmod 700 on it")
     if shutil.which("git") is None:
         yield Finding("git", "note", "git is not installed, so the git operations will fail")
-    yield from _plugins(place, config)
+    yield from _plugins(context, config)
     yield from _exchange(config)
     yield _model(config)
 
@@ -137,11 +137,11 @@ def _processes(config: Config, sandbox_problem: str | None) -> Iterator[Finding]
         yield Finding("shell", "ok", "bash is off")
 
 
-def _plugins(place: CliContext, config: Config) -> Iterator[Finding]:
+def _plugins(context: CliContext, config: Config) -> Iterator[Finding]:
     if not config.plugins:
         return
     try:
-        plugins = plugins_of(place, config)
+        plugins = plugins_of(context, config)
         with from_extra("mcp", "a plugin", "the mcp package"):
             import_module("mcp")
     except UserError as error:

@@ -18,7 +18,7 @@ def worker(service: Service, max_runs: int) -> None:
     if service.temporal is None:
         raise UserError("a worker needs --temporal HOST:PORT and --store URL")
 
-    async def work(stopping: asyncio.Event) -> None:
+    async def main(stopping: asyncio.Event) -> None:
         async with service.host() as host:
             await host.prepare()
             driver = await driver_for(service, host, "worker")
@@ -28,4 +28,4 @@ def worker(service: Service, max_runs: int) -> None:
                 err(f"Taking runs from the queue {service.task_queue} at {service.temporal}")
                 await stopping.wait()
 
-    run_service(work)
+    run_service(main)

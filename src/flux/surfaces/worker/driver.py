@@ -20,7 +20,7 @@ from flux.journal.store import Owned, RunInfo
 from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
 from flux.values import Object, digest
 
-_PATIENCE = timedelta(seconds=10)
+_RPC_TIMEOUT = timedelta(seconds=10)
 _POLLS_PER_QUESTION = 10
 _STATUS = temporal.WorkflowExecutionStatus
 _GIVEN_UP = (_STATUS.FAILED, _STATUS.TERMINATED, _STATUS.CANCELED)
@@ -36,7 +36,7 @@ class TemporalDriver(Driver):
         patience_secs: float,
     ) -> None:
         super().__init__(host, origin)
-        self.client, self.queue, self._patience_secs = client, queue, patience_secs
+        self.client, self.queue, self._failover_secs = client, queue, patience_secs
         self._schedules: set[str] = set()
         self._given_up: set[tuple[str, int]] = set()
 
@@ -54,9 +54,9 @@ class TemporalDriver(Driver):
                 return await self._clean_up(due) if due.status == "running" else None
         handle = self.client.get_workflow_handle(_id(session, run))
         with _reaching():
-            await handle.cancel(rpc_timeout=_PATIENCE)
+            await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience_secs + _PATIENCE.total_seconds()):
+            async with asyncio.timeout(self._failover_secs + _RPC_TIMEOUT.total_seconds()):
                 while True:
                     with suppress(Owned):
                         return await super().cancel(session, run)
@@ -66,7 +66,7 @@ class TemporalDriver(Driver):
     async def _clean_up(self, info: RunInfo) -> None:
         """If no worker has done it in time, it stays due for the next."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience_secs + _PATIENCE.total_seconds()):
+            async with asyncio.timeout(self._failover_secs + _RPC_TIMEOUT.total_seconds()):
                 await super()._clean_up(info)
 
     def is_under_way(self, session: str, run: int) -> bool:
@@ -81,7 +81,7 @@ class TemporalDriver(Driver):
         if polls % _POLLS_PER_QUESTION == 0 and not self.host.store.is_owned(session, run):
             handle = self.client.get_workflow_handle(_id(session, run))
             with suppress(RPCError):
-                if (await handle.describe(rpc_timeout=_PATIENCE)).status in _GIVEN_UP:
+                if (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).status in _GIVEN_UP:
                     self._given_up.add((session, run))
 
     async def schedule(self, name: str, cron: str, spec: Object) -> None:
@@ -123,13 +123,13 @@ class TemporalDriver(Driver):
         with _reaching(f"; session {session} is recorded, and goes on at the next start"):
             await self.client.start_workflow(
                 RunWorkflow.run,
-                Ticket(session, run, self._patience_secs),
+                Ticket(session, run, self._failover_secs),
                 id=_id(session, run),
                 task_queue=self.queue,
                 # A paused worker can be handed the workflow's own step, too.
-                task_timeout=min(timedelta(seconds=self._patience_secs), _PATIENCE),
+                task_timeout=min(timedelta(seconds=self._failover_secs), _RPC_TIMEOUT),
                 start_signal="wake",
-                rpc_timeout=_PATIENCE,
+                rpc_timeout=_RPC_TIMEOUT,
             )
         self._given_up.discard((session, run))
 

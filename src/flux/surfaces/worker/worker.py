@@ -1,4 +1,4 @@
-"""A worker: it sees through the runs that Temporal gives it, on its own authority.
+"""A worker: it executes the runs that Temporal gives it, on its own authority.
 
 A later attempt takes its run by force. The former owner may only be paused, and the journal's
 fencing is what stops it.

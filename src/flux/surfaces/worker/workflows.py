@@ -1,4 +1,4 @@
-"""All that Temporal knows of Flux. It is told which run to wake, and never what is in it."""
+"""The Temporal workflows. Temporal is told which run to wake, and never what is in it."""
 
 from dataclasses import dataclass
 from datetime import timedelta

@@ -25,7 +25,7 @@ _KINDS = {
 
 
 class Channel(Protocol):
-    """Made as `Kind(name, settings)`, with secrets filled in. That checks them, and does no IO."""
+    """A channel. `Kind(name, settings)` checks its settings, secrets filled in, and does no IO."""
 
     def listen(self, app: App) -> AbstractAsyncContextManager[None]:
         """Entering binds or connects, or raises `UserError`. Within, it calls `app.deliver`."""

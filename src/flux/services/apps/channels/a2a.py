@@ -16,7 +16,7 @@ class A2a:
         self._name, self._settings = name, settings
 
     def listen(self, app: App) -> AbstractAsyncContextManager[None]:
-        agents = app.blueprint.agents
+        agents = app.config.agents
         if "agent" not in self._settings and len(agents) != 1:
             raise ConfigurationError("say which 'agent' it serves")
         agent = self._settings.get("agent") or next(iter(agents))

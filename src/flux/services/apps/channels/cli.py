@@ -1,4 +1,4 @@
-"""Standard input and output, as one conversation.
+"""The cli channel: standard input and output, as one conversation.
 
 A line is read only when the work of the last has ended or parked. So piped input answers the
 questions that it would have met if typed, and an approval has the keyboard to itself.

@@ -51,7 +51,7 @@ class _Hook:
         from flux_connectors.webhooks import signature_of
 
         self._app, self._name, self._settings = app, name, settings
-        self._provider = _provider(settings, Path(app.blueprint.program.file).parent)
+        self._provider = _provider(settings, Path(app.config.program.file).parent)
         self._binding = _binding(self._provider, settings)
         self._secret: str | None = None
         if terms := signature_of(self._binding):
@@ -64,7 +64,7 @@ class _Hook:
             app.host.secrets.register(terms.secret, secret)
             self._secret = secret
         events = [f"{name}.{event}" for event in self._binding.events]
-        for on in (trigger.on for trigger in app.blueprint.triggers):
+        for on in (trigger.on for trigger in app.config.triggers):
             if on.startswith(f"{name}.") and on not in events:
                 hint = suggestion(on, events) or f"; it brings {', '.join(events) or 'nothing'}"
                 app.warn(f"warning: channel {name} never brings '{on}'{hint}")

@@ -1,4 +1,4 @@
-"""A cron line, in UTC. A moment is its event's id, so it fires once whoever sees it come."""
+"""The schedule channel: a cron line, in UTC. A moment is its event's id, so it fires once."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Follows the events that Exchange stores, from a cursor that the app's store keeps.
+"""A subscription to the events that Exchange stores, from a cursor in the app's store.
 
 The stored cursor never passes an event that is not on disk. It may lag, since an event that comes
 again is known for a repeat.

@@ -1,4 +1,4 @@
-"""A JSON body, posted to a path, is an event. It is on disk before anything is answered."""
+"""The webhook channel. A posted JSON body is an event, stored before anything is answered."""
 
 from contextlib import AbstractAsyncContextManager
 from functools import partial

@@ -28,7 +28,7 @@ def main() -> None:
                 try:
                     server.close()
                     line.setblocking(True)
-                    RunProcess(line).play()
+                    RunProcess(line).main()
                 except ConnectionError:  # It was cancelled before it began.
                     pass
                 except Exception:

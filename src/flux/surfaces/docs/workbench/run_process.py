@@ -54,7 +54,7 @@ class RunProcess:
         self._steps: dict[str, list[r.Record]] = {}
         self._began = r.now_ms()
 
-    def play(self) -> NoReturn:
+    def main(self) -> NoReturn:
         limits = self._job.limits
         signal.signal(signal.SIGXCPU, lambda *_: self._stop("cpu"))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -164,7 +164,7 @@ class RunProcess:
         )
 
     def _request(self, asked: r.Asked) -> Object:
-        place = {"step": asked.step, "node": self._graph.box_of(asked.step)}
+        request = {"step": asked.step, "node": self._graph.box_of(asked.step)}
         match asked.request:
             case r.Approval(actions):
                 shown = [
@@ -172,9 +172,9 @@ class RunProcess:
                     | {"risk": a.risk, "rule": a.rule, "diff": a.diff}
                     for a in actions
                 ]
-                return place | {"kind": "approval", "actions": shown}
+                return request | {"kind": "approval", "actions": shown}
             case r.Question({"question": source} | source, schema):
-                return place | {"kind": "question", "text": to_text(source), "schema": schema}
+                return request | {"kind": "question", "text": to_text(source), "schema": schema}
         raise UserError(f"the effect at {asked.step} is in doubt")
 
     def _stop(self, limit: str) -> NoReturn:

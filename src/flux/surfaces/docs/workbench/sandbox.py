@@ -1,4 +1,4 @@
-"""A run has the scratch folder and the mock, and nothing else.
+"""The workbench's sandbox: a run has the scratch folder and the mock model, and nothing else.
 
 Policy denies what would reach further. Were it to let a call through, the system refuses it too.
 """
@@ -87,7 +87,7 @@ class ScratchSystem(LocalSystem):
 
 
 class ScratchHost(Host):
-    """It reads no config and no environment, so it has no plugin, Exchange, key or secret."""
+    """A host with no config or environment, and so no plugin, Exchange, key or secret."""
 
     def __init__(self, folder: Path, limits: Limits, listener: Callable[[Event], None]) -> None:
         config = replace(default_config(), policy=POLICY, enable_shell=True, model=_MODEL)
