@@ -178,7 +178,10 @@ def test_a_tool_that_no_wire_can_take_is_left_out_with_one_warning(project, caps
         assert finish(run).result == "Done"
     assert offered(api) == [FIRST, FIRST]
     assert capsys.readouterr().err.count("warning: the tool odd was left out") == 1
-    assert repr([*transcript.retold(1, run.journal.records)]).count("the tool odd was left") == 1
+    assert (
+        repr([*transcript.stored_entries(1, run.journal.records)]).count("the tool odd was left")
+        == 1
+    )
 
 
 def test_intents_that_finish_out_of_order_do_not_reorder_the_tools(project, monkeypatch):

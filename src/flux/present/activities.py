@@ -4,17 +4,20 @@
 and on what is a tool call. It reads stored records as it reads live ones.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import Struct
 
 from flux.envelope.services import Event, OutputTail, Retrying, TextDelta
 from flux.journal import records as r
-from flux.loop.tools import ASK_USER
-from flux.ops.ai.model_call import ModelReply
 from flux.present.subagents import SubAgent, SubAgents, ancestors
 from flux.values import Json, Object, to_text
+
+if TYPE_CHECKING:
+    from flux.ops.ai.model_call import ModelReply
 
 _REPLY_STEP = "model"
 """The name of the step at which a round calls its model."""
@@ -97,7 +100,7 @@ class ToolEnded(ToolCall, frozen=True):
     @property
     def is_answered_question(self) -> bool:
         """Such a call is shown as a `Request` and an `Answer`, and not as a tool's."""
-        return self.op == ASK_USER.name and self.record.error is None
+        return self.op == "ask_user" and self.record.error is None
 
 
 class IntentDeclared(ToolEnded, frozen=True):
@@ -221,6 +224,8 @@ class Activities:
         return use is not None and self._speaker(use.reply) == "agent"
 
     def _model_ended(self, event: r.Finished, agent: SubAgent | None) -> ModelEnded:
+        from flux.ops.ai.model_call import ModelReply  # A flow with no model never loads it.
+
         reply = None if event.error else ModelReply.from_json(event.value)
         warnings = [each for each in reply.warnings if each not in self._warnings] if reply else []
         self._warnings.update(warnings)

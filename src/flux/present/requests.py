@@ -19,14 +19,21 @@ def open_requests(records: Sequence[Record]) -> dict[int, Asked]:
     return {number: asked for number, asked in enumerate(made, 1) if id(asked) in waiting}
 
 
+def question_parts(question: Question) -> tuple[str, list[str]]:
+    """Its text, and the options that it offers."""
+    match question.source:
+        case {"question": text, "options": list(options)}:
+            return to_text(text), [*map(to_text, options)]
+    return to_text(question.source), []
+
+
 def show_request(request: Question | Approval | Doubt, show: Printer) -> None:
     match request:
-        case Question(source={"question": question, "options": list(options)}):
-            show(f"Question: {to_text(question)}", "bold")
-            for option in options:
-                show(f"  - {one_line(to_text(option))}", None)
         case Question():
-            show(f"Question: {to_text(request.source)}", "bold")
+            text, options = question_parts(request)
+            show(f"Question: {text}", "bold")
+            for option in options:
+                show(f"  - {one_line(option)}", None)
         case Approval():
             runnable = [action for action in request.actions if not action.refusal]
             show(f"Approval is needed for {count(len(runnable), 'action')}:", "bold")

@@ -1,4 +1,4 @@
-"""All that is printed goes through here, so that no text becomes a control sequence."""
+"""Terminal output. All that is printed goes through here, so no text becomes a control sequence."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A run as a person reads it: a heading, and a line for each step, named as `fork` takes it."""
+"""A run's timeline: a heading, and a line for each step, named as `fork` takes it."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -24,7 +24,7 @@ _INDENT = " " * 14
 
 
 class Filter(Struct, frozen=True):
-    """A record must pass all that is set. An operation or an error selects its whole step."""
+    """Conditions that a record must all meet. An operation or an error selects its whole step."""
 
     kinds: tuple[str, ...]
     ops: tuple[str, ...]
@@ -33,13 +33,13 @@ class Filter(Struct, frozen=True):
 
 
 class Timeline:
-    """`status` is the run's, telling one that is running from one whose process has died."""
+    """The steps of one run. `status` tells a run that is live from one whose process has died."""
 
     def __init__(self, number: int, status: str, records: Sequence[r.Record]) -> None:
         self.number, self.records, self.status = number, records, status
-        self.stories = records_by_step(records)
+        self.steps = records_by_step(records)
         self._spent = {spent.step: spent.receipt for spent in records if isinstance(spent, r.Spent)}
-        self.places = _places(records)
+        self.anchors = _anchors(records)
         self.agents = SubAgents(records)
 
     def select(self, wanted: Filter) -> list[r.Record]:
@@ -56,44 +56,46 @@ class Timeline:
                 if wanted.kinds or not isinstance(record, r.Opened):
                     yield _line(record, *of_the_run(record))
             elif in_step_records(record) and not wanted.kinds:
-                if record is self.places[step]:
+                if record is self.anchors[step]:
                     yield from self._step(record, step, wanted, everything)
             elif everything or wanted.kinds:
-                said = f"{step}  {queries.kind_of(record)}: {summaries.summary(record)}"
-                yield _line(record, "·", said)
+                text = f"{step}  {queries.kind_of(record)}: {summaries.summary(record)}"
+                yield _line(record, "·", text)
 
-    def tell(self, step: str) -> tuple[str, str]:
+    def outcome(self, step: str) -> tuple[str, str]:
         """A step's mark, and what became of it."""
-        story = self.stories[step]
-        return self._call(step, story) if story.call else _request(story)
+        recorded = self.steps[step]
+        return self._call(step, recorded) if recorded.call else _request(recorded)
 
     def is_routine(self, step: str, *, with_set_up: bool = False) -> bool:
         """Whether it is a rule's approval of a batch, or a sub-agent's uneventful set-up."""
-        story = self.stories[step]
-        if story.receipt and story.receipt.how == "policy" and not story.call:
+        recorded = self.steps[step]
+        if recorded.receipt and recorded.receipt.how == "policy" and not recorded.call:
             return True
         is_set_up = step.rpartition("/")[2].startswith("role.") and self.agents.tag(step)
-        return bool(is_set_up) and not (with_set_up or story.went_wrong or story.asked)
+        return bool(is_set_up) and not (with_set_up or recorded.went_wrong or recorded.asked)
 
     def whole(self, step: str, longest: int) -> str:
         """A step's input and its outcome, each cut short."""
-        parts = (text for text, _ in _whole(self.stories[step]))
+        parts = (text for text, _ in _whole(self.steps[step]))
         return dedent("\n".join(text[:longest] + "…" * (len(text) > longest) for text in parts))
 
     def _passes(self, record: r.Record, wanted: Filter) -> bool:
         step = step_of(record)
-        story = self.stories.get(step or "") or StepRecords()
+        recorded = self.steps.get(step or "") or StepRecords()
         if wanted.kinds and queries.kind_of(record) not in wanted.kinds:
             return False
         if wanted.step and not f"{step or ''}/".startswith(f"{wanted.step}/"):
             return False
-        if wanted.ops and not any(fnmatchcase(op, like) for op in story.ops for like in wanted.ops):
+        if wanted.ops and not any(
+            fnmatchcase(op, like) for op in recorded.ops for like in wanted.ops
+        ):
             return False
-        if not wanted.errors or story.went_wrong:
+        if not wanted.errors or recorded.went_wrong:
             return True
         if isinstance(record, r.Closed):
             return record.error is not None
-        return bool(story.started and not story.finished and self.status == "interrupted")
+        return bool(recorded.started and not recorded.finished and self.status == "interrupted")
 
     def _heading(self) -> str:
         opened = self.records[0]
@@ -101,50 +103,54 @@ class Timeline:
         about = f"{summaries.summary(opened)}, {summaries.moment(opened.at)}"
         return one_line(f"Run {self.number} [{self.status}]: {about}")
 
-    def _step(self, place: r.Record, step: str, wanted: Filter, everything: bool) -> Iterator[Line]:
-        story = self.stories[step]
+    def _step(
+        self, anchor: r.Record, step: str, wanted: Filter, everything: bool
+    ) -> Iterator[Line]:
+        recorded = self.steps[step]
         if self.is_routine(step, with_set_up=bool(wanted.ops)) and not (everything or wanted.step):
             return
-        mark, said = self.tell(step)
-        yield _line(place, mark, f"{step}  {self.agents.tag(step)}{said}")
+        mark, text = self.outcome(step)
+        yield _line(anchor, mark, f"{step}  {self.agents.tag(step)}{text}")
         if wanted.step:
-            yield from _whole(story)
-        elif story.finished:
-            yield from ((_INDENT + line, "dim") for line in summaries.last_output(story.finished))
+            yield from _whole(recorded)
+        elif recorded.finished:
+            yield from (
+                (_INDENT + line, "dim") for line in summaries.last_output(recorded.finished)
+            )
 
-    def _call(self, step: str, story: StepRecords) -> tuple[str, str]:
-        assert story.call is not None
-        finished, called = story.finished, summaries.call(*story.call)
-        notes = [self.approval(step, story)]
-        if story.answered:
-            notes.append(f"was in doubt; {summaries.answer(story.answered)}")
+    def _call(self, step: str, recorded: StepRecords) -> tuple[str, str]:
+        assert recorded.call is not None
+        finished, called = recorded.finished, summaries.call(*recorded.call)
+        notes = [self.approval(step, recorded)]
+        if recorded.answered:
+            notes.append(f"was in doubt; {summaries.answer(recorded.answered)}")
         aside = "".join(f"  [{note}]" for note in notes if note)
         if finished is None:
-            if story.is_in_doubt:
+            if recorded.is_in_doubt:
                 return "!", f"{called} → IN DOUBT: it may or may not have happened{aside}"
             if self.status == "interrupted":
                 return "!", f"{called} → INTERRUPTED: no outcome was recorded{aside}"
             return "…", f"{called} → not finished{aside}"
-        mark = "!" if finished.was_interrupted else "✗" if story.went_wrong else "✓"
+        mark = "!" if finished.was_interrupted else "✗" if recorded.went_wrong else "✓"
         if finished.op == r.MODEL_CALL:
             return mark, summaries.reply(finished)
         return mark, f"{called} → {summaries.result(finished)}{aside}"
 
-    def approval(self, step: str, story: StepRecords) -> str | None:
+    def approval(self, step: str, recorded: StepRecords) -> str | None:
         """An action of a batch runs on the receipt that the step above it spent."""
-        if story.receipt:
-            return summaries.receipt(story.receipt)
-        if not (story.started and story.started.by):
+        if recorded.receipt:
+            return summaries.receipt(recorded.receipt)
+        if not (recorded.started and recorded.started.by):
             return None
-        review = self.stories.get(self._spent.get(step.rpartition("/")[0], ""))
-        if review and review.receipt and review.receipt.by == story.started.by:
+        review = self.steps.get(self._spent.get(step.rpartition("/")[0], ""))
+        if review and review.receipt and review.receipt.by == recorded.started.by:
             return summaries.receipt(review.receipt)
-        return f"approved by {story.started.by}"
+        return f"approved by {recorded.started.by}"
 
 
-def _places(records: Sequence[r.Record]) -> dict[str, r.Record]:
-    """The record at which each step is told: its first, or for a call that waited, where it ran."""
-    places: dict[str, r.Record] = {}
+def _anchors(records: Sequence[r.Record]) -> dict[str, r.Record]:
+    """The record at which each step is shown: its first, or where a call that waited ran."""
+    anchors: dict[str, r.Record] = {}
     waiting = set[str]()
     for record in records:
         match record:
@@ -152,10 +158,10 @@ def _places(records: Sequence[r.Record]) -> dict[str, r.Record]:
                 waiting.add(step)
             case r.Started(step) | r.Finished(step, input=dict()) if step in waiting:
                 waiting.remove(step)
-                places[step] = record
+                anchors[step] = record
         if in_step_records(record):
-            places.setdefault(step_of(record) or "", record)
-    return places
+            anchors.setdefault(step_of(record) or "", record)
+    return anchors
 
 
 def of_the_run(record: r.Record) -> tuple[str, str]:
@@ -169,31 +175,33 @@ def _line(record: r.Record, mark: str, text: str) -> Line:
     )
 
 
-def _request(story: StepRecords) -> tuple[str, str]:
-    asked = summaries.summary(story.asked) if story.asked else "a batch"
-    if story.receipt:
+def _request(recorded: StepRecords) -> tuple[str, str]:
+    asked = summaries.summary(recorded.asked) if recorded.asked else "a batch"
+    if recorded.receipt:
         return (
-            "✓" if story.receipt.approved else "✗",
-            f"{asked} → {summaries.receipt(story.receipt)}",
+            "✓" if recorded.receipt.approved else "✗",
+            f"{asked} → {summaries.receipt(recorded.receipt)}",
         )
-    if story.answered:
-        return "✓", f"{asked} → {summaries.answer(story.answered)}"
-    return ("·", f"{asked} → withdrawn") if story.withdrawn else ("?", f"{asked} → no answer yet")
+    if recorded.answered:
+        return "✓", f"{asked} → {summaries.answer(recorded.answered)}"
+    return (
+        ("·", f"{asked} → withdrawn") if recorded.withdrawn else ("?", f"{asked} → no answer yet")
+    )
 
 
-def parts_of(story: StepRecords) -> dict[str, Json]:
+def parts_of(recorded: StepRecords) -> dict[str, Json]:
     """What went into a step and what came of it, by name."""
     parts: dict[str, Json] = {}
-    if story.call:
-        parts["input"] = story.call[1]
-    elif story.asked:
-        parts["request"] = queries.describe_request(story.asked)
-    if story.answered:
-        parts["answer"] = story.answered.value
-    if story.finished and story.finished.error:
-        parts["error"] = story.finished.error.message
-    elif story.finished:
-        parts["value"] = story.finished.value
+    if recorded.call:
+        parts["input"] = recorded.call[1]
+    elif recorded.asked:
+        parts["request"] = queries.describe_request(recorded.asked)
+    if recorded.answered:
+        parts["answer"] = recorded.answered.value
+    if recorded.finished and recorded.finished.error:
+        parts["error"] = recorded.finished.error.message
+    elif recorded.finished:
+        parts["value"] = recorded.finished.value
     return parts
 
 
@@ -201,8 +209,8 @@ def laid_out(value: Json) -> str:
     return value if isinstance(value, str) else msgspec.json.format(to_json(value))
 
 
-def _whole(story: StepRecords) -> Iterator[Line]:
-    for name, value in parts_of(story).items():
+def _whole(recorded: StepRecords) -> Iterator[Line]:
+    for name, value in parts_of(recorded).items():
         text = laid_out(value)
         body = f"{name}: " + "\n" * ("\n" in text and isinstance(value, str)) + text
         yield _INDENT + body.removesuffix("\n").replace("\n", f"\n{_INDENT}  "), None

@@ -1,4 +1,4 @@
-"""Tells the event bus and the tracer how a run goes. All that it passes on is redacted."""
+"""A run's events for the event bus, and its spans for the tracer. All of it is redacted."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _PROVIDERS = {"aws": "aws.bedrock", "claude": "anthropic", "codex": "openai"}
 
 
 class Telemetry:
-    """Spans are known by their steps. `agent` is the name of the one whose turn it is."""
+    """The bus and the tracer of one run. Open spans are kept by their steps."""
 
     def __init__(
         self, agent: str, secrets: Secrets, bus: events.EventBus | None, tracer: Tracer | None
@@ -31,10 +31,11 @@ class Telemetry:
         self.agent, self._secrets, self._bus, self._tracer = agent, secrets, bus, tracer
         self._spans: dict[str, Span] = {}
         self._tools: set[str] = set()
+        """The steps of the tool calls that have started and not ended."""
 
     @property
     def is_idle(self) -> bool:
-        """Whether nobody is there to be told anything."""
+        """Whether there is no tracer, and no listener on the bus."""
         return self._tracer is None and (self._bus is None or not self._bus._is_heard())
 
     def emit(self, kind: str, **data: Json) -> None:

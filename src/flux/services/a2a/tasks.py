@@ -9,6 +9,7 @@ from flux.host.driver import Driver
 from flux.journal.journal import unanswered
 from flux.journal.records import Asked, Closed, Question, Record
 from flux.present import activities as a
+from flux.present.requests import question_parts
 from flux.values import to_text
 
 Update: TypeAlias = a2a.Task | a2a.TaskArtifactUpdateEvent | a2a.TaskStatusUpdateEvent
@@ -132,9 +133,7 @@ def _answer(last: Record) -> str:
 
 
 def _question(asked: Asked) -> str:
-    match asked.request:
-        case Question(source={"question": question, "options": list(options)}):
-            return "\n- ".join(map(to_text, [question, *options]))
-        case Question(source=source):
-            return to_text(source)
-    return ""
+    if not isinstance(asked.request, Question):
+        return ""
+    text, options = question_parts(asked.request)
+    return "\n- ".join([text, *options])

@@ -1,4 +1,4 @@
-"""Reads a typed line as an answer. One that could be anything else gives None."""
+"""Parsers of typed answers. A line that could be anything else gives None."""
 
 from flux.envelope.recovery import Settled
 from flux.services.chat.view import Decision, Proposal

@@ -1,4 +1,4 @@
-"""What a session's file operations have changed: each file as it first found it, and as it is."""
+"""A session's diff: each file that its operations changed, as first found and as it is now."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence

@@ -215,7 +215,7 @@ class Chat:
         self.session, self._last_model = session, last_model(records[-1])
         self._status.recall(records)
         for info, recorded in zip(runs, records, strict=True):
-            for entry in self._transcript.retold(info.run, recorded):
+            for entry in self._transcript.stored_entries(info.run, recorded):
                 self.view.show(entry)
         self._show_status()
         if at.status not in ENDED:

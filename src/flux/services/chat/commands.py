@@ -67,9 +67,9 @@ async def _help(chat: Chat, _: str) -> None:
 async def _model(chat: Chat, name: str) -> None:
     if name:
         chat.chosen_model = chat.usable(name)
-    told = f"The model is {chat.model}." if chat.model else "No model is chosen."
+    current = f"The model is {chat.model}." if chat.model else "No model is chosen."
     how = f" /model NAME takes {', '.join(ALIASES)}, mock, or PROVIDER/MODEL as in openai/{GPT}."
-    chat.view.show(notice(told if name else told + how))
+    chat.view.show(notice(current if name else current + how))
 
 
 async def _sessions(chat: Chat, _: str) -> None:

@@ -1,4 +1,4 @@
-"""What a person has submitted, kept in the Flux home for its owner only."""
+"""The history of submitted prompts, kept in the Flux home for its owner only."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A large paste stands in a draft as a few words, and is sent whole."""
+"""Placeholders for large pastes. A paste shows in a draft as a few words, and is sent whole."""
 
 from flux.present.terminal import escape_control
 

@@ -1,4 +1,4 @@
-"""What a run asks of a person, in words. Nothing is cut: what they approve, they were shown."""
+"""A run's requests as a chat's prompts. Nothing is cut: what is approved was shown."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -7,10 +7,16 @@ from typing import Any, TypeVar
 from flux.envelope.approval import Request
 from flux.journal.records import CONFIRM, Action, Doubt, Question
 from flux.journal.views.irreversible import why_irreversible
-from flux.present.requests import always_saves, always_warning, show_request, title_of
+from flux.present.requests import (
+    always_saves,
+    always_warning,
+    question_parts,
+    show_request,
+    title_of,
+)
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.view import Proposal, Proposed
-from flux.values import to_json, to_text
+from flux.values import to_json
 
 T = TypeVar("T")
 
@@ -68,12 +74,8 @@ def _proposed(action: Action) -> Proposed:
 
 
 def question_of(question: Question) -> tuple[str, tuple[str, ...]]:
-    match question.source:
-        case {"question": text, "options": list(options)}:
-            return escape_control(to_text(text)), tuple(
-                escape_control(to_text(option)) for option in options
-            )
-    return escape_control(to_text(question.source)), ()
+    text, options = question_parts(question)
+    return escape_control(text), tuple(map(escape_control, options))
 
 
 def doubt_of(doubt: Doubt) -> str:

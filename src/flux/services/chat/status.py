@@ -16,7 +16,7 @@ from flux.values import to_json, to_text
 
 
 class SessionStatus:
-    """Tokens are the provider's last count, and an estimate of what has been added since."""
+    """The status line's figures. Tokens are the provider's last count, plus an estimate since."""
 
     def __init__(self, settings: Settings, models: Callable[[str], Model]) -> None:
         self._settings, self._models = settings, models

@@ -37,7 +37,7 @@ class Transcript:
         self._open: dict[str, Reply | Step] = {}
         self._activities = a.Activities()
 
-    def retold(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
+    def stored_entries(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
         """A recorded run, with the words that the person gave it and how it ended."""
         opened, waiting = records[0], unanswered(records)
         is_undo = isinstance(opened, r.Opened) and opened.mode == "undo"

@@ -1,4 +1,4 @@
-"""What a chat shows and asks. All text in here is inert, so a view can print it as it is.
+"""A chat's view: the entries and prompts that it shows. Their text is escaped, so safe to print.
 
 A view is driven on the event loop, and is asked one thing at a time.
 """
@@ -11,10 +11,11 @@ from flux.envelope.recovery import Settled
 
 
 class Said(Struct, frozen=True):
-    """The person's words. If `text` is only a part of them, `length` is that of the whole."""
+    """The person's words."""
 
     text: str
     length: int | None = None
+    """Of the whole, if `text` is only a part of it."""
 
 
 class Reply(Struct, frozen=True):
@@ -27,13 +28,14 @@ class Reply(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """A call of `op` on `subject`. `result` is a few words, and `output` is there to unfold."""
+    """A call of `op` on `subject`."""
 
     key: str
     op: str
     subject: str
     state: Literal["running", "done", "failed"]
     result: str = ""
+    """A few words. `output` is there to unfold."""
     output: str = ""
     agent: str | None = None
 
@@ -55,7 +57,7 @@ class Diff(Struct, frozen=True):
 
 
 Entry: TypeAlias = Said | Reply | Step | Notice | Table | Diff
-"""One with a `key` takes the place of the last with that key. `agent` is a sub-agent's role."""
+"""One with a `key` replaces the last with that key. `agent` is a sub-agent's role."""
 
 
 class Proposed(Struct, frozen=True):
@@ -68,26 +70,25 @@ class Proposed(Struct, frozen=True):
 
 
 class Proposal(Struct, frozen=True):
-    """`always` says what answering "always" would save, and is empty if that is not on offer.
-
-    `warning` is the part of it that must be in sight when it is chosen.
-    """
+    """The actions that wait for one approval."""
 
     actions: tuple[Proposed, ...]
     always: str = ""
+    """What answering "always" would save. Empty if that is not on offer."""
     agent: str | None = None
     warning: str = ""
+    """The part of `always` that must be in sight when it is chosen."""
 
 
 class Decision(Struct, frozen=True):
-    """`reason` reaches the model."""
+    """An answer to a proposal. The model is given its `reason`."""
 
     choice: Literal["yes", "always", "no"]
     reason: str = ""
 
 
 class Status(Struct, frozen=True):
-    """`context` and `cost` are a few words each, or empty while there is nothing to say."""
+    """The status line. A part is empty while there is nothing to say."""
 
     model: str
     context: str = ""
@@ -100,7 +101,7 @@ class Status(Struct, frozen=True):
 
 
 class Completion(Struct, frozen=True):
-    """`text` takes the place of the last `replaces` characters."""
+    """A suggestion, whose `text` stands for the last `replaces` characters."""
 
     text: str
     replaces: int
@@ -108,12 +109,12 @@ class Completion(Struct, frozen=True):
 
 
 class View(Protocol):
-    """Asking is cancelled with its turn. An answer of None leaves the run parked."""
+    """A chat's screen. A prompt is cancelled with its turn, and None leaves the run parked."""
 
     def show(self, entry: Entry) -> None: ...
 
     def clear(self) -> None:
-        """Another session takes the place of the one that is shown."""
+        """Another session replaces the one that is shown."""
 
     def show_status(self, status: Status) -> None: ...
 

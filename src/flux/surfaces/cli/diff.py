@@ -42,10 +42,10 @@ _HEADLINES = {
 @click.argument("b", shell_complete=session_ids)
 @json_flag
 @context_options
-def diff(place: CliContext, a: str, b: str, as_json: bool) -> int:
+def diff(context: CliContext, a: str, b: str, as_json: bool) -> int:
     """Compare two sessions: a different plan, or a different world? Exits 1 if they differ."""
-    sides = place.session(a), place.session(b)
-    ours, theirs = ([place.store.records(i.session, i.run) for i in runs] for runs in sides)
+    sides = context.session(a), context.session(b)
+    ours, theirs = ([context.store.records(i.session, i.run) for i in runs] for runs in sides)
     found = compare(ours, theirs)
     names = {"a": sides[0][0].session, "b": sides[1][0].session}
     if as_json:
@@ -108,7 +108,7 @@ def _changes(a: Json, b: Json) -> Iterator[str]:
 def _common(a: list[str] | str, b: list[str] | str) -> int:
     """The length of the start that the two share."""
     pairs = enumerate(zip(a, b, strict=False))
-    return next((place for place, (x, y) in pairs if x != y), min(len(a), len(b)))
+    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
 
 
 def _laid_out(value: Json, path: str = "") -> Iterator[str]:
@@ -118,8 +118,8 @@ def _laid_out(value: Json, path: str = "") -> Iterator[str]:
         for key in sorted(value):
             yield from _laid_out(value[key], f"{path}.{key}" if path else key)
     elif value and isinstance(value, list):
-        for place, item in enumerate(value):
-            yield from _laid_out(item, f"{path}[{place}]")
+        for index, item in enumerate(value):
+            yield from _laid_out(item, f"{path}[{index}]")
     elif isinstance(value, str):
         yield from (label + line for line in value.split("\n"))
     else:

@@ -32,19 +32,19 @@ from flux.system.local import LocalSystem
     help="NAME.html for the page, or NAME.jsonl for the records.",
 )
 @context_options
-def export(place: CliContext, session: str, output: Path) -> None:
+def export(context: CliContext, session: str, output: Path) -> None:
     """Write a session as one redacted, self-contained page, for a review."""
     suffix = output.suffix.lower()
     if suffix not in (".html", ".jsonl"):
         raise UserError(f"cannot export to {output}: the name must end in .html or .jsonl")
-    store, infos = place.store, place.session(session)
+    store, infos = context.store, context.session(session)
     runs = [
         (queries.live_status(store, info), store.records(info.session, info.run)) for info in infos
     ]
-    stays = [each for _, records in runs for each in records if isinstance(each, Opened | Resumed)]
-    secrets = asyncio.run(_secrets(place, stays))
+    starts = [each for _, records in runs for each in records if isinstance(each, Opened | Resumed)]
+    secrets = asyncio.run(_secrets(context, starts))
     if suffix == ".html":
-        text = page(report(infos[0].session, runs, secrets, place.config().settings.prices))
+        text = page(report(infos[0].session, runs, secrets, context.config().settings.prices))
     else:
         text = "".join(
             escaped_json(queries.describe(redacted(record, secrets)) | {"run": number}) + "\n"
@@ -55,15 +55,15 @@ def export(place: CliContext, session: str, output: Path) -> None:
     err(f"wrote {output}")
 
 
-async def _secrets(place: CliContext, stays: list[Opened | Resumed]) -> Secrets:
+async def _secrets(context: CliContext, starts: list[Opened | Resumed]) -> Secrets:
     """Those of a run that began now where the session was last, and of its other workspaces."""
-    folders = [Path(name) for name in dict.fromkeys(stay.workspace for stay in reversed(stays))]
-    unread = {stay.remote.url for stay in stays if isinstance(stay, Opened) and stay.remote}
+    folders = [Path(name) for name in dict.fromkeys(start.workspace for start in reversed(starts))]
+    unread = {start.remote.url for start in starts if isinstance(start, Opened) and start.remote}
     for name in sorted(unread | {str(folder) for folder in folders if not folder.is_dir()}):
         err(f"warning: the secret files of {name} are out of reach, and were not read", "yellow")
-    folders = [*filter(Path.is_dir, folders)] or [place.workspace]
-    async with Host.configured(folders[0], store=place.store) as host:
+    folders = [*filter(Path.is_dir, folders)] or [context.workspace]
+    async with Host.configured(folders[0], store=context.store) as host:
         for folder in folders:
-            policy = load_config(place.home, folder).policy
+            policy = load_config(context.home, folder).policy
             await register_secret_files(LocalSystem(folder), policy, host.secrets)
         return host.secrets

@@ -31,7 +31,7 @@ _STEPS_SUGGESTED_FROM = 2000
 @json_flag
 @context_options
 def show(
-    place: CliContext,
+    context: CliContext,
     session: str,
     kinds: tuple[str, ...],
     ops: tuple[str, ...],
@@ -42,7 +42,7 @@ def show(
     as_json: bool,
 ) -> None:
     """Show what happened in a session, a line for each step."""
-    store, runs = place.existing_store, place.session(session)
+    store, runs = context.existing_store, context.session(session)
     if number is not None and not 1 <= number <= len(runs):
         raise UserError(f"there is no run {number}: the session has {count(len(runs), 'run')}")
     timelines = [
@@ -84,13 +84,13 @@ def _check(wanted: Filter, records: list[r.Record]) -> None:
 @click.command()
 @json_flag
 @context_options
-def approvals(place: CliContext, as_json: bool) -> None:
+def approvals(context: CliContext, as_json: bool) -> None:
     """List all that waits for a person: approvals, questions and doubts."""
     waiting = [
         (info, number, asked)
-        for info in sorted(place.existing_store.runs(), key=lambda info: info.updated)
+        for info in sorted(context.existing_store.runs(), key=lambda info: info.updated)
         if info.status not in r.ENDED
-        for number, asked in open_requests(place.store.records(info.session, info.run)).items()
+        for number, asked in open_requests(context.store.records(info.session, info.run)).items()
     ]
     if as_json:
         out_json(

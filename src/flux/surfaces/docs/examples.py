@@ -13,11 +13,10 @@ _DECLARED = re.compile(r"(?m)^\w+ ([\w-]+)")
 
 
 class Example(Struct, frozen=True):
-    """`page` names the page that shows it. `title` is its heading and what it first declares."""
-
     source: str
     page: str
     title: str
+    """Its heading on the page, and what it first declares."""
 
 
 @cache

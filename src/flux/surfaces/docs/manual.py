@@ -90,10 +90,10 @@ def _entries() -> list[_Entry]:
         links = [pair for pair in pairwise(inline.children or []) if pair[0].type == "link_open"]
         if opening.type == "heading_open" or (starts_row and not links):
             group = text_of(inline) or group
-        for place, (link, label) in enumerate(links if starts_row else []):
+        for index, (link, label) in enumerate(links if starts_row else []):
             if path := sources.address(str(link.attrs["href"]), sources.README):
                 text = label.content[:1].upper() + label.content[1:] or path
-                entries.append(_Entry(group, path, text, is_minor=place > 0))
+                entries.append(_Entry(group, path, text, is_minor=index > 0))
     listed = {entry.path for entry in entries}
     return entries + [
         _Entry("More", f"{name}.html", sources.read(source).partition("\n")[0].lstrip("# ") or name)

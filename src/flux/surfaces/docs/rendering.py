@@ -99,8 +99,8 @@ def _example(fence: Token, page: str, index: int) -> str:
 def _relink(children: list[Token], source: str) -> None:
     for child in children:
         for key in child.attrs.keys() & {"href", "src"}:
-            if place := sources.address(str(child.attrs.pop(key)), source):
-                child.attrs[key] = place
+            if url := sources.address(str(child.attrs.pop(key)), source):
+                child.attrs[key] = url
 
 
 def _replace(token: Token, html: str) -> None:

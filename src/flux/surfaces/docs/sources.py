@@ -1,4 +1,4 @@
-"""The manual's files, named as in the repository, and the place of each in the site.
+"""The manual's files, named as in the repository, and the URL of each in the site.
 
 A wheel carries a copy of them beside this module. An editable install reads the checkout's.
 """
@@ -51,19 +51,19 @@ def address(link: str, source: str) -> str | None:
     if not path or ":" in path:
         return link
     target = posixpath.normpath(posixpath.join(posixpath.dirname(source), path))
-    place = _places().get(target)
-    return place and (place if "#" in place else place + mark + anchor)
+    url = _urls().get(target)
+    return url and (url if "#" in url else url + mark + anchor)
 
 
 @cache
-def _places() -> dict[str, str]:
-    places = {SLIDES: "slides.html", EXAMPLES: "examples.html"}
+def _urls() -> dict[str, str]:
+    urls = {SLIDES: "slides.html", EXAMPLES: "examples.html"}
     for source in programs():
-        place = f"examples.html#{slug(source.removeprefix(EXAMPLES))}"
-        places[source] = place
-        places.setdefault(posixpath.dirname(source), place)
-    places |= {source: f"{name}.html" for name, source in pages().items()}
-    return places | {source: path for path, source in attachments().items()}
+        url = f"examples.html#{slug(source.removeprefix(EXAMPLES))}"
+        urls[source] = url
+        urls.setdefault(posixpath.dirname(source), url)
+    urls |= {source: f"{name}.html" for name, source in pages().items()}
+    return urls | {source: path for path, source in attachments().items()}
 
 
 def _files(pattern: str) -> list[str]:

@@ -48,7 +48,7 @@ MOST_DIAGNOSTICS = 500
 
 
 class Known(Struct, frozen=True):
-    """What a workspace's programs can call, and the files of its saved ops and flows."""
+    """The operations that a workspace's programs can call, and its saved ops' and flows' files."""
 
     signatures: Mapping[str, Signature]
     described: Mapping[str, str]
@@ -92,7 +92,7 @@ class Answers:
         ]
 
     def hover(self, position: lsp.Position, known: Known) -> lsp.Hover | None:
-        word = self._document.word_at(*self._positions.place(position))
+        word = self._document.word_at(*self._positions.row_and_column(position))
         if not (word and (found := self._document.hover(word, known.signatures, known.described))):
             return None
         # A plugin writes its own descriptions, which must not become links or images.
@@ -102,7 +102,7 @@ class Answers:
         return lsp.Hover(content, self._positions.range(word.at))
 
     def definition(self, position: lsp.Position, known: Known) -> lsp.Location | None:
-        if (word := self._document.word_at(*self._positions.place(position))) is None:
+        if (word := self._document.word_at(*self._positions.row_and_column(position))) is None:
             return None
         if at := self._document.definition(word):
             return lsp.Location(self._uri, self._positions.range(at))

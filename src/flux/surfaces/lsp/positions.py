@@ -1,4 +1,4 @@
-"""The client's positions and the parser's places, each in terms of the other.
+"""Conversion between the client's positions and the parser's rows and columns.
 
 pygls also ends a line at a form feed or U+2028, which no client does, so lines are counted here.
 """
@@ -16,8 +16,8 @@ class Positions(Rows):
         super().__init__(source)
         self._codec, self._width = _UNITS[encoding]
 
-    def place(self, position: Position) -> tuple[int, int]:
-        """The row and the column. A position past the end of its line is at that end."""
+    def row_and_column(self, position: Position) -> tuple[int, int]:
+        """A position past the end of its line is at that end."""
         line, index = self._located(position)
         return line + 1, index + 1 - (0 if line else self._mark)
 

@@ -75,7 +75,7 @@ async def run_repl(chat: Chat) -> None:
 
 
 class Repl:
-    """Implements `View`."""
+    """The REPL as a `View` of a chat."""
 
     def __init__(self, chat: Chat) -> None:
         self._chat, self._status, self._pastes = chat, chat.status, Pastes(_LONGEST_SHOWN)

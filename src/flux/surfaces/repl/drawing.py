@@ -26,7 +26,7 @@ _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 
 
 class _Table:
-    """Where its columns do not fit, each cell has a line."""
+    """A table that gives each cell a line where its columns do not fit."""
 
     def __init__(self, table: Table) -> None:
         self._header, self._rows = table.header, table.rows

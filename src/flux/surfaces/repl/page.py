@@ -1,4 +1,4 @@
-"""What is printed for good, and what is still live beneath it. Nothing is printed twice."""
+"""The REPL's output: finished lines, and live ones beneath them. Nothing is printed twice."""
 
 from collections import deque
 

@@ -18,7 +18,7 @@ from flux.system.edits import patched
 
 
 class Diffs:
-    """`records` are those of the whole session, since an undo writes what an earlier run kept."""
+    """The diffs of a session. It needs every run's records, as an undo writes what one kept."""
 
     def __init__(self, records: Iterable[Record], secrets: Secrets) -> None:
         self._secrets = secrets

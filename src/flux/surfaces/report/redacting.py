@@ -1,4 +1,4 @@
-"""A record is redacted whole before anything is said of it: an excerpt could split a secret."""
+"""Redaction of records for export. Each is redacted whole, as an excerpt could split a secret."""
 
 import msgspec
 from msgspec.structs import replace

@@ -15,7 +15,7 @@ from flux.values import Json
 
 
 class Row(Struct, omit_defaults=True):
-    """`facts` are short and `parts` are long. `tags` name the filters that it passes."""
+    """A line of the report, with its short `facts` and its long `parts`."""
 
     id: str
     time: str
@@ -24,25 +24,26 @@ class Row(Struct, omit_defaults=True):
     step: str = ""
     agent: str = ""
     tags: list[str] = []
+    """The filters that it passes."""
     facts: dict[str, str] = {}
     parts: dict[str, str] = {}
 
 
 def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -> Iterator[Row]:
     """`diffs` are by step."""
-    containers = {step[:n] for step in run.stories for n, char in enumerate(step) if char == "/"}
+    containers = {step[:n] for step in run.steps for n, char in enumerate(step) if char == "/"}
     echoes = _echoes(run)
     for index, record in enumerate(run.records):
         step, time = step_of(record), summaries.moment(record.at, "%H:%M:%S")
         if step is None:
             row = Row(f"{run.number}@{index}", time, *of_the_run(record))
             parts = _parts_of_run(record)
-        elif record is run.places.get(step) and not run.is_routine(step):
-            story, agent = run.stories[step], run.agents.tag(step).strip("[] ")
-            row = Row(f"{run.number}/{step}", time, *run.tell(step), step, agent)
-            row.tags = _tags(story, is_container=step in containers)
+        elif record is run.anchors.get(step) and not run.is_routine(step):
+            recorded, agent = run.steps[step], run.agents.tag(step).strip("[] ")
+            row = Row(f"{run.number}/{step}", time, *run.outcome(step), step, agent)
+            row.tags = _tags(recorded, is_container=step in containers)
             row.facts = _facts(run, step, prices)
-            parts = _parts_of_step(story)
+            parts = _parts_of_step(recorded)
             if step in diffs:
                 parts["diff" if row.mark == "✓" else "attempted diff"] = diffs[step]
         else:
@@ -56,13 +57,15 @@ def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -
 
 
 def _echoes(run: Timeline) -> set[int]:
-    """The places of the steps and endings that only pass on what went wrong in another step."""
+    """The indexes of the steps and endings that only pass on what went wrong in another step."""
     wrong = {
-        step: story
-        for step, story in run.stories.items()
-        if story.went_wrong and not run.is_routine(step)
+        step: recorded
+        for step, recorded in run.steps.items()
+        if recorded.went_wrong and not run.is_routine(step)
     }
-    errors = {step: story.finished and story.finished.error for step, story in wrong.items()}
+    errors = {
+        step: recorded.finished and recorded.finished.error for step, recorded in wrong.items()
+    }
     passed_on = {
         step[:n]
         for step, error in errors.items()
@@ -81,27 +84,29 @@ def _echoes(run: Timeline) -> set[int]:
     }
 
 
-def _tags(story: StepRecords, *, is_container: bool) -> list[str]:
+def _tags(recorded: StepRecords, *, is_container: bool) -> list[str]:
     tags = {
-        "effects": story.started and not is_container,
-        "approvals": story.asked or story.receipt or (story.started and story.started.unattended),
-        "models": story.finished and queries.is_model_call(story.finished),
+        "effects": recorded.started and not is_container,
+        "approvals": recorded.asked
+        or recorded.receipt
+        or (recorded.started and recorded.started.unattended),
+        "models": recorded.finished and queries.is_model_call(recorded.finished),
     }
     return [name for name, applies in tags.items() if applies]
 
 
 def _facts(run: Timeline, step: str, prices: Mapping[str, Price]) -> dict[str, str]:
-    story = run.stories[step]
-    first, finished = story.started or story.finished, story.finished
+    recorded = run.steps[step]
+    first, finished = recorded.started or recorded.finished, recorded.finished
     facts = {
         "Took": finished and f"{finished.ms:,} ms",
         "Rule": first and first.rule,
-        "Approval": run.approval(step, story),
+        "Approval": run.approval(step, recorded),
     }
-    if story.asked and isinstance(story.asked.request, r.Doubt):
-        facts["In doubt"] = story.asked.request.why
-    if story.answered:
-        facts["Answer"] = summaries.answer(story.answered)
+    if recorded.asked and isinstance(recorded.asked.request, r.Doubt):
+        facts["In doubt"] = recorded.asked.request.why
+    if recorded.answered:
+        facts["Answer"] = summaries.answer(recorded.answered)
     match finished:
         case r.Finished(op=r.MODEL_CALL, value={"model": str(model)}):
             spent = usage.summed([finished], prices)
@@ -115,14 +120,14 @@ def _facts(run: Timeline, step: str, prices: Mapping[str, Price]) -> dict[str, s
     }
 
 
-def _parts_of_step(story: StepRecords) -> dict[str, Json]:
-    parts = parts_of(story)
-    match story.asked:
+def _parts_of_step(recorded: StepRecords) -> dict[str, Json]:
+    parts = parts_of(recorded)
+    match recorded.asked:
         case r.Asked(request=r.Approval(actions)):
-            if not story.call:
+            if not recorded.call:
                 parts["request"] = [{"op": a.op, "input": a.input, "rule": a.rule} for a in actions]
             # A lone call that went ahead has a diff of its own.
-            if not story.started and (shown := "".join(action.diff or "" for action in actions)):
+            if not recorded.started and (shown := "".join(action.diff or "" for action in actions)):
                 parts["proposed diff"] = shown
     return {"result" if name == "value" else name: value for name, value in parts.items()}
 

@@ -1,4 +1,4 @@
-"""All that the page shows. Nothing reaches it but redacted records and redacted diffs."""
+"""The report's data. Nothing reaches it but redacted records and redacted diffs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,10 +45,10 @@ def report(
         "facts": _facts(timelines) | cost,
         "changes": _changes(runs),
         "usage": usage.table(by_model, "model"),
-        "limit": _cut([row for _, told in runs for row in told]),
+        "limit": _cut([row for _, shown in runs for row in shown]),
         "runs": [
-            {"number": run.number, "status": run.status, "title": _title(run), "rows": told}
-            for run, told in runs
+            {"number": run.number, "status": run.status, "title": _title(run), "rows": shown}
+            for run, shown in runs
         ],
         "origin": f"Exported by Flux {__version__} on {summaries.moment(r.now_ms())}.",
     }
@@ -58,8 +58,8 @@ def _statuses(runs: Sequence[Timeline]) -> list[tuple[str, str]]:
     """Each status with its words. A session is done only if all of its runs are."""
     tally = Counter(run.status for run in runs if run.status != "done")
     share = " in {:,} of {:,} runs" if len(runs) > 1 else ""
-    told = [(status, status + share.format(n, len(runs))) for status, n in tally.items()]
-    return told or [("done", "done")]
+    shown = [(status, status + share.format(n, len(runs))) for status, n in tally.items()]
+    return shown or [("done", "done")]
 
 
 def _title(run: Timeline) -> str:
@@ -74,10 +74,10 @@ def _facts(runs: Sequence[Timeline]) -> dict[str, str]:
     resumed = [record for record in records if isinstance(record, r.Resumed)]
     start, end = min(record.at for record in records), max(record.at for record in records)
     waited = _waited(records, start)
-    places = (each.remote.url if each.remote else each.workspace for each in opened)
+    locations = (each.remote.url if each.remote else each.workspace for each in opened)
     facts = {
         "Who": _listed([*(each.caller for each in opened), *(each.by for each in resumed)]),
-        "Where": _listed([*places, *(each.workspace for each in resumed)]),
+        "Where": _listed([*locations, *(each.workspace for each in resumed)]),
         "Started": summaries.moment(start, "%Y-%m-%d %H:%M:%S %Z"),
         "Duration": summaries.duration(end - start),
         "Waited for people": summaries.duration(waited) if waited else "",
@@ -103,9 +103,9 @@ def _changes(runs: Sequence[tuple[Timeline, list[Row]]]) -> list[Object]:
     """Each file that was changed, then each other effect that was begun, with its first step."""
     files: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     others: defaultdict[str, list[str]] = defaultdict(list)
-    for run, told in runs:
-        for row in told:
-            if "effects" in row.tags and (started := run.stories[row.step].started):
+    for run, shown in runs:
+        for row in shown:
+            if "effects" in row.tags and (started := run.steps[row.step].started):
                 if not started.changes:
                     others[started.op].append(row.id)
                 for change in started.changes if row.mark == "✓" else ():
@@ -126,12 +126,12 @@ def _tally(ops: Iterable[str]) -> str:
     return ", ".join(op if n == 1 else f"{op}, {n:,} times" for op, n in Counter(ops).items())
 
 
-def _cut(told: Sequence[Row]) -> int:
+def _cut(shown: Sequence[Row]) -> int:
     """Cut the values at the most generous limit that keeps the page quick to open, and give it."""
-    sizes = [len(text) for row in told for text in row.parts.values()]
+    sizes = [len(text) for row in shown for text in row.parts.values()]
     fitting = (n for n in _VALUE_LIMITS if sum(min(size, n) for size in sizes) <= _ALL_VALUES)
     limit = next(fitting, _VALUE_LIMITS[-1])
-    for row in told:
+    for row in shown:
         for name, text in row.parts.items():
             if len(text) > limit:
                 row.parts[name] = f"{text[:limit]}\n… cut at {limit:,} of {len(text):,} characters"

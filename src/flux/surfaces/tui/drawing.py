@@ -78,8 +78,8 @@ def _reply(reply: Reply, width: int) -> list[Strip]:
     if len(reply.text) > _LONGEST_STYLED:
         return lines + _exact(reply.text, "", width)
     # While a reply grows, only its last block is new to the cache.
-    for place, block in enumerate([reply.text] if reply.is_done else _blocks(reply.text)):
-        lines += [Strip.blank(0)] * bool(place) + _markdown(block, width)
+    for index, block in enumerate([reply.text] if reply.is_done else _blocks(reply.text)):
+        lines += [Strip.blank(0)] * bool(index) + _markdown(block, width)
     return lines
 
 
@@ -177,4 +177,4 @@ def _rendered(content: RenderableType, width: int) -> list[Strip]:
 def _marked(mark: str, style: str, lines: list[Strip], every_line: bool = False) -> list[Strip]:
     first = Segment(f"{mark} ", Style.parse(style))
     rest = first if every_line else Segment("  ")
-    return [Strip([rest if place else first, *line]) for place, line in enumerate(lines)]
+    return [Strip([rest if index else first, *line]) for index, line in enumerate(lines)]

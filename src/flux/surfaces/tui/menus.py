@@ -1,4 +1,4 @@
-"""The lists by the prompt, which keeps the focus. No key answers what was not yet on screen."""
+"""The menus by the prompt, which keeps the focus. No key answers what was not yet on screen."""
 
 import asyncio
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class Completions(Menu):
 
 
 class Choices(Menu):
-    """Opens once its request is drawn, the prompt is empty and the keyboard has been still.
+    """A request's answers. It opens once that is drawn, the prompt is empty and no key is pressed.
 
     Until then keys go on into the message that the person was typing.
     """
@@ -89,7 +89,7 @@ class Choices(Menu):
         return self.is_asking and self._opened_at is not None
 
     async def ask(self, labels: dict[str, str], in_words: str) -> int | str:
-        """The place of the label that was chosen, or the line that was typed."""
+        """The index of the label that was chosen, or the line that was typed."""
         self._labels, self._in_words = labels, in_words
         self._answer = asyncio.get_running_loop().create_future()
         self.call_after_refresh(self._wait_for_quiet)

@@ -1,4 +1,4 @@
-"""Where the person types. Keys take effect in the order typed, and a paste of any size is cheap."""
+"""The input box. Keys take effect in the order typed, and a paste of any size is cheap."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ _LONGEST_SHOWN = 2000
 
 
 class Prompt(TextArea):
-    """`take` sees each key first, and says whether it has used it."""
+    """The input box. `take` sees each key first, and says whether it has used it."""
 
     BINDINGS = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]  # noqa: RUF012
 

@@ -1,6 +1,6 @@
 """The scrolling transcript. Only entries in sight are drawn, so its cost ignores its length.
 
-A place in it is an entry and a line of that entry. A line number would need the height of all that
+A position is an entry and a line of that entry. A line number would need the height of all that
 is above, and so a drawing of the whole conversation at each resize.
 """
 
@@ -18,7 +18,7 @@ from flux.surfaces.tui.drawing import MORE_BELOW, Shown, draw
 _WHEEL_LINES = 3
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     entry: int
     line: int = 0
 
@@ -32,8 +32,8 @@ class Transcript(Widget):
         self._width = 0
         self._all_unfolded = False
         self._toggled: set[int] = set()
-        self._top: _Place | None = None  # None follows the end.
-        self._held: _Place | None = None
+        self._top: _Position | None = None  # None follows the end.
+        self._held: _Position | None = None
         self._in_sight: list[tuple[int, Strip]] = []
 
     def show(self, entry: Shown) -> None:
@@ -46,7 +46,7 @@ class Transcript(Widget):
 
     def hold(self, entry: Shown) -> None:
         """Show an entry from its first line, which nothing that follows pushes out of sight."""
-        self._top, self._held = None, _Place(len(self._entries))
+        self._top, self._held = None, _Position(len(self._entries))
         self.show(entry)
 
     def follow(self) -> None:
@@ -81,7 +81,7 @@ class Transcript(Widget):
     def on_click(self, click: events.Click) -> None:
         if click.y < len(self._in_sight):
             index, _ = self._in_sight[click.y]
-            top = min(self._first(), _Place(index))
+            top = min(self._first(), _Position(index))
             self._toggled ^= {index}
             self._drawn.discard(index)
             self._top = top if top < self._last_page() else None
@@ -118,18 +118,18 @@ class Transcript(Widget):
             self._drawn[index] = lines
         return lines
 
-    def _first(self) -> _Place:
+    def _first(self) -> _Position:
         end = self._last_page()
         return min(self._top or self._held or end, end)
 
-    def _last_page(self) -> _Place:
-        return self._moved(_Place(len(self._entries)), -self.size.height)
+    def _last_page(self) -> _Position:
+        return self._moved(_Position(len(self._entries)), -self.size.height)
 
-    def _moved(self, place: _Place, lines: int) -> _Place:
-        index, line = place.entry, place.line + lines
+    def _moved(self, position: _Position, lines: int) -> _Position:
+        index, line = position.entry, position.line + lines
         while line < 0 and index > 0:
             index -= 1
             line += len(self._lines(index))
         while index < len(self._entries) and line >= (height := len(self._lines(index))):
             index, line = index + 1, line - height
-        return _Place(index, max(line, 0))
+        return _Position(index, max(line, 0))

@@ -1,4 +1,4 @@
-"""Only a browser that opened a printed address is let in, and only from this server's own pages."""
+"""Access control: only a browser that opened the printed address, from this server's own pages."""
 
 import secrets
 

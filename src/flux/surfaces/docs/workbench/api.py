@@ -40,7 +40,7 @@ class _Answer(Struct, frozen=True):
 
 
 class Workbench:
-    """Entering makes the scratch `folder`. Leaving ends every run, and removes it."""
+    """The workbench's routes. Entering makes the scratch `folder`; leaving ends every run."""
 
     folder: Path
 
@@ -87,7 +87,7 @@ class Workbench:
         from flux.surfaces.docs.workbench.editing import examine
 
         given = await _source(request)
-        found = await self._aside(lambda: examine(given.source, given.entry, self.folder))
+        found = await self._in_thread(lambda: examine(given.source, given.entry, self.folder))
         self._runs.warm()  # Whoever has the editor open is about to run something.
         return found
 
@@ -95,17 +95,17 @@ class Workbench:
         from flux.surfaces.docs.workbench.editing import complete
 
         given = await _source(request)
-        return await self._aside(lambda: complete(given.source, given.offset))
+        return await self._in_thread(lambda: complete(given.source, given.offset))
 
     async def _format(self, request: Request) -> Object:
         from flux.surfaces.docs.workbench.editing import formatted
 
         given = await _source(request)
-        return await self._aside(lambda: formatted(given.source))
+        return await self._in_thread(lambda: formatted(given.source))
 
-    async def _aside(self, work: Callable[[], Object]) -> Object:
+    async def _in_thread(self, compute: Callable[[], Object]) -> Object:
         async with self._one_at_a_time:
-            return await asyncio.to_thread(work)
+            return await asyncio.to_thread(compute)
 
     async def _start(self, request: Request) -> Object:
         return {"id": await self._runs.start(to_builtins(await _source(request)))}

@@ -1,4 +1,4 @@
-"""What the editor asks of a source. Nothing here runs it. Positions leave as UTF-16 offsets."""
+"""The editor's language features. Nothing here runs a source. Positions are UTF-16 offsets."""
 
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -27,8 +27,8 @@ _MOST_DIAGNOSTICS = 200
 _LONGEST_LABEL = 200
 
 
-class _Place:
-    """Its home is never made, so it has no saved flows."""
+class _ScratchContext:
+    """The workspace for a policy report. Its home is never made, so it has no saved flows."""
 
     def __init__(self, folder: Path) -> None:
         self.workspace, self.home, self.caller = folder, folder.with_name("home"), CALLER
@@ -73,7 +73,7 @@ def examine(source: str, entry: str | None, folder: Path) -> Object:
     }
     if flow is None or any(problem.severity == "error" for problem in problems):
         return found | {"graph": None, "footprint": None, "unavailable": []}
-    footprint = Review(_Place(folder), program, POLICY, WITH_SHELL, Secrets()).report(flow)
+    footprint = Review(_ScratchContext(folder), program, POLICY, WITH_SHELL, Secrets()).report(flow)
     verdicts = _verdicts(footprint)
     return found | {
         "graph": [_drawn(box, text, verdicts) for box in Graph(flow).boxes],
@@ -105,14 +105,14 @@ def _verdicts(footprint: Object) -> dict[tuple[str, str], Object]:
 
 
 def _drawn(box: Box, text: _Text, verdicts: dict[tuple[str, str], Object]) -> Object:
-    places = dict.fromkeys((call.name, str(Line(call.at.line))) for call in box.calls)
+    keys = dict.fromkeys((call.name, str(Line(call.at.line))) for call in box.calls)
     return {
         "id": box.id,
         "kind": box.kind,
         **text.line(box.line),
         "path": box.path,
         "layout": box.layout,
-        "calls": [verdicts[place] for place in places if place in verdicts],
+        "calls": [verdicts[key] for key in keys if key in verdicts],
         "arms": [
             {"label": label, "body": [_drawn(inner, text, verdicts) for inner in body]}
             for label, body in box.arms

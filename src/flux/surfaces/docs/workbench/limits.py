@@ -1,4 +1,4 @@
-"""What a run in the workbench may use up. Each limit has one phrase, which is what stops a run."""
+"""The limits of a run in the workbench, and the message with which each stops it."""
 
 from msgspec import Struct
 

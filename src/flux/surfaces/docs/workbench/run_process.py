@@ -149,14 +149,14 @@ class RunProcess:
         timeline = Timeline(0, "running", records)
         if timeline.is_routine(step):
             return
-        mark, text = timeline.tell(step)
+        mark, text = timeline.outcome(step)
         self._send(
             {
                 "type": "row",
                 "step": step,
                 "node": self._graph.box_of(step),
                 "state": _STATES.get(mark, "failed"),
-                "op": next(iter(timeline.stories[step].ops), None),
+                "op": next(iter(timeline.steps[step].ops), None),
                 "text": text,
                 "ms": records[0].at - self._began,
                 "detail": timeline.whole(step, _LONGEST_DETAIL),

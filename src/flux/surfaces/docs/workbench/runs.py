@@ -1,4 +1,4 @@
-"""The server's hold on its runs. Whatever a run's process does, the run ends with one outcome."""
+"""The server's handles on its runs. Whatever a run's process does, it ends with one outcome."""
 
 import asyncio
 import os
