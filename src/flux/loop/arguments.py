@@ -23,6 +23,7 @@ _TYPES: dict[type, set[str]] = {
     list: {"array"},
     dict: {"object"},
 }
+_MAY_HOLD_TEXT = (str, list, dict)
 _DEEPEST_SCHEMA = 8
 _COMBINATORS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
 
@@ -33,7 +34,8 @@ def read_arguments(text: str, schema: Object, finish_reason: str | None) -> Obje
     except InvalidValue as error:
         cause = _CUT_OFF.get(finish_reason or "", f"wrong: {error}")
         raise InvalidValue(f"not run, because its arguments were {cause}") from None
-    arguments = _typed(arguments, flat_schema(schema), schema)
+    if not _is_as_declared(arguments, schema):
+        arguments = _typed(arguments, flat_schema(schema), schema)
     if not isinstance(arguments, dict):
         raise InvalidValue("not run, because its arguments must be a JSON object")
     return arguments
@@ -49,9 +51,23 @@ def flat_schema(schema: Object) -> Object:
         return {"type": "object"}
 
 
+def _is_as_declared(arguments: Json, schema: Object) -> bool:
+    """The usual case, told quickly: a flat object whose only texts are declared as strings."""
+    known = schema.get("properties", {})
+    return isinstance(arguments, dict) and all(
+        not isinstance(value, _MAY_HOLD_TEXT)
+        or (
+            isinstance(value, str)
+            and isinstance(own := known.get(key), dict)
+            and own.get("type") == "string"
+        )
+        for key, value in arguments.items()
+    )
+
+
 def _typed(value: Json, schema: Json, root: Object) -> Json:
     """The value, with each text in it read as the type that its schema declares."""
-    if not isinstance(value, str | list | dict):
+    if not isinstance(value, _MAY_HOLD_TEXT):
         return value
     choices = list(_alternatives(schema, root))
     if isinstance(value, str):

@@ -16,7 +16,7 @@ from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
 from flux.loop.history import Conversation, History
 from flux.loop.resources import shipped
-from flux.loop.truncation import fitted, fitted_messages
+from flux.loop.truncation import fitted
 from flux.loop.window import look_up_window, refusal_key, window_at
 from flux.models.base import ASKED_BY, Message, ModelRequest
 from flux.models.codecs.attachments import attachments_of
@@ -35,9 +35,11 @@ _OPENING = "[A summary stands for the earlier conversation. Read files again bef
 
 def is_crowded(conversation: Conversation, window: int, overhead: int) -> bool:
     """Whether the next request is near the limit, and a summary would make it much shorter."""
-    messages, (counted, length) = fitted_messages(conversation, window), conversation.counted
-    tokens = conversation.size()[0] if messages is conversation.messages else tokens_of(messages)
-    size = max(overhead + tokens, counted + tokens_of(messages[length:]))
+    counted, length = conversation.counted
+    if max(overhead, counted) + conversation.size()[0] <= window * _FULL:
+        return False
+    messages = fitted(conversation.messages, window)
+    size = max(overhead + tokens_of(messages), counted + tokens_of(messages[length:]))
     return size > window * _FULL and size - overhead > window / 3
 
 

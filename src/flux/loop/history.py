@@ -84,8 +84,10 @@ class Conversation:
                 self.messages[indexes[message.tool_call_id]] = message
 
     def reply(self, reply: ModelReply) -> int:
-        """Add a reply, and a result for each of its calls. Gives the index of the first result."""
-        calls = [ToolCall(self._unused(call.id), call.name, call.arguments) for call in reply.calls]
+        """Take over a reply, and add a result for each call. Gives the index of the first."""
+        calls = reply.calls
+        for call in calls:
+            call.id = self._unused(call.id)
         if calls or reply.text.strip():
             reasoning = [Reasoning(**block) for block in reply.reasoning] or None
             text = reply.text or None
@@ -138,6 +140,11 @@ class History:
         """All that the session's own conversation has been offered, as last ordered."""
         return list(self.current()._reader.tools)
 
+    @property
+    def most_equal_results(self) -> int:
+        """How often the commonest tool result of this run has come."""
+        return self.current()._reader.most_equal_results
+
     def messages(self, thread: str) -> list[Message]:
         return list(self.thread(thread).messages)
 
@@ -145,9 +152,10 @@ class History:
         return self.current()._reader.threads[name]
 
     def current(self) -> Self:
-        for record in self._journal.records[self._read :]:
-            self._reader.take(record)
-        self._read = len(self._journal.records)
+        records = self._journal.records
+        while self._read < len(records):
+            self._reader.take(records[self._read])
+            self._read += 1
         return self
 
 
@@ -155,6 +163,8 @@ class _Reader:
     def __init__(self) -> None:
         self.threads: defaultdict[str, Conversation] = defaultdict(Conversation)
         self._results: dict[ToolUse, tuple[Conversation, int]] = {}
+        self._result_hashes: dict[int, int] = {}
+        self.most_equal_results = 0
         self._is_undo, self._undo_note = False, ""
         self.model: str | None = None
         self.tools: dict[str, None] = {}
@@ -194,6 +204,7 @@ class _Reader:
         self.model = opened.model or self.model
         self.threads = defaultdict(Conversation, {"": self.threads[""]})
         self._results.clear()
+        self._result_hashes, self.most_equal_results = {}, 0
         self._is_undo = opened.mode == "undo"
         if opened.agent:
             self.threads[""].extend(opened.inputs["messages"])
@@ -204,18 +215,21 @@ class _Reader:
 
     def _take_outcome(self, finished: Finished) -> None:
         about = finished.input or {}
-        match finished.value:
-            case _ if finished.op == MODEL_CALL and about.get("thread") == "":
+        if finished.op == MODEL_CALL and "thread" in about and not finished.use:
+            if about["thread"] == "":
                 self._take_offer(about.get("tools", ()), finished.error)
-            case {"capabilities": _, "tools": list(tools)} if finished.op == DECLARE:
-                self.tools |= dict.fromkeys(tools)
-        if finished.op == MODEL_CALL and "thread" in about and finished.error is None:
-            conversation = self.threads[about["thread"]]
-            first = conversation.reply(ModelReply.from_json(finished.value))
-            for index in range(len(finished.value["calls"])):
-                self._results[ToolUse(finished.step, index)] = conversation, first + index
-        elif finished.use:
-            self._answer(finished.use, result_text(finished), is_error=bool(finished.error))
+            if finished.error is None:
+                conversation = self.threads[about["thread"]]
+                first = conversation.reply(ModelReply.from_json(finished.value))
+                for index in range(first, len(conversation.messages)):
+                    self._results[ToolUse(finished.step, index - first)] = conversation, index
+        elif finished.op == DECLARE and isinstance(finished.value, dict):
+            self.tools |= dict.fromkeys(finished.value.get("tools", ()))
+        if finished.use:
+            text = result_text(finished)
+            self._answer(finished.use, text, is_error=bool(finished.error))
+            times = self._result_hashes[hash(text)] = self._result_hashes.get(hash(text), 0) + 1
+            self.most_equal_results = max(self.most_equal_results, times)
 
     def _take_offer(self, tools: list[str], error: Failure | None) -> None:
         """A list of tools that is too long for the wire is given up, or no turn could follow."""

@@ -1,9 +1,12 @@
 """The model call of one round: its request, made to fit the model's context window."""
 
+from collections.abc import Iterable
+
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached, RunError
+from flux.journal.journal import Journal
 from flux.journal.records import Decided, Finished
 from flux.loop import compaction
 from flux.loop.history import History
@@ -30,11 +33,12 @@ _LEAST_CONVERSATION = 200
 async def request_reply(run: RunServices, site: CallSite, state: LoopState) -> ModelReply:
     """The model's reply to the conversation so far, which is compacted first if it is crowded."""
     history, thread, here = run.journal.view(History), state.thread, site.at("model")
-    bare = ModelRequest([], site.profile.system_prompt, _definitions(site, state))
+    tools, tools_size = _offer(run, site, state)
+    bare = ModelRequest([], site.profile.system_prompt, tools)
     window, problem, is_crowded = 0, None, False
     if run.journal.find(Finished, here.step) is None:
         conversation = history.thread(thread)
-        overhead = tokens_in(f"{bare.system_prompt}{to_json(bare.tools)}")
+        overhead = tokens_in(bare.system_prompt) + tools_size
         await look_up_window(run, site, overhead + conversation.size()[0])
         # A Python agent's middleware may yet shorten the request, so there the server decides.
         problem = None if state.agent else _lack_of_room(run, site, thread, bare)
@@ -51,7 +55,7 @@ async def request_reply(run: RunServices, site: CallSite, state: LoopState) -> M
         may_cut = READ_RESULT.name not in site.operations
         messages = fitted_messages(conversation, window) if may_cut else conversation.messages
         if state.agent and messages is not conversation.messages:
-            bare.tools = [*(bare.tools or ()), _definition(READ_RESULT)]
+            bare.tools = [*tools, _definition(READ_RESULT)]
         bare.messages = list(messages)
         return bare
 
@@ -77,14 +81,30 @@ def may_try_again(run: RunServices, site: CallSite, state: LoopState, error: Run
     return True
 
 
-def _definitions(site: CallSite, state: LoopState) -> list[ToolDef]:
-    """The tools on offer. A Python agent gets `read_result` only with a result that was cut."""
+def _agents_offers(journal: Journal) -> dict[str, tuple[list[ToolDef], int]]:
+    """A view of the run: what each Python agent is offered, which never changes."""
+    return {}
+
+
+def _offer(run: RunServices, site: CallSite, state: LoopState) -> tuple[list[ToolDef], int]:
+    """The tools on offer, and the tokens that they take.
+
+    A Python agent gets `read_result` only with a result that was cut.
+    """
     if state.agent:
-        return [_definition(tool) for tool in site.operations.values() if tool.group]
+        offers = run.journal.view(_agents_offers)
+        if state.agent not in offers:
+            offers[state.agent] = _measured(tool for tool in site.operations.values() if tool.group)
+        return offers[state.agent]
     offered = [tool for name in state.tools if (tool := tool_named(site, name))]
     if offered and READ_RESULT not in offered:
         offered.insert(0, READ_RESULT)
-    return [_definition(tool) for tool in offered]
+    return _measured(offered)
+
+
+def _measured(tools: Iterable[Operation]) -> tuple[list[ToolDef], int]:
+    definitions = [_definition(tool) for tool in tools]
+    return definitions, tokens_in(to_json(definitions))
 
 
 def _lack_of_room(run: RunServices, site: CallSite, thread: str, bare: ModelRequest) -> str | None:

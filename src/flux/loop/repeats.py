@@ -16,7 +16,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import LimitReached
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Decided, Finished, Replied, Started
-from flux.loop.history import result_text
+from flux.loop.history import History, result_text
 from flux.loop.intent import OWN_TOOLS
 from flux.ops.ai.model_call import client_at
 from flux.values import Object, excerpt
@@ -32,7 +32,10 @@ class Repeating(LimitReached):
 
 def check_repeats(run: RunServices, site: CallSite, thread: str) -> None:
     """Before a round's model call: warn of a repeat in the last reply, or raise `Repeating`."""
-    journal, step = run.journal, site.step_of("repeat")
+    journal = run.journal
+    if journal.view(History).most_equal_results < WARN_AT:  # The usual case, and far cheaper.
+        return
+    step = site.step_of("repeat")
     if stopped := journal.find(Decided, step):
         _stop(site, stopped.value)
     is_recorded = journal.find(Finished, site.step_of("model")) or journal.find(Replied, step)

@@ -1,4 +1,4 @@
-"""Answers a repeated request with a copy of its response. In any doubt, the model is called."""
+"""Middleware that answers a repeated request from a cache. In any doubt, the model is called."""
 
 import io
 import pickle

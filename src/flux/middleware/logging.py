@@ -1,4 +1,4 @@
-"""Logs that a model was called and how it ended, and never what was said."""
+"""Middleware that logs that a model was called and how it ended, and never what was said."""
 
 import logging
 import time

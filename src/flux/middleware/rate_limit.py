@@ -1,4 +1,4 @@
-"""No two calls start closer together than the rate allows, in whatever loops and threads."""
+"""Middleware that spaces the starts of model calls, across event loops and threads."""
 
 import threading
 from asyncio import AbstractEventLoop, Lock, get_running_loop, sleep

@@ -1,4 +1,4 @@
-"""Repeats a failed call, unless the failure is one that would only happen again."""
+"""Middleware that repeats a failed call, unless the failure would only happen again."""
 
 from asyncio import sleep
 

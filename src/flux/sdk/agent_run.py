@@ -50,7 +50,7 @@ from flux.sdk.guardrails import guard, review_operation
 from flux.sdk.model_calls import ModelCalls
 from flux.sdk.reporter import Reporter, handoffs_in
 from flux.sdk.results import RunResult
-from flux.sdk.state import AgentRunState
+from flux.sdk.state import AgentRunState, turns_in
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
 from flux.sdk.tool_calls import handoff_operation, tool_operation
@@ -112,7 +112,7 @@ class AgentRun:
             self.outlet,
         )
         self._reporter = Reporter(
-            self._agents, self._state.watcher, self.outlet, run_options.listener
+            self._agents, self._state.telemetry, self.outlet, run_options.listener
         )
         operations = {
             f"{resolved.key}/{operation.name}": operation
@@ -164,13 +164,13 @@ class AgentRun:
             run = self.host.resume(info, answer, options=self.options, step=step)
             records, context = run.journal.records, self._state.context
             context.usage = Usage(**queries.usage(records) or {})
-            self._state.turns = context.turn_count = sum(map(queries.is_model_call, records))
+            self._state.turns = context.turn_count = turns_in(records)
             return run
 
         return await self._run_to_end(begin)
 
     async def _run_to_end(self, begin: Callable[[], Awaitable[Run]]) -> RunResult:
-        telemetry = self._state.watcher
+        telemetry = self._state.telemetry
         try:
             await self.host.prepare(self.options)
             telemetry.run_starts()
@@ -198,7 +198,7 @@ class AgentRun:
             if (session := self._options.session) is not None:
                 await conversation.keep(session, journal.opened, output, replies[-1].value)
             output = shape.parse(output) if shape else output
-            self._state.watcher.emit(events.AGENT_END)
+            self._state.telemetry.emit(events.AGENT_END)
         return RunResult(
             output,
             self.current.agent,
@@ -212,7 +212,7 @@ class AgentRun:
                 }
                 for each in handoffs_in(journal.records)
             ],
-            len(replies),
+            turns_in(replies),
             outcome.status,
             outcome.pending,
             outcome.session,

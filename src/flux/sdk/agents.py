@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 
 class ResolvedAgent(Struct, eq=False):
-    """An agent in a run. `key` tells apart those that share a name."""
+    """An agent in a run, with its model and the agents that it can hand over to."""
 
     key: str
+    """Its name, made unique among the run's agents."""
     agent: Agent
     model: Model
     model_name: str
@@ -36,13 +37,13 @@ class ResolvedAgent(Struct, eq=False):
     handoffs: list[tuple[Handoff, ResolvedAgent]] = []
 
 
-def require(thing: object, role: str, *members: str, hint: str = "") -> None:
+def require(thing: object, role: str, *attributes: str, hint: str = "") -> None:
     if isinstance(thing, type):
         raise UserError(f"the class {thing.__name__} cannot be {role}; give an instance of it")
-    for member in members:
-        if getattr(thing, member, None) is None:
+    for attribute in attributes:
+        if getattr(thing, attribute, None) is None:
             name = getattr(thing, "__name__", type(thing).__name__)
-            raise UserError(f"{name} cannot be {role}: it has no '{member}'{hint}")
+            raise UserError(f"{name} cannot be {role}: it has no '{attribute}'{hint}")
 
 
 async def maybe_await(result: Any) -> Any:
@@ -57,29 +58,29 @@ def resolve_agents(
 
     `model` overrides every agent's. An agent with none has that of the one who hands over to it.
     """
-    cast: dict[tuple[int, int], ResolvedAgent] = {}
+    agents: dict[tuple[int, int], ResolvedAgent] = {}
     resolve = _resolver(config, host)
 
     def enter(agent: Agent, inherited: Model | str | None) -> ResolvedAgent:
         chosen = next((each for each in (model, agent.model, inherited) if each is not None), None)
-        if (id(agent), id(chosen)) in cast:
-            return cast[id(agent), id(chosen)]
+        if (id(agent), id(chosen)) in agents:
+            return agents[id(agent), id(chosen)]
         _check(agent)
         key = agent.name.replace("/", "_")
-        if any(member.key == key for member in cast.values()):
-            key = f"{key}#{len(cast)}"
-        member = cast[id(agent), id(chosen)] = ResolvedAgent(
+        if any(resolved.key == key for resolved in agents.values()):
+            key = f"{key}#{len(agents)}"
+        resolved = agents[id(agent), id(chosen)] = ResolvedAgent(
             key, agent, *resolve(chosen), _shape(agent)
         )
-        require(member.model, f"the model of {agent.name}", method)
+        require(resolved.model, f"the model of {agent.name}", method)
         for given in agent.handoffs:
             handoff = Handoff(agent, given) if isinstance(given, Agent) else given
             require(handoff, f"a handoff of {agent.name}", "target", "tool_name", "should_handoff")
-            member.handoffs.append((handoff, enter(_agent(handoff.target), chosen)))
-        return member
+            resolved.handoffs.append((handoff, enter(_agent(handoff.target), chosen)))
+        return resolved
 
     enter(_agent(first), None)
-    return {member.key: member for member in cast.values()}
+    return {resolved.key: resolved for resolved in agents.values()}
 
 
 def _agent(given: object) -> Agent:
@@ -96,8 +97,8 @@ def _check(agent: Agent) -> None:
         raise UserError(f"the max_turns {of} is {agent.settings.max_turns!r}, not a whole number")
     for tool in agent.tools:
         hint = "; decorate it with @tool" if inspect.isroutine(tool) else ""
-        members = ("name", "description", "parameters_schema", "execute")
-        require(tool, f"a tool {of}", *members, hint=hint)
+        attributes = ("name", "description", "parameters_schema", "execute")
+        require(tool, f"a tool {of}", *attributes, hint=hint)
         if tool.name in ("", MODEL_CALL, REVIEW):
             raise UserError(f"a tool {of} cannot be called '{tool.name}'")
     for guardrail in agent.guardrails:

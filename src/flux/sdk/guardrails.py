@@ -1,4 +1,4 @@
-"""What is checked at either end of a run: guardrails, and the type of the answer."""
+"""The checks at either end of a run: guardrails, and the type of the answer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,27 +19,27 @@ from flux.sdk.state import AgentRunState
 _TRIPWIRES = {"input": InputGuardrailTripwireTriggered, "output": OutputGuardrailTripwireTriggered}
 
 
-async def guard(scene: AgentRunState, agent: Agent, side: str, texts: Sequence[str]) -> None:
+async def guard(state: AgentRunState, agent: Agent, side: str, texts: Sequence[str]) -> None:
     """A guardrail that does not say which side it is for checks both."""
     for guardrail in agent.guardrails:
         if getattr(guardrail, "guardrail_type", side) != side:
             continue
         name = getattr(guardrail, "name", type(guardrail).__name__)
         for text in texts:
-            result: Any = await maybe_await(guardrail.check(text, scene.context))
-            scene.watcher.emit(events.GUARDRAIL_CHECK, guardrail=name, passed=result.passed)
+            result: Any = await maybe_await(guardrail.check(text, state.context))
+            state.telemetry.emit(events.GUARDRAIL_CHECK, guardrail=name, passed=result.passed)
             if not result.passed:
                 message = result.message or ""
-                scene.watcher.emit(events.GUARDRAIL_TRIGGERED, guardrail=name, message=message)
+                state.telemetry.emit(events.GUARDRAIL_TRIGGERED, guardrail=name, message=message)
                 raise _TRIPWIRES[side](name, message)
 
 
-def review_operation(scene: AgentRunState, member: ResolvedAgent) -> Operation:
+def review_operation(state: AgentRunState, resolved: ResolvedAgent) -> Operation:
     async def perform(call: Call) -> str | None:
         try:
-            return await _review(scene, member, **call.arguments)
+            return await _review(state, resolved, **call.arguments)
         except Exception as error:
-            raise scene.fail(error) from error
+            raise state.fail(error) from error
 
     return Operation(
         name=REVIEW,
@@ -51,15 +51,17 @@ def review_operation(scene: AgentRunState, member: ResolvedAgent) -> Operation:
     )
 
 
-async def _review(scene: AgentRunState, member: ResolvedAgent, text: str, last: bool) -> str | None:
+async def _review(
+    state: AgentRunState, resolved: ResolvedAgent, text: str, last: bool
+) -> str | None:
     if not text.strip():
         raise ModelBehaviorError("the model gave an empty reply")
     try:
-        if member.shape:
-            member.shape.parse(text)
+        if resolved.shape:
+            resolved.shape.parse(text)
     except InvalidValue as error:
         if last:
             raise ModelBehaviorError(f"the answer does not fit output_type: {error}") from None
         return f"That does not fit the schema: {error}. Reply with the corrected JSON alone."
-    await guard(scene, member.agent, "output", [text])
+    await guard(state, resolved.agent, "output", [text])
     return None

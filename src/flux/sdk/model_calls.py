@@ -38,62 +38,62 @@ _log = logging.getLogger("flux")
 class ModelCalls(ModelClient):
     """An agent's model, with its instructions, memory and middleware."""
 
-    def __init__(self, scene: AgentRunState, member: ResolvedAgent) -> None:
-        self._scene, self._member = scene, member
-        self.name, self.model = member.model_name, member.model
+    def __init__(self, state: AgentRunState, resolved: ResolvedAgent) -> None:
+        self._state, self._resolved = state, resolved
+        self.name, self.model = resolved.model_name, resolved.model
         self._recalled: str | None = None
         self._warned: set[str] = set()
-        settings = member.agent.settings.model_settings
-        self._settings = scene.config.default_model_settings.resolve(settings)
-        self._middleware = (*scene.middleware, *member.agent.middleware)
+        settings = resolved.agent.settings.model_settings
+        self._settings = state.config.default_model_settings.resolve(settings)
+        self._middleware = (*state.middleware, *resolved.agent.middleware)
 
     async def send(self, call: Call, request: ModelRequest) -> ModelReply:
         """A request for a summary passes the middleware too, but is no turn and is not shown."""
-        scene, member = self._scene, self._member
+        state, resolved = self._state, self._resolved
         is_turn = "agent" in call.arguments
-        queue = scene.outlet if is_turn else None
-        request.stream = scene.outlet is not None
-        scene.failure, scene.history = None, call.run.journal.view(History)
+        queue = state.stream if is_turn else None
+        request.stream = state.stream is not None
+        state.failure, state.history = None, call.run.journal.view(History)
         try:
             if is_turn:
                 await self._begin_turn(call, request)
             apply_limits(call.run, self.name, request)
         except Exception as error:
-            raise scene.fail(error) from error
-        if is_turn and (instructions := request.system_prompt or "") != scene.instructions:
-            scene.instructions = instructions
+            raise state.fail(error) from error
+        if is_turn and (instructions := request.system_prompt or "") != state.instructions:
+            state.instructions = instructions
             call.run.journal.append(Decided(call.site.step_of("instructions"), instructions))
-        scene.watcher.model_starts(call.site.step, self.name)
+        state.telemetry.model_starts(call.site.step, self.name)
         try:
-            reply = await _MiddlewareChain(scene, member, call, request, queue).through(
+            reply = await _MiddlewareChain(state, resolved, call, request, queue).through(
                 self._middleware
             )
         except Exception as error:
-            raise scene.fail(error) from error
-        scene.turns += is_turn
+            raise state.fail(error) from error
+        state.turns += is_turn
         for warning in reply.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                _log.warning("%s: %s", member.agent.name, call.run.secrets.redact(warning))
+                _log.warning("%s: %s", resolved.agent.name, call.run.secrets.redact(warning))
         if queue:
             await queue.complete(reply.to_json())
         return reply
 
     def on_repeating(self, message: str) -> None:
-        self._scene.failure = MaxTurnsExceeded(f"{message}. A tool that polls needs polls=True")
+        self._state.failure = MaxTurnsExceeded(f"{message}. A tool that polls needs polls=True")
 
     async def _begin_turn(self, call: Call, request: ModelRequest) -> None:
         """Announce the turn, and give the request the agent's prompt and settings."""
-        scene, run, agent, shape = self._scene, call.run, self._member.agent, self._member.shape
-        if scene.turns >= scene.max_turns:
-            raise MaxTurnsExceeded(f"no answer after {scene.max_turns} turns, the max_turns")
-        scene.context.turn_count, scene.watcher.agent = scene.turns + 1, agent.name
-        scene.watcher.emit(events.AGENT_START, turn=scene.turns + 1)
-        if scene.outlet:
-            scene.outlet.put(AgentUpdatedEvent(agent.name))
+        state, run, agent, shape = self._state, call.run, self._resolved.agent, self._resolved.shape
+        if state.turns >= state.max_turns:
+            raise MaxTurnsExceeded(f"no answer after {state.max_turns} turns, the max_turns")
+        state.context.turn_count, state.telemetry.agent = state.turns + 1, agent.name
+        state.telemetry.emit(events.AGENT_START, turn=state.turns + 1)
+        if state.stream:
+            state.stream.put(AgentUpdatedEvent(agent.name))
         if self._recalled is None:
             self._recalled = await self._recall(run.journal.opened.inputs["input"])
-        instructions = await maybe_await(agent.get_instructions(scene.context))
+        instructions = await maybe_await(agent.get_instructions(state.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")
         prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
@@ -102,7 +102,7 @@ class ModelCalls(ModelClient):
         request.output_schema = shape.schema if shape else None
 
     async def _recall(self, query: str) -> str:
-        memory = self._member.agent.memory
+        memory = self._resolved.agent.memory
         entries = () if memory is None else await maybe_await(memory.search(query))
         found = [f"- {entry.content}" for entry in entries]
         return "\n".join([_RECALLED, *found]) if found else ""
@@ -113,13 +113,13 @@ class _MiddlewareChain:
 
     def __init__(
         self,
-        scene: AgentRunState,
-        member: ResolvedAgent,
+        state: AgentRunState,
+        resolved: ResolvedAgent,
         call: Call,
         request: ModelRequest,
         queue: StreamQueue | None,
     ) -> None:
-        self._scene, self._member, self._call, self._request = scene, member, call, request
+        self._state, self._resolved, self._call, self._request = state, resolved, call, request
         self._streamer, self._usage = TextStreamer(call), Usage()
         self._queue = queue
         """Where the reply is shown as it arrives."""
@@ -140,16 +140,16 @@ class _MiddlewareChain:
             reasoning=getattr(response, "reasoning", []),
             warnings=self._warnings,
         )
-        return reply_of(self._member.model_name, request, response, self._streamer.first_token_ms)
+        return reply_of(self._resolved.model_name, request, response, self._streamer.first_token_ms)
 
     async def _ask(self, request: ModelRequest) -> ModelResponse:
-        model = self._member.model
+        model = self._resolved.model
         if self._queue:
             if self._streamer.first_token_ms is not None:
                 self._call.run.emit(Retrying(self._call.site.step, "a middleware asks again"))
             chunks = await maybe_await(model.stream(request))
             response = await collect(self._queue.tap(self._streamer.shown(chunks)))
-        elif self._scene.outlet:
+        elif self._state.stream:
             response = await collect(await maybe_await(model.stream(request)))
         else:
             response = await maybe_await(model.complete(request))
@@ -162,7 +162,7 @@ class _MiddlewareChain:
         self._warnings = getattr(response, "warnings", [])
         used = replace(response.usage, requests=1) if response.usage else Usage(1)
         self._usage += used
-        self._scene.context.usage += used
+        self._state.context.usage += used
         return response
 
     async def _wrapped(self, middleware: tuple[Middleware, ...]) -> ModelResponse:
@@ -172,8 +172,8 @@ class _MiddlewareChain:
         # Copies, so that what a middleware changes lasts for this call only.
         about = {name: deepcopy(getattr(self._request, name)) for name in _REQUEST_FIELDS}
         messages = convert(to_builtins(self._request.messages), list[Message])
-        about["model"] = self._member.model_name
-        given = await inner(RequestContext(self._member.agent.name, messages, about))
+        about["model"] = self._resolved.model_name
+        given = await inner(RequestContext(self._resolved.agent.name, messages, about))
         return ModelResponse(
             given.content,
             convert(to_builtins(given.tool_calls or []), list[ToolCall]),

@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""The results of a run, whole or streamed."""
 
 from __future__ import annotations
 
@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class RunResult:
-    """`session` is the run's id in the journal. One that has parked says what is `pending`.
-
-    `finish_reason` is the last reply's: "length" means that the answer was cut off.
-    """
+    """The outcome of an agent's run."""
 
     final_output: Any = None
     last_agent: Agent | None = None
@@ -29,12 +26,15 @@ class RunResult:
     turns: int = 0
     status: str = "done"
     pending: list[dict[str, Any]] = field(default_factory=list)
+    """The requests that a parked run waits for."""
     session: str | None = None
+    """The run's id in the journal."""
     finish_reason: str | None = None
+    """The last reply's: "length" means that the answer was cut off."""
 
 
 class StreamResult:
-    """The run goes on as it is iterated over, and has its `result` once that ends."""
+    """A streamed run. It goes on as it is iterated over, and has its `result` once that ends."""
 
     def __init__(self, agent: Agent, gen: AsyncIterator[StreamEvent]) -> None:
         self.current_agent, self._events = agent, gen

@@ -1,4 +1,4 @@
-"""What the operations of one SDK run share. No two runs share any of it but the bus."""
+"""The state of one SDK run. No two runs share any of it but the bus."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from flux.context import RunContext
 from flux.exceptions import Denied, GuardrailTripwireError, LimitReached, MaxTurnsExceeded, RunError
 from flux.host.host import Host
 from flux.host.options import RunOptions
+from flux.journal.records import MODEL_CALL, Finished, Record
 from flux.loop.history import History
 from flux.middleware.base import Middleware
 from flux.sdk.stream import StreamQueue
@@ -17,22 +18,22 @@ from flux.sdk.telemetry import Telemetry
 
 
 class AgentRunState(Struct):
-    """`instructions` are those last recorded. With an `outlet`, the run is streamed.
-
-    `history` is kept for the result, since a journal drops its views when its run ends.
-    """
+    """The state that a run's model calls, tools and guardrails share."""
 
     host: Host
     options: RunOptions
     context: RunContext[Any]
     config: FluxConfig
-    watcher: Telemetry
+    telemetry: Telemetry
     middleware: Sequence[Middleware]
     max_turns: int
-    outlet: StreamQueue | None
+    stream: StreamQueue | None
+    """Only a streamed run has one."""
     turns: int = 0
     instructions: str = ""
+    """Those last recorded."""
     history: History | None = None
+    """Kept for the result, since a journal drops its views when its run ends."""
     failure: Exception | None = None
 
     def fail(self, error: Exception) -> RunError:
@@ -42,3 +43,9 @@ class AgentRunState(Struct):
         if isinstance(error, MaxTurnsExceeded | GuardrailTripwireError):
             kind = LimitReached if isinstance(error, MaxTurnsExceeded) else Denied
         return kind(str(error) or type(error).__name__)
+
+
+def turns_in(records: Sequence[Record]) -> int:
+    """How many replies agents have had. A summary is no turn, nor is a request that failed."""
+    replies = (each for each in records if isinstance(each, Finished) and each.op == MODEL_CALL)
+    return sum(not reply.error and "agent" in (reply.input or {}) for reply in replies)

@@ -33,25 +33,25 @@ _UNTIMED = nullcontext()
 _DECLARED = ("effects", "risk", "idempotent", "needs_approval")
 
 
-def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Operation:
+def tool_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> Operation:
     # One with another host or an `execute` of its own is called like any other tool.
-    is_guarded = isinstance(tool, GuardedTool) and tool._works_on(scene.host)
+    is_guarded = isinstance(tool, GuardedTool) and tool._works_on(state.host)
     if is_guarded and type(tool).execute is GuardedTool.execute:
         guarded: Operation = replace(tool._operation, group="tools")
         return (
             guarded
             if guarded.files
-            else replace(guarded, perform=_with_start_event(scene, guarded.perform))
+            else replace(guarded, perform=_with_start_event(state, guarded.perform))
         )
     seconds = getattr(tool, "timeout", None)
-    seconds = seconds if isinstance(seconds, int | float) else member.agent.settings.tool_timeout
+    seconds = seconds if isinstance(seconds, int | float) else resolved.agent.settings.tool_timeout
 
     async def perform(call: Call) -> str:
         assert call.site.use
         arguments = to_builtins(call.arguments)  # A copy, as the journal holds the original.
         id = call_id(call.run.journal, call.site.use)
-        context = ToolContext(scene.context, tool.name, id, arguments)
-        context._host = Flux._around(scene.host, scene.options)
+        context = ToolContext(state.context, tool.name, id, arguments)
+        context._host = Flux._around(state.host, state.options)
         deadline = None if seconds is None else asyncio.timeout(seconds)
         try:
             async with deadline or _UNTIMED:
@@ -71,24 +71,24 @@ def tool_operation(scene: AgentRunState, member: ResolvedAgent, tool: Any) -> Op
 
     return Operation(
         name=tool.name,
-        description=scene.host.secrets.redact(tool.description),
-        schema=_checked_schema(tool, scene.host.secrets),
+        description=state.host.secrets.redact(tool.description),
+        schema=_checked_schema(tool, state.host.secrets),
         group="tools",
-        perform=_with_start_event(scene, perform),
+        perform=_with_start_event(state, perform),
         polls=getattr(tool, "polls", False) is True,
         **declared(*(getattr(tool, name, None) for name in _DECLARED)),
     )
 
 
 def handoff_operation(
-    scene: AgentRunState, source: ResolvedAgent, handoff: Handoff, target: ResolvedAgent
+    state: AgentRunState, source: ResolvedAgent, handoff: Handoff, target: ResolvedAgent
 ) -> Operation:
     names = source.agent.name, target.agent.name
 
     async def perform(call: Call) -> Object:
         journal = call.run.journal
         text = journal.opened.inputs["input"]
-        if not await maybe_await(handoff.should_handoff(scene.context, text)):
+        if not await maybe_await(handoff.should_handoff(state.context, text)):
             raise Denied(f"the transfer to {names[1]} is refused: its condition does not hold")
         handed: Object = {"agent": target.key, "source": names[0], "target": names[1]}
         if filter := getattr(handoff, "input_filter", None):
@@ -100,7 +100,7 @@ def handoff_operation(
 
     return Operation(
         name=handoff.tool_name,
-        description=scene.host.secrets.redact(handoff.tool_description),
+        description=state.host.secrets.redact(handoff.tool_description),
         schema={"type": "object", "properties": {}},
         group=HANDOFFS,
         effects=frozenset(),
@@ -130,15 +130,15 @@ def _checked_schema(tool: Any, secrets: Secrets) -> Object:
 
 
 def _with_start_event(
-    scene: AgentRunState, perform: Callable[[Call], Awaitable[Json]]
+    state: AgentRunState, perform: Callable[[Call], Awaitable[Json]]
 ) -> Callable[[Call], Awaitable[Json]]:
     """A read has no start record from which telemetry could learn that it has begun."""
 
     def announced(call: Call) -> Awaitable[Json]:
         assert call.site.use
-        if not scene.watcher.is_idle:
+        if not state.telemetry.is_idle:
             id = call_id(call.run.journal, call.site.use)
-            scene.watcher.tool_starts(call.site.step, call.operation.name, id, call.arguments)
+            state.telemetry.tool_starts(call.site.step, call.operation.name, id, call.arguments)
         return perform(call)
 
     return announced

@@ -15,6 +15,8 @@ from flux.tools.base import ToolResult
 __all__ = ["FunctionTool", "tool"]
 
 _Func: TypeAlias = Callable[..., Any]
+_PLAIN = (str, int, float)
+_STRUCTURED = (dict, list, msgspec.Struct)
 
 
 class _Options(TypedDict, total=False):
@@ -28,8 +30,9 @@ class _Options(TypedDict, total=False):
 
 def output_text(value: object) -> str:
     """A tool's result for the model: JSON for a dict, a list or a record, or else its `str`."""
-    is_record = is_dataclass(value) or hasattr(value, "model_dump")
-    if is_record or isinstance(value, dict | list | msgspec.Struct):
+    if isinstance(value, _PLAIN):
+        return str(value)
+    if isinstance(value, _STRUCTURED) or is_dataclass(value) or hasattr(value, "model_dump"):
         # The tool has run, so a key or a cycle that JSON cannot hold must not make it a failure.
         with suppress(TypeError, ValueError, RecursionError):
             return msgspec.json.encode(value, enc_hook=_encodable).decode()

@@ -1,7 +1,6 @@
 """The one call to a model. It crosses the envelope like any read, and is recorded like one."""
 
 import time
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -76,7 +75,7 @@ class ModelReply(Struct, frozen=True):
         return None
 
 
-class ModelClient(ABC):
+class ModelClient:
     """A Python agent's own model, which takes the place of the run's.
 
     The loop finds it in the catalogue, as the `perform` of the agent's `model.call`.
@@ -85,12 +84,12 @@ class ModelClient(ABC):
     name: str
     model: Model
 
-    @abstractmethod
-    async def send(self, call: Call, request: ModelRequest) -> ModelReply: ...
+    async def send(self, call: Call, request: ModelRequest) -> ModelReply:
+        raise NotImplementedError
 
-    @abstractmethod
     def on_repeating(self, message: str) -> None:
         """Called when the loop stops the agent for repeating a call."""
+        raise NotImplementedError
 
     async def __call__(self, call: Call) -> Object:
         raise AssertionError("a model is called through ask_model")
@@ -202,10 +201,11 @@ async def _call_model(call: Call, request: ModelRequest) -> Object:
 
 def apply_limits(run: RunServices, model: str | None, request: ModelRequest) -> None:
     """Give a request the output limit and the window that the user has set for its model."""
-    limit = configured_limit(model, run.settings.output_limits)
+    limits, windows = run.settings.output_limits, run.settings.windows
+    limit = configured_limit(model, limits) if limits else None
     if limit and not request.settings.max_tokens:
         request.settings = replace(request.settings, max_tokens=limit)
-    if window := configured_limit(model, run.settings.windows):
+    if windows and (window := configured_limit(model, windows)):
         request.extra[WINDOW] = window
 
 
