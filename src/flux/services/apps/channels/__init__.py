@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from flux.exceptions import ConfigurationError
 from flux.values import Json, Object
@@ -20,7 +20,6 @@ _KINDS = {
     "http": "webhook.Webhook",
     "a2a": "a2a.A2a",
     "slack": "slack.Slack",
-    "connector": "connector.Connector",
 }
 
 
@@ -38,9 +37,17 @@ class Channel(Protocol):
 
 
 def channel_of(name: str, settings: Object) -> Channel:
-    kind = settings.get("kind", name)
-    if kind not in _KINDS:
-        raise ConfigurationError(f"an app cannot run the kind '{kind}'")
-    module, _, attribute = _KINDS[kind].partition(".")
-    channel: Channel = getattr(import_module(f"{__name__}.{module}"), attribute)(name, settings)
+    channel: Channel = _class_of(settings.get("kind", name))(name, settings)
     return channel
+
+
+def _class_of(kind: str) -> Any:
+    """The connector channel is in a package above this one, so it comes by an entry point."""
+    if kind in _KINDS:
+        module, _, attribute = _KINDS[kind].partition(".")
+        return getattr(import_module(f"{__name__}.{module}"), attribute)
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="flux.channels", name=kind):
+        return entry.load()
+    raise ConfigurationError(f"an app cannot run the kind '{kind}'")

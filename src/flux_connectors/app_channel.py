@@ -1,4 +1,4 @@
-"""A vendor's events: those that Exchange has verified or, with `addr`, those verified here."""
+"""An app's `connector` channel: a vendor's events, verified by Exchange or, with `addr`, here."""
 
 from __future__ import annotations
 
