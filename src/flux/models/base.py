@@ -39,8 +39,6 @@ class ToolCall:
 
 @dataclass
 class ToolCallDelta:
-    """A streamed piece of a tool call."""
-
     id: str
     name: str | None = None
     arguments: str = ""
@@ -106,8 +104,6 @@ class ModelSettings:
 
 @dataclass
 class ModelRequest:
-    """The input of one model call."""
-
     messages: list[Message]
     system_prompt: str | None = None
     tools: list[ToolDef] | None = None
@@ -153,8 +149,6 @@ class StreamChunk:
 
 @runtime_checkable
 class Model(Protocol):
-    """What a language model must implement."""
-
     async def complete(self, request: ModelRequest) -> ModelResponse: ...
 
     def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]: ...

@@ -209,7 +209,7 @@ def _codec(wire: Wire, prefix: str, model: str) -> Codec:
 
 
 def _key(vendor: Vendor, prefix: str, environ: Mapping[str, str]) -> Credential:
-    from flux.models.credentials import Anonymous, ApiKey, check_key
+    from flux.models.credentials import ApiKey, check_key
 
     variable = vendor.key_variable
     if variable and (key := environ.get(variable)):
@@ -226,7 +226,7 @@ def _key(vendor: Vendor, prefix: str, environ: Mapping[str, str]) -> Credential:
             f"{variable} is not set; set it to your API key, {login},"
             " or try Flux offline with -m mock"
         )
-    return Anonymous()
+    return ApiKey()
 
 
 def split_name(name: str, vendors: Mapping[str, Vendor] = VENDORS) -> tuple[str, str]:

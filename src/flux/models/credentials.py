@@ -16,8 +16,6 @@ SHORTEST_SECRET = 8
 
 
 class Credential(Protocol):
-    """Authorizes requests to a provider."""
-
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         """The headers that authorize this request."""
 
@@ -28,25 +26,12 @@ class Credential(Protocol):
         """The server refused the headers `sent`. Whether there are now others to try."""
 
 
-class Anonymous:
-    """The credential for a server that needs none."""
-
-    async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
-        return {}
-
-    def conceal(self, text: str) -> str:
-        return text
-
-    async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
-        return False
-
-
 class ApiKey:
-    """A fixed key, sent in one header."""
+    """A fixed key, sent in one header. With no key, nothing is sent."""
 
-    def __init__(self, key: str, header: str, scheme: str) -> None:
+    def __init__(self, key: str = "", header: str = "", scheme: str = "") -> None:
         self._key = key
-        self._headers = {header: scheme + key}
+        self._headers = {header: scheme + key} if key else {}
 
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         return self._headers
@@ -59,8 +44,6 @@ class ApiKey:
 
 
 class Endpoint(msgspec.Struct, frozen=True):
-    """A provider's base URL."""
-
     base: SplitResult
     configured: bool
     """Whether the user chose it, which allows a private address. A vendor's default does not."""

@@ -24,8 +24,6 @@ OVERFLOW_CODES = {
 
 
 class ErrorBody(NamedTuple):
-    """A provider's error, parsed."""
-
     message: str
     """The provider's own words and those of the cause, on one line."""
     code: str | None = None

@@ -7,8 +7,6 @@ __all__ = ["ModelRegistry", "get_default_registry", "set_default_registry"]
 
 
 class ModelRegistry:
-    """Model objects by name or by prefix."""
-
     def __init__(self) -> None:
         self._models: dict[str, Model] = {}
         self._providers: dict[str, Model] = {}

@@ -36,8 +36,6 @@ _index_lock = Lock()
 
 
 class Document(NamedTuple):
-    """One Markdown file of a datasource."""
-
     source: str
     path: str
     text: str

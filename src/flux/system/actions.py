@@ -37,8 +37,6 @@ from flux.values import hash_bytes
 
 
 class Stale(Denied):
-    """The file changed after the dry run."""
-
     def __init__(self, path: str) -> None:
         super().__init__(
             f"'{path}' has changed since the action was proposed, so it was left alone"
@@ -46,8 +44,6 @@ class Stale(Denied):
 
 
 class Unapproved(Denied):
-    """The action would make a change other than the approved one."""
-
     def __init__(self, path: str) -> None:
         super().__init__(f"this change to '{path}' is not the one that was approved")
 

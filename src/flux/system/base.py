@@ -50,8 +50,6 @@ class Truncate(Struct, frozen=True, tag=True):
 
 
 class Replacement(Struct, frozen=True):
-    """One text substitution of a `Patch`."""
-
     old: str
     new: str
     everywhere: bool = False
@@ -65,8 +63,6 @@ class Patch(Struct, frozen=True, tag=True):
 
 
 class Delete(Struct, frozen=True, tag=True):
-    """Removes a file."""
-
     path: str
 
 
@@ -110,24 +106,18 @@ class Copy(Struct, frozen=True):
 
 
 class FileStat(Struct, frozen=True):
-    """A file's size and modification time."""
-
     size_bytes: int
     line_count: int
     mtime_unix: int
 
 
 class Match(Struct, frozen=True):
-    """A line that `grep` found."""
-
     path: str
     line: int
     text: str
 
 
 class Matches(Struct, frozen=True):
-    """The result of `grep`."""
-
     lines: list[Match]
     skipped: dict[str, str] = {}
     """The files that may have more matches, each with the reason why it was skipped."""
@@ -146,8 +136,6 @@ class SecretFile(Struct, frozen=True):
 
 
 class SecretFiles(Struct, frozen=True):
-    """The result of a search for secret files."""
-
     files: tuple[SecretFile, ...]
     complete: bool
     """Whether the whole repository was searched."""

@@ -143,11 +143,6 @@ def read_whole(file: BinaryIO, path: str) -> bytes:
     return file.read()
 
 
-def chunks(file: BinaryIO) -> Iterator[bytes]:
-    while chunk := file.read(CHUNK_BYTES):
-        yield chunk
-
-
 def hash_rest(file: BinaryIO, followed_by: bytes = b"") -> str:
     """The hash of the file from its position on, without holding it in memory."""
     return hash_span(file, file.tell(), sys.maxsize, followed_by)
@@ -171,7 +166,7 @@ def copy_of(file: BinaryIO) -> Copy:
 
 def count_lines(file: BinaryIO) -> int:
     count, unfinished = 0, False
-    for chunk in chunks(file):
+    while chunk := file.read(CHUNK_BYTES):
         count += chunk.count(b"\n")
         unfinished = not chunk.endswith(b"\n")
     return count + unfinished

@@ -35,8 +35,6 @@ _SUPERVISOR = (
 
 
 class Processes:
-    """The foreground and background processes of one workspace."""
-
     def __init__(
         self, workspace: Workspace, hidden: Sequence[Path], environ: Mapping[str, str]
     ) -> None:

@@ -38,8 +38,6 @@ Stamp: TypeAlias = tuple[int, int, int]
 
 
 class _Listing(NamedTuple):
-    """The cached result of scanning one folder."""
-
     stamp: Stamp | None
     entries: int
     folders: list[str]

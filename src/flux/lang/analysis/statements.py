@@ -6,7 +6,7 @@ from typing import assert_never
 
 from flux.lang import tree
 from flux.lang.analysis.expressions import ExpressionChecker
-from flux.lang.analysis.symbols import Binders, Bindings
+from flux.lang.analysis.symbols import Binders
 from flux.lang.analysis.types import ANY, LIST, NUMBER, OBJECT, STRING, may_fit
 from flux.lang.semantics import describe_types, json_types
 
@@ -134,18 +134,15 @@ class StatementChecker:
             case _:
                 assert_never(node)
 
-    def _apart(self, block: tree.Block | None) -> Bindings:
-        with self._symbols.apart() as binds:
-            self.block(block)
-        return binds
-
     def _one_of(self, blocks: Iterable[tree.Block | None]) -> None:
         symbols, before = self._symbols, self._symbols.lost
         branches = []
         lost: dict[str, tuple[tree.Node, str]] = {}
         for block in blocks:
             symbols.lost = dict(before)
-            branches.append(self._apart(block))
+            with symbols.apart() as binds:
+                self.block(block)
+            branches.append(binds)
             if not (block and isinstance(block[-1], tree.Return)):
                 lost |= symbols.lost
         symbols.join(branches)

@@ -81,13 +81,11 @@ class Sizes:
         if isinstance(binder, tree.Bind) and (size := _written(binder.value)) != Size():
             return size
         if isinstance(binder, tree.Parameter):
-            return _called(name, "the input") if self._given is None else self._passed(name)
+            given = self._given
+            return _called(name, "the input") if given is None else given.get(name, Size())
         if repeated or self._given is not None:
             return Size()
         return _called(name, f"what line {binder.at.line} binds to")
-
-    def _passed(self, name: str) -> Size:
-        return (self._given or {}).get(name, Size())
 
     def _may_come_from_outside(self, symbol: tree.Symbol) -> bool:
         """A journey's event may hold any name, until a bind that is certain to run replaces it."""

@@ -138,9 +138,6 @@ class LineFormatter:
             pieces += [", ", *self._symbol()]
         return pieces
 
-    def _tools(self) -> Pieces:
-        return self._listed("[]", self._word)
-
     # Parts
 
     def _expression(self) -> Pieces:
@@ -220,7 +217,7 @@ _SUBJECTS: dict[str, Callable[[LineFormatter], Pieces]] = {
     "repeat": LineFormatter._repeat,
     "assert": LineFormatter._assert,
     "verify": LineFormatter._verify,
-    "with_tools": LineFormatter._tools,
+    "with_tools": lambda self: self._listed("[]", self._word),
 }
 _OPTIONS: dict[str, Callable[[LineFormatter], Pieces]] = {
     **dict.fromkeys(("until", "parallel", "when"), LineFormatter._expression),

@@ -62,8 +62,6 @@ class Input(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True):
-    """A pure function of the language."""
-
     signature: Signature
     description: str
     inputs: dict[str, Input]

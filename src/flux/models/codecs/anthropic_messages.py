@@ -11,6 +11,7 @@ from flux.models.codecs.base import Encoded, WireError, request_body, stream_err
 from flux.models.codecs.decoding import PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING, claude_version
 from flux.models.codecs.fitting import FittedRequest
+from flux.models.codecs.history import alternating_turns
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import CLAUDE, enforceable
 from flux.models.codecs.tools import chosen_tool
@@ -32,8 +33,6 @@ _FINISH_REASONS = {
 
 
 class AnthropicMessages:
-    """Encodes requests for one model on the Messages API."""
-
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -79,17 +78,7 @@ class AnthropicMessages:
         return {"format": {"type": "json_schema", "schema": strict}} if strict else {}
 
     def _turns(self, history: Sequence[Message]) -> list[Object]:
-        """Turns alternate, starting with the user, who also gives the tools' results."""
-        turns: list[Object] = [{"role": "user", "content": []}]
-        for message in history:
-            if message.role == "system":
-                continue
-            role = "assistant" if message.role == "assistant" else "user"
-            if turns[-1]["role"] != role:
-                turns.append({"role": role, "content": []})
-            turns[-1]["content"] += self._blocks(message)
-        if not turns[0]["content"]:
-            turns[0]["content"] = [{"type": "text", "text": "(start of conversation)"}]
+        turns = alternating_turns(history, self._blocks)
         # The server looks only so far back for a cached prefix, so the last request's end is marked
         # as well as this one's.
         for turn in turns[::2][-2:]:

@@ -55,8 +55,6 @@ class Encoded(msgspec.Struct, frozen=True):
 
 
 class Codec(Protocol):
-    """Translates model requests to one wire format."""
-
     def encode(self, request: ModelRequest) -> Encoded: ...
 
 
@@ -77,8 +75,3 @@ def stream_error(error: Json) -> WireError:
     parsed = read_error(body) if error else ErrorBody("the server gave no reason")
     permanent = {*labels, parsed.code} & _PERMANENT or is_exhausted(body)
     return WireError(parsed.message, transient=transient and not permanent, code=parsed.code)
-
-
-def error_message(body: bytes) -> str:
-    """The provider's own words in an error's body, on one line."""
-    return read_error(body).message

@@ -16,14 +16,15 @@ import msgspec
 
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
-from flux.models.codecs.base import Encoded, WireError, error_message, request_body
+from flux.models.codecs.base import Encoded, WireError, request_body
 from flux.models.codecs.decoding import PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING
 from flux.models.codecs.fitting import FittedRequest
-from flux.models.codecs.history import result_text
+from flux.models.codecs.history import alternating_turns, result_text
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import CLAUDE, enforceable
 from flux.models.codecs.tools import chosen_tool
+from flux.models.errors import read_error
 from flux.values import Object, to_json
 
 _HEADERS = {"accept": "application/vnd.amazon.eventstream"}
@@ -49,8 +50,6 @@ _TRANSIENT = re.compile(
 
 
 class Bedrock:
-    """Encodes requests for one model on the ConverseStream API."""
-
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -116,22 +115,13 @@ class Bedrock:
         return {"effort": effort}, {}
 
     def _turns(self, history: Sequence[Message]) -> list[Object]:
-        """Turns alternate, starting with the user, who also gives the tools' results."""
-        turns: list[Object] = [{"role": "user", "content": []}]
-        previous = ""
-        for message in history:
-            if message.role == "system":
-                continue
-            if (previous, message.role) == ("tool", "user") and not self._rich_results:
-                turns.append({"role": "assistant", "content": [{"text": "(no reply)"}]})
-            role = "assistant" if message.role == "assistant" else "user"
-            if turns[-1]["role"] != role:
-                turns.append({"role": role, "content": []})
-            turns[-1]["content"] += self._blocks(message)
-            previous = message.role
-        if not turns[0]["content"]:
-            turns[0]["content"] = [{"text": "(start of conversation)"}]
-        return turns
+        messages: list[Message] = []
+        for message in (message for message in history if message.role != "system"):
+            follows_result = messages and messages[-1].role == "tool"
+            if follows_result and message.role == "user" and not self._rich_results:
+                messages.append(Message("assistant", "(no reply)"))
+            messages.append(message)
+        return alternating_turns(messages, self._blocks)
 
     def _blocks(self, message: Message) -> Iterator[Object]:
         if message.role == "tool":
@@ -227,7 +217,7 @@ class _Frames:
         stray = bytes(self._pending[:_MAX_STRAY])
         if b"\0" in stray:
             return WireError("a frame has a bad checksum", transient=True)
-        return WireError(f"expected a stream of events, and got: {error_message(stray)}")
+        return WireError(f"expected a stream of events, and got: {read_error(stray).message}")
 
 
 @lru_cache(maxsize=16)
@@ -303,7 +293,7 @@ class _Decoder(ReplyDecoder):
         start = _PRELUDE.size + _PRELUDE.unpack_from(data)[1]
         headers, payload = _read_headers(data[_PRELUDE.size : start]), data[start:-_CRC_SIZE]
         if failure := headers.get(":exception-type") or headers.get(":error-code"):
-            message = headers.get(":error-message") or error_message(payload)
+            message = headers.get(":error-message") or read_error(payload).message
             raise WireError(f"{message} ({failure})", transient=bool(_TRANSIENT.match(failure)))
         event = _decode_event(payload or b"{}")
         index = event.content_block_index

@@ -8,11 +8,12 @@ import msgspec
 from flux.context import Usage
 from flux.models.base import StreamChunk, ToolCall, ToolCallDelta
 from flux.models.codecs.attachments import Attached
-from flux.models.codecs.base import WireError, error_message
+from flux.models.codecs.base import WireError
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.portable_schemas import unique
 from flux.models.codecs.reasoning import Position, seal
 from flux.models.codecs.sse import SseDecoder
+from flux.models.errors import read_error
 from flux.values import Object
 
 
@@ -57,6 +58,15 @@ class PartialCall(msgspec.Struct):
         return StreamChunk(tool_call_delta=ToolCallDelta(self.id, self.name))
 
 
+class OpenCall(msgspec.Struct):
+    """A call on an OpenAI wire, with the index and the id that the server gave it."""
+
+    index: int | None
+    id: str | None
+    call: PartialCall
+    renamed: bool = False
+
+
 class ReplyDecoder(ABC):
     """Turns a reply's bytes into chunks. A subclass supplies `_read`.
 
@@ -85,7 +95,8 @@ class ReplyDecoder(ABC):
             try:
                 yield from self._read(event)
             except (ValueError, RecursionError) as error:
-                raise WireError(f"a malformed event ({error}): {error_message(event)}") from None
+                text = read_error(event).message
+                raise WireError(f"a malformed event ({error}): {text}") from None
 
     def close(self) -> Iterator[StreamChunk]:
         if self._done:
@@ -93,7 +104,7 @@ class ReplyDecoder(ABC):
         self._events.close()
         if self._finish_reason:
             yield from self._finish()
-        elif stray := error_message(self._events.stray):
+        elif stray := read_error(self._events.stray).message:
             raise WireError(f"expected a stream of events, and got: {stray}")
         else:
             raise broken_off()

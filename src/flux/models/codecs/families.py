@@ -13,8 +13,6 @@ SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
 class OutputLimit(NamedTuple):
-    """The most tokens that a model writes in one reply."""
-
     tokens: int
     window: int | None = None
     """Set if the model refuses a request whose input and limit together exceed this."""

@@ -5,7 +5,7 @@ repaired from those before it alone, so a request's prefix stays the same as the
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
@@ -14,9 +14,10 @@ import msgspec
 from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.codecs.portable_schemas import unique
 from flux.models.codecs.tools import WireTools, legal
-from flux.values import to_json
+from flux.values import Object, to_json
 
 _MAX_ID = 40
+_OPENING = Message("user", "(start of conversation)")
 
 
 def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Message]:
@@ -48,6 +49,21 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
                     yield message
             case _:
                 yield Message("user", text or "(empty message)")
+
+
+def alternating_turns(
+    history: Iterable[Message], blocks: Callable[[Message], Iterable[Object]]
+) -> list[Object]:
+    """Turns that alternate, starting with the user, who also gives the tools' results."""
+    turns: list[Object] = [{"role": "user", "content": []}]
+    for message in history:
+        if message.role != "system":
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks(message)
+    turns[0]["content"] = turns[0]["content"] or [*blocks(_OPENING)]
+    return turns
 
 
 def cache_key(request: ModelRequest) -> str:

@@ -29,8 +29,6 @@ _UNWANTED = re.compile(
 
 
 class OpenAIChat:
-    """Encodes requests for one model on the Chat Completions API."""
-
     def __init__(self, model: str, provider: str = "openai") -> None:
         self._model = model
         self._provider = provider

@@ -7,7 +7,12 @@ import msgspec
 from flux.models.base import StreamChunk
 from flux.models.codecs.attachments import continues, joined, unknown_fields
 from flux.models.codecs.base import WireError, stream_error
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder, TokenDetails, broken_off
+from flux.models.codecs.decoding import (
+    OpenCall,
+    ReplyDecoder,
+    TokenDetails,
+    broken_off,
+)
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.reasoning import Position, seal
 from flux.values import Object, to_text
@@ -73,24 +78,13 @@ def _attached_to_call(fields: Object) -> Object:
     return outer | {"function": inner} if inner else outer
 
 
-class _OpenCall(msgspec.Struct):
-    """A call, with the index and the id that the server gave it."""
-
-    index: int | None
-    id: str | None
-    call: PartialCall
-    renamed: bool = False
-
-
 class ChatDecoder(ReplyDecoder):
-    """Decodes one streamed Chat Completions reply."""
-
     def __init__(self, request: FittedRequest, author: str) -> None:
         super().__init__(request, author)
         self._details: list[Object] = []
         self._parts: list[tuple[Object, int]] = []
         """The content parts that are more than text, each with the length of the text so far."""
-        self._open_calls: list[_OpenCall] = []
+        self._open_calls: list[OpenCall] = []
 
     def _read(self, data: bytes) -> Iterator[StreamChunk]:
         if data.strip() == b"[DONE]":
@@ -184,7 +178,7 @@ class ChatDecoder(ReplyDecoder):
         if found is None:
             if not function.name:
                 raise WireError("the stream has a tool call with no name")
-            found = _OpenCall(piece.index, piece.id, self._begin_call(piece.id, function.name))
+            found = OpenCall(piece.index, piece.id, self._begin_call(piece.id, function.name))
             self._open_calls.append(found)
             yield found.call.announce()
         if attached := _attached_to_call(fields):
@@ -192,9 +186,9 @@ class ChatDecoder(ReplyDecoder):
         if arguments:
             yield found.call.extend(arguments)
 
-    def _continued(self, piece: _CallDelta, name: str | None) -> _OpenCall | None:
+    def _continued(self, piece: _CallDelta, name: str | None) -> OpenCall | None:
         """Servers leave out or repeat an index or an id. Only a piece with a name starts a call."""
-        fallback: _OpenCall | None = None
+        fallback: OpenCall | None = None
         for found in reversed(self._open_calls):
             if piece.index in (None, found.index) and name in (None, "", found.call.wire_name):
                 if not piece.id or piece.id == found.id:

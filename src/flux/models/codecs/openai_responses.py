@@ -11,7 +11,7 @@ import msgspec
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
 from flux.models.codecs.base import Encoded, WireError, request_body, stream_error
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder, TokenDetails
+from flux.models.codecs.decoding import OpenCall, ReplyDecoder, TokenDetails
 from flux.models.codecs.families import is_openai, never_reasons
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.history import cache_key, result_text
@@ -25,8 +25,6 @@ _LACKS = ("stop", "seed", "frequency_penalty", "presence_penalty")
 
 
 class OpenAIResponses:
-    """Encodes requests for one model on the Responses API."""
-
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
         self._model = model
@@ -161,12 +159,6 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _ITEM_FIELDS = (*_Item.__struct_fields__, "role")
 
 
-class _OpenCall(msgspec.Struct):
-    index: int | None
-    item_id: str | None
-    call: PartialCall
-
-
 class _Decoder(ReplyDecoder):
     def __init__(
         self, request: FittedRequest, author: str, provider: str, limit: int, *, is_openai: bool
@@ -175,7 +167,7 @@ class _Decoder(ReplyDecoder):
         self._is_openai = is_openai
         self._limit = limit
         self._provider = provider
-        self._open_calls: list[_OpenCall] = []
+        self._open_calls: list[OpenCall] = []
         self._refused = False
         self._phase: str | None = None
         self._done_text_length = 0
@@ -207,19 +199,17 @@ class _Decoder(ReplyDecoder):
             case "response.completed" | "response.incomplete" | "response.failed":
                 yield from self._end(event.type, event.response or _Response())
 
-    def _open(self, index: int | None, item: _Item) -> _OpenCall:
+    def _open(self, index: int | None, item: _Item) -> OpenCall:
         if not item.name:
             raise WireError("the stream has a tool call with no name")
-        self._open_calls.append(
-            _OpenCall(index, item.id, self._begin_call(item.call_id, item.name))
-        )
+        self._open_calls.append(OpenCall(index, item.id, self._begin_call(item.call_id, item.name)))
         return self._open_calls[-1]
 
-    def _find(self, index: int | None, item_id: str | None) -> _OpenCall | None:
+    def _find(self, index: int | None, item_id: str | None) -> OpenCall | None:
         """Servers leave out or repeat either mark, so the latest call that fits best is meant."""
         return max(
             reversed(self._open_calls),
-            key=lambda found: (found.item_id == item_id) + (found.index == index),
+            key=lambda found: (found.id == item_id) + (found.index == index),
             default=None,
         )
 

@@ -35,8 +35,6 @@ _DENIAL = re.compile(r"\b(?:denied|refused|rejected|declined|not approved)\b", r
 
 
 class Edit(msgspec.Struct, frozen=True):
-    """A write or an append that the prompt asks for."""
-
     operation: str
     path: str
     content: str

@@ -4,7 +4,6 @@ import math
 import re
 import string
 from collections.abc import Iterator
-from functools import reduce
 from itertools import islice
 from typing import NoReturn
 
@@ -56,7 +55,10 @@ class _ExampleBuilder:
         if "const" in schema or "enum" in schema:
             yield from schema.get("enum") or [schema.get("const")]
         elif "$ref" in schema or "allOf" in schema:
-            parts = [*schema.get("allOf", ()), self._target(schema.get("$ref"))]
+            from flux.schemas.walking import resolve
+
+            target = resolve(schema["$ref"], self._root) if "$ref" in schema else {}
+            parts = [*schema.get("allOf", ()), target]
             yield from self._candidates(_merged(schema, ("$ref", "allOf"), parts), depth + 1)
         elif options := schema.get("anyOf") or schema.get("oneOf"):
             # A reference comes last, so that a recursive schema ends as soon as it can.
@@ -105,14 +107,6 @@ class _ExampleBuilder:
             for name in islice(names, max(wanted, least))
             for value in islice(self.valid(fields.get(name, other), depth), 1)
         }
-
-    def _target(self, reference: str | None) -> Json:
-        if reference is None:
-            return {}
-        keys = [key.replace("~1", "/").replace("~0", "~") for key in reference.split("/")[1:]]
-        return reduce(
-            lambda at, key: at[int(key) if isinstance(at, list) else key], keys, self._root
-        )
 
 
 def _merged(schema: Object, without: tuple[str, ...], parts: list[Json]) -> Object:

@@ -28,13 +28,9 @@ class Listing(msgspec.Struct, frozen=True):
             notes.insert(0, lines.pop())
         return cls(int(total[1]), lines, notes)
 
-    @property
-    def is_whole(self) -> bool:
-        return len(self.paths) == self.total
-
     def by_folder(self) -> Counter[str]:
         """True counts by top-level folder, "./" being the top. Small folders may be missing."""
-        if self.is_whole:
+        if len(self.paths) == self.total:
             return Counter(f"{path.split('/')[0]}/" if "/" in path else "./" for path in self.paths)
         note = next((note for note in self.notes if note.startswith(_BY_FOLDER)), "")
         counts = _FOLDER_COUNT.findall(note.removeprefix(_BY_FOLDER))

@@ -2,7 +2,7 @@
 
 import codecs
 import time
-from collections.abc import Iterable
+from functools import partial
 from posixpath import normpath
 
 from msgspec.structs import asdict
@@ -15,7 +15,7 @@ from flux.journal.records import Subject
 from flux.ops import views
 from flux.ops.files import search
 from flux.system.base import missing_message
-from flux.values import MAX_VALUE_BYTES, Json, Object, hash_bytes
+from flux.values import MAX_VALUE_BYTES, Object, hash_bytes
 
 GROUP = "workspace.read"
 PATH = typed("string", "Relative to the workspace.", minLength=1)
@@ -127,14 +127,7 @@ async def _sys_info(call: Call) -> Object:
     return {name: getattr(machine, name) for name in ("os", "arch", "hostname", "cpus")}
 
 
-def _reads_paths(arguments: Object) -> Iterable[Subject]:
-    return [Subject("read", path) for path in arguments["paths"]]
-
-
-def _reader(**fields: Json) -> Operation:
-    return Operation(group=GROUP, opens_paths=True, effects=frozenset({"read"}), **fields)
-
-
+_reader = partial(Operation, group=GROUP, opens_paths=True, effects=frozenset({"read"}))
 OPERATIONS = (
     _reader(
         name="read",
@@ -154,7 +147,7 @@ OPERATIONS = (
         description="Read several text files, each under a heading.",
         schema=parameters(paths=typed("array", "The files.", items=PATH)),
         returns="string",
-        subjects=_reads_paths,
+        subjects=lambda arguments: [Subject("read", path) for path in arguments["paths"]],
         perform=_read_many,
         view=views.sections,
     ),

@@ -1,10 +1,12 @@
 """Operations that change files. Each is one `FileAction`, which gets a dry run first."""
 
+from functools import partial
+
 from flux.envelope.operation import Call, FileEffect, Operation, optional, parameters, typed
 from flux.journal.records import Subject
 from flux.ops.files.read import PATH
 from flux.system.base import Append, Delete, Move, Patch, Replacement, Write
-from flux.values import Json, Object, count
+from flux.values import Object, count
 
 GROUP = "workspace.write"
 
@@ -47,16 +49,15 @@ def _size(arguments: Object) -> str:
     return count(len(_content(arguments)), "byte")
 
 
-def _writer(**fields: Json) -> Operation:
-    usual: Object = {
-        "effects": frozenset({"write_file"}),
-        "risk": "medium",
-        "idempotency": "non_idempotent",
-        "subjects": _writes,
-    }
-    return Operation(group=GROUP, returns="string", **usual | fields)
-
-
+_writer = partial(
+    Operation,
+    group=GROUP,
+    returns="string",
+    effects=frozenset({"write_file"}),
+    risk="medium",
+    idempotency="non_idempotent",
+    subjects=_writes,
+)
 OPERATIONS = (
     _writer(
         name="write",

@@ -50,7 +50,7 @@ async def checkout(call: Call) -> str:
     switch = ("switch", "--no-guess", "--no-recurse-submodules", "--no-overwrite-ignore")
     if call.arguments.get("create"):
         return await git.change(*switch, "--no-track", "--create", name)
-    if await _exists(git, name):
+    if await git.succeeds("show-ref", "--verify", "--quiet", f"refs/heads/{name}"):
         await _check_switch(call, git, f"refs/heads/{name}")
         return await git.change(*switch, "--", name)
     remote = ("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{name}")
@@ -141,10 +141,6 @@ async def _branch_name(git: Git, name: str) -> str:
     if special or not await git.succeeds("check-ref-format", f"refs/heads/{name}"):
         raise InvalidValue(f"{excerpt(name)} is not a branch name")
     return name
-
-
-async def _exists(git: Git, name: str) -> bool:
-    return await git.succeeds("show-ref", "--verify", "--quiet", f"refs/heads/{name}")
 
 
 async def _remote(git: Git, branch: str, named: str | None) -> str:

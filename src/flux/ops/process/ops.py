@@ -45,15 +45,13 @@ _COMMAND = parameters(
 )
 _ID = parameters(id=typed("string", "The id that starting it gave."))
 
-
-def process_operation(**fields: Json) -> Operation:
-    return Operation(
-        group=GROUP,
-        effects=frozenset({"process"}),
-        risk="high",
-        idempotency="non_idempotent",
-        **fields,
-    )
+process_operation = partial(
+    Operation,
+    group=GROUP,
+    effects=frozenset({"process"}),
+    risk="high",
+    idempotency="non_idempotent",
+)
 
 
 async def run_program(call: Call, argv: Sequence[str]) -> Json | ValueWithNote:

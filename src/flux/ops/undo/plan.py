@@ -42,8 +42,6 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    """Builds the `Plan` for undoing run `number`."""
-
     def __init__(self, run: RunServices, site: CallSite, number: int) -> None:
         self._run, self._site, self._number = run, site, number
         self._records = run.journal.other_runs()[number]
