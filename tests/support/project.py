@@ -110,13 +110,14 @@ class Project:
 
     def host(self, **options):
         defaults = {
+            "workspace": self.root,
             "system": LocalSystem(self.root, hidden=[self.home], environ=self.env),
             "store": self.store,
             "config": load_config(self.home, self.root),
             "caller": "tester",
             "environ": self.env,
         }
-        return OpenHost(str(self.root), **defaults | options)
+        return OpenHost(**defaults | options)
 
     def run(self, source, inputs=None, *, session=None, model=None, entry=None, **options):
         host = self.host(**options)

@@ -75,9 +75,9 @@ class Cluster:
         self._stack.callback(lambda: (process.kill(), print(process.stderr.read())))
         return process
 
-    async def driver(self):
+    async def driver(self, **options):
         """One in this process."""
-        host = self.project.host(store=self.store, assume_yes=True)
+        host = self.project.host(store=self.store, assume_yes=True, **options)
         await host.prepare()
         return TemporalDriver(host, "test", await connect(self.temporal), self.queue, 1.5)
 
@@ -182,8 +182,7 @@ def test_a_worker_runs_the_clean_up_of_a_parked_run_that_is_cancelled(cluster):
 
 def test_a_schedule_belongs_to_its_workspace(cluster):
     async def main():
-        here, there = await cluster.driver(), await cluster.driver()
-        there.host.workspace = "/elsewhere"
+        here, there = await cluster.driver(), await cluster.driver(workspace="/elsewhere")
         for driver in (here, there):
             await driver.schedule("tick", "0 0 29 2 *", {})
         with pytest.raises(UserError, match="it works in /elsewhere"):

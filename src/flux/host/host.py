@@ -343,11 +343,14 @@ class Host:
         earlier = self.store.recent(session) if session else []
         if earlier and kind.event:
             raise Repeated(earlier[0].session)
-        last = None
-        if model is None and earlier:
-            last = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
-        registered = self._registered(session, options)
-        model = self.choose_model(model, program, flow, registered, last=last, options=options)
+        catalogue = self.catalogue_of(options)
+        registered: Entries = ()
+        if not kind.is_self_contained:
+            last = None
+            if model is None and earlier:
+                last = last_model(self.store.records(earlier[-1].session, earlier[-1].run))
+            registered = self._registered(session, options)
+            model = self.choose_model(model, program, flow, registered, last=last, options=options)
         prices = options.settings.prices
         if model and options.max_cost and cost(model, {}, now_ms(), prices) is None:
             raise ConfigurationError(unpriced(model))
@@ -355,36 +358,6 @@ class Host:
             if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
                 other.check(options)
             displace(self.store, info, "a new message took its place")
-        return self.open(kind, program, flow, inputs, options, session, model, registered)
-
-    def open(
-        self,
-        kind: RunKind,
-        program: tree.Program,
-        flow: tree.Flow,
-        inputs: Object,
-        options: RunOptions,
-        session: str | None = None,
-        model: str | None = None,
-        registered: Entries = (),
-    ) -> Run:
-        """Record the start of a run that needs none of the checks of `start`."""
-        opened = self.first_record(kind, program, flow, inputs, options, model, registered)
-        with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
-            self.emit(options, journal.session, journal.run, opened)
-            return Run(self, kind, options, journal, program, flow, model)
-
-    def first_record(
-        self,
-        kind: RunKind,
-        program: tree.Program,
-        flow: tree.Flow,
-        inputs: Object,
-        options: RunOptions,
-        model: str | None = None,
-        registered: Entries = (),
-    ) -> Opened:
-        catalogue = self.catalogue_of(options)
         opened = Opened(
             mode=kind.mode,
             event=kind.event,
@@ -402,7 +375,10 @@ class Host:
             max_cost=options.max_cost,
             origin=options.origin,
         )
-        return kind.record(opened, options)
+        opened = kind.record(opened, options)
+        with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
+            self.emit(options, journal.session, journal.run, opened)
+            return Run(self, kind, options, journal, program, flow, model)
 
     def resume(
         self,
@@ -435,7 +411,7 @@ class Host:
             named, model = model, model or last_model(journal.records)
             if goes_on:
                 kind.check(options)
-            if goes_on and not kind.has_own_models:
+            if goes_on and not kind.is_self_contained:
                 model = self.choose_model(
                     named, program, flow, opened.registered, last=model, options=options
                 )

@@ -32,7 +32,8 @@ class RunKind(Struct, frozen=True, kw_only=True):
     mode: ClassVar[Literal["turn", "flow", "undo", "session", "message"]] = "flow"
     """As the journal stores it."""
     takes_any_input: ClassVar[bool] = False
-    has_own_models: ClassVar[bool] = False
+    is_self_contained: ClassVar[bool] = False
+    """Whether it uses none of the host's models and saved ops."""
     fork_refusal: ClassVar[str | None] = None
 
     name: str = ""
@@ -58,13 +59,8 @@ class RunKind(Struct, frozen=True, kw_only=True):
     async def after(self, run: Run, site: CallSite, result: Json) -> None:
         """The last steps of a run. One that parked or failed has no result."""
 
-    def missing(self, options: RunOptions) -> str | None:
-        """Why a run of this kind cannot go on with these options, if it cannot."""
-        return None
-
     def check(self, options: RunOptions) -> None:
-        if problem := self.missing(options):
-            raise MissingCode(problem)
+        """Raises `MissingCode` unless the options hold the code that this kind needs."""
 
 
 class Flow(RunKind, frozen=True):
@@ -97,19 +93,18 @@ class Turn(RunKind, frozen=True):
 class AgentRun(Turn, frozen=True):
     """A turn of a Python program's agent, whose models and tools are the options' catalogue."""
 
-    has_own_models = True
+    is_self_contained = True
     fork_refusal = "a run of a Python program's agent cannot be forked: its tools are there"
 
     def record(self, opened: Opened, options: RunOptions) -> Opened:
         return replace(opened, agent=self.name)
 
-    def missing(self, options: RunOptions) -> str | None:
-        if options.catalogue and f"{self.name}/{MODEL_CALL}" in options.catalogue.operations:
-            return None
-        return (
-            f"that run belongs to the agent '{self.name}' of a Python program, which has"
-            " its tools; give that agent to `Runner.resume`"
-        )
+    def check(self, options: RunOptions) -> None:
+        if not (options.catalogue and f"{self.name}/{MODEL_CALL}" in options.catalogue.operations):
+            raise MissingCode(
+                f"that run belongs to the agent '{self.name}' of a Python program, which has"
+                " its tools; give that agent to `Runner.resume`"
+            )
 
 
 class AppRun(RunKind, frozen=True, kw_only=True):
@@ -134,10 +129,11 @@ class AppRun(RunKind, frozen=True, kw_only=True):
     def operations(self, run: Run, site: CallSite) -> dict[str, Operation]:
         return AppOperations(run.options.app, run.program).of(site)
 
-    def missing(self, options: RunOptions) -> str | None:
-        if options.app:
-            return None
-        return f"that run belongs to the app {self.name}; go on with `flux resume`, or start it"
+    def check(self, options: RunOptions) -> None:
+        if options.app is None:
+            raise MissingCode(
+                f"that run belongs to the app {self.name}; go on with `flux resume`, or start it"
+            )
 
 
 class AppTurn(AppRun, Turn, frozen=True):
@@ -156,6 +152,7 @@ class AppMessage(RunKind, frozen=True, kw_only=True):
     """An empty run that keeps what was delivered to an app."""
 
     mode = "message"
+    takes_any_input = is_self_contained = True
     fork_refusal = AppRun.fork_refusal
 
     cause: Cause
@@ -163,8 +160,8 @@ class AppMessage(RunKind, frozen=True, kw_only=True):
     def record(self, opened: Opened, options: RunOptions) -> Opened:
         return replace(opened, cause=self.cause)
 
-    def missing(self, options: RunOptions) -> str:
-        return "that message waits its turn; `flux app run` goes on with it"
+    def check(self, options: RunOptions) -> None:
+        raise MissingCode("that message waits its turn; `flux app run` goes on with it")
 
 
 def kind_of(opened: Opened) -> RunKind:

@@ -8,12 +8,10 @@ from flux.envelope.operation import Call, Operation, parameters
 from flux.exceptions import RunError, UserError
 from flux.host.host import Host
 from flux.host.kinds import Turn
-from flux.host.run import Run
-from flux.journal.journal import Journal
-from flux.journal.stores.memory import MemoryStore
 from flux.lang.entries import entry_of
 from flux.loop.skills import list_skills, skill_text
 from flux.loop.system_prompt import instructions_for, subfolder_note
+from flux.settings.config import Config
 from flux.system.workspace import work_tree_of
 from flux.values import Json, Object
 
@@ -64,12 +62,20 @@ async def _run_unrecorded(
         internal=True,
         perform=attempt,
     )
-    options = replace(host.options, catalogue=host.catalogue.with_operations({_STAGE: stage}))
+    catalogue = host.catalogue.with_operations({_STAGE: stage})
+    options = replace(host.options, catalogue=catalogue, listener=lambda event: None)
+    in_memory = Host(
+        host.workspace,
+        system=host.system,
+        config=Config(host.policy),
+        environ={},
+        remote=host.remote,
+        user_files=host.user_files,
+        known_secrets=host.secrets,
+    )
     program = host.load(f"flow preview\n  return {_STAGE}()\n", "preview.flux", options=options)
     flow, inputs = entry_of(program, None, ("flow",)), {"input": "", "skills": list(skills)}
-    store, opened = MemoryStore(), host.first_record(Turn(), program, flow, inputs, options)
-    journal = Journal(store, store.begin("preview", opened), lambda record: None)
-    outcome = await Run(host, Turn(), options, journal, program, flow, None).execute()
+    outcome = await in_memory.start(Turn(), program, flow, inputs, options).execute()
     if problem := outcome.error or outcome.result.get("error"):
         raise UserError(problem)
     return outcome.result["value"]

@@ -147,7 +147,7 @@ class AgentRun:
             program = built_in_loop(DIRECT_FILE)
             flow = entry_of(program, None, ("agent_loop",))
             kind = kinds.AgentRun(name=self.current.key)
-            return self.host.open(kind, program, flow, inputs, self.options)
+            return self.host.start(kind, program, flow, inputs, self.options)
 
         return await self._run_to_end(begin)
 

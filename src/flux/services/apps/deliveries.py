@@ -161,7 +161,7 @@ class Deliveries:
         kind, session = AppMessage(event=event, cause=cause), f"{cause.id}00"
         with self._atomically() as runs:
             runs.append(
-                self._host.open(kind, _MESSAGE, flow, delivery.fields, self._options, session)
+                self._host.start(kind, _MESSAGE, flow, delivery.fields, self._options, session)
             )
             runs[0].journal.append(closed)
         runs[0].journal.release()

@@ -26,7 +26,7 @@ from flux.services.apps.config import AppConfig
 from flux.services.apps.worker_app import rebuilt
 from flux.settings.file_io import read_text
 from flux.surfaces.cli.requests import TerminalApprover
-from flux.surfaces.cli.run_flags import EXIT_CODES, RunFlags, print_outcome, redacting
+from flux.surfaces.cli.run_flags import EXIT_CODES, RunFlags, redacting
 from flux.surfaces.cli.service import Service, driver_for, serving
 from flux.surfaces.cli.sources import has_events
 from flux.values import count
@@ -161,10 +161,5 @@ def resume_in_app(flags: RunFlags, opened: Opened, start: Callable[[Host], Run])
 
     with redirect_stdout(sys.stderr) if flags.as_json else nullcontext():
         run, outcome = asyncio.run(run_to_end())
-    is_turn = isinstance(run.kind, AppTurn)
-    is_shown = is_turn and opened.cause is not None and opened.cause.conversation == TERMINAL
-    shown = outcome.result if is_shown else None
-    code = print_outcome(outcome, as_json=flags.as_json, is_turn=is_turn, shown=shown)
-    if outcome.pending:
-        flags.explain_park(run.journal.session, run.journal.run)
-    return code
+    is_shown = isinstance(run.kind, AppTurn) and run.kind.cause.conversation == TERMINAL
+    return flags.report(run, outcome, outcome.result if is_shown else None)

@@ -19,9 +19,9 @@ skill_option = click.option(
 @skill_option
 @json_flag
 @context_options
-def context(cli_context: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
+def context(cli: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
     """Print the system prompt that a new session would get, and list the skills."""
-    found = asyncio.run(_look(cli_context, skills))
+    found = asyncio.run(_look(cli, skills))
     if as_json:
         out_json(found)
         return
@@ -34,13 +34,9 @@ def context(cli_context: CliContext, skills: tuple[str, ...], as_json: bool) -> 
             err(one_line(f"  {skill['name']} ({skill['file']}) {skill['description']}", 200))
 
 
-async def _look(cli_context: CliContext, skills: tuple[str, ...]) -> Object:
-    options = {
-        "store": cli_context.store,
-        "config": cli_context.config(),
-        "caller": cli_context.caller,
-    }
-    async with Host.configured(cli_context.workspace, **options) as host:
+async def _look(cli: CliContext, skills: tuple[str, ...]) -> Object:
+    store, config, caller = cli.store, cli.config(), cli.caller
+    async with Host.configured(cli.workspace, store=store, config=config, caller=caller) as host:
         await host.prepare()
         if warning := unread_notes(host):
             err(warning, "yellow")

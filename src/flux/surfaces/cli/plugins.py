@@ -163,9 +163,9 @@ def _refresh(plugins: Plugins, name: str) -> None:
         err(f"warning: left out {reason}", "yellow")
 
 
-def _closing(plugins: Plugins, flags: Awaitable[T]) -> T:
+def _closing(plugins: Plugins, action: Awaitable[T]) -> T:
     async def run() -> T:
         async with aclosing(plugins):
-            return await flags
+            return await action
 
     return asyncio.run(run())

@@ -62,9 +62,9 @@ def replay(
     With --edit, it tells whether new source would have made the last run's very steps.
     """
     runs = chosen_runs(context.session(session), number)
-    flags = [info for info in runs if info.mode != "undo"] or runs
+    shown = [info for info in runs if info.mode != "undo"] or runs
     secrets = Accounts(load_config(context.home, context.workspace), os.environ).secrets
-    for info in flags[-1:] if edit else runs:
+    for info in shown[-1:] if edit else runs:
         records = context.store.records(info.session, info.run)
         if edit and isinstance(records[0], Opened):
             records[0] = replace(records[0], file=str(edit), source=read_text(edit))
@@ -73,11 +73,11 @@ def replay(
         except Divergence as error:
             outcome = Outcome(info.session, "failed", error=secrets.redact(str(error)))
             break
-        if info is flags[-1]:
+        if info is shown[-1]:
             outcome = replayed
         served = count(sum(isinstance(record, Finished) for record in records), "step")
         err(f"run {info.run}: {served} served; {replayed.status}, as recorded", "dim")
-    return print_outcome(outcome, as_json=as_json, is_turn=flags[-1].mode == "turn")
+    return print_outcome(outcome, as_json=as_json, is_turn=shown[-1].mode == "turn")
 
 
 @click.command(cls=RunCommand)

@@ -94,10 +94,12 @@ class RunFlags(Struct):
         progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
         run, outcome = asyncio.run(_run_to_end(self.host(progress.show), start, progress))
         progress.end_line()
+        return self.report(run, outcome, progress.streamed)
+
+    def report(self, run: Run, outcome: Outcome, shown: str | None) -> int:
+        """Print the outcome, and how to go on if the run has parked. Gives the exit code."""
         is_turn = isinstance(run.kind, Turn)
-        code = print_outcome(
-            outcome, as_json=self.as_json, is_turn=is_turn, shown=progress.streamed
-        )
+        code = print_outcome(outcome, as_json=self.as_json, is_turn=is_turn, shown=shown)
         if outcome.pending:
             self.explain_park(run.journal.session, run.journal.run)
         return code

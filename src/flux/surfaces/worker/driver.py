@@ -28,15 +28,10 @@ _GIVEN_UP = (_STATUS.FAILED, _STATUS.TERMINATED, _STATUS.CANCELED)
 
 class TemporalDriver(Driver):
     def __init__(
-        self,
-        host: Host,
-        origin: str,
-        client: temporal.Client,
-        queue: str,
-        patience_secs: float,
+        self, host: Host, origin: str, client: temporal.Client, queue: str, failover_secs: float
     ) -> None:
         super().__init__(host, origin)
-        self.client, self.queue, self._failover_secs = client, queue, patience_secs
+        self.client, self.queue, self._failover_secs = client, queue, failover_secs
         self._schedules: set[str] = set()
         self._given_up: set[tuple[str, int]] = set()
 

@@ -9,7 +9,7 @@ from flux.services.apps.app import App
 from flux.services.apps.channels.http import serving
 from flux.values import Json, Object
 
-# After `listening`, which names the extra if it is missing.
+# After `http`, which names the extra if it is missing.
 # isort: split
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
