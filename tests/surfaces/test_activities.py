@@ -1,9 +1,18 @@
 """The one reading of a run's events that every surface shows."""
 
 import json
+import shutil
+from contextlib import closing
+from pathlib import Path
 
+import pytest
+
+from flux.journal.records import MODEL_CALL, Finished
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.present import activities as a
 from tests.support.project import call, finish, reply
+
+FORMATS = Path(__file__).parents[1] / "journal/formats"
 
 
 def delegating_turn(project):
@@ -43,3 +52,15 @@ def test_a_run_that_is_joined_at_any_record_reads_the_same_from_there(project):
     assert whole[0] == a.Began("Look", is_turn=True)
     for joined in range(len(records)):
         assert [*map(a.Activities(records[:joined]).take, records[joined:])] == whole[joined:]
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.iterdir()), ids=lambda folder: folder.name)
+def test_every_stored_run_can_be_shown(folder, tmp_path):
+    with closing(SQLiteStore(shutil.copytree(folder, tmp_path / "store"))) as store:
+        runs = [store.records(info.session, info.run) for info in store.runs()]
+    assert runs
+    for records in runs:
+        replies = [each for each in activities_of(records) if isinstance(each, a.ModelEnded)]
+        assert len(replies) == sum(
+            isinstance(record, Finished) and record.op == MODEL_CALL for record in records
+        )
