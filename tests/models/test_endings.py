@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from flux.envelope.approval import Review
 from flux.exceptions import JournalError
@@ -57,7 +58,8 @@ class Cancelling(Crashing):
 def turn(project, api, session=None, *, approved=True, store=None, **limits):
     project.env |= api.env
     host = project.host(store=store or project.store, approver=Answering(approved))
-    return host.start_turn("Go", session=session, model=api.model, **limits)
+    options = replace(host.options, **limits)
+    return host.start_turn("Go", options=options, session=session, model=api.model)
 
 
 def interrupted(project, wire, store):
