@@ -107,12 +107,12 @@ class Runner:
         run, messages = AgentRun(agent, self._options(**kwargs), streamed=True), messages_of(input)
 
         async def events() -> AsyncIterator[StreamEvent]:
-            outlet = run.outlet
-            assert outlet
+            queue = run.queue
+            assert queue
             task = asyncio.create_task(run.start(messages))
-            task.add_done_callback(lambda task: outlet.put(None))
+            task.add_done_callback(lambda task: queue.put(None))
             try:
-                async for event in outlet.read():
+                async for event in queue.read():
                     if isinstance(event, AgentUpdatedEvent):
                         stream.current_agent = run.current.agent
                     yield event

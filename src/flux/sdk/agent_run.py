@@ -90,7 +90,7 @@ class AgentRun:
             agent, options.model, config, host, "stream" if streamed else "complete"
         )
         self._options = options
-        self.outlet = StreamQueue(host.secrets) if streamed else None
+        self.queue = StreamQueue(host.secrets) if streamed else None
         tracer = _tracer(agent, options, config)
         _check(options, tracer)
         _log_at(config.log_level)
@@ -109,10 +109,10 @@ class AgentRun:
             Telemetry(agent.name, host.secrets, bus, tracer),
             options.middleware,
             agent.settings._turns(config.default_max_turns),
-            self.outlet,
+            self.queue,
         )
         self._reporter = Reporter(
-            self._agents, self._state.telemetry, self.outlet, run_options.listener
+            self._agents, self._state.telemetry, self.queue, run_options.listener
         )
         operations = {
             f"{resolved.key}/{operation.name}": operation
