@@ -9,8 +9,9 @@ from flux.exceptions import RunError, UserError
 from flux.host.host import Host
 from flux.host.kinds import Turn
 from flux.lang.entries import entry_of
+from flux.loop.prompt_reads import subfolder_note
 from flux.loop.skills import list_skills, skill_text
-from flux.loop.system_prompt import instructions_for, subfolder_note
+from flux.loop.system_prompt import instructions_for
 from flux.settings.config import Config
 from flux.system.workspace import work_tree_of
 from flux.values import Json, Object

@@ -6,6 +6,7 @@ The policy may differ on resume, so it decides only where the journal does not.
 from collections.abc import Sequence
 
 from flux.envelope.batch import Proposal
+from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
@@ -25,7 +26,7 @@ def proposals_of(
     run: RunServices, site: CallSite, state: LoopState, reply: ModelReply
 ) -> list[Proposal]:
     step = site.step_of("model")
-    uses = (ToolUse(step, index) for index in range(len(reply.calls)))
+    uses = [ToolUse(step, index) for index in range(len(reply.calls))]
     return [_as_it_failed(run, site, use) or _proposal(site, state, reply, use) for use in uses]
 
 
@@ -56,7 +57,8 @@ async def run_until_one_asks(
     """Run the calls in order, and adjacent reads together. Gives those from the first that asks."""
     calls, find = [], run.journal.find
     for proposal in proposals:
-        if tool_named(site, proposal.op) is READ_RESULT:  # A batch cannot hold the loop's own.
+        # A batch cannot hold the loop's own tool.
+        if proposal.op == READ_RESULT.name and proposal.op not in site.operations:
             await run_call(run, site, proposal)
         else:
             calls.append(proposal)
@@ -70,7 +72,7 @@ async def run_until_one_asks(
         if reads and not is_read:
             await together([run_call(run, site, read) for read in reads])
             reads = []
-        if index >= begun and await _asks(run, site, proposal):
+        if operation and index >= begun and await _asks(run, site, operation, proposal):
             end = index
             break
         if is_read:
@@ -167,12 +169,11 @@ async def _must_wait(run: RunServices, site: CallSite, proposal: Proposal) -> bo
     """A sub-agent needs no batch around it, since it freezes its own."""
     if (operation := tool_named(site, proposal.op)) is None:
         return False
-    return not (operation.is_read or operation.name == TASK) or await _asks(run, site, proposal)
+    is_effect = not (operation.is_read or operation.name == TASK)
+    return is_effect or await _asks(run, site, operation, proposal)
 
 
-async def _asks(run: RunServices, site: CallSite, proposal: Proposal) -> bool:
-    if (operation := tool_named(site, proposal.op)) is None:
-        return False
+async def _asks(run: RunServices, site: CallSite, operation: Operation, proposal: Proposal) -> bool:
     if operation.subjects is None:
         return run.gate.decide(operation, ()).decision == "ask"
     try:

@@ -54,3 +54,11 @@ async def quote(call: Call, file: str) -> str:
     else:
         text = await read.text_of(await permitted(call, "read", path=file), file)
     return str(call.run.secrets.redact(text)).removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def subfolder_note(root: str) -> str:
+    """What the model and the person are both told when the workspace is below that root."""
+    return (
+        f"The workspace is a subfolder of the repository at {root}. The notes there, such as"
+        " AGENTS.md, are outside the workspace and are not read from here."
+    )

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from flux.envelope.operation import Call
 from flux.exceptions import LimitReached, RunError
-from flux.loop.prompt_reads import permitted
-from flux.loop.system_prompt import subfolder_note
+from flux.loop.prompt_reads import permitted, subfolder_note
 from flux.ops.git import read
 from flux.ops.git.client import Git
 from flux.values import count, well_formed

@@ -31,7 +31,8 @@ async def run_round(run: RunServices, site: CallSite, state: LoopState) -> Round
         if may_try_again(run, site, state, error):
             return Continue(replace(state, overflows=state.overflows + 1))
         return Failed(state, error)
-    state = replace(state, overflows=0)
+    if state.overflows:
+        state = replace(state, overflows=0)
     return await (_take_calls if reply.calls else _take_answer)(run, site, state, reply)
 
 

@@ -51,14 +51,6 @@ async def project_notes(run: RunServices, site: CallSite) -> str:
     return str((await _served(run, site))["notes"])
 
 
-def subfolder_note(root: str) -> str:
-    """What the model and the person are both told when the workspace is below that root."""
-    return (
-        f"The workspace is a subfolder of the repository at {root}. The notes there, such as"
-        " AGENTS.md, are outside the workspace and are not read from here."
-    )
-
-
 async def _served(run: RunServices, site: CallSite) -> Object:
     """A turn has one context. In a flow, whose arms may race to it, each site has its own."""
     here = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)

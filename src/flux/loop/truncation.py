@@ -32,11 +32,9 @@ def fitted(messages: list[Message], window: int) -> list[Message]:
 def fitted_messages(conversation: Conversation, window: int) -> list[Message]:
     """As `fitted`, with no pass over a conversation that has no large result."""
     _, longest = conversation.size()
-    return (
-        fitted(conversation.messages, window)
-        if longest > _room_in(window)
-        else conversation.messages
-    )
+    if longest <= _LONG or longest <= _room_in(window):
+        return conversation.messages
+    return fitted(conversation.messages, window)
 
 
 def _room_in(window: int) -> int:

@@ -96,8 +96,8 @@ class ModelCalls(ModelClient):
         instructions = await maybe_await(agent.get_instructions(state.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")
-        prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
-        request.system_prompt = run.secrets.redact(well_formed(prompt)) or None
+        if prompt := "\n\n".join(filter(None, [instructions, self._recalled])):
+            request.system_prompt = run.secrets.redact(well_formed(prompt))
         request.tools, request.settings = request.tools or None, self._settings
         request.output_schema = shape.schema if shape else None
 
@@ -120,7 +120,9 @@ class _MiddlewareChain:
         queue: StreamQueue | None,
     ) -> None:
         self._state, self._resolved, self._call, self._request = state, resolved, call, request
-        self._streamer, self._usage = TextStreamer(call), Usage()
+        self._streamer = TextStreamer(call)
+        self._usage: Usage | None = None
+        """None until the model has been reached."""
         self._queue = queue
         """Where the reply is shown as it arrives."""
         self._warnings: list[str] = []
@@ -130,12 +132,12 @@ class _MiddlewareChain:
         call, request = self._call, self._request
         if not isinstance(response.content, str | None):
             raise ModelBehaviorError(f"the reply's content is {type(response.content).__name__}")
-        if self._queue and response.content and not self._usage.requests:
+        if self._queue and response.content and self._usage is None:
             call.run.emit(TextDelta(call.site.step, call.run.secrets.redact(response.content)))
         response = ModelResponse(
             response.content,
             response.tool_calls,
-            self._usage,
+            self._usage or Usage(),
             getattr(response, "finish_reason", None),
             reasoning=getattr(response, "reasoning", []),
             warnings=self._warnings,
@@ -161,8 +163,10 @@ class _MiddlewareChain:
             raise ModelBehaviorError(f"the reply's usage is {type(response.usage).__name__}")
         self._warnings = getattr(response, "warnings", [])
         used = replace(response.usage, requests=1) if response.usage else Usage(1)
-        self._usage += used
         self._state.context.usage += used
+        if self._usage:
+            used += self._usage
+        self._usage = used
         return response
 
     async def _wrapped(self, middleware: tuple[Middleware, ...]) -> ModelResponse:

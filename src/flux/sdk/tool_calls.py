@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -29,7 +28,6 @@ from flux.tools.decorator import output_text
 from flux.values import Json, Object, well_formed
 
 _UNSURE = "It may still take effect; check before you repeat it."
-_UNTIMED = nullcontext()
 _DECLARED = ("effects", "risk", "idempotent", "needs_approval")
 
 
@@ -54,8 +52,11 @@ def tool_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
         context._host = Flux._around(state.host, state.options)
         deadline = None if seconds is None else asyncio.timeout(seconds)
         try:
-            async with deadline or _UNTIMED:
+            if deadline is None:
                 result = await maybe_await(tool.execute(context, arguments))
+            else:
+                async with deadline:
+                    result = await maybe_await(tool.execute(context, arguments))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
