@@ -4,15 +4,12 @@ It is looked up only just before new work, and is kept in memory. What it leads 
 a compaction's plan or a call's outcome, so a replay needs neither the server nor the price list.
 """
 
-from typing import NoReturn
-
-from flux.envelope.operation import Call
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.journal.journal import Journal, is_under
 from flux.loop.history import History
 from flux.models.context_window import Window, assumed_window, context_window, server_of
-from flux.ops.ai.model_call import client_at, model_operation
+from flux.ops.ai.model_call import ModelClient, client_at, model_operation
 
 _SHORT_REQUEST = 12_000
 """In tokens. Up to this size, a request is not worth loading the price list for."""
@@ -27,11 +24,8 @@ class _Windows:
         """The models that the price list was searched for, and that have no server to ask."""
 
 
-async def _never(call: Call) -> NoReturn:
-    raise AssertionError("this operation is only judged")
-
-
-_MODEL_CALL = model_operation(_never)
+_MODEL_CALL = model_operation(ModelClient())
+"""Only judged, and never performed."""
 
 
 async def look_up_window(run: RunServices, site: CallSite, size: int | None = None) -> None:
