@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -215,10 +215,20 @@ def _compare(recorded: Sequence[Record], now: Sequence[Record]) -> None:
             raise Divergence.at(step, excerpt(before[1], _SHOWN), excerpt(after[1], _SHOWN))
 
 
+def _in_call_order(records: Sequence[Record]) -> Iterator[Record]:
+    """The records, with adjacent tool results as they were called: reads finish in any order."""
+
+    def index_of(record: Record) -> int:
+        return record.use.index if isinstance(record, Finished) and record.use else -1
+
+    for _, adjacent in groupby(records, lambda record: index_of(record) < 0):
+        yield from sorted(adjacent, key=index_of)
+
+
 def _steps_of(records: Sequence[Record]) -> Iterator[tuple[str, Json]]:
     """What a run must repeat, by step."""
     inputs: dict[str, Json] = {}
-    for record in records:
+    for record in _in_call_order(records):
         match record:
             case Decided() if record.step.endswith("/instructions"):
                 yield record.step, {"instructions": record.value}

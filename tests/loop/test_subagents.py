@@ -64,7 +64,7 @@ def test_one_parks_its_parent_after_its_sibling_ends_and_goes_on_after_a_restart
     assert (parked.status, len(parked.pending)) == ("awaiting_approval", 1)
     assert answers(project.records(parked.session)) == ["It says N"]
 
-    project.write(".flux/agents/writer.md", "SendError since")
+    project.write(".flux/agents/writer.md", "Broken since")
     done = project.resume(parked.session, YES)
     assert (done.result, project.read("log"), done.usage["requests"]) == ("Both done", "01", 7)
     assert answers(project.records(done.session)) == ["Added", "It says N"]

@@ -106,7 +106,7 @@ def test_run_sync_works_inside_a_running_loop():
 def test_whatever_goes_wrong_in_a_tool_is_its_result_and_skips_nothing():
     ran = []
 
-    class SendError:
+    class Broken:
         name, description, parameters_schema = "broken", "", {"type": "object"}
 
         async def execute(self, ctx, args):
@@ -122,7 +122,7 @@ def test_whatever_goes_wrong_in_a_tool_is_its_result_and_skips_nothing():
 
     calls = [call("broken"), call("slow"), call("nope"), call("read", path="x")]
     calls += [ToolCall("", "note", "{oops"), call("note", text=5), call("note", text="fine")]
-    result = Runner.run_sync(agent_of(calls, "Done", tools=[SendError(), slow, note]), "Go")
+    result = Runner.run_sync(agent_of(calls, "Done", tools=[Broken(), slow, note]), "Go")
     said = ["no luck", "timed out", "no tool 'nope'", "no tool 'read'", "arguments", "must be"]
     *failed, last = results(result)
     assert all(words in text and bad for words, (text, bad) in zip(said, failed, strict=True))
@@ -409,13 +409,13 @@ def test_a_tool_that_exits_or_meets_a_cancellation_of_its_own_only_fails():
 
 
 def test_a_broken_tracer_or_a_broken_character_fails_no_run(tmp_path, caplog):
-    class SendError:
+    class Broken:
         def start_span(self, name, attributes=None):
             raise OSError("disk full")
 
         flush = start_span
 
     cut = ModelResponse("a\ud83d", finish_reason="length")
-    result = Runner.run_sync(agent_of(cut), "Go", tracer=SendError(), host=Flux(store=tmp_path))
+    result = Runner.run_sync(agent_of(cut), "Go", tracer=Broken(), host=Flux(store=tmp_path))
     assert (result.final_output, result.finish_reason) == ("a?", "length")
     assert "disk full" in caplog.text

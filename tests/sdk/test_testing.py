@@ -165,3 +165,17 @@ def test_another_kind_of_file_is_refused(tmp_path, text):
 
     with pytest.raises(UserError, match="not a saved session"):
         asyncio.run(replay(tmp_path / "other"))
+
+
+def test_reads_may_finish_in_another_order_when_they_are_run_again(record):
+    def reader(slow):
+        @tool(effects=["read"])
+        async def look(n: int) -> int:
+            if n == slow:
+                await asyncio.sleep(0)
+            return n
+
+        return Agent("reader", tools=[look])
+
+    saved = record(reader(slow=0), [call("look", n=0), call("look", n=1)], "done")
+    asyncio.run(replay(saved, reader(slow=1)))

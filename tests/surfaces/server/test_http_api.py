@@ -82,7 +82,7 @@ class Held:
         self.release = asyncio.Event()
 
     async def stream(self, request):
-        yield StreamChunk(delta_text="RunHandle, ")
+        yield StreamChunk(delta_text="Begun, ")
         await self.release.wait()
         yield StreamChunk(delta_text="and ended.", finish_reason="stop")
 
@@ -145,7 +145,7 @@ async def test_a_turn_outlives_its_client_and_no_other_overlaps_it(project, monk
         assert (await http.post(f"{kept}/messages", json=GO)).status_code == 409
         assert (await post(http, f"{cancelled}/cancel"))["status"] == "cancelled"
         model.release.set()
-        assert (await settled(http, kept))["text"] == "RunHandle, and ended."
+        assert (await settled(http, kept))["text"] == "Begun, and ended."
 
 
 @on_a_loop
@@ -159,7 +159,7 @@ async def test_a_stream_that_shutdown_cuts_says_so_and_its_turn_goes_on_later(pr
         assert json.loads(done)["status"] == "interrupted"
         model.release.set()
         await http.driver.recover()
-        assert (await settled(http, session))["text"] == "RunHandle, and ended."
+        assert (await settled(http, session))["text"] == "Begun, and ended."
 
 
 @on_a_loop
