@@ -76,9 +76,9 @@ def lines(text: str) -> list[str]:
     return [f"{line}\n" for line in ended] + ([last] if last else [])
 
 
-def is_too_deep(value: object) -> bool:
+def is_too_deep(value: object, deepest: int = DEEPEST) -> bool:
     level = [value] if isinstance(value, (list, dict)) else []
-    for _ in range(DEEPEST):
+    for _ in range(deepest):
         if not level:
             break
         level = [

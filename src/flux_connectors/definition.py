@@ -1,7 +1,5 @@
 """The types of a provider definition. They are also the schema of its TOML file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args

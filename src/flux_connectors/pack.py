@@ -19,9 +19,10 @@ from flux.values import Object, suggestion
 from flux_connectors import calling, definition
 from flux_connectors.building.emitter import description_of, name_of
 from flux_connectors.calling.credentials import secret_values, user_setting
-from flux_connectors.connection import Connection
+from flux_connectors.calling.sending import SendError
 from flux_connectors.definition import Provider
 from flux_connectors.inputs import input_schema
+from flux_connectors.setting_values import Connection
 
 Store: TypeAlias = Callable[[Provider], Connection]
 """Gives a connection at each call, so a credential can change while the host runs."""
@@ -77,7 +78,7 @@ def _tool(provider: Provider, operation: definition.Operation, store: Store) -> 
         send = partial(_send, call)
         try:
             reply = await calling.call(provider, operation, call.arguments, connection, send)
-        except calling.SendError as error:
+        except SendError as error:
             if error.sent and not is_read:
                 raise InDoubt(str(error)) from None
             raise

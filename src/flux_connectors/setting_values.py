@@ -1,9 +1,10 @@
-"""Validation of a connection's settings. A value cannot reach beyond its part of the request.
+"""A connection, and validation of its settings: none can reach beyond its part of the request.
 
 A value is checked when it is stored and again when it is used. No message quotes one.
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,6 @@ from flux.exceptions import InvalidValue
 from flux.lang.functions.requests import url_segment
 from flux.net.network import is_local, is_public
 from flux.net.urls import as_address, parse_url
-from flux_connectors.connection import Connection
 from flux_connectors.definition import Provider, Setting
 from flux_connectors.setting_bindings import VARIABLE, bases_for, is_needed, positions, split_base
 
@@ -28,6 +28,18 @@ _FORMATS = {
 }
 _HOST_PART = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 _VENDOR_SUFFIX = re.compile(r"[^{}]*\.[A-Za-z][^{}]*")
+
+
+class Connection(Struct, frozen=True):
+    """The credentials and settings of one vendor account. Only code that sends holds them."""
+
+    credentials: Mapping[str, str] = {}
+    """By name."""
+    settings: Mapping[tuple[str, str], str] = {}
+    """By service, and by what the setting binds."""
+
+    def __repr__(self) -> str:
+        return f"Connection({', '.join(self.credentials)})"
 
 
 class Missing(Struct, frozen=True):

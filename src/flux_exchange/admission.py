@@ -2,33 +2,14 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
-
 from flux_connectors.calling import lacking
-from flux_connectors.connection import Connection
-from flux_connectors.definition import Operation, Provider
+from flux_connectors.setting_values import Connection
 from flux_exchange import connections
 from flux_exchange.connections import UNLABELLED, Instance
-from flux_exchange.exchange import Exchange
+from flux_exchange.exchange import Exchange, Target
 from flux_exchange.grants import Facts, Grant
-from flux_exchange.refusals import refusal
+from flux_exchange.problems import refusal
 from flux_exchange.storage.database import Transaction
-
-
-class Target(Struct, frozen=True):
-    provider: Provider
-    operation: Operation
-
-    @property
-    def facts(self) -> Facts:
-        return Facts(self.operation.id, self.operation.risk, self.operation.idempotency)
-
-
-def find(exchange: Exchange, id: str) -> Target | None:
-    everything = exchange.providers.values()
-    return next(
-        (Target(p, each) for p in everything for each in p.operations if each.id == id), None
-    )
 
 
 def check_runtime(target: Target, called: str) -> None:

@@ -22,7 +22,6 @@ from flux_exchange.access_log import AccessLogMiddleware
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
-from flux_exchange.sessions import Sessions
 from flux_exchange.storage import tables
 from flux_exchange.storage.database import Database, Transaction
 from flux_exchange.storage.keys import read_keys
@@ -39,7 +38,6 @@ _PARTS = [
     "routes.connections",
     "routes.grants",
     "console",
-    "routes.executions",
     "routes.metrics",
     "routes.channels",
     "routes.webhooks",
@@ -114,7 +112,7 @@ def _new_app(exchange: Exchange) -> FastAPI:
         redirect_slashes=False,
         exception_handlers=handlers,
     )
-    app.state.exchange, app.state.sessions = exchange, Sessions()
+    app.state.exchange = exchange
     return app
 
 

@@ -9,8 +9,8 @@ from flux_connectors.calling import lacking
 from flux_connectors.definition import DEFAULT
 from flux_connectors.inputs import input_schema
 from flux_exchange import connections
-from flux_exchange.admission import Target, label_of
-from flux_exchange.exchange import Exchange
+from flux_exchange.admission import label_of
+from flux_exchange.exchange import Exchange, Target
 from flux_exchange.grants import Facts, grants_of
 from flux_exchange.problems import Problem
 from flux_exchange.storage.database import Transaction

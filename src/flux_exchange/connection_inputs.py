@@ -2,9 +2,9 @@
 
 from flux.exceptions import InvalidValue
 from flux.values import Object, suggestion
-from flux_connectors.calling import check_setting
 from flux_connectors.calling.credentials import SHORTEST_CREDENTIAL, user_setting
 from flux_connectors.definition import DEFAULT, Credential, Placed, Provider, Setting
+from flux_connectors.setting_values import check_setting
 from flux_exchange.problems import Problem
 
 

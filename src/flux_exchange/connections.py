@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import Table, bindparam, func, select
 
-from flux_connectors.connection import Connection
 from flux_connectors.definition import Setting
+from flux_connectors.setting_values import Connection
 from flux_exchange.audit import record_change
 from flux_exchange.principals import NAME, NAME_RULE, Principal
 from flux_exchange.problems import Problem

@@ -11,8 +11,7 @@ from sqlalchemy import bindparam, select
 from flux.journal.records import now_ms
 from flux.values import Object
 from flux_exchange.principals import Principal
-from flux_exchange.problems import Problem
-from flux_exchange.refusals import refusal
+from flux_exchange.problems import Problem, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.storage.tables import executions
 from flux_exchange.storage.vault import Vault
@@ -25,7 +24,6 @@ _UPDATE = executions.update().where(_c.id == bindparam("execution"))
 _BY_KEY = select(executions).filter_by(
     tenant=bindparam("tenant"), principal=bindparam("principal"), key=bindparam("key")
 )
-_SHOWN = ("id", "principal", "operation", "connection", "outcome", "status", "at_ms", "took_ms")
 
 
 class Attempt(Struct, frozen=True):
@@ -107,13 +105,6 @@ def first_answer(db: Transaction, vault: Vault, attempt: Attempt) -> Object | Pr
     stored = vault.open(first.sealed, f"executions/{first.id}")
     status, fields = msgspec.json.decode(stored, type=tuple[int, Object])
     return fields if status == 200 else Problem(status, **fields)
-
-
-def page(db: Transaction, tenant: str, before: int | None, limit: int) -> list[Object]:
-    """The newest first."""
-    query = select(*_c[_SHOWN]).filter_by(tenant=tenant).order_by(_c.id.desc()).limit(limit)
-    query = query if before is None else query.where(_c.id < before)
-    return [dict(zip(_SHOWN, row, strict=True)) for row in db.execute(query)]
 
 
 def mark_interrupted(db: Transaction) -> None:

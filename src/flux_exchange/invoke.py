@@ -21,16 +21,14 @@ from flux.exceptions import Denied, InvalidValue
 from flux.ops.web.failures import pointed_at
 from flux.values import Json, Object, to_json
 from flux_connectors import calling
-from flux_connectors.connection import Connection
+from flux_connectors.calling.sending import SendError, sender
+from flux_connectors.setting_values import Connection
 from flux_exchange import admission, connections, executions
-from flux_exchange.admission import Target
-from flux_exchange.background_tasks import detach
-from flux_exchange.exchange import Exchange
+from flux_exchange.exchange import Exchange, Target
 from flux_exchange.executions import Attempt, Ending
 from flux_exchange.grants import grants_of
 from flux_exchange.principals import Principal
-from flux_exchange.problems import Problem
-from flux_exchange.refusals import fit_to_show, refusal
+from flux_exchange.problems import Problem, fit_to_show, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.workflows import entries
 from flux_exchange.workflows.running import Run
@@ -71,7 +69,7 @@ async def invoke(
         while first := exchange.tasks.get(name):
             await asyncio.wait([first])
     call = _Call(Attempt(principal, _recordable(operation_id), key, mac), label, arguments)
-    return _unwrap(await asyncio.shield(detach(exchange, name, _perform(exchange, call))))
+    return _unwrap(await asyncio.shield(exchange.detach(name, _perform(exchange, call))))
 
 
 async def verify(exchange: Exchange, by: Principal, connector: str, label: str | None) -> Object:
@@ -84,7 +82,7 @@ async def verify(exchange: Exchange, by: Principal, connector: str, label: str |
     result = _unwrap(answer)
     reply = msgspec.json.decode(result["content"])
     status, message = reply["status"], f"{read} gave HTTP {reply['status']}"
-    has_error = result["is_error"] or _holds_error(admission.find(exchange, read), reply["body"])
+    has_error = result["is_error"] or _holds_error(exchange.targets.get(read), reply["body"])
     if status < 300 and has_error:
         return {"ok": False, "status": status, "message": f"{message}, with an error in its body"}
     return {"ok": status < 300, "status": status, "message": message}
@@ -98,7 +96,7 @@ async def start_workflow(
     call = _Call(attempt, None, params, version=version, run=run)
     started = await exchange.database.run(_begin, exchange, call)
     if isinstance(started, _Started):
-        detach(exchange, object(), _finish(exchange, attempt, started))
+        exchange.detach(object(), _finish(exchange, attempt, started))
     else:
         _unwrap(started)
     return run
@@ -121,7 +119,7 @@ def _begin(db: Transaction, exchange: Exchange, call: _Call) -> _Started | Objec
     if attempt.key and (first := executions.first_answer(db, exchange.vault, attempt)):
         return first
     try:
-        if (target := admission.find(exchange, id)) is None:
+        if (target := exchange.targets.get(id)) is None:
             return _begin_workflow(db, exchange, call)
         admission.check_runtime(target, id)
         if not call.verifies:
@@ -166,12 +164,12 @@ async def _send(
     operation = target.operation
     if not isinstance(arguments, dict):
         return Ending.of(refusal("refused", operation.id, "the input must be a JSON object"))
-    send = calling.sender(exchange.network, exchange.deployment.private_hosts)
+    send = sender(exchange.network, exchange.deployment.private_hosts)
     try:
         reply = await calling.call(target.provider, operation, arguments, connection, send)
     except (InvalidValue, Denied) as error:
         return Ending.of(refusal("refused", operation.id, str(error)))
-    except calling.SendError as error:
+    except SendError as error:
         unsent = not error.sent
         retryable = unsent or operation.is_idempotent
         problem = refusal("transport", operation.id, str(error), retryable=retryable, unsent=unsent)

@@ -3,9 +3,7 @@
 import secrets
 import time
 from hashlib import sha256
-from typing import Generic, TypeAlias, TypeVar
-
-from flux_exchange.principals import Principal
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 _CAPACITY = 10_000
@@ -37,6 +35,3 @@ class Tickets(Generic[T]):
         value = self.find(token)
         self._entries.pop(digest(token), None)
         return value
-
-
-Sessions: TypeAlias = Tickets[Principal]

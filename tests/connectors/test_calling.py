@@ -11,7 +11,7 @@ from flux.exceptions import Denied, InDoubt, InvalidValue
 from flux.net.messages import Fetched
 from flux.net.network import NetworkError, Unreachable
 from flux_connectors import calling
-from flux_connectors.connection import Connection
+from flux_connectors.setting_values import Connection, check_setting
 from tests.support.connectors import defined, parameter, setting
 
 KEY = 'k/ey+"<-42'
@@ -187,7 +187,7 @@ def test_a_setting_cannot_lead_elsewhere(base, keys, good, bad):
         assert [each.url for each in sent] == expected
     for value in bad:
         with pytest.raises(InvalidValue, match="the setting x of kiln must be"):
-            calling.check_setting(definition[0], definition[0].config[0], value)
+            check_setting(definition[0], definition[0].config[0], value)
 
 
 @pytest.mark.parametrize("scheme", ["bearer", IN_QUERY])

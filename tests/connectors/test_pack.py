@@ -11,6 +11,7 @@ from flux.net.network import Network
 from flux.settings.config import default_config
 from flux.testing import ScriptedModel, call
 from flux_connectors import Connection, calling, from_environment, load, tool_pack
+from flux_connectors.calling.sending import sender
 from tests.support.connectors import defined, setting
 from tests.support.project import OpenHost
 from tests.support.vendor import CREDENTIALS, KEY, OVENS, vendor
@@ -106,11 +107,9 @@ def test_the_sender_needs_a_grant_and_keeps_connections_for_reads_alone(kiln):
     connection = Connection(CREDENTIALS)
 
     async def run():
-        send = calling.sender(network := Network(), ["127.0.0.1"])
+        send = sender(network := Network(), ["127.0.0.1"])
         with pytest.raises(Denied, match="need a grant"):
-            await calling.call(
-                kiln.provider, get, {"oven": "a"}, connection, calling.sender(network)
-            )
+            await calling.call(kiln.provider, get, {"oven": "a"}, connection, sender(network))
         await calling.call(kiln.provider, get, {"oven": "a"}, connection, send)
         await calling.call(kiln.provider, start, {"oven": "a", "peak": 1}, connection, send)
         await network.aclose()

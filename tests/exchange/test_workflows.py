@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from flux_exchange import background_tasks
 from flux_exchange.workflows import interpreter, running
 from tests.support.exchange import exchange
 from tests.support.oidc import Issuer
@@ -219,7 +218,7 @@ def test_a_cancelled_run_makes_no_further_call(e):
 def test_a_restart_fails_a_run_and_a_changed_operation_needs_publishing_again(
     e, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(background_tasks, "GRACE_SECONDS", 0)
+    monkeypatch.setattr("flux_exchange.exchange.GRACE_SECONDS", 0)
     definition = e.kiln.definition(tmp_path)
     with e.kiln.stalled() as arrived, exchange(tmp_path, [definition]) as before:
         connect(before.http)

@@ -21,26 +21,10 @@ from flux.values import Object, count
 from flux_connectors.calling.credentials import auth_params, secrets_of
 from flux_connectors.calling.paging import Pager
 from flux_connectors.calling.request_builder import prepared, with_query
-from flux_connectors.calling.sending import Send, SendError, follow, sender
-from flux_connectors.connection import Connection
+from flux_connectors.calling.sending import Send, SendError, follow
 from flux_connectors.definition import Channel, Operation, Pages, Provider
 from flux_connectors.setting_bindings import VARIABLE, base_of, pins_of, split_base
-from flux_connectors.setting_values import Missing, MissingSettings, check_setting, value_of
-
-__all__ = [
-    "Missing",
-    "MissingSettings",
-    "Send",
-    "SendError",
-    "address_of",
-    "call",
-    "check_setting",
-    "has_failed",
-    "lacking",
-    "secrets_of",
-    "sender",
-    "socket_request",
-]
+from flux_connectors.setting_values import Connection, Missing, MissingSettings, value_of
 
 TIMEOUT = 25
 """Seconds for all pages and redirects: less than Exchange's client waits, so that it hears."""
@@ -113,9 +97,8 @@ def socket_request(
     pinned = {name: it for (kind, name), it in values.items() if kind == "header" and it}
     address = address_of(provider, channel.service, connection, connect.path)
     url = parse_url(with_query(address, query | auth.query))
-    headers = checked_headers(provider.const_headers | connect.headers | pinned) | checked_headers(
-        auth.headers
-    )
+    headers = checked_headers(provider.const_headers | connect.headers | pinned)
+    headers |= checked_headers(auth.headers)
     return f"ws{str(url).removeprefix('http')}", headers, connect.subprotocols
 
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.secrets.registry import SHORTEST, Secrets
-from flux_connectors.connection import Connection
 from flux_connectors.definition import (
     Alternative,
     Credential,
@@ -18,7 +17,7 @@ from flux_connectors.definition import (
     QueryScheme,
     Setting,
 )
-from flux_connectors.setting_values import Missing, MissingSettings, value_of
+from flux_connectors.setting_values import Connection, Missing, MissingSettings, value_of
 
 SHORTEST_CREDENTIAL = 6
 

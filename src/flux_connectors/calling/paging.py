@@ -23,7 +23,7 @@ class Pager:
         """The number or the cursor of the page that comes next."""
         self._inputs = {each.parameter.on_wire: each for each in prepared.inputs}
         self._inputs |= {each.parameter.name: each for each in prepared.inputs}
-        self._seen_cursors: list[Json] = []
+        self._seen_cursors: list[Json] = [""]  # An empty one ends the read, as a repeat does.
         self._full = 0
         self._last: Json = None
         if isinstance(self.rule, Pages):
@@ -34,10 +34,7 @@ class Pager:
         if isinstance(self.rule, Cursors):
             self._seen_cursors.append(self._get(self.rule.cursor_param))
             self.position = pointed_at(page["body"], self.rule.next_cursor_pointer)
-            more = type(self.position) in (str, int) and self.position not in (
-                "",
-                *self._seen_cursors,
-            )
+            more = type(self.position) in (str, int) and self.position not in self._seen_cursors
             self._set(self.rule.cursor_param, self.position)
             return _merged(body, page["body"]), more
         assert self.rule
@@ -75,9 +72,8 @@ class Pager:
 
 
 def _whole(value: Json, default: int) -> int:
-    return (
-        int(float(text)) if re.fullmatch(r"[0-9]{1,15}(\.0)?", text := to_text(value)) else default
-    )
+    whole = re.fullmatch(r"([0-9]{1,15})(\.0)?", to_text(value))
+    return int(whole[1]) if whole else default
 
 
 def _items(body: Json) -> list[Json]:

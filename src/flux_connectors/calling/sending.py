@@ -84,7 +84,6 @@ def _redirected(
         copied = parse_qs(there.query)
         query = {name: value for name, value in auth.query.items() if name not in copied}
         return replace(request, url=with_query(str(there), query)), auth
-    headers = {name: value for name, value in request.headers.items() if name == "accept"}
-    return Fetch(
-        request.method, str(there), {} if "accept" in auth.headers else headers
-    ), AuthParams()
+    kept = (request.headers.keys() & {"accept"}) - auth.headers.keys()
+    headers = {name: request.headers[name] for name in kept}
+    return Fetch(request.method, str(there), headers), AuthParams()

@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from flux.exceptions import InvalidValue
-from flux.values import Json, Object, parse_toml
+from flux.values import Json, Object, is_too_deep, parse_toml
 
 DEFINITION_MIB = 4
 OPENAPI_MIB = 32
@@ -39,25 +40,23 @@ def text_of(data: bytes) -> str:
 
 def from_toml(text: str) -> Object:
     """A date or a time becomes its text."""
-    try:
-        document: Object = msgspec.to_builtins(parse_toml(text, _finite))
-    except ValueError as error:
-        raise InvalidValue(f"not valid TOML: {error}") from None
-    except RecursionError:
-        raise InvalidValue(_TOO_DEEP) from None
-    _check_depth(document)
+    document: Object = _parsed("TOML", lambda: msgspec.to_builtins(parse_toml(text, _finite)))
     return document
 
 
 def from_json(text: str) -> Json:
+    return _parsed("JSON", lambda: msgspec.json.decode(text))
+
+
+def _parsed(language: str, parse: Callable[[], Json]) -> Json:
     try:
-        document = msgspec.json.decode(text)
-    except msgspec.DecodeError as error:
-        raise InvalidValue(f"not valid JSON: {error}") from None
+        if not is_too_deep(document := parse(), _DEEPEST):
+            return document
+    except ValueError as error:
+        raise InvalidValue(f"not valid {language}: {error}") from None
     except RecursionError:
-        raise InvalidValue(_TOO_DEEP) from None
-    _check_depth(document)
-    return document
+        pass
+    raise InvalidValue(_TOO_DEEP)
 
 
 def from_yaml(text: str) -> Json:
@@ -122,14 +121,3 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
-
-
-def _check_depth(document: Json) -> None:
-    level = [document]
-    for _ in range(_DEEPEST):
-        groups = (
-            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
-        )
-        level = [inner for group in groups for inner in group]
-    if level:
-        raise InvalidValue(_TOO_DEEP)

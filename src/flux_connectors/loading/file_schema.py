@@ -1,7 +1,5 @@
 """The `[spec]` and `[patch]` tables of a definition file, which are used only while loading."""
 
-from __future__ import annotations
-
 from typing import Literal, TypeAlias, get_args
 
 from msgspec import field

@@ -27,14 +27,13 @@ def corrected(
     """Raises InvalidValue if the request needs what cannot be sent."""
     params, override = _usable(key, described.params, report), override or Override(select="")
     table = override.params if isinstance(override.params, Corrections) else Corrections()
-    if described.obstacle and not (table.body or table.body_schema is not None):
+    states_body = table.body or table.body_schema is not None
+    if described.obstacle and not states_body:
         raise InvalidValue(described.obstacle)
     params = replace(
         params,
         body=params.body if table.body_schema is None else (),
-        body_schema=table.body_schema
-        if table.body or table.body_schema is not None
-        else params.body_schema,
+        body_schema=table.body_schema if states_body else params.body_schema,
         body_encoding=table.body_encoding or params.body_encoding,
         const_headers=table.const_headers,
     )

@@ -32,9 +32,8 @@ def converted(document: Object, report: Report) -> DefinitionFile:
     _list_corrections(document)
     for error in list(_validator().iter_errors(document)):
         _repair(document, error, report)
-    return msgspec.convert(
-        document, DefinitionFile, strict=False
-    )  # To a schema, 2.0 is an integer.
+    # To a schema, 2.0 is an integer.
+    return msgspec.convert(document, DefinitionFile, strict=False)
 
 
 def _list_corrections(document: Object) -> None:

@@ -11,22 +11,8 @@ from flux_exchange.cli.login import login, logout
 from flux_exchange.cli.serve import serve
 from flux_exchange.cli.workflows import workflow
 
-
-@click.group()
-def exchange() -> None:
-    """Run and operate Exchange, which holds the credentials."""
-
-
-for command in (
-    serve,
-    key,
-    login,
-    logout,
-    connection,
-    grant,
-    account,
-    channel,
-    workflow,
-    executions,
-):
-    exchange.add_command(command)
+exchange = click.Group(
+    "exchange",
+    [serve, key, login, logout, connection, grant, account, channel, workflow, executions],
+    help="Run and operate Exchange, which holds the credentials.",
+)

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.net.network import NetworkError
 from flux.net.websockets import open_socket
-from flux_connectors.calling import secrets_of, socket_request
+from flux_connectors.calling import socket_request
+from flux_connectors.calling.credentials import secrets_of
 from flux_connectors.definition import Channel as Binding
 from flux_connectors.webhooks import read_message
 from flux_exchange.connections import unseal
 from flux_exchange.events.channels import Channel, binding_of
-from flux_exchange.events.store import Inbox
+from flux_exchange.events.store import accept
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
 
@@ -33,8 +34,8 @@ class State(Struct, frozen=True, omit_defaults=True):
 
 
 class Sockets:
-    def __init__(self, exchange: Exchange, inbox: Inbox) -> None:
-        self._exchange, self._inbox = exchange, inbox
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.states: dict[str, State] = {}
 
@@ -76,9 +77,8 @@ class Sockets:
         except NetworkError as error:
             return State("retrying" if error.transient else "refused", str(error))
         except Denied as error:
-            return State(
-                "refused", f"{error}; to give one, start Exchange with --private-host HOST"
-            )
+            remedy = "to give one, start Exchange with --private-host HOST"
+            return State("refused", f"{error}; {remedy}")
         except RunError as error:
             return State("refused", str(error))
         except Problem as problem:
@@ -101,4 +101,4 @@ class Sockets:
                     delivery = read_message(provider, binding, message)
                     # After a rotation, the vendor knows both the socket's credential and the new.
                     delivery = replace(delivery, payload=secrets.redact(delivery.payload))
-                    await self._inbox.accept(channel, delivery, secrets_of(provider, await load()))
+                    await accept(exchange, channel.id, delivery, secrets_of(provider, await load()))

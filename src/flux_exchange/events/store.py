@@ -3,8 +3,6 @@
 Retention empties a row and leaves it. So a replay is still known, and a gap can be reported.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
 from uuid import uuid4
 
 import msgspec
@@ -39,23 +37,12 @@ class Gap(Struct, frozen=True):
     cursor: int
 
 
-class Inbox:
-    """Stores incoming events. A channel's `listeners` are called on a new event or a change."""
-
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self.listeners: defaultdict[str, set[Callable[[], None]]] = defaultdict(set)
-
-    async def accept(self, channel: Channel, delivery: Delivery, secrets: Secrets) -> None:
-        if delivery.event or delivery.identity:
-            database, vault = self._exchange.database, self._exchange.vault
-            payload = msgspec.json.encode(secrets.redact(delivery.payload))
-            if await database.run(_add, vault, channel.id, delivery, payload):
-                self.announce(channel.id)
-
-    def announce(self, channel: str) -> None:
-        for listener in self.listeners.get(channel, ()):
-            listener()
+async def accept(exchange: Exchange, channel: str, delivery: Delivery, secrets: Secrets) -> None:
+    """Stores an incoming event and, if it is new, announces it."""
+    if delivery.event or delivery.identity:
+        payload = msgspec.json.encode(secrets.redact(delivery.payload))
+        if await exchange.database.run(_add, exchange.vault, channel, delivery, payload):
+            exchange.announce(channel)
 
 
 def _add(db: Transaction, vault: Vault, channel: str, delivery: Delivery, payload: bytes) -> bool:

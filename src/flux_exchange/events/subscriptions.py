@@ -14,12 +14,11 @@ from msgspec import Meta, Struct
 from flux.values import Object
 from flux_exchange.events import channels, store
 from flux_exchange.events.channels import Channel
-from flux_exchange.events.store import Gap, Inbox, Stored
+from flux_exchange.events.store import Gap, Stored
 from flux_exchange.exchange import Exchange
 from flux_exchange.grants import grants_of
 from flux_exchange.principals import Principal
 from flux_exchange.storage.database import Transaction
-from flux_exchange.storage.vault import Vault
 
 _MOST_WAITING = 32
 _RECHECK_SECONDS = 30
@@ -66,11 +65,10 @@ class Subscriber:
     def __init__(
         self,
         exchange: Exchange,
-        inbox: Inbox,
         identify: Callable[[], Awaitable[Principal]],
         send: Callable[[Object], Awaitable[None]],
     ) -> None:
-        self._run, self._vault, self._inbox = exchange.database.run, exchange.vault, inbox
+        self._exchange, self._run = exchange, exchange.database.run
         self._identify, self._send = identify, send
         self._active: dict[str, _Subscription] = {}
         self._lock, self._changed = asyncio.Lock(), asyncio.Event()
@@ -124,7 +122,7 @@ class Subscriber:
         if command.after is not None:
             subscription.cursor = 0 if is_foreign else command.after
         subscription.request_id, self._active[id] = command.request_id, subscription
-        self._inbox.listeners[id].add(self._wake)
+        self._exchange.listeners[id].add(self._wake)
         self._changed.set()
         await self._emit(**ack, channel_id=id, subscribed=True, cursor=subscription.cursor)
         if is_foreign:
@@ -134,7 +132,7 @@ class Subscriber:
         """Whether there was something to send."""
         wanted = {"id": id, "tenant": (await self._identify()).tenant}
         try:
-            channel, found = await self._run(_next, self._vault, wanted, subscription.cursor)
+            channel, found = await self._run(_next, self._exchange, wanted, subscription.cursor)
         except _Refused as refused:
             self._unsubscribe(id)
             code, request_id = str(refused), subscription.request_id
@@ -170,7 +168,7 @@ class Subscriber:
                 self._sending.reschedule(0)
 
     def _unsubscribe(self, id: str) -> _Subscription:
-        self._inbox.listeners[id].discard(self._wake)
+        self._exchange.listeners[id].discard(self._wake)
         return self._active.pop(id)
 
 
@@ -191,7 +189,7 @@ def _start(db: Transaction, wanted: dict[str, str]) -> tuple[str, int]:
 
 
 def _next(
-    db: Transaction, vault: Vault, wanted: dict[str, str], cursor: int
+    db: Transaction, exchange: Exchange, wanted: dict[str, str], cursor: int
 ) -> tuple[Channel, Stored | Gap | None]:
     channel = _granted(db, wanted)
-    return channel, store.following(db, vault, channel, cursor)
+    return channel, store.following(db, exchange.vault, channel, cursor)

@@ -15,7 +15,6 @@ from flux_exchange import accounts
 from flux_exchange.exchange import Exchange
 from flux_exchange.principals import LOCAL_USER, Principal
 from flux_exchange.problems import Problem
-from flux_exchange.sessions import Sessions
 
 SESSION_COOKIE = "__Host-flux_exchange_session"
 UNCACHED = {"cache-control": "no-store"}
@@ -30,7 +29,6 @@ async def _exchange(request: HTTPConnection) -> Exchange:
 async def principal_of(request: HTTPConnection) -> Principal:
     """Raises `Problem`. A socket asks again while it lasts."""
     exchange, token = await _exchange(request), token_of(request)
-    sessions: Sessions = request.app.state.sessions
     deployment = exchange.deployment
     if "authorization" not in request.headers:
         if deployment.issuer is None:
@@ -41,13 +39,13 @@ async def principal_of(request: HTTPConnection) -> Principal:
         if not token:
             raise _unauthenticated("sign in, or send a token as `Authorization: Bearer TOKEN`")
         _check_origin(request)
-        found = sessions.find(token)
+        found = exchange.sessions.find(token)
     elif deployment.tokens and deployment.tokens.includes(token):
         found = LOCAL_USER
     elif token.startswith(accounts.PREFIX):
         found = await exchange.database.run(accounts.bearer_of, token)
     else:
-        found = sessions.find(token)
+        found = exchange.sessions.find(token)
     if found is None:
         raise _unauthenticated("the token or session is unknown, or has ended")
     return found

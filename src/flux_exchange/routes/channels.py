@@ -1,20 +1,18 @@
-"""Routes for event channels, and the start-up of their inbox and sockets."""
+"""Routes for event channels, and the start-up of their sockets."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import Annotated, TypeAlias
 
 import msgspec
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from msgspec import Struct
-from starlette.requests import HTTPConnection
 
 from flux.http import json_body
 from flux.values import Object
 from flux_connectors.webhooks import signature_of
 from flux_exchange import connections
 from flux_exchange.connections import Instance
-from flux_exchange.events import channels, store
+from flux_exchange.events import channels
 from flux_exchange.events.channels import Channel
 from flux_exchange.events.sockets import Sockets, State
 from flux_exchange.exchange import Exchange
@@ -36,26 +34,17 @@ class ChannelChange(Struct, forbid_unknown_fields=True):
     events: list[str]
 
 
-class Events(Struct, frozen=True):
-    inbox: store.Inbox
-    sockets: Sockets
-
-
-async def _events(request: HTTPConnection) -> Events:
-    events: Events = request.app.state.channels
-    return events
-
-
-Running: TypeAlias = Annotated[Events, Depends(_events)]
+def _sockets(request: Request) -> Sockets:
+    sockets: Sockets = request.app.state.channels
+    return sockets
 
 
 @asynccontextmanager
-async def running(exchange: Exchange) -> AsyncIterator[Events]:
-    inbox = store.Inbox(exchange)
-    async with aclosing(Sockets(exchange, inbox)) as sockets:
+async def running(exchange: Exchange) -> AsyncIterator[Sockets]:
+    async with aclosing(Sockets(exchange)) as sockets:
         for channel in exchange.database.prepare(channels.find):
             sockets.restart(channel)
-        yield Events(inbox, sockets)
+        yield sockets
 
 
 def webhook_url(request: Request, id: str) -> str:
@@ -64,9 +53,7 @@ def webhook_url(request: Request, id: str) -> str:
 
 
 @router.post("", status_code=201, openapi_extra=describes(NewChannel))
-async def create_channel(
-    request: Request, by: Operator, exchange: Service, events: Running
-) -> Object:
+async def create_channel(request: Request, by: Operator, exchange: Service) -> Object:
     body = await json_body(request, NewChannel)
     binding = channels.runnable(exchange, body.connector, body.binding)
     chosen = channels.chosen_events(exchange.provider(body.connector), binding, body.events)
@@ -76,30 +63,24 @@ async def create_channel(
         return channels.create(db, by, instance, binding.name, chosen)
 
     channel = await exchange.database.run(create)
-    events.sockets.restart(channel)
-    return await _entry(request, exchange, events, channel)
+    _sockets(request).restart(channel)
+    return await _entry(request, exchange, channel)
 
 
 @router.get("")
-async def list_channels(
-    request: Request, by: Operator, exchange: Service, events: Running
-) -> Object:
+async def list_channels(request: Request, by: Operator, exchange: Service) -> Object:
     found = await exchange.database.run(channels.find, tenant=by.tenant)
-    return {"channels": [await _entry(request, exchange, events, each) for each in found]}
+    return {"channels": [await _entry(request, exchange, each) for each in found]}
 
 
 @router.get("/{id}")
-async def get_channel(
-    id: str, request: Request, by: Operator, exchange: Service, events: Running
-) -> Object:
+async def get_channel(id: str, request: Request, by: Operator, exchange: Service) -> Object:
     channel = await exchange.database.run(channels.one, id=id, tenant=by.tenant)
-    return await _entry(request, exchange, events, channel)
+    return await _entry(request, exchange, channel)
 
 
 @router.put("/{id}", openapi_extra=describes(ChannelChange))
-async def change_channel(
-    id: str, request: Request, by: Operator, exchange: Service, events: Running
-) -> Object:
+async def change_channel(id: str, request: Request, by: Operator, exchange: Service) -> Object:
     body = await json_body(request, ChannelChange)
 
     def change(db: Transaction) -> Channel:
@@ -109,19 +90,19 @@ async def change_channel(
         return channels.change(db, by, old, chosen)
 
     channel = await exchange.database.run(change)
-    events.sockets.restart(channel)
-    events.inbox.announce(id)
-    return await _entry(request, exchange, events, channel)
+    _sockets(request).restart(channel)
+    exchange.announce(id)
+    return await _entry(request, exchange, channel)
 
 
 @router.delete("/{id}", status_code=204)
-async def delete_channel(id: str, by: Operator, exchange: Service, events: Running) -> None:
+async def delete_channel(id: str, request: Request, by: Operator, exchange: Service) -> None:
     await exchange.database.run(channels.delete, by, id)
-    events.sockets.stop(id)
-    events.inbox.announce(id)
+    _sockets(request).stop(id)
+    exchange.announce(id)
 
 
-async def _entry(request: Request, exchange: Exchange, events: Events, channel: Channel) -> Object:
+async def _entry(request: Request, exchange: Exchange, channel: Channel) -> Object:
     entry: Object = {"id": channel.id, "connector": channel.connector, "connection": channel.label}
     entry |= {"binding": channel.binding, "events": channel.events}
     try:
@@ -129,7 +110,7 @@ async def _entry(request: Request, exchange: Exchange, events: Events, channel: 
     except Problem as problem:
         state = State("refused" if problem.status == 409 else "stopped", str(problem))
     else:
-        state = events.sockets.states.get(channel.id, State("running"))
+        state = _sockets(request).states.get(channel.id, State("running"))
         if binding.transport == "webhook":
             entry["url"] = webhook_url(request, channel.id)
         on = Instance(channel.connection, channel.tenant, channel.connector, channel.label)

@@ -82,8 +82,7 @@ async def _operations(
 ) -> list[tuple[Facts, Object]]:
     """A workflow has one, once it is published."""
     if provider := exchange.providers.get(connector):
-        every = provider.operations
-        return [(Facts(it.id, it.risk, it.idempotency), operation_entry(it)) for it in every]
+        return [(exchange.targets[it.id].facts, operation_entry(it)) for it in provider.operations]
     workflow = connector.removeprefix("workflow.")
     if not (version := await exchange.database.run(store.version, tenant, workflow)):
         return []

@@ -13,7 +13,6 @@ from flux.http.rate_limit import Quota, RateLimiter
 from flux.values import Json, Object
 from flux_exchange import catalogue
 from flux_exchange import invoke as invoking
-from flux_exchange.background_tasks import drain
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
@@ -46,7 +45,7 @@ async def running(exchange: Exchange) -> AsyncIterator[Traffic]:
     try:
         yield Traffic(RateLimiter(quotas(exchange.deployment)))
     finally:
-        await drain(exchange)
+        await exchange.drain()
 
 
 @router.get("/catalogue/effective")

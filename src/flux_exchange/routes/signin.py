@@ -112,23 +112,21 @@ async def come_back(
     who = Principal("user", subject, tenant)
     if pending.terminal:
         return _to_terminal(sign_ins, pending.terminal, who, expires_at)
-    reply, token = (
-        HTMLResponse(_SIGNED_IN_PAGE, 200, _HEADERS),
-        request.app.state.sessions.issue(who, expires_at),
-    )
+    reply = HTMLResponse(_SIGNED_IN_PAGE, 200, _HEADERS)
+    token = exchange.sessions.issue(who, expires_at)
     seconds = expires_at - int(time.time())
     reply.set_cookie(SESSION_COOKIE, token, seconds, secure=True, httponly=True, samesite="strict")
     return reply
 
 
 @router.post("/signin/token", openapi_extra=access.describes(Redemption))
-async def redeem_code(request: Request) -> JSONResponse:
+async def redeem_code(request: Request, exchange: Service) -> JSONResponse:
     """Gives a terminal the bearer token of its session."""
     sign_ins: _SignIns = request.app.state.signin
     body = await json_body(request, Redemption)
     match sign_ins.codes.take(body.code):
         case (terminal, who, expires_at) if terminal.challenge == challenge_of(body.verifier):
-            token = request.app.state.sessions.issue(who, expires_at)
+            token = exchange.sessions.issue(who, expires_at)
             return JSONResponse({"token": token, "expires_at": expires_at}, 200, UNCACHED)
     raise Problem(401, error="the code is unknown or spent, or the verifier is not its own")
 
@@ -140,11 +138,11 @@ async def get_session(exchange: Service, who: Anyone) -> JSONResponse:
 
 
 @router.delete("/session", status_code=204)
-async def sign_out(request: Request, who: Anyone) -> Response:
+async def sign_out(request: Request, exchange: Service, who: Anyone) -> Response:
     if who.kind == "service_account":
         advice = "an operator ends its token with `flux exchange account revoke`"
         raise Problem(403, error=f"a service account has no session; {advice}")
-    request.app.state.sessions.take(access.token_of(request))
+    exchange.sessions.take(access.token_of(request))
     reply = Response(status_code=204)
     reply.delete_cookie(SESSION_COOKIE, secure=True, httponly=True, samesite="strict")
     return reply

@@ -10,7 +10,6 @@ from flux.values import Object, to_json
 from flux_exchange.events.subscriptions import Subscriber, TooSlow
 from flux_exchange.problems import Problem
 from flux_exchange.routes.access import Anyone, Service, principal_of
-from flux_exchange.routes.channels import Running
 
 router = APIRouter()
 
@@ -18,14 +17,14 @@ _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 
 
 @router.websocket("/api/subscribe")
-async def subscribe(socket: WebSocket, by: Anyone, exchange: Service, events: Running) -> None:
+async def subscribe(socket: WebSocket, by: Anyone, exchange: Service) -> None:
     async def send(message: Object) -> None:
         try:
             await socket.send_text(to_json(message))
         except RuntimeError:  # The server has closed it, for a bad frame or an unanswered ping.
             raise WebSocketDisconnect from None
 
-    subscriber = Subscriber(exchange, events.inbox, partial(principal_of, socket), send)
+    subscriber = Subscriber(exchange, partial(principal_of, socket), send)
     try:
         await socket.accept()
         with closing(subscriber):

@@ -7,18 +7,18 @@ from starlette.responses import JSONResponse
 
 from flux.exceptions import Denied, InvalidValue
 from flux_connectors import webhooks
-from flux_connectors.calling import secrets_of
+from flux_connectors.calling.credentials import secrets_of
 from flux_exchange.connections import unseal
-from flux_exchange.events import channels
+from flux_exchange.events import channels, store
 from flux_exchange.problems import Problem
 from flux_exchange.routes.access import Service
-from flux_exchange.routes.channels import Running, webhook_url
+from flux_exchange.routes.channels import webhook_url
 
 router = APIRouter()
 
 
 @router.post("/api/webhooks/{id}", status_code=202)
-async def receive(id: str, request: Request, exchange: Service, events: Running) -> Response:
+async def receive(id: str, request: Request, exchange: Service) -> Response:
     channel = await exchange.database.run(channels.one, id=id)
     provider, binding = exchange.provider(channel.connector), channels.binding_of(exchange, channel)
     if binding.transport != "webhook":
@@ -38,5 +38,5 @@ async def receive(id: str, request: Request, exchange: Service, events: Running)
         raise Problem(401 if isinstance(error, Denied) else 400, error=str(error)) from None
     if isinstance(delivery, webhooks.Challenge):
         return JSONResponse({"challenge": secrets.redact(delivery.challenge)})
-    await events.inbox.accept(channel, delivery, secrets)
+    await store.accept(exchange, id, delivery, secrets)
     return Response(status_code=202 if delivery.event else 204)

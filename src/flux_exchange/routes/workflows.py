@@ -117,9 +117,8 @@ async def publish_workflow(request: Request, by: Operator, exchange: Service, id
 
 @router.get("/workflows/{id}/versions")
 async def list_versions(by: Operator, exchange: Service, id: str) -> Object:
-    return {
-        "versions": [*map(_version, await exchange.database.run(store.versions, by.tenant, id))]
-    }
+    found = await exchange.database.run(store.versions, by.tenant, id)
+    return {"versions": [*map(_version, found)]}
 
 
 @router.post("/workflows/{id}/runs", status_code=202, openapi_extra=describes(Start))

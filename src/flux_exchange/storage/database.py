@@ -129,9 +129,9 @@ def _sqlite(url: URL) -> Engine:
     file = Path(str(url.database))
     check_private(file)
     if not file.exists():
-        with locked(file):
+        with locked(file) as entry:
             if not file.exists():
-                write_private(file, b"")  # SQLite gives its other files the mode of this one.
+                write_private(entry, b"")  # SQLite gives its other files the mode of this one.
     options = {"timeout": _TIMEOUT_SECONDS, "isolation_level": None}
     engine = create_engine(url, hide_parameters=True, connect_args=options)
 

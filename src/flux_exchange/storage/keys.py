@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from flux.exceptions import ConfigurationError
+from flux.system.files import Entry
 from flux_exchange.storage.private import check_private, locked, write_private
 
 ID_BYTES = 8
@@ -33,13 +34,13 @@ def read_keys(file: Path) -> list[bytes]:
     return [bytes.fromhex(line) for line in lines]
 
 
-def write_keys(file: Path, keys: Iterable[bytes]) -> None:
+def write_keys(file: Entry, keys: Iterable[bytes]) -> None:
     write_private(file, "".join(f"{key.hex()}\n" for key in keys).encode())
 
 
 def make_key_file(file: Path) -> bool:
     """False if there is one already, which is left as it is."""
-    with locked(file):
+    with locked(file) as entry:
         if is_new := not file.exists():
-            write_keys(file, [new_key()])
+            write_keys(entry, [new_key()])
     return is_new

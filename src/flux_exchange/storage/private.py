@@ -22,39 +22,28 @@ def check_private(file: Path) -> None:
         if (parent / ".git").exists():
             raise ConfigurationError(f"{file} is in the git tree {parent}; keep it elsewhere")
     if folder.exists() and folder.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
-        raise ConfigurationError(f"anyone may write in {folder}; run chmod o-w {_quoted(folder)}")
+        remedy = f"run chmod o-w {quote(str(folder))}"
+        raise ConfigurationError(f"anyone may write in {folder}; {remedy}")
     if file.exists() and not file.is_file():
         raise ConfigurationError(f"{file} is not a file")
     if file.exists() and file.stat().st_mode & 0o077:
-        raise ConfigurationError(f"{file} is open to others; run chmod 600 {_quoted(file)}")
+        raise ConfigurationError(f"{file} is open to others; run chmod 600 {quote(str(file))}")
 
 
 @contextmanager
-def locked(file: Path) -> Iterator[None]:
+def locked(file: Path) -> Iterator[Entry]:
     """Others who would make or change a private file in its folder wait."""
     check_private(file)
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with _folder_of(file) as folder:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-
-
-def write_private(file: Path, content: bytes) -> None:
-    """It keeps its owner, so that a server can still read what root has written."""
-    with _folder_of(file) as folder:
-        entry = Entry(folder, file.name, str(file))
-        with replacing(entry, content, entry.status(), 0o600):
-            pass
-
-
-@contextmanager
-def _folder_of(file: Path) -> Iterator[int]:
     folder = os.open(file.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield folder
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield Entry(folder, file.name, str(file))
     finally:
         os.close(folder)
 
 
-def _quoted(path: Path) -> str:
-    return quote(str(path))
+def write_private(entry: Entry, content: bytes) -> None:
+    """It keeps its owner, so that a server can still read what root has written."""
+    with replacing(entry, content, entry.status(), 0o600):
+        pass

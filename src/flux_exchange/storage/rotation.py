@@ -22,21 +22,21 @@ _BATCH = 100
 
 def rotate(database: Database, key_file: Path) -> int:
     """Gives the number of values that were sealed anew."""
-    with locked(key_file):
+    with locked(key_file) as entry:
         vault = database.prepare(Vault.of, key_file)
         keys = [new_key(), *read_keys(key_file)]
-        write_keys(key_file, keys)
+        write_keys(entry, keys)
         return _reseal(database, vault, id_of(keys[0]))
 
 
 def prune(database: Database, key_file: Path) -> int:
     """Gives the number of old keys that were dropped."""
-    with locked(key_file):
+    with locked(key_file) as entry:
         vault = database.prepare(Vault.of, key_file)
         current, *old = read_keys(key_file)
         # A rotation may have been cut short, or overtaken by a write that was under way.
         _reseal(database, vault, id_of(current))
-        write_keys(key_file, [current])
+        write_keys(entry, [current])
         return len(old)
 
 

@@ -22,8 +22,7 @@ from flux.lang.semantics import schema_of
 from flux.values import Json, Object, digest
 from flux_connectors.definition import RISKS, Direction, Risk
 from flux_connectors.inputs import input_schema
-from flux_exchange.admission import Target, find
-from flux_exchange.exchange import Exchange
+from flux_exchange.exchange import Exchange, Target
 
 _FROM_THE_SAFEST: tuple[Idempotency, ...] = ("idempotent", "conditional", "non_idempotent")
 _ASKING = tree.Await | tree.Confirm
@@ -52,8 +51,7 @@ def examine(exchange: Exchange, source: str) -> tuple[Contract | None, list[Diag
     """There is a contract only if no problem is an error."""
     called = dict(_called(exchange, parse(source, "")[0]))
     # With every operation known, a mistyped name gets its suggestion.
-    known = {each.id: Target(p, each) for p in exchange.providers.values() for each in p.operations}
-    known |= {name: target for name, (target, _) in called.items()}
+    known = exchange.targets | {name: target for name, (target, _) in called.items()}
     signatures = {name: operation_of(name, each, _never).signature for name, each in known.items()}
     program, problems = check(source, "", signatures)
     problems = in_order([*problems, *_out_of_place(program)])
@@ -109,7 +107,7 @@ def _called(
     for name in sorted(names - {*FUNCTIONS, *flows_of(program, ("op",))}):
         first, _, rest = name.partition("__")
         for id, label in ((name, None), (first, rest)):
-            if target := find(exchange, id.replace(".", "-")):
+            if target := exchange.targets.get(id.replace(".", "-")):
                 yield name, (target, Callee(target.operation.id, label, definition_of(target)))
                 break
 

@@ -3,11 +3,9 @@
 import re
 
 from flux_exchange import admission, connections
-from flux_exchange.admission import Target
-from flux_exchange.exchange import Exchange
+from flux_exchange.exchange import Exchange, Target
 from flux_exchange.grants import Effect, Facts, grants_of
-from flux_exchange.problems import Problem
-from flux_exchange.refusals import refusal
+from flux_exchange.problems import Problem, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.workflows import store
 from flux_exchange.workflows.checking import definition_of
@@ -40,7 +38,7 @@ def targets_of(exchange: Exchange, version: Version) -> dict[str, Target]:
     """By the names that its source uses."""
     targets = {}
     for name, callee in version.contract.calls.items():
-        target = admission.find(exchange, callee.operation)
+        target = exchange.targets.get(callee.operation)
         if target is None or definition_of(target) != callee.definition:
             message = f"{callee.operation} has changed since this was published; publish it again"
             raise refusal("contract_changed", operation_id(version.workflow_id), message)

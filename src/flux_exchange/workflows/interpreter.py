@@ -40,12 +40,7 @@ async def run_isolated(
 async def _run(
     program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
 ) -> Outcome | None:
-    host = Host(
-        "/",
-        system=cast(System, _NoSystem()),
-        caller="workflow",
-        environ={},
-    )
+    host = Host("/", system=cast(System, _NoSystem()), caller="workflow", environ={})
     catalogue = host.catalogue.only((), operations)
     options = replace(host.options, catalogue=catalogue, unattended="it runs in Exchange")
     finishing = asyncio.create_task(host.start_flow(program, inputs, options=options).execute())

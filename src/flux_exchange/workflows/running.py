@@ -26,12 +26,10 @@ from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.ops.web.failures import failure_of
 from flux.values import Json, Object, to_json
-from flux_exchange.background_tasks import detach
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Ending
 from flux_exchange.principals import Principal
-from flux_exchange.problems import Problem
-from flux_exchange.refusals import fit_to_show, refusal
+from flux_exchange.problems import Problem, fit_to_show, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import Callee, operation_of
@@ -79,8 +77,8 @@ class Run:
 
     async def perform(self) -> Ending:
         self._loop = asyncio.get_running_loop()
-        time = detach(self._exchange, ("time", self._id), asyncio.sleep(MOST_SECONDS))
-        return await detach(self._exchange, ("run", self._id), self._within(time))
+        time = self._exchange.detach(("time", self._id), asyncio.sleep(MOST_SECONDS))
+        return await self._exchange.detach(("run", self._id), self._within(time))
 
     async def _within(self, time: asyncio.Task[None]) -> Ending:
         """It stops when its `time` runs out, or is taken away."""

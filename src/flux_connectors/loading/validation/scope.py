@@ -28,6 +28,7 @@ Named = TypeVar("Named", Service, Credential, Setting, Event, Channel)
 TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 FRAMING = {"host", "content-length", "transfer-encoding", "connection"}
+_LIKE_A_SECRET = re.compile(r"(?i)^(bearer|basic) |\$\{|\{\{|\$secret")
 _AUTHENTICATING = {"authorization", "proxy-authorization", "cookie"}
 
 
@@ -105,9 +106,8 @@ class Scope:
             if not alternative.credentials:
                 self.report.problem(at, "it names no credential; `auth = []` means none")
             slots = []
-            for credential in filter(
-                None, (self.credential(at, n) for n in alternative.credentials)
-            ):
+            named = (self.credential(at, name) for name in alternative.credentials)
+            for credential in filter(None, named):
                 if credential.scheme == "signing":
                     self.report.problem(at, f"{credential.name!r} signs, and is never sent")
                 elif used := slot_of(credential):
@@ -120,21 +120,18 @@ class Scope:
 
     def constant_headers(self, key: str, headers: Mapping[str, str]) -> None:
         self.report.distinct(((f"{key}.{name}", name.lower()) for name in headers), "header")
+        secrets = {word for each in self.provider.auth for word in (each.name, *each.env)}
+        slots = [slot_of(each) for each in self.provider.auth]
         for name, value in headers.items():
-            at, credentials = f"{key}.{name}", self.provider.auth
-            secrets = {word for each in credentials for word in (each.name, *each.env)}
+            at = f"{key}.{name}"
             self.header(at, name)
             if name.lower() in (*FRAMING, "content-type"):
                 self.report.problem(at, "this header is set when the request is built")
-            elif name.lower() in _AUTHENTICATING or slot("header", name) in map(
-                slot_of, credentials
-            ):
+            elif name.lower() in _AUTHENTICATING or slot("header", name) in slots:
                 self.report.problem(at, "this header authenticates; declare it in [[auth]]")
             elif CONTROL.search(value):
                 self.report.problem(at, "it holds a newline or another control character")
-            elif secrets & set(re.findall(r"[\w.-]+", value)) or re.search(
-                r"(?i)^(bearer|basic) |\$\{|\{\{|\$secret", value
-            ):
+            elif secrets & set(re.findall(r"[\w.-]+", value)) or _LIKE_A_SECRET.search(value):
                 self.report.problem(at, "it is sent as written, and cannot hold a credential")
 
     def path(self, key: str, path: str) -> None:
