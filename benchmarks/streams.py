@@ -206,7 +206,7 @@ async def _first_tokens(bench: Bench, url: str) -> tuple[float, float]:
 def _serving(events: list[bytes]) -> Iterator[tuple[str, Callable[[], int]]]:
     """The URL of a server in another process, and a count of its connections.
 
-    It answers every request with these events, each in an HTTP chunk of its own.
+    It answers every POST with these events, each in an HTTP chunk of its own.
     """
     context = multiprocessing.get_context("fork")
     connections = context.Value("i", 0)
@@ -219,6 +219,10 @@ def _serving(events: list[bytes]) -> Iterator[tuple[str, Callable[[], int]]]:
         def handle(self) -> None:
             connections.value += 1
             super().handle()
+
+        def do_GET(self) -> None:
+            """Flux asks a local server for its window. `send_error` would close the connection."""
+            self.wfile.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
 
         def do_POST(self) -> None:
             self.rfile.read(int(self.headers["content-length"]))
