@@ -49,8 +49,10 @@ class Dispatcher:
                 permit = await recovery.recover(operation, step.started, permit)
             if site.meters and not operation.internal:
                 journal.view(Meters).charge(site)
-            if permit is None and (
-                call := await gate.authorize_unresolved_read(site, operation, step.input)
+            if (
+                permit is None
+                and operation.opens_paths
+                and (call := await gate.authorize_unresolved_read(site, operation, step.input))
             ):
                 try:
                     step.start(call)
@@ -99,7 +101,8 @@ class Dispatcher:
 async def _perform(call: Call) -> Json | ValueWithNote:
     try:
         result = await call.operation.perform(call)
-        await note_appends(call)
+        if call.changes:
+            await note_appends(call)
         return result
     except RunError as error:
         error.args = (await with_nearest_paths(call, str(error)),)

@@ -56,9 +56,7 @@ class Gate:
 
         `System` checks that as it reads. This saves a round trip to a remote system.
         """
-        if not (operation.opens_paths and operation.is_read):
-            return None
-        if self._run.journal.find(Asked, site.step):
+        if not operation.is_read or self._run.journal.find(Asked, site.step):
             return None
         try:
             call = await self.authorize(site, operation, arguments, assume=True)

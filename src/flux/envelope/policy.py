@@ -104,7 +104,7 @@ def _decide_subject(
 ) -> Verdict:
     if subject and subject.kind == "write" and (reason := write_protection(subject.name)):
         return Verdict("deny", f"built in: {reason}")
-    matching = [
+    matching = policy.rules and [
         rule
         for rule in policy.rules
         if rule.caller in (None, caller.name) and _applies(rule, operation, subject)

@@ -85,7 +85,7 @@ class Step:
         view = render(value, self.input) if render and is_shown else None
         if view is not None and view == to_text(value):
             view = None
-        self._finish(value=value, note=redact(note), view=view)
+        self._finish(value=value, note=note and redact(note), view=view)
         return value
 
     def fail(self, error: RunError) -> RunError:

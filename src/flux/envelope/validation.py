@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 _LONGEST_MESSAGE = 300
+_ANY_OBJECT = {"type": "object"}
 
 
 def check_arguments(name: str, schema: Object, arguments: Object) -> Object:
     """The arguments, if they are valid. A null for an optional one means that it is left out."""
+    if schema == _ANY_OBJECT and None not in arguments.values():
+        return arguments
     known, required = schema.get("properties", {}), schema.get("required", ())
     given = {key: value for key, value in arguments.items() if value is not None or key in required}
     if schema.get("additionalProperties") is False and (unknown := given.keys() - known.keys()):

@@ -13,7 +13,7 @@ from typing import Final, TypeAlias
 import msgspec
 
 from flux.exceptions import InvalidValue, RunError
-from flux.lang.limits import bounded, check_digits, check_length, too_deep
+from flux.lang.limits import MAX_DEPTH, bounded, check_digits, check_length, too_deep
 from flux.lang.limits import check_size as check_size
 from flux.lang.tree import Type
 from flux.values import Json, Object, excerpt, suggestion, to_text
@@ -171,7 +171,8 @@ def _decode(text: str | bytes) -> Json:
         value = _decoder.decode(text)
     except RecursionError:
         raise too_deep() from None
-    return bounded(value) if isinstance(value, list | dict) else value
+    is_small = len(text) <= MAX_DEPTH  # Then it cannot be too deep, and needs no measuring.
+    return value if is_small or not isinstance(value, list | dict) else bounded(value)
 
 
 # Operators

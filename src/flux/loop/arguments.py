@@ -54,15 +54,16 @@ def flat_schema(schema: Object) -> Object:
 def _is_as_declared(arguments: Json, schema: Object) -> bool:
     """The usual case, told quickly: a flat object whose only texts are declared as strings."""
     known = schema.get("properties", {})
-    return isinstance(arguments, dict) and all(
-        not isinstance(value, _MAY_HOLD_TEXT)
-        or (
-            isinstance(value, str)
-            and isinstance(own := known.get(key), dict)
-            and own.get("type") == "string"
-        )
-        for key, value in arguments.items()
-    )
+    if not isinstance(arguments, dict):
+        return False
+    for key, value in arguments.items():
+        if isinstance(value, _MAY_HOLD_TEXT):
+            own = known.get(key)
+            if not (
+                isinstance(value, str) and isinstance(own, dict) and own.get("type") == "string"
+            ):
+                return False
+    return True
 
 
 def _typed(value: Json, schema: Json, root: Object) -> Json:

@@ -26,8 +26,11 @@ def proposals_of(
     run: RunServices, site: CallSite, state: LoopState, reply: ModelReply
 ) -> list[Proposal]:
     step = site.step_of("model")
-    uses = [ToolUse(step, index) for index in range(len(reply.calls))]
-    return [_as_it_failed(run, site, use) or _proposal(site, state, reply, use) for use in uses]
+    proposals = []
+    for index in range(len(reply.calls)):
+        use = ToolUse(step, index)
+        proposals.append(_as_it_failed(run, site, use) or _proposal(site, state, reply, use))
+    return proposals
 
 
 async def run_reads_first(

@@ -59,7 +59,8 @@ class Conversation:
 
         Each message is measured once.
         """
-        if new := self.messages[self._measured :]:
+        if self._measured < len(self.messages):
+            new = self.messages[self._measured :]
             self._measured, self._tokens = len(self.messages), self._tokens + tokens_of(new)
             for message in new:
                 if message.role == "tool":
@@ -216,8 +217,8 @@ class _Reader:
     def _take_outcome(self, finished: Finished) -> None:
         about = finished.input or {}
         if finished.op == MODEL_CALL and "thread" in about and not finished.use:
-            if about["thread"] == "":
-                self._take_offer(about.get("tools", ()), finished.error)
+            if about["thread"] == "" and "tools" in about:
+                self._take_offer(about["tools"], finished.error)
             if finished.error is None:
                 conversation = self.threads[about["thread"]]
                 first = conversation.reply(ModelReply.from_json(finished.value))

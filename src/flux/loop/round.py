@@ -58,7 +58,7 @@ async def _take_calls(
 ) -> RoundOutcome:
     """Run the calls that need not wait, freeze the others, and then put any question."""
     profile, proposals = site.profile, proposals_of(run, site, state, reply)
-    if handoffs := [each for each in proposals if each.op in profile.handoffs]:
+    if profile.handoffs and (handoffs := [it for it in proposals if it.op in profile.handoffs]):
         state = replace(state, handoff_calls=handoffs)
         proposals = [each for each in proposals if each.op not in profile.handoffs]
     questions = []

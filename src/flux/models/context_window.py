@@ -128,9 +128,9 @@ def tokens_in(text: str | None) -> int:
 
 
 def tokens_of(messages: Iterable[Message]) -> int:
-    return sum(
-        4
-        + tokens_in(message.content)
-        + sum(8 + tokens_in(call.arguments) for call in message.tool_calls or ())
-        for message in messages
-    )
+    tokens = 0
+    for message in messages:
+        tokens += 4 + tokens_in(message.content)
+        for call in message.tool_calls or ():
+            tokens += 8 + tokens_in(call.arguments)
+    return tokens

@@ -63,7 +63,7 @@ class Function:
         positional = [named.pop(each.name, each.default) for each in self._positional]
         invoke = partial(self._func, *positional, **named)
         value = invoke() if self._is_async else await _in_thread(invoke)
-        return await value if inspect.isawaitable(value) else value
+        return await value if self._is_async or inspect.isawaitable(value) else value
 
     def _readable(self, parameter: Parameter, kind: Any) -> Any:
         """The type to read its argument as. Its default is noted too."""
@@ -121,8 +121,10 @@ class Function:
             converted[name] = from_value(value, kind, f"{self.name}: {name}")
         if missing := [name for name in self.schema["required"] if name not in converted]:
             raise InvalidValue(f"{self.name} needs the argument '{missing[0]}'")
-        left_out = self._factories.keys() - converted.keys()
-        return converted | {name: self._factories[name]() for name in left_out}
+        for name, make in self._factories.items():
+            if name not in converted:
+                converted[name] = make()
+        return converted
 
 
 def function_to_schema(func: Callable[..., Any]) -> dict[str, Any]:

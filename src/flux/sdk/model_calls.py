@@ -96,7 +96,8 @@ class ModelCalls(ModelClient):
         instructions = await maybe_await(agent.get_instructions(state.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")
-        if prompt := "\n\n".join(filter(None, [instructions, self._recalled])):
+        if instructions or self._recalled:
+            prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
             request.system_prompt = run.secrets.redact(well_formed(prompt))
         request.tools, request.settings = request.tools or None, self._settings
         request.output_schema = shape.schema if shape else None

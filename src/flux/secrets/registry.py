@@ -71,9 +71,14 @@ class Secrets:
             return value if value in self._clean else self._redact_text(value)
         if isinstance(value, dict):
             clean, redact = self._clean, self.redact
-            return {key if key in clean else redact(key): redact(it) for key, it in value.items()}
+            return {
+                key if key in clean else redact(key): (
+                    it if it is None or (type(it) is str and it in clean) else redact(it)
+                )
+                for key, it in value.items()
+            }
         if isinstance(value, list):
-            return list(map(self.redact, value))
+            return list(map(self.redact, value)) if value else []
         if self._numbers and isinstance(value, int | float) and value in self._numbers:
             return mask(self._numbers[value])
         return value

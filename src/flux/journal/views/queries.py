@@ -1,6 +1,5 @@
 """Queries over records: usage, evidence, pending requests, undone runs and sessions."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
@@ -55,11 +54,12 @@ def is_model_call(record: Record) -> bool:
 
 def usage(records: Iterable[Record]) -> dict[str, int] | None:
     """The sum over the model calls that were answered, or None if there was none."""
-    total: Counter[str] = Counter()
+    total: dict[str, int] = {}
     for record in records:
         if isinstance(record, Finished) and record.op == MODEL_CALL and record.error is None:
-            total.update(record.value["usage"])
-    return dict(total) or None
+            for name, tokens in record.value["usage"].items():
+                total[name] = total.get(name, 0) + tokens
+    return total or None
 
 
 def observation(record: Record) -> Object | None:
