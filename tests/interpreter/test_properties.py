@@ -5,7 +5,7 @@ import pytest
 from flux.host.entrypoints import signatures
 from flux.journal.records import ENDED, Closed, Finished, Started
 from flux.journal.stores.memory import MemoryStore
-from flux.lang.cost_analysis import footprint
+from flux.lang.cost_analysis.walk import footprint
 from tests.support.crashes import Crashing
 from tests.support.programs import INPUTS, LONGEST_LIST, generate
 from tests.support.project import Project

@@ -3,7 +3,7 @@ from textwrap import dedent, indent
 import pytest
 
 from flux.exceptions import UserError
-from flux.lang.cost_analysis import footprint
+from flux.lang.cost_analysis.walk import footprint
 from flux.lang.parser import parse
 from flux.lang.signature import Signature, Slot
 

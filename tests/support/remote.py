@@ -13,9 +13,8 @@ from pathlib import Path
 
 import trustme
 
-from flux.surfaces.system_server.app import App
+from flux.surfaces.system_server.app import App, serving
 from flux.surfaces.system_server.ledger import Ledger
-from flux.surfaces.system_server.server import serving
 from flux.surfaces.system_server.service import Service
 from flux.system.remote.client import RemoteSystem
 

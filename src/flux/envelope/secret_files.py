@@ -16,8 +16,8 @@ from flux.exceptions import LimitReached, RunError
 from flux.secrets.registry import Secrets
 from flux.secrets.sources import register_content
 from flux.system.base import SecretFile, System
+from flux.system.encodings import encoding_of
 from flux.system.secret_names import is_usual_secret_file
-from flux.system.wide_text import encoding_of
 
 _WILDCARD = re.compile(r"[*?\[{\\]|/$")
 _CREDENTIAL_WORD = re.compile(r"key|token|secret|pass|pwd|auth|credential|://.*@", re.IGNORECASE)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from flux.envelope.operation import Call, Operation
 from flux.lang import tree
 from flux.lang.effects import EFFECTS, Effect, Idempotency, composite_risk
+from flux.lang.entries import flows_of, settings_of
 from flux.lang.semantics import json_types, schema_of
-from flux.values import Json, Object
+from flux.values import Json
 
 GROUP = "flows"
 
@@ -17,11 +18,7 @@ Runner: TypeAlias = Callable[[tree.Flow, Call], Awaitable[Json]]
 
 
 def add_composites(program: tree.Program, operations: dict[str, Operation], runner: Runner) -> None:
-    flows = {
-        flow.name: flow
-        for flow in program.declarations
-        if isinstance(flow, tree.Flow) and flow.kind == "op"
-    }
+    flows = flows_of(program, ("op",))
 
     def define(name: str) -> Operation:
         if flow := flows.pop(name, None):
@@ -38,7 +35,7 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
 
 def composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Operation:
     """An `op` as an operation. Whatever it declares, it has its body's effects and risk."""
-    settings: Object = {setting.key: setting.value for setting in flow.settings}
+    settings = settings_of(flow)
     declared = [EFFECTS[word.lower()] for word in settings.get("effects", ())]
     effects: frozenset[Effect] = frozenset().union(*declared, *(op.effects for op in called))
     idempotency = cast(Idempotency, settings.get("idempotency", "idempotent").lower())

@@ -3,21 +3,12 @@
 import asyncio
 from collections import Counter
 
-from msgspec import Struct
-
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, Closed, Kept, Record
 from flux.journal.views.queries import undone
 from flux.values import Json, Object
 
 TOO_LARGE = object()
-
-
-class Holder(Struct, frozen=True):
-    """The step that has claimed a key, and has not finished."""
-
-    run: int
-    step: str
 
 
 class SessionMemory:
@@ -31,7 +22,8 @@ class SessionMemory:
         self._journal, self._unseen_records, self._read = journal, journal.unseen_records(), 0
         self.results: dict[str, Json] = {}
         self._result_runs: dict[str, int] = {}
-        self.holders: dict[str, Holder] = {}
+        self.holders: dict[str, int] = {}
+        """The run that has claimed each key, and has not finished with it."""
         self.arrivals: Counter[str] = Counter()
         self.symbols: Object = {}
         self.running: dict[str, asyncio.Event] = {}
@@ -56,7 +48,7 @@ class SessionMemory:
                 self.results[record.key], self._result_runs[record.key] = record.value, run
                 self.holders.pop(record.key, None)
             case Kept(value={"claim": True}):
-                self.holders[record.key] = Holder(run, record.step)
+                self.holders[record.key] = run
             case Kept(value={"claim": False}):
                 self.holders.pop(record.key, None)
             case Kept():
@@ -64,4 +56,4 @@ class SessionMemory:
             case Closed() if run != self._journal.run:
                 self.symbols |= record.symbols | dict.fromkeys(record.too_large, TOO_LARGE)
                 if record.status in ENDED:
-                    self.holders = {key: at for key, at in self.holders.items() if at.run != run}
+                    self.holders = {key: by for key, by in self.holders.items() if by != run}

@@ -146,7 +146,7 @@ async def _known(journal: Journal, site: CallSite, key: str) -> Object | None:
         memory = _memory(journal)
         if key in memory.results or key not in memory.holders:
             return memory.results.get(key)
-        if (run := memory.holders[key].run) != journal.run:
+        if (run := memory.holders[key]) != journal.run:
             return {"refusal": f"run {run} of this session began this and has not ended; resume it"}
         if key not in memory.running or memory.running[key].is_set():
             raise Parked  # The holder is parked or was cancelled, so this arm comes back later.

@@ -3,7 +3,7 @@
 Showing one takes bounded time and space, however long its line.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -25,6 +25,10 @@ class Diagnostic(Struct, frozen=True):
 
 class InvalidProgram(UserError):
     """A program that failed analysis. The message shows every problem."""
+
+
+def in_order(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(problems, key=lambda problem: (problem.at.line, problem.at.column))
 
 
 def render(diagnostics: Sequence[Diagnostic], file: str, source: str) -> str:

@@ -4,7 +4,7 @@
 """
 
 from flux.exceptions import InvalidValue
-from flux.lang.diagnostics import Diagnostic
+from flux.lang.diagnostics import Diagnostic, in_order
 from flux.lang.grammar.cursor import ParseState
 from flux.lang.grammar.declarations import declarations
 from flux.lang.grammar.expressions import formula
@@ -24,8 +24,7 @@ def parse(source: str, file: str = "<source>") -> tuple[Program, list[Diagnostic
     problems: list[Diagnostic] = []
     rows, comments = scan(source)
     found = tuple(declarations(outline(rows, source, problems), ParseState(source, problems)))
-    problems.sort(key=lambda problem: (problem.at.line, problem.at.column))
-    return Program(file, source, found, tuple(comments)), problems
+    return Program(file, source, found, tuple(comments)), in_order(problems)
 
 
 def parse_expression(text: str) -> Expression:

@@ -18,7 +18,9 @@ from flux.interpreter.composites import add_composites
 from flux.journal.records import Subject
 from flux.lang import tree
 from flux.lang.check import load
-from flux.lang.cost_analysis import Bound, Line, Unknown, Use, footprint
+from flux.lang.cost_analysis.bounds import Bound, Unknown
+from flux.lang.cost_analysis.findings import Line, Use
+from flux.lang.cost_analysis.walk import footprint
 from flux.lang.entries import entry_of, is_app
 from flux.lang.semantics import spell_type
 from flux.ops.apps import AppOperations

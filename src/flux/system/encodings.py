@@ -1,6 +1,7 @@
-"""Checks that new text, which is always UTF-8, suits the encoding and line ends of its file."""
+"""Tells a file's encoding and line ends, and checks that new text, always UTF-8, suits them."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterable
 
@@ -8,12 +9,7 @@ from flux.exceptions import RunError
 
 SAMPLE_BYTES = 4096
 
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
+_WIDE_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Without a byte-order mark, these show in a run of ASCII characters padded with NULs.
 _WIDE_RUNS = {
     re.compile(rb"(?:[\t\n\r -~]\0\0\0){3}"): "UTF-32",
@@ -22,6 +18,16 @@ _WIDE_RUNS = {
     ),
 }
 _REPLACEMENT_CHARACTER = "\ufffd".encode()
+
+
+def encoding_of(content: bytes) -> str:
+    """The codec for a file that starts so: "utf-8", unless its BOM or its NULs name another."""
+    sample = content[:SAMPLE_BYTES]
+    encoding = json.detect_encoding(sample)
+    if encoding.startswith("utf-8") or "\0" in sample.decode(encoding, errors="replace"):
+        return "utf-8"
+    has_bom = encoding in ("utf-16", "utf-32")
+    return encoding if has_bom or sample.count(0) * 4 > len(sample) else "utf-8"
 
 
 def check_addition(path: str, start: bytes, content: Iterable[bytes], added: bytes) -> None:
@@ -58,9 +64,9 @@ def with_crlf(text: bytes) -> bytes:
 
 
 def _wide_encoding(start: bytes) -> str | None:
-    for mark, name in _WIDE_MARKS.items():
-        if start.startswith(mark):
-            return name
+    """Suspects more than `encoding_of` does, since a miss here would corrupt the file."""
+    if start.startswith(_WIDE_MARKS):
+        return json.detect_encoding(start).upper()
     if b"\0" not in start:
         return None
     return next((name for run, name in _WIDE_RUNS.items() if run.search(start)), None)

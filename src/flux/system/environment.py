@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import Struct
+
 from flux.exceptions import InvalidValue, RunError
 from flux.system.base import Command
 from flux.values import excerpt
@@ -25,6 +27,20 @@ _PASSED = frozenset(
     )
 )
 _PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
+
+
+class Profile(Struct, frozen=True):
+    """Extra access for one command. Paths are absolute."""
+
+    env: dict[str, str] = {}
+    """Applies outside the sandbox too."""
+    readable: tuple[str, ...] = ()
+    """Paths to show that the sandbox would hide."""
+    writable: tuple[str, ...] = ()
+    """Paths to open for writing."""
+    frozen: tuple[str, ...] = ()
+    """Paths that stay read-only even inside `writable`."""
+    network: bool = False
 
 
 def within(path: str, folder: str) -> bool:

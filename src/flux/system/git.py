@@ -14,9 +14,8 @@ from contextlib import ExitStack
 from typing import Literal, TypeAlias
 
 from flux.exceptions import Denied
-from flux.system.environment import find_outside, path_outside, within
+from flux.system.environment import Profile, find_outside, path_outside, within
 from flux.system.git_pins import pinned
-from flux.system.profile import Profile
 from flux.system.repository import Repository, children
 
 Mode: TypeAlias = Literal["read", "write", "push"]

@@ -7,8 +7,7 @@ import os
 from collections.abc import Mapping
 
 from flux.exceptions import RunError
-from flux.system.environment import find_outside, is_outside, within
-from flux.system.profile import Profile
+from flux.system.environment import Profile, find_outside, is_outside, within
 from flux.system.repository import Repository
 
 

@@ -13,10 +13,15 @@ from msgspec.structs import replace
 
 from flux.exceptions import Denied, LimitReached, RunError
 from flux.system.base import Command, Exit, Killed, Output, Sandbox, Watch
-from flux.system.environment import environment, find_outside, find_program, validate_command
+from flux.system.environment import (
+    Profile,
+    environment,
+    find_outside,
+    find_program,
+    validate_command,
+)
 from flux.system.git_dir import git_dir_profile
 from flux.system.process_tree import Launch, ProcessTree
-from flux.system.profile import Profile
 from flux.system.sandbox import Bubblewrap, explain_exec_error
 from flux.system.workspace import Workspace
 from flux.values import excerpt

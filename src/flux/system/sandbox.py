@@ -17,9 +17,8 @@ from pathlib import Path
 
 from flux.exceptions import Denied
 from flux.system.base import Sandbox
-from flux.system.environment import find_outside
+from flux.system.environment import Profile, find_outside
 from flux.system.process_tree import Launch
-from flux.system.profile import Profile
 from flux.system.sandbox_mounts import mount_arguments
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")

@@ -14,9 +14,8 @@ from pathlib import Path
 
 from flux.exceptions import Denied
 from flux.system.base import Sandbox
-from flux.system.environment import TOOLCHAIN_FOLDERS, is_outside, within
+from flux.system.environment import TOOLCHAIN_FOLDERS, Profile, is_outside, within
 from flux.system.mounts import Mounts
-from flux.system.profile import Profile
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),

@@ -7,17 +7,17 @@ the next line, which is ten times as fast.
 import posixpath
 import re
 from codecs import BOM_UTF8
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from io import TextIOWrapper
 from itertools import groupby, islice
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from flux.exceptions import RunError
+from flux.regexes import bad_pattern, re2_options
 from flux.system.base import Match, Matches, SymlinkInPath
+from flux.system.encodings import encoding_of
 from flux.system.files import CHUNK_BYTES, Entry
-from flux.system.regexes import Finder, line_finder
-from flux.system.wide_text import encoding_of
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES
 
@@ -28,12 +28,17 @@ _UNREADABLE = "that could not be read"
 
 _NULS = re.compile(rb"\0+")
 _NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+Finder: TypeAlias = Callable[[bytes, int], int | None]
+"""Where the first match in some lines starts, from a position on."""
+
+_ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.", re.DOTALL)
+_WITHIN_A_LINE = {r"\A": "^", r"\z": "$", r"\C": "."}
 
 
 def grep(
     workspace: Workspace, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
 ) -> Matches:
-    find = line_finder(pattern, literal=literal)
+    find = _line_finder(pattern, literal=literal)
     for path in paths:
         workspace.check(path)
     skipped: dict[str, str] = {}
@@ -117,3 +122,26 @@ def _search_block(block: bytes, path: str, line: int, find: Finder) -> Iterator[
         line += block.count(b"\n", position, start)
         yield Match(path, line, block[start:end].decode(errors="replace"))
         position, line = end + 1, line + 1
+
+
+def _line_finder(pattern: str, *, literal: bool) -> Finder:
+    """Searches many lines at once, and finds what a search of each line alone would find."""
+    import re2
+
+    options = re2_options()
+    options.never_nl = True
+    options.literal = literal
+    source = pattern
+    if not literal:
+        source = "(?m)" + _ESCAPE.sub(lambda it: _WITHIN_A_LINE.get(it[0], it[0]), pattern)
+    try:
+        search = re2.compile(source.encode(), options).search
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
+        raise bad_pattern(pattern, reason) from None
+
+    def find(lines: bytes, position: int) -> int | None:
+        match = search(lines, position)
+        return match.start() if match else None
+
+    return find

@@ -12,6 +12,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -19,7 +20,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, SQLAlchemyError
 
 from flux.exceptions import ConfigurationError
-from flux.journal.stores.locks import Lock, acquire
+from flux.journal.stores.locks import acquire
 from flux.journal.stores.wal import WriteAheadLog
 from flux_exchange.problems import Problem
 from flux_exchange.storage.private import check_private, locked, write_private
@@ -41,7 +42,7 @@ class Database:
 
     def __init__(self, url: str, *, serves: bool = False) -> None:
         found = _parsed(url)
-        self._lock: Lock | None = None
+        self._lock: ExitStack | None = None
         self._connection: Connection | None = None
         if found.drivername == "sqlite":
             self.name, self._engine = str(found.database), _sqlite(found)
@@ -100,7 +101,7 @@ class Database:
             self._connection.close()
         self._engine.dispose()
         if self._lock:
-            self._lock.release()
+            self._lock.close()
 
 
 def exclude_others(db: Transaction) -> None:

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
 from flux.lang import tree
-from flux.lang.analyzer import in_order
 from flux.lang.check import check
-from flux.lang.diagnostics import Diagnostic
+from flux.lang.diagnostics import Diagnostic, in_order
 from flux.lang.effects import Idempotency
 from flux.lang.entries import flows_of
 from flux.lang.functions import FUNCTIONS

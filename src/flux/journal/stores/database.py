@@ -14,6 +14,7 @@ from pathlib import Path
 from flux.exceptions import JournalError
 from flux.journal.records import FORMAT
 from flux.journal.stores.serialization import Damaged, unpack
+from flux.journal.stores.wal import file_size
 
 FAULTS = (sqlite3.Error, OSError, Damaged)
 BUSY_SECONDS = 60
@@ -58,7 +59,7 @@ def files(file: Path) -> list[Path]:
 
 
 def size_on_disk(file: Path) -> int:
-    return _size(file) + _size(_log(file))
+    return file_size(file) + file_size(_log(file))
 
 
 def connect(file: Path) -> sqlite3.Connection:
@@ -66,8 +67,8 @@ def connect(file: Path) -> sqlite3.Connection:
     if not file.exists():
         _create(file)
     # Its size is read twice, since another process may be moving its log into it.
-    size = _size(file)
-    if not size or (size % _PAGE and not _size(_log(file)) and _size(file) == size):
+    size = file_size(file)
+    if not size or (size % _PAGE and not file_size(_log(file)) and file_size(file) == size):
         raise Damaged("it is cut short, or is no database" if size else "it is empty")
     # Closing a writer would fold the log into the file, and a reader would leave a new log behind.
     mode = "ro" if _log(file).exists() else "rw"
@@ -168,10 +169,3 @@ def _create(file: Path) -> None:
 
 def _log(file: Path) -> Path:
     return Path(f"{file}-wal")
-
-
-def _size(file: Path) -> int:
-    try:
-        return file.stat().st_size
-    except FileNotFoundError:
-        return 0

@@ -3,30 +3,22 @@
 import fcntl
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 _ATTEMPTS = 5
 
 
-class Lock:
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self._path = path
-        self._descriptor: int | None = descriptor
-
-    def release(self) -> None:
-        if self._descriptor is not None:
-            self._path.unlink(missing_ok=True)
-            os.close(self._descriptor)
-            self._descriptor = None
-
-
-def acquire(path: Path) -> Lock | None:
-    """The lock, or None while another holds it."""
+def acquire(path: Path) -> ExitStack | None:
+    """The lock, which closing releases, or None while another holds it."""
     for _ in range(_ATTEMPTS):
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         # A file with no name left was released between our open and our lock.
         if _try(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
-            return Lock(path, descriptor)
+            lock = ExitStack()
+            lock.callback(os.close, descriptor)
+            lock.callback(path.unlink, missing_ok=True)
+            return lock
         os.close(descriptor)
         time.sleep(0.01)  # `is_held` takes the lock for a moment.
     return None

@@ -86,16 +86,13 @@ class SQLiteStore:
         with self._translating_errors("read"):
             return locks.is_held(self._locks / f"{session}.{run}")
 
-    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
-        return self._records(session, run, skip, -1)
-
     def opened(self, session: str, run: int) -> Opened:
-        return cast(Opened, self._records(session, run, 0, 1)[0])
+        return cast(Opened, self.records(session, run, most=1)[0])
 
     def unfinished(self) -> list[RunInfo]:
         return self._runs(UNFINISHED, order="id")
 
-    def _records(self, session: str, run: int, skip: int, most: int) -> list[Record]:
+    def records(self, session: str, run: int, skip: int = 0, most: int = -1) -> list[Record]:
         with self._translating_errors("read"), database.snapshot(self._db):
             rows = self._db.execute(
                 f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"
@@ -144,12 +141,11 @@ class SQLiteStore:
         with self._mutex:
             self._db.close()
 
-    def _lock(self, session: str, run: int, on_failure: ExitStack) -> locks.Lock:
+    def _lock(self, session: str, run: int, on_failure: ExitStack) -> ExitStack:
         lock = locks.acquire(self._locks / f"{session}.{run}")
         if lock is None:
             raise Owned(session)
-        on_failure.callback(lock.release)
-        return lock
+        return on_failure.enter_context(lock)
 
     def _set_sync(self, sync: bool) -> None:
         # In WAL mode a synced commit carries every unsynced one before it to disk.
@@ -182,7 +178,7 @@ class _Lease:
     def __init__(
         self,
         store: SQLiteStore,
-        lock: locks.Lock | None,
+        lock: ExitStack | None,
         row: int,
         epoch: int,
         count: int,
@@ -237,7 +233,7 @@ class _Lease:
 
     def release(self) -> None:
         if self._lock:
-            self._lock.release()
+            self._lock.close()
 
     def _insert(self, body: str, references: str | None) -> None:
         row = (self._count, body, references, self._row, self._epoch)

@@ -33,7 +33,7 @@ class WriteAheadLog:
 
     def checkpoint_if_due(self) -> None:
         """Call it before each write, which then resets the log."""
-        if self._size() > LOG_BYTES and not self._db.in_transaction:
+        if file_size(self._log) > LOG_BYTES and not self._db.in_transaction:
             self._checkpoint()
 
     def empty(self, wait_seconds: float = 0) -> None:
@@ -42,7 +42,7 @@ class WriteAheadLog:
         deadline = time.monotonic() + wait_seconds
         self._db.execute("PRAGMA journal_size_limit = 0")
         try:
-            while self._size() >= 2 * page:
+            while file_size(self._log) >= 2 * page:
                 self._checkpoint()
                 self._reset()
                 if time.monotonic() >= deadline:
@@ -67,8 +67,9 @@ class WriteAheadLog:
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             self._db.execute(f"PRAGMA user_version = {version}")
 
-    def _size(self) -> int:
-        try:
-            return os.stat(self._log).st_size
-        except FileNotFoundError:
-            return 0
+
+def file_size(file: str | Path) -> int:
+    try:
+        return os.stat(file).st_size
+    except FileNotFoundError:
+        return 0

@@ -49,14 +49,8 @@ class StepRecords(Struct):
         return self.finished.error is not None
 
 
-_FIELDS: dict[type, str] = {
-    r.Started: "started",
-    r.Finished: "finished",
-    r.Asked: "asked",
-    r.Answered: "answered",
-    r.Receipt: "receipt",
-    r.Withdrawn: "withdrawn",
-}
+_KINDS = (r.Started, r.Finished, r.Asked, r.Answered, r.Receipt, r.Withdrawn)
+_FIELDS: dict[type, str] = {kind: kind.__name__.lower() for kind in _KINDS}
 
 
 def step_of(record: r.Record) -> str | None:

@@ -27,7 +27,8 @@ from flux.lang.analysis.types import (
 )
 from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
-from flux.lang.functions import FUNCTIONS, Function
+from flux.lang.functions import FUNCTIONS
+from flux.lang.functions.function import Function
 from flux.lang.functions.patterns import check_pattern
 from flux.lang.interpolation import single_holes, split_template
 from flux.lang.parser import parse_expression
@@ -276,8 +277,6 @@ class ExpressionChecker(Struct, frozen=True):
         names = [field.name for field in extra.fields] if isinstance(extra, tree.ObjectOf) else []
         complete = extra is None or isinstance(extra, tree.ObjectOf)
         symbols = Symbols(dict.fromkeys(["it", *names], ANY), complete=complete)
-        inside = ExpressionChecker(
-            self.signatures, self.flows, symbols, self.suggester, [], in_formula=True
-        )
+        inside = replace(self, symbols=symbols, problems=[], in_formula=True, calls=[])
         inside.check(formula)
         return list({problem.message: problem for problem in inside.problems}.values())

@@ -1,10 +1,11 @@
 """The keys that each kind of declaration takes, and the shapes of their values."""
 
 from collections.abc import Callable, Mapping
+from typing import get_args
 
 from msgspec import Struct
 
-from flux.lang.effects import EFFECTS, RISKS
+from flux.lang.effects import EFFECTS, RISKS, Idempotency
 from flux.lang.tree import Secret
 from flux.values import Json
 
@@ -56,9 +57,7 @@ DECLARATIONS: Mapping[str, Mapping[str, Key]] = {
     "op": {
         "description": _WORD,
         "risk": Key("a word", _is_word, words=tuple(RISKS)),
-        "idempotency": Key(
-            "a word", _is_word, words=("idempotent", "non_idempotent", "conditional")
-        ),
+        "idempotency": Key("a word", _is_word, words=get_args(Idempotency)),
         "effects": Key("a list of effects", _list_of(_is_word), words=tuple(EFFECTS)),
         "limits": _OBJECT,
         "expose": _FLAG,

@@ -4,6 +4,7 @@ Code is reduced to an `EffectSummary`, and summaries compose as the code does.
 """
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -74,12 +75,6 @@ class RetryChecker:
                 )
         return summary
 
-    def _one_of(self, blocks: Iterable[tree.Block | None]) -> EffectSummary:
-        summary = EffectSummary()
-        for block in blocks:
-            summary.otherwise(self._sequence(block))
-        return summary
-
     def _summarize(self, node: tree.Node) -> EffectSummary:
         sequence = self._sequence
         match node:
@@ -100,10 +95,12 @@ class RetryChecker:
             case tree.Once():
                 return EffectSummary(sequence(node.body).can_fail)
             case tree.When():
-                return sequence([node.condition]).then(self._one_of([node.body, node.otherwise]))
+                arms = map(sequence, [node.body, node.otherwise])
+                return sequence([node.condition]).then(_one_of(arms))
             case tree.Match() | tree.Route():
                 choice = sequence([node.subject]).then(EffectSummary(node.default is None))
-                return choice.then(self._one_of([*(c.body for c in node.cases), node.default]))
+                arms = map(sequence, [*(case.body for case in node.cases), node.default])
+                return choice.then(_one_of(arms))
             case tree.Each():
                 return sequence([node.items]).then(sequence(node.body).again())
             case tree.Repeat() | tree.Loop():
@@ -167,16 +164,15 @@ def _root(operand: tree.Expression) -> tree.Expression:
     return operand
 
 
+def _one_of(arms: Iterable[EffectSummary]) -> EffectSummary:
+    return reduce(EffectSummary.otherwise, arms, EffectSummary())
+
+
 def _concurrent(arms: list[EffectSummary]) -> EffectSummary:
     failing = sum(arm.can_fail for arm in arms)
-    summary = EffectSummary()
-    for arm in arms:
-        summary.otherwise(arm.then(EffectSummary(can_fail=failing > arm.can_fail)))
-    return summary
+    return _one_of(arm.then(EffectSummary(can_fail=failing > arm.can_fail)) for arm in arms)
 
 
 def _first_success(arms: list[EffectSummary]) -> EffectSummary:
-    summary = EffectSummary()
-    for arm in arms:
-        summary.otherwise(arm)
+    summary = _one_of(arms)
     return summary if all(arm.can_fail for arm in arms) else summary.caught()

@@ -153,9 +153,10 @@ class StatementChecker:
         symbols, before = self._symbols, self._symbols.lost
         for block in blocks:
             symbols.lost = dict(before)
-            with symbols.concurrently(what):
+            with symbols.apart() as binds:
                 symbols.bind(item)
                 self.block(block)
+            symbols.confined.update(dict.fromkeys(binds, what))
         symbols.lost = before
         for block in blocks:
             for name in self._binders.within(block) - {item}:

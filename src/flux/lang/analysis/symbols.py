@@ -48,13 +48,6 @@ class Symbols:
                 self.bound[name] = before
 
     @contextmanager
-    def concurrently(self, what: str) -> Iterator[None]:
-        """For code whose binds stay inside it."""
-        with self.apart() as binds:
-            yield
-        self.confined.update(dict.fromkeys(binds, what))
-
-    @contextmanager
     def in_part(self) -> Iterator[None]:
         """For code that may stop anywhere, or not run: what it binds may have any type after."""
         with self.apart() as binds:

@@ -12,8 +12,6 @@ from flux.lang.formatting.page import format_program
 from flux.lang.parser import parse
 from flux.lang.signature import Signature
 
-__all__ = ["format_source"]
-
 
 def format_source(source: str, file: str, operations: Mapping[str, Signature]) -> str:
     """Raises `InvalidProgram` on a syntax error, and `UserError` rather than damage a program."""

@@ -50,8 +50,8 @@ class ExpressionFormatter:
         index = self.brackets.index(node.at)
         match node:
             case tree.Constant():
-                negative = self.tokens[index].kind == "-"
-                pieces = [self._copy(index, index + negative)]
+                first = self.tokens[index].text
+                pieces = [first + self.tokens[index + 1].text if first == "-" else first]
             case tree.Text():
                 pieces = [quoted(self.tokens[index].text)]
             case tree.Symbol(name):
@@ -84,9 +84,6 @@ class ExpressionFormatter:
             case _:
                 assert_never(node)
         return ["(", *pieces, ")"] if _tightness(node) < binding else pieces
-
-    def _copy(self, first: int, last: int) -> str:
-        return "".join(token.text for token in self.tokens[first : last + 1])
 
     def _field(self, field: tree.Field) -> Pieces:
         if field.value.at == field.at:

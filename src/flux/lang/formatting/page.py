@@ -26,7 +26,7 @@ _MAY_BE_EMPTY = frozenset(
 def format_program(program: tree.Program, callees: CallNormalizer) -> str:
     writer = _ProgramWriter(program, callees)
     for line in _declarations(program.source):
-        writer.declaration(line)
+        writer.line(line, 0, LineFormatter.declaration)
     writer.comments_before(None, 0)
     return "".join(f"{row}\n" for row in writer.rows)
 
@@ -72,9 +72,6 @@ class _ProgramWriter:
         self.depth = 0
         self.in_declaration = False
 
-    def declaration(self, line: Line) -> None:
-        self._line(line, 0, LineFormatter.declaration)
-
     def comments_before(self, line: int | None, depth: int) -> None:
         """A comment goes with the next line, unless it is indented as part of a block that ends."""
         deepest = len(self.indents) - 1
@@ -87,7 +84,7 @@ class _ProgramWriter:
             self.rows.append(INDENT * own + comment.text)
             self.end = comment.at.line
 
-    def _line(self, line: Line, depth: int, rule: Rule) -> None:
+    def line(self, line: Line, depth: int, rule: Rule) -> None:
         tokens, children, first = line.tokens, line.children, line.tokens[0]
         self.comments_before(first.at.line, depth)
         self._separate(first.at.line, depth)
@@ -112,7 +109,7 @@ class _ProgramWriter:
         if not children and (clause or not depth):
             self.indents.append(line.indent + 1)
         for child in children:
-            self._line(child, depth + 1, self._rule(child, first.text, rule))
+            self.line(child, depth + 1, self._rule(child, first.text, rule))
 
     def _rule(self, line: Line, header: str, outer: Rule) -> Rule:
         # The grammar does not read a board's lines, so nothing says how to respell them.

@@ -14,8 +14,6 @@ from flux.lang.functions import (
 )
 from flux.lang.functions.function import Function
 
-__all__ = ["FUNCTIONS", "Function"]
-
 FUNCTIONS: Mapping[str, Function] = {
     member.signature.name: member
     for group in (conversions, lists, numbers, objects, patterns, reductions, requests, text)

@@ -5,23 +5,18 @@ Which kinds and keys exist is for the analyzer to say: any word with flat lines 
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import takewhile
-from typing import Literal, TypeAlias
+from itertools import pairwise, takewhile
+from typing import Literal, TypeAlias, get_args
 
 from flux.lang import tree
 from flux.lang.grammar import literals, simple
-from flux.lang.grammar.cursor import Cursor, ParseState, nearest
+from flux.lang.grammar.cursor import SYMBOLS, Cursor, ParseState, nearest
 from flux.lang.grammar.statements import KEYWORDS, block
-from flux.lang.lexer import Line
+from flux.lang.lexer import Line, Token
 
 _FlowKind: TypeAlias = Literal["flow", "op", "agent_loop", "journey"]
 
-_FLOWS: dict[str, _FlowKind] = {
-    "flow": "flow",
-    "op": "op",
-    "agent_loop": "agent_loop",
-    "journey": "journey",
-}
+_FLOWS: dict[str, _FlowKind] = {kind: kind for kind in get_args(_FlowKind)}
 _FOREIGN = ("def", "fn", "func", "function")
 _NAMED_SECTIONS = ("agent", "channel", "datasource", "trigger")
 _SECTIONS = (*_NAMED_SECTIONS, "permissions", "board")
@@ -90,13 +85,15 @@ def _parameter(cursor: Cursor) -> tree.Parameter:
     return tree.Parameter(name, literals.type_name(cursor), optional, at=at)
 
 
+def parameter_tokens(header: Line) -> list[Token]:
+    """The names of a header's likely parameters, whether or not it parses."""
+    pairs = pairwise(header.tokens)
+    return [token for before, token in pairs if before.kind in ("(", ",") and token.kind in SYMBOLS]
+
+
 def _salvage_parameters(cursor: Cursor) -> list[tree.Parameter]:
     """A broken header's likely parameters, or every use of them would be an error too."""
-    spans = {
-        token.text.removeprefix("$"): token.at
-        for before, token in zip(cursor.tokens, cursor.tokens[1:], strict=False)
-        if before.kind in ("(", ",") and token.kind in ("name", "symbol")
-    }
+    spans = {token.text.removeprefix("$"): token.at for token in parameter_tokens(cursor.line)}
     return [
         tree.Parameter(name, tree.Type("Any", at=at), True, at=at) for name, at in spans.items()
     ]

@@ -169,9 +169,7 @@ class _Translator:
         return replace(node, **changes, at=self.at)
 
     def spend(self, value: Expression) -> None:
-        pending: list[tree.Node] = [value]
-        while pending:
-            pending += tree.children(pending.pop())
+        for _ in tree.walk(value):
             self.allowance -= 1
             if self.allowance < 0:
                 raise _Malformed(

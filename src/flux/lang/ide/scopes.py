@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
 from flux.lang.grammar.cursor import SYMBOLS, Cursor, ParseState
+from flux.lang.grammar.declarations import parameter_tokens
 from flux.lang.grammar.simple import at_bind
 from flux.lang.lexer import Line, Token, outline, scan
 
@@ -30,7 +31,7 @@ def opening(line: Line) -> str:
 
 def in_scope(path: Sequence[Line]) -> dict[str, Token]:
     """The symbols that may be bound at the path's last line, each with its latest bind."""
-    binds = parameters(path[0])
+    binds = parameter_tokens(path[0])
     for parent, line in pairwise(path):
         if parent is not path[0]:
             binds += _named(parent)
@@ -40,11 +41,6 @@ def in_scope(path: Sequence[Line]) -> dict[str, Token]:
             if opening(earlier) not in _ALTERNATIVES:
                 binds += _left_by(earlier)
     return {token.text.removeprefix("$"): token for token in binds}
-
-
-def parameters(header: Line) -> list[Token]:
-    pairs = pairwise(header.tokens)
-    return [token for before, token in pairs if before.kind in ("(", ",") and token.kind in SYMBOLS]
 
 
 def bound_by(line: Line) -> list[Token]:

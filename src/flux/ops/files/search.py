@@ -7,7 +7,7 @@ from flux.envelope.operation import Call, ValueWithNote
 from flux.envelope.secret_files import register_changed, register_paths
 from flux.exceptions import RunError
 from flux.system.base import Match
-from flux.system.wide_text import encoding_of
+from flux.system.encodings import encoding_of
 from flux.values import Json, count, lines
 
 _MOST_NAMED = 5

@@ -44,10 +44,9 @@ def serve(
 ) -> None:
     """Serve DIR to clients that have the token in FLUX_REMOTE_SYSTEM_TOKEN, and print the URL."""
     from flux.http.listener import tls_context
-    from flux.surfaces.system_server.app import App
+    from flux.surfaces.system_server.app import App, serving
     from flux.surfaces.system_server.bounds import Bounds
     from flux.surfaces.system_server.ledger import Ledger
-    from flux.surfaces.system_server.server import serving
     from flux.surfaces.system_server.service import Service
 
     token = _take_token()

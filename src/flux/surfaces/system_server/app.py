@@ -1,14 +1,25 @@
-"""The system server's ASGI application. No body is read before the token is checked."""
+"""The system server's ASGI application, and its listener.
+
+No body is read before the token is checked. Only loopback goes without TLS, and no process outlives
+an orderly stop.
+"""
 
 import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from msgspec import DecodeError, msgpack
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
-from flux.exceptions import RunError
+from flux.exceptions import ConfigurationError, RunError
 from flux.http.bodies import RequestBody
+from flux.http.listener import Listener
+from flux.http.sockets import host_and_port
 from flux.http.tokens import is_same_secret
+from flux.net.urls import is_loopback
 from flux.surfaces.system_server.service import Service
 from flux.system.remote import wire
 
@@ -16,6 +27,7 @@ _HEADERS = [
     (wire.VERSION_HEADER.encode(), wire.VERSION.encode()),
     (b"content-type", b"application/vnd.msgpack"),
 ]
+_SWEEP_SECONDS = 30
 
 
 class _Refused(RunError):
@@ -73,3 +85,26 @@ def _head(status: int, *headers: tuple[bytes, bytes]) -> Message:
 
 def _body(data: bytes, *, more: bool = False) -> Message:
     return {"type": "http.response.body", "body": data, "more_body": more}
+
+
+@asynccontextmanager
+async def serving(app: App, bind: str, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
+    """Gives its URL. Processes end before connections do, so that their clients are told."""
+    host, _ = host_and_port(bind)
+    if tls is None and not is_loopback(host):
+        raise ConfigurationError(
+            f"{host} is not on loopback, so it needs TLS: give --cert and --key"
+        )
+    async with Listener(app, bind, tls) as listener, asyncio.TaskGroup() as tasks:
+        sweeping = tasks.create_task(_sweep(app.service))
+        try:
+            yield listener.url
+        finally:
+            await app.service.stop()
+        sweeping.cancel()
+
+
+async def _sweep(service: Service) -> None:
+    while True:
+        await asyncio.shield(service.sweep(time.time()))
+        await asyncio.sleep(_SWEEP_SECONDS)

@@ -7,7 +7,7 @@ from flux.built_in import WITH_SHELL
 from flux.host.entrypoints import signatures
 from flux.lang import ide, tree
 from flux.lang.check import check
-from flux.lang.cost_analysis import Line
+from flux.lang.cost_analysis.findings import Line
 from flux.lang.entries import flows_of
 from flux.lang.formatting import format_source
 from flux.lang.ide.rows import Rows
