@@ -9,7 +9,7 @@ import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
 
-from flux.host.flux import Flux
+from flux.host.host import Host
 from flux.journal.stores.sqlite import SQLiteStore
 from flux.services.chat.chat import Chat, Options
 from flux.settings.config import load_config
@@ -56,7 +56,7 @@ REPLIES = [
 async def _screen(workspace: Path, home: Path) -> str:
     environ = {"PATH": os.pathsep.join((sysconfig.get_path("scripts"), os.defpath))}
     with closing(SQLiteStore(home)) as store:
-        host = Flux(
+        host = Host(
             str(workspace),
             system=LocalSystem(workspace, environ=environ),
             store=store,
