@@ -11,11 +11,10 @@ from flux.ops.git import ops as git
 from flux.ops.process import ops as process
 from flux.ops.process import toolchains
 from flux.ops.undo import ops as undo
-from flux.ops.web import a2a
 from flux.ops.web import ops as web
 
 _FAMILIES = (
-    *(read, write, process, toolchains, git, web, a2a),
+    *(read, write, process, toolchains, git, web),
     *(flows, register, stages, ai, evidence, batches, segment, subagents, undo),
 )
 BUILT_IN: Mapping[str, Operation] = {

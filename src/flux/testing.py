@@ -26,7 +26,7 @@ from flux.journal.records import (
     ToolUse,
 )
 from flux.models.base import Message, ModelRequest, ModelResponse, StreamChunk, ToolCall
-from flux.models.offline import closing_chunks, text_chunks
+from flux.models.offline import reply_chunks
 from flux.secrets.registry import Secrets
 from flux.values import Json, excerpt, to_json
 
@@ -69,7 +69,7 @@ class ScriptedModel:
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         reply = await self.complete(request)
-        *chunks, end = *text_chunks(reply.content or ""), *closing_chunks(reply.tool_calls)
+        *chunks, end = reply_chunks(reply.content or "", reply.tool_calls)
         for chunk in chunks:
             yield chunk
         reason = reply.finish_reason or end.finish_reason

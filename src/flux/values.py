@@ -66,6 +66,10 @@ def excerpt(value: Json, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def without_nulls(fields: Object) -> Object:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

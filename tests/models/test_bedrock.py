@@ -183,6 +183,7 @@ def test_any_damaged_byte_is_noticed():
         (BEDROCK.exception("validationException", "Too long"), "Too long", False),
         (frame(b"", {":error-code": "InternalFailure", ":error-message": "Oops"}), "Oops", True),
         (frame(b"{", {":event-type": "messageStop"}), "malformed event", False),
+        (stream(calls=[READ | {"name": ""}]), "a tool call with no name", False),
         (stop("malformed_tool_use"), "malformed_tool_use", True),
         (stream(calls=[READ])[:-400], "ended before", True),
         (b"", "ended before", True),

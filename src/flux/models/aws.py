@@ -13,22 +13,19 @@ from hashlib import sha256
 from typing import Any
 
 from flux.exceptions import ConfigurationError
+from flux.extras import from_extra
 from flux.models.base import Model
 from flux.models.codecs.bedrock import Bedrock
 from flux.models.credentials import ApiKey, Credential, Endpoint, check_key, read_endpoint, without
 from flux.models.provider import Provider
 from flux.net.transport import Transport
 
-try:
+with from_extra("aws", "the aws prefix", "botocore"):
     from botocore import configprovider, credentials
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.session import Session
-except ImportError:
-    raise ConfigurationError(
-        "the aws prefix needs botocore; run: pip install 'flux-agent-runtime[aws]'"
-    ) from None
 
 _PREFIX = "aws"
 _SERVICE = "bedrock-runtime"

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from flux.context import Usage
+from flux.exceptions import ProviderError
 from flux.models.base import StreamChunk, ToolCall, ToolCallDelta
 
 
-def text_chunks(text: str) -> Iterator[StreamChunk]:
+def reply_chunks(
+    text: str, calls: Sequence[ToolCall], error: str | None = None
+) -> Iterator[StreamChunk]:
+    """The text, and then the error or the calls. No tokens were spent, so none are counted."""
     for line in text.splitlines(keepends=True):
         yield StreamChunk(delta_text=line)
-
-
-def closing_chunks(calls: Sequence[ToolCall]) -> Iterator[StreamChunk]:
-    """The calls and the end of a reply. No tokens were spent, so none are counted."""
+    if error is not None:
+        raise ProviderError("mock", error)
     for call in calls:
         yield StreamChunk(tool_call_delta=ToolCallDelta(call.id, call.name, call.arguments))
         yield StreamChunk(tool_call=call)

@@ -15,7 +15,7 @@ from flux.models.base import (
     ToolCall,
     collect,
 )
-from flux.models.offline import closing_chunks, text_chunks
+from flux.models.offline import reply_chunks
 from flux.values import (
     MAX_SOURCE_BYTES,
     Json,
@@ -69,15 +69,11 @@ class ScriptFileModel:
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         answered = sum(message.role == "assistant" for message in request.messages)
         reply = self._reply(request.extra.get(CALL_NUMBER, answered))
-        for chunk in text_chunks(reply.text):
-            yield chunk
-        if reply.error is not None:
-            raise ProviderError("mock", reply.error)
         calls = [
             ToolCall(call.id or f"call_{answered}_{position}", call.name, call.arguments)
             for position, call in enumerate(reply.calls)
         ]
-        for chunk in closing_chunks(calls):
+        for chunk in reply_chunks(reply.text, calls, reply.error):
             yield chunk
 
     def _reply(self, index: int) -> _Reply:

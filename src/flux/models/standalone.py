@@ -8,7 +8,6 @@ import asyncio
 import os
 from collections import ChainMap
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,10 +16,10 @@ from flux.models.base import Model, ModelRequest, ModelResponse, StreamChunk
 from flux.models.catalog import KEY_VARIABLES, VENDORS, Vendor, resolve_model, split_name
 from flux.models.credentials import SHORTEST_SECRET, check_key, url_problem
 from flux.net.http_transport import HttpTransport
-from flux.net.transport import HttpRequest, HttpResponse
 
 if TYPE_CHECKING:
     from flux.models.servers import ModelServer
+    from flux.net.network import Network
 
 _pools: dict[asyncio.AbstractEventLoop, tuple[HttpTransport, AsyncGenerator[None]]] = {}
 
@@ -91,32 +90,17 @@ class StandaloneModel:
         return resolve_model(self.name, self._environ, _LoopTransport(), key_sources=sources)
 
 
-class _LoopTransport:
+class _LoopTransport(HttpTransport):
     """Sends over the connections of whichever event loop is running."""
 
-    @property
-    def max_retries(self) -> int:
-        return HttpTransport().max_retries
-
-    @asynccontextmanager
-    async def get(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        async with (await _pool()).get(request) as response:
-            yield response
-
-    @asynccontextmanager
-    async def post(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        async with (await _pool()).post(request) as response:
-            yield response
-
-
-async def _pool() -> HttpTransport:
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for closed in [other for other in list(_pools) if other.is_closed()]:
-            _pools.pop(closed, None)  # It was closed without being shut down.
-        _pools[loop] = HttpTransport(), _closer(loop)
-        await anext(_pools[loop][1])
-    return _pools[loop][0]
+    async def network(self) -> "Network":
+        loop = asyncio.get_running_loop()
+        if loop not in _pools:
+            for closed in [other for other in list(_pools) if other.is_closed()]:
+                _pools.pop(closed, None)  # It was closed without being shut down.
+            _pools[loop] = HttpTransport(), _closer(loop)
+            await anext(_pools[loop][1])
+        return await _pools[loop][0].network()
 
 
 async def _closer(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:

@@ -11,7 +11,8 @@ from flux import __version__
 from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached
 from flux.net.bodies import read_bounded
 from flux.net.messages import Fetch, Fetched
-from flux.net.network import Network, NetworkError, Progress, Response, Stalled
+from flux.net.network import Network, NetworkError, Progress, Stalled
+from flux.net.transport import HttpResponse
 from flux.net.urls import SAFE_METHODS, parse_url
 from flux.values import excerpt
 
@@ -61,7 +62,7 @@ async def fetch(
     raise unsure(f"{failure}; the {method} was sent, and may have taken effect")
 
 
-async def _body(server: str, response: Response) -> bytes:
+async def _body(server: str, response: HttpResponse) -> bytes:
     """The client inflates a megabyte at a time, so a bomb is stopped as it starts to go off."""
     # An inner layer could swallow any amount of what an outer one inflates, unseen by the count.
     if "," in response.headers.get("content-encoding", ""):

@@ -44,15 +44,20 @@ class HttpTransport:
     def post(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:
         return self._send("POST", request)
 
-    @asynccontextmanager
-    async def _send(self, method: str, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        from flux.net.network import NetworkError
+    async def network(self) -> Network:
         from flux.net.proxies import configured_network
 
         self._network = self._network or configured_network(self._environ)
+        return self._network
+
+    @asynccontextmanager
+    async def _send(self, method: str, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+        from flux.net.network import NetworkError
+
+        network = await self.network()
         headers = {"user-agent": f"flux/{__version__}", **request.headers}
         try:
-            async with self._network.request(
+            async with network.request(
                 method, request.url, headers, request.body, allow_private=request.allow_private
             ) as response:
                 yield HttpResponse(response.status, response.headers, _Body(response.body))

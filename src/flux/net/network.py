@@ -17,6 +17,7 @@ import httpx2
 import msgspec
 
 from flux.exceptions import Denied, InvalidValue, RunError
+from flux.net.transport import HttpResponse
 from flux.net.urls import Url, as_address, is_listed, parse_url
 
 Resolver: TypeAlias = Callable[[str, int], Awaitable[Sequence[str]]]
@@ -67,12 +68,6 @@ class Progress(msgspec.Struct):
             self.sent = False
         elif event.endswith("send_request_headers.started"):
             self.sent = True
-
-
-class Response(msgspec.Struct, frozen=True):
-    status: int
-    headers: Mapping[str, str]
-    body: AsyncIterator[bytes]
 
 
 class Proxy(msgspec.Struct, frozen=True):
@@ -149,7 +144,7 @@ class Network:
         allow_private: bool = False,
         grants: Sequence[str] = (),
         progress: Progress | None = None,
-    ) -> AsyncIterator[Response]:
+    ) -> AsyncIterator[HttpResponse]:
         """Raises Denied before anything is sent, or NetworkError, while reading the body too.
 
         `grants` lists what may be private. A malformed URL or body raises InvalidValue.
@@ -162,7 +157,7 @@ class Network:
             _vet(target, addresses, grants)
         response = await self._send(method, target, proxy, addresses, headers, body, progress)
         async with aclosing(response), aclosing(self._read(target, response)) as content:
-            yield Response(response.status_code, response.headers, content)
+            yield HttpResponse(response.status_code, response.headers, content)
 
     async def vetted(self, url: Url, grants: Sequence[str] = ()) -> list[str]:
         """The addresses that another client may connect to. Raises Denied or Unreachable."""

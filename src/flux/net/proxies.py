@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import httpx2
 
 from flux.exceptions import InvalidValue
-from flux.net.network import LIMITS, Network, Proxy, connection_pool, is_local
+from flux.net.network import LIMITS, Network, Proxy, is_local
 from flux.net.urls import Url, is_listed, parse_url
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
@@ -23,7 +23,7 @@ _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
 
 def configured_network(environ: Mapping[str, str]) -> Network:
     """A variable is read when a request needs it, and a bad one raises InvalidValue then."""
-    return Network(new_pool=partial(_direct_pool, environ), proxy_for=partial(proxy_for, environ))
+    return Network(new_pool=partial(_pool, environ, None), proxy_for=partial(proxy_for, environ))
 
 
 def proxy_for(environ: Mapping[str, str], url: Url) -> Proxy | None:
@@ -32,7 +32,7 @@ def proxy_for(environ: Mapping[str, str], url: Url) -> Proxy | None:
         return None
     address = _read_proxy(variable, environ[variable].strip())
     name = f"the proxy {address.authority} ({variable})"
-    return Proxy(name, address.host, partial(_proxied_pool, environ, address))
+    return Proxy(name, address.host, partial(_pool, environ, address))
 
 
 def _first_set(environ: Mapping[str, str], *names: str) -> str | None:
@@ -69,19 +69,15 @@ def _read_proxy(variable: str, text: str) -> Url:
     return url
 
 
-def _direct_pool(environ: Mapping[str, str], scheme: str) -> httpx2.AsyncBaseTransport:
-    if scheme == "http":
-        return connection_pool(scheme)
-    return httpx2.AsyncHTTPTransport(verify=_trusted(environ), limits=LIMITS)
-
-
-def _proxied_pool(environ: Mapping[str, str], via: Url, scheme: str) -> httpx2.AsyncBaseTransport:
-    user, _, password = via.userinfo.partition(":")
-    proxy = httpx2.Proxy(
-        via.origin,
-        auth=(unquote(user), unquote(password)) if via.userinfo else None,
-        ssl_context=_trusted(environ) if via.scheme == "https" else None,
-    )
+def _pool(environ: Mapping[str, str], via: Url | None, scheme: str) -> httpx2.AsyncBaseTransport:
+    proxy = None
+    if via:
+        user, _, password = via.userinfo.partition(":")
+        proxy = httpx2.Proxy(
+            via.origin,
+            auth=(unquote(user), unquote(password)) if via.userinfo else None,
+            ssl_context=_trusted(environ) if via.scheme == "https" else None,
+        )
     verify = _trusted(environ) if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return httpx2.AsyncHTTPTransport(verify=verify, limits=LIMITS, proxy=proxy)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from flux.values import Object, count, lines
+from flux.values import Json, Object, count, lines, to_text
 
 _LINE_ENDS = "\r\n"
 MOST_CHARACTERS = 50_000
@@ -28,11 +28,13 @@ def numbered(text: str, arguments: Object) -> str:
     return "\n".join(shown)
 
 
-def sections(text: str, arguments: Object) -> str:
+def truncated(advice: str, value: Json, arguments: Object) -> str:
+    """The start of any value as text. `advice` says how to get the rest."""
+    text = to_text(value)
     if len(text) <= MOST_CHARACTERS:
         return text
     rest = count(len(text) - MOST_CHARACTERS, "more character")
-    return f"{text[:MOST_CHARACTERS]}\n[{rest}; read the remaining files one at a time]"
+    return f"{text[:MOST_CHARACTERS]}\n[{rest}; {advice}]"
 
 
 def listing(paths: list[str], arguments: Object) -> str:

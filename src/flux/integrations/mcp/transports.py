@@ -21,8 +21,9 @@ from mcp.types import jsonrpc_message_adapter
 
 from flux import __version__
 from flux.exceptions import RunError
-from flux.net.network import Network, Response
+from flux.net.network import Network
 from flux.net.proxies import configured_network
+from flux.net.transport import HttpResponse
 from flux.net.urls import parse_url
 from flux.system.base import Command
 from flux.system.environment import environment, find_program, own_path, validate_command
@@ -186,7 +187,7 @@ class _Guarded(httpx2.AsyncBaseTransport):
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: Response, held: AsyncExitStack) -> None:
+    def __init__(self, response: HttpResponse, held: AsyncExitStack) -> None:
         self._response, self._held = response, held
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

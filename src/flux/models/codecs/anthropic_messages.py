@@ -8,14 +8,14 @@ from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
 from flux.models.codecs.base import Encoded, WireError, request_body, stream_error
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder
+from flux.models.codecs.decoding import STOP_REASONS, PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING, claude_version
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.history import alternating_turns
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import CLAUDE, enforceable
-from flux.models.codecs.tools import chosen_tool
-from flux.values import Object, to_json
+from flux.models.codecs.tools import chosen_tool, declaration
+from flux.values import Object, to_json, without_nulls
 
 _HEADERS = {"anthropic-version": "2023-06-01", "accept": "text/event-stream"}
 _BINDING_HEADER = {"anthropic-beta": BINDING_BETA}
@@ -24,12 +24,6 @@ _ENFORCES_SINCE = (4, 5)
 _BLOCK_FIELDS = ("type", "text", "id", "name", "input", "caller")
 _MAX_STRICT_TOOLS = 20
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-_FINISH_REASONS = {
-    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
 
 
 class AnthropicMessages:
@@ -109,13 +103,8 @@ class AnthropicMessages:
 def _offer(fitted: FittedRequest, enforces: bool) -> Object:
     tools = fitted.tools.offered
     strict = [tool.name for tool in tools if tool.strict and enforces][:_MAX_STRICT_TOOLS]
-    described: list[Object] = [
-        {
-            "name": tool.name,
-            "description": tool.description,
-            "input_schema": tool.parameters,
-            **({"strict": True} if tool.name in strict else {}),
-        }
+    described = [
+        declaration(tool, "input_schema") | ({"strict": True} if tool.name in strict else {})
         for tool in tools
     ]
     described[-1] |= _BREAKPOINT
@@ -247,7 +236,7 @@ class _Decoder(ReplyDecoder):
             # Its calls may look whole, and must not run.
             raise WireError("the model's reply did not match its schema", transient=True)
         if delta.stop_reason:
-            self._finish_reason = _FINISH_REASONS.get(delta.stop_reason, delta.stop_reason)
+            self._finish_reason = STOP_REASONS.get(delta.stop_reason, delta.stop_reason)
         why = delta.stop_details and delta.stop_details.explanation
         if why and self._finish_reason == "refusal" and not self._written:
             yield self._text(why)
@@ -257,8 +246,6 @@ class _Decoder(ReplyDecoder):
             case "text" if block.text:
                 yield self._text(block.text)
             case "tool_use":
-                if not block.name:
-                    raise WireError("the stream has a tool call with no name")
                 call = self._open_calls[index] = self._begin_call(block.id, block.name)
                 yield call.announce()
                 if block.input:
@@ -293,7 +280,7 @@ class _Decoder(ReplyDecoder):
         """Counts are running totals, and an update may leave out those that have not changed."""
         if update is None or update == _Counts():
             return
-        given = {k: v for k, v in msgspec.structs.asdict(update).items() if v is not None}
+        given = without_nulls(msgspec.structs.asdict(update))
         counts = self._counts = msgspec.structs.replace(self._counts, **given)
         written = counts.cache_creation_input_tokens or 0
         read = counts.cache_read_input_tokens or 0

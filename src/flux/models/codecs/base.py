@@ -12,7 +12,7 @@ from flux.exceptions import FluxError
 from flux.models.base import ModelRequest, StreamChunk
 from flux.models.errors import OVERFLOW, ErrorBody, read_error
 from flux.models.retries import is_exhausted
-from flux.values import Json, Object
+from flux.values import Json, Object, without_nulls
 
 _TRANSIENT = {
     *("overloaded_error", "rate_limit_error", "api_error", "timeout_error", "unavailable_error"),
@@ -59,7 +59,7 @@ class Codec(Protocol):
 
 
 def request_body(fields: Object) -> bytes:
-    return msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
+    return msgspec.json.encode(without_nulls(fields))
 
 
 def stream_error(error: Json) -> WireError:

@@ -17,7 +17,7 @@ import msgspec
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
 from flux.models.codecs.base import Encoded, WireError, request_body
-from flux.models.codecs.decoding import PartialCall, ReplyDecoder
+from flux.models.codecs.decoding import STOP_REASONS, PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.history import alternating_turns, result_text
@@ -25,7 +25,7 @@ from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import CLAUDE, enforceable
 from flux.models.codecs.tools import chosen_tool
 from flux.models.errors import read_error
-from flux.values import Object, to_json
+from flux.values import Object, to_json, without_nulls
 
 _HEADERS = {"accept": "application/vnd.amazon.eventstream"}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
@@ -36,14 +36,7 @@ _ENFORCES_SCHEMAS = re.compile(r"anthropic\.claude-(sonnet|opus)-4-[56]")
 _RICH_RESULTS = re.compile(r"anthropic\.claude|amazon\.nova")
 """The models that take a result's status, and results and text in one turn."""
 
-_FINISH_REASONS = {
-    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "guardrail_intervened": "refusal",
-    "content_filtered": "refusal",
-    "refusal": "refusal",
-}
+_FINISH_REASONS = STOP_REASONS | {"guardrail_intervened": "refusal", "content_filtered": "refusal"}
 _TRANSIENT = re.compile(
     r"throttling|internal|serviceUnavailable|model(StreamError|Timeout|NotReady)", re.IGNORECASE
 )
@@ -91,7 +84,7 @@ class Bedrock:
             "system": system or None,
             "messages": turns,
             "toolConfig": tools,
-            "inferenceConfig": _given(inference) or None,
+            "inferenceConfig": without_nulls(inference) or None,
             "outputConfig": output or None,
             "additionalModelRequestFields": native or None,
             **settings.extra,
@@ -105,7 +98,7 @@ class Bedrock:
             thinking, effort = thinking_for("aws", self._model, settings, limit)
             betas = [BINDING_BETA] if thinking and "block_binding" in thinking else None
             native = {"thinking": thinking, "anthropic_beta": betas}
-            return _given({"effort": effort}), _given(native)
+            return without_nulls({"effort": effort}), without_nulls(native)
         if not (effort := settings.effort):
             return {}, {}
         if "amazon.nova-2" in self._model:
@@ -147,10 +140,6 @@ class Bedrock:
                 turn["content"].append(_CACHE_POINT)
 
 
-def _given(fields: Object) -> Object:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def _tool_config(fitted: FittedRequest) -> Object | None:
     choice = fitted.settings.tool_choice or "auto"
     kind = choice if isinstance(choice, str) else choice.get("type")
@@ -164,7 +153,7 @@ def _tool_config(fitted: FittedRequest) -> Object | None:
         }
         for tool in fitted.tools.offered
     ]
-    config: Object = {"tools": [{"toolSpec": _given(spec)} for spec in specs]}
+    config: Object = {"tools": [{"toolSpec": without_nulls(spec)} for spec in specs]}
     if name := chosen_tool(choice):
         config["toolChoice"] = {"tool": {"name": fitted.tools.to_wire(name)}}
     elif kind in ("required", "any"):

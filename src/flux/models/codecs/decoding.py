@@ -16,6 +16,14 @@ from flux.models.codecs.sse import SseDecoder
 from flux.models.errors import read_error
 from flux.values import Object
 
+STOP_REASONS = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+"""The finish reason for each stop reason that Anthropic's wire and Bedrock's share."""
+
 
 def broken_off() -> WireError:
     return WireError("the stream ended before the reply was complete", transient=True)
@@ -139,7 +147,9 @@ class ReplyDecoder(ABC):
         position = Position(self._written, len(self._calls))
         return StreamChunk(reasoning=seal(provider, block, position))
 
-    def _begin_call(self, id: str | None, wire_name: str) -> PartialCall:
+    def _begin_call(self, id: str | None, wire_name: str | None) -> PartialCall:
+        if not wire_name:
+            raise WireError("the stream has a tool call with no name")
         id = unique(id or f"call_{len(self._calls)}", self._calls)
         call = self._calls[id] = PartialCall(id, self._tools.from_wire(wire_name), wire_name)
         return call

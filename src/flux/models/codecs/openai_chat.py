@@ -16,6 +16,7 @@ from flux.models.codecs.history import cache_key, result_text
 from flux.models.codecs.openai_chat_stream import PART, ChatDecoder
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import openai_format
+from flux.models.codecs.tools import declaration
 from flux.models.errors import TOO_MANY_TOOLS
 from flux.values import Object
 
@@ -147,12 +148,7 @@ def _call(call: ToolCall, attached: Object) -> Object:
 
 def _offer(fitted: FittedRequest) -> Object:
     functions = [
-        {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-            **({"strict": True} if tool.strict else {}),
-        }
+        declaration(tool) | ({"strict": True} if tool.strict else {})
         for tool in fitted.tools.offered
     ]
     tools = [{"type": "function", "function": function} for function in functions]

@@ -7,12 +7,7 @@ import msgspec
 from flux.models.base import StreamChunk
 from flux.models.codecs.attachments import continues, joined, unknown_fields
 from flux.models.codecs.base import WireError, stream_error
-from flux.models.codecs.decoding import (
-    OpenCall,
-    ReplyDecoder,
-    TokenDetails,
-    broken_off,
-)
+from flux.models.codecs.decoding import OpenCall, ReplyDecoder, TokenDetails, broken_off
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.reasoning import Position, seal
 from flux.values import Object, to_text
@@ -176,8 +171,6 @@ class ChatDecoder(ReplyDecoder):
             function = _Function(found.call.wire_name)
             found = None
         if found is None:
-            if not function.name:
-                raise WireError("the stream has a tool call with no name")
             found = OpenCall(piece.index, piece.id, self._begin_call(piece.id, function.name))
             self._open_calls.append(found)
             yield found.call.announce()

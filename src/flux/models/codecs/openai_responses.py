@@ -7,17 +7,19 @@ message's phase, which is kept among the reasoning as a mark on the text that fo
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import asdict
 
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
-from flux.models.codecs.base import Encoded, WireError, request_body, stream_error
+from flux.models.codecs.base import Encoded, request_body, stream_error
 from flux.models.codecs.decoding import OpenCall, ReplyDecoder, TokenDetails
 from flux.models.codecs.families import is_openai, never_reasons
 from flux.models.codecs.fitting import FittedRequest
 from flux.models.codecs.history import cache_key, result_text
 from flux.models.codecs.reasoning import Position, reply_parts, seal
 from flux.models.codecs.strict_schemas import openai_format
-from flux.values import Object
+from flux.models.codecs.tools import declaration
+from flux.values import Object, without_nulls
 
 _HEADERS = {"accept": "text/event-stream"}
 _FEWEST_OUTPUT_TOKENS = 16
@@ -94,15 +96,9 @@ class OpenAIResponses:
 
 
 def _offer(fitted: FittedRequest) -> Object:
+    # Left out, `strict` would be on, and every optional parameter would become required.
     functions = [
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-            # Left out, it would be on, and every optional parameter would become required.
-            "strict": tool.strict,
-        }
+        {"type": "function", **declaration(tool), "strict": tool.strict}
         for tool in fitted.tools.offered
     ]
     return fitted.openai_tool_options(functions, lambda name: {"name": name})
@@ -200,8 +196,6 @@ class _Decoder(ReplyDecoder):
                 yield from self._end(event.type, event.response or _Response())
 
     def _open(self, index: int | None, item: _Item) -> OpenCall:
-        if not item.name:
-            raise WireError("the stream has a tool call with no name")
         self._open_calls.append(OpenCall(index, item.id, self._begin_call(item.call_id, item.name)))
         return self._open_calls[-1]
 
@@ -233,17 +227,14 @@ class _Decoder(ReplyDecoder):
                     if text := "".join(part.text or part.refusal for part in parts):
                         yield self._text(text)
                 if item.phase != self._phase:
-                    self._phase, start = (
-                        item.phase,
-                        Position(self._done_text_length, len(self._calls)),
-                    )
+                    self._phase = item.phase
+                    start = Position(self._done_text_length, len(self._calls))
                     mark = {"type": "phase", "phase": item.phase}
                     yield StreamChunk(reasoning=seal(self._provider, mark, start))
                 self._done_text_length = self._written
             # With nothing stored, reasoning that lacks its content could not be looked up again.
             case "reasoning" if item.encrypted_content or (item.content and not self._is_openai):
-                fields = msgspec.structs.asdict(item) | {"summary": item.summary or []}
-                block = {key: value for key, value in fields.items() if value is not None}
+                block = without_nulls(asdict(item) | {"summary": item.summary or []})
                 owner = self._provider if item.encrypted_content else self._author
                 yield self._thought(owner, block | attached)
 

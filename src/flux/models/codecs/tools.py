@@ -88,6 +88,11 @@ class WireTools:
             return arguments  # The dispatcher tells the model what is wrong with them.
 
 
+def declaration(tool: ToolDef, schema_key: str = "parameters") -> Object:
+    """A tool as Anthropic's and OpenAI's wires declare it. They name its schema differently."""
+    return {"name": tool.name, "description": tool.description, schema_key: tool.parameters}
+
+
 def chosen_tool(choice: str | Object) -> str | None:
     """The one tool that a `tool_choice` forces, in either vendor's spelling or as a bare name."""
     if isinstance(choice, str):

@@ -8,7 +8,7 @@ from flux.models.mock.edit import Edit, requested_edit
 from flux.models.mock.schema_examples import example_of
 from flux.models.mock.survey import Survey
 from flux.models.mock.task import Call, Task
-from flux.models.offline import closing_chunks, text_chunks
+from flux.models.offline import reply_chunks
 from flux.values import to_json
 
 
@@ -20,16 +20,12 @@ class MockModel:
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         reply = operation_reply(request) or _turn_reply(request)
-        calls = []
-        if isinstance(reply, str):
-            for chunk in text_chunks(reply):
-                yield chunk
-        else:
-            calls = [
-                ToolCall(f"mock_{len(request.messages)}_{index}", call.name, to_json(call.input))
-                for index, call in enumerate(reply)
-            ]
-        for chunk in closing_chunks(calls):
+        text, proposed = (reply, []) if isinstance(reply, str) else ("", reply)
+        calls = [
+            ToolCall(f"mock_{len(request.messages)}_{index}", call.name, to_json(call.input))
+            for index, call in enumerate(proposed)
+        ]
+        for chunk in reply_chunks(text, calls):
             yield chunk
 
 

@@ -149,7 +149,7 @@ OPERATIONS = (
         returns="string",
         subjects=lambda arguments: [Subject("read", path) for path in arguments["paths"]],
         perform=_read_many,
-        view=views.sections,
+        view=partial(views.truncated, "read the remaining files one at a time"),
     ),
     _reader(
         name="glob",

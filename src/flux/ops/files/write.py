@@ -49,7 +49,7 @@ def _size(arguments: Object) -> str:
     return count(len(_content(arguments)), "byte")
 
 
-_writer = partial(
+writer = partial(
     Operation,
     group=GROUP,
     returns="string",
@@ -59,7 +59,7 @@ _writer = partial(
     subjects=_writes,
 )
 OPERATIONS = (
-    _writer(
+    writer(
         name="write",
         description="Create or replace a file, atomically, making its folders.",
         schema=parameters(path=PATH, content=_CONTENT),
@@ -69,7 +69,7 @@ OPERATIONS = (
             lambda given: f"wrote {_size(given)} to {given['path']}",
         ),
     ),
-    _writer(
+    writer(
         name="append",
         description="Add text to the end of a file, creating it if need be.",
         schema=parameters(path=PATH, content=_CONTENT),
@@ -78,7 +78,7 @@ OPERATIONS = (
             lambda given: f"appended {_size(given)} to {given['path']}",
         ),
     ),
-    _writer(
+    writer(
         name="edit",
         description="Replace one piece of text in a file, leaving every other byte as it is.",
         schema=parameters(path=PATH, **_REPLACEMENT),
@@ -87,7 +87,7 @@ OPERATIONS = (
             lambda call: _patch(call, [call.arguments]), lambda given: f"edited {given['path']}"
         ),
     ),
-    _writer(
+    writer(
         name="patch",
         description="Make several replacements in one file, in order: all of them, or none.",
         schema=parameters(
@@ -100,7 +100,7 @@ OPERATIONS = (
             lambda given: f"made {count(len(given['edits']), 'edit')} in {given['path']}",
         ),
     ),
-    _writer(
+    writer(
         name="delete",
         description="Delete a file.",
         schema=parameters(path=PATH),
@@ -110,7 +110,7 @@ OPERATIONS = (
             lambda call: Delete(call.path()), lambda given: f"deleted {given['path']}", follow=False
         ),
     ),
-    _writer(
+    writer(
         name="move",
         description="Move or rename a file, to a path where there is none.",
         schema=parameters(**{"from": PATH, "to": PATH}),

@@ -15,8 +15,9 @@ from flux.envelope.undo_snapshots import recall
 from flux.exceptions import Denied, RunError
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import Journal
-from flux.journal.records import Decided, Frozen, Started, Subject
+from flux.journal.records import Decided, Frozen, Started
 from flux.ops.files.read import PATH
+from flux.ops.files.write import writer
 from flux.ops.undo.plan import Plan, Planner, Reversal
 from flux.system.base import Truncate, Write
 from flux.values import Object, count, to_json
@@ -114,17 +115,8 @@ def _saved_file(call: Call) -> Write:
 
 
 def _reversal(name: str, description: str, effect: FileEffect, **schemas: Object) -> Operation:
-    return Operation(
-        name=name,
-        description=description,
-        schema=parameters(path=PATH, **schemas),
-        returns="string",
-        effects=frozenset({"write_file"}),
-        risk="medium",
-        idempotency="non_idempotent",
-        subjects=lambda given: [Subject("write", given["path"])],
-        perform=effect,
-    )
+    schema = parameters(path=PATH, **schemas)
+    return writer(name=name, description=description, schema=schema, perform=effect, group=None)
 
 
 _RESTORE = _reversal(

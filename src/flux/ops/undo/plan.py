@@ -16,7 +16,7 @@ from flux.journal.records import Finished, Record, Started
 from flux.journal.views.queries import undone
 from flux.lang.effects import HARMLESS
 from flux.ops.undo.chains import Walk, Walker, chains
-from flux.values import Object, excerpt
+from flux.values import Object, excerpt, without_nulls
 
 _ORDER = ("restore", "truncate", "move", "delete")
 
@@ -92,14 +92,9 @@ class Planner:
             return Reversal("delete", {"path": path}, found)
         if was.link is None:
             return Reversal("truncate", {"path": path, "length": was.length}, found)
-        given = {
-            "run": self._number,
-            "record": was.link.index,
-            "length": was.length,
-            "mode": was.mode,
-        }
-        given = {name: value for name, value in given.items() if value is not None}
-        return Reversal("restore", {"path": path, **given}, found)
+        saved = {"path": path, "run": self._number, "record": was.link.index}
+        given = without_nulls({"length": was.length, "mode": was.mode})
+        return Reversal("restore", saved | given, found)
 
     async def _can_run(self, reversal: Reversal) -> bool:
         gate, operation = self._run.gate, self._site.operations[reversal.op]

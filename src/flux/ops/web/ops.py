@@ -1,16 +1,18 @@
-"""`web.fetch` and `http.request`. Their subject is the host, as the code that connects reads it.
+"""`web.fetch`, `http.request` and `a2a.send`. Their subject is the host that is connected to.
 
 Every command imports this module, so what makes a request is loaded by the first one.
 """
 
+from functools import partial
+
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import RunError
 from flux.journal.records import Subject
-from flux.values import Json, Object, count, to_text
+from flux.ops import views
+from flux.values import Object
 
 _TIMEOUT = 30
 _LONGEST_TIMEOUT = 3600
-_MOST_CHARACTERS = 50_000
 _URL = typed("string", "An http:// or https:// URL.")
 _SECRET = 'A value may be {"$secret": "NAME"}, with an optional "prefix" such as "Bearer ".'
 
@@ -42,33 +44,31 @@ async def _request(call: Call) -> Object:
     return {"status": response.status, "headers": response.headers, "body": body}
 
 
-def host_of(arguments: Object) -> list[Subject]:
+async def _send(call: Call) -> Object:
+    from flux.ops.web.a2a_client import send
+
+    return await send(call)
+
+
+def _host_of(arguments: Object) -> list[Subject]:
     from flux.net.urls import parse_url
 
     return [Subject("host", parse_url(arguments["url"]).host)]
 
 
-def shortened(value: Json, arguments: Object) -> str:
-    text = to_text(value)
-    if len(text) <= _MOST_CHARACTERS:
-        return text
-    rest = count(len(text) - _MOST_CHARACTERS, "more character")
-    return f"{text[:_MOST_CHARACTERS]}\n[{rest}; request a smaller page or a narrower query]"
-
+shortened = partial(views.truncated, "request a smaller page or a narrower query")
+_operation = partial(Operation, group="web", subjects=_host_of, view=shortened)
 
 OPERATIONS = (
-    Operation(
+    _operation(
         name="web.fetch",
         description="Get the text at a URL. HTML comes as Markdown. An error status fails.",
         schema=parameters(url=_URL, raw=optional("boolean", "Leave HTML as it is.")),
         perform=_fetch,
         returns="string",
-        group="web",
         effects=frozenset({"network"}),
-        subjects=host_of,
-        view=shortened,
     ),
-    Operation(
+    _operation(
         name="http.request",
         description="Send an HTTP request. Any status gives {status, headers, body}, JSON parsed.",
         schema=parameters(
@@ -91,11 +91,28 @@ OPERATIONS = (
         ),
         perform=_request,
         returns="object",
-        group="web",
         effects=frozenset({"network", "send_external"}),
         risk="medium",
         idempotency="conditional",
-        subjects=host_of,
-        view=shortened,
+    ),
+    _operation(
+        name="a2a.send",
+        description=(
+            "Send a message to another agent over A2A, and wait. Gives {text, state, task,"
+            " context}. If the state is input-required, the text is a question: send the answer"
+            " with that task."
+        ),
+        schema=parameters(
+            url=typed("string", "The agent's URL, or that of its card.", minLength=1),
+            message=typed("string", "What to say.", minLength=1),
+            task=optional("string", "The task whose question this answers."),
+            context=optional("string", "The conversation to go on with."),
+            secret=optional("string", "The name of the secret to send as a bearer token."),
+        ),
+        perform=_send,
+        returns="object",
+        effects=frozenset({"network", "send_external"}),
+        risk="medium",
+        idempotency="non_idempotent",
     ),
 )

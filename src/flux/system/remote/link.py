@@ -9,15 +9,8 @@ import httpx2
 from msgspec import DecodeError, msgpack
 
 from flux.exceptions import ConfigurationError, Denied, InvalidValue, RunError
-from flux.net.network import (
-    LIMITS,
-    Network,
-    NetworkError,
-    PoolFactory,
-    Progress,
-    Response,
-    connection_pool,
-)
+from flux.net.network import LIMITS, Network, NetworkError, PoolFactory, Progress, connection_pool
+from flux.net.transport import HttpResponse
 from flux.net.urls import Url, is_loopback, parse_url
 from flux.system.remote import TOKEN_VARIABLE, wire
 
@@ -59,7 +52,7 @@ class Link:
     async def aclose(self) -> None:
         await self._network.aclose()
 
-    def _check(self, response: Response) -> None:
+    def _check(self, response: HttpResponse) -> None:
         version = response.headers.get(wire.VERSION_HEADER)
         if version is None and response.status >= 500:  # A proxy says so when its own link breaks.
             raise Lost(f"the answer was HTTP {response.status}")
@@ -74,7 +67,7 @@ class Link:
             raise RunError(f"{self.name} refused the token; check {TOKEN_VARIABLE}")
 
 
-async def _reply(response: Response) -> wire.Reply:
+async def _reply(response: HttpResponse) -> wire.Reply:
     try:
         body = b"".join([data async for data in response.body])
         return msgpack.decode(body.lstrip(wire.HEARTBEAT), type=wire.Reply)
