@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -199,6 +200,30 @@ def test_undone_work_is_never_served_as_done(project):
     assert "--at append or earlier" in project.flux("fork", "last", "--yes").stderr
     again = project.flux("fork", "last", "--at", "append", "--yes")
     assert (project.read("log"), "Not undone" in again.stderr) == ("12", False)
+
+
+def test_a_fork_warns_of_the_effect_of_an_operation_that_is_no_longer_loaded(project):
+    source = """
+        op notify(text: String)
+          append(path: "log", content: shout(text))
+        op shout(text: String)
+          return text + "!"
+        flow f
+          glob("*")
+          notify("hello")
+    """
+    host = project.host(assume_yes=True)
+
+    @host.operation
+    def send(text: str) -> str:
+        return text
+
+    asyncio.run(host.run_flow(dedent(source) + '  send("hello")\n'))
+    without = project.host()
+    change = Change("glob", program=without.load(dedent(source), "test.flux"))
+    forked = asyncio.run(fork(without, project.store.runs()[0], change))
+    forked.run.journal.release()
+    assert [started.op for started in forked.left_behind] == ["append", "send"]
 
 
 def test_undoing_a_fork_leaves_its_parents_work(project):

@@ -23,6 +23,7 @@ from flux.journal.views import forking
 from flux.journal.views.fork_family import standing_effects
 from flux.journal.views.queries import is_model_call, undone
 from flux.lang import tree
+from flux.ops.undo.plan import container_test
 from flux.values import Json, Object
 
 
@@ -64,8 +65,7 @@ async def fork(host: Host, parent: RunInfo, change: Change) -> Fork:
         for earlier in runs[: parent.run - 1]:
             _copy(host, session, _ended(earlier))
         info = _copy(host, session, [replace(opened, forked_from=origin), *served])
-    effects = standing_effects(host.store, session, host.store.records(session, info.run))
-    left_behind = [started for _, started in effects if not _is_container(host, started.op)]
+    left_behind = _left_behind(host, info)
     return Fork(host.resume(info, model=model), left_behind)
 
 
@@ -102,9 +102,13 @@ def _without_open_confirms(served: list[r.StepRecord], live: Sequence[str]) -> l
     ]
 
 
-def _is_container(host: Host, op: str) -> bool:
-    """One that the host does not know is the program's own."""
-    return op not in host.operations or host.operations[op].container
+def _left_behind(host: Host, info: RunInfo) -> list[r.Started]:
+    store = host.store
+    effects = standing_effects(store, info.session, store.records(info.session, info.run))
+    runs = (run for relative in dict(effects) for run in store.runs(relative))
+    records = [record for run in runs for record in store.records(run.session, run.run)]
+    is_container = container_test(host.operations, records)
+    return [started for _, started in effects if not is_container(started)]
 
 
 def _reopened(host: Host, opened: r.Record, change: Change) -> r.Opened:

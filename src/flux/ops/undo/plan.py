@@ -5,16 +5,19 @@ removed while it holds what could not be put back where it was moved from.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
+from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.journal.records import Finished, Record, Started
+from flux.journal.records import Finished, Opened, Record, Started
 from flux.journal.views.queries import undone
+from flux.lang.check import load
 from flux.lang.effects import HARMLESS
+from flux.lang.entries import flows_of
 from flux.ops.undo.chains import Walk, Walker, chains
 from flux.values import Object, excerpt, without_nulls
 
@@ -126,15 +129,32 @@ class Planner:
         return kept
 
 
-def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[str]:
-    """The effects that were not on files. A container's are those of the calls inside it."""
+def container_test(
+    operations: Mapping[str, Operation], records: Sequence[Record]
+) -> Callable[[Started], bool]:
+    """Whether a call only holds others. For an operation that is not loaded, the records tell."""
     steps = (record.step for record in records if isinstance(record, Started | Finished))
     parents = {step[:n] for step in steps for n, character in enumerate(step) if character == "/"}
+    written_in_flux: set[str] = set()
+    for opened in (record for record in records if isinstance(record, Opened)):
+        program = load(opened.source, opened.file, None, stored=True)
+        written_in_flux.update(flows_of(program, ("op",)), (op.name for op in opened.registered))
+
+    def is_container(call: Started) -> bool:
+        if call.op in operations:
+            return operations[call.op].container
+        return call.op in written_in_flux or call.step in parents
+
+    return is_container
+
+
+def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[str]:
+    """The effects that were not on files. A container's are those of the calls inside it."""
+    is_container = container_test(run.catalogue, records)
 
     def is_irreversible(started: Started) -> bool:
-        if operation := run.catalogue.get(started.op):
-            return not operation.container and bool(operation.effects - HARMLESS)
-        return started.step not in parents
+        operation = run.catalogue.get(started.op)
+        return not (is_container(started) or (operation and operation.effects <= HARMLESS))
 
     calls = Counter(
         f"{record.op} {excerpt(record.input, 120)}"
