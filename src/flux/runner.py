@@ -8,21 +8,21 @@ from contextvars import copy_context
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from flux.agent import Agent
+from flux.config import FluxConfig
+from flux.envelope.approval import Approver
+from flux.envelope.recovery import Settled
 from flux.events.bus import finish_handlers
 from flux.host.answers import answer_of
+from flux.host.flux import Flux
+from flux.middleware.base import Middleware
+from flux.models.base import Message, Model
 from flux.sdk.agent_run import AgentRun, Options
 from flux.sdk.conversation import messages_of
 from flux.sdk.results import RunResult, StreamResult
 from flux.streaming.events import AgentUpdatedEvent, ErrorEvent, StreamEvent
 
 if TYPE_CHECKING:
-    from flux.agent import Agent
-    from flux.config import FluxConfig
-    from flux.envelope.approval import Approver
-    from flux.envelope.recovery import Settled
-    from flux.host.flux import Flux
-    from flux.middleware.base import Middleware
-    from flux.models.base import Message, Model
     from flux.sessions.base import Session
     from flux.tracing.base import Tracer
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from flux.auth.keyring import Keyring, Stored
 from flux.exceptions import ConfigurationError
 from flux.models.catalog import KEY_VARIABLES, resolve_model
-from flux.models.credentials import SHORTEST_SECRET, read_endpoint
+from flux.models.credentials import SHORTEST_SECRET, Credential, read_endpoint
 from flux.secrets.registry import Secrets
 from flux.secrets.sources import register_environment
 from flux.settings.config import Config
@@ -20,10 +21,7 @@ from flux.system.environment import EXCHANGE_TOKEN
 from flux.system.remote import TOKEN_VARIABLE
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
     from flux.models.base import Model
-    from flux.models.credentials import Credential
     from flux.net.transport import Transport
 
 _PROXY_PASSWORD = re.compile(r":([^:/@]+)@")

@@ -19,6 +19,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from msgspec.structs import replace
 
+from flux.envelope.approval import Approver
+from flux.envelope.operation import Operation
+from flux.envelope.recovery import Settled
 from flux.exceptions import FluxError, UserError
 from flux.host import cancel as cancelling
 from flux.host.answers import (
@@ -34,24 +37,20 @@ from flux.host.answers import (
 )
 from flux.host.host import Host
 from flux.host.options import MAX_MODEL_CALLS, RunOptions
+from flux.host.run import Outcome
 from flux.host.subscriptions import Backlog, RunEvent, observer_for
 from flux.journal.cancel import cancel_unfinished, record_cancel
-from flux.journal.records import ENDED
+from flux.journal.records import ENDED, Record
+from flux.journal.store import RunInfo, Store
 from flux.journal.views.queries import current
+from flux.lang import tree
 from flux.lang.check import check, load
+from flux.lang.diagnostics import Diagnostic
 from flux.settings.file_io import read_text
+from flux.system.base import System
 
 if TYPE_CHECKING:
-    from flux.envelope.approval import Approver
-    from flux.envelope.operation import Operation
-    from flux.envelope.recovery import Settled
-    from flux.host.run import Outcome
-    from flux.journal.records import Record
-    from flux.journal.store import RunInfo, Store
-    from flux.lang import tree
-    from flux.lang.diagnostics import Diagnostic
     from flux.models.base import Model
-    from flux.system.base import System
 
 F = TypeVar("F", bound=Callable[..., Any])
 _is_cleaning_up = ContextVar("is_cleaning_up", default=False)
@@ -195,13 +194,8 @@ class Flux:
         options = replace(
             self._host.options, effort=effort, max_model_calls=max_model_calls, max_cost=max_cost
         )
-        start = partial(
-            self._host.start_turn,
-            prompt,
-            session=session,
-            model=self._host.register_model(model),
-            options=options,
-        )
+        name = self._host.register_model(model)
+        start = partial(self._host.start_turn, prompt, session=session, model=name, options=options)
         run = await cancelling.after_clean_up(start, partial(cancelling.cancel, self._host))
         return await run.execute()
 
@@ -295,11 +289,7 @@ class Flux:
         if now:
             cancel_unfinished(host.store, session, number, cancelling.CANCELLED)
         elif record_cancel(host.store, session, number, host.caller, cancelling.CANCELLED):
-            try:
-                loop = asyncio.get_running_loop()
-            except RuntimeError:
-                loop = None
-            if loop:
+            if loop := asyncio._get_running_loop():
                 self._clean_ups |= {loop.create_task(self._clean_up(session, number))}
             else:
                 asyncio.run(self._clean_up(session, number))

@@ -53,28 +53,20 @@ async def check_model(
     name: str, config: Config, environ: Mapping[str, str], listener: Callable[[Event], None]
 ) -> AsyncIterator[Finding]:
     """Each finding as soon as it is known. The exchange stops at its first problem."""
+    # The user's providers and keys, but not their rules, notes or plugins.
+    config = replace(config, policy=default_config().policy, plugins={}, project_plugins=())
+    environ = {name: value for name, value in environ.items() if name != EXCHANGE_URL}
     with TemporaryDirectory(prefix="flux-doctor-") as workspace:
         Path(workspace, _FILE).write_text(f"{_WORD}\n")
-        async with _host(workspace, config, environ, listener) as host:
+        files = files_in(None)
+        host = Host(workspace, config=config, environ=environ, user_files=files, listener=listener)
+        async with host:
             try:
                 await host.prepare()
                 async for finding in _Conversation(host, name).findings():
                     yield finding
             except FluxError as error:
                 yield Finding("model", "problem", host.secrets.redact(str(error)))
-
-
-def _host(
-    workspace: str, config: Config, environ: Mapping[str, str], listener: Callable[[Event], None]
-) -> Host:
-    """A host with the user's providers and keys, but not their rules, notes or plugins."""
-    return Host(
-        workspace,
-        config=replace(config, policy=default_config().policy, plugins={}, project_plugins=()),
-        environ={name: value for name, value in environ.items() if name != EXCHANGE_URL},
-        user_files=files_in(None),
-        listener=listener,
-    )
 
 
 class _Turn(Struct):

@@ -1,18 +1,14 @@
 """The options of a run: all that may differ between two runs of one host."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-if TYPE_CHECKING:
-    from flux.envelope.approval import Approver
-    from flux.envelope.services import Event
-    from flux.envelope.settings import Settings
-    from flux.host.catalogue import Catalogue
-    from flux.ops.apps import AppBus
+from flux.envelope.approval import Approver
+from flux.envelope.services import Event
+from flux.envelope.settings import Settings
+from flux.host.catalogue import Catalogue
+from flux.ops.apps import AppBus
 
 MAX_MODEL_CALLS = 50
 

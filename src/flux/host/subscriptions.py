@@ -1,12 +1,12 @@
 """Subscriptions to a host's events. No subscriber can fail a run, or slow it by reading slowly."""
 
-from __future__ import annotations
-
 import asyncio
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 from inspect import iscoroutinefunction
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,8 +35,6 @@ def observer_for(callback: Callable[[RunEvent], object]) -> Callable[[str, int, 
         try:
             callback(RunEvent(session, run, event))
         except Exception:
-            import logging
-
             logging.getLogger("flux").exception("a subscriber raised; the run goes on")
 
     return observe
@@ -62,7 +60,7 @@ class Backlog:
         self._is_closed = True
         self._ready.set()
 
-    def __aiter__(self) -> Backlog:
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> RunEvent:

@@ -55,8 +55,8 @@ def heading(flow: tree.Flow) -> Object:
     }
 
 
-class Review:
-    """Sets the footprints of a program's flows against today's policy."""
+class PolicyReport:
+    """The footprints of a program's flows, set against today's policy."""
 
     def __init__(
         self,

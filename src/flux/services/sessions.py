@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from flux.exceptions import UserError
 from flux.host.answers import Answer, Value
 from flux.host.cancel import after_clean_up
+from flux.host.driver import Driver
+from flux.host.options import RunOptions
+from flux.host.run import Run
 from flux.journal.journal import unanswered
 from flux.journal.store import Owned, Repeated, RunInfo
 from flux.values import digest
 
 if TYPE_CHECKING:
-    from flux.host.driver import Driver
-    from flux.host.options import RunOptions
-    from flux.host.run import Run
     from flux.http import Principal
 
 Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
@@ -96,7 +96,7 @@ class Sessions:
             raise UserError("the input is empty")
         await self.prepare()
         runs = [] if session is None else self.owned(principal, session)
-        # Even one that was interrupted, since a restart may be about to take it up.
+        # Even one that was interrupted, since a restart may be about to resume it.
         if any(info.status == "running" for info in runs):
             raise Busy(runs[0].session)
         try:

@@ -235,7 +235,7 @@ class App:
         try:
             await self.pool.start(runs)
         except FluxError:
-            self._changed.set()  # So that `_tend` tries again.
+            self._changed.set()  # So that `_retry_waiting` tries again.
             raise
         return [(run.journal.session, run.journal.run) for run in runs]
 

@@ -131,7 +131,7 @@ class Pool:
             self._ended(outcome)
 
     async def _resume(self, key: Key) -> bool:
-        """False if it is no longer this process's to see through."""
+        """False if it is no longer this process's to execute."""
         info = self._info(key)
         if self._is_closed or info.status in ENDED:
             return False

@@ -139,7 +139,7 @@ class _OnTheTerminal:
 
 
 def resume_in_app(flags: RunFlags, opened: Opened, start: Callable[[Host], Run]) -> int:
-    """See the run through, and those that it leads to. Its channels send, but do not listen."""
+    """Execute the run, and those that it leads to. Its channels send, but do not listen."""
     report = _Report(flags)
 
     async def run_to_end() -> tuple[Run, Outcome]:

@@ -37,7 +37,7 @@ def auth() -> None:
 @click.argument("provider")
 @click.option("--no-browser", is_flag=True, help="Log in elsewhere, and paste the address back.")
 @context_options
-def login(context: CliContext, provider: str, no_browser: bool) -> int:
+def login(context: CliContext, provider: str, no_browser: bool) -> None:
     """Log in with OAuth, or store an API key from a hidden prompt or stdin."""
     if click.get_current_context().args:  # Click's own error would quote it.
         raise UserError("a key is never an argument; give it at the prompt, or on stdin")
@@ -59,13 +59,12 @@ def login(context: CliContext, provider: str, no_browser: bool) -> int:
             err(f"warning: {variable} is set, and is used instead", "yellow")
     else:
         raise UserError(f"there is no login for {provider}: {_keyless(vendor)}")
-    return 0
 
 
 @auth.command()
 @json_flag
 @context_options
-def status(context: CliContext, as_json: bool) -> int:
+def status(context: CliContext, as_json: bool) -> None:
     """Say which credential each provider would use. Nothing is sent."""
     stored = Keyring(context.home).read()
     rows = [_status(prefix, vendor, stored) for prefix, vendor in context.config().vendors.items()]
@@ -75,13 +74,12 @@ def status(context: CliContext, as_json: bool) -> int:
         out_table(
             ("PROVIDER", "SOURCE", "DETAIL"), [(r.provider, r.source, r.detail) for r in rows]
         )
-    return 0
 
 
 @auth.command()
 @click.argument("provider")
 @context_options
-def logout(context: CliContext, provider: str) -> int:
+def logout(context: CliContext, provider: str) -> None:
     """Forget a stored key or login. This does not revoke it at the vendor."""
     vendor = _vendor(provider, context.config().vendors)
     if not vendor.oauth and vendor.key_variable:
@@ -93,7 +91,6 @@ def logout(context: CliContext, provider: str) -> int:
     elif vendor.key_variable in Keyring(context.home).read().keys:
         owner = _owner(vendor.key_variable)
         err(f"warning: it still uses the stored key of {owner}; log out of that too", "yellow")
-    return 0
 
 
 def _vendor(provider: str, vendors: dict[str, Vendor]) -> Vendor:

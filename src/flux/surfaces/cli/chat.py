@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Any
 
 import click
@@ -11,46 +12,38 @@ from flux.exceptions import UserError
 from flux.journal.views.queries import current
 from flux.present.terminal import err, is_interactive
 from flux.services.chat.chat import Chat, Options
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_option
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import Handler, continued
 from flux.surfaces.cli.run_flags import RunFlags, effort_flag, host_options, max_model_calls_flag
 
 
-def _chatting(handler: Handler) -> Handler:
-    options = (
-        click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest here."),
-        click.option(
-            "--session",
-            metavar="SESSION",
-            help="Continue this session.",
-            shell_complete=session_ids,
-        ),
-        skill_option,
-        effort_flag,
-        max_model_calls_flag,
-        host_options,
-    )
-    for flag in reversed(options):
-        handler = flag(handler)
-    return handler
+def _chat_command(handler: Handler) -> click.Command:
+    @click.command()
+    @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest here.")
+    @session_option(help="Continue this session.")
+    @skill_option
+    @effort_flag
+    @max_model_calls_flag
+    @host_options
+    @wraps(handler)
+    def command(flags: RunFlags, **options: Any) -> Any:
+        return handler(flags, _chat(flags, **options))
+
+    return command
 
 
-@click.command()
-@_chatting
-def repl(flags: RunFlags, **options: Any) -> int:
+@_chat_command
+def repl(flags: RunFlags, chat: Chat) -> int:
     """Talk to the agent, a line at a time."""
-    chat = _chat(flags, **options)
     from flux.surfaces.repl.app import run_repl
 
     return _converse(flags, chat, run_repl)
 
 
-@click.command()
-@_chatting
-def tui(flags: RunFlags, **options: Any) -> int:
+@_chat_command
+def tui(flags: RunFlags, chat: Chat) -> int:
     """Talk to the agent, on the whole screen."""
-    chat = _chat(flags, **options)
     from flux.surfaces.tui.app import run_tui
 
     return _converse(flags, chat, run_tui)

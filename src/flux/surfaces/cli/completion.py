@@ -3,6 +3,7 @@
 import os
 import shlex
 from contextlib import suppress
+from functools import partial
 from glob import escape, glob
 from pathlib import Path
 
@@ -26,6 +27,10 @@ def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[Comp
             if run.workspace == str(context.workspace):
                 titles.setdefault(run.session, one_line(run.title, 60))
     return [CompletionItem(id, help=title) for id, title in titles.items() if id.startswith(typed)]
+
+
+session_argument = click.argument("session", shell_complete=session_ids)
+session_option = partial(click.option, "--session", metavar="SESSION", shell_complete=session_ids)
 
 
 def flow_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from flux.journal.views.comparison import Difference, compare
-from flux.present.terminal import one_line, out, out_json
+from flux.present.terminal import DIFF_COLOURS, one_line, out, out_json
 from flux.surfaces.cli.completion import session_ids
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Json, count, excerpt, to_json
@@ -18,7 +18,6 @@ _DIFF_LINES = 20
 _COMPARED_LINES = 1000
 _WIDTH = 160
 _CONTEXT = 2
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _HEADLINES = {
     "prompt": "another prompt",
     "flow": "another flow",
@@ -64,7 +63,7 @@ def _report(found: list[Difference], names: dict[str, str]) -> None:
     if not first.only:
         out(f"--- {names['a']}\n+++ {names['b']}", "dim")
         for line in _changes(first.a, first.b):
-            out(line, _COLOURS.get(line[:1]))
+            out(line, DIFF_COLOURS.get(line[:1]))
     if later:
         out(f"\n{count(len(later), 'later difference')}, which may follow from it:")
     for difference in later[:_LATER_SHOWN]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
-from flux.built_in import WITH_SHELL
 from flux.envelope.operation import Operation
 from flux.exceptions import FluxError
 from flux.host.entrypoints import find_flow, saved_flows, signatures
@@ -14,13 +14,13 @@ from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.present.terminal import one_line, out, out_json, out_table
 from flux.secrets.registry import Secrets
-from flux.services.flow_policy_report import Review, heading
+from flux.services.flow_policy_report import PolicyReport, heading
 from flux.settings.config import Config
 from flux.settings.file_io import read_text
+from flux.surfaces.cli.catalogue import operations_at
 from flux.surfaces.cli.completion import flow_names
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
-from flux.surfaces.cli.plugins import plugins_of
-from flux.surfaces.cli.registered import secrets_at, with_registered
+from flux.surfaces.cli.sources import secrets_at
 from flux.values import Object
 
 _KINDS = ("flow", "journey", "agent_loop")
@@ -39,8 +39,8 @@ def explain(context: CliContext, name: str, entry: str | None, as_json: bool) ->
     flows = [d for d in program.declarations if isinstance(d, tree.Flow) and d.kind in _KINDS]
     if entry is not None or not flows:
         flows = [entry_of(program, entry, _KINDS)]
-    review = Review(context, program, config.policy, known, secrets)
-    reports = [heading(flow) | review.report(flow) for flow in flows]
+    policy = PolicyReport(context, program, config.policy, known, secrets)
+    reports = [heading(flow) | policy.report(flow) for flow in flows]
     if as_json:
         out_json(reports)
         return
@@ -77,7 +77,7 @@ def list_flows(context: CliContext, as_json: bool) -> None:
 
 
 def _known(context: CliContext, config: Config) -> dict[str, Operation]:
-    return with_registered(context, {**WITH_SHELL, **plugins_of(context, config).operations()})
+    return operations_at(context, replace(config, enable_shell=True))
 
 
 def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tree.Program:

@@ -14,7 +14,7 @@ from flux.present.terminal import err, escaped_json
 from flux.secrets.registry import Secrets
 from flux.settings.config import load_config
 from flux.settings.file_io import replace_text
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import CliContext, context_options
 from flux.surfaces.report.page import page
 from flux.surfaces.report.redacting import redacted
@@ -23,7 +23,7 @@ from flux.system.local import LocalSystem
 
 
 @click.command()
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option(
     "-o",
     "--output",

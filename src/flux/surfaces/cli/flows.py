@@ -7,9 +7,8 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from flux.envelope.operation import Operation
 from flux.exceptions import InvalidValue, UserError
-from flux.host.entrypoints import catalogue, find_flow, signatures
+from flux.host.entrypoints import find_flow, signatures
 from flux.host.host import Host
 from flux.host.run import Run
 from flux.lang import tree
@@ -19,7 +18,8 @@ from flux.lang.entries import entry_of, flows_of
 from flux.lang.semantics import from_json, spell_type
 from flux.present.terminal import err, out_json
 from flux.settings.file_io import read_text
-from flux.surfaces.cli.completion import flow_names, session_ids
+from flux.surfaces.cli.catalogue import operations_at
+from flux.surfaces.cli.completion import flow_names, session_option
 from flux.surfaces.cli.lazy import LazyGroup
 from flux.surfaces.cli.options import (
     CliContext,
@@ -28,20 +28,14 @@ from flux.surfaces.cli.options import (
     json_option,
     max_cost_flag,
 )
-from flux.surfaces.cli.plugins import plugins_of
-from flux.surfaces.cli.registered import secrets_at, with_registered
 from flux.surfaces.cli.run_flags import RunCommand, RunFlags, run_options
-from flux.surfaces.cli.sources import flux_files, has_events, paths_argument
+from flux.surfaces.cli.sources import flux_files, has_events, paths_argument, secrets_at
 from flux.values import Json, Object, count
 
-_ELSEWHERE = {
-    "fmt": "fmt.fmt",
-    "explain": "explain.explain",
-    "list": "explain.list_flows",
-}
+_COMMANDS = {"fmt": "fmt.fmt", "explain": "explain.explain", "list": "explain.list_flows"}
 
 
-@click.group(cls=LazyGroup, lazy=_ELSEWHERE)
+@click.group(cls=LazyGroup, lazy=_COMMANDS)
 def flow() -> None:
     """Run, check, format and explain flows."""
 
@@ -51,9 +45,7 @@ def flow() -> None:
 @click.option("--arg", "args", multiple=True, metavar="K=V", help="An input, read by its type.")
 @click.option("--inputs", metavar="JSON", help="Inputs, as one object.")
 @click.option("--entry", metavar="NAME", help="Which flow, when the file has several.")
-@click.option(
-    "--session", metavar="SESSION", help="Run it in this session.", shell_complete=session_ids
-)
+@session_option(help="Run it in this session.")
 @max_cost_flag
 @run_options
 def run_flow(
@@ -99,7 +91,7 @@ def check_flows(
     context: CliContext, paths: tuple[Path, ...], syntax_only: bool, as_json: bool
 ) -> int:
     """Report every problem in these files and folders, without running anything."""
-    known = None if syntax_only else signatures(callable_at(context))
+    known = None if syntax_only else signatures(operations_at(context, context.config()))
     files, found, secrets = list(flux_files(paths)), [], None
     for file in files:
         program, problems = check(read_text(file), str(file), known)
@@ -125,14 +117,6 @@ def check_flows(
         tally = f"{count(errors, 'error')}, {count(len(found) - errors, 'warning')}"
         err(f"{count(len(files), 'file')} checked: {tally}", "red" if errors else "green")
     return 2 if errors else 0
-
-
-def callable_at(context: CliContext) -> dict[str, Operation]:
-    """What a program is checked against. No plugin is started: their stored lists are read."""
-    config = context.config()
-    return with_registered(
-        context, {**catalogue(config), **plugins_of(context, config).operations()}
-    )
 
 
 def _chosen(program: tree.Program, entry: str | None) -> tree.Flow:

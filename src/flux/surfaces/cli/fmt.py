@@ -11,8 +11,7 @@ from flux.lang.diagnostics import InvalidProgram
 from flux.present.terminal import err
 from flux.settings.file_io import read_text, rewrite_text
 from flux.surfaces.cli.options import CliContext
-from flux.surfaces.cli.registered import secrets_at
-from flux.surfaces.cli.sources import flux_files, paths_argument
+from flux.surfaces.cli.sources import flux_files, paths_argument, secrets_at
 
 
 @click.command()

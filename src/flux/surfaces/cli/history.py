@@ -10,18 +10,15 @@ from flux.present import summaries
 from flux.present.requests import open_requests, show_request
 from flux.present.terminal import err, one_line, out, out_json
 from flux.present.timeline import Filter, Timeline
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
-from flux.surfaces.cli.sessions import sessions
 from flux.values import count, suggestion
-
-__all__ = ["approvals", "sessions", "show"]
 
 _STEPS_SUGGESTED_FROM = 2000
 
 
 @click.command()
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option("--kind", "kinds", multiple=True, help="Only records of this kind, as model.call.")
 @click.option("--op", "ops", multiple=True, help="Only calls of this, such as write or 'git_*'.")
 @click.option("--step", help="Only this step and those under it, with whole inputs and values.")

@@ -7,7 +7,7 @@ import click
 
 from flux.envelope.operation import Operation
 from flux.extras import from_extra
-from flux.surfaces.cli.flows import callable_at
+from flux.surfaces.cli.catalogue import operations_at
 from flux.surfaces.cli.options import CliContext
 
 
@@ -24,4 +24,4 @@ def lsp() -> None:
 def _operations(workspace: Path) -> Mapping[str, Operation]:
     context = CliContext(None, None)
     context.workspace = workspace
-    return callable_at(context)
+    return operations_at(context, context.config())

@@ -10,6 +10,7 @@ import click
 
 from flux import __version__
 from flux.exceptions import FluxError
+from flux.present.terminal import err, is_interactive
 from flux.surfaces.cli.lazy import LazyGroup
 
 _COMMANDS = {
@@ -18,7 +19,7 @@ _COMMANDS = {
     "resume": "run.resume",
     "cancel": "run.cancel",
     "flow": "flows.flow",
-    "sessions": "history.sessions",
+    "sessions": "sessions.sessions",
     "show": "history.show",
     "export": "export.export",
     "approvals": "history.approvals",
@@ -40,7 +41,7 @@ _COMMANDS = {
     "system": "system.system",
     "serve": "serve.serve",
     "app": "apps.app",
-    "worker": "worker.worker",
+    "worker": "service.worker",
     "lsp": "lsp.lsp",
 }
 
@@ -63,8 +64,6 @@ def flux() -> None:
 
 def _command(arguments: list[str]) -> click.Command:
     """The REPL, unless a command or one of the group's own options comes first."""
-    from flux.present.terminal import is_interactive
-
     if "_FLUX_COMPLETE" in os.environ:  # A shell passes the line so far in a variable.
         arguments = os.environ.get("COMP_WORDS", "").split()[1:] or [""]
     if not arguments and not is_interactive():
@@ -78,14 +77,10 @@ def _command(arguments: list[str]) -> click.Command:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from flux.present.terminal import err
-
         err(self.format(record), "yellow")
 
 
 def main() -> None:
-    from flux.present.terminal import err
-
     gc.set_threshold(50_000)  # Trees and records are many, small and free of cycles.
     logging.lastResort = _Warnings(logging.WARNING)  # Silent while a chat shows them itself.
     # As a2a-sdk advises, or importing it warns. Only here is the process ours and not a host's.

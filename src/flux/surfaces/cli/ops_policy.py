@@ -17,9 +17,8 @@ from flux.host.run import LOOP_FILE
 from flux.journal.records import Subject
 from flux.loop.resources import shipped
 from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
+from flux.surfaces.cli.catalogue import operations_at
 from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag
-from flux.surfaces.cli.plugins import plugin_operations
-from flux.surfaces.cli.registered import with_registered
 from flux.values import Object, suggestion
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
@@ -31,8 +30,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 @context_options
 def ops(context: CliContext, name: str | None, as_json: bool) -> None:
     """List the operations, or describe one."""
-    config = context.config()
-    listed = with_registered(context, {**catalogue(config), **plugin_operations(context, config)})
+    listed = operations_at(context, context.config(), discover=True)
     named = [operation for key, operation in listed.items() if key == operation.name]
     chosen = named if name is None else [_operation(name, listed)]
     if as_json:
@@ -78,8 +76,7 @@ def explain(
 ) -> None:
     """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
     config = context.config(allow)
-    known = with_registered(context, {**catalogue(config), **plugin_operations(context, config)})
-    operation = _operation(op, known)
+    operation = _operation(op, operations_at(context, config, discover=True))
     if subject is not None and operation.subjects is None:
         raise UserError(f"{op} takes no subject")
     try:

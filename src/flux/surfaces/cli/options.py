@@ -15,6 +15,7 @@ from flux.envelope.rules import parse_rule
 from flux.exceptions import InvalidValue, UserError
 from flux.journal.store import RunInfo
 from flux.journal.stores.open_store import is_url, open_store
+from flux.journal.undo_secrets import place_undo_secrets
 from flux.journal.views.queries import find_session
 from flux.lang.semantics import from_json
 from flux.present.terminal import err, one_line
@@ -87,8 +88,6 @@ class CliContext:
         return self.store
 
     def system(self) -> LocalSystem:
-        from flux.journal.undo_secrets import place_undo_secrets
-
         return LocalSystem(self.workspace, hidden=place_undo_secrets(self.store, self.home))
 
     def session(self, name: str) -> list[RunInfo]:

@@ -2,16 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable
 from contextlib import aclosing, suppress
-from typing import TypeVar
 
 import click
 import msgspec
 from msgspec.structs import replace
 
 from flux.auth.accounts import Accounts
-from flux.envelope.operation import Operation
 from flux.exceptions import ConfigurationError, UserError
 from flux.integrations.mcp.plugins import Listing, Plugins
 from flux.present.terminal import err, one_line, out, out_json, out_table
@@ -20,20 +17,9 @@ from flux.settings.config_file import ConfigFile, Plugin, read_config, save_plug
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import count, suggestion
 
-T = TypeVar("T")
-
 
 def plugins_of(context: CliContext, config: Config) -> Plugins:
     return Plugins(config, os.environ, Accounts(config, os.environ).secrets, str(context.workspace))
-
-
-def plugin_operations(context: CliContext, config: Config) -> dict[str, Operation]:
-    """For a command that needs the catalogue and has no host."""
-    if not config.plugins:
-        return {}
-    plugins = plugins_of(context, config)
-    _closing(plugins, plugins.discover())
-    return plugins.operations()
 
 
 def state_of(name: str, listing: Listing | None) -> str:
@@ -139,9 +125,8 @@ def _anchored(argument: str) -> str:
 
 
 def _forget(context: CliContext, name: str, old: Plugin) -> None:
-    plugins_of(context, replace(default_config(), plugins={name: old}, home=context.home)).forget(
-        name
-    )
+    config = replace(default_config(), plugins={name: old}, home=context.home)
+    plugins_of(context, config).forget(name)
 
 
 def _check_known(name: str, known: dict[str, Plugin], words: str) -> None:
@@ -150,8 +135,12 @@ def _check_known(name: str, known: dict[str, Plugin], words: str) -> None:
 
 
 def _refresh(plugins: Plugins, name: str) -> None:
+    async def ask() -> Listing:
+        async with aclosing(plugins):
+            return await plugins.refresh(name)
+
     before = (plugins.listing(name) or Listing()).tools
-    listing = _closing(plugins, plugins.refresh(name))
+    listing = asyncio.run(ask())
     out(f"{name}: {state_of(name, listing)}")
     for legal, tool in listing.tools.items():
         if tool != before.get(legal):
@@ -161,11 +150,3 @@ def _refresh(plugins: Plugins, name: str) -> None:
         out(f"  {'gone':<8}{name}.{legal}")
     for reason in listing.left_out:
         err(f"warning: left out {reason}", "yellow")
-
-
-def _closing(plugins: Plugins, action: Awaitable[T]) -> T:
-    async def run() -> T:
-        async with aclosing(plugins):
-            return await action
-
-    return asyncio.run(run())

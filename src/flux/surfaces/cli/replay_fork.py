@@ -23,7 +23,7 @@ from flux.present import summaries
 from flux.present.terminal import err
 from flux.settings.config import load_config
 from flux.settings.file_io import read_text
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import (
     CliContext,
     chosen_runs,
@@ -49,7 +49,7 @@ edit_option = click.option(
 
 
 @click.command(cls=RunCommand)
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @run_option
 @edit_option
 @json_flag
@@ -81,7 +81,7 @@ def replay(
 
 
 @click.command(cls=RunCommand)
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option("--at", "step", metavar="STEP", help="The first step to be live, as `show` names it.")
 @click.option("--inject", metavar="JSON", help="Give that step this result, and go on after it.")
 @click.option("--prompt", help="Another prompt for the turn.")

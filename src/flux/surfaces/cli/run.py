@@ -24,14 +24,9 @@ from flux.present.requests import open_requests
 from flux.present.terminal import err, has_piped_input, out_json
 from flux.settings.file_io import LARGEST, read_text
 from flux.surfaces.cli import LAUNCHED_MS
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_argument, session_option
 from flux.surfaces.cli.context import skill_option
-from flux.surfaces.cli.options import (
-    chosen_runs,
-    continued,
-    json_option,
-    max_cost_flag,
-)
+from flux.surfaces.cli.options import chosen_runs, continued, json_option, max_cost_flag
 from flux.surfaces.cli.run_flags import (
     EXIT_CODES,
     RunCommand,
@@ -46,9 +41,7 @@ from flux.surfaces.cli.run_flags import (
 @click.command(cls=RunCommand)
 @click.argument("prompt", nargs=-1)
 @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session here.")
-@click.option(
-    "--session", metavar="SESSION", help="Continue this session.", shell_complete=session_ids
-)
+@session_option(help="Continue this session.")
 @click.option("--loop", type=click.Path(path_type=Path), help="Drive the turn with this flow.")
 @max_model_calls_flag
 @max_cost_flag
@@ -103,7 +96,7 @@ def run(
 
 
 @click.command(cls=RunCommand)
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option("--value", metavar="JSON", help="Answer a question.")
 @click.option("--approve", is_flag=True, help="Approve what waits for approval.")
 @click.option("--deny", is_flag=True, help="Refuse it.")
@@ -155,7 +148,7 @@ def resume(
 
 
 @click.command(cls=RunCommand)
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option("--run", "number", type=int, help="Which run, when several are unfinished.")
 @click.option("--now", is_flag=True, help="Skip its `finally` blocks.")
 @run_options

@@ -22,7 +22,7 @@ from flux.host.kinds import Turn, kind_of
 from flux.host.options import MAX_MODEL_CALLS
 from flux.host.run import Outcome, Run
 from flux.journal.cancel import record_cancel
-from flux.journal.records import ENDED, Opened, Remote
+from flux.journal.records import ENDED, Remote
 from flux.journal.store import RunInfo
 from flux.models.names import GPT
 from flux.present import terminal
@@ -76,8 +76,8 @@ class RunFlags(Struct):
 
     def use_remote_of(self, info: RunInfo) -> None:
         """Go on where that run's effects landed, unless --remote names another system."""
-        opened = self.context.store.records(info.session, info.run)[0]
-        if isinstance(opened, Opened) and opened.remote and not self.remote:
+        opened = self.context.store.opened(info.session, info.run)
+        if opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
     def use_workspace_of(self, info: RunInfo, workspace: Path | None = None) -> None:

@@ -6,18 +6,15 @@ import asyncio
 import gc
 import os
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import click
 
 from flux import http
 from flux.exceptions import UserError
 from flux.extras import from_extra
+from flux.host.host import Host
 from flux.present.terminal import err
 from flux.surfaces.cli.service import Service, driver_for, serving
-
-if TYPE_CHECKING:
-    from flux.host.host import Host
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
 _USUAL = http.Limits()

@@ -1,5 +1,6 @@
-"""The flags and the run driver of the commands that serve."""
+"""The flags and the run driver of the commands that serve, and `flux worker`."""
 
+import asyncio
 from functools import wraps
 from typing import Any
 
@@ -9,6 +10,8 @@ from msgspec import Struct
 from flux.exceptions import UserError
 from flux.host.driver import Driver
 from flux.host.host import Host
+from flux.http.service import run_service
+from flux.present.terminal import err
 from flux.surfaces.cli.options import Handler
 from flux.surfaces.cli.run_flags import RunFlags, host_options
 
@@ -64,3 +67,24 @@ async def driver_for(service: Service, host: Host, origin: str) -> Driver:
     from flux.surfaces.worker.driver import TemporalDriver
 
     return TemporalDriver(host, origin, client, service.task_queue, service.failover_secs)
+
+
+@click.command()
+@click.option("--max-runs", type=click.IntRange(1), default=50, show_default=True, help="At once.")
+@serving
+def worker(service: Service, max_runs: int) -> None:
+    """Take the runs that `flux serve` or `flux app run` submit to Temporal."""
+    if service.temporal is None:
+        raise UserError("a worker needs --temporal HOST:PORT and --store URL")
+
+    async def main(stopping: asyncio.Event) -> None:
+        async with service.host() as host:
+            await host.prepare()
+            driver = await driver_for(service, host, "worker")
+            from flux.surfaces.worker.worker import worker_for
+
+            async with worker_for(driver, max_runs, service.drain_secs):
+                err(f"Taking runs from the queue {service.task_queue} at {service.temporal}")
+                await stopping.wait()
+
+    run_service(main)

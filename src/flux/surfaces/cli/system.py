@@ -92,6 +92,5 @@ def _take_token() -> str:
 def _secrets(names: Iterable[str]) -> Secrets | None:
     values = {name: value for name in names if (value := os.environ.get(name, "").strip())}
     secrets = Secrets()
-    for name, value in values.items():
-        secrets.register(name, value)
+    secrets.register_all(values)
     return secrets if values else None

@@ -6,12 +6,12 @@ import click
 
 from flux.exceptions import UserError
 from flux.host.undo import run_to_undo, start_undo
-from flux.surfaces.cli.completion import session_ids
+from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.run_flags import RunCommand, RunFlags, run_options
 
 
 @click.command(cls=RunCommand)
-@click.argument("session", shell_complete=session_ids)
+@session_argument
 @click.option("--run", "number", type=click.IntRange(1), help="Undo this run, and not the last.")
 @run_options
 def undo(flags: RunFlags, session: str, number: int | None) -> int:

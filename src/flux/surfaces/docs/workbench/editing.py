@@ -12,7 +12,7 @@ from flux.lang.entries import flows_of
 from flux.lang.formatting import format_source
 from flux.lang.ide.rows import Rows
 from flux.secrets.registry import Secrets
-from flux.services.flow_policy_report import Review, heading
+from flux.services.flow_policy_report import PolicyReport, heading
 from flux.surfaces.docs.workbench.graph import KINDS, RUNNABLE, Box, Graph, likeliest
 from flux.surfaces.docs.workbench.limits import Limits
 from flux.surfaces.docs.workbench.sandbox import CALLER, FILE, POLICY, UNAVAILABLE, ScratchSystem
@@ -73,7 +73,9 @@ def examine(source: str, entry: str | None, folder: Path) -> Object:
     }
     if flow is None or any(problem.severity == "error" for problem in problems):
         return found | {"graph": None, "footprint": None, "unavailable": []}
-    footprint = Review(_ScratchContext(folder), program, POLICY, WITH_SHELL, Secrets()).report(flow)
+    footprint = PolicyReport(
+        _ScratchContext(folder), program, POLICY, WITH_SHELL, Secrets()
+    ).report(flow)
     verdicts = _verdicts(footprint)
     return found | {
         "graph": [_drawn(box, text, verdicts) for box in Graph(flow).boxes],
