@@ -4,6 +4,7 @@ Whoever replays a request can change any header that the signature leaves out, s
 affects a delivery's identity, or how its body is read.
 """
 
+from flux.lang.semantics import lookup
 import base64
 import hmac
 import re
@@ -23,7 +24,6 @@ from flux_connectors.definition import Channel, Event, Hmac, Provider, Selector,
 _PLACEHOLDER = re.compile(r"\{(body|sorted_form|timestamp|url)\}")
 _UNIX_SECONDS = re.compile(r"[1-9][0-9]{0,11}")
 _STEP = re.compile(r"[^.\[\]]+")
-_INDEX = re.compile(r"[0-9]{1,9}")
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FIELDS = 1000
 
@@ -218,8 +218,5 @@ def _selected(selector: Selector | None, headers: Mapping[str, str], body: Json)
 
 def _at(value: Json, path: str) -> Json:
     for step in _STEP.findall(path):
-        if isinstance(value, list) and _INDEX.fullmatch(step) and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
+        value = lookup(value, step) if isinstance(value, dict | list) else None
     return value
