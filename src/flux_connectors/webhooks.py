@@ -4,7 +4,6 @@ Whoever replays a request can change any header that the signature leaves out, s
 affects a delivery's identity, or how its body is read.
 """
 
-from flux.lang.semantics import lookup
 import base64
 import hmac
 import re
@@ -18,6 +17,7 @@ from msgspec import Struct
 
 from flux.envelope.validation import is_valid
 from flux.exceptions import Denied, InvalidValue
+from flux.lang.semantics import lookup
 from flux.values import DEEPEST, Json, Object, hash_bytes, is_too_deep, to_text
 from flux_connectors.definition import Channel, Event, Hmac, Provider, Selector, Signed
 

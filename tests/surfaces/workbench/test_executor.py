@@ -9,7 +9,8 @@ from flux.http import Listener
 from flux.loop.resources import shipped
 from flux.net.messages import Fetch
 from flux.surfaces.docs.examples import examples
-from flux.surfaces.docs.workbench import Limits, Workbench
+from flux.surfaces.docs.workbench.api import Workbench
+from flux.surfaces.docs.workbench.limits import Limits
 from flux.surfaces.docs.workbench.sandbox import ScratchSystem
 from flux.system.base import Command
 from tests.support.manual import key_in

@@ -41,7 +41,7 @@ async def serving(bind: str) -> AsyncIterator[str]:
         async with Listener(AuthMiddleware(Starlette(routes=[pages]), None), bind) as listener:
             yield f"{listener.url}/"
         return
-    from flux.surfaces.docs.workbench import Workbench
+    from flux.surfaces.docs.workbench.api import Workbench
 
     async def state(request: Request) -> Response:
         return JSONResponse({"state": workbench.state(request)}, headers=_HEADERS)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import json
 
-from flux.surfaces.docs import manual, slides, sources, workbench
+from flux.surfaces.docs import manual, slides, sources
 from flux.surfaces.docs.examples import examples
+from flux.surfaces.docs.workbench import pages as workbench
 
 Files = Mapping[str, Callable[[], bytes]]
 
@@ -24,7 +25,7 @@ def site() -> Files:
         "examples.json": lambda: json.encode(examples()),
         "executor.json": lambda: json.encode({"state": "none"}),
         **workbench.files(),
-        **slides.files(),
+        "slides.html": slides.page,
     }
 
 

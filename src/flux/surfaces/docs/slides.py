@@ -5,7 +5,6 @@ the classes by which slides.css draws that part. The last part links to the manu
 """
 
 import re
-from collections.abc import Callable, Mapping
 
 from flux.surfaces.docs import layout, sources
 from flux.surfaces.docs.rendering import html_of
@@ -14,11 +13,7 @@ _SLIDE = re.compile(r"(?m)^(?=## )")
 _PART = re.compile(r"(?m)^<!-- ([a-z ]+) -->$")
 
 
-def files() -> Mapping[str, Callable[[], bytes]]:
-    return {"slides.html": _page}
-
-
-def _page() -> bytes:
+def page() -> bytes:
     opening, *slides = _SLIDE.split(sources.read(sources.SLIDES))
     body = f"""\
 <div class="deck">
@@ -33,9 +28,8 @@ def _page() -> bytes:
 </nav>
 </div>"""
     title = opening.partition("\n")[0].removeprefix("# ")
-    return layout.page(
-        title, body, styles=["assets/slides.css"], scripts=["assets/slides.js"], bare=True
-    ).encode()
+    styles, scripts = ["assets/slides.css"], ["assets/slides.js"]
+    return layout.page(title, body, styles=styles, scripts=scripts, bare=True).encode()
 
 
 def _slide(markdown: str) -> str:

@@ -1,6 +1,5 @@
 """The site as a folder. Only a file that is still as we wrote it is ever replaced or removed."""
 
-from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from msgspec import DecodeError, Meta, json
 
 from flux.exceptions import UserError
 from flux.surfaces.docs.site import Files
+from flux.values import hash_bytes
 
 _RECORD = ".flux-docs.json"
 _Digests = dict[str, Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]]
@@ -19,7 +19,7 @@ def write(files: Files, folder: Path) -> None:
     folder = folder.resolve()
     earlier = _recorded(folder / _RECORD)
     made = {path: make() for path, make in files.items()}
-    digests = {path: sha256(data).hexdigest() for path, data in made.items()}
+    digests = {path: hash_bytes(data) for path, data in made.items()}
     for path, digest in digests.items():
         if _digest(folder / path) not in ("absent", digest, earlier.get(path)):
             raise _in_the_way(folder / path)
@@ -45,7 +45,7 @@ def _digest(file: Path) -> str:
     """We write no links, so what lies behind one is not ours."""
     if file.resolve() != file or file.is_dir() or file.parent.is_file():
         return "foreign"
-    return sha256(file.read_bytes()).hexdigest() if file.exists() else "absent"
+    return hash_bytes(file.read_bytes()) if file.exists() else "absent"
 
 
 def _in_the_way(file: Path) -> UserError:

@@ -9,13 +9,15 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.history import InMemoryHistory
@@ -43,7 +45,6 @@ from flux.services.chat import answers, commands
 from flux.services.chat.chat import Chat
 from flux.services.chat.pastes import Pastes
 from flux.services.chat.view import Decision, Entry, Notice, Proposal, Said, Status
-from flux.surfaces.repl.completion import ChatCompleter
 
 if TYPE_CHECKING:
     from flux.surfaces.repl.page import Page
@@ -72,6 +73,23 @@ _STYLES = {
 
 async def run_repl(chat: Chat) -> None:
     await Repl(chat).run()
+
+
+class ChatCompleter(Completer):
+    """The chat's completions, as prompt_toolkit takes them."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
+        """Listing files takes time, so none is given at once."""
+        return ()
+
+    async def get_completions_async(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> AsyncGenerator[Completion, None]:
+        for found in await self._chat.completions(document.text_before_cursor):
+            yield Completion(found.text, -found.replaces, display_meta=found.about)
 
 
 class Repl:

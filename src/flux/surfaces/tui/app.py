@@ -154,10 +154,8 @@ class Tui(App[None], inherit_bindings=False):
             how = "send or erase your message to answer" if is_held_up else "Ctrl-C cancels"
             doing = Text.assemble(("Waiting for you", "bold yellow"), (f" · {how}", "dim"))
         elif self._status.is_busy:
-            frame = spinner(seconds)
-            doing = Text.assemble(
-                (f"{frame} Working", "cyan"), (f" · {seconds:.0f}s · Ctrl-C cancels", "dim")
-            )
+            about = f" · {seconds:.0f}s · Ctrl-C cancels"
+            doing = Text.assemble((f"{spinner(seconds)} Working", "cyan"), (about, "dim"))
         else:
             doing = Text()
         lines = [f"  queued: {one_line(text, 200)}" for text in queued[:_QUEUED_SHOWN]]

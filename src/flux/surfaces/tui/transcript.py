@@ -107,10 +107,8 @@ class Transcript(Widget):
 
     def _lines(self, index: int) -> list[Strip]:
         if (lines := self._drawn.get(index)) is None:
-            entry, is_unfolded = (
-                self._entries[index],
-                self._all_unfolded != (index in self._toggled),
-            )
+            entry = self._entries[index]
+            is_unfolded = self._all_unfolded != (index in self._toggled)
             lines = draw(entry, self._width, is_unfolded)
             among_steps = isinstance(entry, Step) and isinstance(self._entries[index - 1], Step)
             if lines and index and not among_steps:

@@ -1,5 +1,1 @@
-"""The workbench: an editor's page, and what runs its flows. Names load on first use."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+"""The workbench: an editor's page, and what runs its flows."""

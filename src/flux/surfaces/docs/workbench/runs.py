@@ -159,10 +159,8 @@ class Runs:
             ours, theirs = socket.socketpair()
             with theirs:
                 socket.send_fds(self._door, [b"+"], [theirs.fileno()])
-            id, setting = (
-                secrets.token_hex(6),
-                {"folder": str(self._folder), "limits": self._limits},
-            )
+            id = secrets.token_hex(6)
+            setting = {"folder": str(self._folder), "limits": self._limits}
             self._runs[id] = Run(ours, job | setting, self._limits)
             return id
 

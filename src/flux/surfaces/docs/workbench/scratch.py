@@ -2,6 +2,7 @@
 
 import shutil
 import tomllib
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -51,8 +52,6 @@ def text_of(folder: Path, path: str) -> str:
 def _contents(folder: Path) -> dict[str, bytes]:
     found = {}
     for file in sorted(folder.rglob("*")):
-        try:
+        with suppress(IsADirectoryError, FileNotFoundError):  # A run may have just moved it.
             found[str(file.relative_to(folder))] = file.read_bytes()
-        except (IsADirectoryError, FileNotFoundError):  # A run may have just moved it.
-            continue
     return found
