@@ -208,3 +208,11 @@ def test_the_records_page_names_every_kind_and_field():
     for record in get_args(Record):
         (row,) = re.findall(rf"^\| `{re.escape(record.__struct_config__.tag)}` \|.*", page, re.M)
         assert {f for f in record.__struct_fields__ if f"`{f}`" not in row} <= {"at", "step"}
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    source = ROOT / "src"
+    for name in ("architecture.md", "contributing.md"):
+        for path in re.findall(r"`([\w/]+/\w+\.py)`", PAGES[name].read_text()):
+            folders = (ROOT, source, source / "flux", source / "flux_exchange")
+            assert any((folder / path).is_file() for folder in folders), (name, path)
