@@ -22,6 +22,7 @@ from flux.host.run import Outcome, Run, outcome_of
 from flux.journal.cancel import record_cancel
 from flux.journal.records import Closed, Record
 from flux.journal.store import Owned, RunInfo
+from flux.values import Object
 
 _POLL_SECONDS = 0.1
 _MOST_BEHIND = 10_000
@@ -50,6 +51,9 @@ class RunTask:
 
 class Driver:
     """Executes runs in this process. After a restart it resumes those of its `origin`."""
+
+    is_local = True
+    """If not, workers take the runs, from a queue that outlives this process."""
 
     def __init__(self, host: Host, origin: str) -> None:
         self.host, self.origin = host, origin
@@ -98,6 +102,10 @@ class Driver:
                         await self.resume(info)
                 except FluxError as error:
                     self._give_up(info.session, str(error))
+
+    async def schedule(self, name: str, cron: str, spec: Object) -> None:
+        """Have the workers keep a schedule. Only a driver that is not local can."""
+        raise NotImplementedError
 
     async def forget_old_schedules(self) -> None:
         """Delete stale schedules. Does nothing here: in-process ones end with the process."""

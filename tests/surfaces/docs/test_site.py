@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -49,6 +50,15 @@ def test_every_link_anchor_and_search_result_resolves(built):
         assert not path.startswith("/") and (folder / (path or name)).is_file(), (name, link)
         if anchor and (path or name) not in ("workbench.html", "slides.html"):
             assert parsed[path or name].ids.count(anchor) == 1, (name, link)
+
+
+def test_every_script_finds_what_it_imports(built):
+    scripts = list(built[0].glob("assets/*.js"))
+    imported = {
+        name for it in scripts for name in re.findall(r'"\./([\w.-]+\.js)"', it.read_text())
+    }
+    assert "codemirror.min.js" in imported
+    assert imported <= {script.name for script in scripts}
 
 
 def test_every_page_is_in_the_navigation(built):

@@ -22,8 +22,6 @@ class Pool:
 
     def __init__(self, driver: Driver, ended: Callable[[Outcome], None]) -> None:
         self._driver, self._ended = driver, ended
-        # Workers have a queue of their own, which outlives this process.
-        self._is_local = not hasattr(driver, "schedule")
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
         self._tasks: dict[Key, tuple[Cause, asyncio.Task[None]]] = {}
         self._unwoken: dict[Key, Cause] = {}
@@ -37,7 +35,7 @@ class Pool:
         for run in runs:
             key, cause = (run.journal.session, run.journal.run), run.journal.opened.cause
             assert cause is not None
-            if self._is_local and not (self._is_closed or self._slots.locked()):
+            if self._driver.is_local and not (self._is_closed or self._slots.locked()):
                 await self._slots.acquire()
                 await self._driver.submit(run)
                 self._follow(key, cause, is_begun=True)
@@ -98,7 +96,7 @@ class Pool:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _queue(self, key: Key, cause: Cause) -> None:
-        if self._is_local:
+        if self._driver.is_local:
             self.resume(key, cause)
         else:
             self._unwoken[key] = cause
@@ -113,7 +111,7 @@ class Pool:
         self._tasks[key] = cause, asyncio.create_task(self._run_to_end(key, is_begun=is_begun))
 
     async def _run_to_end(self, key: Key, *, is_begun: bool) -> None:
-        if self._is_local and not is_begun:
+        if self._driver.is_local and not is_begun:
             await self._slots.acquire()
         try:
             goes_on = is_begun or await self._resume(key)
@@ -123,7 +121,7 @@ class Pool:
         except FluxError as error:
             outcome = Outcome(key[0], "failed", error=self._driver.host.secrets.redact(str(error)))
         finally:
-            if self._is_local:
+            if self._driver.is_local:
                 self._slots.release()
             if self._tasks[key][1] is asyncio.current_task():
                 del self._tasks[key]

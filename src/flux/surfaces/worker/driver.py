@@ -27,6 +27,8 @@ _GIVEN_UP = (_STATUS.FAILED, _STATUS.TERMINATED, _STATUS.CANCELED)
 
 
 class TemporalDriver(Driver):
+    is_local = False
+
     def __init__(
         self, host: Host, origin: str, client: temporal.Client, queue: str, failover_secs: float
     ) -> None:
