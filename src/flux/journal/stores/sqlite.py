@@ -86,13 +86,16 @@ class SQLiteStore:
         with self._translating_errors("read"):
             return locks.is_held(self._locks / f"{session}.{run}")
 
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
+        return self._records(session, run, skip, -1)
+
     def opened(self, session: str, run: int) -> Opened:
-        return cast(Opened, self.records(session, run, most=1)[0])
+        return cast(Opened, self._records(session, run, 0, 1)[0])
 
     def unfinished(self) -> list[RunInfo]:
         return self._runs(UNFINISHED, order="id")
 
-    def records(self, session: str, run: int, skip: int = 0, most: int = -1) -> list[Record]:
+    def _records(self, session: str, run: int, skip: int, most: int) -> list[Record]:
         with self._translating_errors("read"), database.snapshot(self._db):
             rows = self._db.execute(
                 f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"

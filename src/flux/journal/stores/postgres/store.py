@@ -100,25 +100,11 @@ class PostgresStore:
             query = f"SELECT {_IS_OWNED} FROM runs WHERE {_THE_RUN}"
             return connection.db.execute(query, given).fetchone() == (True,)
 
-    def records(
-        self, session: str, run: int, skip: int = 0, most: int | None = None
-    ) -> list[Record]:
-        with self._using("read") as connection:
-            rows = connection.db.execute(
-                "SELECT body, refs, hashes FROM records JOIN runs ON id = records.run"
-                f" WHERE {_THE_RUN} AND position >= %(skip)s ORDER BY position LIMIT %(most)s",
-                {"session": session, "run": run, "skip": skip, "most": most},
-            ).fetchall()
-            strings: dict[str, str] = {}
-            if hashes := list({name for *_, names in rows for name in names}):
-                query = "SELECT hash, data FROM strings WHERE hash = ANY(%s)"
-                found = connection.db.execute(query, [hashes], binary=True)
-                strings = {name: data.decode() for name, data in found}
-        with self._translating_errors("read"):  # Other threads need not wait for this.
-            return [unpack(body.encode(), refs, strings.__getitem__) for body, refs, _ in rows]
+    def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
+        return self._records(session, run, skip, None)
 
     def opened(self, session: str, run: int) -> Opened:
-        (opened,) = self.records(session, run, most=1)
+        (opened,) = self._records(session, run, 0, 1)
         assert isinstance(opened, Opened)
         return opened
 
@@ -151,6 +137,21 @@ class PostgresStore:
         with self._using("read") as connection:
             query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
             return [RunInfo(*row) for row in connection.db.execute(query, values)]
+
+    def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
+        with self._using("read") as connection:
+            rows = connection.db.execute(
+                "SELECT body, refs, hashes FROM records JOIN runs ON id = records.run"
+                f" WHERE {_THE_RUN} AND position >= %(skip)s ORDER BY position LIMIT %(most)s",
+                {"session": session, "run": run, "skip": skip, "most": most},
+            ).fetchall()
+            strings: dict[str, str] = {}
+            if hashes := list({name for *_, names in rows for name in names}):
+                query = "SELECT hash, data FROM strings WHERE hash = ANY(%s)"
+                found = connection.db.execute(query, [hashes], binary=True)
+                strings = {name: data.decode() for name, data in found}
+        with self._translating_errors("read"):  # Other threads need not wait for this.
+            return [unpack(body.encode(), refs, strings.__getitem__) for body, refs, _ in rows]
 
     @contextmanager
     def _using(self, verb: str, leased: Connection | None = None) -> Iterator[Connection]:
