@@ -103,9 +103,9 @@ class Driver:
                 except FluxError as error:
                     self._give_up(info.session, str(error))
 
-    async def schedule(self, name: str, cron: str, spec: Object) -> None:
-        """Have the workers keep a schedule. Only a driver that is not local can."""
-        raise NotImplementedError
+    async def schedule(self, name: str, cron: str, spec: Object) -> bool:
+        """Hand a schedule to the workers. Gives False if this process must keep it itself."""
+        return False
 
     async def forget_old_schedules(self) -> None:
         """Delete stale schedules. Does nothing here: in-process ones end with the process."""

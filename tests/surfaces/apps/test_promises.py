@@ -55,7 +55,7 @@ class Echo:
 class Workers(Driver):
     """Hands runs over as Temporal's driver does, and fails to while it `is_down`."""
 
-    schedule, is_down = None, False
+    is_local, is_down = False, False
 
     async def resume(self, info):
         if self.is_down:

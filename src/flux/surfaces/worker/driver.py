@@ -81,7 +81,7 @@ class TemporalDriver(Driver):
                 if (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).status in _GIVEN_UP:
                     self._given_up.add((session, run))
 
-    async def schedule(self, name: str, cron: str, spec: Object) -> None:
+    async def schedule(self, name: str, cron: str, spec: Object) -> bool:
         """Every process of an app makes the same schedule, so each moment comes once."""
         self._schedules.add(id := f"{self._prefix}{name}")
         action = temporal.ScheduleActionStartWorkflow(
@@ -104,6 +104,7 @@ class TemporalDriver(Driver):
                         replace(schedule, state=old.description.schedule.state)
                     )
                 )
+        return True
 
     async def forget_old_schedules(self) -> None:
         with _reaching():

@@ -29,8 +29,7 @@ class Schedule:
 
     @asynccontextmanager
     async def listen(self, app: App) -> AsyncIterator[None]:
-        if not app.driver.is_local:
-            await app.driver.schedule(self._name, self._cron, spec_of(app, self._name))
+        if await app.driver.schedule(self._name, self._cron, spec_of(app, self._name)):
             yield
             return
         ticking = asyncio.create_task(self._tick(app))
