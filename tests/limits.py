@@ -70,9 +70,14 @@ def plugin(tools):
     return command, {"tools.json": json.dumps(listed)}
 
 
+def searches(rounds):
+    """Each is new, since a model that repeats a call is stopped sooner."""
+    return [{"calls": [{"name": "glob", "input": {"pattern": f"*.{n}"}}]} for n in range(rounds)]
+
+
 def looking(rounds):
     intent = {"name": "declare_intent", "input": {"summary": "Look", "capabilities": []}}
-    return json.dumps([{"calls": [intent]}, *[{"calls": [{"name": "cwd"}]}] * rounds])
+    return json.dumps([{"calls": [intent]}, *searches(rounds)])
 
 
 def doubled(times):
@@ -171,7 +176,7 @@ CASES = {
             "flow run main.flux -m mock/script.json",
             {
                 "main.flux": 'flow main\n  task(role: "scout", task: "Look")\n',
-                "script.json": json.dumps([{"calls": [{"name": "cwd"}]}] * 201),
+                "script.json": json.dumps(searches(201)),
             },
         ),
         "200 rounds",
