@@ -9,7 +9,7 @@ from flux.envelope.site import CallSite
 from flux.journal.journal import Journal, is_under
 from flux.loop.history import History
 from flux.models.context_window import Window, assumed_window, context_window, server_of
-from flux.ops.ai.model_call import ModelClient, client_at, model_operation
+from flux.ops.ai.model_call import client_at, model_operation, never_performed
 
 _SHORT_REQUEST = 12_000
 """In tokens. Up to this size, a request is not worth loading the price list for."""
@@ -24,8 +24,7 @@ class _Windows:
         """The models that the price list was searched for, and that have no server to ask."""
 
 
-_MODEL_CALL = model_operation(ModelClient())
-"""Only judged, and never performed."""
+_MODEL_CALL = model_operation(never_performed)
 
 
 async def look_up_window(run: RunServices, site: CallSite, size: int | None = None) -> None:

@@ -1,6 +1,7 @@
 """The one call to a model. It crosses the envelope like any read, and is recorded like one."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -75,7 +76,7 @@ class ModelReply(Struct, frozen=True):
         return None
 
 
-class ModelClient:
+class ModelClient(ABC):
     """A Python agent's own model, which takes the place of the run's.
 
     The loop finds it in the catalogue, as the `perform` of the agent's `model.call`.
@@ -84,15 +85,20 @@ class ModelClient:
     name: str
     model: Model
 
-    async def send(self, call: Call, request: ModelRequest) -> ModelReply:
-        raise NotImplementedError
+    @abstractmethod
+    async def send(self, call: Call, request: ModelRequest) -> ModelReply: ...
 
+    @abstractmethod
     def on_repeating(self, message: str) -> None:
         """Called when the loop stops the agent for repeating a call."""
-        raise NotImplementedError
 
     async def __call__(self, call: Call) -> Object:
-        raise AssertionError("a model is called through ask_model")
+        return await never_performed(call)
+
+
+async def never_performed(call: Call) -> Object:
+    """The `perform` of a `model.call` that is only listed or judged."""
+    raise AssertionError("a model is called through ask_model")
 
 
 def client_at(site: CallSite) -> ModelClient | None:
