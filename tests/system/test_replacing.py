@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import time
+import traceback
 from asyncio import get_running_loop, run
 from itertools import count
 
@@ -45,7 +46,7 @@ def metadata(file):
 
 
 def perform(system, action):
-    """`LocalSystem` never yields in these, so a forked process needs no event loop."""
+    """Without an event loop: `LocalSystem` yields only to wait for another process's lock."""
 
     def finish(coroutine):
         with pytest.raises(StopIteration) as stop:
@@ -63,6 +64,8 @@ def fork(work):
     try:
         work()
         os._exit(0)
+    except Exception:
+        traceback.print_exc()
     finally:
         os._exit(1)
 
@@ -191,18 +194,19 @@ def test_a_draft_that_outlived_a_power_cut_is_removed(system, root, put, rehears
 def test_every_edit_of_two_processes_lands_or_is_refused(root, put):
     file = put("file", "".join(f"{side}{n} todo\n" for side in "ab" for n in range(60)).encode())
 
-    def work(side):
+    async def work(side):
         system = LocalSystem(root)
         for n in range(60):
             edit = Patch("file", (Replacement(f"{side}{n} todo", f"{side}{n} done"),))
             while True:
                 try:
-                    perform(system, edit)
+                    (dry_run,) = await system.dry_run([edit], whole=False)
+                    await system.apply(edit, dry_run.changes)
                     break
                 except Denied:
                     continue
 
-    pids = [fork(lambda side=side: work(side)) for side in "ab"]
+    pids = [fork(lambda side=side: run(work(side))) for side in "ab"]
     assert [os.waitpid(pid, 0)[1] for pid in pids] == [0, 0]
     assert file.read_text().count("done") == 120
 
