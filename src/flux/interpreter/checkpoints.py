@@ -1,6 +1,7 @@
 """`checkpoint`: a flow that is run again, unfinished, starts after the last one that it passed."""
 
 import re
+from operator import attrgetter
 
 from flux.envelope.site import CallSite
 from flux.interpreter.code import Code
@@ -49,10 +50,7 @@ def from_checkpoint(compiler: Compiler, body: tree.Block) -> Code:
 
 def _last_passed(journal: Journal) -> Object | None:
     """The last checkpoint of the last run with this source and inputs, unless done or undone."""
-
-    def identity(opened: Opened) -> Json:
-        return opened.source, opened.entry, opened.inputs
-
+    identity = attrgetter("source", "entry", "inputs")
     undone_runs = undone(journal.other_runs().values())
     for number, (opened, *records) in sorted(journal.other_runs().items(), reverse=True):
         assert isinstance(opened, Opened)

@@ -6,11 +6,12 @@ an edit to a line that makes no step can change one.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
@@ -18,7 +19,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.interpreter.code import Code, plain
 from flux.lang import tree
-from flux.lang.effects import Effect
+from flux.lang.effects import Effect, effects_of
 from flux.lang.evaluate import Env
 from flux.lang.functions import FUNCTIONS
 from flux.values import Json
@@ -31,36 +32,34 @@ _RECORDED = (
 )
 
 
-class Unit(Struct, frozen=True):
-    """A program as it is compiled: its file, and the operations that it can call."""
+class Compiler(Struct, frozen=True):
+    """Compiles the statements of one block, and counts siblings to name their steps."""
 
+    run: RunServices
     file: str
     operations: Mapping[str, Operation]
     translators: Mapping[type, Translator]
-
-
-class Compiler:
-    """Compiles the statements of one block, and counts siblings to name their steps."""
-
-    def __init__(self, run: RunServices, unit: Unit) -> None:
-        self.run, self.unit = run, unit
-        self.effects: frozenset[Effect] = frozenset()
-        """The effects that an `@effect` line adds to the calls now being compiled."""
-        self._siblings: Counter[str] = Counter()
+    effects: frozenset[Effect] = frozenset()
+    """The effects that an `@effect` line adds to the calls that this compiles."""
+    siblings: Counter[str] = field(default_factory=Counter)
 
     def name(self, word: str, node: tree.Node) -> str:
         if not makes_steps(node):
             word += "~"  # Counted apart, so that adding one renames no step.
-        self._siblings[word] += 1
-        count = self._siblings[word]
+        self.siblings[word] += 1
+        count = self.siblings[word]
         return word if count == 1 else f"{word}@{count}"
 
     def inner(self) -> "Compiler":
-        return Compiler(self.run, self.unit)
+        return Compiler(self.run, self.file, self.operations, self.translators)
+
+    def declaring(self, tags: Iterable[str]) -> "Compiler":
+        """The compiler for a statement with these `@effect` tags, among the same siblings."""
+        return replace(self, effects=effects_of(tags))
 
     def compile(self, node: tree.Node) -> Code:
         """A statement or an expression among this block's siblings."""
-        return self.unit.translators[type(node)](self, node)
+        return self.translators[type(node)](self, node)
 
     def block(self, body: tree.Block) -> Code:
         """A nested block, whose result is that of its last statement."""
@@ -78,7 +77,7 @@ class Compiler:
         return [(inner.compile(node), self.where(node)) for node in body]
 
     def where(self, node: tree.Node) -> str:
-        return f"{self.unit.file}:{node.at.line}:{node.at.column}"
+        return f"{self.file}:{node.at.line}:{node.at.column}"
 
 
 def sequence(lines: list[tuple[Code, str]]) -> Code:

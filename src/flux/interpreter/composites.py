@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
 from flux.lang import tree
-from flux.lang.effects import EFFECTS, Effect, Idempotency, composite_risk
+from flux.lang.effects import Idempotency, composite_risk, effects_of
 from flux.lang.entries import flows_of, settings_of
 from flux.lang.semantics import json_types, schema_of
 from flux.values import Json
@@ -36,8 +36,7 @@ def add_composites(program: tree.Program, operations: dict[str, Operation], runn
 def composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Operation:
     """An `op` as an operation. Whatever it declares, it has its body's effects and risk."""
     settings = settings_of(flow)
-    declared = [EFFECTS[word.lower()] for word in settings.get("effects", ())]
-    effects: frozenset[Effect] = frozenset().union(*declared, *(op.effects for op in called))
+    effects = effects_of(settings.get("effects", ())).union(*(op.effects for op in called))
     idempotency = cast(Idempotency, settings.get("idempotency", "idempotent").lower())
     if any(op.idempotency not in ("idempotent", idempotency) for op in called):
         idempotency = "non_idempotent"

@@ -54,7 +54,7 @@ def _pure(compiler: Compiler, node: tree.Expression) -> Code:
 
 def arguments(compiler: Compiler, node: tree.Call) -> Code:
     """Code that gives the call's arguments by name."""
-    signature = compiler.unit.operations[node.name].signature
+    signature = compiler.operations[node.name].signature
     bound = bind_arguments(node, signature, pure=False)
     codes = {name: compiler.compile(value) for name, value in bound.items()}
 
@@ -70,7 +70,7 @@ def arguments(compiler: Compiler, node: tree.Call) -> Code:
 
 
 def operation_of(compiler: Compiler, node: tree.Call) -> Operation:
-    operation = compiler.unit.operations[node.name]
+    operation = compiler.operations[node.name]
     return replace(operation, effects=operation.effects | compiler.effects)
 
 
@@ -89,7 +89,7 @@ def pipe(compiler: Compiler, node: tree.Pipe) -> Code:
 def _piped(compiler: Compiler, call: tree.Call) -> tree.Call:
     """The call with every argument named, and the last result as one more."""
     pure = not is_dispatch(call)
-    signature = (FUNCTIONS if pure else compiler.unit.operations)[call.name].signature
+    signature = (FUNCTIONS if pure else compiler.operations)[call.name].signature
     bound = bind_arguments(call, signature, pure=pure)
     bound[str(pipe_slot(call, signature))] = tree.Symbol(_PIPED, at=call.at)
     return with_arguments(call, bound)

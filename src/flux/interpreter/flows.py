@@ -25,7 +25,7 @@ from flux.interpreter import (
     statements,
 )
 from flux.interpreter.code import Code, Returned
-from flux.interpreter.compiler import Compiler, Translator, Unit
+from flux.interpreter.compiler import Compiler, Translator
 from flux.interpreter.composites import add_composites
 from flux.lang import tree
 from flux.lang.entries import flows_of
@@ -35,10 +35,10 @@ from flux.values import Json, Object, suggestion
 
 _TRANSLATORS: dict[type, Translator] = {
     **dict.fromkeys(get_args(tree.Expression), expressions.expression),
+    **dict.fromkeys((tree.Seq, tree.WithTools, tree.Budget), scopes.block),
     tree.Assert: statements.assert_,
     tree.Await: await_confirm.await_,
     tree.Bind: statements.bind,
-    tree.Budget: scopes.budget,
     tree.Checkpoint: checkpoints.checkpoint,
     tree.Confirm: await_confirm.confirm,
     tree.Debounce: once_memo.debounce,
@@ -57,19 +57,17 @@ _TRANSLATORS: dict[type, Translator] = {
     tree.Peek: once_memo.peek,
     tree.Pipe: expressions.pipe,
     tree.Race: concurrency.race_,
-    tree.Repeat: loops.repeat,
+    tree.Repeat: loops.in_turn,
     tree.Retry: errors.retry,
     tree.Return: statements.return_,
     tree.Route: statements.route,
     tree.Saga: errors.saga,
     tree.Scope: errors.scope,
-    tree.Seq: scopes.seq,
     tree.Throttle: scopes.throttle,
     tree.Timeout: concurrency.timeout,
     tree.Try: errors.try_,
     tree.Verify: statements.verify,
     tree.When: statements.when,
-    tree.WithTools: scopes.with_tools,
 }
 
 
@@ -87,7 +85,7 @@ class Interpreter:
         add_composites(program, checked, self._run_composite)
         own = {name: checked[name] for name in flows_of(program, ("op",))}
         self._operations = ChainMap(own, cast(dict[str, Operation], given)) if own else given
-        self._compiler = Compiler(run, Unit(program.file, checked, _TRANSLATORS))
+        self._compiler = Compiler(run, program.file, checked, _TRANSLATORS)
         self._composites: dict[str, Code] = {}
 
     async def run(self, flow: tree.Flow, env: Env, site: CallSite) -> Json:

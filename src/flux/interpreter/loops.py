@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
 
 from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.site import CallSite, Stopwatch
@@ -24,23 +23,10 @@ _ROUNDS_PER_CHECK = 16
 _SLICE_SECONDS = 0.005
 
 
-def repeat(compiler: Compiler, node: tree.Repeat) -> Code:
-    def rounds(count: Json) -> range:
-        if type(count) is not int or count < 0:
-            raise InvalidValue(f"repeat needs a whole number of rounds, not {excerpt(count)}")
-        if count > MAX_ROUNDS:
-            raise LimitReached(f"repeat runs {MAX_ROUNDS:,} rounds at most, not {count:,}")
-        return range(count)
-
-    count = compiler.compile(node.count)
-    return _loop(compiler, node, compiler.name("repeat", node), count, rounds)
-
-
 def each(compiler: Compiler, node: tree.Each) -> Code:
-    items = compiler.compile(node.items)
     if node.parallel is None:
-        return _loop(compiler, node, compiler.name("each", node), items, as_list)
-    width = compiler.compile(node.parallel)
+        return in_turn(compiler, node)
+    items, width = compiler.compile(node.items), compiler.compile(node.parallel)
     name, body = compiler.name("parallel-each", node), compiler.block(node.body)
 
     async def run(env: Env, site: CallSite) -> Json:
@@ -73,6 +59,14 @@ def loop(compiler: Compiler, node: tree.Loop) -> Code:
     return bound_to(node.into, Code(run))
 
 
+def as_rounds(count: Json) -> range:
+    if type(count) is not int or count < 0:
+        raise InvalidValue(f"repeat needs a whole number of rounds, not {excerpt(count)}")
+    if count > MAX_ROUNDS:
+        raise LimitReached(f"repeat runs {MAX_ROUNDS:,} rounds at most, not {count:,}")
+    return range(count)
+
+
 def as_list(items: Json) -> list[Json]:
     if not isinstance(items, list):
         raise InvalidValue(f"each needs a list, not the {type_name(items)} {excerpt(items)}")
@@ -86,14 +80,11 @@ def collected(results: list[Json], *, flat: bool) -> list[Json]:
     return results
 
 
-def _loop(
-    compiler: Compiler,
-    node: tree.Repeat | tree.Each,
-    name: str,
-    source: Code,
-    expand: Callable[[Json], Iterable[Json]],
-) -> Code:
+def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
+    """A `repeat`, or an `each` that is not parallel."""
     is_each = isinstance(node, tree.Each)
+    source = compiler.compile(node.items if isinstance(node, tree.Each) else node.count)
+    name = compiler.name("each" if is_each else "repeat", node)
     symbol, flat = (node.name, node.flat) if isinstance(node, tree.Each) else (None, False)
     ending = node.until if isinstance(node, tree.Repeat) else None
     body = compiler.block(node.body)
@@ -105,7 +96,7 @@ def _loop(
 
     async def run(env: Env, site: CallSite) -> Json:
         results: list[Json] = []
-        items = expand(await source.run(env, site))
+        items = (as_list if is_each else as_rounds)(await source.run(env, site))
         result, function, tally = None, body.plain, Tally()
         time_slice = TimeSlice(journal, site, name)
         last = time_slice.last

@@ -12,7 +12,7 @@ from flux.interpreter.compiler import Compiler, is_dispatch
 from flux.interpreter.decisions import decide, decide_after
 from flux.interpreter.expressions import arguments, operation_of
 from flux.interpreter.memory import TOO_LARGE, SessionMemory
-from flux.interpreter.statements import declaring, typed
+from flux.interpreter.statements import typed
 from flux.journal.journal import Journal, Parked
 from flux.journal.records import Decided, Finished, Kept
 from flux.lang import tree
@@ -38,8 +38,8 @@ def once(compiler: Compiler, node: tree.Once) -> Code:
 def memo(compiler: Compiler, node: tree.Memo) -> Code:
     if not is_dispatch(node.call):  # A pure function gives the same again by itself.
         return bound_to(node.name, typed(compiler.compile(node.call), node.type, node.name))
-    with declaring(compiler, node.effects):
-        operation, given = operation_of(compiler, node.call), arguments(compiler, node.call)
+    declaring = compiler.declaring(node.effects)
+    operation, given = operation_of(declaring, node.call), arguments(declaring, node.call)
     name, dispatch = compiler.name("memo", node), compiler.run.dispatcher.dispatch
     journal = compiler.run.journal
 

@@ -1,7 +1,5 @@
 """`seq`, `with_tools`, `budget` and `throttle`: blocks whose limits the dispatcher enforces."""
 
-from collections.abc import Callable
-
 from flux.envelope.site import CallSite, Meter
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler
@@ -9,20 +7,22 @@ from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.values import Json, count, to_text
 
-
-def seq(compiler: Compiler, node: tree.Seq) -> Code:
-    return _within(compiler, "seq", node, lambda site: site)
+_WORDS = {tree.Seq: "seq", tree.WithTools: "with_tools", tree.Budget: "budget"}
 
 
-def with_tools(compiler: Compiler, node: tree.WithTools) -> Code:
-    return _within(compiler, "with_tools", node, lambda site: site.narrowed(node.tools))
+def block(compiler: Compiler, node: tree.Seq | tree.WithTools | tree.Budget) -> Code:
+    name, body = compiler.name(_WORDS[type(node)], node), compiler.block(node.body)
 
+    async def run(env: Env, site: CallSite) -> Json:
+        here = site.at(name)
+        if isinstance(node, tree.WithTools):
+            here = here.narrowed(node.tools)
+        elif isinstance(node, tree.Budget):
+            refusal = f"the budget of {count(node.calls, 'call')} is spent"
+            here = here.metered(Meter(here.step, node.calls, refusal))
+        return await body.run(env, here)
 
-def budget(compiler: Compiler, node: tree.Budget) -> Code:
-    refusal = f"the budget of {count(node.calls, 'call')} is spent"
-    return _within(
-        compiler, "budget", node, lambda site: site.metered(Meter(site.step, node.calls, refusal))
-    )
+    return bound_to(node.into, body if body.plain else Code(run))
 
 
 def throttle(compiler: Compiler, node: tree.Throttle) -> Code:
@@ -36,17 +36,3 @@ def throttle(compiler: Compiler, node: tree.Throttle) -> Code:
         return await body.run(env, site.at(name).metered(meter))
 
     return Code(run)
-
-
-def _within(
-    compiler: Compiler,
-    word: str,
-    node: tree.Seq | tree.WithTools | tree.Budget,
-    narrow: Callable[[CallSite], CallSite],
-) -> Code:
-    name, body = compiler.name(word, node), compiler.block(node.body)
-
-    async def run(env: Env, site: CallSite) -> Json:
-        return await body.run(env, narrow(site.at(name)))
-
-    return bound_to(node.into, body if body.plain else Code(run))

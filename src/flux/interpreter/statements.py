@@ -1,7 +1,6 @@
 """Statements that run straight through: binds, `return`, checks and branches."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from flux.envelope.site import CallSite
@@ -11,23 +10,14 @@ from flux.interpreter.compiler import Compiler
 from flux.interpreter.expressions import with_arguments
 from flux.lang import tree
 from flux.lang.arguments import bind_arguments
-from flux.lang.effects import EFFECTS
 from flux.lang.evaluate import Env
 from flux.lang.semantics import conform, equal, truthy
 from flux.values import Json, excerpt, to_text
 
 
 def bind(compiler: Compiler, node: tree.Bind) -> Code:
-    with declaring(compiler, node.effects):
-        return bound_to(node.name, typed(compiler.compile(node.value), node.type, node.name))
-
-
-@contextmanager
-def declaring(compiler: Compiler, tags: Sequence[str]) -> Iterator[None]:
-    """Add the effects of a statement's `@effect` lines to the calls compiled meanwhile."""
-    compiler.effects = frozenset(effect for tag in tags for effect in EFFECTS[tag.lower()])
-    yield
-    compiler.effects = frozenset()
+    value = compiler.declaring(node.effects).compile(node.value)
+    return bound_to(node.name, typed(value, node.type, node.name))
 
 
 def typed(code: Code, type: tree.Type | None, what: str) -> Code:
@@ -107,7 +97,7 @@ def route(compiler: Compiler, node: tree.Route) -> Code:
     subject = node.subject
     if isinstance(subject, tree.Call) and subject.name == "ai.reason":
         labels = tree.Constant([to_text(case.value) for case in node.cases], at=node.at)
-        signature = compiler.unit.operations[subject.name].signature
+        signature = compiler.operations[subject.name].signature
         given = {"labels": labels} | bind_arguments(subject, signature, pure=False)
         subject = with_arguments(subject, given)
     answer = then(compiler.compile(subject), lambda value, env: to_text(value).strip())

@@ -1,8 +1,7 @@
 """From source text to a checked program. A program with any error is never handed out to run."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from flux.lang.analysis.apps import AppChecker
 from flux.lang.analysis.callees import Callees
@@ -26,10 +25,16 @@ def check(
     source: str, file: str, operations: Mapping[str, Signature] | None
 ) -> tuple[Program, list[Diagnostic]]:
     """The program and all its problems, in order. Without `operations`, only those of syntax."""
-    with _collector_paused():
+    # A growing tree holds no garbage, yet the collector would walk all of it again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
         program, problems = parse(source, file)
         if operations is not None:
             problems = [*problems, *analyze(program, operations, problems)]
+    finally:
+        if was_collecting:
+            gc.enable()
     return program, in_order(problems)
 
 
@@ -43,22 +48,8 @@ def load(
     return program
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A growing tree holds no garbage, yet the collector would walk all of it again and again."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
-
-
 def analyze(
-    program: Program,
-    operations: Mapping[str, Signature],
-    syntax_errors: Sequence[Diagnostic] = (),
+    program: Program, operations: Mapping[str, Signature], syntax_errors: Sequence[Diagnostic]
 ) -> list[Diagnostic]:
     """All errors and warnings, in order, without those that only follow from `syntax_errors`."""
     callees, findings = Callees(program, operations), Findings(program, syntax_errors)

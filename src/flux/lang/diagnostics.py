@@ -5,6 +5,7 @@ Showing one takes bounded time and space, however long its line.
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
+from unicodedata import category, east_asian_width
 
 from msgspec import Struct
 
@@ -60,8 +61,6 @@ def _visible(text: str) -> str:
     """Without the characters that would move a terminal's cursor or reorder the line."""
     if text.isprintable():
         return text
-    from unicodedata import category
-
     spaced = text.replace("\t", "    ")
     return "".join(c if c.isprintable() or category(c) == "Zs" else "\ufffd" for c in spaced)
 
@@ -70,7 +69,5 @@ def _cells(text: str) -> int:
     """How many columns of a terminal the text fills."""
     if text.isascii():
         return len(text)
-    from unicodedata import category, east_asian_width
-
     spacing = (c for c in text if category(c) not in ("Mn", "Me"))
     return sum(2 if east_asian_width(c) in ("W", "F") else 1 for c in spacing)

@@ -32,6 +32,10 @@ HARMLESS: frozenset[Effect] = frozenset({"read", "model"})
 """The effects that change nothing."""
 
 
+def effects_of(tags: Iterable[str]) -> frozenset[Effect]:
+    return frozenset(effect for tag in tags for effect in EFFECTS[tag.lower()])
+
+
 def composite_risk(declared: object, inner: Iterable[str]) -> Risk:
     """No less than its body's. An inner call that is critical asks for itself: once is enough."""
     capped: list[Risk] = ["high" if risk == "critical" else RISKS[risk] for risk in inner]

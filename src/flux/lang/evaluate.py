@@ -21,6 +21,7 @@ from flux.lang.limits import SAFE_BITS, bounded
 from flux.lang.semantics import (
     NUMBERS,
     OPERATORS,
+    ORDERINGS,
     Operator,
     access,
     lookup,
@@ -42,14 +43,7 @@ _ON_INTEGERS: dict[str, Operator] = {
     "-": operator.sub,
     "*": operator.mul,
 }
-_ON_NUMBERS: dict[str, Operator] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_ON_NUMBERS: dict[str, Operator] = {"==": operator.eq, "!=": operator.ne, **ORDERINGS}
 _PATH_PARAMETERS = ("path", "by")
 
 
@@ -73,10 +67,10 @@ class _Compiler(Struct, frozen=True):
     def compile(self, node: tree.Expression) -> Compiled:
         match node:
             case tree.Constant(value):
-                return _constant(value)
+                return lambda env: value
             case tree.Text(template):
                 if self.in_formula:
-                    return _constant(template)
+                    return lambda env: template
                 return compile_template(template, lenient=self.lenient)
             case tree.Symbol(name):
                 return _symbol(name)
@@ -186,10 +180,6 @@ class _Compiler(Struct, frozen=True):
         if lenient and wanted.slot.name in _PATH_PARAMETERS:
             return lambda env: (path := admit(value(env))) and optional_path(path)
         return lambda env: admit(value(env))
-
-
-def _constant(value: Json) -> Compiled:
-    return lambda env: value
 
 
 def _symbol(name: str) -> Compiled:

@@ -230,6 +230,7 @@ def add(a: Json, b: Json) -> Json:
     return left + right
 
 
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 OPERATORS: Final[dict[str, Operator]] = {
     "+": add,
     "-": _arithmetic("-", operator.sub),
@@ -237,10 +238,7 @@ OPERATORS: Final[dict[str, Operator]] = {
     "/": _arithmetic("/", _quotient),
     "==": equal,
     "!=": lambda a, b: not equal(a, b),
-    "<": _order("<", operator.lt),
-    "<=": _order("<=", operator.le),
-    ">": _order(">", operator.gt),
-    ">=": _order(">=", operator.ge),
+    **{symbol: _order(symbol, compare) for symbol, compare in ORDERINGS.items()},
 }
 """Every binary operator but `&&` and `||`, which may leave their right side unevaluated."""
 

@@ -458,13 +458,10 @@ class Program(Struct, frozen=True):
     comments: tuple[Comment, ...] = ()
 
 
-def _is_null(node: Expression) -> bool:
-    return isinstance(node, Constant) and node.value is None
-
-
 def compares_with_null(node: Binary) -> bool:
     """Whether it asks if a value is there, so that a missing field on its other side is null."""
-    return node.operator in ("==", "!=") and (_is_null(node.left) or _is_null(node.right))
+    nulls = (isinstance(side, Constant) and side.value is None for side in (node.left, node.right))
+    return node.operator in ("==", "!=") and any(nulls)
 
 
 def children(node: Node) -> list[Node]:

@@ -29,7 +29,7 @@ from flux.lang.arguments import fit_arguments
 from flux.lang.diagnostics import Diagnostic
 from flux.lang.functions import FUNCTIONS
 from flux.lang.functions.function import Function
-from flux.lang.functions.patterns import check_pattern
+from flux.lang.functions.patterns import compile_pattern
 from flux.lang.interpolation import single_holes, split_template
 from flux.lang.parser import parse_expression
 from flux.lang.semantics import describe, describe_types, json_type, json_types, spell_type
@@ -50,12 +50,8 @@ class ExpressionChecker(Struct, frozen=True):
     calls: list[tree.Call] = []
     """Collects the calls of operations."""
 
-    def report(self, at: tree.Span, message: str) -> None:
-        self.problems.append(Diagnostic(at, message))
-
-    def report_new(self, at: tree.Span, message: str) -> None:
-        """An error that does not stop stored source."""
-        self.problems.append(Diagnostic(at, message, only_new=True))
+    def report(self, at: tree.Span, message: str, *, only_new: bool = False) -> None:
+        self.problems.append(Diagnostic(at, message, only_new=only_new))
 
     def check(self, node: tree.Expression | None) -> Types:
         match node:
@@ -115,7 +111,7 @@ class ExpressionChecker(Struct, frozen=True):
                 or self.suggester.suggest_for_typo(name, symbols.bound)
             ):
                 problem = f"unbound symbol '{name}' in a string (write {{{{{name}}}}} for the text)"
-                self.report_new(node.at, problem + hint)
+                self.report(node.at, problem + hint, only_new=True)
 
     def _confinement(self, name: str) -> str:
         inside = self.symbols.confined.get(name)
@@ -124,10 +120,11 @@ class ExpressionChecker(Struct, frozen=True):
     def _check_not_lost(self, name: str, at: tree.Span) -> None:
         if name in self.symbols.lost:
             bind, inside = self.symbols.lost.pop(name)
-            self.report_new(
+            self.report(
                 bind.at,
                 f"this bind of '{name}' stays inside {inside}, so line {at.line} reads the old"
                 " value; make the value its result, or give it another name",
+                only_new=True,
             )
 
     def check_type(self, declared: tree.Type | None) -> None:
@@ -136,7 +133,7 @@ class ExpressionChecker(Struct, frozen=True):
         if declared and declared.name.capitalize() not in (*TYPE_NAMES, *LABELS):
             hint = self.suggester.suggest(declared.name, (*TYPE_NAMES, "Object"))
             hint = hint or "; the types are String, Number, Bool, List<T> and Any"
-            self.report_new(declared.at, f"unknown type '{declared.name}'{hint}")
+            self.report(declared.at, f"unknown type '{declared.name}'{hint}", only_new=True)
 
     def _binary(self, node: tree.Binary) -> Types:
         left, right = self.check(node.left), self.check(node.right)
@@ -258,7 +255,7 @@ class ExpressionChecker(Struct, frozen=True):
                 if wanted.choices and "{" not in value.template:
                     wanted.admit(value.template)
                 elif name == "pattern" and (pattern := self._certain_text(value)) is not None:
-                    check_pattern(pattern)
+                    compile_pattern(pattern, capture=False)
             except InvalidValue as error:
                 self.report(value.at, str(error))
 

@@ -23,30 +23,22 @@ class Key(Struct, frozen=True):
     """If set, it must name an "operation", or a declaration of this kind."""
 
 
-def _is_word(value: Json) -> bool:
-    return isinstance(value, str)
-
-
-def _is_text(value: Json) -> bool:
-    return isinstance(value, str | Secret)
-
-
 def _list_of(fits: Callable[[Json], bool]) -> Callable[[Json], bool]:
     return lambda value: isinstance(value, list) and all(map(fits, value))
 
 
 def _name_of(kind: str) -> Key:
-    return Key("a name", _is_word, names=kind)
+    return Key("a name", _WORD.fits, names=kind)
 
 
 def _names_of(kind: str) -> Key:
-    return Key("a list of names, as in '[a, b]'", _list_of(_is_word), names=kind)
+    return Key("a list of names, as in '[a, b]'", _list_of(_WORD.fits), names=kind)
 
 
-_WORD = Key("a String", _is_word)
-_TEXT = Key("a String or a secret", _is_text)
-_NEEDED = Key(_TEXT.shape, _is_text, required=True)
-_TEXTS = Key("a list of Strings", _list_of(_is_text))
+_WORD = Key("a String", lambda value: isinstance(value, str))
+_TEXT = Key("a String or a secret", lambda value: isinstance(value, str | Secret))
+_NEEDED = Key(_TEXT.shape, _TEXT.fits, required=True)
+_TEXTS = Key("a list of Strings", _list_of(_TEXT.fits))
 _FLAG = Key("true or false", lambda value: isinstance(value, bool))
 _OBJECT = Key("an object", lambda value: isinstance(value, dict))
 _OPERATIONS = _names_of("operation")
@@ -56,9 +48,9 @@ DECLARATIONS: Mapping[str, Mapping[str, Key]] = {
     "agent_loop": {},
     "op": {
         "description": _WORD,
-        "risk": Key("a word", _is_word, words=tuple(RISKS)),
-        "idempotency": Key("a word", _is_word, words=get_args(Idempotency)),
-        "effects": Key("a list of effects", _list_of(_is_word), words=tuple(EFFECTS)),
+        "risk": Key("a word", _WORD.fits, words=tuple(RISKS)),
+        "idempotency": Key("a word", _WORD.fits, words=get_args(Idempotency)),
+        "effects": Key("a list of effects", _list_of(_WORD.fits), words=tuple(EFFECTS)),
         "limits": _OBJECT,
         "expose": _FLAG,
         "view": _WORD,
@@ -82,7 +74,7 @@ DECLARATIONS: Mapping[str, Mapping[str, Key]] = {
     "channel": {"kind": _WORD},
     "datasource": {"kind": _WORD},
     "trigger": {
-        "on": Key("an event's name", _is_word, required=True),
+        "on": Key("an event's name", _WORD.fits, required=True),
         "run": _name_of("journey"),
         "agent": _name_of("agent"),
     },

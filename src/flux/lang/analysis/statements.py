@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import assert_never
+from typing import assert_never, cast
 
 from flux.lang import tree
 from flux.lang.analysis.expressions import ExpressionChecker
@@ -42,8 +42,9 @@ class StatementChecker:
                 # A line that could not be read may have been meant to bind any of its words.
                 for word in re.findall(r"\w+", self._lines[node.at.line - 1]):
                     bind(word)
-            case tree.Evaluate():
-                check(node.value)
+            case tree.Evaluate() | tree.Assert() | tree.Verify():
+                for child in tree.children(node):
+                    check(cast(tree.Expression, child))
             case tree.Return():
                 what = f"the result of '{self._flow.name}'"
                 expressions.check_as(node.value, self._flow.returns, what)
@@ -104,13 +105,6 @@ class StatementChecker:
                     self._in_part(step.body)
                 for step in reversed(node.steps):
                     self._in_part(step.undo)
-            case tree.Assert():
-                check(node.condition)
-                check(node.message)
-            case tree.Verify():
-                check(node.subject)
-                check(node.expected)
-                check(node.message)
             case tree.Confirm(label) | tree.Throttle(label) | tree.Debounce(label):
                 check(label)
                 self._in_part(node.body)
@@ -171,10 +165,11 @@ class StatementChecker:
             reads = tree.walk(bind.value) if isinstance(bind, tree.Bind) else ()
             if any(isinstance(part, tree.Symbol) and part.name == name for part in reads):
                 del lost[name]
-                self._expressions.report_new(
+                self._expressions.report(
                     bind.at,
                     f"each item of a parallel 'each' has its own copy of '{name}', so this adds"
                     " nothing up; collect the results with '-> r', and combine them afterwards",
+                    only_new=True,
                 )
 
     def _binder_of(self, name: str, nodes: Iterable[tree.Node]) -> tree.Node:

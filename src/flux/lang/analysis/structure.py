@@ -18,15 +18,14 @@ def check_structure(flow: tree.Flow, findings: Findings) -> None:
     findings.repeats(((f"checkpoint '{each.label}'", each.at) for each in checkpoints), "used")
 
 
-class _StructureChecker:
+class _StructureChecker(msgspec.Struct):
     """Each method says whether the code never runs on past its end.
 
     `within` names the concurrent construct around it, if there is one.
     """
 
-    def __init__(self, flow: tree.Flow, findings: Findings) -> None:
-        self._flow = flow
-        self._findings = findings
+    _flow: tree.Flow
+    _findings: Findings
 
     def block(self, block: tree.Block | None, within: str | None) -> bool:
         leaving, warned = None, False

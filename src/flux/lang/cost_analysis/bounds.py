@@ -1,11 +1,15 @@
-"""Upper bounds on a count: sums of products of quantities, none of which is ever negative."""
+"""Upper bounds on counts and on costs: sums of products of quantities, none of them negative."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, reduce
 from math import prod
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from flux.lang.effects import RISKS
 
 _MOST_TERMS = 100
 _LARGEST_FACTOR = 10**18
@@ -108,3 +112,33 @@ def _formula(terms: Mapping[Product, int]) -> Bound:
 def _spelt(product: Product, factor: int) -> str:
     names = [quantity.name for quantity in product]
     return "·".join(names if names and factor == 1 else [str(factor), *names])
+
+
+class Cost(Struct, frozen=True):
+    dispatches: Bound = ZERO
+    model_calls: Bound = ZERO
+    effects: frozenset[str] = frozenset()
+    risk: str = "low"
+
+    def repeated(self, rounds: Bound) -> "Cost":
+        dispatches, model_calls = times(rounds, self.dispatches), times(rounds, self.model_calls)
+        return Cost(dispatches, model_calls, self.effects, self.risk)
+
+    def within(self, budget: int) -> "Cost":
+        return replace(self, dispatches=capped(self.dispatches, budget))
+
+
+def _combined(join: Callable[[Bound, Bound], Bound], costs: Iterable[Cost]) -> Cost:
+    def both(a: Cost, b: Cost) -> Cost:
+        return Cost(
+            join(a.dispatches, b.dispatches),
+            join(a.model_calls, b.model_calls),
+            a.effects | b.effects,
+            max(a.risk, b.risk, key=list(RISKS).index),
+        )
+
+    return reduce(both, costs, Cost())
+
+
+all_of = partial(_combined, plus)
+one_of = partial(_combined, larger)

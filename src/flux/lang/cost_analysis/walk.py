@@ -12,11 +12,19 @@ from msgspec.structs import replace
 from flux.exceptions import FluxError
 from flux.lang import tree
 from flux.lang.arguments import bind_arguments, pipe_slot, signature_of
-from flux.lang.cost_analysis.bounds import ZERO, Bound, Unknown, exactly, named
-from flux.lang.cost_analysis.cost import Cost, all_of, one_of
+from flux.lang.cost_analysis.bounds import (
+    ZERO,
+    Bound,
+    Cost,
+    Unknown,
+    all_of,
+    exactly,
+    named,
+    one_of,
+)
 from flux.lang.cost_analysis.findings import Footprint, Line, Opening, Use, Wait
 from flux.lang.cost_analysis.sizes import COMPUTED, Sizes, literal, members
-from flux.lang.effects import EFFECTS, composite_risk
+from flux.lang.effects import EFFECTS, composite_risk, effects_of
 from flux.lang.entries import settings_of
 from flux.lang.functions import FUNCTIONS
 from flux.lang.signature import Signature
@@ -70,21 +78,17 @@ class _Frame(Struct, frozen=True):
         return replace(self, scope=scope if self.scope is None else scope & self.scope)
 
 
-class _Walk:
-    def __init__(
-        self,
-        program: tree.Program,
-        operations: Mapping[str, Signature],
-        load: Loader,
-        groups: Groups,
-    ) -> None:
-        self.uses: list[Use] = []
-        self.waits: list[Wait] = []
-        self.openings: list[Opening] = []
-        self._root, self._operations, self._load, self._groups = program, operations, load, groups
-        self._followed: dict[Hashable, Cost] = {}
-        self._declared: dict[str, dict[tuple[str, str], tree.Flow]] = {}
-        self._depth = 0
+class _Walk(Struct):
+    root: tree.Program
+    operations: Mapping[str, Signature]
+    load: Loader
+    groups: Groups
+    uses: list[Use] = []
+    waits: list[Wait] = []
+    openings: list[Opening] = []
+    _followed: dict[Hashable, Cost] = {}
+    _declared: dict[str, dict[tuple[str, str], tree.Flow]] = {}
+    _depth: int = 0
 
     def block(self, nodes: Iterable[tree.Node], frame: _Frame) -> Cost:
         self._depth += 1
@@ -100,7 +104,7 @@ class _Walk:
                 calls = enumerate(node.calls)
                 return all_of(self._call(call, frame, piped=index > 0) for index, call in calls)
             case tree.Bind() | tree.Memo() if node.effects:
-                tags = _effects(node.effects)
+                tags = effects_of(node.effects)
                 cost = self.block(tree.children(node), replace(frame, tags=tags))
                 return replace(cost, effects=cost.effects | tags)
             case tree.When():
@@ -197,10 +201,9 @@ class _Walk:
     def _composite(self, op: tree.Flow, given: Arguments, line: Line, frame: _Frame) -> Cost:
         settings = settings_of(op)
         cost = self._follow(op.name, frame.program, op, given, line, frame)
-        limits, declared = settings.get("limits"), settings.get("effects")
-        if isinstance(limits, dict) and type(limits.get("dispatches")) is int:
+        if "dispatches" in (limits := settings.get("limits", {})):
             cost = cost.within(limits["dispatches"])
-        tags = _effects(declared if isinstance(declared, list) else ())
+        tags = effects_of(settings.get("effects", ()))
         risk = composite_risk(settings.get("risk"), [cost.risk])
         return replace(cost, effects=cost.effects | tags, risk=risk)
 
@@ -211,7 +214,7 @@ class _Walk:
         by, target = targets[0]
         nearby = self._declaration("flow", target, frame) if by == "name" else None
         try:
-            program, flow = (frame.program, nearby) if nearby else self._load(by, target)
+            program, flow = (frame.program, nearby) if nearby else self.load(by, target)
         except FluxError as error:
             problem = str(error).partition("\n")[0]
             return self._opening("flow_run", line, f"cannot load its flow now: {problem}", frame)
@@ -238,7 +241,7 @@ class _Walk:
         names = literal(given.get("tools"))
         if not isinstance(names, list):
             return self._opening("ai_segment", line, "has tools that are computed", frame)
-        listed = [tool for name in map(str, names) for tool in (name, *self._groups.get(name, ()))]
+        listed = [tool for name in map(str, names) for tool in (name, *self.groups.get(name, ()))]
         inner = frame.narrowed(listed)
         tools = [op for name in listed if (op := self._signature(name, inner))]
         unbounded = Unknown(f"ai_segment at {line} calls its tools as often as the model asks")
@@ -274,7 +277,7 @@ class _Walk:
         uses = [
             _use(known, dict.fromkeys(slot.name for slot in known.slots), line, frame)
             for name in sorted(frame.scope or ())
-            if name != op and (known := self._operations.get(name))
+            if name != op and (known := self.operations.get(name))
         ]
         self.uses += uses
         unknown = Unknown(str(opening))
@@ -282,7 +285,7 @@ class _Walk:
 
     def _signature(self, name: str, frame: _Frame) -> Signature | None:
         composite = self._declaration("op", name, frame)
-        return signature_of(composite) if composite else self._operations.get(name)
+        return signature_of(composite) if composite else self.operations.get(name)
 
     def _declaration(self, kind: str, name: str, frame: _Frame) -> tree.Flow | None:
         program = frame.program
@@ -293,7 +296,7 @@ class _Walk:
 
     def _line(self, node: tree.Node, frame: _Frame) -> Line:
         file = frame.program.file
-        return Line(node.at.line, None if file == self._root.file else file)
+        return Line(node.at.line, None if file == self.root.file else file)
 
 
 def _count(node: tree.Expression | None, line: Line, frame: _Frame) -> Bound:
@@ -306,7 +309,3 @@ def _use(op: Signature, given: Arguments, line: Line, frame: _Frame) -> Use:
     written = {name: value for name, value in values.items() if value is not COMPUTED}
     computed = frozenset(values.keys() - written.keys())
     return Use(op.name, line, op.effects | frame.tags, op.risk, written, computed)
-
-
-def _effects(tags: Iterable[object]) -> frozenset[str]:
-    return frozenset(effect for tag in map(str, tags) for effect in EFFECTS.get(tag.lower(), {tag}))

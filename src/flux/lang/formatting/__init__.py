@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from flux.exceptions import UserError
 from flux.lang.check import load
-from flux.lang.formatting.equivalence import CallNormalizer, same_comments, same_meaning
+from flux.lang.formatting.equivalence import CallNormalizer, same_meaning
 from flux.lang.formatting.page import format_program
 from flux.lang.parser import parse
 from flux.lang.signature import Signature
@@ -25,7 +25,7 @@ def format_source(source: str, file: str, operations: Mapping[str, Signature]) -
         fault = f"would not parse: {problems[0].message}"
     elif not same_meaning(program, formatted, callees):
         fault = "would have another meaning"
-    elif not same_comments(program, formatted):
+    elif sorted(c.text for c in program.comments) != sorted(c.text for c in formatted.comments):
         fault = "would not keep every comment"
     else:
         return text

@@ -1,6 +1,5 @@
-"""Checks that formatting kept a program's meaning and comments. Positions are ignored."""
+"""Checks that formatting kept a program's meaning. Positions are ignored."""
 
-from collections import Counter
 from itertools import zip_longest
 
 from flux.lang import tree
@@ -38,10 +37,6 @@ def same_meaning(one: tree.Program, other: tree.Program, callees: CallNormalizer
 
     pairs = zip_longest(*(tree.outline(each.declarations, respell) for each in (one, other)))
     return all(left == right for left, right in pairs)
-
-
-def same_comments(one: tree.Program, other: tree.Program) -> bool:
-    return Counter(c.text for c in one.comments) == Counter(c.text for c in other.comments)
 
 
 def _signed(node: tree.Expression) -> tree.Expression:

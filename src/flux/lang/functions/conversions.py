@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Literal
+from urllib.parse import urlencode
 
 from flux.exceptions import InvalidValue
 from flux.lang.functions.function import pure
@@ -47,8 +48,6 @@ def _integer(value: Json) -> int:
 
 
 def _form(value: Json) -> str:
-    from urllib.parse import urlencode
-
     fields = from_json(value) if isinstance(value, str) else value
     if not isinstance(fields, dict):
         raise InvalidValue(f"cannot parse {describe(value)} as form: it is not an object")

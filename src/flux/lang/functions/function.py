@@ -6,6 +6,7 @@ Arguments are within the limits already, so only a function that multiplies them
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
@@ -83,17 +84,8 @@ class Function(Struct, frozen=True):
         return result
 
 
-def pure(body: Callable[..., Json]) -> Function:
+def pure(body: Callable[..., Json], *, selects: bool = False) -> Function:
     """Makes a function of the language. Its docstring is its description."""
-    return _derive(body, selects=False)
-
-
-def selector(body: Callable[..., Json]) -> Function:
-    """As `pure`, for one whose result is never larger than its first argument."""
-    return _derive(body, selects=True)
-
-
-def _derive(body: Callable[..., Json], *, selects: bool) -> Function:
     name, code, hints = body.__name__.removesuffix("_"), body.__code__, body.__annotations__
     written = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(reversed(written), reversed(body.__defaults__ or ()), strict=False))
@@ -108,6 +100,10 @@ def _derive(body: Callable[..., Json], *, selects: bool) -> Function:
         body,
         selects,
     )
+
+
+selector = partial(pure, selects=True)
+"""As `pure`, for a function whose result is never larger than its first argument."""
 
 
 def _input(function: str, parameter: str, hint: object, defaults: Object) -> Input:

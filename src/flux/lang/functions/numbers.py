@@ -1,5 +1,7 @@
 """Functions of numbers. Integers stay exact, and a fraction counts as the decimal it prints as."""
 
+from decimal import ROUND_HALF_UP, Context, Decimal
+
 from flux.exceptions import InvalidValue
 from flux.lang.functions.function import pure
 from flux.lang.functions.items import check_items
@@ -10,8 +12,6 @@ from flux.values import Json, excerpt
 @pure
 def round_(x: float, n: int = 0) -> float:
     """The number to `n` decimal places (default 0), with a half going away from zero."""
-    from decimal import ROUND_HALF_UP, Context, Decimal
-
     if abs(n) > MAX_DIGITS:
         raise InvalidValue(f"'round' takes at most {MAX_DIGITS} places, but 'n' is {excerpt(n)}")
     exact = Context(prec=2 * MAX_DIGITS + 1, rounding=ROUND_HALF_UP)

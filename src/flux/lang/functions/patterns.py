@@ -15,13 +15,13 @@ MAX_MATCHES = 500_000
 @pure
 def regex_match(s: str, pattern: str) -> bool:
     """Whether the RE2 pattern matches anywhere in the text."""
-    return _compile(pattern, capture=False).search(s) is not None
+    return compile_pattern(pattern, capture=False).search(s) is not None
 
 
 @pure
 def regex_extract(s: str, pattern: str, group: int | str = 0, all: bool = False) -> Json:
     """The first match or its `group` (a number or name), else null; with `all`, a list of each."""
-    regex = _compile(pattern, capture=group != 0)
+    regex = compile_pattern(pattern, capture=group != 0)
     if group not in (*range(regex.groups + 1), *regex.groupindex):
         has = f"{excerpt(pattern)} has {count(regex.groups, 'group')}"
         raise InvalidValue(f"'regex_extract' has no group {excerpt(group)} to give: {has}")
@@ -31,13 +31,8 @@ def regex_extract(s: str, pattern: str, group: int | str = 0, all: bool = False)
     return list(found) if all else next(found, None)
 
 
-def check_pattern(pattern: str) -> None:
-    """Refuses what no function would take as its `pattern`."""
-    _compile(pattern, capture=False)
-
-
 @lru_cache(maxsize=32)
-def _compile(pattern: str, *, capture: bool) -> Any:
+def compile_pattern(pattern: str, *, capture: bool) -> Any:
     import re2
 
     try:

@@ -1,6 +1,7 @@
 """Functions that put values into an HTTP request, where a value never changes what is around it."""
 
 import re
+from urllib.parse import quote
 
 from flux.exceptions import InvalidValue
 from flux.lang.functions.function import pure, selector
@@ -20,8 +21,6 @@ class _Branch(dict[str | int, Json]):
 @pure
 def url_segment(value: Json) -> str:
     """The value, percent-encoded for a URL's path. One that could lead elsewhere is an error."""
-    from urllib.parse import quote
-
     text = "" if value is None or isinstance(value, list | dict) else to_text(value)
     if not re.fullmatch(_SEGMENT, text):
         raise InvalidValue(

@@ -4,6 +4,7 @@ A line has at most one error. After it the cursor stands at the line's end and s
 a rule needs no error path: it runs on, gets placeholders, and returns the node it can build.
 """
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
@@ -208,7 +209,6 @@ def _describe(token: Token) -> str:
     if token.kind == "string":
         return "a string"
     if token.kind == "unknown" and not token.text.isprintable():
-        from unicodedata import name
-
-        return f"U+{ord(token.text):04X} ({name(token.text, 'an invisible character').lower()})"
+        name = unicodedata.name(token.text, "an invisible character")
+        return f"U+{ord(token.text):04X} ({name.lower()})"
     return repr(token.text if len(token.text) <= 40 else token.text[:39] + "…")

@@ -114,26 +114,21 @@ def _operand(cursor: Cursor) -> Expression:
     node = _PRIMARIES.get(cursor.token.kind, _missing)(cursor)
     links = 0
     while cursor.token.kind in (".", "["):
-        key, at = _field_key(cursor) if cursor.token.kind == "." else _item_key(cursor)
-        node = tree.Access(node, key, cursor.accept("?"), at=at)
+        key = _field_key(cursor) if cursor.token.kind == "." else _enclosed(cursor)
+        node = tree.Access(node, key, cursor.accept("?"), at=key.at)
         links += 1
         if links > MAX_NESTING:
-            cursor.fail(TOO_DEEP, at)
+            cursor.fail(TOO_DEEP, key.at)
     return node
 
 
-def _field_key(cursor: Cursor) -> tuple[Expression, Span]:
+def _field_key(cursor: Cursor) -> Expression:
     cursor.advance()
     token = cursor.token
     if token.kind == "name":
-        return tree.Constant(cursor.advance().text, at=token.at), token.at
+        return tree.Constant(cursor.advance().text, at=token.at)
     index = literals.whole_number(cursor, "a field's name or an index after '.'")
-    return tree.Constant(index, at=token.at), token.at
-
-
-def _item_key(cursor: Cursor) -> tuple[Expression, Span]:
-    key = _enclosed(cursor)
-    return key, key.at
+    return tree.Constant(index, at=token.at)
 
 
 def _enclosed(cursor: Cursor) -> Expression:
@@ -239,10 +234,6 @@ def _field(cursor: Cursor) -> tree.Field:
     return tree.Field(name, _operation(cursor), at=first.at)
 
 
-def _json(cursor: Cursor) -> Expression:
-    return json_nodes.read(cursor, formula, bind=False)[1]
-
-
 _PRIMARIES: dict[str, Callable[[Cursor], Expression]] = {
     "name": _word,
     "symbol": _symbol,
@@ -253,5 +244,5 @@ _PRIMARIES: dict[str, Callable[[Cursor], Expression]] = {
     "{": _object,
     "!": _unary,
     "-": _unary,
-    "@": _json,
+    "@": lambda cursor: json_nodes.read(cursor, formula, bind=False)[1],
 }

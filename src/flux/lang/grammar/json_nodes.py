@@ -93,12 +93,11 @@ def _name(node: Object) -> str:
     return name
 
 
-class _Translator:
-    def __init__(self, at: tree.Span, formula: ReadFormula, depth: int, allowance: int) -> None:
-        self.depth = depth
-        self.at = at
-        self.formula = formula
-        self.allowance = allowance
+class _Translator(msgspec.Struct):
+    at: tree.Span
+    formula: ReadFormula
+    depth: int
+    allowance: int
 
     def meaning(self, node: Object) -> Expression:
         match kind := _member(node, "kind", str):

@@ -5,6 +5,7 @@ Every value made here can be written as JSON: numbers are finite, and strings ar
 
 import math
 import re
+from decimal import Decimal
 from typing import TypeVar
 
 from flux.exceptions import InvalidValue
@@ -76,8 +77,6 @@ def number(cursor: Cursor) -> int | float:
         return 0
     if value < 2**53:
         return int(value) if value.is_integer() else value
-    from decimal import Decimal
-
     return int(Decimal(token.text))
 
 

@@ -129,10 +129,6 @@ def _return(cursor: Cursor, at: Span) -> Statement:
     return tree.Return(tree.Constant(None, at=at) if bare else command(cursor), at=at)
 
 
-def _goal(cursor: Cursor, at: Span) -> Statement:
-    return tree.Goal(literals.string(cursor, "the goal in quotes"), at=at)
-
-
 def _assert(cursor: Cursor, at: Span) -> Statement:
     condition = expression(cursor)
     return tree.Assert(condition, expression(cursor) if cursor.accept(",") else None, at=at)
@@ -165,7 +161,7 @@ def _await(cursor: Cursor, at: Span) -> Statement:
 
 ONE_LINERS: dict[str, Callable[[Cursor, Span], Statement]] = {
     "return": _return,
-    "goal": _goal,
+    "goal": lambda cursor, at: tree.Goal(literals.string(cursor, "the goal in quotes"), at=at),
     "assert": _assert,
     "verify": _verify,
     "memo": _memo,

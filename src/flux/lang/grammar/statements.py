@@ -128,12 +128,12 @@ def _optional_body(cursor: Cursor) -> Block:
 
 
 def _body(cursor: Cursor) -> Block:
-    cursor.finish()
     _need_children(cursor, "an indented block")
     return block(cursor, cursor.line.children, cursor.depth + 1)
 
 
 def _need_children(cursor: Cursor, what: str) -> None:
+    cursor.finish()
     if not cursor.line.children:
         first = cursor.tokens[0]
         cursor.report(f"expected {what} under this '{first.text}'", first.at)
@@ -163,7 +163,6 @@ def _clause(header: Cursor, rest: Lines, keyword: str, *foreign: str) -> Cursor 
 
 def _parts(cursor: Cursor, keywords: Collection[str]) -> list[tuple[str, Span, Cursor]]:
     """The lines of a block that holds only clauses, each just past its keyword."""
-    cursor.finish()
     _need_children(cursor, f"an indented {one_of(keywords)}")
     parts = []
     for part in cursor.children():
@@ -188,26 +187,19 @@ def _when(cursor: Cursor, at: Span, rest: Lines) -> Statement:
     return tree.When(condition, body, otherwise, cursor.tokens[0].text == "unless", at=at)
 
 
-def _cases(cursor: Cursor, *, labels: bool) -> tuple[tuple[tree.Case, ...], Block | None]:
-    cases, default = [], None
-    for keyword, at, part in _parts(cursor, ("case", "default")):
+def _cases(cursor: Cursor, at: Span, *, labels: bool) -> Statement:
+    """A `match` or, with `labels`, a `route`."""
+    subject, cases, default = expression(cursor), [], None
+    for keyword, part_at, part in _parts(cursor, ("case", "default")):
         if keyword == "case":
             value = literals.string(part, "a label in quotes") if labels else literals.data(part)
-            cases.append(tree.Case(value, _optional_body(part), at=at))
+            cases.append(tree.Case(value, _optional_body(part), at=part_at))
             continue
         if default is not None and not cursor.quiet:
-            part.report("there can be only one 'default'; remove one", at)
+            part.report("there can be only one 'default'; remove one", part_at)
         cursor.quiet |= part.failed
         default = (*(default or ()), *_optional_body(part))
-    return tuple(cases), default
-
-
-def _match(cursor: Cursor, at: Span, rest: Lines) -> Statement:
-    return tree.Match(expression(cursor), *_cases(cursor, labels=False), at=at)
-
-
-def _route(cursor: Cursor, at: Span, rest: Lines) -> Statement:
-    return tree.Route(expression(cursor), *_cases(cursor, labels=True), at=at)
+    return (tree.Route if labels else tree.Match)(subject, tuple(cases), default, at=at)
 
 
 def _arms(cursor: Cursor, *, named: bool) -> tuple[tree.Arm, ...]:
@@ -222,10 +214,6 @@ def _arms(cursor: Cursor, *, named: bool) -> tuple[tree.Arm, ...]:
 def _fallback(cursor: Cursor, at: Span, rest: Lines) -> Statement:
     into = headers.result(cursor)
     return tree.Fallback(_arms(cursor, named=False), into, at=at)
-
-
-def _parallel(cursor: Cursor, at: Span, rest: Lines) -> Statement:
-    return tree.Parallel(_arms(cursor, named=True), at=at)
 
 
 def _race(cursor: Cursor, at: Span, rest: Lines) -> Statement:
@@ -372,10 +360,10 @@ def _saga(cursor: Cursor, at: Span, rest: Lines) -> Statement:
 _BLOCKS: dict[str, Callable[[Cursor, Span, Lines], Statement]] = {
     "when": _when,
     "unless": _when,
-    "match": _match,
-    "route": _route,
+    "match": lambda cursor, at, rest: _cases(cursor, at, labels=False),
+    "route": lambda cursor, at, rest: _cases(cursor, at, labels=True),
     "fallback": _fallback,
-    "parallel": _parallel,
+    "parallel": lambda cursor, at, rest: tree.Parallel(_arms(cursor, named=True), at=at),
     "race": _race,
     "repeat": _repeat,
     "loop": _loop,
