@@ -116,11 +116,11 @@ async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) 
     verdict = call.run.gate.decide(call.operation, [Subject(kind, name)])
     if verdict.decision == "deny":
         raise Denied(f"{refusal}, which is denied ({verdict.rule})")
-    # A default gives way to the rule that allowed this call, and a configured `query` does not.
+    # A default gives way to the rule that allowed this call, and a configured `ask` does not.
     if kind == "write" and verdict.rule.startswith("ask ") and call.grant.how == "policy":
         raise Denied(
             f"{refusal}, which needs approval ({verdict.rule}); put {call.operation.name} under"
-            " `query` too, and approve it"
+            " `ask` too, and approve it"
         )
 
 

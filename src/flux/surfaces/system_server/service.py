@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import assert_never
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Struct, convert
+from msgspec.structs import asdict, replace
 
 from flux.envelope.secret_files import known_files, register_found
 from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
@@ -152,30 +152,11 @@ class Service:
         match request:
             case wire.Describe():
                 return await bounds.describe(system)
-            case wire.Resolve(path, follow):
-                return await system.resolve(path, follow=follow)
-            case wire.Read(path):
-                return await system.read(path)
-            case wire.Copy(path):
-                return await system.copy(path)
-            case wire.Hash(path, start, end):
-                return await system.hash(path, start, end)
-            case wire.Stat(path):
-                return await system.stat(path)
-            case wire.Exists(path):
-                return await system.exists(path)
-            case wire.Glob(path, pattern, ignored):
-                return await system.glob(path, pattern, ignored=ignored)
-            case wire.Grep(paths, pattern, literal, limit):
-                return await system.grep(paths, pattern, literal=literal, limit=limit)
+            case wire.Call(method, given):
+                arguments = convert(given, wire.signature(method)[0])
+                return await getattr(system, method)(**asdict(arguments))
             case wire.FindSecretFiles():
                 return await self._secret_files(request)
-            case wire.Rehearse(actions, whole):
-                return await system.dry_run(actions, whole=whole)
-            case wire.Settle(changes):
-                return await system.settle(changes)
-            case wire.SandboxProblem():
-                return await system.sandbox_problem()
             case wire.Apply(action=action, changes=changes):
                 await system.apply(action, changes)
             case wire.Run(command=command):

@@ -7,9 +7,9 @@ If that brings no outcome either, it is in doubt.
 import asyncio
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import DecodeError, msgpack
 
@@ -28,12 +28,14 @@ from flux.system.base import (
     Matches,
     SecretFiles,
     Settlement,
+    System,
     Watch,
 )
 from flux.system.remote import wire
 from flux.system.remote.link import Link, Lost
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _RESEND_SECONDS = 2
 _RESEND_PAUSE = 0.2
@@ -59,31 +61,30 @@ class RemoteSystem:
     ) -> tuple[str, ...]:
         if assume and (path == "." or {"", ".", ".."}.isdisjoint(path.split("/"))):
             return (path,)
-        return await self._call(wire.Resolve(path, follow), tuple[str, ...])
+        return await self._ask(System.resolve, path, follow=follow, assume=False)
 
     async def read(self, path: str) -> bytes:
-        return await self._call(wire.Read(path), bytes)
+        return await self._ask(System.read, path)
 
     async def copy(self, path: str) -> Copy | None:
-        copy: Copy | None = await self._value(wire.Copy(path), Copy | None)
-        return copy
+        return await self._ask(System.copy, path)
 
     async def hash(self, path: str, start: int, end: int) -> str:
-        return await self._call(wire.Hash(path, start, end), str)
+        return await self._ask(System.hash, path, start, end)
 
     async def stat(self, path: str) -> FileStat:
-        return await self._call(wire.Stat(path), FileStat)
+        return await self._ask(System.stat, path)
 
     async def exists(self, path: str) -> bool:
-        return await self._call(wire.Exists(path), bool)
+        return await self._ask(System.exists, path)
 
     async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
-        return await self._call(wire.Glob(path, pattern, ignored), list[str])
+        return await self._ask(System.glob, path, pattern, ignored=ignored)
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
     ) -> Matches:
-        return await self._call(wire.Grep(tuple(paths), pattern, literal, limit), Matches)
+        return await self._ask(System.grep, paths, pattern, literal=literal, limit=limit)
 
     async def secret_files(
         self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
@@ -92,7 +93,7 @@ class RemoteSystem:
         return await self._call(request, SecretFiles)
 
     async def dry_run(self, actions: Sequence[FileAction], *, whole: bool) -> list[DryRun]:
-        return await self._call(wire.Rehearse(tuple(actions), whole), list[DryRun])
+        return await self._ask(System.dry_run, actions, whole=whole)
 
     async def apply(self, action: FileAction, changes: Sequence[FileChange]) -> None:
         request = wire.Apply(_delivery(), action, tuple(changes))
@@ -104,12 +105,10 @@ class RemoteSystem:
             raise
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
-        settlement: Settlement = await self._value(wire.Settle(tuple(changes)), Settlement)
-        return settlement
+        return await self._ask(System.settle, changes)
 
     async def sandbox_problem(self) -> str | None:
-        problem: str | None = await self._value(wire.SandboxProblem(), str | None)
-        return problem
+        return await self._ask(System.sandbox_problem)
 
     async def run(self, command: Command, watch: Watch | None = None) -> Exit:
         delivery = _delivery()
@@ -137,6 +136,14 @@ class RemoteSystem:
             self._has_processes = False
             await self._ask_briefly(wire.Close(), None)
         await self._link.aclose()
+
+    async def _ask(
+        self, method: Callable[Concatenate[System, P], Awaitable[T]], *args: P.args, **by: P.kwargs
+    ) -> T:
+        name: Any = method.__name__
+        parameters, result = wire.signature(name)
+        value: T = await self._value(wire.Call(name, parameters(*args, **by)), result)
+        return value
 
     async def _call(self, request: wire.Request, result: type[T]) -> T:
         value: T = await self._value(request, result)

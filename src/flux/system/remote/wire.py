@@ -4,23 +4,37 @@ A request is one MessagePack value in an HTTP POST. Its answer is any number of 
 show that the link is alive while the work goes on, and then one `Reply`.
 """
 
-from typing import Annotated, TypeAlias
+from functools import cache
+from typing import Any, Literal, TypeAlias, get_type_hints
 
-from msgspec import Meta, Raw, Struct, msgpack
+from msgspec import Raw, Struct, defstruct, msgpack
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
 from flux.net.messages import Fetch
-from flux.system.base import Command, FileAction, SymlinkInPath
+from flux.system.base import Command, FileAction, SymlinkInPath, System
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "4"
+VERSION = "5"
 VERSION_HEADER = "flux-protocol"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
 
-Offset: TypeAlias = Annotated[int, Meta(ge=0)]
+Method: TypeAlias = Literal[
+    "resolve",
+    "read",
+    "copy",
+    "hash",
+    "stat",
+    "exists",
+    "glob",
+    "grep",
+    "dry_run",
+    "settle",
+    "sandbox_problem",
+]
+"""The methods of `System` that the server calls just as it is asked to."""
 
 
 class Query(Struct, frozen=True, tag=True):
@@ -37,44 +51,11 @@ class Describe(Query, frozen=True):
     pass
 
 
-class Resolve(Query, frozen=True):
-    path: str
-    follow: bool
+class Call(Query, frozen=True):
+    """A call of a method, whose arguments have the types that `System` declares."""
 
-
-class Read(Query, frozen=True):
-    path: str
-
-
-class Copy(Query, frozen=True):
-    path: str
-
-
-class Hash(Query, frozen=True):
-    path: str
-    start: Offset
-    end: Offset
-
-
-class Stat(Query, frozen=True):
-    path: str
-
-
-class Exists(Query, frozen=True):
-    path: str
-
-
-class Glob(Query, frozen=True):
-    path: str
-    pattern: str | None
-    ignored: bool
-
-
-class Grep(Query, frozen=True):
-    paths: tuple[str, ...]
-    pattern: str
-    literal: bool
-    limit: int | None
+    method: Method
+    arguments: Any
 
 
 class FindSecretFiles(Query, frozen=True):
@@ -83,19 +64,6 @@ class FindSecretFiles(Query, frozen=True):
     patterns: tuple[str, ...]
     known: frozenset[bytes]
     quick: bool
-
-
-class Rehearse(Query, frozen=True):
-    actions: tuple[FileAction, ...]
-    whole: bool
-
-
-class Settle(Query, frozen=True):
-    changes: tuple[FileChange, ...]
-
-
-class SandboxProblem(Query, frozen=True):
-    pass
 
 
 class Poll(Query, frozen=True):
@@ -132,27 +100,7 @@ class Send(Effect, frozen=True):
 
 
 Request: TypeAlias = (
-    Describe
-    | Resolve
-    | Read
-    | Copy
-    | Hash
-    | Stat
-    | Exists
-    | Glob
-    | Grep
-    | FindSecretFiles
-    | Rehearse
-    | Settle
-    | SandboxProblem
-    | Poll
-    | Close
-    | Apply
-    | Run
-    | Kill
-    | Start
-    | Stop
-    | Send
+    Describe | Call | FindSecretFiles | Poll | Close | Apply | Run | Kill | Start | Stop | Send
 )
 
 
@@ -179,6 +127,14 @@ class Problem(Struct, frozen=True):
 class Reply(Struct, frozen=True):
     value: Raw = Raw(NIL)
     problem: Problem | None = None
+
+
+@cache
+def signature(method: str) -> tuple[type[Struct], Any]:
+    """A struct of the method's parameters, and the type of its result."""
+    hints = get_type_hints(getattr(System, method))
+    result = hints.pop("return")
+    return defstruct(method, list(hints.items())), result
 
 
 def success(value: object) -> bytes:
