@@ -132,11 +132,7 @@ def _start(rest: Awaitable[object], event: Event) -> None:
         with _contained(event):
             await rest
 
-    try:
-        loop = asyncio.get_running_loop()
-    except RuntimeError:
-        loop = None
-    if loop is None:
+    if (loop := asyncio._get_running_loop()) is None:
         asyncio.run(finish())
     else:
         task = loop.create_task(finish())

@@ -50,20 +50,11 @@ class Catalogue:
         self._own, self._plugins, self.home = own, plugins, home
         self.exchange = exchange
         self._saved: Entries = ()
-        self._fixed = _Fixed(self._all())
+        self.fixed = FixedOperations(self._all())
 
     @property
     def operations(self) -> Mapping[str, Operation]:
-        return self._fixed.operations
-
-    @property
-    def schemas(self) -> str:
-        """As JSON, by name, for a new run's first record."""
-        return self._fixed.schemas
-
-    @property
-    def unexposed(self) -> tuple[str, ...]:
-        return self._fixed.unexposed
+        return self.fixed.operations
 
     def only(self, names: Iterable[str], more: Mapping[str, Operation]) -> Catalogue:
         """A catalogue of the named operations and `more`, with no plugin, Exchange or saved op."""
@@ -108,18 +99,18 @@ class Catalogue:
         return tuple(replace(entry, problem=problems.get(entry.name)) for entry in entries)
 
     def assembled(self, entries: Entries) -> Assembly:
-        return self._fixed.assembled(entries) if entries else Assembly()
+        return self.fixed.assembled(entries) if entries else Assembly()
 
     def with_registered(self, entries: Entries) -> dict[str, Operation]:
-        return {**self._fixed.aliases, **self.operations, **self.assembled(entries).operations}
+        return {**self.fixed.aliases, **self.operations, **self.assembled(entries).operations}
 
     def signatures(self, entries: Entries) -> Mapping[str, Signature]:
-        fixed = self._fixed
+        fixed = self.fixed
         return fixed.alias_signatures | fixed.signatures | self.assembled(entries).signatures
 
     def _take_in(self) -> None:
         if (operations := self._all()) != self.operations:
-            self._fixed = _Fixed(operations)
+            self.fixed = FixedOperations(operations)
 
     def _all(self) -> Mapping[str, Operation]:
         local, granted = self._with_plugins(), self.exchange.operations if self.exchange else {}
@@ -130,7 +121,7 @@ class Catalogue:
         return {**self._own, **{name: op for name, op in tools.items() if name not in self._own}}
 
 
-class _Fixed:
+class FixedOperations:
     """Some operations, and what is worked out from them, once."""
 
     def __init__(self, operations: Mapping[str, Operation]) -> None:
@@ -152,6 +143,7 @@ class _Fixed:
 
     @cached_property
     def schemas(self) -> str:
+        """As JSON, by name, for a new run's first record."""
         schemas = {name: operation.schema for name, operation in self.operations.items()}
         return to_json(schemas) + STRICT_FIELDS
 

@@ -3,8 +3,6 @@
 A run is on record before it is handed over, and one that has parked or ended holds no memory here.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import Counter

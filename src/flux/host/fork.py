@@ -23,6 +23,7 @@ from flux.journal.views import forking
 from flux.journal.views.fork_family import standing_effects
 from flux.journal.views.queries import is_model_call, undone
 from flux.lang import tree
+from flux.ops.ai.model_call import ModelReply
 from flux.ops.undo.plan import container_test
 from flux.values import Json, Object
 
@@ -162,16 +163,8 @@ def _is_call(record: r.StepRecord, step: str) -> bool:
 def _reply(text: Json) -> Object:
     if not isinstance(text, str):
         raise UserError("what is injected for a model call is its reply, as a JSON string")
-    return {
-        "model": None,
-        "text": text,
-        "calls": [],
-        "reasoning": [],
-        "finish_reason": "stop",
-        "usage": {"requests": 0, "input_tokens": 0, "output_tokens": 0},
-        "first_token_ms": None,
-        "schema_bytes": 0,
-    }
+    usage = {"requests": 0, "input_tokens": 0, "output_tokens": 0}
+    return ModelReply(None, text, [], [], "stop", usage).to_json()
 
 
 def _ended(records: list[r.Record]) -> list[r.Record]:

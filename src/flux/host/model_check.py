@@ -77,21 +77,14 @@ class _Turn(Struct):
 
     @property
     def failure(self) -> str | None:
+        error, replies = self.outcome.error, self.replies
         if self.outcome.pending:
             return f"the model asked for something that the check does not allow; {_TOOLS_REMEDY}"
-        if self.outcome.error and len(self.replies) >= _CALLS_A_TURN:
+        if error and len(replies) >= _CALLS_A_TURN:
             return f"the model gave no answer in {_CALLS_A_TURN} calls; {_TOOLS_REMEDY}"
-        if (
-            self.outcome.error
-            and self.replies
-            and self.replies[-1].value["finish_reason"] == "length"
-        ):
+        if error and replies and replies[-1].value["finish_reason"] == "length":
             return f"the reply was cut off; {_OUTPUT_REMEDY}"
-        return self.outcome.error
-
-    @property
-    def has_word(self) -> bool:
-        return _WORD in to_text(self.outcome.result).lower()
+        return error
 
     @property
     def answer(self) -> str:
@@ -173,7 +166,7 @@ def _recalled(topic: str, turn: _Turn, success: str) -> Finding:
     """Whether the turn's answer has the file's word, which the model cannot guess."""
     if turn.failure:
         return Finding(topic, "problem", turn.failure)
-    if not turn.has_word:
+    if _WORD not in to_text(turn.outcome.result).lower():
         problem = f"the answer {turn.answer} lacks the file's word; {_WINDOW_REMEDY}"
         return Finding(topic, "problem", f"{problem}, or choose a stronger model")
     return Finding(topic, "ok", success)

@@ -43,8 +43,7 @@ class Models:
         """Give a program's own model a name."""
         if not hasattr(model, "stream") and not hasattr(model, "complete"):
             raise UserError(f"{type(model).__name__} is no model: it has no 'complete' or 'stream'")
-        for name, secret in secrets_of(model).items():
-            self.secrets.register(name, secret)
+        self.secrets.register_all(secrets_of(model))
         name = label = label_of(model)
         while self._given.setdefault(name, model) is not model:
             name = f"{label}#{len(self._given)}"

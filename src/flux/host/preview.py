@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from flux.envelope.operation import Call, Operation, parameters
+from flux.envelope.operation import Call
 from flux.exceptions import RunError, UserError
 from flux.host.host import Host
 from flux.host.kinds import Turn
 from flux.lang.entries import entry_of
 from flux.loop.prompt_reads import subfolder_note
 from flux.loop.skills import list_skills, skill_text
+from flux.loop.stages import internal_step
 from flux.loop.system_prompt import instructions_for
 from flux.settings.config import Config
 from flux.system.workspace import work_tree_of
@@ -54,16 +55,8 @@ async def _run_unrecorded(
         except RunError as error:  # Left to fail the run, it would be put down to the flow below.
             return {"error": str(error)}
 
-    stage = Operation(
-        name=_STAGE,
-        description="Look at what a turn would be given.",
-        schema=parameters(),
-        effects=frozenset(),
-        container=True,
-        internal=True,
-        perform=attempt,
-    )
-    catalogue = host.catalogue.with_operations({_STAGE: stage})
+    step = internal_step(_STAGE, "Look at what a turn would be given.", attempt)
+    catalogue = host.catalogue.with_operations({_STAGE: replace(step, container=True)})
     options = replace(host.options, catalogue=catalogue, listener=lambda event: None)
     in_memory = Host(
         host.workspace,

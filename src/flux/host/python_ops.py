@@ -1,7 +1,7 @@
 """A Python function as an operation. Its signature is the schema, and policy's defaults apply."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -18,14 +18,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*([.-]\w+)*", re.ASCII)
 
 
 def operation_of(
-    func: Callable[..., Any],
-    *,
-    name: str | None = None,
-    effects: Iterable[str] | None = None,
-    risk: str | None = None,
-    idempotent: bool | None = None,
-    needs_approval: bool = False,
-    expose: bool = False,
+    func: Callable[..., Any], *, name: str | None = None, expose: bool = False, **declarations: Any
 ) -> Operation:
     if not callable(func):
         raise UserError(f"an operation is a function, not {func!r}; give its name as name=")
@@ -46,8 +39,8 @@ def operation_of(
         except FluxError as error:  # It would pass for a fault of the host's, and go unrecorded.
             raise RunError(f"{name} raised {type(error).__name__}: {error}") from error
 
-    claims = declared(effects, risk, idempotent, needs_approval)
-    if not needs_approval:
+    claims = declared(**declarations)
+    if not declarations.get("needs_approval"):
         del claims["default"]
     return Operation(
         name=name,

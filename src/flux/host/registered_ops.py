@@ -75,7 +75,7 @@ class RunRegistry:
     def _overreach(
         self, source: Source, entry: Registered, site: CallSite, after: Assembly
     ) -> Iterator[tuple[tree.Node, str]]:
-        withheld = self._catalogue.unexposed if site.use else ()
+        withheld = self._catalogue.fixed.unexposed if site.use else ()
         for call in source.calls:
             other = self._entries.get(call.name) if call.name in after.operations else None
             if other and _lasts(other.scope) < _lasts(entry.scope):

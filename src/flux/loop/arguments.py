@@ -59,9 +59,8 @@ def _is_as_declared(arguments: Json, schema: Object) -> bool:
     for key, value in arguments.items():
         if isinstance(value, _MAY_HOLD_TEXT):
             own = known.get(key)
-            if not (
-                isinstance(value, str) and isinstance(own, dict) and own.get("type") == "string"
-            ):
+            is_text = isinstance(own, dict) and own.get("type") == "string"
+            if not (is_text and isinstance(value, str)):
                 return False
     return True
 

@@ -40,10 +40,8 @@ async def run_reads_first(
     own = [each for each in proposals if each.op in OWN_TOOLS and each.op != ASK_USER.name]
     calls = [each for each in proposals if each.op not in OWN_TOOLS]
     # A round that has gone on implies no new intent.
-    find = run.journal.find
-    has_gone_on = find(Decided, site.step_of("reads")) and not find(
-        Finished, site.step_of("intent")
-    )
+    find, step_of = run.journal.find, site.step_of
+    has_gone_on = find(Decided, step_of("reads")) and not find(Finished, step_of("intent"))
     if DECLARE in state.tools and not has_gone_on:
         state = widened(state, await declare_by_use(run, site.at("intent"), proposals, state))
     leading = await _leading_reads(run, site, calls)

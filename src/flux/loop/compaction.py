@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec import to_builtins
 
+from flux.envelope.operation import Call
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
@@ -46,7 +47,7 @@ def is_crowded(conversation: Conversation, window: int, overhead: int) -> bool:
 async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool = True) -> str:
     """Gives the summary. With `keeps`, the latest messages stay as they are."""
     journal, history = run.journal, run.journal.view(History)
-    if not was_begun(run, site.step):
+    if journal.find(Decided, site.step) is None:
         await look_up_window(run, site)
     plan = decide(journal, site, lambda: _plan(run, site, thread, keeps))
     window, summary, old = plan["window"], "", b""
@@ -65,9 +66,8 @@ async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool 
     for part in range(plan["parts"]):
         about = {"stage": COMPACT, "round": part + 1, "window": window}
         reply = await ask_model(run, site.at(f"part:{part + 1}"), about, partial(request, part))
-        if problem := reply.incomplete_reason or (
-            not reply.text.strip() and "the summary is empty"
-        ):
+        if reply.incomplete_reason or not reply.text.strip():
+            problem = reply.incomplete_reason or "the summary is empty"
             raise RunError(f"the conversation could not be compacted: {problem}")
         summary = _ends_of(reply.text.strip(), window // 8)
     if plan["parts"] and journal.find(Told, site.step) is None:
@@ -75,8 +75,9 @@ async def compact(run: RunServices, site: CallSite, thread: str, *, keeps: bool 
     return summary
 
 
-async def compact_all(run: RunServices, site: CallSite) -> str:
+async def compact_history(call: Call) -> str:
     """The session's whole conversation, in smaller pieces each time that one is refused."""
+    run, site = call.run, call.site
     for attempt in range(MOST_OVERFLOWS):
         here = site.at(f"attempt:{attempt + 1}")
         try:
@@ -104,10 +105,6 @@ def learn_from_refusal(run: RunServices, site: CallSite, thread: str) -> None:
         return {"overflowed": refusal_key(run, site), "thread": thread, "window": window}
 
     decide(run.journal, site.at("overflow"), narrower)
-
-
-def was_begun(run: RunServices, step: str) -> bool:
-    return run.journal.find(Decided, step) is not None
 
 
 def _plan(run: RunServices, site: CallSite, thread: str, keeps: bool) -> Object:

@@ -6,7 +6,6 @@ Every tool call in it has exactly one result, right after its reply, whatever en
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
-from typing import Self
 
 from msgspec import convert
 
@@ -95,11 +94,8 @@ class Conversation:
             self.messages.append(
                 Message("assistant", text, tool_calls=calls or None, reasoning=reasoning)
             )
-        usage = reply.usage
-        self.counted = (
-            usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
-            len(self.messages),
-        )
+        tokens = reply.usage.get("input_tokens", 0) + reply.usage.get("output_tokens", 0)
+        self.counted = tokens, len(self.messages)
         self.messages += map(_not_run, calls)
         return len(self.messages) - len(calls)
 
@@ -128,49 +124,38 @@ class History:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._read = journal, 0
-        self._reader = folded(journal, _Reader)
-        self.windows = self._reader.windows
-        """By model and thread, where a provider has refused a request for its size."""
-
-    @property
-    def model(self) -> str | None:
-        return self._reader.model
-
-    @property
-    def tools(self) -> list[str]:
-        """All that the session's own conversation has been offered, as last ordered."""
-        return list(self.current()._reader.tools)
-
-    @property
-    def most_equal_results(self) -> int:
-        """How often the commonest tool result of this run has come."""
-        return self.current()._reader.most_equal_results
+        self._state = folded(journal, HistoryState)
 
     def messages(self, thread: str) -> list[Message]:
         return list(self.thread(thread).messages)
 
     def thread(self, name: str) -> Conversation:
-        return self.current()._reader.threads[name]
+        return self.current().threads[name]
 
-    def current(self) -> Self:
+    def current(self) -> "HistoryState":
         records = self._journal.records
         while self._read < len(records):
-            self._reader.take(records[self._read])
+            self._state.take(records[self._read])
             self._read += 1
-        return self
+        return self._state
 
 
-class _Reader:
+class HistoryState:
+    """What the records so far add up to."""
+
     def __init__(self) -> None:
         self.threads: defaultdict[str, Conversation] = defaultdict(Conversation)
         self._results: dict[ToolUse, tuple[Conversation, int]] = {}
         self._result_hashes: dict[int, int] = {}
         self.most_equal_results = 0
+        """How often the commonest tool result of this run has come."""
         self._is_undo, self._undo_note = False, ""
         self.model: str | None = None
         self.tools: dict[str, None] = {}
+        """All that the session's own conversation has been offered, as last ordered."""
         self._accepted_tools: list[str] = []
         self.windows: dict[tuple[str | None, str], int] = {}
+        """By model and thread, where a provider has refused a request for its size."""
 
     def take(self, record: Record) -> None:
         match record:
@@ -237,9 +222,8 @@ class _Reader:
         if error is None:
             self._accepted_tools = tools
         if error and f"[{TOO_MANY_TOOLS}]" in error.message:
-            self.tools = dict.fromkeys(
-                self._accepted_tools if tools != self._accepted_tools else ()
-            )
+            kept = self._accepted_tools if tools != self._accepted_tools else ()
+            self.tools = dict.fromkeys(kept)
         else:  # The latest request sets the order, since one reply's intents finish in any.
             self.tools = dict.fromkeys(tools) | self.tools
 

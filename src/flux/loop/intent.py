@@ -40,7 +40,7 @@ def opening_offer(
     run, site = call.run, call.site
     kept = [
         name
-        for name in run.journal.view(History).tools
+        for name in run.journal.view(History).current().tools
         if name in OWN_TOOLS or _is_permitted(run, site, name)
     ]
     held = {read.GROUP, *(site.operations[name].group for name in kept if name not in OWN_TOOLS)}

@@ -44,7 +44,7 @@ async def request_reply(run: RunServices, site: CallSite, state: LoopState) -> M
         problem = None if state.agent else _lack_of_room(run, site, thread, bare)
         window = window_at(run, site)
         is_crowded = not problem and compaction.is_crowded(conversation, window, overhead)
-    if is_crowded or compaction.was_begun(run, site.step_of(compaction.COMPACT)):
+    if is_crowded or run.journal.find(Decided, site.step_of(compaction.COMPACT)):
         await compaction.compact(run, site.at(compaction.COMPACT), thread)
 
     def request() -> ModelRequest:

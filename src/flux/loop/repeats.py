@@ -33,8 +33,8 @@ class Repeating(LimitReached):
 def check_repeats(run: RunServices, site: CallSite, thread: str) -> None:
     """Before a round's model call: warn of a repeat in the last reply, or raise `Repeating`."""
     journal = run.journal
-    if journal.view(History).most_equal_results < WARN_AT:  # The usual case, and far cheaper.
-        return
+    if journal.view(History).current().most_equal_results < WARN_AT:
+        return  # The usual case, and far cheaper.
     step = site.step_of("repeat")
     if stopped := journal.find(Decided, step):
         _stop(site, stopped.value)

@@ -17,6 +17,7 @@ from flux.journal.records import Subject
 from flux.loop.front_matter import line_of, read_front_matter
 from flux.loop.prompt_reads import HOME, quote
 from flux.loop.resources import shipped
+from flux.loop.stages import internal_step
 from flux.ops.files.read import text_of
 from flux.values import Json, Object, suggestion
 
@@ -108,14 +109,7 @@ async def _find(call: Call) -> Object:
 
 def role_step(name: str, perform: Callable[[Call], Awaitable[Json]]) -> Operation:
     """A recorded step in setting a sub-agent up."""
-    return Operation(
-        name=f"role.{name}",
-        description="Set a sub-agent up.",
-        schema={"type": "object"},
-        effects=frozenset(),
-        internal=True,
-        perform=perform,
-    )
+    return internal_step(f"role.{name}", "Set a sub-agent up.", perform)
 
 
 def reading_step(name: str, perform: Callable[[Call], Awaitable[Json]]) -> Operation:

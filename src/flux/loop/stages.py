@@ -3,11 +3,15 @@
 Each imports its code when it is called, so that a flow that calls no model starts without it.
 """
 
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError
 from flux.lang.effects import Effect
 from flux.values import Json, Object, to_text
 
+_Perform = Callable[[Call], Awaitable[Json]]
 _NAMES = {"type": "array", "items": {"type": "string"}}
 _STATE = typed(
     "object",
@@ -24,28 +28,21 @@ _STATE = typed(
 _BATCH = typed("object", "The `batch` of a step.")
 
 
-async def _detect_intent(call: Call) -> Object:
-    from flux.loop.turns import detect_intent
-
-    return await detect_intent(call)
-
-
-async def _offer_tools(call: Call) -> Object:
-    from flux.loop.turns import offer_tools
-
-    return await offer_tools(call)
-
-
-async def _explore(call: Call) -> Object:
-    from flux.loop.turns import explore
-
-    return await explore(call)
+def internal_step(name: str, description: str, perform: _Perform) -> Operation:
+    """A step of Flux's own, which no model sees. It takes any arguments, and declares no effect."""
+    return Operation(
+        name=name,
+        description=description,
+        schema={"type": "object"},
+        effects=frozenset(),
+        internal=True,
+        perform=perform,
+    )
 
 
-async def _compact_history(call: Call) -> str:
-    from flux.loop.compaction import compact_all
-
-    return await compact_all(call.run, call.site)
+def _lazy(module: str, function: str) -> _Perform:
+    """That function of a module of the loop, which is imported at its first call."""
+    return lambda call: getattr(import_module(f"flux.loop.{module}"), function)(call)
 
 
 async def _approve_batch(call: Call) -> Object:
@@ -84,13 +81,13 @@ OPERATIONS = (
         name="detect_intent",
         description="Open a turn with a call to the model, which has the session's tools so far.",
         schema=parameters(),
-        perform=_detect_intent,
+        perform=_lazy("turns", "detect_intent"),
     ),
     _stage(
         name="offer_tools",
         description="Open a turn with every tool on offer, and no call to the model.",
         schema=parameters(),
-        perform=_offer_tools,
+        perform=_lazy("turns", "offer_tools"),
     ),
     _stage(
         "model",
@@ -103,7 +100,7 @@ OPERATIONS = (
             ),
             decision=optional(None, "The user's answer to the model's question."),
         ),
-        perform=_explore,
+        perform=_lazy("turns", "explore"),
     ),
     _stage(
         "model",
@@ -111,7 +108,7 @@ OPERATIONS = (
         description="Put a summary in place of the session's conversation, and give the summary.",
         schema=parameters(),
         returns="string",
-        perform=_compact_history,
+        perform=_lazy("compaction", "compact_history"),
     ),
     _stage(
         name="approve_batch",

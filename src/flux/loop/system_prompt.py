@@ -23,6 +23,7 @@ from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.loop.resources import shipped
 from flux.loop.roles import describe_roles
 from flux.loop.skills import skill_text
+from flux.loop.stages import internal_step
 from flux.loop.tools import on_offer, shown_name
 from flux.system.base import Machine
 from flux.values import Object
@@ -197,11 +198,4 @@ def _section(name: str, parts: list[str]) -> str:
     return shipped(f"prompts/{name}.md").format_map({name: "\n\n".join(parts)}) if parts else ""
 
 
-_GATHER = Operation(
-    name="context.gather",
-    description="Gather the system prompt.",
-    schema={"type": "object"},
-    effects=frozenset(),
-    internal=True,
-    perform=_gather,
-)
+_GATHER = internal_step("context.gather", "Gather the system prompt.", _gather)

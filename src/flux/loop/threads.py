@@ -34,11 +34,8 @@ async def run_thread(
 ) -> ThreadResult:
     """Run rounds and their batches. `until` is given a round's successful values, and its text."""
     prompt = f"{(site.profile.system_prompt or '').strip()}\n\n{shipped('prompts/calls.md')}"
-    site, state, text = (
-        site.with_profile(system_prompt=prompt),
-        LoopState(site.step, 0, [], tools),
-        "",
-    )
+    site = site.with_profile(system_prompt=prompt)
+    state, text = LoopState(site.step, 0, [], tools), ""
     while state.round != site.profile.max_rounds:
         here = site.at(f"round:{state.round + 1}")
         outcome = await run_round(run, here, state)

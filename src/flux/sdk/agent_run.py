@@ -133,7 +133,7 @@ class AgentRun:
 
     async def start(self, messages: list[Object]) -> RunResult:
         async def begin() -> Run:
-            said = conversation.said_by_user(messages)
+            said = [each["content"] or "" for each in messages if each["role"] == "user"]
             inputs: Object = {"input": "", "messages": [], "earlier": 0}
             try:
                 await guard(self._state, self.current.agent, "input", said)
@@ -199,19 +199,16 @@ class AgentRun:
                 await conversation.keep(session, journal.opened, output, replies[-1].value)
             output = shape.parse(output) if shape else output
             self._state.telemetry.emit(events.AGENT_END)
+        handoffs = [
+            {"source": each.value["source"], "target": each.value["target"], "tool_name": each.op}
+            for each in handoffs_in(journal.records)
+        ]
         return RunResult(
             output,
             self.current.agent,
             Usage(**outcome.usage or {}),
             (self._state.history or History(journal)).messages(""),
-            [
-                {
-                    "source": each.value["source"],
-                    "target": each.value["target"],
-                    "tool_name": each.op,
-                }
-                for each in handoffs_in(journal.records)
-            ],
+            handoffs,
             turns_in(replies),
             outcome.status,
             outcome.pending,

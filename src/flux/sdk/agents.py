@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,9 +19,7 @@ from flux.models.base import Model
 from flux.models.names import GPT, LLAMA
 from flux.models.prices import full_name
 from flux.models.registry import get_default_registry
-
-if TYPE_CHECKING:
-    from flux.schemas import Shape
+from flux.schemas import Shape
 
 
 class ResolvedAgent(Struct, eq=False):
@@ -59,7 +56,6 @@ def resolve_agents(
     `model` overrides every agent's. An agent with none has that of the one who hands over to it.
     """
     agents: dict[tuple[int, int], ResolvedAgent] = {}
-    resolve = _resolver(config, host)
 
     def enter(agent: Agent, inherited: Model | str | None) -> ResolvedAgent:
         chosen = next((each for each in (model, agent.model, inherited) if each is not None), None)
@@ -69,9 +65,9 @@ def resolve_agents(
         key = agent.name.replace("/", "_")
         if any(resolved.key == key for resolved in agents.values()):
             key = f"{key}#{len(agents)}"
-        resolved = agents[id(agent), id(chosen)] = ResolvedAgent(
-            key, agent, *resolve(chosen), _shape(agent)
-        )
+        own, name = _model(chosen, config, host)
+        shape = None if agent.output_type in (None, str) else Shape(agent.output_type)
+        resolved = agents[id(agent), id(chosen)] = ResolvedAgent(key, agent, own, name, shape)
         require(resolved.model, f"the model of {agent.name}", method)
         for given in agent.handoffs:
             handoff = Handoff(agent, given) if isinstance(given, Agent) else given
@@ -111,28 +107,16 @@ def _check(agent: Agent) -> None:
         require(agent.memory, f"the memory {of}", "search")
 
 
-def _shape(agent: Agent) -> Shape | None:
-    if agent.output_type in (None, str):
-        return None
-    from flux.schemas import Shape
-
-    return Shape(agent.output_type)
-
-
-def _resolver(config: FluxConfig, host: Host) -> Callable[[Any], tuple[Model, str]]:
+def _model(chosen: Any, config: FluxConfig, host: Host) -> tuple[Model, str]:
+    """The model, and the name that the run records."""
+    if chosen is None:
+        chosen = host.default_model or config.default_model
+    if chosen is None:
+        examples = f'Agent(model="sonnet"), "openai/{GPT}" or "ollama/{LLAMA}"'
+        raise ConfigurationError(f"the agent has no model. Name one, as in {examples}")
     registry = config.model_registry or get_default_registry()
-
-    def resolve(chosen: Any) -> tuple[Model, str]:
-        if chosen is None:
-            chosen = host.default_model or config.default_model
-        if chosen is None:
-            examples = f'Agent(model="sonnet"), "openai/{GPT}" or "ollama/{LLAMA}"'
-            raise ConfigurationError(f"the agent has no model. Name one, as in {examples}")
-        model = registry.find(chosen) if isinstance(chosen, str) else chosen
-        if model is None:
-            return host.model(chosen), full_name(chosen)
-        for name, secret in secrets_of(model).items():
-            host.secrets.register(name, secret)
-        return model, label_of(model)
-
-    return resolve
+    model = registry.find(chosen) if isinstance(chosen, str) else chosen
+    if model is None:
+        return host.model(chosen), full_name(chosen)
+    host.secrets.register_all(secrets_of(model))
+    return model, label_of(model)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -30,10 +30,6 @@ def messages_of(given: str | Iterable[Any], what: str = "the input") -> list[Obj
         {key: value for key, value in each.items() if value or key == "content"}
         for each in messages
     ]
-
-
-def said_by_user(messages: Sequence[Object]) -> list[str]:
-    return [message["content"] or "" for message in messages if message["role"] == "user"]
 
 
 async def history_in(session: Session | None) -> list[Object]:

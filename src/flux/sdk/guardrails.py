@@ -13,6 +13,7 @@ from flux.exceptions import (
     OutputGuardrailTripwireTriggered,
 )
 from flux.loop.agents import REVIEW
+from flux.loop.stages import internal_step
 from flux.sdk.agents import ResolvedAgent, maybe_await
 from flux.sdk.state import AgentRunState
 
@@ -41,14 +42,7 @@ def review_operation(state: AgentRunState, resolved: ResolvedAgent) -> Operation
         except Exception as error:
             raise state.fail(error) from error
 
-    return Operation(
-        name=REVIEW,
-        description="Check the agent's answer.",
-        schema={"type": "object"},
-        effects=frozenset(),
-        internal=True,
-        perform=perform,
-    )
+    return internal_step(REVIEW, "Check the agent's answer.", perform)
 
 
 async def _review(

@@ -3,15 +3,13 @@
 The reply that is recorded is the one that the middleware gave.
 """
 
-from __future__ import annotations
-
 import logging
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from msgspec import convert, to_builtins
+from msgspec import Struct, convert, to_builtins
 
 from flux.context import Usage
 from flux.envelope.operation import Call
@@ -65,9 +63,8 @@ class ModelCalls(ModelClient):
             call.run.journal.append(Decided(call.site.step_of("instructions"), instructions))
         state.telemetry.model_starts(call.site.step, self.name)
         try:
-            reply = await _MiddlewareChain(state, resolved, call, request, queue).through(
-                self._middleware
-            )
+            chain = _MiddlewareChain(state, resolved, call, request, TextStreamer(call), queue)
+            reply = await chain.through(self._middleware)
         except Exception as error:
             raise state.fail(error) from error
         state.turns += is_turn
@@ -109,50 +106,45 @@ class ModelCalls(ModelClient):
         return "\n".join([_RECALLED, *found]) if found else ""
 
 
-class _MiddlewareChain:
+class _MiddlewareChain(Struct):
     """The middleware around one call. It may reach the model several times, or never."""
 
-    def __init__(
-        self,
-        state: AgentRunState,
-        resolved: ResolvedAgent,
-        call: Call,
-        request: ModelRequest,
-        queue: StreamQueue | None,
-    ) -> None:
-        self._state, self._resolved, self._call, self._request = state, resolved, call, request
-        self._streamer = TextStreamer(call)
-        self._usage: Usage | None = None
-        """None until the model has been reached."""
-        self._queue = queue
-        """Where the reply is shown as it arrives."""
-        self._warnings: list[str] = []
+    state: AgentRunState
+    resolved: ResolvedAgent
+    call: Call
+    request: ModelRequest
+    streamer: TextStreamer
+    queue: StreamQueue | None
+    """Where the reply is shown as it arrives."""
+    usage: Usage | None = None
+    """None until the model has been reached."""
+    warnings: list[str] = []
 
     async def through(self, middleware: tuple[Middleware, ...]) -> ModelReply:
-        response = await (self._wrapped(middleware) if middleware else self._ask(self._request))
-        call, request = self._call, self._request
+        response = await (self._wrapped(middleware) if middleware else self._ask(self.request))
+        call, request = self.call, self.request
         if not isinstance(response.content, str | None):
             raise ModelBehaviorError(f"the reply's content is {type(response.content).__name__}")
-        if self._queue and response.content and self._usage is None:
+        if self.queue and response.content and self.usage is None:
             call.run.emit(TextDelta(call.site.step, call.run.secrets.redact(response.content)))
         response = ModelResponse(
             response.content,
             response.tool_calls,
-            self._usage or Usage(),
+            self.usage or Usage(),
             getattr(response, "finish_reason", None),
             reasoning=getattr(response, "reasoning", []),
-            warnings=self._warnings,
+            warnings=self.warnings,
         )
-        return reply_of(self._resolved.model_name, request, response, self._streamer.first_token_ms)
+        return reply_of(self.resolved.model_name, request, response, self.streamer.first_token_ms)
 
     async def _ask(self, request: ModelRequest) -> ModelResponse:
-        model = self._resolved.model
-        if self._queue:
-            if self._streamer.first_token_ms is not None:
-                self._call.run.emit(Retrying(self._call.site.step, "a middleware asks again"))
+        model = self.resolved.model
+        if self.queue:
+            if self.streamer.first_token_ms is not None:
+                self.call.run.emit(Retrying(self.call.site.step, "a middleware asks again"))
             chunks = await maybe_await(model.stream(request))
-            response = await collect(self._queue.tap(self._streamer.shown(chunks)))
-        elif self._state.stream:
+            response = await collect(self.queue.tap(self.streamer.shown(chunks)))
+        elif self.state.stream:
             response = await collect(await maybe_await(model.stream(request)))
         else:
             response = await maybe_await(model.complete(request))
@@ -162,12 +154,12 @@ class _MiddlewareChain:
             )
         if not isinstance(response.usage, Usage | None):
             raise ModelBehaviorError(f"the reply's usage is {type(response.usage).__name__}")
-        self._warnings = getattr(response, "warnings", [])
+        self.warnings = getattr(response, "warnings", [])
         used = replace(response.usage, requests=1) if response.usage else Usage(1)
-        self._state.context.usage += used
-        if self._usage:
-            used += self._usage
-        self._usage = used
+        self.state.context.usage += used
+        if self.usage:
+            used += self.usage
+        self.usage = used
         return response
 
     async def _wrapped(self, middleware: tuple[Middleware, ...]) -> ModelResponse:
@@ -175,10 +167,10 @@ class _MiddlewareChain:
         for each in reversed(middleware):
             inner = partial(_process, each, inner)
         # Copies, so that what a middleware changes lasts for this call only.
-        about = {name: deepcopy(getattr(self._request, name)) for name in _REQUEST_FIELDS}
-        messages = convert(to_builtins(self._request.messages), list[Message])
-        about["model"] = self._resolved.model_name
-        given = await inner(RequestContext(self._resolved.agent.name, messages, about))
+        about = {name: deepcopy(getattr(self.request, name)) for name in _REQUEST_FIELDS}
+        messages = convert(to_builtins(self.request.messages), list[Message])
+        about["model"] = self.resolved.model_name
+        given = await inner(RequestContext(self.resolved.agent.name, messages, about))
         return ModelResponse(
             given.content,
             convert(to_builtins(given.tool_calls or []), list[ToolCall]),
@@ -187,13 +179,13 @@ class _MiddlewareChain:
         )
 
     async def _innermost(self, context: RequestContext) -> Response:
-        redact = self._call.run.secrets.redact
+        redact = self.call.run.secrets.redact
         changed: dict[str, Any] = {
             name: context.metadata[name] for name in _REQUEST_FIELDS if name in context.metadata
         }
-        if context.messages != self._request.messages:
+        if context.messages != self.request.messages:
             changed["messages"] = convert(redact(to_builtins(context.messages)), list[Message])
-        request = replace(self._request, **changed)
+        request = replace(self.request, **changed)
         request.system_prompt = redact(request.system_prompt)
         response = await self._ask(request)
         about = {name: getattr(response, name) for name in ("usage", "finish_reason", "reasoning")}

@@ -1,17 +1,13 @@
 """The results of a run, whole or streamed."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from flux.agent import Agent
 from flux.context import Usage
 from flux.models.base import Message
-
-if TYPE_CHECKING:
-    from flux.streaming.events import StreamEvent
+from flux.streaming.events import StreamEvent
 
 
 @dataclass

@@ -36,11 +36,9 @@ def tool_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
     is_guarded = isinstance(tool, GuardedTool) and tool._works_on(state.host)
     if is_guarded and type(tool).execute is GuardedTool.execute:
         guarded: Operation = replace(tool._operation, group="tools")
-        return (
-            guarded
-            if guarded.files
-            else replace(guarded, perform=_with_start_event(state, guarded.perform))
-        )
+        if guarded.files:
+            return guarded
+        return replace(guarded, perform=_with_start_event(state, guarded.perform))
     seconds = getattr(tool, "timeout", None)
     seconds = seconds if isinstance(seconds, int | float) else resolved.agent.settings.tool_timeout
 
