@@ -24,6 +24,11 @@ def is_app(program: Program) -> bool:
     return any(isinstance(each, Section) or each.kind == "journey" for each in program.declarations)
 
 
+def has_events(program: Program) -> bool:
+    """Whether `flux app run` has anything to start in it."""
+    return bool(sections_of(program, "trigger") or sections_of(program, "channel"))
+
+
 def entry_of(program: Program, name: str | None, kinds: tuple[str, ...]) -> Flow:
     """The flow called `name`.
 

@@ -6,6 +6,7 @@ import re
 import shlex
 
 import click
+from msgspec import Struct
 from msgspec.structs import replace
 
 from flux import http
@@ -35,14 +36,13 @@ _POSITION = re.compile(r"^<source>:\d+:\d+: ")
 _STATUSES = {"completed": "done", "input-required": "awaiting", "auth-required": "awaiting"}
 
 
-class _Typed:
+class _Typed(Struct):
     """Approves the flow's one call, which is just what the user typed."""
 
-    def __init__(self, user: str) -> None:
-        self._user = user
+    user: str
 
     async def review(self, request: Request) -> Review:
-        return Review(True, self._user)
+        return Review(True, self.user)
 
 
 @click.command(cls=RunCommand)

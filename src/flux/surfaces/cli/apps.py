@@ -20,6 +20,7 @@ from flux.journal.records import Opened
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import InvalidProgram, render
+from flux.lang.entries import has_events
 from flux.present.terminal import err
 from flux.services.apps.app import TERMINAL, App, origin_of
 from flux.services.apps.config import AppConfig
@@ -28,7 +29,6 @@ from flux.settings.file_io import read_text
 from flux.surfaces.cli.requests import TerminalApprover
 from flux.surfaces.cli.run_flags import EXIT_CODES, RunFlags, redacting
 from flux.surfaces.cli.service import Service, driver_for, serving
-from flux.surfaces.cli.sources import has_events
 from flux.values import count
 
 

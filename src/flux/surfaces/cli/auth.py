@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 import click
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from flux.auth.keyring import Keyring, Login, Stored
 from flux.auth.oauth import TokenClient, is_due
@@ -71,9 +72,7 @@ def status(context: CliContext, as_json: bool) -> None:
     if as_json:
         out_json(rows)
     else:
-        out_table(
-            ("PROVIDER", "SOURCE", "DETAIL"), [(r.provider, r.source, r.detail) for r in rows]
-        )
+        out_table(("PROVIDER", "SOURCE", "DETAIL"), [*map(astuple, rows)])
 
 
 @auth.command()

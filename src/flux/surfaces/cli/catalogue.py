@@ -1,4 +1,4 @@
-"""The catalogue of operations, for the commands that have no host."""
+"""The operations and the secrets of a workspace, for the commands that have no host."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from flux.auth.accounts import Accounts
 from flux.envelope.operation import Operation
+from flux.envelope.secret_files import register_secret_files
 from flux.host.catalogue import Catalogue, exchange_in, files_in
 from flux.host.entrypoints import catalogue
 from flux.secrets.registry import Secrets
@@ -37,3 +38,10 @@ def operations_at(
 
     asyncio.run(read())
     return known.with_registered(known.registered())
+
+
+def secrets_at(context: CliContext, config: Config) -> Secrets:
+    """Those of the environment, the stored credentials and the workspace's secret files."""
+    secrets = Accounts(config, os.environ).secrets
+    asyncio.run(register_secret_files(context.system(), config.policy, secrets))
+    return secrets

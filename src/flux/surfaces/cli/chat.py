@@ -14,11 +14,11 @@ from flux.present.terminal import err, is_interactive
 from flux.services.chat.chat import Chat, Options
 from flux.surfaces.cli.completion import session_option
 from flux.surfaces.cli.context import skill_option
-from flux.surfaces.cli.options import Handler, continued
+from flux.surfaces.cli.options import continued
 from flux.surfaces.cli.run_flags import RunFlags, effort_flag, host_options, max_model_calls_flag
 
 
-def _chat_command(handler: Handler) -> click.Command:
+def _chat_command(interface: Callable[[Chat], Awaitable[None]]) -> click.Command:
     @click.command()
     @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest here.")
     @session_option(help="Continue this session.")
@@ -26,27 +26,27 @@ def _chat_command(handler: Handler) -> click.Command:
     @effort_flag
     @max_model_calls_flag
     @host_options
-    @wraps(handler)
-    def command(flags: RunFlags, **options: Any) -> Any:
-        return handler(flags, _chat(flags, **options))
+    @wraps(interface)
+    def command(flags: RunFlags, **options: Any) -> int:
+        return _converse(flags, _chat(flags, **options), interface)
 
     return command
 
 
 @_chat_command
-def repl(flags: RunFlags, chat: Chat) -> int:
+async def repl(chat: Chat) -> None:
     """Talk to the agent, a line at a time."""
-    from flux.surfaces.repl.app import run_repl
+    from flux.surfaces.repl.app import Repl
 
-    return _converse(flags, chat, run_repl)
+    await Repl(chat).run()
 
 
 @_chat_command
-def tui(flags: RunFlags, chat: Chat) -> int:
+async def tui(chat: Chat) -> None:
     """Talk to the agent, on the whole screen."""
     from flux.surfaces.tui.app import run_tui
 
-    return _converse(flags, chat, run_tui)
+    await run_tui(chat)
 
 
 def _chat(flags: RunFlags, *, latest: bool, session: str | None, **options: Any) -> Chat:

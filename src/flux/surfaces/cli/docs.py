@@ -1,15 +1,12 @@
 """`flux docs`: the manual of this version, the workbench and the slides, with no network."""
 
+import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from flux.exceptions import UserError
 from flux.present.terminal import err, out
-
-if TYPE_CHECKING:
-    from asyncio import Event
 
 _BIND = "127.0.0.1:8790"
 
@@ -31,7 +28,12 @@ def docs(bind: str | None, folder: Path | None) -> None:
     if folder is None:
         _serve(_BIND if bind is None else bind)
     elif bind is None:
-        _write(folder)
+        from flux.surfaces.docs.site import site
+        from flux.surfaces.docs.writing import write
+
+        files = site()
+        write(files, folder)
+        out(f"Wrote {len(files)} files to {folder}")
     else:
         raise UserError("--out writes the site and --bind serves it; give one of them")
 
@@ -40,7 +42,7 @@ def _serve(bind: str) -> None:
     from flux.http import run_service
     from flux.surfaces.docs.server import serving
 
-    async def until(stopping: "Event") -> None:
+    async def until(stopping: asyncio.Event) -> None:
         async with serving(bind) as address:
             out(address)
             if address.endswith("/"):
@@ -49,12 +51,3 @@ def _serve(bind: str) -> None:
             await stopping.wait()
 
     run_service(until)
-
-
-def _write(folder: Path) -> None:
-    from flux.surfaces.docs.site import site
-    from flux.surfaces.docs.writing import write
-
-    files = site()
-    write(files, folder)
-    out(f"Wrote {len(files)} files to {folder}")

@@ -1,29 +1,36 @@
 """`flux flow explain` and `flux flow list`. Neither runs anything."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
-from flux.envelope.operation import Operation
 from flux.exceptions import FluxError
 from flux.host.entrypoints import find_flow, saved_flows, signatures
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.present.terminal import one_line, out, out_json, out_table
-from flux.secrets.registry import Secrets
 from flux.services.flow_policy_report import PolicyReport, heading
-from flux.settings.config import Config
 from flux.settings.file_io import read_text
-from flux.surfaces.cli.catalogue import operations_at
+from flux.surfaces.cli.catalogue import operations_at, secrets_at
 from flux.surfaces.cli.completion import flow_names
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
-from flux.surfaces.cli.sources import secrets_at
 from flux.values import Object
 
 _KINDS = ("flow", "journey", "agent_loop")
+
+
+class _Loader:
+    """Loads flows with their secrets masked, and with every operation known, the shell's too."""
+
+    def __init__(self, context: CliContext) -> None:
+        self.config = context.config()
+        self.known = operations_at(context, replace(self.config, enable_shell=True))
+        self.secrets = secrets_at(context, self.config)
+
+    def load(self, file: Path) -> tree.Program:
+        return load(self.secrets.redact(read_text(file)), str(file), signatures(self.known))
 
 
 @click.command()
@@ -33,13 +40,12 @@ _KINDS = ("flow", "journey", "agent_loop")
 @context_options
 def explain(context: CliContext, name: str, entry: str | None, as_json: bool) -> None:
     """Show what a flow can touch, and the most calls it can make."""
-    config = context.config()
-    known, secrets = _known(context, config), secrets_at(context, config)
-    program = _program(find_flow(name, context.home, context.workspace), known, secrets)
+    loader = _Loader(context)
+    program = loader.load(find_flow(name, context.home, context.workspace))
     flows = [d for d in program.declarations if isinstance(d, tree.Flow) and d.kind in _KINDS]
     if entry is not None or not flows:
         flows = [entry_of(program, entry, _KINDS)]
-    policy = PolicyReport(context, program, config.policy, known, secrets)
+    policy = PolicyReport(context, program, loader.config.policy, loader.known, loader.secrets)
     reports = [heading(flow) | policy.report(flow) for flow in flows]
     if as_json:
         out_json(reports)
@@ -55,10 +61,9 @@ def explain(context: CliContext, name: str, entry: str | None, as_json: bool) ->
 @context_options
 def list_flows(context: CliContext, as_json: bool) -> None:
     """List the saved flows, the project's and your own."""
-    config = context.config()
-    known, secrets = _known(context, config), secrets_at(context, config)
+    loader = _Loader(context)
     saved = sorted(saved_flows(context.home, context.workspace).items())
-    entries = [_listed(name, file, context, known, secrets) for name, file in saved]
+    entries = [_listed(name, file, context.home, loader) for name, file in saved]
     if as_json:
         out_json(entries)
     elif not entries:
@@ -76,21 +81,11 @@ def list_flows(context: CliContext, as_json: bool) -> None:
         out_table(("NAME", "PARAMETERS", "FROM", "GOAL"), rows)
 
 
-def _known(context: CliContext, config: Config) -> dict[str, Operation]:
-    return operations_at(context, replace(config, enable_shell=True))
-
-
-def _program(file: Path, known: Mapping[str, Operation], secrets: Secrets) -> tree.Program:
-    return load(secrets.redact(read_text(file)), str(file), signatures(known))
-
-
-def _listed(
-    name: str, file: Path, context: CliContext, known: Mapping[str, Operation], secrets: Secrets
-) -> Object:
-    origin = "user" if file.parent == context.home / "flows" else "project"
+def _listed(name: str, file: Path, home: Path, loader: _Loader) -> Object:
+    origin = "user" if file.parent == home / "flows" else "project"
     entry = {"name": name, "file": str(file), "origin": origin}
     try:
-        head = heading(entry_of(_program(file, known, secrets), None, ("flow",)))
+        head = heading(entry_of(loader.load(file), None, ("flow",)))
     except FluxError as error:
         return entry | {"parameters": [], "goal": None, "error": str(error).partition("\n")[0]}
     return entry | {"parameters": head["parameters"], "goal": head["goal"], "error": None}

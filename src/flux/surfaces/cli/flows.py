@@ -1,24 +1,25 @@
-"""`flux flow`: run and check programs in Flux-Lang."""
+"""`flux flow`: run, check and format programs in Flux-Lang."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
+from flux.built_in import WITH_SHELL
 from flux.exceptions import InvalidValue, UserError
 from flux.host.entrypoints import find_flow, signatures
 from flux.host.host import Host
 from flux.host.run import Run
 from flux.lang import tree
 from flux.lang.check import check
-from flux.lang.diagnostics import render
-from flux.lang.entries import entry_of, flows_of
+from flux.lang.diagnostics import InvalidProgram, render
+from flux.lang.entries import entry_of, flows_of, has_events
 from flux.lang.semantics import from_json, spell_type
 from flux.present.terminal import err, out_json
-from flux.settings.file_io import read_text
-from flux.surfaces.cli.catalogue import operations_at
+from flux.settings.file_io import read_text, rewrite_text
+from flux.surfaces.cli.catalogue import operations_at, secrets_at
 from flux.surfaces.cli.completion import flow_names, session_option
 from flux.surfaces.cli.lazy import LazyGroup
 from flux.surfaces.cli.options import (
@@ -29,10 +30,10 @@ from flux.surfaces.cli.options import (
     max_cost_flag,
 )
 from flux.surfaces.cli.run_flags import RunCommand, RunFlags, run_options
-from flux.surfaces.cli.sources import flux_files, has_events, paths_argument, secrets_at
 from flux.values import Json, Object, count
 
-_COMMANDS = {"fmt": "fmt.fmt", "explain": "explain.explain", "list": "explain.list_flows"}
+_COMMANDS = {"explain": "explain.explain", "list": "explain.list_flows"}
+_paths_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
 @click.group(cls=LazyGroup, lazy=_COMMANDS)
@@ -83,7 +84,7 @@ def run_flow(
 
 
 @flow.command("check")
-@paths_argument
+@_paths_argument
 @click.option("--syntax-only", is_flag=True, help="Check the grammar, and not names or types.")
 @json_flag
 @context_options
@@ -92,7 +93,7 @@ def check_flows(
 ) -> int:
     """Report every problem in these files and folders, without running anything."""
     known = None if syntax_only else signatures(operations_at(context, context.config()))
-    files, found, secrets = list(flux_files(paths)), [], None
+    files, found, secrets = list(_flux_files(paths)), [], None
     for file in files:
         program, problems = check(read_text(file), str(file), known)
         if problems:  # They quote the source, which may hold a secret.
@@ -117,6 +118,52 @@ def check_flows(
         tally = f"{count(errors, 'error')}, {count(len(found) - errors, 'warning')}"
         err(f"{count(len(files), 'file')} checked: {tally}", "red" if errors else "green")
     return 2 if errors else 0
+
+
+@flow.command()
+@_paths_argument
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a file would change.")
+def fmt(paths: tuple[Path, ...], check: bool) -> int:
+    """Rewrite these files, and those in these folders, in canonical form."""
+    from flux.lang.formatting import format_source
+
+    # A file is replaced whole or not at all, and a bad one stops no other.
+    operations = signatures(WITH_SHELL)
+    failed = changed = False
+    for file in dict.fromkeys(_flux_files(paths)):
+        try:
+            text = format_source(read_text(file), str(file), operations)
+            if not file.is_file():
+                raise UserError(f"cannot format {file} in place: it is not a regular file")
+            if text.encode() == file.read_bytes():
+                continue
+            if not check:
+                rewrite_text(file, text)
+            err(f"would format {file}" if check else f"formatted {file}")
+            changed = True
+        except UserError as error:
+            err(_masked(error) if isinstance(error, InvalidProgram) else f"error: {error}", "red")
+            failed = True
+    return 2 if failed else int(check and changed)
+
+
+def _masked(error: InvalidProgram) -> str:
+    """The problems quote the source, which may hold a secret. A long line is cut at an ellipsis."""
+    context = CliContext(None, None)
+    secrets, (text, *rest) = secrets_at(context, context.config()), str(error).split("…")
+    for piece in rest:
+        text = "…".join(secrets.redact_cut(text, piece))
+    return str(secrets.redact(text))
+
+
+def _flux_files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif files := sorted(filter(Path.is_file, path.rglob("*.flux"))):
+            yield from files
+        else:
+            raise UserError(f"there is no .flux file under {path}")
 
 
 def _chosen(program: tree.Program, entry: str | None) -> tree.Flow:

@@ -4,7 +4,7 @@ import select
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
@@ -54,10 +54,8 @@ def run(
     latest: bool,
     session: str | None,
     loop: Path | None,
-    max_model_calls: int,
-    max_cost: float | None,
-    effort: str | None,
     skills: tuple[str, ...],
+    **options: Any,
 ) -> int:
     """Run one turn of the agent. Piped input is added to the prompt.
 
@@ -83,9 +81,7 @@ def run(
             session=runs[0].session if runs else None,
             model=flags.model,
             loop=host.load(read_text(loop), str(loop)) if loop else None,
-            options=replace(
-                host.options, effort=effort, max_cost=max_cost, max_model_calls=max_model_calls
-            ),
+            options=replace(host.options, **options),
             skills=skills,
         )
         if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):

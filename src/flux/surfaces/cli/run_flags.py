@@ -80,13 +80,14 @@ class RunFlags(Struct):
         if opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
-    def use_workspace_of(self, info: RunInfo, workspace: Path | None = None) -> None:
+    def use_workspace_of(
+        self, info: RunInfo, workspace: Path | None = None, *, can_move: bool = True
+    ) -> None:
         """Work where that run did, or in the workspace that it is moved to."""
         self.context.workspace = workspace or Path(info.workspace)
         if not self.context.workspace.is_dir():
-            raise UserError(
-                f"its workspace {info.workspace} is gone; name another with --workspace"
-            )
+            hint = "; name another with --workspace" if can_move else ""
+            raise UserError(f"its workspace {info.workspace} is gone{hint}")
         self.use_remote_of(info)
 
     def run(self, start: Start) -> int:

@@ -1,11 +1,10 @@
 """`flux serve`."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import os
 from contextlib import nullcontext
+from functools import partial
 
 import click
 
@@ -18,7 +17,7 @@ from flux.surfaces.cli.service import Service, driver_for, serving
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
 _USUAL = http.Limits()
-_POSITIVE = click.IntRange(1)
+_limit_option = partial(click.option, type=click.IntRange(1))
 
 
 @click.command(context_settings={"show_default": True})
@@ -30,13 +29,9 @@ _POSITIVE = click.IntRange(1)
 @click.option(
     "--approver", "approvers", multiple=True, metavar="SUBJECT", help="May approve, under OIDC."
 )
-@click.option("--max-body-bytes", type=_POSITIVE, default=_USUAL.body_bytes, help="Of a request.")
-@click.option(
-    "--max-per-second", type=_POSITIVE, default=_USUAL.per_second, help="Requests of one caller."
-)
-@click.option(
-    "--max-at-once", type=_POSITIVE, default=_USUAL.at_once, help="Requests of one caller."
-)
+@_limit_option("--max-body-bytes", default=_USUAL.body_bytes, help="Of a request.")
+@_limit_option("--max-per-second", default=_USUAL.per_second, help="Requests of one caller.")
+@_limit_option("--max-at-once", default=_USUAL.at_once, help="Requests of one caller.")
 @serving
 def serve(
     service: Service,
@@ -56,7 +51,6 @@ def serve(
     that it keeps in server.token in the Flux home.
     """
     with from_extra("server", "flux serve", "FastAPI"):
-        from flux.http import Listener
         from flux.surfaces.server.app import server
 
     limits = http.Limits(
@@ -73,11 +67,17 @@ def serve(
             if authenticator is None:
                 tokens = http.LocalTokens(service.flags.context.home, "server")
                 authenticator = tokens.authenticator(host.caller, host.secrets)
-            await _make_ready(host)
+            await host.prepare()
+            if host.default_model:  # One that cannot work stops start-up, not the first request.
+                host.model(host.default_model)
+            else:
+                err("warning: with no model, only flows that call none can run; pass -m", "yellow")
             driver = await driver_for(service, host, "serve")
             app = server(driver, authenticator, limits, public_url)
-            _tune_collector()
-            async with Listener(app, bind) as listener:
+            # A collection holds every client, so keep each short, and leave out start-up's objects.
+            gc.freeze()
+            gc.set_threshold(2_000)  # A run is a cycle, so with more, ended ones pile up.
+            async with http.Listener(app, bind) as listener:
                 try:
                     await driver.recover()
                     with tokens.announced(listener.url) if tokens else nullcontext():
@@ -95,12 +95,8 @@ def serve(
 
 
 def _chosen(
-    host: Host,
-    no_auth: bool,
-    issuer: str | None,
-    audience: str | None,
-    approvers: tuple[str, ...],
-) -> http.Authenticator | None:
+    host: Host, no_auth: bool, issuer: str | None, audience: str | None, approvers: tuple[str, ...]
+) -> "http.Authenticator | None":
     """The authentication that the user asked for, if any."""
     token = os.environ.pop(_TOKEN_VARIABLE, None)
     if no_auth and (token is not None or issuer is not None):
@@ -117,18 +113,3 @@ def _chosen(
         return http.OpenOnLoopback(host.caller) if no_auth else None
     host.secrets.register(_TOKEN_VARIABLE, token.strip())
     return http.OneToken(token.strip(), host.caller)
-
-
-async def _make_ready(host: Host) -> None:
-    """A model that cannot work stops start-up, and not the first request."""
-    await host.prepare()
-    if host.default_model:
-        host.model(host.default_model)
-    else:
-        err("warning: with no model, only flows that call none can run; pass -m", "yellow")
-
-
-def _tune_collector() -> None:
-    """A pause holds every client, so keep each short, and leave out what start-up has made."""
-    gc.freeze()
-    gc.set_threshold(2_000)  # A run is a cycle, so with more, those that have ended pile up.

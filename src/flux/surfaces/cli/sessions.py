@@ -1,7 +1,7 @@
 """`flux sessions`: finds sessions through the store's index, and prunes the old ones."""
 
 import re
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -50,23 +50,15 @@ class _Sessions(click.Command):
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
 @json_flag
 @context_options
-def sessions(
-    context: CliContext,
-    text: str,
-    statuses: tuple[str, ...],
-    op: str | None,
-    path: str | None,
-    here: bool,
-    limit: int,
-    as_json: bool,
-) -> None:
+def sessions(context: CliContext, here: bool, limit: int, as_json: bool, **filters: Any) -> None:
     """List sessions, the latest first. TEXT searches their prompts, answers and flow names.
 
     `flux sessions prune` removes old ones, and `flux sessions -- prune` searches for that word.
     """
-    if "" in (op, path):
+    statuses, query = filters.pop("statuses"), Query(**filters)
+    if "" in (query.op, query.path):
         raise UserError("--op and --path each need a name or a pattern")
-    matching = context.existing_store.search(Query(text, op, path))
+    matching = context.existing_store.search(query)
     found = [
         row
         for row in session_rows(context.store, str(context.workspace) if here else None)
@@ -78,7 +70,7 @@ def sessions(
     elif rows:
         out_table(("SESSION", "STATUS", "UPDATED", "WORKSPACE", "TITLE"), [*map(_row, rows)])
     else:
-        err("No session matches." if text or statuses or op or path else "No sessions.")
+        err("No session matches." if statuses or any(filters.values()) else "No sessions.")
     if len(found) > limit:
         err(f"{len(found) - limit} more; raise --limit to see them")
 

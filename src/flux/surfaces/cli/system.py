@@ -48,8 +48,11 @@ def serve(
     from flux.surfaces.system_server.bounds import Bounds
     from flux.surfaces.system_server.ledger import Ledger
     from flux.surfaces.system_server.service import Service
+    from flux.system.remote import TOKEN_VARIABLE, wire
 
-    token = _take_token()
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()  # So that no child can inherit it.
+    if problem := wire.token_problem(token):
+        raise ConfigurationError(problem)
     if (cert is None) != (key is None):
         raise UserError("--cert and --key go together")
     tls = tls_context(cert, key) if cert and key else None
@@ -77,16 +80,6 @@ def serve(
     name = sha256(os.fsencode(workspace)).hexdigest()[:16]
     with closing(Ledger.open(home / "deliveries" / f"{name}.sqlite")) as ledger:
         asyncio.run(until_signalled(Service(new_system, bounds, ledger, secrets)))
-
-
-def _take_token() -> str:
-    """It leaves the environment, so that no child can inherit it."""
-    from flux.system.remote import TOKEN_VARIABLE, wire
-
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
-    if problem := wire.token_problem(token):
-        raise ConfigurationError(problem)
-    return token
 
 
 def _secrets(names: Iterable[str]) -> Secrets | None:

@@ -1,10 +1,7 @@
 """`flux undo`."""
 
-from pathlib import Path
-
 import click
 
-from flux.exceptions import UserError
 from flux.host.undo import run_to_undo, start_undo
 from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.run_flags import RunCommand, RunFlags, run_options
@@ -20,8 +17,5 @@ def undo(flags: RunFlags, session: str, number: int | None) -> int:
     A file that has changed since is left alone, and effects that cannot be undone are listed.
     """
     target = run_to_undo(flags.context.session(session), number)
-    flags.context.workspace = Path(target.workspace)
-    if not flags.context.workspace.is_dir():
-        raise UserError(f"its workspace {target.workspace} is gone")
-    flags.use_remote_of(target)
+    flags.use_workspace_of(target, can_move=False)
     return flags.run(lambda host: start_undo(host, target))

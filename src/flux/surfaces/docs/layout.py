@@ -1,6 +1,5 @@
 """The frame of every page. A page loads nothing from elsewhere, and runs no inline script."""
 
-from collections.abc import Iterable
 from html import escape
 
 from flux import __version__
@@ -11,6 +10,10 @@ POLICY = (
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'"
 )
 
+_LINKS = {
+    "css": '<link rel="stylesheet" href="assets/{}">\n',
+    "js": '<script type="module" src="assets/{}"></script>\n',
+}
 _HEADER = f"""\
 <header class="site-header">
 <a class="site-name" href="index.html"><img src="assets/icon.svg" alt="" width="22" height="22">\
@@ -31,17 +34,9 @@ Flux <small>{__version__}</small></a>
 """
 
 
-def page(
-    title: str,
-    body_html: str,
-    *,
-    styles: Iterable[str] = (),
-    scripts: Iterable[str] = (),
-    bare: bool = False,
-) -> str:
-    """`styles` and `scripts` (ES modules) are paths in the site. A bare page has no header."""
-    assets = [f'<link rel="stylesheet" href="{escape(path)}">\n' for path in styles]
-    assets += [f'<script type="module" src="{escape(path)}"></script>\n' for path in scripts]
+def page(title: str, body_html: str, *assets: str, bare: bool = False) -> str:
+    """`assets` are style sheets and ES modules in the site's assets/. A bare page has no header."""
+    links = "".join(_LINKS[name.rpartition(".")[2]].format(escape(name)) for name in assets)
     return f"""\
 <!doctype html>
 <html lang="en">
@@ -53,7 +48,7 @@ def page(
 <link rel="icon" href="assets/icon.svg">
 <link rel="stylesheet" href="assets/site.css">
 <script src="assets/site.js"></script>
-{"".join(assets)}</head>
+{links}</head>
 <body>
 {"" if bare else _HEADER}{body_html}
 </body>

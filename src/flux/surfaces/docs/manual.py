@@ -49,7 +49,7 @@ def page(name: str) -> str:
 </main>
 <nav class="contents" aria-label="On this page">{contents and "<p>On this page</p>"}{contents}</nav>
 </div>"""
-    return layout.page(titles[0][1] if titles else name, body, styles=["assets/manual.css"])
+    return layout.page(titles[0][1] if titles else name, body, "manual.css")
 
 
 def sections() -> list[Section]:

@@ -28,8 +28,7 @@ def page() -> bytes:
 </nav>
 </div>"""
     title = opening.partition("\n")[0].removeprefix("# ")
-    styles, scripts = ["assets/slides.css"], ["assets/slides.js"]
-    return layout.page(title, body, styles=styles, scripts=scripts, bare=True).encode()
+    return layout.page(title, body, "slides.css", "slides.js", bare=True).encode()
 
 
 def _slide(markdown: str) -> str:

@@ -4,8 +4,6 @@ A request takes keys only once it is on the screen and the keyboard has been sti
 typed ahead stays in the draft.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import time
@@ -69,10 +67,6 @@ _STYLES = {
     "scrollbar.background": "bg:default",
     "scrollbar.button": "bg:default",
 }
-
-
-async def run_repl(chat: Chat) -> None:
-    await Repl(chat).run()
 
 
 class ChatCompleter(Completer):
@@ -172,7 +166,7 @@ class Repl:
         return await self._ask("Settle it", "with 1, 2 or 3", answers.settlement)
 
     @cached_property
-    def _page(self) -> Page:
+    def _page(self) -> "Page":
         """Loaded with the first entry, since the prompt need not wait for rich."""
         from flux.surfaces.repl.page import Page
 

@@ -108,11 +108,8 @@ class Tui(App[None], inherit_bindings=False):
     def _keep(self, answer: str) -> None:
         self.show(said(self._chat.host.secrets.redact(answer)))
 
-    def on_text_area_changed(self) -> None:
-        self._suggest()
-
     @work(exclusive=True)
-    async def _suggest(self) -> None:
+    async def on_text_area_changed(self) -> None:
         typed = self._prompt.before_cursor
         is_wanted = typed and not (self._choices.is_open or self._prompt.is_recalled)
         self._completions.suggest(typed, await self._chat.completions(typed) if is_wanted else [])

@@ -115,14 +115,12 @@ class Workbench:
             raise UserError("`after` is a count of events")
         return await self._runs[request.path_params["id"]].events(int(after))
 
-    async def _answer(self, request: Request) -> Object:
+    async def _answer(self, request: Request) -> None:
         answer = to_builtins(await http.json_body(request, _Answer))
         await self._runs[request.path_params["id"]].answer(answer)
-        return {}
 
-    async def _cancel(self, request: Request) -> Object:
+    async def _cancel(self, request: Request) -> None:
         await self._runs[request.path_params["id"]].cancel()
-        return {}
 
     async def _files(self, request: Request) -> Object:
         return {"files": scratch.listing(self.folder)}
@@ -130,10 +128,9 @@ class Workbench:
     async def _file(self, request: Request) -> Object:
         return {"text": scratch.text_of(self.folder, request.query_params.get("path", ""))}
 
-    async def _reset(self, request: Request) -> Object:
+    async def _reset(self, request: Request) -> None:
         await self._runs.cancel()
         scratch.restore(self.folder)
-        return {}
 
     async def _phrases(self, request: Request) -> Object:
         return {"limits": list(self._limits.phrases.values())}
@@ -146,10 +143,10 @@ async def _source(request: Request) -> _Source:
     return given
 
 
-def _route(method: str, path: str, handle: Callable[[Request], Awaitable[Object]]) -> Route:
+def _route(method: str, path: str, handle: Callable[[Request], Awaitable[Object | None]]) -> Route:
     async def endpoint(request: Request) -> Response:
         try:
-            answer = await handle(request)
+            answer = await handle(request) or {}
         except UserError as error:
             answer = {"error": str(error)}
         return Response(to_json(answer), headers=_HEADERS, media_type="application/json")

@@ -24,5 +24,4 @@ def files() -> Mapping[str, Callable[[], bytes]]:
 
 
 def _page() -> bytes:
-    styles, scripts = ["assets/workbench-page.css"], ["assets/workbench-page.js"]
-    return page("Workbench", _BODY, styles=styles, scripts=scripts).encode()
+    return page("Workbench", _BODY, "workbench-page.css", "workbench-page.js").encode()
