@@ -194,7 +194,7 @@ def test_no_secret_or_control_sequence_is_shown_or_kept_in_the_history(project):
     model = project.script("\x1b[2JHello", "Long.")
     view = talk(project, "Use sk-very-secret-value-123", "x" * 50_000, model=model)
     assert view.texts(Reply)[0] == r"\x1b[2JHello"
-    assert view.chat.history() == view.texts(Said)[:1] == ["Use [redacted:API_KEY]"]
+    assert view.chat.history.read() == view.texts(Said)[:1] == ["Use [redacted:API_KEY]"]
     assert (project.home / "history.json").stat().st_mode & 0o777 == 0o600
     assert len(view.texts(Said)[1]) < 3000
     assert len(project.records(view.chat.session, Opened)[1].title) == 50_000
@@ -206,7 +206,9 @@ def test_completions(project):
     chat = Chat(project.host(), Options(project.home))
 
     def complete(text):
-        return [(found.text, found.replaces) for found in asyncio.run(chat.completions(text))]
+        return [
+            (found.text, found.replaces) for found in asyncio.run(chat.completer.complete(text))
+        ]
 
     assert complete("see @cal") == [("@src/calc.py", 4), ('@"my calc.txt"', 4)]
     assert complete("/u") == [("/usage", 2), ("/undo", 2)]
@@ -253,7 +255,7 @@ def test_the_history_keeps_the_latest_messages(project):
     earlier = [f"message {number}" for number in range(500)]
     project.write("../home/history.json", json.dumps(earlier))
     view = talk(project, "Hi", model=project.script("Hello."))
-    assert view.chat.history() == [*earlier[1:], "Hi"]
+    assert view.chat.history.read() == [*earlier[1:], "Hi"]
 
 
 def test_cancelling_at_a_question_runs_the_clean_up_which_may_ask(project):

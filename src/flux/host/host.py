@@ -33,7 +33,7 @@ from flux.host.registered_ops import of_session
 from flux.host.run import LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
-from flux.journal.cancel import displace
+from flux.journal.cancel import cancel_unfinished, check_no_clean_up
 from flux.journal.journal import Journal
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
@@ -357,7 +357,8 @@ class Host:
         for info in _open_turns(earlier) if isinstance(kind, Turn) else ():
             if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
                 other.check(options)
-            displace(self.store, info, "a new message took its place")
+            check_no_clean_up(self.store, info)
+            cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
         opened = Opened(
             mode=kind.mode,
             event=kind.event,

@@ -21,7 +21,6 @@ from flux.http.sockets import host_and_port, listening_socket
 _KEEP_ALIVE_SECONDS = 75
 _SHUTDOWN_SECONDS = 2
 _BACKLOG = 1024
-_DEFAULT_LIMITS = Limits()
 
 
 class Listener:
@@ -37,7 +36,7 @@ class Listener:
         self._host, self._port = host_and_port(bind)
 
     async def __aenter__(self) -> Self:
-        limits = _DEFAULT_LIMITS
+        limits = Limits()
         if isinstance(self._app, AuthMiddleware):
             await self._app.prepare(self._host)
             limits = self._app.limits

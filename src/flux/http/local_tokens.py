@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from flux import http
 from flux.exceptions import ConfigurationError
 from flux.http.tokens import is_same_secret
+from flux.journal.stores.locks import try_lock
 from flux.net.urls import Url, parse_url
 from flux.settings.file_io import read_text, replace_text
 
@@ -81,17 +82,9 @@ def own_server(home: Path, url: Url) -> tuple[Url, str] | None:
     url = _by_number(url)
     if url.scheme == "http":
         with suppress(OSError), _announcement(home, url).open() as file:
-            if _is_held(file.fileno()):
+            if not try_lock(file.fileno(), fcntl.LOCK_SH):
                 return url, file.read()
     return None
-
-
-def _is_held(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    return False
 
 
 def _by_number(url: Url) -> Url:

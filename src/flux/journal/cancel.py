@@ -41,12 +41,6 @@ def cancel_unfinished(store: Store, session: str, number: int, why: str) -> None
         lease.release()
 
 
-def displace(store: Store, info: RunInfo, why: str) -> None:
-    """End a run so that another can take its place. Raises `CleanUpDue` and changes nothing."""
-    check_no_clean_up(store, info)
-    cancel_unfinished(store, info.session, info.run, why)
-
-
 def record_cancel(store: Store, session: str, run: int, by: str, why: str) -> RunInfo | None:
     """Cancel a run that nobody owns. Gives its row if it has a clean-up due, and else ends it.
 

@@ -83,11 +83,6 @@ def receipt(record: r.Receipt) -> str:
     )
 
 
-def batch(record: r.Executed) -> str:
-    tally = f"{record.done} done, {record.failed} failed, {record.skipped} skipped"
-    return f"{tally}, in {record.duration_ms}ms"
-
-
 def summary(record: r.Record) -> str:
     """Any one record, on its own."""
     match record:
@@ -120,7 +115,8 @@ def summary(record: r.Record) -> str:
         case r.Receipt():
             return receipt(record)
         case r.Executed():
-            return batch(record)
+            tally = f"{record.done} done, {record.failed} failed, {record.skipped} skipped"
+            return f"{tally}, in {record.duration_ms}ms"
     fields = queries.describe(record)
     return excerpt({key: fields[key] for key in fields if key not in ("kind", "at", "step")}, 200)
 

@@ -170,23 +170,20 @@ def of_the_run(record: r.Record) -> tuple[str, str]:
 
 
 def _line(record: r.Record, mark: str, text: str) -> Line:
-    return one_line(f"  {summaries.moment(record.at, '%H:%M:%S')} {mark} {text}"), _COLOURS.get(
-        mark
-    )
+    clock = summaries.moment(record.at, "%H:%M:%S")
+    return one_line(f"  {clock} {mark} {text}"), _COLOURS.get(mark)
 
 
 def _request(recorded: StepRecords) -> tuple[str, str]:
     asked = summaries.summary(recorded.asked) if recorded.asked else "a batch"
     if recorded.receipt:
-        return (
-            "✓" if recorded.receipt.approved else "✗",
-            f"{asked} → {summaries.receipt(recorded.receipt)}",
-        )
+        mark = "✓" if recorded.receipt.approved else "✗"
+        return mark, f"{asked} → {summaries.receipt(recorded.receipt)}"
     if recorded.answered:
         return "✓", f"{asked} → {summaries.answer(recorded.answered)}"
-    return (
-        ("·", f"{asked} → withdrawn") if recorded.withdrawn else ("?", f"{asked} → no answer yet")
-    )
+    if recorded.withdrawn:
+        return "·", f"{asked} → withdrawn"
+    return "?", f"{asked} → no answer yet"
 
 
 def parts_of(recorded: StepRecords) -> dict[str, Json]:

@@ -37,7 +37,6 @@ from flux.host.run import DIRECT_FILE, Outcome, Run
 from flux.journal.records import Frozen, Opened, Record, Started
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.views import queries
-from flux.journal.views.usage import paid_in_run
 from flux.lang.entries import entry_of
 from flux.loop import stages
 from flux.loop.history import History
@@ -193,7 +192,7 @@ class AgentRun:
         if outcome.error is not None:
             self._fail(outcome)
         journal, shape, output = run.journal, self.current.shape, outcome.result
-        replies = list(paid_in_run(journal.records))
+        replies = list(queries.paid_in_run(journal.records))
         if outcome.status == "done":
             if (session := self._options.session) is not None:
                 await conversation.keep(session, journal.opened, output, replies[-1].value)

@@ -185,7 +185,7 @@ journey inner
     async def main():
         app = app_of(project, source, model=model)
         async with app.running():
-            return await app.outcome(*(await app.deliver("chat", "said", {}))[0])
+            return await app.pool.outcome((await app.deliver("chat", "said", {}))[0])
 
     assert "glob is not among the tools allowed" in asyncio.run(main()).error
     assert model.prompts[0].startswith("Rhyme.")
@@ -225,7 +225,7 @@ journey inner
     async def main():
         app = app_of(project, source, model=Looking())
         async with app.running():
-            return await app.outcome(*(await app.deliver("chat", "said", {}))[0])
+            return await app.pool.outcome((await app.deliver("chat", "said", {}))[0])
 
     assert [hit["source"] for hit in asyncio.run(main()).result] == ["open"]
     assert shown & {"glob", "read"} == {"glob"}
@@ -235,13 +235,14 @@ def test_a_failed_wake_holds_no_run_and_a_repeat_is_acknowledged_only_once_woken
     app = app_of(project, on("chat", "one", "1") + on("chat", "two", "2"), driver=Workers)
 
     async def main():
+        app.started.set()
         app.driver.is_down = True
         for _ in range(2):
             with pytest.raises(FluxError, match="Temporal failed"):
-                await app.accept("chat", "said", {}, "1")
+                await app.deliver("chat", "said", {}, id="1")
         assert [app.host.store.is_owned(i.session, 1) for i in project.store.runs()] == [False] * 2
         app.driver.is_down = False
-        await app.accept("chat", "said", {}, "1")
+        await app.deliver("chat", "said", {}, id="1")
         await app.pool.settled()
 
     asyncio.run(main())

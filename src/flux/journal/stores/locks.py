@@ -14,7 +14,7 @@ def acquire(path: Path) -> ExitStack | None:
     for _ in range(_ATTEMPTS):
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         # A file with no name left was released between our open and our lock.
-        if _try(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
+        if try_lock(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
             lock = ExitStack()
             lock.callback(os.close, descriptor)
             lock.callback(path.unlink, missing_ok=True)
@@ -27,12 +27,12 @@ def acquire(path: Path) -> ExitStack | None:
 def is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return not _try(file.fileno(), fcntl.LOCK_SH)
+            return not try_lock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
 
 
-def _try(descriptor: int, mode: int) -> bool:
+def try_lock(descriptor: int, mode: int) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:

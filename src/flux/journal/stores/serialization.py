@@ -18,6 +18,8 @@ LARGE = 1024
 _DEEPEST = 5
 _WIDEST = 200
 
+Packed: TypeAlias = tuple[str, str | None, dict[str, str]]
+"""A record's JSON, its references, and the strings that they refer to."""
 _Reference: TypeAlias = tuple[list[str | int], str, bool]
 """A path into the record, a hash, and whether what is stored under it is JSON or plain text."""
 _record = msgspec.json.Decoder(Record)
@@ -34,8 +36,7 @@ class Damaged(Exception):
     """What was read from a store is not what Flux wrote there."""
 
 
-def pack(record: Record) -> tuple[str, str | None, dict[str, str]]:
-    """The record's JSON, its references, and the strings that they refer to."""
+def pack(record: Record) -> Packed:
     match record:
         # What follows from an append's input is not stored a second time.
         case Started(changes=[AppendChange() as append]) if append == _implied(record, append):

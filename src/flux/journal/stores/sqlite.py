@@ -9,13 +9,14 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import cast
 
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
 from flux.journal.stores import database, index, locks, pruning
-from flux.journal.stores.serialization import pack, unpack
+from flux.journal.stores.serialization import Packed, pack, unpack
 from flux.journal.stores.wal import WriteAheadLog
 
 _INFO = ", ".join(RunInfo.__struct_fields__)
@@ -53,7 +54,7 @@ class SQLiteStore:
                 ).lastrowid
                 assert row is not None
                 lease = _Lease(self, self._lock(session, info.run, on_failure), row, 1, 0, info)
-                lease.write(opened, *pack(opened), [])
+                lease.write(opened, pack(opened), [])
             on_failure.pop_all()
         return lease
 
@@ -177,69 +178,53 @@ class SQLiteStore:
             raise database.explain(error, verb, self._file) from error
 
 
-class _Lease:
-    def __init__(
-        self,
-        store: SQLiteStore,
-        lock: ExitStack | None,
-        row: int,
-        epoch: int,
-        count: int,
-        info: RunInfo,
-    ) -> None:
-        self._store, self._db, self._lock = store, store._db, lock
-        self._row, self._epoch, self._count = row, epoch, count
-        self._indexed: set[index.Term] = set()
-        self.info = info
+class _Lease(Struct, eq=False):
+    store: SQLiteStore
+    lock: ExitStack | None
+    row: int
+    epoch: int
+    count: int
+    info: RunInfo
+    indexed: set[index.Term] = set()
 
     def append(self, record: Record, *, sync: bool) -> None:
-        body, references, strings = pack(record)
+        body, references, strings = packed = pack(record)
         terms = index.terms_of(record)
-        self._store._mutex.acquire()
+        self.store._mutex.acquire()
         try:  # Not `_translating_errors`, whose generator every step would pay for.
-            if (
-                strings
-                or isinstance(record, _ALWAYS_INDEXED)
-                or not self._indexed.issuperset(terms)
-            ):
-                with self._store._transaction(sync=sync):
-                    self.write(record, body, references, strings, terms)
-                self._indexed.update(terms)
+            if strings or isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms):
+                with self.store._transaction(sync=sync):
+                    self.write(record, packed, terms)
+                self.indexed.update(terms)
             else:  # One statement, which commits itself.
-                self._store._set_sync(sync)
-                self._store._log.checkpoint_if_due()
+                self.store._set_sync(sync)
+                self.store._log.checkpoint_if_due()
                 self._insert(body, references)
         except database.FAULTS as error:
-            raise database.explain(error, "write to", self._store._file) from error
+            raise database.explain(error, "write to", self.store._file) from error
         finally:
-            self._store._mutex.release()
+            self.store._mutex.release()
 
-    def write(
-        self,
-        record: Record,
-        body: str,
-        references: str | None,
-        strings: dict[str, str],
-        terms: list[index.Term],
-    ) -> None:
+    def write(self, record: Record, packed: Packed, terms: list[index.Term]) -> None:
         """The record and all that goes with it, in the caller's transaction."""
+        body, references, strings = packed
         self._insert(body, references)
-        self._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
-        fresh = [term for term in terms if term not in self._indexed]
-        index.add(self._db, self._row, self.info, record, fresh)
+        self.store._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
+        fresh = [term for term in terms if term not in self.indexed]
+        index.add(self.store._db, self.row, self.info, record, fresh)
         if isinstance(record, Resumed | Closed):
             info = self.info = self.info.after(record)
-            self._db.execute(
+            self.store._db.execute(
                 "UPDATE runs SET status = ?, workspace = ?, updated = ? WHERE id = ?",
-                (info.status, info.workspace, info.updated, self._row),
+                (info.status, info.workspace, info.updated, self.row),
             )
 
     def release(self) -> None:
-        if self._lock:
-            self._lock.close()
+        if self.lock:
+            self.lock.close()
 
     def _insert(self, body: str, references: str | None) -> None:
-        row = (self._count, body, references, self._row, self._epoch)
-        if not self._db.execute(_FENCED_INSERT, row).rowcount:
+        row = (self.count, body, references, self.row, self.epoch)
+        if not self.store._db.execute(_FENCED_INSERT, row).rowcount:
             raise JournalError(f"another process has taken over session {self.info.session}")
-        self._count += 1
+        self.count += 1

@@ -67,12 +67,11 @@ def _between(run: int, a: dict[_Key, Json], b: dict[_Key, Json]) -> Iterator[Dif
             continue
         if step not in in_a or step not in in_b:
             reported.add(step)
-            facts = a if step in in_a else b
-            about = facts.get((step, "operation"), ours if step in in_a else theirs)
+            operation = step, "operation"
             if step in in_a:
-                yield Difference("plan", run, step, "step", about, None, "a")
+                yield Difference("plan", run, step, "step", a.get(operation, ours), None, "a")
             else:
-                yield Difference("plan", run, step, "step", None, about, "b")
+                yield Difference("plan", run, step, "step", None, b.get(operation, theirs), "b")
         elif not is_same:
             if step is not None and what in ("operation", "input", "question", "approval"):
                 reported.add(step)  # A different call is expected to have a different outcome.

@@ -1,6 +1,6 @@
 """Queries over records: usage, evidence, pending requests, undone runs and sessions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 import msgspec
@@ -21,6 +21,7 @@ from flux.journal.records import (
     Record,
     Started,
     Status,
+    copied_count,
 )
 from flux.journal.store import RunInfo, Store
 from flux.journal.views.irreversible import why_irreversible
@@ -60,6 +61,20 @@ def usage(records: Iterable[Record]) -> dict[str, int] | None:
             for name, tokens in record.value["usage"].items():
                 total[name] = total.get(name, 0) + tokens
     return total or None
+
+
+def paid_in_run(records: Sequence[Record]) -> Iterator[Finished]:
+    """The model calls that a run paid for. Those that a fork copied are its parent's."""
+    for record in records[1 + copied_count(records) :]:
+        match record:  # A failed call has no value, and an injected reply names no model.
+            case Finished(value={"model": str()}) if record.op == MODEL_CALL:
+                yield record
+
+
+def paid_in_session(runs: Sequence[Sequence[Record]]) -> Iterator[Finished]:
+    forked = (n for n, run in enumerate(runs) if isinstance(run[0], Opened) and run[0].forked_from)
+    for records in runs[max(forked, default=0) :]:
+        yield from paid_in_run(records)
 
 
 def observation(record: Record) -> Object | None:

@@ -17,8 +17,7 @@ from flux.exceptions import LimitReached
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Finished, Opened, Record, Resumed, now_ms
 from flux.journal.session_cache import folded
-from flux.journal.views.queries import is_model_call
-from flux.journal.views.usage import paid_in_run
+from flux.journal.views.queries import is_model_call, paid_in_run
 from flux.journal.views.work_done import work_done
 from flux.lang.effects import Effect
 from flux.models.base import (

@@ -4,6 +4,7 @@ A run records the id of each message that it takes, so one that is sent again ch
 """
 
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import NoReturn
 
 from a2a.server.context import ServerCallContext
@@ -166,13 +167,10 @@ class Handler(RequestHandler):
 
     def _find(self, principal: Principal, task: str) -> RunInfo:
         session, _, number = task.rpartition(".")
-        try:
-            runs = self._sessions.owned(principal, session)
-        except NotFound:
-            runs = []
-        for info in runs:
-            if str(info.run) == number and info.mode == "turn":
-                return info
+        with suppress(NotFound):
+            for info in self._sessions.owned(principal, session):
+                if str(info.run) == number and info.mode == "turn":
+                    return info
         raise errors.TaskNotFoundError
 
     def _view(self, info: RunInfo) -> TaskView:

@@ -6,7 +6,7 @@ Nothing is awaited between looking for an event in the store and recording it.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -60,7 +60,7 @@ class App:
         self.no_auth = no_auth
         """Whether a channel with no `token` is open to every user of the machine."""
         self.host, self.driver, self.config, self._on_ended = host, driver, config, ended
-        file = config.program.file
+        file, self.datasources = config.program.file, config.datasources
         self.options = replace(options or host.options, origin=origin_of(file), app=self)
         host.register(file, self.options)
         if host.catalogue.exchange:
@@ -69,16 +69,14 @@ class App:
         self._deliveries = Deliveries(host, self.options, config, self.waiting)
         kinds, self.cli = config.channel_kinds, config.cli
         self._schedules = {name for name, kind in kinds.items() if kind in ("schedule", "cron")}
-        self._input_ended, self._has_others = asyncio.Event(), bool({*kinds.values()} - {"cli"})
-        self._started, self._is_stopping = asyncio.Event(), False
+        self._has_others = bool({*kinds.values()} - {"cli"})
+        self.started, self._is_stopping = asyncio.Event(), False
+        self.input_ended = asyncio.Event()
+        """Set when the cli channel has read its last line."""
         self._changed, self._holds_messages = asyncio.Event(), False
         self._is_behind = False
         self.warn = lru_cache(maxsize=256)(self._warn)
         """Says a problem on stderr, and not again while it is among the latest."""
-
-    @property
-    def datasources(self) -> Mapping[str, str]:
-        return self.config.datasources
 
     @asynccontextmanager
     async def running(self, drain_seconds: float = 0) -> AsyncIterator[None]:
@@ -94,7 +92,7 @@ class App:
                 yield
             finally:
                 self._is_stopping = True
-                self._started.set()
+                self.started.set()
                 await self.pool.close(drain_seconds)
 
     async def deliver(
@@ -112,21 +110,9 @@ class App:
         A message in a `conversation` waits for that to be free, and may answer a question there.
         An agent's answer is sent back only if there is a conversation or a `reply_to`.
         """
-        await self._started.wait()
+        await self.started.wait()
         if self._is_stopping:
             raise UserError("the app is stopping; deliver that again later")
-        return await self.accept(channel, event, payload, id, reply_to, conversation)
-
-    async def accept(
-        self,
-        channel: str,
-        event: str,
-        payload: Json,
-        id: str | None,
-        reply_to: Json = None,
-        conversation: str | None = None,
-    ) -> list[Key]:
-        """As `deliver`, in a process that does not listen."""
         check_size(payload)
         await self.host.catalogue.refresh()
         root = self._deliveries.root_id(channel, new_session() if id is None else id)
@@ -157,10 +143,6 @@ class App:
         runs = self.host.store.runs(self._deliveries.root_id(channel, id))
         return self.host.store.opened(runs[-1].session, runs[-1].run).inputs if runs else None
 
-    async def outcome(self, session: str, run: int) -> Outcome:
-        """That of a run which `deliver` gave, once it has ended or parked."""
-        return await self.pool.outcome((session, run))
-
     def start_turn(self, agent: str, principal: Principal, text: str, session: str | None) -> Run:
         """For a channel whose protocol has sessions, and carries the answer itself."""
         cause = Cause(self._deliveries.root_id(None, new_session()), "message")
@@ -173,23 +155,16 @@ class App:
         while await self._catch_up():
             await self.pool.settled(matters)
 
-    async def until_started(self) -> None:
-        await self._started.wait()
-
     def refused(self, problem: str) -> None:
         """Tell of an event that got no run, and whose sender cannot be told."""
         self._on_ended(Outcome(None, "failed", error=self.host.secrets.redact(problem)))
-
-    def close_input(self) -> None:
-        """The cli channel has read its last line."""
-        self._input_ended.set()
 
     async def finished(self) -> None:
         """Returns when no channel can bring another event, and all work has ended or parked."""
         if self._has_others:
             await asyncio.Event().wait()
         if self.cli:
-            await self._input_ended.wait()
+            await self.input_ended.wait()
         await self.settled()
 
     async def emit(self, call: Call, event: str, payload: Json) -> None:
@@ -220,7 +195,7 @@ class App:
             elif run.info.status in ("running", "awaiting_approval"):
                 self.pool.resume(run.key, run.cause)
         await self._run(self._deliveries.record(Delivery(cause, {}, may_repeat=False)))
-        self._started.set()
+        self.started.set()
         self._changed.set()
 
     def _cancel(self, info: RunInfo, why: str) -> None:

@@ -46,12 +46,17 @@ class AppConfig:
         self.channel_kinds = {n: each.get("kind", n) for n, each in self.channel_settings.items()}
         self.cli = next((name for name, kind in self.channel_kinds.items() if kind == "cli"), None)
         """The name of the channel that reads the terminal, if any."""
-        self.channels = dict(self._channels())
+        self.channels: dict[str, Channel] = {}
+        for name, settings in self.channel_settings.items():
+            with naming(f"channel {name}"):
+                self.channels[name] = channel_of(name, settings)
         self.datasources = {
             name: os.path.normpath(self._folder / settings["path"])
             for name, settings in self._declared("datasource").items()
         }
-        self.personas = dict(self._personas()) if personas is None else personas
+        if personas is None:
+            personas = {name: self._persona(name, each) for name, each in self.agents.items()}
+        self.personas = personas
 
     @cached_property
     def triggers(self) -> list[Trigger]:
@@ -106,28 +111,17 @@ class AppConfig:
                 return {key: self._filled(item, is_masked=is_masked) for key, item in value.items()}
         return value
 
-    def _channels(self) -> Iterator[tuple[str, Channel]]:
-        for name, settings in self.channel_settings.items():
-            with naming(f"channel {name}"):
-                channel = channel_of(name, settings)
-            yield name, channel
-
-    def _personas(self) -> Iterator[tuple[str, Persona]]:
-        for name, settings in self.agents.items():
-            with naming(f"agent {name}"):
-                persona = self._persona(settings)
-            yield name, persona
-
-    def _persona(self, settings: Mapping[str, Json]) -> Persona:
-        effort = settings.get("effort", "").lower() or None
-        if effort and effort not in EFFORTS:
-            raise UserError(f"'effort' is one of {', '.join(EFFORTS)}, and not '{effort}'")
-        parts = [settings.get("instructions", settings.get("description", ""))]
-        parts += (read_text(self._folder / file) for file in settings.get("instruction_files", ()))
-        instructions = "\n\n".join(filter(None, map(str.strip, parts)))
-        model = settings.get("model")
-        model = model and self._host.model_name(model)
-        return Persona(model, effort, self._host.secrets.redact(instructions))
+    def _persona(self, name: str, settings: Mapping[str, Json]) -> Persona:
+        with naming(f"agent {name}"):
+            effort = settings.get("effort", "").lower() or None
+            if effort and effort not in EFFORTS:
+                raise UserError(f"'effort' is one of {', '.join(EFFORTS)}, and not '{effort}'")
+            parts = [settings.get("instructions", settings.get("description", ""))]
+            parts += (read_text(self._folder / f) for f in settings.get("instruction_files", ()))
+            instructions = "\n\n".join(filter(None, map(str.strip, parts)))
+            model = settings.get("model")
+            model = model and self._host.model_name(model)
+            return Persona(model, effort, self._host.secrets.redact(instructions))
 
 
 @contextmanager

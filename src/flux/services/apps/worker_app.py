@@ -42,7 +42,9 @@ async def fire(host: Host, driver: Driver, spec: Object, at: str) -> None:
         raise UserError(f"it works in {spec['workspace']}; start a worker there")
     app = _app(host, driver, *spec["app"])
     await host.prepare(app.options)
-    await app.accept(spec["channel"], *tick(spec["channel"], datetime.fromisoformat(at)))
+    event, payload, id = tick(spec["channel"], datetime.fromisoformat(at))
+    app.started.set()  # No channel listens here, so there is none to wait for.
+    await app.deliver(spec["channel"], event, payload, id=id)
 
 
 def tick(channel: str, moment: datetime) -> tuple[str, Json, str]:

@@ -35,7 +35,7 @@ from flux.services.chat.completion import Completer
 from flux.services.chat.history import History
 from flux.services.chat.status import SessionStatus
 from flux.services.chat.transcript import Transcript, notice, said
-from flux.services.chat.view import Completion, Notice, Status, View
+from flux.services.chat.view import Notice, Status, View
 from flux.settings.file_io import LARGEST
 from flux.values import count, well_formed
 
@@ -78,7 +78,7 @@ class Chat:
         self.session: str | None = None
         self.chosen_model = options.model
         self._last_model: str | None = None
-        self._history, self._completer = History(options.home), Completer(host)
+        self.history, self.completer = History(options.home), Completer(host)
         self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
         self._queue: deque[str] = deque()
         self._woken = asyncio.Event()
@@ -166,14 +166,6 @@ class Chat:
         self._woken.set()
         grace = _SECONDS_TO_PARK if self._asking.give_up() else 0
         asyncio.get_running_loop().call_later(grace, self.cancel)
-
-    async def completions(self, text: str) -> list[Completion]:
-        """For the text before the cursor: commands, their arguments and `@file`."""
-        return await self._completer.complete(text)
-
-    def history(self) -> list[str]:
-        """What was submitted before, oldest first."""
-        return self._history.read()
 
     async def review(self, request: Request) -> Review | None:
         proposal = prompts.proposal_of(request, self._transcript.agent_at(request.step))
@@ -281,13 +273,7 @@ class Chat:
         return None  # An approval was put to the person as it arose.
 
     async def _run_job(self, action: Callable[[], Awaitable[None]]) -> None:
-        async def job() -> None:
-            try:
-                await action()
-            except FluxError as error:
-                self._show_error(error)
-
-        self._job = asyncio.create_task(job())
+        self._job = asyncio.create_task(self._attempt(action))
         self._show_status()
         try:
             await self._job
@@ -297,14 +283,17 @@ class Chat:
             self.view.show(notice("Cancelled.", "warning"))
         finally:
             self._job = None
-        self._completer.forget()
+        self.completer.forget()
         self._show_status()
 
     async def _aside(self, command: str) -> None:
         """One that helps a person to answer runs at once, and the request stays open."""
         self.view.show(said(self.host.secrets.redact(command)))
+        await self._attempt(partial(commands.carry_out, self, command))
+
+    async def _attempt(self, action: Callable[[], Awaitable[None]]) -> None:
         try:
-            await commands.carry_out(self, command)
+            await action()
         except FluxError as error:
             self._show_error(error)
 
@@ -326,7 +315,7 @@ class Chat:
         redacted = self.host.secrets.redact(text)
         self.view.show(said(redacted))
         try:
-            self._history.add(redacted)
+            self.history.add(redacted)
         except UserError as error:
             self._show_error(error)
         if commands.is_command(text):

@@ -14,8 +14,6 @@ from flux.host.host import Host
 from flux.host.undo import run_to_undo, start_undo
 from flux.journal.records import Record
 from flux.journal.views import queries
-from flux.journal.views.queries import undone
-from flux.journal.views.usage import paid_in_session
 from flux.models.catalog import ALIASES
 from flux.models.names import GPT
 from flux.ops.undo.chains import chains
@@ -115,7 +113,7 @@ async def _evidence(chat: Chat, kind: str) -> None:
 
 
 async def _usage(chat: Chat, _: str) -> None:
-    calls = [(chat.session or "", call) for call in paid_in_session(_records(chat))]
+    calls = [(chat.session or "", call) for call in queries.paid_in_session(_records(chat))]
     rows = usage.grouped(calls, "model", chat.host.settings.prices)
     _tabulate(chat, *usage.table(rows, "model"), "No model has been called.")
 
@@ -131,7 +129,7 @@ async def _undo(chat: Chat, number: str) -> None:
         raise UserError("/undo takes the number of a run, as /evidence shows it")
     runs, records = runs_of(chat.host.store, chat.session) if chat.session else [], _records(chat)
     if not number:
-        spent = undone(records)
+        spent = queries.undone(records)
         runs = [i for i in runs if i.mode != "undo" and i.run not in spent]
         runs = [info for info in runs if chains(records[info.run - 1])]
     if not runs:

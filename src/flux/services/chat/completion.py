@@ -13,6 +13,7 @@ from flux.services.chat.view import Completion
 _MOST = 30
 _MENTION = re.compile(r"(?:^|\s)@(\S*)\Z")
 _LONGEST_PATH = 1000
+_ABOUT = {name: command.about for name, command in COMMANDS.items()}
 
 
 class Completer:
@@ -25,11 +26,12 @@ class Completer:
         self._files = None
 
     async def complete(self, text: str) -> list[Completion]:
+        """`text` is all that comes before the cursor."""
         try:
             if mention := _MENTION.search(text[-_LONGEST_PATH:]):
                 return await self._files_like(mention[1])
             command, space, word = text.rpartition(" ")
-            known = self._arguments(command) if space else self._commands(word)
+            known = self._arguments(command) if space else _ABOUT if word else {}
         except FluxError:
             return []
         return [
@@ -37,9 +39,6 @@ class Completer:
             for name, about in known.items()
             if name.startswith(word) and name != word
         ]
-
-    def _commands(self, word: str) -> dict[str, str]:
-        return {name: command.about for name, command in COMMANDS.items()} if word else {}
 
     def _arguments(self, command: str) -> dict[str, str]:
         if command == "/model":

@@ -17,13 +17,12 @@ class History:
         self._file = home / "history.json"
 
     def read(self) -> list[str]:
-        """A file that is missing or damaged holds nothing."""
+        """Oldest first. A file that is missing or damaged holds nothing."""
         try:
-            return [
-                *map(escape_control, msgspec.json.decode(self._file.read_bytes(), type=list[str]))
-            ]
+            texts = msgspec.json.decode(self._file.read_bytes(), type=list[str])
         except (OSError, ValueError, msgspec.DecodeError):
             return []
+        return [*map(escape_control, texts)]
 
     def add(self, redacted: str) -> None:
         if len(redacted) <= _LONGEST:

@@ -7,7 +7,7 @@ from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError
 from flux.journal.records import Finished, Record, ToolUse
-from flux.journal.views.usage import paid_in_session
+from flux.journal.views.queries import paid_in_session
 from flux.models.base import Model
 from flux.models.context_window import configured_limit, known_window, server_of, tokens_in
 from flux.models.prices import cost_of_reply

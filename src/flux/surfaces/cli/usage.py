@@ -7,7 +7,7 @@ import click
 
 from flux.journal.records import MODEL_CALL, Finished
 from flux.journal.stores.index import Query
-from flux.journal.views.usage import paid_in_session
+from flux.journal.views.queries import paid_in_session
 from flux.present.terminal import err, out_json, out_table
 from flux.present.usage import grouped, summed, table
 from flux.surfaces.cli.completion import session_ids

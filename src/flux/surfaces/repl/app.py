@@ -82,7 +82,7 @@ class ChatCompleter(Completer):
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent
     ) -> AsyncGenerator[Completion, None]:
-        for found in await self._chat.completions(document.text_before_cursor):
+        for found in await self._chat.completer.complete(document.text_before_cursor):
             yield Completion(found.text, -found.replaces, display_meta=found.about)
 
 
@@ -99,7 +99,7 @@ class Repl:
         self._buffer = Buffer(
             completer=ChatCompleter(chat),
             complete_while_typing=Condition(lambda: not self._typed),
-            history=InMemoryHistory(chat.history()),
+            history=InMemoryHistory(chat.history.read()),
         )
         output = create_output()
         if isinstance(output, Vt100_Output):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flux import __version__
 from flux.journal import records as r
-from flux.journal.views.usage import paid_in_session
+from flux.journal.views.queries import paid_in_session
 from flux.models.prices import Price
 from flux.present import summaries, usage
 from flux.present.terminal import one_line

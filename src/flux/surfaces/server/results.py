@@ -24,10 +24,6 @@ KEEP_ALIVE_SECONDS = 15.0
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-class Interrupted(FluxError):
-    """The run has neither ended nor parked, and this process has let go of it."""
-
-
 class SseEncoder:
     """Turns a run's events into a client's, each a name and a text."""
 
@@ -58,11 +54,10 @@ class SseEncoder:
 def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> Object:
     last, waiting = records[-1], pending(session, run, records)
     result, error = (last.result, last.error) if isinstance(last, Closed) else (None, None)
+    text = "" if result is None else to_text(result)
     match waiting:
-        case [{"source": {"question": str(text)}}, *_]:
-            pass
-        case _:
-            text = "" if result is None else to_text(result)
+        case [{"source": {"question": str(question)}}, *_]:
+            text = question
     return {"status": status, "text": text, "result": result, "error": error, "pending": waiting}
 
 
@@ -72,7 +67,7 @@ async def result_of(driver: Driver, handle: RunHandle) -> Object:
     outcome = await driver.outcome(session, run)
     records = driver.host.store.records(session, run)
     if outcome.status == "failed" and not isinstance(records[-1], Closed):
-        raise Interrupted(
+        raise FluxError(
             f"session {session} was interrupted, and goes on when the server next starts"
             f" ({outcome.error})"
         )

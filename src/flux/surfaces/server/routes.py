@@ -12,7 +12,7 @@ from flux.host.answers import Resolution, Value, as_json
 from flux.host.entrypoints import saved_flows
 from flux.host.models import last_model
 from flux.http import Principal
-from flux.journal.records import ENDED, Approval, Doubt, Question
+from flux.journal.records import ENDED
 from flux.journal.views import queries
 from flux.services.sessions import NotFound, Sessions
 from flux.settings.file_io import read_text
@@ -127,8 +127,7 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
     async def answer_question(caller: Caller, id: str, body: schemas.Reply) -> Object:
         """Answer an `await`, and wait until its run ends or parks again."""
         value = Value(as_json("the value", body.value))
-        begun = await waiting.answer(sessions, caller, id, Question, value)
-        return await result_of(sessions.driver, begun)
+        return await result_of(sessions.driver, await waiting.answer(sessions, caller, id, value))
 
     @app.get("/approvals", response_model=schemas.Approvals)
     async def list_approvals(caller: Caller) -> Object:
@@ -139,9 +138,7 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
     async def decide_approval(caller: Caller, id: str, body: schemas.Decision) -> Object:
         """409 for a wrong fingerprint, 404 once answered, and 403 for one who is no approver."""
         review = Review(body.decision == "allow", caller.recorded_as, body.reason)
-        session, run, _ = await waiting.answer(
-            sessions, caller, id, Approval, review, body.fingerprint
-        )
+        session, run, _ = await waiting.answer(sessions, caller, id, review, body.fingerprint)
         return {"session_id": session, "run": run}
 
     @app.get("/doubts", response_model=schemas.Doubts)
@@ -152,6 +149,5 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.post("/doubts/{id}", response_model=schemas.Accepted)
     async def settle_doubt(caller: Caller, id: str, body: schemas.Settlement) -> Object:
         """It takes an approver, since `retry` may repeat an effect."""
-        resolution = Resolution(body.resolution)
-        session, run, _ = await waiting.answer(sessions, caller, id, Doubt, resolution)
+        session, run, _ = await waiting.answer(sessions, caller, id, Resolution(body.resolution))
         return {"session_id": session, "run": run}

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from flux.fairness import paced
 from flux.journal.store import RunInfo, Store
-from flux.journal.views.usage import paid_in_session
+from flux.journal.views.queries import paid_in_session
 from flux.models.prices import cost_of_reply, full_name
 from flux.services.sessions import Sessions
 from flux.surfaces.server.schemas import Tokens

@@ -13,16 +13,17 @@ from typing import cast
 from flux.envelope.approval import Review
 from flux.exceptions import UserError
 from flux.fairness import paced
-from flux.host.answers import Answer
+from flux.host.answers import Answer, Resolution, Value
 from flux.http import Principal
 from flux.journal.journal import unanswered
-from flux.journal.records import Approval, Asked, Opened, Question, Record
+from flux.journal.records import Approval, Asked, Doubt, Opened, Question, Record
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views.queries import describe_request
 from flux.services.sessions import Busy, Mismatch, NotFound, RunHandle, Sessions
 from flux.values import Object, digest
 
 _ID = re.compile(r"(\w+)-([0-9]{1,9})-([0-9]{1,9})")
+_ANSWERS: dict[type, type] = {Value: Question, Review: Approval, Resolution: Doubt}
 _PARKING_SECONDS, _POLL_SECONDS = 10, 0.05
 
 
@@ -49,17 +50,12 @@ async def listed(sessions: Sessions, principal: Principal, kind: str) -> list[Ob
 
 
 async def answer(
-    sessions: Sessions,
-    principal: Principal,
-    id: str,
-    kind: type,
-    given: Answer,
-    fingerprint: str | None = None,
+    sessions: Sessions, principal: Principal, id: str, given: Answer, fingerprint: str | None = None
 ) -> RunHandle:
     """A run can ask while its other arms still work, so this waits a while for it to park."""
     await sessions.prepare()
     for _ in range(round(_PARKING_SECONDS / _POLL_SECONDS)):
-        info, asked = _find(sessions, principal, id, kind)
+        info, asked = _find(sessions, principal, id, _ANSWERS[type(given)])
         if isinstance(given, Review) and fingerprint != _described(asked)["fingerprint"]:
             raise Mismatch("that is not the fingerprint of this approval; nothing was decided")
         if not sessions.is_running(info):

@@ -37,7 +37,7 @@ class Tui(App[None], inherit_bindings=False):
         self.conversation: asyncio.Task[None] | None = None
         self._chat, self._status, self._busy_since = chat, chat.status, monotonic()
         self._transcript = Transcript()
-        self._prompt = Prompt(self._take, chat.history)
+        self._prompt = Prompt(self._take, chat.history.read)
         self._choices, self._completions = Choices(self._prompt), Completions(self._prompt)
         self._activity, self._standing = Static(id="activity"), Static(id="status")
 
@@ -112,7 +112,8 @@ class Tui(App[None], inherit_bindings=False):
     async def on_text_area_changed(self) -> None:
         typed = self._prompt.before_cursor
         is_wanted = typed and not (self._choices.is_open or self._prompt.is_recalled)
-        self._completions.suggest(typed, await self._chat.completions(typed) if is_wanted else [])
+        found = await self._chat.completer.complete(typed) if is_wanted else []
+        self._completions.suggest(typed, found)
 
     def _take(self, key: events.Key) -> bool:
         if self._choices.take(key) or self._completions.take(key.key):

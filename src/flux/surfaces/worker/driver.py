@@ -34,6 +34,7 @@ class TemporalDriver(Driver):
     ) -> None:
         super().__init__(host, origin)
         self.client, self.queue, self._failover_secs = client, queue, failover_secs
+        self._prefix = f"flux/{queue}/{origin}/{digest(host.workspace)[:16]}/"
         self._schedules: set[str] = set()
         self._given_up: set[tuple[str, int]] = set()
 
@@ -112,10 +113,6 @@ class TemporalDriver(Driver):
                 if old.id.startswith(self._prefix) and old.id not in self._schedules:
                     with _reaching():
                         await self.client.get_schedule_handle(old.id).delete()
-
-    @property
-    def _prefix(self) -> str:
-        return f"flux/{self.queue}/{self.origin}/{digest(self.host.workspace)[:16]}/"
 
     async def _wake(self, session: str, run: int) -> None:
         with _reaching(f"; session {session} is recorded, and goes on at the next start"):

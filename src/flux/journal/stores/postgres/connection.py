@@ -63,9 +63,8 @@ CREATE INDEX ON terms (run);
 
 class Connection:
     def __init__(self, url: str) -> None:
-        self.db: psycopg.Connection[TupleRow] = psycopg.connect(
-            url, autocommit=True, **_defaults(url)
-        )
+        settings: dict[str, Any] = _CLIENT | settings_of(url)
+        self.db: psycopg.Connection[TupleRow] = psycopg.connect(url, autocommit=True, **settings)
         self.owner = secrets.randbits(63)
         try:
             self.db.execute(_SERVER)
@@ -96,13 +95,9 @@ class Connection:
             )
 
 
-def password_in(url: str) -> str | None:
-    return _settings(url).get("password") or None
-
-
 def without_password(url: str) -> str:
     """A URL of the same store, made of what libpq reads in this one."""
-    kept = {key: value for key, value in _settings(url).items() if not _SECRET.search(key)}
+    kept = {key: value for key, value in settings_of(url).items() if not _SECRET.search(key)}
     user = f"{quote(kept.pop('user'), safe='')}@" if "user" in kept else ""
     host = ""
     if re.fullmatch(r"[\w.-]+", kept.get("host", "")):  # Any other reads as well in the query.
@@ -116,7 +111,7 @@ def storable(text: str) -> str:
     return well_formed(text).replace("\0", "\ufffd")
 
 
-def _settings(url: str) -> dict[str, str]:
+def settings_of(url: str) -> dict[str, str]:
     # After a bare @ or / libpq would take the rest of a password for a host or a database.
     if not _STRAY_AT.match(url):
         with suppress(psycopg.Error, UnicodeError):  # Its message would quote the URL.
@@ -124,7 +119,3 @@ def _settings(url: str) -> dict[str, str]:
     raise ConfigurationError(
         "the store's URL is malformed; in a name or a password, write @ / % as %40 %2F %25"
     )
-
-
-def _defaults(url: str) -> dict[str, Any]:
-    return {key: value for key, value in _CLIENT.items() if key not in _settings(url)}

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from flux.exceptions import JournalError, UserError
@@ -18,7 +19,7 @@ from flux.journal.stores.postgres import upkeep
 from flux.journal.stores.postgres.connection import (
     Connection,
     Error,
-    password_in,
+    settings_of,
     storable,
     without_password,
 )
@@ -46,7 +47,7 @@ WHERE CASE WHEN %(sync)s THEN true ELSE set_config('synchronous_commit', 'off', 
 
 class PostgresStore:
     def __init__(self, url: str) -> None:
-        self._url, self.password = url, password_in(url)
+        self._url, self.password = url, settings_of(url).get("password") or None
         self.name = without_password(url)
         self._mutex = threading.RLock()
         self._connection: Connection | None = None
@@ -63,7 +64,7 @@ class PostgresStore:
                 f"INSERT INTO runs (epoch, owner, {_INFO}) VALUES (1{', %s' * 9}) RETURNING id",
                 [connection.owner, *astuple(info)],
             )
-            lease = _Lease(self, connection, row, 1, 0, info)
+            lease = _Lease(self, connection, {"id": row, "epoch": 1}, 0, info)
             lease.append(opened, sync=opened.origin is not None)
         return lease
 
@@ -83,7 +84,7 @@ class PostgresStore:
             # Only now: an append that the claim waited for is not in that statement's snapshot.
             query = "SELECT max(position) + 1 FROM records WHERE run = %s"
             ((count,),) = connection.db.execute(query, [row])
-        return _Lease(self, connection, row, epoch, count, RunInfo(*info))
+        return _Lease(self, connection, {"id": row, "epoch": epoch}, count, RunInfo(*info))
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -170,53 +171,46 @@ class PostgresStore:
             raise JournalError(f"cannot {verb} the store {self.name}: {cause}") from None
 
 
-class _Lease:
-    def __init__(
-        self,
-        store: PostgresStore,
-        connection: Connection,
-        row: int,
-        epoch: int,
-        count: int,
-        info: RunInfo,
-    ) -> None:
-        self._store, self._connection, self._count = store, connection, count
-        self._fence = {"id": row, "epoch": epoch}
-        self._indexed: set[index.Term] = set()
-        self._is_released = False
-        self.info = info
+class _Lease(Struct, eq=False):
+    store: PostgresStore
+    connection: Connection
+    fence: dict[str, object]  # The values for `_FENCE`.
+    count: int
+    info: RunInfo
+    indexed: set[index.Term] = set()
+    is_released: bool = False
 
     def append(self, record: Record, *, sync: bool) -> None:
         body, references, strings = pack(record)
-        fresh = set(index.terms_of(record)) - self._indexed
+        fresh = set(index.terms_of(record)) - self.indexed
         terms = [(kind, index.name_of(kind, term, self.info)) for kind, term in fresh]
         found_by: list[tuple[str, str]] = [*terms]
         if text := index.text_of(record, self.info):
             found_by.append(("text", text.casefold()))
         info = self.info.after(record) if isinstance(record, Resumed | Closed) else self.info
-        given = self._fence | {
-            "position": self._count,
+        given = self.fence | {
+            "position": self.count,
             "body": body,
             "refs": references,
             "hashes": list(strings),
             "data": [text.encode() for text in strings.values()],
             "kinds": [kind for kind, _ in found_by],
             "terms": [storable(term) for _, term in found_by],
-            "sync": sync or self._store._is_atomic,
+            "sync": sync or self.store._is_atomic,
             "status": info.status,
             "workspace": info.workspace,
             "updated": info.updated,
         }
         statement = _APPEND.format(_KEEP if info is self.info else _UPDATE)
-        with self._store._using("write to", self._connection) as connection:
+        with self.store._using("write to", self.connection) as connection:
             if not connection.db.execute(statement, given).rowcount:
                 raise JournalError(f"another process has taken over session {info.session}")
-        self.info, self._count = info, self._count + 1
-        self._indexed |= fresh
+        self.info, self.count = info, self.count + 1
+        self.indexed |= fresh
 
     def release(self) -> None:
         """If the connection is lost, the run has no owner anyway."""
-        if not self._is_released:
-            self._is_released = True
-            with suppress(JournalError), self._store._using("write to", self._connection) as held:
-                held.db.execute(f"UPDATE runs SET owner = NULL WHERE {_FENCE}", self._fence)
+        if not self.is_released:
+            self.is_released = True
+            with suppress(JournalError), self.store._using("write to", self.connection) as held:
+                held.db.execute(f"UPDATE runs SET owner = NULL WHERE {_FENCE}", self.fence)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Protocol, cast
 
 from flux.exceptions import ConfigurationError
 from flux.values import Json, Object
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from flux.services.apps.app import App
 
 _KINDS = {
-    "cli": "cli.Cli",
-    "schedule": "schedule.Schedule",
-    "cron": "schedule.Schedule",
-    "webhook": "webhook.Webhook",
-    "http": "webhook.Webhook",
-    "a2a": "a2a.A2a",
-    "slack": "slack.Slack",
+    "cli": "cli:Cli",
+    "schedule": "schedule:Schedule",
+    "cron": "schedule:Schedule",
+    "webhook": "webhook:Webhook",
+    "http": "webhook:Webhook",
+    "a2a": "a2a:A2a",
+    "slack": "slack:Slack",
 }
 
 
@@ -37,17 +37,11 @@ class Channel(Protocol):
 
 
 def channel_of(name: str, settings: Object) -> Channel:
-    channel: Channel = _class_of(settings.get("kind", name))(name, settings)
-    return channel
-
-
-def _class_of(kind: str) -> Any:
     """The connector channel is in a package above this one, so it comes by an entry point."""
-    if kind in _KINDS:
-        module, _, attribute = _KINDS[kind].partition(".")
-        return getattr(import_module(f"{__name__}.{module}"), attribute)
+    if (kind := settings.get("kind", name)) in _KINDS:
+        return cast(Channel, resolve_name(f"{__name__}.{_KINDS[kind]}")(name, settings))
     from importlib.metadata import entry_points
 
     for entry in entry_points(group="flux.channels", name=kind):
-        return entry.load()
+        return cast(Channel, entry.load()(name, settings))
     raise ConfigurationError(f"an app cannot run the kind '{kind}'")

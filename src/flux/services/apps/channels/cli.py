@@ -9,7 +9,7 @@ import io
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 from flux.exceptions import FluxError, RunError
 from flux.present import terminal
@@ -24,12 +24,10 @@ class Cli:
 
     @asynccontextmanager
     async def listen(self, app: App) -> AsyncIterator[None]:
-        reading = asyncio.create_task(self._read(app)) if app.cli == self._name else None
-        try:
+        with ExitStack() as stack:
+            if app.cli == self._name:
+                stack.callback(asyncio.create_task(self._read(app)).cancel)
             yield
-        finally:
-            if reading:
-                reading.cancel()
 
     async def send(self, app: App, message: str, reply_to: Json) -> None:
         try:
@@ -38,7 +36,7 @@ class Cli:
             raise RunError(f"cannot write the output: {error.strerror}") from None
 
     async def _read(self, app: App) -> None:
-        await app.until_started()
+        await app.started.wait()
         lines = _Lines()
         while True:
             await app.settled(lambda cause: cause.channel == self._name)
@@ -51,7 +49,7 @@ class Cli:
                     )
             except FluxError as error:
                 app.refused(f"a line of input is left out: {error}")
-        app.close_input()
+        app.input_ended.set()
 
 
 class _Lines:

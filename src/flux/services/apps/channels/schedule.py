@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
 from cronsim import CronSim, CronSimError
@@ -29,14 +29,10 @@ class Schedule:
 
     @asynccontextmanager
     async def listen(self, app: App) -> AsyncIterator[None]:
-        if await app.driver.schedule(self._name, self._cron, spec_of(app, self._name)):
+        with ExitStack() as stack:
+            if not await app.driver.schedule(self._name, self._cron, spec_of(app, self._name)):
+                stack.callback(asyncio.create_task(self._tick(app)).cancel)
             yield
-            return
-        ticking = asyncio.create_task(self._tick(app))
-        try:
-            yield
-        finally:
-            ticking.cancel()
 
     async def send(self, app: App, message: str, reply_to: Json) -> None:
         raise InvalidValue(f"'{self._name}' is a schedule, and nothing can be sent on it")

@@ -39,7 +39,7 @@ class Webhook:
             runs = await app.deliver(self._name, "received", payload, id=id)
             if self._settings.get("async"):
                 return JSONResponse({"runs": [{"session": session} for session, _ in runs]}, 202)
-            outcomes = [await app.outcome(*key) for key in runs]
+            outcomes = [await app.pool.outcome(key) for key in runs]
         except FluxError as error:
             status = 400 if isinstance(error, RunError) else 503
             raise HTTPException(status, app.host.secrets.redact(str(error))) from None
