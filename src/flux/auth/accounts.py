@@ -43,10 +43,8 @@ class Accounts:
             if name.upper().endswith("_PROXY") and (found := _PROXY_PASSWORD.search(value)):
                 self._register(name, found[1])
         register_environment(self.secrets, environ)
-        for name, secret in _aws_file_secrets(environ):
+        for name, secret in (*_aws_file_secrets(environ), *_server_tokens(config.home)):
             self._register(name, secret)
-        for name, token in _server_tokens(config.home):
-            self._register(name, token)
         self._stored = Stored()
         self.reload()
 

@@ -76,9 +76,7 @@ class TokenClient:
             reason = ": ".join(filter(None, [refusal.error, refusal.error_description]))
         except (ValueError, RecursionError):
             reason = reply.decode(errors="replace") or "no reason given"
-        for secret in secrets:
-            reason = without(secret, reason)
-        reason = " ".join(reason.split())[:_LONGEST_REASON].rstrip(".")
+        reason = " ".join(without(reason, *secrets).split())[:_LONGEST_REASON].rstrip(".")
         advice = f"run `flux auth login {self.prefix}`" if status in (400, 401) else "try again"
         return ProviderError(self.prefix, f"no token was issued ({reason}); {advice}", status)
 
@@ -109,9 +107,7 @@ class Bearer:
         return {"authorization": self._authorization(), **_EXTRA_HEADERS.get(self._prefix, {})}
 
     def conceal(self, text: str) -> str:
-        for secret in self._seen:
-            text = without(secret, text)
-        return text
+        return without(text, *self._seen)
 
     async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         if status != 401:

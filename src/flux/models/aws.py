@@ -15,7 +15,6 @@ from typing import Any
 from flux.exceptions import ConfigurationError
 from flux.extras import from_extra
 from flux.models.base import Model
-from flux.models.codecs.bedrock import Bedrock
 from flux.models.credentials import ApiKey, Credential, Endpoint, check_key, read_endpoint, without
 from flux.models.provider import Provider
 from flux.net.transport import Transport
@@ -26,6 +25,8 @@ with from_extra("aws", "the aws prefix", "botocore"):
     from botocore.awsrequest import AWSRequest
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.session import Session
+
+    from flux.models.codecs.bedrock import Bedrock
 
 _PREFIX = "aws"
 _SERVICE = "bedrock-runtime"
@@ -153,9 +154,7 @@ class _Signer:
         return {name.lower(): value for name, value in request.headers.items()}
 
     def conceal(self, text: str) -> str:
-        for secret in tuple(self._secrets):
-            text = without(secret, text)
-        return text
+        return without(text, *self._secrets)
 
     async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         """Asks the chain afresh, which finds keys that were replaced in a profile."""

@@ -6,18 +6,17 @@ Every command imports this module, so it loads nothing else until it has to.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from flux.exceptions import ConfigurationError
 from flux.models.names import HAIKU, OPUS, SONNET
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
     from flux.models.base import Model
     from flux.models.codecs.base import Codec
     from flux.models.credentials import Credential, Endpoint
-    from flux.models.provider import Hints
     from flux.models.servers import ModelServer
     from flux.net.transport import Transport
 
@@ -96,19 +95,19 @@ def resolve_model(
 
     from flux.models import ollama
     from flux.models.credentials import read_endpoint
-    from flux.models.provider import Provider
+    from flux.models.provider import Hints, Provider
 
     login = logins(prefix) if vendor.oauth else None
     credential = login or _key(vendor, prefix, environ)
     wire: Wire = vendor.wire
     if vendor.url_variable == _OLLAMA_HOST:
         endpoint = ollama.endpoint(environ.get(_OLLAMA_HOST, ""), vendor.url)
-        hints = ollama.hints(model)
+        hints: Hints | None = partial(ollama.hint, model)
     else:
         endpoint = read_endpoint(environ, vendor.url_variable, vendor.url)
         if prefix == "openai":
             wire = _openai_wire(environ, at_openai=_is_vendors_own(endpoint, vendor))
-        hints = _wire_hints(prefix, vendor, wire)
+        hints = partial(_wire_hint, prefix, vendor) if wire == "openai" else None
     source = f"your login from `flux auth login {prefix}`" if login else None
     if not login and (variable := vendor.key_variable):
         source = (key_sources or {}).get(variable, f"the key in {variable}")
@@ -179,18 +178,14 @@ def _openai_wire(environ: Mapping[str, str], *, at_openai: bool) -> Wire:
     return _OPENAI_WIRES[chosen]
 
 
-def _wire_hints(prefix: str, vendor: Vendor, wire: Wire) -> Hints:
+def _wire_hint(prefix: str, vendor: Vendor, status: int | None, message: str) -> str | None:
     """Names the setting that switches wire, when a Chat server asks for Responses."""
-
-    def hint(status: int | None, message: str) -> str | None:
-        if wire != "openai" or status not in (400, 404) or "v1/responses" not in message:
-            return None
-        if prefix == "openai":
-            return f"to use the Responses wire, set {_OPENAI_WIRE}=responses"
-        table = "a [providers.NAME] table" if vendor.url_variable else f"[providers.{prefix}]"
-        return f'to use the Responses wire, set wire = "openai-responses" in {table} in config.toml'
-
-    return hint
+    if status not in (400, 404) or "v1/responses" not in message:
+        return None
+    if prefix == "openai":
+        return f"to use the Responses wire, set {_OPENAI_WIRE}=responses"
+    table = "a [providers.NAME] table" if vendor.url_variable else f"[providers.{prefix}]"
+    return f'to use the Responses wire, set wire = "openai-responses" in {table} in config.toml'
 
 
 def _codec(wire: Wire, prefix: str, model: str) -> Codec:

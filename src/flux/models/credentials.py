@@ -37,7 +37,7 @@ class ApiKey:
         return self._headers
 
     def conceal(self, text: str) -> str:
-        return without(self._key, text)
+        return without(text, self._key)
 
     async def renew(self, status: int, sent: Mapping[str, str]) -> bool:
         return False
@@ -60,8 +60,10 @@ def check_key(key: str, source: str) -> None:
         )
 
 
-def without(secret: str, text: str) -> str:
-    return text.replace(secret, "[redacted]") if len(secret) >= SHORTEST_SECRET else text
+def without(text: str, *secrets: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[redacted]") if len(secret) >= SHORTEST_SECRET else text
+    return text
 
 
 def read_endpoint(environ: Mapping[str, str], variable: str | None, default: str) -> Endpoint:

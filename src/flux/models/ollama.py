@@ -1,6 +1,5 @@
 """`OllamaModel`, Ollama's address, and hints for its errors. Its address needs no grant."""
 
-from collections.abc import Callable
 from shlex import quote
 from urllib.parse import urlsplit
 
@@ -42,15 +41,12 @@ def endpoint(host: str, default: str) -> Endpoint:
     return Endpoint(base, configured=True)
 
 
-def hints(model: str) -> Callable[[int | None, str], str | None]:
-    def hint(status: int | None, message: str) -> str | None:
-        if status is None:
-            return "start Ollama with `ollama serve`, or check OLLAMA_HOST"
-        if status == 404 and "model" in message.lower():
-            return f"download the model with `ollama pull {quote(model)}`"
-        return None
-
-    return hint
+def hint(model: str, status: int | None, message: str) -> str | None:
+    if status is None:
+        return "start Ollama with `ollama serve`, or check OLLAMA_HOST"
+    if status == 404 and "model" in message.lower():
+        return f"download the model with `ollama pull {quote(model)}`"
+    return None
 
 
 def _named(host: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
@@ -91,8 +92,6 @@ def cost(model: str, usage: Mapping[str, int], at: int, own: Mapping[str, Price]
     prefix, _, rest = model.partition("/")
     if prefix not in _LISTED_AS:
         return 0.0 if prefix in _FREE else None
-    from datetime import UTC, datetime
-
     import genai_prices
 
     listed = genai_prices.Usage(

@@ -7,7 +7,7 @@ Each new attempt goes to the same provider, and a chunk with `retry` announces i
 from asyncio import sleep, timeout
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from typing import TypeAlias
 
 from flux.exceptions import ProviderError
@@ -32,46 +32,38 @@ _MAX_RETRY_REASON = 200
 _DRAIN_SECONDS = 0.25
 
 
+@dataclass(eq=False, repr=False)  # An endpoint's query may hold a key.
 class Provider:
-    def __init__(
-        self,
-        name: str,
-        codec: Codec,
-        credential: Credential,
-        endpoint: Endpoint,
-        transport: Transport,
-        hints: Hints | None = None,
-        *,
-        redact: Callable[[str], str] = lambda text: text,
-        key_source: str | None = None,
-        server: ModelServer | None = None,
-    ) -> None:
-        """`key_source` says where the credential is from, as in "the key in OPENAI_API_KEY"."""
-        self._name = name
-        self._codec = codec
-        self._credential = credential
-        self._endpoint = endpoint
-        self._transport = transport
-        self._hints = hints
-        self._redact = redact
-        self._key_source = key_source
+    prefix: str
+    codec: Codec
+    credential: Credential
+    endpoint: Endpoint
+    transport: Transport
+    hints: Hints | None = None
+    _: KW_ONLY
+    redact: Callable[[str], str] = lambda text: text
+    key_source: str | None = None
+    """Where the credential is from, as in "the key in OPENAI_API_KEY"."""
+    server: InitVar[ModelServer | None] = None
+
+    def __post_init__(self, server: ModelServer | None) -> None:
         self._model_server = server
-        self._retries = transport.max_retries if isinstance(transport, Retrying) else 0
+        self._retries = self.transport.max_retries if isinstance(self.transport, Retrying) else 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         return await collect(self.stream(request))
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         budget, may_renew = RetryBudget(self._retries), True
-        host = self._endpoint.base.hostname or ""
+        host = self.endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
         await self._refuse_what_would_be_cut(request)
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
-            url = self._endpoint.url(encoded.path)
+            url = self.endpoint.url(encoded.path)
             try:
-                sent = await self._credential.headers(url, encoded.body)
-                async with self._transport.post(self._request(url, encoded, sent)) as response:
+                sent = await self.credential.headers(url, encoded.body)
+                async with self.transport.post(self._request(url, encoded, sent)) as response:
                     if response.status == 200:
                         async with aclosing(_decode(response.body, encoded.decoder)) as chunks:
                             async for chunk in chunks:
@@ -82,15 +74,11 @@ class Provider:
                                 yield chunk
                         return
                     failure = await _refusal(response)
-                if (
-                    response.status in (400, 422)
-                    and encoded.adapt
-                    and encoded.adapt(failure.message)
-                ):
+                if response.status in (400, 422) and encoded.adapt(failure.message):
                     continue
                 if response.status in (401, 403) and may_renew:
                     may_renew = False
-                    if await self._credential.renew(response.status, sent):
+                    if await self.credential.renew(response.status, sent):
                         continue
             except TransportError as error:
                 failure = Failure(
@@ -121,7 +109,7 @@ class Provider:
 
     def _encode(self, request: ModelRequest) -> Encoded:
         try:
-            return self._codec.encode(request)
+            return self.codec.encode(request)
         except UnicodeEncodeError:
             raise self._error(Failure("the request has text that is not valid Unicode")) from None
 
@@ -130,12 +118,12 @@ class Provider:
         both = encoded.headers.keys() & authority.keys()
         joined = {name: f"{encoded.headers[name]},{authority[name]}" for name in both}
         headers = {"content-type": "application/json", **encoded.headers, **authority, **joined}
-        return HttpRequest(url, headers, encoded.body, allow_private=self._endpoint.configured)
+        return HttpRequest(url, headers, encoded.body, allow_private=self.endpoint.configured)
 
     def _announce(self, failure: Failure, wait: float, budget: RetryBudget) -> str:
         reason = self._shown(failure.message, _MAX_RETRY_REASON).rstrip(".")
         return (
-            f"{ProviderError(self._name, reason, failure.status)}; trying again in "
+            f"{ProviderError(self.prefix, reason, failure.status)}; trying again in "
             f"{duration(wait)} (attempt {budget.attempt} of {budget.attempts})"
         )
 
@@ -145,25 +133,25 @@ class Provider:
         if failure.status in (401, 403, 404):
             # The query is left out, since some gateways take a key there.
             address = self._shown(url.partition("?")[0], _MAX_MESSAGE)
-            notes.append(f"the request went to {address} with {self._key_source or 'no key'}")
+            notes.append(f"the request went to {address} with {self.key_source or 'no key'}")
         if attempts > 1:
             notes.append(f"gave up after {attempts} attempts")
         if failure.retry_after:
             notes.append(f"the server asks you to wait {duration(failure.retry_after)}")
         answerable = failure.status or failure.unreachable
-        if self._hints and answerable and (advice := self._hints(failure.status, message)):
-            notes.append(self._credential.conceal(advice))
+        if self.hints and answerable and (advice := self.hints(failure.status, message)):
+            notes.append(self.credential.conceal(advice))
         window = self._model_server.reported if self._model_server else None
         if window and window.remedy and failure.code in OVERFLOW_CODES:
             notes.append(window.remedy)
         code = failure.code and self._shown(failure.code, _MAX_MESSAGE)
         if notes:
             message = "; ".join([message.rstrip(".") + (f" [{code}]" if code else ""), *notes])
-        return ProviderError(self._name, message, failure.status, code)
+        return ProviderError(self.prefix, message, failure.status, code)
 
     def _shown(self, message: str, limit: int) -> str:
         # Conceal before cutting, which could leave half of a secret.
-        message = self._redact(self._credential.conceal(message))
+        message = self.redact(self.credential.conceal(message))
         return message if len(message) <= limit else message[:limit] + "…"
 
 

@@ -68,22 +68,20 @@ class ScriptFileModel:
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[StreamChunk]:
         answered = sum(message.role == "assistant" for message in request.messages)
-        reply = self._reply(request.extra.get(CALL_NUMBER, answered))
-        calls = [
-            ToolCall(call.id or f"call_{answered}_{position}", call.name, call.arguments)
-            for position, call in enumerate(reply.calls)
-        ]
-        for chunk in reply_chunks(reply.text, calls, reply.error):
-            yield chunk
-
-    def _reply(self, index: int) -> _Reply:
+        index = request.extra.get(CALL_NUMBER, answered)
         if index >= len(self._replies):
             raise ProviderError(
                 "mock",
                 f"{self._source} has run out of replies: "
                 f"it has {len(self._replies)}, and this is call {index + 1}",
             )
-        return self._replies[index]
+        reply = self._replies[index]
+        calls = [
+            ToolCall(call.id or f"call_{answered}_{position}", call.name, call.arguments)
+            for position, call in enumerate(reply.calls)
+        ]
+        for chunk in reply_chunks(reply.text, calls, reply.error):
+            yield chunk
 
 
 def _load(path: str, source: str) -> Json:

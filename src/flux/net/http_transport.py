@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from flux import __version__
@@ -12,8 +13,6 @@ from flux.fairness import give_way
 from flux.net.transport import HttpRequest, HttpResponse, TransportError
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Mapping
-
     from flux.net.network import Network
 
 DEFAULT_RETRIES = 4
@@ -56,11 +55,12 @@ class HttpTransport:
 
         network = await self.network()
         headers = {"user-agent": f"flux/{__version__}", **request.headers}
+        exchange = network.request(
+            method, request.url, headers, request.body, allow_private=request.allow_private
+        )
         try:
-            async with network.request(
-                method, request.url, headers, request.body, allow_private=request.allow_private
-            ) as response:
-                yield HttpResponse(response.status, response.headers, _Body(response.body))
+            async with exchange as response, aclosing(_read(response.body)) as body:
+                yield HttpResponse(response.status, response.headers, body)
         except Denied as error:
             raise TransportError(f"{error}; to grant it, set the provider's base URL") from error
         except (NetworkError, InvalidValue) as error:
@@ -71,22 +71,14 @@ class HttpTransport:
             await self._network.aclose()
 
 
-class _Body:
+async def _read(body: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
     """The network's bytes, with its errors in the terms that `models` knows."""
-
-    def __init__(self, source: AsyncIterator[bytes]) -> None:
-        self._source = source
-
-    def __aiter__(self) -> _Body:
-        return self
-
-    async def __anext__(self) -> bytes:
-        try:
-            data = await anext(self._source)
-        except RunError as error:
-            raise _translated(error) from error
-        await give_way()
-        return data
+    try:
+        async for data in body:
+            await give_way()
+            yield data
+    except RunError as error:
+        raise _translated(error) from error
 
 
 def _translated(error: FluxError) -> TransportError:

@@ -10,6 +10,7 @@ import socket
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import KW_ONLY, dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import TypeAlias
 
@@ -113,25 +114,18 @@ class _Site(msgspec.Struct):
     last_address: str | None = None
 
 
+@dataclass(eq=False, repr=False)  # `proxy_for` may hold the environment.
 class Network:
     """An HTTP client behind the guard. It keeps connections, and follows no redirect."""
 
-    def __init__(
-        self,
-        resolver: Resolver = system_resolver,
-        new_pool: PoolFactory = connection_pool,
-        *,
-        proxy_for: Callable[[Url], Proxy | None] = lambda url: None,
-        connect_timeout: float = 10,
-        stall_timeout: float = 300,
-    ) -> None:
-        self._resolver = resolver
-        self._new_pool = new_pool
-        self._proxy_for = proxy_for
-        self._connect_timeout = connect_timeout
-        self._stall_timeout = stall_timeout
-        self._sites: dict[str, _Site] = {}
-        self._loop: asyncio.AbstractEventLoop | None = None
+    resolver: Resolver = system_resolver
+    new_pool: PoolFactory = connection_pool
+    _: KW_ONLY
+    proxy_for: Callable[[Url], Proxy | None] = lambda url: None
+    connect_timeout: float = 10
+    stall_timeout: float = 300
+    _sites: dict[str, _Site] = field(init=False, default_factory=dict)
+    _loop: asyncio.AbstractEventLoop | None = field(init=False, default=None)
 
     @asynccontextmanager
     async def request(
@@ -150,7 +144,7 @@ class Network:
         `grants` lists what may be private. A malformed URL or body raises InvalidValue.
         """
         target = parse_url(url)
-        proxy = self._proxy_for(target)
+        proxy = self.proxy_for(target)
         addresses = [target.host] if proxy else await self._resolve(target)
         # Behind a proxy, only a host that is written as an address can be judged.
         if not allow_private and (not proxy or as_address(target.host)):
@@ -175,8 +169,8 @@ class Network:
         if as_address(host):
             return [host]
         try:
-            async with asyncio.timeout(self._connect_timeout):
-                found = await self._resolver(host, url.port)
+            async with asyncio.timeout(self.connect_timeout):
+                found = await self.resolver(host, url.port)
         except (OSError, UnicodeError) as error:
             transient = isinstance(error, TimeoutError) or socket.EAI_AGAIN in error.args
             message = f"cannot resolve {host}: {cause_of(error)}"
@@ -198,9 +192,9 @@ class Network:
         named = httpx2.Headers(headers)
         # A request that will close its connection must not be given one that another has kept.
         key = f"{url.origin} {named.get('connection', '')}"
-        site = self._site(key, url, proxy.new_pool if proxy else self._new_pool)
+        site = self._site(key, url, proxy.new_pool if proxy else self.new_pool)
         named["host"] = url.authority
-        timeout = httpx2.Timeout(self._stall_timeout, connect=self._connect_timeout)
+        timeout = httpx2.Timeout(self.stall_timeout, connect=self.connect_timeout)
         extensions: dict[str, object] = {"sni_hostname": url.host, "timeout": timeout.as_dict()}
         if progress:  # A trace is called twice for every stage, so only who asks pays for one.
             extensions["trace"] = progress.trace
@@ -245,7 +239,7 @@ class Network:
 
     def _broken(self, url: Url, error: Exception) -> NetworkError:
         if isinstance(error, httpx2.TimeoutException):
-            return Stalled(f"{url.authority} stalled for {self._stall_timeout:g} s")
+            return Stalled(f"{url.authority} stalled for {self.stall_timeout:g} s")
         message = f"the connection to {url.authority} broke: {cause_of(error)}"
         return NetworkError(message, transient=not isinstance(error, httpx2.LocalProtocolError))
 

@@ -6,8 +6,9 @@ No message here quotes the URL, a header or the server's words, which may hold a
 import logging
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 from websockets import ConnectionClosed, InvalidHandshake, InvalidStatus, Subprotocol
 from websockets.asyncio.client import ClientConnection, connect
@@ -78,30 +79,26 @@ async def open_socket(
     if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in headers.items()):
         raise InvalidValue("a socket's headers must be printable ASCII")
     addresses = await network.vetted(target, grants)
-    async with await _connect(target, addresses, headers, subprotocols, largest) as connection:
+    handshake = partial(
+        _Direct,
+        "ws" + str(target).removeprefix("http"),
+        proxy=None,
+        additional_headers=headers,
+        subprotocols=[Subprotocol(each) for each in subprotocols] or None,
+        max_size=largest,
+        close_timeout=_CLOSING_SECONDS,
+        logger=_SILENT,
+    )
+    async with await _connect(target, addresses, handshake) as connection:
         yield Socket(connection, target.authority)
 
 
 async def _connect(
-    url: Url,
-    addresses: Sequence[str],
-    headers: Mapping[str, str],
-    subprotocols: Sequence[str],
-    largest: int,
+    url: Url, addresses: Sequence[str], handshake: Callable[..., connect]
 ) -> ClientConnection:
     for address in addresses:
         try:
-            return await _Direct(
-                "ws" + str(url).removeprefix("http"),
-                host=address,
-                port=url.port,
-                proxy=None,
-                additional_headers=headers,
-                subprotocols=[Subprotocol(each) for each in subprotocols] or None,
-                max_size=largest,
-                close_timeout=_CLOSING_SECONDS,
-                logger=_SILENT,
-            )
+            return await handshake(host=address, port=url.port)
         except InvalidStatus as error:
             raise Rejected(url.authority, error.response.status_code) from None
         except InvalidHandshake:

@@ -57,7 +57,8 @@ def forms_of(secret: str) -> set[bytes]:
         forms |= {to_bytes(text.translate(escapes)) for escapes in _HTML_ESCAPES}
         if len(data) >= SHORTEST_ENCODED:
             forms |= {*_base64(data), data.hex().encode(), data.hex().upper().encode()}
-            forms |= set(_wide(text))
+            # ASCII as UTF-16 and UTF-32 have it, in either byte order.
+            forms |= {to_bytes(padding.join(text)) for padding in ("\0", "\0\0\0")}
     return set(map(unbroken, forms))
 
 
@@ -78,11 +79,6 @@ def _base64(data: bytes) -> Iterator[bytes]:
         first, last = (before * 8 + 5) // 6, (before + len(data)) * 8 // 6
         for form in (encoded[first:last], encoded[first:], encoded[first:].rstrip(b"=")):
             yield from (form, form.translate(_URL_SAFE))
-
-
-def _wide(secret: str) -> Iterator[bytes]:
-    """ASCII as UTF-16 and UTF-32 have it, in either byte order."""
-    return (to_bytes(padding.join(secret)) for padding in ("\0", "\0\0\0"))
 
 
 def _percent(data: bytes) -> Iterator[str]:

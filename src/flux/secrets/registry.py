@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from flux.exceptions import ConfigurationError
+from flux.exceptions import ConfigurationError, RunError
 from flux.journal.saved import Reference
 from flux.secrets.forms import forms_of, to_bytes, to_str, unbroken
 from flux.secrets.matcher import Matcher, Secret, Span, mask
-from flux.secrets.references import cut_out, fill_in, label
-from flux.values import Json, lines
+from flux.values import Json, hash_bytes, lines
 
 SHORTEST = 4
 
@@ -22,6 +21,7 @@ _SHORT, _MOST_REMEMBERED = 40, 500
 _BROKEN_CHARACTER = "\ufffd"
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _WITHIN_A_LINE = re.compile(rb"[^\r\n]+")
+_BREAK = re.compile(rb"[\r\n]+")
 _MASK_OPENING = mask("").removesuffix("]").encode()
 
 
@@ -116,16 +116,39 @@ class Secrets:
             return None
         return next((secret.name for secret in self._held(before) - self._held(after)), None)
 
-    def cut_out(self, content: bytes) -> tuple[bytes, tuple[Reference, ...]]:
+    def cut_out(self, data: bytes) -> tuple[bytes, tuple[Reference, ...]]:
         """A file's bytes without its secrets, and the references that `fill_in` needs."""
-        return cut_out(content, self._matcher.matches(content) if self._secrets else ())
+        kept, references, position = bytearray(), [], 0
+        # The matches are in the order of their starts, and may overlap.
+        for start, end, secret in self._matcher.matches(data) if self._secrets else ():
+            if secret is None or end <= position:
+                continue
+            kept += data[position:start]
+            found = _BREAK.finditer(data[max(start, position) : end])
+            breaks = tuple((each.start(), each[0].decode()) for each in found)
+            form, skip = _label(unbroken(data[start:end])), len(unbroken(data[start:position]))
+            references.append(Reference(len(kept), secret.name, form, skip, breaks))
+            position = end
+        return bytes(kept) + data[position:], tuple(references)
 
     def fill_in(self, kept: bytes, references: Sequence[Reference]) -> bytes:
-        """The file with its secrets, to write back. Raises `RunError` if one is unknown now."""
+        """The file, with its secrets spelt and wrapped as before. An unknown one is a RunError."""
         if not references:
             return kept
-        forms = {label(form): form for value in self._secrets for form in forms_of(value)}
-        return fill_in(kept, references, forms)
+        forms = {_label(form): form for value in self._secrets for form in forms_of(value)}
+        data, position = bytearray(), 0
+        for reference in references:
+            if reference.form not in forms:
+                raise RunError(
+                    f"it held the secret {reference.name}, whose value then is not known now,"
+                    " and this machine did not keep it"
+                )
+            spelt = bytearray(forms[reference.form][reference.skip :])
+            for offset, line_break in reference.breaks:
+                spelt[offset:offset] = line_break.encode()
+            data += kept[position : reference.at] + spelt
+            position = reference.at
+        return bytes(data) + kept[position:]
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -213,6 +236,10 @@ def _one_mask(found: bytes, secret: Secret) -> bytes:
 
 def _a_mask_a_line(found: bytes, secret: Secret) -> bytes:
     return _WITHIN_A_LINE.sub(lambda part: _one_mask(part[0], secret), found)
+
+
+def _label(form: bytes) -> str:
+    return hash_bytes(form)[:8]
 
 
 def _masked_lines(content: bytes) -> Counter[bytes]:

@@ -39,7 +39,9 @@ def register_content(secrets: Secrets, path: str, content: bytes) -> None:
     for kind, body in _PEM.findall(text):
         if not _PUBLIC.search(kind) and len(body.strip()) > 16:
             secrets.register(file, body.strip())
-    if len(text := _PEM.sub(_without_certificate, text)) > _LARGEST:
+    # A key stays, as it may be a setting's value. Public blocks only look random.
+    text = _PEM.sub(lambda block: "" if _PUBLIC.search(block[1]) else block[0], text)
+    if len(text) > _LARGEST:
         raise LimitReached(f"'{path}' is over 1 MiB, the limit for a file of `secret_files`")
     for setting in _settings(file, text):
         _register(secrets, setting, in_secret_file=True)
@@ -59,11 +61,6 @@ def _register(secrets: Secrets, setting: _Setting, *, in_secret_file: bool) -> N
             continue
         for phrase in filter(None, (f"{name}={text}", written)):
             secrets.register(name, phrase, is_value=False)
-
-
-def _without_certificate(block: re.Match[str]) -> str:
-    """A key stays, as it may be a setting's value. Public blocks only look random."""
-    return block[0] if not _PUBLIC.search(block[1]) else ""
 
 
 def _settings(file: str, text: str) -> Iterator[_Setting]:

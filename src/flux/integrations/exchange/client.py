@@ -15,7 +15,7 @@ from flux.exceptions import ConfigurationError, InvalidValue
 from flux.net.bodies import read_bounded
 from flux.net.network import Network, Progress, Resolver, Stalled, system_resolver
 from flux.net.retry_after import retry_after
-from flux.net.urls import Url, as_address, parse_url
+from flux.net.urls import Url, is_loopback, parse_url
 from flux.system.environment import EXCHANGE_TOKEN, EXCHANGE_URL
 from flux.values import digest
 
@@ -54,36 +54,30 @@ class Link:
         headers = self.headers | {"accept-encoding": "identity"}
         headers |= {"content-type": "application/json"} if body else {}
         headers |= {"idempotency-key": key} if key else {}
+        method, url = "POST" if body else "GET", self.origin + path
         progress, waited = progress or Progress(), 0.0
         while True:
             progress.sent = False
+            request = self.network.request(
+                method, url, headers, body, allow_private=True, progress=progress
+            )
             try:
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    answer, wait = await self._once(path, headers, body, most_bytes, progress)
+                async with asyncio.timeout(_TIMEOUT_SECONDS), request as response:
+                    if response.headers.get("content-encoding", "identity") != "identity":
+                        raise InvalidValue(f"{self.origin} compressed its answer, unasked")
+                    answer = Answer(response.status, await read_bounded(response.body, most_bytes))
             except TimeoutError:
                 raise Stalled(f"{self.origin} timed out after {_TIMEOUT_SECONDS} s") from None
+            wait = 1 if (asked := retry_after(response.headers)) is None else asked
             waited += max(wait, 1)
             if answer.status != 429 or waited > _MOST_WAITING_SECONDS:
                 return answer
             await asyncio.sleep(wait)
 
-    async def _once(
-        self, path: str, headers: Mapping[str, str], body: bytes, most: int, progress: Progress
-    ) -> tuple[Answer, float]:
-        method, url = "POST" if body else "GET", self.origin + path
-        async with self.network.request(
-            method, url, headers, body, allow_private=True, progress=progress
-        ) as response:
-            if response.headers.get("content-encoding", "identity") != "identity":
-                raise InvalidValue(f"{self.origin} compressed its answer, unasked")
-            answer = Answer(response.status, await read_bounded(response.body, most))
-            wait = retry_after(response.headers)
-            return answer, 1 if wait is None else wait
-
     async def _pinned(self, host: str, port: int) -> Sequence[str]:
         if not self._addresses:
             found = await self._resolver(host, port)
-            self._addresses = [each for each in found if not self._is_plain or _is_loopback(each)]
+            self._addresses = [each for each in found if not self._is_plain or is_loopback(each)]
         return self._addresses
 
 
@@ -106,10 +100,6 @@ def checked_origin(text: str) -> Url:
         raise ConfigurationError(
             f"{EXCHANGE_URL} must be a bare origin, such as https://exchange.example.com"
         )
-    if url.scheme == "http" and not (url.host == "localhost" or _is_loopback(url.host)):
+    if url.scheme == "http" and not is_loopback(url.host):
         raise ConfigurationError(f"{EXCHANGE_URL} must use https://, unless it is on loopback")
     return url
-
-
-def _is_loopback(host: str) -> bool:
-    return bool((address := as_address(host)) and address.is_loopback)

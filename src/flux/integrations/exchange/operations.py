@@ -17,13 +17,13 @@ from flux.integrations.exchange.calls import invoke, said_in
 from flux.integrations.exchange.client import Link, link_from
 from flux.integrations.exchange.listing import Entry, check_free, read_listing
 from flux.journal.records import Finished, Frozen, Opened, Record, Started, Subject
-from flux.lang.effects import Idempotency
 from flux.lang.semantics import from_json
 from flux.secrets.registry import Secrets
 
 _MOST_BYTES = 2 * 1024 * 1024
 _LONGEST_DESCRIPTION = 2000
 _LONGEST_PROBLEM = 500
+_log = logging.getLogger("flux")
 
 
 class Exchange:
@@ -53,9 +53,7 @@ class Exchange:
             spent = time.monotonic() - began
             self._rests_until = began + 2 * spent if spent > 5 else 0
             if not was_away:
-                logging.getLogger("flux").warning(
-                    "warning: Exchange's operations are withdrawn: %s", self.problem
-                )
+                _log.warning("warning: Exchange's operations are withdrawn: %s", self.problem)
 
     async def examine(self, taken: Iterable[str]) -> str | None:
         """As `refresh`, but gives the problem and tells nobody."""
@@ -111,7 +109,6 @@ class Exchange:
 
     def _operation(self, name: str, entry: Entry, has_keys: bool) -> Operation:
         is_harmless = entry.reads and entry.idempotency == "idempotent"
-        idempotency: Idempotency = "idempotent" if is_harmless else "non_idempotent"
         subjects = [Subject("url", self.link.origin + entry.path)]
         on = f" (connection: {entry.connection})" if name != entry.id else ""
         group = f"exchange.{entry.connector}" if entry.connector else "exchange"
@@ -123,7 +120,7 @@ class Exchange:
             group=group if entry.expose else None,
             effects=frozenset({"network", "read" if entry.reads else "send_external"}),
             risk="critical" if entry.risk == "destructive" else entry.risk,
-            idempotency=idempotency,
+            idempotency="idempotent" if is_harmless else "non_idempotent",
             subjects=lambda arguments: subjects,
             default="allow" if entry.reads else "ask",
             # A second connection changes its name, and must not free it from a rule.

@@ -39,6 +39,7 @@ _LONGEST_DESCRIPTION = 2000
 _LONGEST_SCHEMA = 32_000
 _LONGEST_RESULT = 1_000_000
 _LONGEST_REMARK = 500
+_log = logging.getLogger("flux")
 
 
 class Accepted(Struct, frozen=True):
@@ -112,9 +113,7 @@ class Plugins:
             if (listing := self.listing(name)) is None:
                 listing = await self.refresh(name)
                 for reason in listing.left_out:
-                    logging.getLogger("flux").warning(
-                        "warning: the plugin %s: left out %s", name, reason
-                    )
+                    _log.warning("warning: the plugin %s: left out %s", name, reason)
             problem = listing.failure
         except RunError as error:
             # Stored, so that a server which hangs does not cost every command its timeout.
@@ -123,7 +122,7 @@ class Plugins:
             problem = str(error)
         if problem:
             self._reported.add(name)
-            logging.getLogger("flux").warning(
+            _log.warning(
                 "warning: %s. Going on without it; to try again: flux plugin refresh %s",
                 problem,
                 name,
@@ -182,18 +181,10 @@ class Plugins:
                 from flux.integrations.mcp.transports import over_http, over_stdio
 
             plugin, environ = self._config.plugins[name], self._environ
-            connect = (
-                partial(over_http, plugin.url, self._token(name), environ)
-                if plugin.url
-                else partial(
-                    over_stdio,
-                    plugin.command,
-                    plugin.env,
-                    self._folder(name),
-                    self._workspace,
-                    environ,
-                )
-            )
+            if plugin.url:
+                connect = partial(over_http, plugin.url, self._token(name), environ)
+            else:
+                connect = partial(over_stdio, plugin, self._folder(name), self._workspace, environ)
             self._servers[name] = Server(connect, plugin.timeout_secs, partial(self._explain, name))
         return self._servers[name]
 

@@ -8,7 +8,7 @@ import asyncio
 import os
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
@@ -25,6 +25,7 @@ from flux.net.network import Network
 from flux.net.proxies import configured_network
 from flux.net.transport import HttpResponse
 from flux.net.urls import parse_url
+from flux.settings.config_file import Plugin
 from flux.system.base import Command
 from flux.system.environment import environment, find_program, own_path, validate_command
 from flux.system.processes import supervised
@@ -55,20 +56,15 @@ class Remarks:
 
 @asynccontextmanager
 async def over_stdio(
-    argv: Sequence[str],
-    inherit: Sequence[str],
-    folder: str,
-    workspace: str,
-    environ: Mapping[str, str],
-    remarks: Remarks,
+    plugin: Plugin, folder: str, workspace: str, environ: Mapping[str, str], remarks: Remarks
 ) -> AsyncIterator[Streams]:
-    command = Command(tuple(argv), inherit=tuple(inherit))
+    command = Command(tuple(plugin.command), inherit=tuple(plugin.env))
     validate_command(command)
     # Without the project's folders, which must not supply the program of a user's plugin.
     path = os.pathsep.join(own_path(environ))
     variables = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
     env = environment(command, workspace, environ, variables)
-    launch = supervised(find_program(argv[0], folder, path), argv[1:], env)
+    launch = supervised(find_program(plugin.command[0], folder, path), plugin.command[1:], env)
     line, far_end = socket.socketpair()
     with line:
         with far_end, tempfile.TemporaryFile() as orders:

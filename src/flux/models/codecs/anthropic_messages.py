@@ -60,7 +60,7 @@ class AnthropicMessages:
         }
         is_bound = thinking and "block_binding" in thinking
         headers = _HEADERS | _BINDING_HEADER if is_bound else _HEADERS
-        decoder = _Decoder(fitted, self._author, self._provider, is_claude=bool(self._version))
+        decoder = _Decoder(fitted, self._author)
         return Encoded("/v1/messages", headers, request_body(body), fitted.with_stops(decoder))
 
     def _format(self, fitted: FittedRequest, schema: Object) -> Object:
@@ -188,13 +188,11 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(
-        self, request: FittedRequest, author: str, provider: str, *, is_claude: bool
-    ) -> None:
+    def __init__(self, request: FittedRequest, author: str) -> None:
         super().__init__(request, author)
-        self._provider = provider
-        self._is_claude = is_claude
-        self._signs = is_claude
+        self._provider = request.provider
+        self._is_claude = bool(claude_version(request.model))
+        self._signs = self._is_claude
         """Whether the server signs thinking, and so would refuse a block that has no signature."""
         self._counts = _Counts()
         self._latest: int | None = None

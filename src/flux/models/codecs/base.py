@@ -50,7 +50,7 @@ class Encoded(msgspec.Struct, frozen=True):
     body: bytes
     decoder: Decoder
     """For the reply to this very request, whose tool names it maps back."""
-    adapt: Callable[[str], bool] | None = None
+    adapt: Callable[[str], bool] = lambda message: False
     """Given the message of a 400, it tells whether the codec will now encode the request better."""
 
 

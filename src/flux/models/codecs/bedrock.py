@@ -13,6 +13,7 @@ from urllib.parse import quote
 from zlib import crc32
 
 import msgspec
+from botocore.eventstream import EventStreamHeaderParser, ParserError
 
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
@@ -175,7 +176,6 @@ _PRELUDE = struct.Struct(">III")
 """A frame's length, its headers' length, and the checksum of those two."""
 _CRC_SIZE = 4
 _MAX_FRAME = 25 * 1024 * 1024
-_FIXED_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _MAX_STRAY = 4096
 
 
@@ -212,16 +212,8 @@ class _Frames:
 @lru_cache(maxsize=16)
 def _read_headers(block: bytes) -> dict[str, str]:
     """The headers whose values are text. A stream repeats the same few blocks."""
-    headers, at = {}, 0
-    while at < len(block):
-        (length,) = struct.unpack_from("B", block, at)
-        name, kind = struct.unpack_from(f"{length}sB", block, at + 1)
-        at += length + 2
-        if (size := _FIXED_VALUE_SIZES.get(kind)) is None:
-            size = 2 + struct.unpack_from(">H", block, at)[0]
-            headers[name.decode()] = block[at + 2 : at + size].decode(errors="replace")
-        at += size
-    return headers
+    headers = EventStreamHeaderParser().parse(block)
+    return {name: value for name, value in headers.items() if isinstance(value, str)}
 
 
 class _ToolUse(msgspec.Struct, rename="camel"):
@@ -273,7 +265,7 @@ class _Decoder(ReplyDecoder):
         for frame in self._frames.feed(data):
             try:
                 yield from self._read(frame)
-            except (ValueError, RecursionError, struct.error) as error:
+            except (ValueError, KeyError, RecursionError, struct.error, ParserError) as error:
                 raise WireError(f"a malformed event ({error})") from None
             if self._done:
                 return

@@ -132,16 +132,14 @@ class ReplyDecoder(ABC):
         self._usage = Usage(1, sent, received, sent + received, *(n or 0 for n in details))
         return StreamChunk(usage=self._usage)
 
-    def _report_openai_usage(
-        self,
-        sent: int | None,
-        received: int | None,
-        of_input: TokenDetails | None,
-        of_output: TokenDetails | None,
-    ) -> StreamChunk:
+    def _count_openai_tokens(self, counts: msgspec.Struct | None) -> Iterator[StreamChunk]:
+        """Both wires count the input and the output, then detail each, under different names."""
+        if counts is None or counts == type(counts)():
+            return
+        sent, received, of_input, of_output = msgspec.structs.astuple(counts)
         cache, output = of_input or TokenDetails(), of_output or TokenDetails()
         details = cache.cache_write_tokens, cache.cached_tokens, output.reasoning_tokens
-        return self._report_usage(sent, received, *details)
+        yield self._report_usage(sent, received, *details)
 
     def _thought(self, provider: str, block: Object) -> StreamChunk:
         position = Position(self._written, len(self._calls))

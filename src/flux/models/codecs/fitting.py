@@ -24,7 +24,7 @@ class FittedRequest:
     def __init__(
         self, request: ModelRequest, provider: str, model: str, lacks: Iterable[str] = ()
     ) -> None:
-        self._request, self._provider, self._model = request, provider, model
+        self._request, self.provider, self.model = request, provider, model
         self.tools = WireTools(request)
         self.history = list(wire_history(request.messages, self.tools))
         self.settings = request.settings
@@ -51,7 +51,7 @@ class FittedRequest:
             if name == "stop":
                 self._stops = self.settings.stop or []
             else:
-                self.warnings.append(f"{name} was left out, as {self._model} does not take it")
+                self.warnings.append(f"{name} was left out, as {self.model} does not take it")
             unset: Object = {name: None}
             self.settings = replace(self.settings, **unset)
 
@@ -62,7 +62,7 @@ class FittedRequest:
 
     def required_output_limit(self) -> int:
         """The limit for a wire that must state one: the setting, within what the model allows."""
-        own, wanted = families.output_limit(self._model), self.settings.max_tokens
+        own, wanted = families.output_limit(self.model), self.settings.max_tokens
         limit = min(wanted or own.tokens, own.tokens) if own else wanted or _USUAL_OUTPUT_LIMIT
         window = self._request.extra.get(WINDOW) or (own and own.window)
         if not window or (own and own.window is None):
@@ -91,11 +91,11 @@ class FittedRequest:
         name = chosen_tool(choice)
         if name in self.tools.left_out or not self.tools.offered:
             problem = f"tool_choice cannot be met: {'; '.join(self.tools.warnings)}"
-            raise ProviderError(self._provider, problem)
-        if not families.can_be_forced(self._model, by_name=bool(name)):
+            raise ProviderError(self.provider, problem)
+        if not families.can_be_forced(self.model, by_name=bool(name)):
             self.settings = replace(self.settings, tool_choice="auto")
             wanted = f"the tool {self.tools.to_wire(name)}" if name else "one of the tools"
             self.notes.append(f"Reply with a call to {wanted}.")
             self.warnings.append(
-                f"{self._model} cannot be forced to call a tool, so the prompt asks it to"
+                f"{self.model} cannot be forced to call a tool, so the prompt asks it to"
             )

@@ -96,9 +96,7 @@ class ChatDecoder(ReplyDecoder):
         for choice in event.choices or ():
             if not choice.index:
                 yield from self._read_choice(choice)
-        if (usage := event.usage) and usage != _Counts():
-            details = usage.prompt_tokens_details, usage.completion_tokens_details
-            yield self._report_openai_usage(usage.prompt_tokens, usage.completion_tokens, *details)
+        yield from self._count_openai_tokens(event.usage)
 
     def _read_choice(self, choice: _Choice) -> Iterator[StreamChunk]:
         if choice.error:

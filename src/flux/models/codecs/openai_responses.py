@@ -53,13 +53,7 @@ class OpenAIResponses:
             **settings.extra,
         }
         sent_limit = body["max_output_tokens"]
-        decoder = _Decoder(
-            fitted,
-            self._author,
-            self._provider,
-            sent_limit if isinstance(sent_limit, int) else 0,
-            is_openai=is_openai(self._model),
-        )
+        decoder = _Decoder(fitted, self._author, sent_limit if isinstance(sent_limit, int) else 0)
         return Encoded("/responses", _HEADERS, request_body(body), fitted.with_stops(decoder))
 
     def _format(self, fitted: FittedRequest, schema: Object) -> Object | None:
@@ -156,13 +150,11 @@ _ITEM_FIELDS = (*_Item.__struct_fields__, "role")
 
 
 class _Decoder(ReplyDecoder):
-    def __init__(
-        self, request: FittedRequest, author: str, provider: str, limit: int, *, is_openai: bool
-    ) -> None:
+    def __init__(self, request: FittedRequest, author: str, limit: int) -> None:
         super().__init__(request, author)
-        self._is_openai = is_openai
+        self._is_openai = is_openai(request.model)
         self._limit = limit
-        self._provider = provider
+        self._provider = request.provider
         self._open_calls: list[OpenCall] = []
         self._refused = False
         self._phase: str | None = None
@@ -239,9 +231,7 @@ class _Decoder(ReplyDecoder):
                 yield self._thought(owner, block | attached)
 
     def _end(self, kind: str, response: _Response) -> Iterator[StreamChunk]:
-        if (usage := response.usage) and usage != _Counts():
-            details = usage.input_tokens_details, usage.output_tokens_details
-            yield self._report_openai_usage(usage.input_tokens, usage.output_tokens, *details)
+        yield from self._count_openai_tokens(response.usage)
         if response.error or kind == "response.failed":
             raise stream_error(response.error)
         reason = (response.incomplete_details or _Incomplete()).reason

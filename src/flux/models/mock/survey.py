@@ -3,16 +3,29 @@
 Every claim rests on a result. A listing that failed is reported as such, never as an empty one.
 """
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Iterator
 
-from flux.models.mock.naming import MANIFESTS, manifest_name, readme_title
-from flux.models.mock.task import Call, Task
-from flux.models.mock.views import Listing, file_text
+from flux.models.mock.task import Call, Listing, Task, file_text
+from flux.values import Json
+
+_MANIFESTS = ("pyproject.toml", "package.json", "Cargo.toml", "go.mod")
+
+_NAME_KEYS = {
+    "pyproject.toml": ("project.name", "tool.poetry.name"),
+    "package.json": ("name",),
+    "Cargo.toml": ("package.name",),
+}
+_CODE_BLOCK = re.compile(r"^```.*?(?:^```|\Z)", re.MULTILINE | re.DOTALL)
+_BADGE_OR_TAG = re.compile(r"\[?!\[.*|<[^>]*>")
+_TITLE = re.compile(r"^# +(.+?)[ #]*$|<h1[^>]*>(.+?)</h1>|^ *(\w.*)\n[=*#~-]{3,} *$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
 
 _EVERYTHING = "*"
 _TOP_LEVEL = "/*"
-_DESCRIPTIONS = "/{" + ",".join(("README*", "Readme*", "readme*", *MANIFESTS)) + "}"
+_DESCRIPTIONS = "/{" + ",".join(("README*", "Readme*", "readme*", *_MANIFESTS)) + "}"
 _TEST_NAMES = ("test_*.py", "*_test.py", "*_test.go", "*.test.*", "*.spec.*", "*Test.java")
 _TESTS = "{" + ",".join(_TEST_NAMES) + "}"
 _RUST_TESTS = "**/tests/*.rs"
@@ -46,7 +59,7 @@ class Survey:
             yield "Project: " + " ".join(self._name_in(path) for path in paths)
         else:
             yield (
-                f"Project: I found no README and no manifest ({', '.join(MANIFESTS)}) "
+                f"Project: I found no README and no manifest ({', '.join(_MANIFESTS)}) "
                 "at the top level, so I cannot name it."
             )
 
@@ -54,10 +67,10 @@ class Survey:
         text = self._text(path)
         if text is None:
             return f"I could not read {path}."
-        if path in MANIFESTS:
-            if name := manifest_name(path, text):
+        if path in _MANIFESTS:
+            if name := _manifest_name(path, text):
                 return f'{path} names it "{name}".'
-        elif title := readme_title(text):
+        elif title := _readme_title(text):
             return f'{path} is titled "{title}".'
         return f"I found no name in {path}."
 
@@ -68,7 +81,9 @@ class Survey:
             return
         yield f"Layout: I found {_files(files.total)}."
         if (top := self._listing(_TOP_LEVEL)) and top.total:
-            yield f"- At the top level, {_files(top.total)}: {_some(top.paths, top.total)}"
+            names = top.paths[:_NAMES_IN_A_LINE]
+            more = f" and {top.total - len(names)} more" if top.total > len(names) else ""
+            yield f"- At the top level, {_files(top.total)}: {', '.join(names)}{more}"
         folders = [item for item in files.by_folder().most_common() if item[0] != "./"]
         for folder, count in folders[:_NAMES_IN_A_LINE]:
             yield f"- {folder} has {_files(count)}"
@@ -97,8 +112,8 @@ class Survey:
         """The top level's plainest README, and its manifests."""
         listing = self._listing(_DESCRIPTIONS)
         paths = [path for path in listing.paths if "/" not in path] if listing else []
-        readmes = sorted((path for path in paths if path not in MANIFESTS), key=len)
-        return readmes[:1] + [path for path in paths if path in MANIFESTS]
+        readmes = sorted((path for path in paths if path not in _MANIFESTS), key=len)
+        return readmes[:1] + [path for path in paths if path in _MANIFESTS]
 
     def _sampled_tests(self) -> list[str]:
         tests = self._listing(_TESTS)
@@ -125,16 +140,11 @@ def _glob(pattern: str) -> Call:
 
 def _read(path: str) -> Call:
     # A manifest parses only when it is whole.
-    return Call("read", {"path": path} | ({} if path in MANIFESTS else {"limit": _OPENING_LINES}))
+    return Call("read", {"path": path} | ({} if path in _MANIFESTS else {"limit": _OPENING_LINES}))
 
 
 def _files(count: int) -> str:
     return "1 file" if count == 1 else f"{count or 'no'} files"
-
-
-def _some(names: Sequence[str], total: int) -> str:
-    shown = names[:_NAMES_IN_A_LINE]
-    return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")
 
 
 def _bullets(listing: Listing) -> Iterator[str]:
@@ -143,3 +153,28 @@ def _bullets(listing: Listing) -> Iterator[str]:
         yield f"- {path}"
     if listing.total > len(shown):
         yield f"- and {listing.total - len(shown)} more"
+
+
+def _manifest_name(manifest: str, text: str) -> str | None:
+    if manifest == "go.mod":
+        module = re.search(r'^module\s+"?([^\s"]+)', text, re.MULTILINE)
+        return module[1] if module else None
+    try:
+        document = json.loads(text) if manifest.endswith(".json") else tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    names = (_lookup(document, key) for key in _NAME_KEYS[manifest])
+    return next((name for name in names if name and isinstance(name, str)), None)
+
+
+def _readme_title(text: str) -> str | None:
+    heading = _TITLE.search(_CODE_BLOCK.sub("", _FRONT_MATTER.sub("", text)))
+    if heading is None:
+        return None
+    return _BADGE_OR_TAG.sub("", heading[1] or heading[2] or heading[3]).strip() or None
+
+
+def _lookup(value: Json, dotted_key: str) -> Json:
+    for key in dotted_key.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
