@@ -308,3 +308,8 @@ class Provider(Table, frozen=True, kw_only=True):
 
     def alternatives(self, own: Sequence[Alternative] | None) -> Sequence[Alternative]:
         return self.default_auth if own is None else own
+
+
+def fields_of(table: Struct, *names: str) -> Object:
+    """The named fields, as a dict."""
+    return {name: getattr(table, name) for name in names}

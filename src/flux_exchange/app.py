@@ -6,28 +6,34 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, suppress
 from importlib import import_module
+from urllib.parse import urlsplit
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from msgspec.structs import replace
 from sqlalchemy import select, union
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
 from flux import __version__
+from flux.exceptions import ConfigurationError
 from flux.http import ERROR_HANDLERS, AuthMiddleware, Limits, Listener
+from flux.http.sockets import host_and_port
 from flux.net.network import Network
 from flux.net.proxies import configured_network
-from flux_connectors.loading import load_all, shipped
+from flux.net.urls import is_loopback
+from flux.settings.config_file import oauth_url_problem
+from flux_connectors.loading import read_all, shipped
 from flux_exchange.access_log import AccessLogMiddleware
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
+from flux_exchange.principals import NAME, NAME_RULE
 from flux_exchange.problems import Problem
 from flux_exchange.storage import tables
 from flux_exchange.storage.database import Database, Transaction
 from flux_exchange.storage.keys import read_keys
 from flux_exchange.storage.migrations import migrate
 from flux_exchange.storage.vault import Vault
-from flux_exchange.validate_config import checked
 
 _PARTS = [
     "routes.operations",  # Routes are tried in order, and this has the busiest.
@@ -38,9 +44,7 @@ _PARTS = [
     "routes.connections",
     "routes.grants",
     "console",
-    "routes.metrics",
     "routes.channels",
-    "routes.webhooks",
     "routes.subscribe",
     "routes.workflows",
 ]
@@ -50,8 +54,9 @@ _PARTS = [
 @asynccontextmanager
 async def serving(deployment: Deployment, network: Network | None = None) -> AsyncIterator[str]:
     """Gives the address that it is bound to."""
-    deployment, is_dev = checked(deployment), deployment.issuer is None
-    providers = load_all(deployment.providers, shipped())
+    deployment, is_dev = _checked(deployment), deployment.issuer is None
+    definitions = read_all(deployment.providers, shipped())
+    providers = {id: each.provider for id, each in definitions.items()}
     if not is_dev:
         read_keys(deployment.key_file)  # Without it, the database is left untouched.
     async with AsyncExitStack() as stack:
@@ -80,6 +85,35 @@ async def serving(deployment: Deployment, network: Network | None = None) -> Asy
             listener.stop_accepting()
             with suppress(TimeoutError):
                 await asyncio.wait_for(access_log.idle.wait(), deployment.drain_secs)
+
+
+def _checked(deployment: Deployment) -> Deployment:
+    """Refuses one open to strangers or usable by nobody, and spells `url` as a browser would."""
+    host, _ = host_and_port(deployment.bind)
+    if not is_loopback(host):
+        if deployment.issuer is None:
+            raise ConfigurationError(f"--dev serves only loopback, and {host} is not on it")
+        if not deployment.url:
+            raise ConfigurationError(f"{host} is not on loopback, so it needs --public-url")
+    for tenant in (deployment.tenant, *deployment.members.values()):
+        if tenant is not None and not NAME.fullmatch(tenant):
+            raise ConfigurationError(f"a tenant is {NAME_RULE}, not '{tenant}'")
+    if deployment.issuer and not deployment.tenant:
+        if not deployment.members:
+            raise ConfigurationError("nobody could sign in: give --tenant or --member")
+        if strays := deployment.operators - deployment.members.keys():
+            raise ConfigurationError(f"the operator {min(strays)} is in no tenant; add a --member")
+    return replace(deployment, url=_origin(deployment.url)) if deployment.url else deployment
+
+
+def _origin(url: str) -> str:
+    if problem := oauth_url_problem(url):
+        raise ConfigurationError(f"--public-url {problem}")
+    parts = urlsplit(url.lower())
+    if parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc:
+        raise ConfigurationError("--public-url must be a bare origin, with no path or user")
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
 
 
 def _warn_of_undefined(db: Transaction, exchange: Exchange) -> None:

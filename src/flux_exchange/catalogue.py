@@ -6,7 +6,7 @@ from contextlib import suppress
 from flux.values import Object, digest
 from flux_connectors.building.emitter import description_of
 from flux_connectors.calling import lacking
-from flux_connectors.definition import DEFAULT
+from flux_connectors.definition import DEFAULT, fields_of
 from flux_connectors.inputs import input_schema
 from flux_exchange import connections
 from flux_exchange.admission import label_of
@@ -40,10 +40,8 @@ def _operations(db: Transaction, exchange: Exchange, tenant: str) -> Iterator[Ob
                 if not lacking(provider, operation, connection):
                     yield _entry(Target(provider, operation).facts) | {
                         "connector": connector,
-                        "service": operation.service,
+                        **fields_of(operation, "service", "direction", "expose"),
                         "description": description_of(operation),
-                        "direction": operation.direction,
-                        "expose": operation.expose,
                         "input_schema": input_schema(provider, operation),
                         "connection": label_of(instance, instances),
                     }
@@ -65,11 +63,5 @@ def _workflows(db: Transaction, exchange: Exchange, tenant: str) -> Iterator[Obj
 
 
 def _entry(facts: Facts) -> Object:
-    return {
-        "id": facts.id,
-        "risk": facts.risk,
-        "idempotency": facts.idempotency,
-        "effects": sorted(facts.effects),
-        "effects_derived": True,
-        "admitted": True,
-    }
+    shown = fields_of(facts, "id", "risk", "idempotency")
+    return shown | {"effects": sorted(facts.effects), "effects_derived": True, "admitted": True}

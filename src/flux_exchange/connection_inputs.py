@@ -3,7 +3,7 @@
 from flux.exceptions import InvalidValue
 from flux.values import Object, suggestion
 from flux_connectors.calling.credentials import SHORTEST_CREDENTIAL, user_setting
-from flux_connectors.definition import DEFAULT, Credential, Placed, Provider, Setting
+from flux_connectors.definition import DEFAULT, Credential, Placed, Provider, Setting, fields_of
 from flux_connectors.setting_values import check_setting
 from flux_exchange.problems import Problem
 
@@ -51,9 +51,9 @@ def check_credential(provider: Provider, name: str, value: str) -> None:
 
 def described(provider: Provider, setting: Setting) -> Object:
     shown = ("name", "service", "label", "help", "required", "default", "example", "docs_url")
-    entry: Object = {key: getattr(setting, key) for key in shown}
+    entry = fields_of(setting, *shown)
     entry |= {"field": setting.binds, "suppliable": _is_suppliable(provider, setting)}
-    choices = [{"value": each.value, "label": each.label} for each in setting.choices]
+    choices = [fields_of(each, "value", "label") for each in setting.choices]
     return entry | ({"choices": choices} if choices else {})
 
 

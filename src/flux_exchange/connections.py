@@ -93,9 +93,9 @@ def delete(db: Transaction, by: Principal, instance: Instance) -> None:
     db.execute(connections.delete().filter_by(id=instance.id))
 
 
-def held(db: Transaction, instance: Instance) -> set[str]:
-    """The names of its credentials."""
-    return set(db.scalars(select(credentials.c.name).filter_by(connection=instance.id)))
+def held(db: Transaction, id: str) -> set[str]:
+    """The names of a connection's credentials."""
+    return set(db.scalars(select(credentials.c.name).filter_by(connection=id)))
 
 
 def supplied(db: Transaction, instance: Instance) -> set[tuple[str, str]]:
@@ -107,7 +107,7 @@ def supplied(db: Transaction, instance: Instance) -> set[tuple[str, str]]:
 def put_credential(
     db: Transaction, vault: Vault, by: Principal, instance: Instance, name: str, value: str
 ) -> None:
-    action = "credential.rotate" if name in held(db, instance) else "credential.add"
+    action = "credential.rotate" if name in held(db, instance.id) else "credential.add"
     record_change(db, by, action, f"{instance}/{name}")
     _put(db, vault, credentials, instance, value, name=name)
 

@@ -42,9 +42,6 @@ class Deployment(Struct, frozen=True, kw_only=True):
     at_once: int = 16
     drain_secs: int = 30
 
-    def tenant_of(self, subject: str) -> str | None:
-        return self.members.get(subject, self.tenant)
-
     @property
     def is_single_tenant(self) -> bool:
         return len({self.tenant, *self.members.values()} - {None}) <= 1

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import tomlkit
 
-from flux_connectors.loading import FaultyDefinition, load, load_all, read
+from flux_connectors.loading import FaultyDefinition, load, read, read_all
 
 KILN = """
 id = "kiln"
@@ -209,11 +209,11 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, content, words):
 
 def test_files_cannot_share_an_id_and_each_ones_problems_are_told(tmp_path):
     first = saved(tmp_path, KILN, "a.toml")
-    assert list(load_all([tmp_path, first])) == ["kiln"]
+    assert list(read_all([tmp_path, first])) == ["kiln"]
     saved(tmp_path, KILN, "b.toml")
     saved(tmp_path, KILN.replace('id = "kiln"', 'id = "forge"'), "c.toml")
     with pytest.raises(FaultyDefinition) as raised:
-        load_all([tmp_path, tmp_path / "d.toml"])
+        read_all([tmp_path, tmp_path / "d.toml"])
     told = [(each.file[-6:], each.key) for each in raised.value.problems]
     assert told == [
         ("b.toml", "id"),

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from flux_exchange.workflows import interpreter, running
+from flux_exchange.workflows import running
 from tests.support.exchange import exchange
 from tests.support.oidc import Issuer
 from tests.support.serving import until
@@ -199,7 +199,7 @@ def test_a_run_is_bounded_in_calls_and_in_time(e, monkeypatch):
     assert "2 calls at most" in reply.json()["content"]
     assert len(e.kiln.requests) == 2
     monkeypatch.setattr(running, "MOST_SECONDS", 0.05)
-    monkeypatch.setattr(interpreter, "CLEAN_UP_SECONDS", 0.05)
+    monkeypatch.setattr(running, "CLEAN_UP_SECONDS", 0.05)
     spin = "    repeat 9999999\n      repeat 9999999\n        x = 1\n"
     endless = published(e.http, f"flow f\n  scope\n{spin}  finally\n{spin}")
     assert "0.05 s at most" in invoke(e.agent, endless).json()["content"]

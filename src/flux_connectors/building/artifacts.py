@@ -11,7 +11,7 @@ from flux.exceptions import UserError
 from flux.values import Object, digest, hash_bytes
 from flux_connectors.building.emitter import flux_of
 from flux_connectors.building.manifest import GENERATOR, manifest_of, stem
-from flux_connectors.definition import Operation, Provider
+from flux_connectors.definition import Operation, Provider, fields_of
 from flux_connectors.loading import Loaded
 from flux_connectors.loading.validation.scope import services_of
 
@@ -98,26 +98,16 @@ def _files_of(provider: Provider, flux: Mapping[str, str]) -> dict[str, bytes]:
 
 
 def _listing(provider: Provider, flux: Mapping[str, str]) -> Object:
-    return {
-        "id": provider.id,
-        "vendor": provider.vendor,
-        "description": provider.description,
-        "authority": provider.authority,
-        "operations": [_entry(provider, each, flux[each.id]) for each in provider.operations],
-    }
+    entries = [_entry(provider, each, flux[each.id]) for each in provider.operations]
+    return fields_of(provider, "id", "vendor", "description", "authority") | {"operations": entries}
 
 
 def _entry(provider: Provider, operation: Operation, flux: str) -> Object:
     base_url = provider.service(operation.service).base_url or ""
     return {
-        "id": operation.id,
+        **fields_of(operation, "id", "service", "description"),
+        **fields_of(operation, "direction", "risk", "idempotency", "semantic_effects"),
         "provider": provider.id,
-        "service": operation.service,
-        "direction": operation.direction,
-        "description": operation.description,
-        "risk": operation.risk,
-        "idempotency": operation.idempotency,
-        "semantic_effects": operation.semantic_effects,
         "credentials": [each.credentials for each in provider.alternatives(operation.auth)],
         # A template, such as `{origin}/api`, which is no URL until a connection fills it in.
         "hosts": [re.sub(r"^\w+://", "", base_url).partition("/")[0]],

@@ -9,8 +9,8 @@ import msgspec
 from flux import __version__
 from flux.exceptions import UserError
 from flux.settings.file_io import read_text
-from flux.values import Object
-from flux_connectors.definition import DEFAULT, Channel, Event, Provider, Signed
+from flux.values import Object, without_nulls
+from flux_connectors.definition import DEFAULT, Channel, Event, Provider, Signed, fields_of
 from flux_connectors.setting_bindings import pins_of
 
 GENERATOR = f"flux-connectors {__version__}"
@@ -39,18 +39,13 @@ def manifest_of(provider: Provider, name: str) -> str:
         "connector": provider.id,
         "service": name,
         "gid": gid,
-        "authority": provider.authority,
-        "vendor": provider.vendor,
+        **fields_of(provider, "authority", "vendor", "runtime", "auth", "default_auth"),
+        **fields_of(service, "base_url", "api_version"),
         "description": service.description or provider.description,
-        "runtime": provider.runtime,
-        "base_url": service.base_url,
-        "api_version": service.api_version,
         "module": f"{stem(provider, name)}.flux" if operations else None,
         "operations": ids,
         "verify": provider.verify if provider.verify in ids else None,
         "const_headers": provider.const_headers or None,
-        "auth": provider.auth,
-        "default_auth": provider.default_auth,
         # A credential is the whole provider's, whichever service's field asks for it.
         "config": [
             each
@@ -68,8 +63,7 @@ def manifest_of(provider: Provider, name: str) -> str:
             each.id: each.semantic_effects for each in operations if each.semantic_effects
         },
     }
-    given = {key: value for key, value in manifest.items() if value is not None}
-    parts = [tomlkit.dumps(msgspec.to_builtins(given, order="deterministic"))]
+    parts = [tomlkit.dumps(msgspec.to_builtins(without_nulls(manifest), order="deterministic"))]
     for table, entries in by_operation.items():
         # A line at a time, since tomlkit takes quadratic time to fill a table.
         parts += [f"\n[{table}]\n", *(tomlkit.dumps({id: entries[id]}) for id in sorted(entries))]

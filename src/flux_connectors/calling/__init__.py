@@ -12,7 +12,6 @@ from flux.exceptions import Denied, InvalidValue, RunError
 from flux.lang.functions.requests import url_segment
 from flux.lang.limits import bounded
 from flux.net.fetching import MAX_BODY_BYTES, checked_headers
-from flux.net.messages import Fetched
 from flux.net.urls import parse_url
 from flux.ops.web.bodies import as_reply
 from flux.ops.web.failures import is_failure
@@ -126,7 +125,9 @@ async def _pages(
             if not pages:
                 raise
             raise SendError(f"page {pages + 1} could not be read: {error}", sent=True) from None
-        page = _result(response)
+        # A vendor's session cookie would let its holder do without the credential.
+        headers = {name: value for name, value in response.headers.items() if name != "set-cookie"}
+        page = as_reply(response) | {"headers": headers}
         if has_failed(operation, page):
             lost = f"this answers the request for page {pages + 1}; the earlier ones are left out"
             return page | {"note": lost} if pages else page
@@ -143,9 +144,3 @@ async def _pages(
             position = f"{'page' if isinstance(pager.rule, Pages) else 'cursor'} {pager.position}"
             note = f"stopped after {count(pages, 'page')}; there may be more, from {position}"
             return page | {"body": body, "truncated": True, "note": note}
-
-
-def _result(response: Fetched) -> Object:
-    # A vendor's session cookie would let its holder do without the credential.
-    headers = {name: value for name, value in response.headers.items() if name != "set-cookie"}
-    return as_reply(response) | {"headers": headers}

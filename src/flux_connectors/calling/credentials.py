@@ -8,15 +8,7 @@ from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.secrets.registry import SHORTEST, Secrets
-from flux_connectors.definition import (
-    Alternative,
-    Credential,
-    HeaderScheme,
-    Placed,
-    Provider,
-    QueryScheme,
-    Setting,
-)
+from flux_connectors.definition import Alternative, Credential, Placed, Provider, Setting
 from flux_connectors.setting_values import Connection, Missing, MissingSettings, value_of
 
 SHORTEST_CREDENTIAL = 6
@@ -103,10 +95,10 @@ def _params_for(
                 user = value_of(provider, user_setting(provider, service, credential), connection)
                 pair = f"{user or ''}{credential.user_suffix}:{secret}"
                 auth.headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-            case Placed(header=HeaderScheme(name=name, prefix=prefix)):
-                auth.headers[name.lower()] = prefix + secret
-            case Placed(query=QueryScheme(name=name)):
-                auth.query[name] = secret
+            case Placed(header=header) if header:
+                auth.headers[header.name.lower()] = header.prefix + secret
+            case Placed(query=query) if query:
+                auth.query[query.name] = secret
     return auth
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from flux.exceptions import InvalidValue
 from flux.values import hash_bytes
-from flux_connectors.definition import Provider
+from flux_connectors.definition import Provider, fields_of
 from flux_connectors.loading import validation
 from flux_connectors.loading.documents import DEFINITION_MIB, bytes_of, from_toml, text_of
 from flux_connectors.loading.problems import FaultyDefinition as FaultyDefinition
@@ -50,10 +49,9 @@ def read(path: Path) -> Loaded:
         (entry_key("operations", it.id, index), it) for index, it in enumerate(written.operations)
     ]
     operations = inline + selected(written, Path(path).parent, report)
-    provider = replace(
-        Provider(**{name: getattr(written, name) for name in Provider.__struct_fields__}),
-        operations=tuple(each for _, each in operations),
-    )
+    fields = fields_of(written, *Provider.__struct_fields__)
+    fields["operations"] = tuple(each for _, each in operations)
+    provider = Provider(**fields)
     validation.check(provider, operations, report)
     if report.problems:
         raise FaultyDefinition(list(dict.fromkeys(report.problems)))
@@ -62,10 +60,6 @@ def read(path: Path) -> Loaded:
 
 def shipped() -> list[Path]:
     return sorted(Path(__file__).parent.with_name("providers").glob("*.toml"))
-
-
-def load_all(paths: Iterable[Path], defaults: Iterable[Path] = ()) -> dict[str, Provider]:
-    return {name: each.provider for name, each in read_all(paths, defaults).items()}
 
 
 def read_all(paths: Iterable[Path], defaults: Iterable[Path] = ()) -> dict[str, Loaded]:

@@ -44,10 +44,6 @@ class Endpoint(Struct, frozen=True):
     shared_parameters: Json
 
 
-class _Media(Struct):
-    schema: Json = None
-
-
 class _Parameter(Struct):
     name: str
     position: str = field(name="in")
@@ -58,7 +54,7 @@ class _Parameter(Struct):
 
 class _Content(Struct):
     required: bool = False
-    content: dict[str, _Media | None] = {}
+    content: dict[str, Object | None] = {}
 
 
 class _Operation(Struct):
@@ -148,8 +144,8 @@ class Document:
         return ParsedOperation(description, params, response or None, obstacle)
 
     def _carried(self, body: _Content, kind: re.Pattern[str]) -> Object | None:
-        media = (each or _Media() for name, each in body.content.items() if kind.fullmatch(name))
-        return next((self._schema(each.schema) for each in media), None)
+        media = (each or {} for name, each in body.content.items() if kind.fullmatch(name))
+        return next((self._schema(each.get("schema")) for each in media), None)
 
     def _read(self, node: Json, kind: type[T], what: str) -> T:
         try:

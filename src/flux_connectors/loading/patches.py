@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from flux.envelope.validation import check_schema
 from flux.exceptions import InvalidValue
-from flux.values import Object
-from flux_connectors.definition import Parameter, Parameters, Provider
+from flux.values import Object, without_nulls
+from flux_connectors.definition import Parameter, Parameters, Provider, fields_of
 from flux_connectors.loading.file_schema import POSITIONS, Correction, Corrections, Override
 from flux_connectors.loading.openapi import ParsedOperation
 from flux_connectors.loading.problems import Report
@@ -25,19 +25,34 @@ def corrected(
     report: Report,
 ) -> Parameters:
     """Raises InvalidValue if the request needs what cannot be sent."""
-    params, override = _usable(key, described.params, report), override or Override(select="")
+    params, override = described.params, override or Override(select="")
+
+    def usable(name: str, schema: Object) -> Object:
+        """A vendor's faulty schema is not the author's to mend, and the vendor checks values."""
+        try:
+            check_schema(schema)
+        except InvalidValue as error:
+            report.warn(key, f"{name!r} takes any value, since its schema is {error}")
+            return {}
+        return schema
+
+    placed: _Placed = {
+        position: [replace(p, schema=usable(p.name, p.schema)) for p in getattr(params, position)]
+        for position in POSITIONS
+    }
+    whole = params.body_schema and usable("body", params.body_schema)
     table = override.params if isinstance(override.params, Corrections) else Corrections()
     states_body = table.body or table.body_schema is not None
     if described.obstacle and not states_body:
         raise InvalidValue(described.obstacle)
+    if table.body_schema is not None:
+        placed["body"] = []
     params = replace(
         params,
-        body=params.body if table.body_schema is None else (),
-        body_schema=table.body_schema if states_body else params.body_schema,
+        body_schema=table.body_schema if states_body else whole,
         body_encoding=table.body_encoding or params.body_encoding,
         const_headers=table.const_headers,
     )
-    placed: _Placed = {position: list(getattr(params, position)) for position in POSITIONS}
     for at, position, correction in _corrections(f"{key}.params", override):
         _correct(at, placed, position, correction, report)
     _omit(f"{key}.omit", placed, override, report)
@@ -60,27 +75,6 @@ def corrected(
     return replace(params, **{position: tuple(kept[position]) for position in POSITIONS})
 
 
-def _usable(key: str, params: Parameters, report: Report) -> Parameters:
-    """A vendor's faulty schema is not the author's to mend, and the vendor checks the value too."""
-
-    def valid(name: str, schema: Object) -> Object:
-        try:
-            check_schema(schema)
-        except InvalidValue as error:
-            report.warn(key, f"{name!r} takes any value, since its schema is {error}")
-            return {}
-        return schema
-
-    placed: dict[str, tuple[Parameter, ...]] = {
-        position: tuple(
-            replace(p, schema=valid(p.name, p.schema)) for p in getattr(params, position)
-        )
-        for position in POSITIONS
-    }
-    whole = params.body_schema and valid("body", params.body_schema)
-    return replace(params, **placed, body_schema=whole)
-
-
 def _corrections(key: str, override: Override) -> Iterator[tuple[str, str | None, Correction]]:
     if isinstance(override.params, Corrections):
         for position in POSITIONS:
@@ -94,8 +88,7 @@ def _corrections(key: str, override: Override) -> Iterator[tuple[str, str | None
 def _correct(
     key: str, placed: _Placed, position: str | None, correction: Correction, report: Report
 ) -> None:
-    given = asdict(correction)
-    changes = {name: given[name] for name in Parameter.__struct_fields__ if given[name] is not None}
+    changes = without_nulls(fields_of(correction, *Parameter.__struct_fields__))
     groups = [placed[position]] if position else list(placed.values())
     found = [
         (group, index)

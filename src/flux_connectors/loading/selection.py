@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from flux.exceptions import InvalidValue
 from flux.values import Object, hash_bytes
-from flux_connectors.definition import DEFAULT, Operation
+from flux_connectors.definition import DEFAULT, Operation, fields_of
 from flux_connectors.loading.documents import OPENAPI_MIB, bytes_of
 from flux_connectors.loading.file_schema import DefinitionFile, Override, Patch, Selection, Spec
 from flux_connectors.loading.openapi import Document, Endpoint, has_hash
@@ -59,7 +59,8 @@ def selected(written: DefinitionFile, folder: Path, report: Report) -> list[tupl
     _assign(patch, candidates, report)
     found = []
     for each in candidates:
-        if (each.selections or each.override) and not _deferred(each.override):
+        is_deferred = (it := each.override) and (it.defer is not False or it.omit is True)
+        if (each.selections or each.override) and not is_deferred:
             key = entry_key("patch.operations", each.endpoint.id or each.endpoint.path, 0)
             if operation := _operation(key, each, patch, written, report):
                 found.append((key, operation))
@@ -152,10 +153,6 @@ def _matches(selection: Selection, candidate: _Candidate) -> bool:
     )
 
 
-def _deferred(override: Override | None) -> bool:
-    return override is not None and (override.defer is not False or override.omit is True)
-
-
 def _operation(
     key: str, candidate: _Candidate, patch: Patch, written: DefinitionFile, report: Report
 ) -> Operation | None:
@@ -171,10 +168,8 @@ def _operation(
     words = [patch.naming.prefix.rstrip("-"), *map(str.lower, _WORD.findall(endpoint.id))]
     keys: Object = {
         "id": "-".join(filter(None, words)),
-        "method": endpoint.method,
-        "path": endpoint.path,
-        "description": described.description,
-        "response_schema": described.response_schema,
+        **fields_of(endpoint, "method", "path"),
+        **fields_of(described, "description", "response_schema"),
     }
     for selection in sorted(
         candidate.selections, key=lambda s: (len(s.path_prefix), bool(s.methods))

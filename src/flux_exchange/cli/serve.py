@@ -47,9 +47,8 @@ def _limit(name: str, help: str) -> Callable[[F], F]:
     return _option(f"--{name.replace('_', '-')}", help, type=_POSITIVE, default=default)
 
 
-def with_key_file(command: F) -> F:
-    help = "Holds the key that encrypts the credentials."
-    return _option("--key-file", help, type=click.Path(path_type=Path, readable=False))(command)
+_FILE = click.Path(path_type=Path, readable=False)
+with_key_file = _option("--key-file", "Holds the key that encrypts the credentials.", type=_FILE)
 
 
 def with_store(command: F) -> F:

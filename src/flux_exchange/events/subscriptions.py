@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from flux.values import Object
+from flux.values import Object, without_nulls
 from flux_exchange.events import channels, store
 from flux_exchange.events.channels import Channel
 from flux_exchange.events.store import Gap, Stored
@@ -46,7 +46,7 @@ class _Command(_WithRequestId, kw_only=True, forbid_unknown_fields=True):
 
     def wanted(self) -> dict[str, str]:
         names = {"connector": self.connector, "binding": self.binding, "label": self.connection}
-        given = {name: value for name, value in names.items() if value is not None}
+        given = without_nulls(names)
         if self.channel_id is not None and not given:
             return {"id": self.channel_id}
         if self.channel_id is None and self.connector and self.binding:

@@ -113,10 +113,13 @@ def describes(body: object) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def in_path(name: str) -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes this part of its path by hand."""
-    described = {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-    return {"parameters": [described]}
+def by_hand(**names: str) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads parameters itself: their names, by place."""
+    described = [
+        {"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}}
+        for place, name in names.items()
+    ]
+    return {"parameters": described}
 
 
 Service: TypeAlias = Annotated[Exchange, Depends(_exchange)]

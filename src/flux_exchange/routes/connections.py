@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from flux.http import json_body
 from flux.values import Object
-from flux_connectors.definition import DEFAULT, Provider
+from flux_connectors.definition import DEFAULT, Provider, fields_of
 from flux_exchange import connection_inputs, connections
 from flux_exchange.connections import UNLABELLED, Instance
 from flux_exchange.principals import Principal
@@ -120,7 +120,7 @@ async def store_credential(request: Request, named: Named, exchange: Service, na
 
     def store(db: Transaction) -> Object:
         instance = named.find(db)
-        match request.method, name in connections.held(db, instance):
+        match request.method, name in connections.held(db, instance.id):
             case "PUT", False:
                 raise Problem(404, error=f"{instance} holds no {name} to rotate; add it instead")
             case "POST", True:
@@ -169,18 +169,15 @@ async def clear_setting(named: Named, exchange: Service, service: str, binds: st
 
 
 def _view(db: Transaction, provider: Provider, instance: Instance) -> Object:
-    held, supplied = connections.held(db, instance), connections.supplied(db, instance)
+    held, supplied = connections.held(db, instance.id), connections.supplied(db, instance)
     home = f"tenants/{instance.tenant}/{provider.authority}/@instances/{instance.id}"
     ways = [way.credentials for way in provider.default_auth]
     nearest = min(ways, key=lambda way: (len(set(way) - held), held.isdisjoint(way)), default=())
     return {
-        "connector": instance.connector,
-        "label": instance.label,
-        "id": instance.id,
+        **fields_of(instance, "connector", "label", "id"),
         "defined": bool(provider.id),
         "needs_credentials": [name for name in nearest if name not in held],
-        "vendor": provider.vendor,
-        "authority": provider.authority,
+        **fields_of(provider, "vendor", "authority"),
         "credentials": [
             {
                 "name": each.name,

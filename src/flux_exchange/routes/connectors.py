@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from msgspec import to_builtins
 
 from flux.values import Object
-from flux_connectors.definition import Credential, Operation, Provider
+from flux_connectors.definition import Credential, Operation, Provider, fields_of
 from flux_exchange import connection_inputs
 from flux_exchange.routes.access import Service
 
@@ -15,7 +15,7 @@ router = APIRouter(prefix="/api/catalogue/connectors")
 async def list_connectors(exchange: Service) -> Object:
     return {
         "connectors": [
-            _fields(each, "id", "vendor", "description", "authority", "runtime", "verify")
+            fields_of(each, "id", "vendor", "description", "authority", "runtime", "verify")
             | {"operation_count": len(each.operations), "channel_count": len(each.channels)}
             for _, each in sorted(exchange.providers.items())
         ]
@@ -46,23 +46,19 @@ async def declared_credentials(exchange: Service, connector: str) -> Object:
 @router.get("/{connector}/channels")
 async def declared_channels(exchange: Service, connector: str) -> Object:
     shown = ("name", "service", "transport", "description", "events", "setup")
-    channels = [_fields(each, *shown) for each in exchange.provider(connector).channels]
-    return {"connector": connector, "channels": channels}
+    channels = [fields_of(each, *shown) for each in exchange.provider(connector).channels]
+    return {"connector": connector, "channels": to_builtins(channels)}
 
 
 def operation_entry(operation: Operation) -> Object:
     shown = ("id", "service", "description", "direction", "risk", "idempotency", "expose")
-    return _fields(operation, *shown, "semantic_effects") | {"effects": ["network"]}
+    return fields_of(operation, *shown, "semantic_effects") | {"effects": ["network"]}
 
 
 def _credential_entry(provider: Provider, credential: Credential) -> Object:
-    entry = _fields(credential, "name", "scheme", "env", "user_env")
+    entry: Object = to_builtins(fields_of(credential, "name", "scheme", "env", "user_env"))
     entry |= {"label": credential.name, "help": credential.description, "docs_url": None}
     for field in provider.config:
         if field.binds == f"credential.{credential.name}":
-            entry |= _fields(field, "label", "help", "docs_url")
+            entry |= fields_of(field, "label", "help", "docs_url")
     return entry
-
-
-def _fields(table: object, *names: str) -> Object:
-    return {name: to_builtins(getattr(table, name)) for name in names}

@@ -1,12 +1,18 @@
-"""What a Flux client asks: which operations it has, and to invoke one."""
+"""Routes to list a client's operations and to invoke one, and the metrics of those invocations."""
 
 import re
-from collections.abc import AsyncIterator
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 import msgspec
 from fastapi import APIRouter, Request, Response
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse
 
 from flux.http import json_body
 from flux.http.rate_limit import Quota, RateLimiter
@@ -16,18 +22,34 @@ from flux_exchange import invoke as invoking
 from flux_exchange.deployment import Deployment
 from flux_exchange.exchange import Exchange
 from flux_exchange.problems import Problem
-from flux_exchange.routes.access import Anyone, Operator, Service, describes, in_path, principal_of
-from flux_exchange.routes.metrics import Traffic
+from flux_exchange.routes.access import Anyone, Operator, Service, by_hand, describes, principal_of
 
-router = APIRouter(prefix="/api")
+router = APIRouter()
 
 _KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_INVOKE = describes(Object) | {
-    "parameters": [
-        {"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}}
-        for name, place in (("id", "path"), ("connection", "query"), ("Idempotency-Key", "header"))
-    ]
-}
+_INVOKE = describes(Object) | by_hand(path="id", query="connection", header="Idempotency-Key")
+_LABELLED = by_hand(path="label")
+
+
+class Traffic(Collector):
+    """The rate limiter of invocations, and their counts for Prometheus.
+
+    Anyone may read those, so none names a tenant, principal or operation.
+    """
+
+    def __init__(self, limiter: RateLimiter) -> None:
+        self.limiter = limiter
+        self.answers = Counter({200: 0})
+        """By the status that Exchange gave."""
+
+    def collect(self) -> Iterator[Metric]:
+        name = "flux_exchange_invocations"
+        answered = CounterMetricFamily(name, "Invocations answered.", labels=["status"])
+        for status, count in sorted(self.answers.items()):
+            answered.add_metric([str(status)], count)
+        yield answered
+        yield GaugeMetricFamily(f"{name}_under_way", "Not yet answered.", self.limiter.under_way)
+        yield CounterMetricFamily("process_cpu_seconds", "CPU time used.", time.process_time())
 
 
 def quotas(deployment: Deployment) -> list[Quota]:
@@ -48,14 +70,14 @@ async def running(exchange: Exchange) -> AsyncIterator[Traffic]:
         await exchange.drain()
 
 
-@router.get("/catalogue/effective")
+@router.get("/api/catalogue/effective")
 async def effective_catalogue(request: Request, by: Anyone, exchange: Service) -> Response:
     if request.query_params:
         raise Problem(400, error="this route takes no query")
     return _json(await exchange.database.run(catalogue.catalogue, exchange, by.tenant))
 
 
-@router.post("/operations/{id}/invoke", openapi_extra=_INVOKE)
+@router.post("/api/operations/{id}/invoke", openapi_extra=_INVOKE)
 async def invoke(request: Request) -> Response:
     """The body is the operation's input. A vendor's 4xx or 5xx is a result too."""
     # It takes its parts by hand, since FastAPI's solving of them is a large share of a call.
@@ -75,11 +97,16 @@ async def invoke(request: Request) -> Response:
     return _json(answer)
 
 
-@router.post("/connections/{connector}/verify")
-@router.post("/connections/{connector}/instances/{label}/verify", openapi_extra=in_path("label"))
+@router.post("/api/connections/{connector}/verify")
+@router.post("/api/connections/{connector}/instances/{label}/verify", openapi_extra=_LABELLED)
 async def verify(request: Request, by: Operator, exchange: Service, connector: str) -> Object:
     with request.app.state.operations.limiter.admit(by):
         return await invoking.verify(exchange, by, connector, request.path_params.get("label"))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> bytes:
+    return generate_latest(request.app.state.operations)
 
 
 def _label(request: Request) -> str | None:

@@ -107,7 +107,7 @@ async def come_back(
     subject, expires_at = await sign_ins.identity.redeem(code, pending.login)
     if expires_at <= time.time():
         raise Problem(401, error="the sign-in is refused: the token has expired")
-    if not (tenant := exchange.deployment.tenant_of(subject)):
+    if not (tenant := exchange.deployment.members.get(subject, exchange.deployment.tenant)):
         raise Problem(403, error=f"the subject {subject} belongs to no tenant of this Exchange")
     who = Principal("user", subject, tenant)
     if pending.terminal:

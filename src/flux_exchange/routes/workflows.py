@@ -15,7 +15,7 @@ from flux_exchange import invoke
 from flux_exchange.audit import record_change
 from flux_exchange.principals import NAME, NAME_RULE
 from flux_exchange.problems import Problem
-from flux_exchange.routes.access import Operator, Service, describes, in_path
+from flux_exchange.routes.access import Operator, Service, by_hand, describes
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import examine
 from flux_exchange.workflows.running import cancel, runs_under_way
@@ -132,7 +132,7 @@ async def start_run(request: Request, by: Operator, exchange: Service, id: str) 
 
 
 @router.get("/workflow-runs")
-@router.get("/workflows/{id}/runs", openapi_extra=in_path("id"))
+@router.get("/workflows/{id}/runs", openapi_extra=by_hand(path="id"))
 async def list_runs(
     request: Request,
     by: Operator,

@@ -9,7 +9,7 @@ from typing import NoReturn
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.envelope.operation import Call, Operation
+from flux.envelope.operation import Call, Operation, parameters
 from flux.lang import tree
 from flux.lang.check import check
 from flux.lang.diagnostics import Diagnostic, in_order
@@ -58,16 +58,12 @@ def examine(exchange: Exchange, source: str) -> tuple[Contract | None, list[Diag
         return None, problems
     (flow,) = flows_of(program, ("flow",)).values()
     operations = [target.operation for target, _ in called.values()]
+    schema = parameters(**{each.name: schema_of(each.type) for each in flow.parameters})
     return Contract(
         max((each.risk for each in operations), key=RISKS.index, default=RISKS[0]),
         max((e.idempotency for e in operations), key=_FROM_THE_SAFEST.index, default="idempotent"),
         "write" if any(each.direction == "write" for each in operations) else "read",
-        {
-            "type": "object",
-            "properties": {each.name: schema_of(each.type) for each in flow.parameters},
-            "required": [each.name for each in flow.parameters if not each.optional],
-            "additionalProperties": False,
-        },
+        schema | {"required": [each.name for each in flow.parameters if not each.optional]},
         {name: callee for name, (_, callee) in called.items()},
     ), problems
 

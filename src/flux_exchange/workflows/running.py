@@ -1,30 +1,28 @@
 """One run of a workflow. Each of its calls is an invocation by the principal who started it, and so
-is granted, recorded and redacted like any other.
+is granted, recorded and redacted like any other. It has no file, process, model or secret.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import Any, NoReturn, cast
 from uuid import uuid4
 
 import msgspec
+from msgspec.structs import replace
 
-from flux.envelope.operation import Call
-from flux.exceptions import (
-    Denied,
-    InDoubt,
-    InvalidValue,
-    JournalError,
-    LimitReached,
-    RunError,
-)
+from flux.envelope.operation import Call, Operation
+from flux.exceptions import Denied, InDoubt, InvalidValue, JournalError, LimitReached, RunError
+from flux.host.host import Host
 from flux.host.run import Outcome
 from flux.interpreter.flows import check_inputs
 from flux.journal.records import now_ms
+from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.ops.web.failures import failure_of
+from flux.system.base import System
 from flux.values import Json, Object, to_json
 from flux_exchange.exchange import Exchange
 from flux_exchange.executions import Ending
@@ -33,11 +31,11 @@ from flux_exchange.problems import Problem, fit_to_show, refusal
 from flux_exchange.storage.database import Transaction
 from flux_exchange.workflows import entries, store
 from flux_exchange.workflows.checking import Callee, operation_of
-from flux_exchange.workflows.interpreter import run_isolated
 from flux_exchange.workflows.store import Status, Version
 
 MOST_SECONDS = 60.0
 MOST_CALLS = 100
+CLEAN_UP_SECONDS = 5.0
 _LARGEST_RESULT_KIB = 256
 
 
@@ -85,7 +83,7 @@ class Run:
         stop = Future[None]()
         time.add_done_callback(lambda _: stop.set_result(None))
         try:
-            outcome = await run_isolated(self._program, self._operations, self._inputs, stop)
+            outcome = await _run_isolated(self._program, self._operations, self._inputs, stop)
         except Exception as fault:  # Its words may hold a value.
             outcome = Outcome(None, "failed", error=f"Exchange failed with {type(fault).__name__}")
         finally:
@@ -163,3 +161,40 @@ async def cancel(exchange: Exchange, id: str) -> None:
 
 def runs_under_way(exchange: Exchange) -> int:
     return sum(isinstance(name, tuple) and name[0] == "run" for name in exchange.tasks)
+
+
+class _NoSystem:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Denied("a workflow has no files, processes or network")
+
+
+async def _run_isolated(
+    program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
+) -> Outcome | None:
+    """None if it was stopped. The flow has a thread and an event loop to itself, so its computing
+    holds up no request, and all its tasks can be stopped, even those of an endless `finally`.
+    """
+    thread = ThreadPoolExecutor(1, "workflow")
+    future = thread.submit(lambda: asyncio.run(_run(program, operations, inputs, stop)))
+    thread.shutdown(wait=False)
+    return await asyncio.wrap_future(future)
+
+
+async def _run(
+    program: tree.Program, operations: Mapping[str, Operation], inputs: Object, stop: Future[None]
+) -> Outcome | None:
+    host = Host("/", system=cast(System, _NoSystem()), caller="workflow", environ={})
+    catalogue = host.catalogue.only((), operations)
+    options = replace(host.options, catalogue=catalogue, unattended="it runs in Exchange")
+    finishing = asyncio.create_task(host.start_flow(program, inputs, options=options).execute())
+    either: list[asyncio.Future[Any]] = [finishing, asyncio.wrap_future(stop)]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    if finishing.done():
+        return finishing.result()
+    finishing.cancel()
+    await asyncio.wait([finishing], timeout=CLEAN_UP_SECONDS)
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.sleep(0)
+    return None
