@@ -380,7 +380,7 @@ def test_the_oldest_outcomes_give_way_past_64_mib():
 
 
 def test_a_client_that_sends_no_whole_head_is_dropped_and_a_slow_process_is_not(root, monkeypatch):
-    monkeypatch.setattr("flux.http.listener._DEFAULT_LIMITS", Limits(read_seconds=0.5))
+    monkeypatch.setattr("flux.http.listener.Limits", partial(Limits, read_seconds=0.5))
 
     async def slow(url):
         system = RemoteSystem(url, TOKEN)

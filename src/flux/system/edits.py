@@ -10,7 +10,6 @@ from itertools import chain
 
 from flux.exceptions import InvalidValue, RunError
 from flux.system.base import Patch, Replacement
-from flux.system.fuzzy_match import nearest_text
 from flux.values import MAX_VALUE_BYTES
 
 LINES_NAMED = 10
@@ -104,6 +103,8 @@ def _require_unique(flat: bytes, old: bytes, count: int) -> None:
 
 
 def _not_found(flat: bytes, old: bytes) -> str:
+    from flux.system.fuzzy_match import nearest_text
+
     message = "the text to replace was not found"
     if nearest := nearest_text(flat, old):
         line, text = nearest

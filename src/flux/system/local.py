@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING
 from flux.changes import FileChange
 from flux.exceptions import RunError
 from flux.net.messages import Fetch, Fetched
-from flux.system import searching, walking
 from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
     Command,
@@ -109,15 +108,17 @@ class LocalSystem:
             return False
 
     async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
-        return await asyncio.to_thread(
-            walking.glob, self._workspace, path, pattern, ignored, self._environ
-        )
+        from flux.system.walking import glob
+
+        return await asyncio.to_thread(glob, self._workspace, path, pattern, ignored, self._environ)
 
     async def grep(
         self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
     ) -> Matches:
+        from flux.system.searching import grep
+
         return await asyncio.to_thread(
-            searching.grep, self._workspace, paths, pattern, literal=literal, limit=limit
+            grep, self._workspace, paths, pattern, literal=literal, limit=limit
         )
 
     async def secret_files(

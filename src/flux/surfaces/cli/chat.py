@@ -54,7 +54,7 @@ def _chat(flags: RunFlags, *, latest: bool, session: str | None, **options: Any)
         raise UserError('this needs a terminal; without one, use `flux run "your prompt"`')
     if (session := continued(latest, session)) is not None:
         info = current(flags.context.session(session))
-        flags.use_workspace_of(info)
+        flags.use_workspace_of(info, can_move=False)
         session = info.session
     return Chat(flags.host(), Options(flags.context.home, flags.model, session, **options))
 
