@@ -8,7 +8,7 @@ from functools import partial
 
 from benchmarks.measuring import Bench, Sample, expect, medians
 from benchmarks.report import Row, Target
-from flux.system.base import Command, Sandbox
+from flux.system.commands import Command, Sandbox
 from flux.system.local import LocalSystem
 from flux.system.process_tree import KEPT_BYTES
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from flux.system.base import Command, Sandbox
+from flux.system.commands import Command, Sandbox
 from flux.system.git import git_profile
 from flux.system.local import LocalSystem
 from tests.support.sandbox import needs_sandbox, until

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from flux.exceptions import Denied, InvalidValue, LimitReached, RunError
-from flux.system.base import Command, Killed, Output, Sandbox
+from flux.system.commands import Command, Killed, Output, Sandbox
 from flux.system.process_tree import KEPT_BYTES
 from tests.support.sandbox import Pulse, needs_sandbox, until
 

@@ -12,7 +12,7 @@ import pytest
 
 from flux.exceptions import ConfigurationError, InDoubt, InvalidValue, RunError
 from flux.journal.records import Asked, Doubt, Finished
-from flux.system.base import Command
+from flux.system.commands import Command
 from flux.system.local import LocalSystem
 from flux.system.remote import wire
 from flux.system.remote.client import RemoteSystem

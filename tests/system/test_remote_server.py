@@ -22,7 +22,7 @@ from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import OUTCOME_SECONDS, Ledger
 from flux.surfaces.system_server.redaction import redacted
 from flux.surfaces.system_server.service import IDLE_SECONDS, Service
-from flux.system.base import Command, Exit, Killed, Output, Sandbox
+from flux.system.commands import Command, Exit, Killed, Output, Sandbox
 from flux.system.local import LocalSystem
 from flux.system.remote import TOKEN_VARIABLE, wire
 from flux.system.remote.client import RemoteSystem

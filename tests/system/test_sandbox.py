@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from flux.exceptions import Denied, RunError
-from flux.system.base import Command, Sandbox
+from flux.system.commands import Command, Sandbox
 from tests.support.sandbox import needs_sandbox, until
 
 pytestmark = needs_sandbox

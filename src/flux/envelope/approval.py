@@ -16,7 +16,17 @@ from flux.envelope.rules import Rule, parse_rule, rule_for
 from flux.envelope.site import CallSite
 from flux.exceptions import Denied, FluxError
 from flux.journal.journal import Journal, Parked
-from flux.journal.records import CONFIRM, Action, Approval, Asked, Grant, How, Receipt, now_ms
+from flux.journal.records import (
+    CONFIRM,
+    DURING,
+    Action,
+    Approval,
+    Asked,
+    Grant,
+    How,
+    Receipt,
+    now_ms,
+)
 from flux.journal.views.irreversible import why_irreversible
 from flux.secrets.registry import Secrets
 from flux.values import digest
@@ -120,6 +130,25 @@ class Approvals:
                 if self.assume_yes:
                     return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
                 return self.issue(step, actions, await self._ask(site, actions))
+
+    async def ask_during(
+        self, call: Call, topic: str, operation: Operation, action: Action
+    ) -> Receipt | None:
+        """Ask a person while the call's effect is under way, under `--yes` too.
+
+        The run cannot park there, so with nobody to answer this gives None.
+        """
+        if self._approver is None:
+            return None
+        site = call.site.at(f"{DURING}/{topic}").with_operations({operation.name: operation})
+        with site.waiting_for_a_person():
+            async with self._one_at_a_time:
+                try:
+                    return self.issue(site.step, (action,), await self._ask(site, (action,)))
+                except Parked:
+                    return None
+                finally:
+                    self._journal.withdraw(site.step)
 
     def issue(
         self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"

@@ -5,6 +5,7 @@ strictest subject then decides for the call.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +17,8 @@ from flux.journal.records import Subject
 from flux.system.protected_paths import write_protection
 from flux.system.secret_names import is_usual_secret_file
 from flux.values import digest
+
+Mode: TypeAlias = Literal["plan", "ask", "auto"]
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
@@ -39,6 +42,7 @@ class Policy(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     secret_files: tuple[Rule, ...] = ()  # Added to the usual ones. They ask unless a rule allows.
     unattended: str | None = None  # If set, `ask` becomes `deny`, and this text names the remedy.
+    mode: Mode = "ask"
 
     def is_secret_file(self, path: str) -> bool:
         return is_usual_secret_file(path) or any(it.covers_path(path) for it in self.secret_files)

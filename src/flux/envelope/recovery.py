@@ -9,7 +9,7 @@ from flux.envelope.approval import Permit
 from flux.envelope.operation import Call, Operation
 from flux.exceptions import RunError
 from flux.journal.journal import Journal, Parked
-from flux.journal.records import Answered, Asked, Doubt, Grant, Started
+from flux.journal.records import DURING, Answered, Asked, Doubt, Grant, Started
 from flux.secrets.registry import Secrets
 from flux.system.base import System
 
@@ -28,6 +28,7 @@ class Recovery:
         self, operation: Operation, started: Started, permit: Permit | None
     ) -> Permit | None:
         """The permit to run the effect again, if that is safe. Parks if its outcome is unknown."""
+        self._journal.withdraw(f"{started.step}/{DURING}")
         step = self._doubt_step(started)
         match self._journal.find(Answered, step):
             case Answered(value="retry", by=by):

@@ -27,9 +27,12 @@ _FAMILIES = {
     "web.fetch": "host",
     "http.request": "host",
 }
+CONNECT = "sandbox.connect"
+"""What rules call a confined command's connection to a host."""
 _TAKES_A_COMMAND = re.compile(r"proc\..*|bash")
 _RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""^(["'])([^"']+)\1$""")
+_WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
 _SPECIAL_IN_PATHS = re.compile(r"^~|[*?\[{}\\()'\"\s]")
 _SPECIAL_IN_WORDS = re.compile(r"[*?\[]")
 _ESCAPED_IN_WORDS = re.compile(r"\[[*?\[]\]")
@@ -92,7 +95,9 @@ def parse_rule(
             from flux.net.urls import check_entry
 
             check_entry(pattern.replace("*", "x"))
-        path = "**" if pattern is None or _TAKES_A_COMMAND.fullmatch(op) else pattern
+        path = (
+            "**" if pattern is None or op == CONNECT or _TAKES_A_COMMAND.fullmatch(op) else pattern
+        )
         covers = _rooted(expanduser(path), decision, workspace)
     except (InvalidValue, ValueError) as error:  # The latter from `~` and an impossible name.
         raise ConfigurationError(f"{origin}: in the rule '{text}': {error}") from None
@@ -150,8 +155,11 @@ def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
 
 
 def _covers_host(pattern: str, host: str) -> bool:
+    """Either may end in a port. A pattern without one covers every port."""
     from flux.net.urls import is_listed
 
+    if found := _WITH_PORT.fullmatch(host):
+        host, pattern = found[1].strip("[]"), pattern.removesuffix(f":{found[2]}")
     return is_listed(host, [pattern]) or fnmatchcase(host, pattern.lower())
 
 

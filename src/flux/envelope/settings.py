@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from flux.models.prices import Price
-from flux.system.base import Sandbox
+from flux.system.commands import Sandbox
 
 
 class Settings(Struct, frozen=True):

@@ -19,6 +19,7 @@ from flux.host.run import Outcome, Run, outcome_of
 from flux.journal.journal import Journal
 from flux.journal.records import (
     CANCELLED,
+    DURING,
     Asked,
     Closed,
     Decided,
@@ -82,7 +83,7 @@ async def rerun(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, C
     for record in records:
         match record:
             case Started() | Finished() | Receipt() | Asked(request=Question()) if (
-                record.step not in journal.reached
+                record.step not in journal.reached and f"/{DURING}/" not in record.step
             ):
                 instead = journal.unrecorded[0] if journal.unrecorded else again.error or "its end"
                 now = f"it is not reached; the run comes to {instead}"

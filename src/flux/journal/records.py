@@ -62,6 +62,9 @@ DECLARE = "declare_intent"
 CANCELLED = ":cancelled"
 """The step whose `Decided` record says that the whole run was cancelled."""
 
+DURING = ":during"
+"""The part of a step under which an effect's own questions are, asked while it is under way."""
+
 CONFIRM = "confirm"
 """What a `confirm` is called among the actions that are put to an approver."""
 

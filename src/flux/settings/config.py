@@ -24,7 +24,8 @@ from flux.settings.config_file import (
     read_config,
 )
 from flux.settings.trust import is_trusted
-from flux.system.base import Sandbox, System
+from flux.system.base import System
+from flux.system.commands import Sandbox
 from flux.values import suggestion
 
 PROJECT_FILE = ".flux/config.toml"
@@ -161,6 +162,7 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
         *(f"set the output limit of {model}" for model in project.max_output_tokens),
         *(f"pass {name} to processes" for name in project.process.env),
         *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
+        *(f"let the sandbox reach {host}" for host in project.sandbox.hosts),
         *(f"reach the private host {host}" for host in project.private_net.web),
         *(f"send {name} to {', '.join(hosts)}" for name, hosts in project.web.secrets.items()),
     ]
@@ -199,7 +201,11 @@ def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings
             web_secrets[name] = (*web_secrets.get(name, ()), *hosts)
     return Settings(
         inherit=tuple(name for file in granting for name in file.process.env),
-        sandbox=Sandbox(network, tuple(p for file in granting for p in file.sandbox.writable)),
+        sandbox=Sandbox(
+            network,
+            writable=tuple(path for file in granting for path in file.sandbox.writable),
+            hosts=tuple(host for file in granting for host in file.sandbox.hosts),
+        ),
         always_sandbox=granting[0].sandbox.always or project.sandbox.always,
         private_web=tuple(host for file in granting for host in file.private_net.web),
         web_secrets=web_secrets,

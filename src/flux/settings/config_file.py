@@ -59,8 +59,10 @@ class _Sandbox(Struct):
     always: bool = False
     network: bool | None = None
     writable: list[str] = []
+    hosts: list[str] = []
 
     def __post_init__(self) -> None:
+        _check_hosts([re.sub(r"^(\[.*\]|[^:]*):[0-9]{1,5}$", r"\1", host) for host in self.hosts])
         for path in self.writable:
             if "$" in path:
                 raise ValueError(f"variables are not expanded in '{path}'; write ~ for your home")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Container, Iterable, Iterator
 
 from flux.built_in import WITH_SHELL
-from flux.envelope.rules import Decision, Rule, parse_rule
+from flux.envelope.rules import CONNECT, Decision, Rule, parse_rule
 from flux.exceptions import UserError
 from flux.values import suggestion
 
@@ -26,7 +26,7 @@ def check_rule(rule: Rule, *, strict: bool = True, plugins: Container[str] = ())
 
     A program's tools have any name, so unless `strict`, one near a built-in's gets only a warning.
     """
-    if rule.op in _SDK_TOOLS:
+    if rule.op in (*_SDK_TOOLS, CONNECT):
         return
     plugin, dot, _ = rule.op.partition(".")
     if dot and plugin in plugins:

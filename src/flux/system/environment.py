@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from flux.exceptions import InvalidValue, RunError
-from flux.system.base import Command
+from flux.system.commands import Command
 from flux.values import excerpt
 
 EXCHANGE_URL = "FLUX_EXCHANGE_URL"

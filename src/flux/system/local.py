@@ -20,18 +20,16 @@ from flux.exceptions import RunError
 from flux.net.messages import Fetch, Fetched
 from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
-    Command,
     Copy,
     DryRun,
-    Exit,
     FileAction,
     FileStat,
     Machine,
     Matches,
     SecretFiles,
     Settlement,
-    Watch,
 )
+from flux.system.commands import Command, Exit, Watch
 from flux.system.dry_run import Simulation
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy

@@ -22,7 +22,7 @@ from typing import cast
 
 from msgspec import Struct
 
-from flux.system.base import Exit, Output
+from flux.system.commands import Exit, Output
 
 KEPT_BYTES = 256 * 1024
 _CHUNK_BYTES = 64 * 1024

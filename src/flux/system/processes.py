@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flux.exceptions import Denied, LimitReached, RunError
-from flux.system.base import Command, Exit, Killed, Output, Sandbox, Watch
+from flux.system.commands import Command, Exit, Killed, Output, Sandbox, Watch
 from flux.system.environment import (
     Profile,
     environment,

@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from flux.exceptions import Denied
-from flux.system.base import Sandbox
+from flux.system.commands import Sandbox
 from flux.system.environment import Profile, find_outside
 from flux.system.process_tree import Launch
 from flux.system.sandbox_mounts import mount_arguments

@@ -13,7 +13,7 @@ from glob import glob
 from pathlib import Path
 
 from flux.exceptions import Denied
-from flux.system.base import Sandbox
+from flux.system.commands import Sandbox
 from flux.system.environment import TOOLCHAIN_FOLDERS, Profile, is_outside, within
 from flux.system.mounts import Mounts
 

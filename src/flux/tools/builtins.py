@@ -13,7 +13,7 @@ from flux.envelope.operation import Call, Operation, ValueWithNote, parameters, 
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.ops.files import read, write
-from flux.ops.process import ops, outputs
+from flux.ops.process import ops, outputs, running
 from flux.tools.base import ToolResult
 from flux.values import Json, Object
 
@@ -109,7 +109,7 @@ def _words(command: str) -> list[str]:
 
 
 async def _run_words(call: Call) -> Json | ValueWithNote:
-    result = await ops.run_program(call, _words(call.arguments["command"]))
+    result = await running.run_program(call, _words(call.arguments["command"]))
     value, note = (result.value, result.note) if isinstance(result, ValueWithNote) else (result, "")
     if value["exit_code"]:
         report = outputs.view(value, call.arguments)

@@ -12,7 +12,7 @@ from flux.surfaces.docs.examples import examples
 from flux.surfaces.docs.workbench.api import Workbench
 from flux.surfaces.docs.workbench.limits import Limits
 from flux.surfaces.docs.workbench.sandbox import ScratchSystem
-from flux.system.base import Command
+from flux.system.commands import Command
 from tests.support.manual import key_in
 
 pytestmark = pytest.mark.anyio

@@ -26,7 +26,7 @@ from flux.net.proxies import configured_network
 from flux.net.transport import HttpResponse
 from flux.net.urls import parse_url
 from flux.settings.config_file import Plugin
-from flux.system.base import Command
+from flux.system.commands import Command
 from flux.system.environment import environment, find_program, own_path, validate_command
 from flux.system.processes import supervised
 

@@ -10,7 +10,7 @@ from flux.envelope.operation import Aborted, Call
 from flux.envelope.secret_files import register_changed
 from flux.exceptions import Denied, Interrupted, LimitReached, RunError
 from flux.ops.process.outputs import printed, shortened, streams
-from flux.system.base import Command, Exit, Killed, Sandbox
+from flux.system.commands import Command, Exit, Killed, Sandbox
 from flux.system.git import HAZARD, Mode
 
 _READ_SECS = 120

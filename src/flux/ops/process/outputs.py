@@ -2,7 +2,7 @@
 
 from flux.envelope.operation import ValueWithNote
 from flux.secrets.registry import Secrets
-from flux.system.base import Exit, Output
+from flux.system.commands import Exit, Output
 from flux.values import Json, Object
 
 _SHOWN_HEAD = 8_000

@@ -8,7 +8,8 @@ from flux.envelope.operation import Operation, optional, parameters
 from flux.exceptions import InvalidValue
 from flux.journal.records import Subject
 from flux.ops.process import outputs
-from flux.ops.process.ops import ARGS, CWD, TIMEOUT, process_operation, run_program
+from flux.ops.process.ops import ARGS, CWD, TIMEOUT, process_operation
+from flux.ops.process.running import run_program
 from flux.values import Object, excerpt
 
 

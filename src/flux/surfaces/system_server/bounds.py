@@ -7,7 +7,8 @@ from flux.exceptions import Denied
 from flux.net.messages import Fetch, Fetched
 from flux.net.urls import is_listed
 from flux.surfaces.system_server import git_calls
-from flux.system.base import Command, Exit, Machine, Sandbox, System
+from flux.system.base import Machine, System
+from flux.system.commands import Command, Exit, Sandbox
 
 
 class Bounds:

@@ -7,7 +7,8 @@ import os
 import re
 
 from flux.exceptions import Denied, RunError
-from flux.system.base import Command, System
+from flux.system.base import System
+from flux.system.commands import Command
 from flux.values import excerpt
 
 _SECONDS = 120

@@ -5,7 +5,7 @@ import signal
 from msgspec.structs import replace
 
 from flux.secrets.registry import Secrets
-from flux.system.base import Exit, Output
+from flux.system.commands import Exit, Output
 
 # Half a character at a cut would keep a secret's other half from being recognised.
 _STRAY_BYTES = bytes(range(0x80, 0x100)).decode("ascii", "surrogateescape")

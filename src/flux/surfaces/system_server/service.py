@@ -16,7 +16,8 @@ from flux.secrets.registry import Secrets
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import Ledger
 from flux.surfaces.system_server.redaction import redacted
-from flux.system.base import Exit, Killed, SecretFiles, System
+from flux.system.base import SecretFiles, System
+from flux.system.commands import Exit, Killed
 from flux.system.remote import wire
 
 IDLE_SECONDS = 3600

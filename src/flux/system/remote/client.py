@@ -17,20 +17,17 @@ from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError
 from flux.net.messages import Fetch, Fetched
 from flux.system.base import (
-    Command,
     Copy,
     DryRun,
-    Exit,
     FileAction,
     FileStat,
-    Killed,
     Machine,
     Matches,
     SecretFiles,
     Settlement,
     System,
-    Watch,
 )
+from flux.system.commands import Command, Exit, Killed, Watch
 from flux.system.remote import wire
 from flux.system.remote.link import Link, Lost
 

@@ -12,7 +12,8 @@ from msgspec import Raw, Struct, defstruct, msgpack
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
 from flux.net.messages import Fetch
-from flux.system.base import Command, FileAction, SymlinkInPath, System
+from flux.system.base import FileAction, SymlinkInPath, System
+from flux.system.commands import Command
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 

@@ -1,0 +1,103 @@
+"""Runs the program of an approved call, and gives its outcome with the secrets masked."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from flux.envelope.operation import Aborted, Call, ValueWithNote
+from flux.envelope.secret_files import register_changed, register_remaining
+from flux.envelope.services import OutputTail
+from flux.exceptions import Interrupted, RunError
+from flux.ops.process import outputs
+from flux.ops.process.sandboxing import failure_cause, sandbox_for
+from flux.system.commands import Command, Exit, Killed
+from flux.values import Json, excerpt
+
+DEFAULT_TIMEOUT_SECONDS = 600
+_LONGEST_TAIL = 2000
+
+_UNREACHABLE = (
+    "it runs in the sandbox with a loopback of its own, so no other process can connect to it;"
+    " --sandbox-network shares the host's network"
+)
+
+
+async def run_program(call: Call, argv: Sequence[str]) -> Json | ValueWithNote:
+    """Run a program until it exits. A non-zero exit code is a result, not an error."""
+    exit = await _run_to_exit(call, argv)
+    value = {"exit_code": exit.code, **outputs.streams(exit, call.run.secrets)}
+    return outputs.noted(value, exit, failure_cause(call, exit) if exit.code else "")
+
+
+async def _command(call: Call, argv: Sequence[str], timeout: float | None) -> Command:
+    arguments = call.arguments
+    # Beforehand too, since the process may print a secret file and then remove it.
+    await register_remaining(call.run.system, call.run.gate.policy, call.run.secrets)
+    *_, cwd = await call.run.system.resolve(arguments.get("cwd", "."))
+    return Command(
+        tuple(argv),
+        cwd=cwd,
+        env=arguments.get("env", {}),
+        inherit=call.run.settings.inherit,
+        stdin=arguments.get("stdin", "").encode(),
+        timeout=arguments.get("timeout_secs", timeout),
+        sandbox=await sandbox_for(call),
+    )
+
+
+async def _run_to_exit(call: Call, argv: Sequence[str]) -> Exit:
+    command = await _command(call, argv, DEFAULT_TIMEOUT_SECONDS)
+    try:
+        exit = await call.run.system.run(command, partial(_show_tail, call))
+    except Killed as killed:
+        await _register_new_secrets(call)
+        raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
+    await _register_new_secrets(call)
+    if exit.timed_out:
+        reason = f"{excerpt(argv[0])} timed out after {command.timeout:g} s"
+        raise Interrupted(_failure(call, exit, reason))
+    return exit
+
+
+async def _show_tail(call: Call, so_far: Exit) -> None:
+    await _register_new_secrets(call)
+    stdout, stderr = outputs.streams(so_far, call.run.secrets).values()
+    call.run.emit(OutputTail(call.site.step, stdout[-_LONGEST_TAIL:], stderr[-_LONGEST_TAIL:]))
+
+
+async def _register_new_secrets(call: Call) -> None:
+    """A process may have put a new secret in a file such as `.env`, and printed it."""
+    await register_changed(call.run.system, call.run.gate.policy, call.run.secrets)
+
+
+def _failure(call: Call, exit: Exit, reason: str) -> str:
+    hint = failure_cause(call, exit)
+    output = outputs.shortened(outputs.printed(exit, call.run.secrets))
+    return reason + (f" ({hint})" if hint else "") + (f":\n{output}" if output else "")
+
+
+async def start_program(call: Call, argv: Sequence[str]) -> str | ValueWithNote:
+    command = await _command(call, argv, None)
+    id = await call.run.system.start(command)
+    return (
+        ValueWithNote(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
+    )
+
+
+async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
+    exit = await call.run.system.poll(call.arguments["id"], stop=stop)
+    if exit is None:
+        ended = {"running": False, "exit_code": None, "stdout": "", "stderr": ""}
+        return ValueWithNote(
+            ended, "it has ended with the Flux process that started it, or never ran"
+        )
+    await _register_new_secrets(call)
+    status = {"running": exit.code is None, "exit_code": exit.code}
+    value = status | outputs.streams(exit, call.run.secrets)
+    return outputs.noted(value, exit, "it timed out" if exit.timed_out else "")
+
+
+async def run_shell(call: Call) -> Json | ValueWithNote:
+    exit = await _run_to_exit(call, ("bash", "-c", "--", call.arguments["command"]))
+    if exit.code:
+        raise RunError(_failure(call, exit, f"the command ended with exit code {exit.code}"))
+    return outputs.noted(outputs.printed(exit, call.run.secrets), exit)
