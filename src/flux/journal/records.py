@@ -138,6 +138,7 @@ class Action(Part, frozen=True):
     rule: str = ""
     changes: tuple[FileChange, ...] = ()
     diff: str | None = None
+    needs_person: str | None = None  # Why only a person can approve it, if so.
 
 
 class Question(Part, frozen=True, tag="question"):
@@ -253,6 +254,8 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     unexposed: tuple[str, ...] = ()
     """The program's operations that no model may call."""
     registered: tuple[Registered, ...] = ()
+    permission_mode: str | None = None
+    """What runs unasked at its start: "plan", "ask" or "auto". None means "ask"."""
 
     @property
     def title(self) -> str:
@@ -292,6 +295,7 @@ class Started(Stamped, frozen=True, tag="step.start"):
     unattended: bool = False  # Whether only `--yes` approved it.
     saved: tuple[Saved, ...] = ()  # The files as they were, for undo.
     key: str | None = None  # The idempotency key of this attempt.
+    confined: bool = False  # Whether its commands run in the sandbox.
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):
