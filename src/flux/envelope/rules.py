@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from posixpath import expanduser
 from typing import Literal, TypeAlias
 
@@ -15,7 +14,7 @@ from msgspec import Struct
 
 from flux.exceptions import ConfigurationError, InvalidValue
 from flux.journal.records import Subject
-from flux.system.globs import compile_glob
+from flux.system.path_patterns import PathPattern, matcher
 
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 
@@ -46,6 +45,7 @@ class Rule(Struct, frozen=True):
     pattern: str | None
     origin: str  # Where it was written.
     caller: str | None  # The only caller that it applies to, if any.
+    paths: PathPattern
     covers_path: Callable[[str], bool]
 
     def __str__(self) -> str:
@@ -98,10 +98,11 @@ def parse_rule(
         path = (
             "**" if pattern is None or op == CONNECT or _TAKES_A_COMMAND.fullmatch(op) else pattern
         )
-        covers = _rooted(expanduser(path), decision, workspace)
+        paths = PathPattern(expanduser(path), decision == "allow", workspace)
+        covers = matcher(paths)
     except (InvalidValue, ValueError) as error:  # The latter from `~` and an impossible name.
         raise ConfigurationError(f"{origin}: in the rule '{text}': {error}") from None
-    return Rule(decision, op, pattern, origin, caller, covers)
+    return Rule(decision, op, pattern, origin, caller, paths, covers)
 
 
 def rule_for(op: str, subject: Subject) -> str:
@@ -117,41 +118,6 @@ def rule_for(op: str, subject: Subject) -> str:
     words = (_SPECIAL_IN_WORDS.sub(r"[\g<0>]", word) for word in _words(subject.name))
     # Quotes around a whole subject are dropped, which would part a lone word at its spaces.
     return "proc.run({})".format(_QUOTED.sub(r"\g<0>''", shlex.join(words)))
-
-
-def _rooted(pattern: str, decision: Decision, workspace: str) -> Callable[[str], bool]:
-    """A leading `/` is the workspace's root, and for a restriction the machine's as well."""
-    if pattern.startswith(f"{workspace}/"):
-        return _path_matcher(pattern.removeprefix(workspace), decision)
-    covers = _path_matcher(pattern, decision)
-    if decision == "allow" or not pattern.startswith("/"):
-        return covers
-    return lambda path: covers(path) or covers(f"{workspace}/{path}".strip("/"))
-
-
-def _path_matcher(pattern: str, decision: Decision) -> Callable[[str], bool]:
-    if ", " in pattern:
-        raise InvalidValue("it lists several subjects; give each a rule")
-    if ".." in pattern.split("/"):
-        raise InvalidValue("give the path without '..'")
-    if decision == "allow":
-        # A plain name is that one file, and not its namesakes in other folders.
-        is_plain = "/" not in pattern and "*" not in pattern.replace("\\*", "")
-        return compile_glob(f"/{pattern}" if is_plain else pattern, narrowly=True)
-    # A rule on all that is in a folder is on the folder too, so that searching it meets the rule.
-    folder = pattern.removesuffix("/**")
-    if folder != pattern and "/" not in folder:
-        folder = f"/{folder}"
-    # Some file systems ignore letter case, so a restriction does too.
-    matches = compile_glob(folder.rstrip("/") or "**", ignore_case=True)
-
-    @lru_cache(maxsize=1024)  # A search asks about every file of a folder.
-    def covers_folder(path: str) -> bool:
-        while path and not matches(path):
-            path = path.rpartition("/")[0]
-        return bool(path)
-
-    return lambda path: matches(path) or covers_folder(path.rpartition("/")[0])
 
 
 def _covers_host(pattern: str, host: str) -> bool:

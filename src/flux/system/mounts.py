@@ -26,6 +26,7 @@ class Mounts:
         self._held = held
         self._table: dict[str, Access] = {"/": "scratch"}
         self._links: dict[str, str] = {}
+        self._sources: dict[str, str] = {}
 
     def __contains__(self, path: str) -> bool:
         return path in self._table
@@ -48,6 +49,11 @@ class Mounts:
             for link in filter(os.path.islink, _upwards(path)):
                 folder, name = os.path.split(link)
                 self._links[os.path.join(os.path.realpath(folder), name)] = os.path.realpath(link)
+
+    def lend(self, source: str, target: str) -> None:
+        """Mount a writable folder at another path, where it takes the place of a scratch one."""
+        real = os.path.realpath(target)
+        self._table[real], self._sources[real] = "scratch", source
 
     def uncover(self, path: str) -> None:
         if os.path.exists(path):
@@ -94,6 +100,8 @@ class Mounts:
         for path, access in sorted((pins | self._table).items())[1:]:
             if access in ("read", "write"):
                 words += ["--ro-bind" if access == "read" else "--bind", path, path]
+            elif access == "scratch" and path in self._sources:
+                words += ["--bind", self._sources[path], path]
             elif os.path.isdir(path):
                 words += ["--tmpfs", path]
                 sealed += [path] if access == "hidden" else []

@@ -1,6 +1,42 @@
-"""The paths of the workspace that a confined command may not read or change."""
+"""The paths that a confined command may not read or change. Paths are relative to the workspace."""
+
+from collections.abc import Iterable
 
 from msgspec import Struct
+
+from flux.system.path_patterns import PathPattern
+from flux.system.secret_names import is_test_key, is_usual_secret_file
+
+SECRET_FILES_ASK = "default: secret_files ask"
+
+
+class PathRule(Struct, frozen=True):
+    """A rule that keeps paths from a command."""
+
+    pattern: PathPattern
+    name: str
+    """Such as `deny read(private/**) in config.toml`."""
+
+
+class SecretLimits(Struct, frozen=True):
+    """The secret files, which are kept from a command that nobody approved."""
+
+    listed: tuple[PathPattern, ...] = ()
+    """Added to the usual ones."""
+    readable: tuple[PathPattern, ...] = ()
+    """Those that a rule allows to be read."""
+    writable: tuple[PathPattern, ...] = ()
+    """Those that a rule allows to be written."""
+
+    def hides(self, path: str) -> bool:
+        return self._is_secret(path) and not _any_covers(self.readable, path)
+
+    def protects(self, path: str) -> bool:
+        return self._is_secret(path) and not _any_covers(self.writable, path)
+
+    def _is_secret(self, path: str) -> bool:
+        is_usual = is_usual_secret_file(path) and not is_test_key(path)
+        return is_usual or _any_covers(self.listed, path)
 
 
 class PathLimits(Struct, frozen=True):
@@ -8,3 +44,28 @@ class PathLimits(Struct, frozen=True):
 
     read_only: bool = False
     """Whether all of the workspace is."""
+    unreadable: tuple[PathRule, ...] = ()
+    unwritable: tuple[PathRule, ...] = ()
+    secrets: SecretLimits | None = None
+
+    def hides(self, path: str, *, is_folder: bool = False) -> str | None:
+        """The rule that keeps a command from reading the path."""
+        is_secret = self.secrets and not is_folder and self.secrets.hides(path)
+        return _first(self.unreadable, path) or (SECRET_FILES_ASK if is_secret else None)
+
+    def forbids(self, path: str, *, is_folder: bool = False) -> str | None:
+        """The rule that keeps a command from changing the path.
+
+        A mount enforces it on each file and folder that exists when the command starts. No mount
+        can stop a new path from being made, or a symbolic link from being replaced.
+        """
+        is_secret = self.secrets and not is_folder and self.secrets.protects(path)
+        return _first(self.unwritable, path) or (SECRET_FILES_ASK if is_secret else None)
+
+
+def _first(rules: Iterable[PathRule], path: str) -> str | None:
+    return next((rule.name for rule in rules if rule.pattern.covers(path)), None)
+
+
+def _any_covers(patterns: Iterable[PathPattern], path: str) -> bool:
+    return any(pattern.covers(path) for pattern in patterns)

@@ -44,13 +44,19 @@ def mount_arguments(
     sandbox: Sandbox,
     profile: Profile,
     held: ExitStack,
+    binds: Sequence[tuple[str, str]] = (),
 ) -> list[str]:
-    """Bubblewrap's arguments for the mounts. Each step here overrides those before it."""
+    """Bubblewrap's arguments for the mounts. Each step here overrides those before it.
+
+    `binds` are writable folders of Flux's own, each with the place where the command sees it.
+    """
     mounts, homes = Mounts(held), _homes(environ)
     for folder in _SYSTEM:
         mounts.put(folder, "read")
     for folder in ("/tmp", *(home for home in homes if not within(os.path.realpath(home), root))):
         mounts.put(folder, "scratch")
+    for source, target in binds:
+        mounts.lend(source, target)
     mounts.put(root, "write")
     writable = list(_writable(sandbox, root, homes))
     for folder in writable:
