@@ -5,11 +5,11 @@ strictest subject then decides for the call.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.modes import Mode as Mode
 from flux.envelope.operation import Operation
 from flux.envelope.rules import Decision, Rule
 from flux.envelope.site import dotted
@@ -17,8 +17,6 @@ from flux.journal.records import Subject
 from flux.system.protected_paths import write_protection
 from flux.system.secret_names import is_usual_secret_file
 from flux.values import digest
-
-Mode: TypeAlias = Literal["plan", "ask", "auto"]
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
@@ -60,7 +58,10 @@ class Policy(Struct, frozen=True):
         return replace(self, rules=tuple(rule for rule in self.rules if rule not in asked))
 
     def digest(self) -> str:
-        """The same for the same rules, in any order and from any file."""
+        """The same for the same rules, in any order and from any file.
+
+        The mode is left out: it does not change what a person approved, and calls are judged again.
+        """
         meanings = [
             sorted({(rule.decision, str(rule), rule.caller or "") for rule in rules})
             for rules in (self.rules, self.secret_files)

@@ -12,6 +12,8 @@ class Settings(Struct, frozen=True):
     sandbox: Sandbox = Sandbox()
     always_sandbox: bool = False
     no_sandbox: bool = False
+    outside: tuple[str, ...] = ()
+    """The commands that may run outside the sandbox, each by its leading words."""
     private_web: tuple[str, ...] = ()
     """The hosts that may have private addresses."""
     private_origin: str | None = None

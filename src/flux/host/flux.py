@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from msgspec.structs import replace
 
 from flux.envelope.approval import Approver
+from flux.envelope.modes import Mode
 from flux.envelope.operation import Operation
 from flux.envelope.recovery import Settled
 from flux.exceptions import FluxError, UserError
@@ -82,6 +83,7 @@ class Flux:
         secrets: Mapping[str, str] | None = None,
         environ: Mapping[str, str] = os.environ,
         assume_yes: bool = False,
+        mode: Mode | None = None,
         operations: Sequence[Operation] = (),
     ) -> None:
         self._host = Host(
@@ -97,6 +99,7 @@ class Flux:
             secrets=secrets,
             environ=environ,
             assume_yes=assume_yes,
+            mode=mode,
             operations=operations,
         )
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.approval import Approver
+from flux.envelope.modes import Mode, checked_mode
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, Policy, decide
 from flux.envelope.rules import Rule
@@ -91,6 +92,7 @@ class Host:
         secrets: Mapping[str, str] | None = None,
         environ: Mapping[str, str] = os.environ,
         assume_yes: bool = False,
+        mode: Mode | None = None,
         operations: Sequence[Operation] = (),
         listener: Callable[[Event], None] = lambda event: None,
         save_rules: Callable[[Sequence[Rule]], None] = lambda rules: None,
@@ -103,7 +105,7 @@ class Host:
             raise UserError(f"the workspace {root} is not a folder")
         if approver is not None and not isinstance(approver, Approver):
             raise UserError(f"{type(approver).__name__} is no approver: it has no 'review'")
-        config = config or default_config()
+        config, mode = config or default_config(), None if mode is None else checked_mode(mode)
         rules = [
             *given_rules("allow", allow, root),
             *given_rules("ask", ask, root),
@@ -135,6 +137,7 @@ class Host:
             listener=listener,
             approver=approver,
             assume_yes=assume_yes,
+            mode=mode,
         )
 
     @classmethod
@@ -359,6 +362,7 @@ class Host:
                 other.check(options)
             check_no_clean_up(self.store, info)
             cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
+        mode = kind.fixed_mode or options.mode or self._policy.mode
         opened = Opened(
             mode=kind.mode,
             event=kind.event,
@@ -375,6 +379,7 @@ class Host:
             model=model,
             max_cost=options.max_cost,
             origin=options.origin,
+            permission_mode=None if mode == "ask" else mode,
         )
         opened = kind.record(opened, options)
         with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
@@ -421,6 +426,8 @@ class Host:
                 raise UserError("someone else answered first, and the run now asks something new")
             journal.append(Resumed(options.caller, self.workspace, model))
             run = Run(self, kind, options, journal, program, flow, model)
+            if options.mode:
+                run.set_mode(options.mode)
             if given:
                 run.answer(*given)
             return run

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.modes import Mode
 from flux.envelope.operation import Operation
 from flux.envelope.site import CallSite
 from flux.exceptions import UserError
@@ -35,6 +36,8 @@ class RunKind(Struct, frozen=True, kw_only=True):
     is_self_contained: ClassVar[bool] = False
     """Whether it uses none of the host's models and saved ops."""
     fork_refusal: ClassVar[str | None] = None
+    fixed_mode: ClassVar[Mode | None] = None
+    """The permission mode that it runs in, whichever the user has chosen."""
 
     name: str = ""
     """The app's file or the agent's name, under which its code is registered with a host."""
@@ -71,6 +74,7 @@ class Undo(RunKind, frozen=True):
     """A run that takes back another's file changes."""
 
     mode = "undo"
+    fixed_mode = "ask"
     fork_refusal = "an undo cannot be forked; name another run with --run"
 
 

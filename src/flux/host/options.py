@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from flux.envelope.approval import Approver
+from flux.envelope.modes import Mode
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.host.catalogue import Catalogue
@@ -22,6 +23,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     listener: Callable[[Event], None]
     approver: Approver | None = None
     assume_yes: bool = False
+    mode: Mode | None = None
+    """With None, a new run takes the configured mode, and a resumed run the one that it had."""
     unattended: str | None = None
     """With no approver and no `assume_yes`, a call that asks is denied with this advice."""
     catalogue: Catalogue | None = None

@@ -14,6 +14,7 @@ from flux.envelope.batch import Batches
 from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
+from flux.envelope.modes import MODE_CHANGE, Mode, checked_mode, recorded_mode
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
@@ -87,6 +88,7 @@ class Run:
         model: str | None,
     ) -> None:
         self._host, self._flow, self._model = host, flow, model
+        self._has_stopped = False
         self.kind, self.options, self.program = kind, options, program
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self.registry = RunRegistry(self, host.catalogue_of(options))
@@ -94,7 +96,7 @@ class Run:
         self._site = kind.site(program, journal.opened)
         for name, operation in kind.operations(self, self._site).items():
             self.catalogue.setdefault(name, operation)
-        policy = host.policy
+        policy = replace(host.policy, mode=recorded_mode(journal.records))
         if options.unattended and not (options.approver or options.assume_yes):
             policy = replace(policy, unattended=options.unattended)
         self._interpreter = Interpreter(self, program, self.catalogue)
@@ -109,6 +111,18 @@ class Run:
         )
         self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
         self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
+
+    @property
+    def mode(self) -> Mode:
+        return self.gate.policy.mode
+
+    def set_mode(self, mode: Mode) -> None:
+        """Change the mode from the next call on. It does nothing once the run has stopped."""
+        journal = self.journal
+        if checked_mode(mode) == self.mode or self._has_stopped or self.kind.fixed_mode:
+            return
+        journal.append(Decided(f"{MODE_CHANGE}{len(journal.records)}", mode), sync=True)
+        self.gate.policy = replace(self.gate.policy, mode=mode)
 
     def model(self, name: str | None = None) -> Model:
         return self._host.model(name or self._model)
@@ -142,6 +156,7 @@ class Run:
             # The journal, the record or the set-up is at fault, so the run stays open to resume.
             return Outcome(self.journal.session, "failed", error=self.secrets.redact(str(error)))
         finally:
+            self._has_stopped = True
             self.journal.release()
         return self.outcome()
 

@@ -8,6 +8,7 @@ from typing import get_args
 
 from msgspec import Struct, field
 
+from flux.envelope.modes import MODES, Mode
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Decision, Rule, parse_rule
 from flux.envelope.settings import Settings
@@ -101,7 +102,7 @@ def load_config(home: Path, workspace: Path) -> Config:
     secret_files = _secret_files((*patterns, *(project.secret_files or ())), str(workspace))
     settings = _settings(granting, project)
     return Config(
-        Policy(tuple(rules), secret_files),
+        Policy(tuple(rules), secret_files, mode=_mode(user, project, trusted=trusted)),
         settings,
         model=granting[-1].model or user.model,
         enable_shell=any(f.enable_shell for f in granting) and project.enable_shell is not False,
@@ -133,7 +134,8 @@ async def remote_policy(policy: Policy, system: System, root: str) -> Policy:
         *(rule.at(root) for rule in policy.secret_files),
         *_secret_files(project.secret_files or (), root),
     )
-    return Policy((*(rule.at(root) for rule in policy.rules), *theirs), secret_files)
+    mode = min(policy.mode, project.permission_mode or policy.mode, key=MODES.index)
+    return Policy((*(rule.at(root) for rule in policy.rules), *theirs), secret_files, mode=mode)
 
 
 def widenings(project: ConfigFile, workspace: Path) -> list[str]:
@@ -141,6 +143,7 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
     rules = _rules(project.permissions, PROJECT_FILE, workspace)
     switches = {
         f"use the model {project.model}": project.model,
+        "start in auto mode": project.permission_mode == "auto",
         "enable the shell": project.enable_shell,
         "give the sandbox the network": project.sandbox.network,
     }
@@ -163,6 +166,7 @@ def widenings(project: ConfigFile, workspace: Path) -> list[str]:
         *(f"pass {name} to processes" for name in project.process.env),
         *(f"let the sandbox write to {path}" for path in project.sandbox.writable),
         *(f"let the sandbox reach {host}" for host in project.sandbox.hosts),
+        *(f"run {command} outside the sandbox" for command in project.sandbox.outside),
         *(f"reach the private host {host}" for host in project.private_net.web),
         *(f"send {name} to {', '.join(hosts)}" for name, hosts in project.web.secrets.items()),
     ]
@@ -178,6 +182,12 @@ def unmatched_limits(config: Config) -> Iterator[str]:
             if prefix not in prefixes:
                 hint = suggestion(prefix, [*prefixes, *ALIASES]) or '; write "PROVIDER/MODEL"'
                 yield f"'{key}' under [{table}] has no effect, as it names no provider{hint}"
+
+
+def _mode(user: ConfigFile, project: ConfigFile, *, trusted: bool) -> Mode:
+    """A project's mode counts if it is narrower, or if it is `auto` and was trusted as such."""
+    own, wanted = user.permission_mode or "ask", project.permission_mode
+    return "auto" if trusted and wanted == "auto" else min(own, wanted or own, key=MODES.index)
 
 
 def _secret_files(patterns: Iterable[str], workspace: str) -> tuple[Rule, ...]:
@@ -207,6 +217,7 @@ def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings
             hosts=tuple(host for file in granting for host in file.sandbox.hosts),
         ),
         always_sandbox=granting[0].sandbox.always or project.sandbox.always,
+        outside=tuple(command for file in granting for command in file.sandbox.outside),
         private_web=tuple(host for file in granting for host in file.private_net.web),
         web_secrets=web_secrets,
         windows={name: n for file in granting for name, n in file.context_windows.items()},

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import fields
 
+from flux.envelope.modes import MODES, Mode
 from flux.envelope.rules import Rule
 from flux.exceptions import ConfigurationError, InvalidValue
 from flux.models.catalog import ALIASES, MOCK, VENDORS, Vendor, Wire
@@ -60,8 +61,11 @@ class _Sandbox(Struct):
     network: bool | None = None
     writable: list[str] = []
     hosts: list[str] = []
+    outside: list[str] = []
 
     def __post_init__(self) -> None:
+        if not all(command.strip() for command in self.outside):
+            raise ValueError("each entry of outside must name a program")
         _check_hosts([re.sub(r"^(\[.*\]|[^:]*):[0-9]{1,5}$", r"\1", host) for host in self.hosts])
         for path in self.writable:
             if "$" in path:
@@ -154,6 +158,7 @@ class Plugin(Struct, omit_defaults=True):
 
 class ConfigFile(Struct):
     model: str | None = None
+    mode: str | None = None
     enable_shell: bool | None = None
     secrets: list[str] = []
     secret_files: list[str] | None = None
@@ -170,6 +175,8 @@ class ConfigFile(Struct):
     plugins: dict[str, Plugin] = {}
 
     def __post_init__(self) -> None:
+        if self.mode is not None and self.permission_mode is None:
+            raise ValueError(f"mode is '{self.mode}', and must be one of {', '.join(MODES)}")
         for name in self.plugins:
             if len(name) > 32 or not _PLUGIN.fullmatch(name):
                 raise ValueError(
@@ -185,6 +192,10 @@ class ConfigFile(Struct):
         for name in self.oauth:
             if name not in known:
                 raise ValueError(f"[oauth.{name}]: only {' and '.join(known)} use OAuth")
+
+    @property
+    def permission_mode(self) -> Mode | None:
+        return next((mode for mode in MODES if mode == (self.mode or "").strip().lower()), None)
 
 
 def oauth_url_problem(url: str) -> str | None:
