@@ -10,10 +10,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from flux.changes import AppendChange, FileChange, Rewrite
+from flux.changes import AppendChange, FileChange, Rewrite, kind_of_hash
 from flux.exceptions import Denied, RunError
-from flux.system import atomic_write
-from flux.system.base import Append, Delete, FileAction, Move, Patch, Settlement, Truncate, Write
+from flux.system import atomic_write, restoring
+from flux.system.base import (
+    Append,
+    Delete,
+    FileAction,
+    Move,
+    Patch,
+    Restore,
+    Settlement,
+    Truncate,
+    Write,
+)
 from flux.system.drafts import remove_abandoned
 from flux.system.dry_run import paths_of
 from flux.system.edits import patched
@@ -76,6 +86,13 @@ def apply(
                 atomic_write.delete(entry)
         case Move(), [Rewrite(before=str(), after=None) as gone, Rewrite(before=None) as made]:
             _move(workspace, gone, made, wait)
+        case Restore() as restore, [Rewrite() as change]:
+            if restoring.hash_after(restore) != change.after:
+                raise Unapproved(change.path)
+            with _locked_entry(workspace, change, wait) as entry:
+                if restoring.hash_at(entry) != change.before:
+                    raise Stale(change.path)
+                restoring.restore(entry, restore)
         case _:
             raise Unapproved(paths[0])
 
@@ -228,6 +245,9 @@ def settle(workspace: Workspace, changes: Sequence[FileChange]) -> Settlement:
 
 def _settle(workspace: Workspace, change: FileChange) -> Settlement:
     try:
+        if isinstance(change, Rewrite) and not _is_of_files(change):
+            with workspace.entry(change.path) as entry:
+                return _settle_rewrite(restoring.hash_at(entry), change)
         with workspace.open(change.path) as file:
             if isinstance(change, AppendChange):
                 return _settle_append(file, change)
@@ -240,6 +260,10 @@ def _settle(workspace: Workspace, change: FileChange) -> Settlement:
         raise
     except RunError:
         return "unknown"
+
+
+def _is_of_files(change: Rewrite) -> bool:
+    return kind_of_hash(change.before) == kind_of_hash(change.after) == "file"
 
 
 def _settle_rewrite(found: str | None, change: Rewrite) -> Settlement:

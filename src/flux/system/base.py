@@ -11,7 +11,7 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from msgspec import Struct
 
-from flux.changes import FileChange
+from flux.changes import FileChange, Kind, Rewrite
 from flux.exceptions import Denied
 from flux.net.messages import Fetch, Fetched
 from flux.system.commands import Command, Exit, Watch
@@ -73,7 +73,17 @@ class Move(Struct, frozen=True, tag=True):
     target: str
 
 
-FileAction: TypeAlias = Write | Append | Truncate | Patch | Delete | Move
+class Restore(Struct, frozen=True, tag=True):
+    """Makes a path what it once was, whether a file, a link or an empty folder is there now."""
+
+    path: str
+    kind: Kind | None
+    """None removes what is there."""
+    content: bytes = b""
+    mode: int | None = None
+
+
+FileAction: TypeAlias = Write | Append | Truncate | Patch | Delete | Move | Restore
 
 
 class Contents(Struct, frozen=True):
@@ -103,6 +113,28 @@ class Copy(Struct, frozen=True):
     mode: int
     content: bytes | None
     """None if the file is too large to hold."""
+    kind: Kind = "file"
+
+
+class Difference(Struct, frozen=True):
+    """How one path differs from a snapshot."""
+
+    change: Rewrite
+    before: bytes | None = None
+    """Its old content, unless there was none or it was not kept."""
+    after: bytes | None = None
+    """Its new content, if that is small enough for a diff."""
+    old_mode: int | None = None
+    new_mode: int | None = None
+
+
+class Differences(Struct, frozen=True):
+    """How the workspace differs from a snapshot."""
+
+    paths: tuple[Difference, ...] = ()
+    """Sorted, so a folder comes before what it holds."""
+    unrecorded: dict[str, str] = {}
+    """Other paths that are known to have changed, each with the reason why it is left out."""
 
 
 class FileStat(Struct, frozen=True):
@@ -178,8 +210,17 @@ class System(Protocol):
 
     async def read(self, path: str) -> bytes: ...
 
-    async def copy(self, path: str) -> Copy | None:
-        """A snapshot of the file, or None if there is no regular file there."""
+    async def copy(self, path: str, *, any_kind: bool = False) -> Copy | None:
+        """A copy of the regular file there or, with `any_kind`, of a link or folder. Else None."""
+
+    async def snapshot(self, *, durable: bool) -> str:
+        """Note the state of the whole workspace, and give an id for `changes_since`.
+
+        Dependency and build folders are left out. A `durable` snapshot outlives a crash.
+        """
+
+    async def changes_since(self, snapshot: str) -> Differences:
+        """What has changed since then. This ends the snapshot, whose space may then be reused."""
 
     async def hash(self, path: str, start: int, end: int) -> str:
         """The SHA-256 of those bytes of a file, however large it is."""

@@ -1,13 +1,15 @@
 """Dry runs: file actions simulated in memory. The real workspace is only read."""
 
+import os
 from collections.abc import Iterator
 from typing import assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.changes import AppendChange, Rewrite
+from flux.changes import AppendChange, Rewrite, kind_of_hash
 from flux.exceptions import Denied, RunError
+from flux.system import restoring
 from flux.system.base import (
     Append,
     Contents,
@@ -16,6 +18,7 @@ from flux.system.base import (
     FileAction,
     Move,
     Patch,
+    Restore,
     Truncate,
     Write,
 )
@@ -82,6 +85,8 @@ class Simulation:
         self._whole = whole
         self._files: dict[str, VirtualFile | None] = {}
         self._folders: set[str] = set()
+        self._restored: dict[str, str | None] = {}
+        """The hash that each `Restore` so far has left at its path."""
 
     def simulate(self, action: FileAction) -> DryRun:
         try:
@@ -105,6 +110,8 @@ class Simulation:
                 return self._rewrite(path, self._existing(path), None)
             case Move(source, target):
                 return self._move(source, target)
+            case Restore():
+                return self._restore(action)
             case _:
                 assert_never(action)
 
@@ -154,6 +161,30 @@ class Simulation:
         self._store(source, None)
         self._store(target, virtual)
         return _result_of((source, moved, _NO_FILE), (target, _NO_FILE, moved))
+
+    def _restore(self, action: Restore) -> DryRun:
+        path, before = action.path, _NO_FILE
+        # What is in a folder that has only just been restored is not on disk yet.
+        if not any(parent in self._restored for parent in _parents(path)) or self._is_on_disk(path):
+            before = self._any_kind(path)
+        if kind_of_hash(before.hash) == "folder" and action.kind != "folder":
+            with self._workspace.folder(path) as folder:
+                held = [f"{path}/{name}" for name in os.listdir(folder)]
+            if any(self._restored.get(each, self._files.get(each, True)) for each in held):
+                raise restoring.NotEmpty(path)
+        hash = self._restored[path] = restoring.hash_after(action)
+        return _result_of((path, before, Snapshot(hash, action.content) if hash else _NO_FILE))
+
+    def _is_on_disk(self, path: str) -> bool:
+        return restoring.copy_any(self._workspace, path) is not None
+
+    def _any_kind(self, path: str) -> Snapshot:
+        try:
+            with self._workspace.entry(path) as entry:
+                copy = restoring.copy_at(entry)
+                return Snapshot(restoring.hash_at(entry), copy.content) if copy else _NO_FILE
+        except Missing:
+            return _NO_FILE
 
     def _rewrite(self, path: str, before: VirtualFile | None, after: VirtualFile | None) -> DryRun:
         result = _result_of((path, self._snapshot(before), self._snapshot(after)))

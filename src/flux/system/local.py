@@ -21,6 +21,7 @@ from flux.net.messages import Fetch, Fetched
 from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
     Copy,
+    Differences,
     DryRun,
     FileAction,
     FileStat,
@@ -33,16 +34,21 @@ from flux.system.commands import Command, Exit, Watch
 from flux.system.dry_run import Simulation
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy
+from flux.system.restoring import copy_any
 from flux.system.secret_search import SecretSearch
 from flux.system.workspace import Workspace, work_tree_of
 
 if TYPE_CHECKING:
     from flux.net.network import Network
     from flux.system.processes import Processes
+    from flux.system.snapshots import Snapshots
 
 
 class LocalSystem:
-    """The files under `root`, except those in the `hidden` folders, which hold Flux's own state."""
+    """The files under `root`, except those in the `hidden` folders, which hold Flux's own state.
+
+    Durable snapshots are kept in the first of those.
+    """
 
     def __init__(
         self,
@@ -60,6 +66,13 @@ class LocalSystem:
         from flux.system.processes import Processes
 
         return Processes(self._workspace, self._hidden, self._environ)
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        from flux.system.snapshots import Snapshots
+
+        folder = self._hidden[0] / "snapshots" if self._hidden else None
+        return Snapshots(self._workspace, folder)
 
     async def describe(self) -> Machine:
         system = os.uname()
@@ -82,12 +95,20 @@ class LocalSystem:
     async def read(self, path: str) -> bytes:
         return self._workspace.read(path)
 
-    async def copy(self, path: str) -> Copy | None:
+    async def copy(self, path: str, *, any_kind: bool = False) -> Copy | None:
+        if any_kind:
+            return copy_any(self._workspace, path)
         try:
             with self._workspace.open(path) as file:
                 return copy_of(file)
         except (Missing, NotAFile, NotAFolder):
             return None
+
+    async def snapshot(self, *, durable: bool) -> str:
+        return await self._snapshots.take(durable=durable)
+
+    async def changes_since(self, snapshot: str) -> Differences:
+        return await self._snapshots.changes_since(snapshot)
 
     async def hash(self, path: str, start: int, end: int) -> str:
         with self._workspace.open(path) as file:
@@ -163,5 +184,7 @@ class LocalSystem:
     async def aclose(self) -> None:
         if "_processes" in vars(self):
             await self._processes.aclose()
+        if "_snapshots" in vars(self):
+            await self._snapshots.aclose()
         if self._network:
             await self._network.aclose()

@@ -18,6 +18,7 @@ from flux.exceptions import InDoubt, RunError
 from flux.net.messages import Fetch, Fetched
 from flux.system.base import (
     Copy,
+    Differences,
     DryRun,
     FileAction,
     FileStat,
@@ -63,8 +64,14 @@ class RemoteSystem:
     async def read(self, path: str) -> bytes:
         return await self._ask(System.read, path)
 
-    async def copy(self, path: str) -> Copy | None:
-        return await self._ask(System.copy, path)
+    async def copy(self, path: str, *, any_kind: bool = False) -> Copy | None:
+        return await self._ask(System.copy, path, any_kind=any_kind)
+
+    async def snapshot(self, *, durable: bool) -> str:
+        return await self._ask(System.snapshot, durable=durable)
+
+    async def changes_since(self, snapshot: str) -> Differences:
+        return await self._ask(System.changes_since, snapshot)
 
     async def hash(self, path: str, start: int, end: int) -> str:
         return await self._ask(System.hash, path, start, end)

@@ -17,7 +17,7 @@ from flux.system.commands import Command
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "5"
+VERSION = "6"
 VERSION_HEADER = "flux-protocol"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
@@ -26,6 +26,8 @@ Method: TypeAlias = Literal[
     "resolve",
     "read",
     "copy",
+    "snapshot",
+    "changes_since",
     "hash",
     "stat",
     "exists",
