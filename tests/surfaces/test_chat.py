@@ -170,7 +170,7 @@ def test_the_commands_that_only_show(project):
     model = project.script("Hello.", "A summary.", "Anew.")
     view = talk(project, "Hi", "/help", "/sessions", "/usage", "/evidence", "/compact", model=model)
     helped, sessions, usage, evidence = view.shown(Table)
-    assert len(helped.rows) == 11
+    assert len(helped.rows) == 12
     assert sessions.rows[0][0] == f"{view.chat.session} *"
     assert usage.rows[0][:2] == (model, "1")
     assert evidence.rows[0][1] == "model.call"

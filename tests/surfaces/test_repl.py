@@ -6,10 +6,13 @@ import termios
 
 import pexpect
 
+from flux.envelope.modes import mode_set_by
 from flux.journal.records import Opened, Receipt
 from flux.services.chat.view import Reply
+from flux.settings.saved_modes import SavedMode
 from flux.surfaces.repl.page import Page
 from tests.support.project import FLUX, INTENT, call, reply
+from tests.support.sandbox import needs_sandbox
 
 
 def start(project, *args, columns=80, **environ):
@@ -60,6 +63,24 @@ def test_a_huge_paste_arrives_whole_and_a_signal_restores_a_narrow_terminal(proj
     assert child.wait() == 128 + signal.SIGTERM
     (opened,) = project.records(child.match[1], Opened)
     assert opened.title == pasted.replace("\r", "\n") + "\nmore"
+
+
+@needs_sandbox
+def test_auto_is_offered_and_shift_tab_reaches_a_turn_that_waits_for_approval(project):
+    write = reply(call("write", path="a.txt", content="new\n"))
+    child = start(project, "-m", project.script(INTENT, write, "Left it."), NO_COLOR="1")
+    child.expect_exact("or just type your message")
+    child.send("Go\ry\r")  # As a terminal without bracketed paste sends two lines.
+    child.expect_exact("Approve?")
+    child.send("\x1b[Z\x1b[Z")
+    child.send("y\r")
+    child.expect_exact("Left it.")
+    child.kill(signal.SIGTERM)
+    child.expect(r"flux --session (\w+)")
+    child.wait()
+    records = project.store.records(child.match[1], 1)
+    assert [*filter(None, map(mode_set_by, records))] == ["ask", "plan"]
+    assert SavedMode(project.home, project.root).read() is None
 
 
 def test_without_a_terminal_it_says_what_to_use(project):

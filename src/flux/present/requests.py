@@ -11,6 +11,8 @@ from flux.values import count, to_json, to_text
 
 Printer: TypeAlias = Callable[[str, str | None], None]
 
+WITHDRAWN = "That request no longer waits for an answer."
+
 
 def open_requests(records: Sequence[Record]) -> dict[int, Asked]:
     """Those of a run that wait, numbered among all that it has made, so no number is used twice."""

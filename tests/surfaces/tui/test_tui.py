@@ -16,6 +16,7 @@ from flux.services.chat.view import Reply
 from flux.surfaces.tui import menus
 from flux.surfaces.tui.app import Tui
 from tests.support.project import FLUX, INTENT, call, reply
+from tests.support.sandbox import needs_sandbox
 
 WRITE = reply(call("write", path="a.txt", content="new\n"))
 
@@ -59,8 +60,8 @@ class Person:
 
 
 @asynccontextmanager
-async def using(project, *replies, size=(80, 24)):
-    chat = Chat(project.host(), Options(project.home, project.script(*replies)))
+async def using(project, *replies, size=(80, 24), **options):
+    chat = Chat(project.host(), Options(project.home, project.script(*replies), **options))
     async with Tui(chat).run_test(size=size) as pilot:
         yield Person(chat, pilot)
         chat.quit()
@@ -243,6 +244,34 @@ async def test_a_reply_grows_without_moving_a_reader_who_has_scrolled_back(proje
         await person.sees("  three")
         person.app.show(Reply("last", "", True))
         await person.sees("three", is_there=False)
+
+
+@needs_sandbox
+@on_a_loop
+async def test_a_yes_to_the_offer_is_saved_and_shift_tab_goes_on_from_there(project):
+    async with using(project, offers_auto=True) as person:
+        await person.sees("y  Yes")
+        person.types("y", "enter")
+        await person.sees("auto mode · ")
+    async with using(project, offers_auto=True) as person:
+        await person.sees("auto mode · ")
+        person.types("", "shift+tab")
+        await person.sees("plan mode · ")
+        person.types("/mode")
+        await person.pilot.pause()
+        person.types("", "enter")
+        await person.sees("plan *")
+
+
+@needs_sandbox
+@on_a_loop
+async def test_a_message_withdraws_the_offer_and_no_line_of_it_is_lost(project):
+    async with using(project, "One.", "Two.", offers_auto=True) as person:
+        await person.sees("y  Yes")
+        person.types("yes, go", "enter", "y", "enter")
+        await person.sees("Two.")
+        assert "ask mode · " in person.screen and "y  Yes" not in person.screen
+        assert prompts(project, person) == ["yes, go", "y"]
 
 
 def test_the_terminal_is_restored_when_the_process_is_told_to_end(project):

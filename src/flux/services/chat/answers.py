@@ -27,6 +27,10 @@ def decision(text: str, offers_always: bool) -> Decision | None:
     return None
 
 
+def yes_or_no(text: str) -> bool | None:
+    return {"y": True, "yes": True, "n": False, "no": False}.get(text.strip().lower().rstrip("."))
+
+
 def choice(text: str, options: tuple[str, ...]) -> str:
     numbered = {str(number): option for number, option in enumerate(options, 1)}
     return text if text in options else numbered.get(text, text)

@@ -19,7 +19,7 @@ from flux.host.entrypoints import built_in_loop
 from flux.host.host import Host
 from flux.host.kinds import AgentRun, Undo, kind_of
 from flux.host.models import last_model
-from flux.host.options import MAX_MODEL_CALLS
+from flux.host.options import MAX_MODEL_CALLS, RunOptions
 from flux.host.preview import check_skills, unread_notes
 from flux.host.run import LOOP_FILE, Run
 from flux.journal.cancel import is_cancelled
@@ -29,10 +29,12 @@ from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
 from flux.lang.entries import entry_of
 from flux.models.names import GPT
+from flux.present.requests import WITHDRAWN
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat import commands, prompts
 from flux.services.chat.completion import Completer
 from flux.services.chat.history import History
+from flux.services.chat.modes import Modes
 from flux.services.chat.status import SessionStatus
 from flux.services.chat.transcript import Transcript, notice, said
 from flux.services.chat.view import Notice, Status, View
@@ -57,6 +59,8 @@ class Options(Struct, frozen=True):
     skills: tuple[str, ...] = ()
     effort: str | None = None
     max_model_calls: int = MAX_MODEL_CALLS
+    offers_auto: bool = False
+    """Whether to offer `auto` mode, if this workspace has not had the offer."""
 
 
 class _Notices(logging.Handler):
@@ -86,13 +90,19 @@ class Chat:
         self._asking = prompts.Asking()
         self._early_warnings: list[Notice] = []
         self._is_quitting = False
-        self.run_options = replace(
-            host.options,
-            approver=self,
-            effort=options.effort,
-            max_model_calls=options.max_model_calls,
-        )
+        self.modes = Modes(host, options.home, lambda it: self.view.show(it), self._mode_changed)
+        self._offer: asyncio.Task[None] | None = None
         host.observe(self._observe)
+
+    @property
+    def run_options(self) -> RunOptions:
+        return replace(
+            self.host.options,
+            approver=self,
+            mode=self.modes.current,
+            effort=self.options.effort,
+            max_model_calls=self.options.max_model_calls,
+        )
 
     @property
     def model(self) -> str | None:
@@ -106,6 +116,7 @@ class Chat:
             self._status.cost,
             is_busy=self._job is not None,
             queued=tuple(escape_control(one_line(text, 200)) for text in self._queue),
+            mode=self.modes.label,
         )
 
     async def check_skills(self) -> None:
@@ -131,7 +142,7 @@ class Chat:
                     await self._run_job(partial(self._take, self._queue.popleft()))
                 else:
                     self._woken.clear()
-                    await self._woken.wait()
+                    await self._wait_for_input()
         finally:
             updating.cancel()
             logging.getLogger("flux").removeHandler(warnings)
@@ -139,9 +150,11 @@ class Chat:
     def submit(self, text: str) -> None:
         """A prompt or a slash command, shown as `Said` when its turn comes. It may be queued."""
         text = well_formed(text).strip()
+        word = text.partition(" ")[0]
+        self._withdraw_offer()  # At once, since the next line of a paste could be a "y".
         if text == "/quit":
             self.quit()
-        elif self._asking.is_open and text.partition(" ")[0] in _ONLY_LOOK:
+        elif (self._job and word == "/mode") or (self._asking.is_open and word in _ONLY_LOOK):
             self._look = asyncio.create_task(self._aside(text))
         elif text:
             if self._asking.is_open and commands.is_command(text):
@@ -169,7 +182,12 @@ class Chat:
 
     async def review(self, request: Request) -> Review | None:
         proposal = prompts.proposal_of(request, self._transcript.agent_at(request.step))
-        decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
+        try:
+            decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
+        except asyncio.CancelledError:
+            if self._job and not self._job.cancelling():  # As when the command that asked ends.
+                self.view.show(notice(WITHDRAWN, "warning"))
+            raise
         if decision is None:
             return None
         reason = well_formed(decision.reason).strip() or None
@@ -206,6 +224,8 @@ class Chat:
         self.leave_session()
         self.session, self._last_model = session, last_model(records[-1])
         self._status.recall(records)
+        if turns := [info for info in runs if info.mode == "turn" or info.status not in ENDED]:
+            self.modes.recall(records[turns[-1].run - 1])
         for info, recorded in zip(runs, records, strict=True):
             for entry in self._transcript.stored_entries(info.run, recorded):
                 self.view.show(entry)
@@ -223,6 +243,7 @@ class Chat:
         store, session, number = self.host.store, run.journal.session, run.journal.run
         try:
             while True:
+                self.modes.follow(run)
                 outcome = await run.execute()
                 pending = unanswered(run.journal.records) if outcome.pending else []
                 info = runs_of(store, session)[number - 1]
@@ -272,6 +293,24 @@ class Chat:
                 return settled and Resolution(settled)
         return None  # An approval was put to the person as it arose.
 
+    async def _wait_for_input(self) -> None:
+        """An offer stands only before the first turn, when no "y" can be meant for the model."""
+        if self.options.offers_auto and self.model and not self.session:
+            offer = partial(self.modes.offer_auto, self.view.ask_offer)
+            self._offer = asyncio.create_task(self._attempt(offer))
+        try:
+            await self._woken.wait()
+        finally:
+            self._withdraw_offer()
+
+    def _withdraw_offer(self) -> None:
+        if self._offer and self._offer is not asyncio.current_task():
+            self._offer.cancel()
+
+    def _mode_changed(self) -> None:
+        self._withdraw_offer()
+        self._show_status()
+
     async def _run_job(self, action: Callable[[], Awaitable[None]]) -> None:
         self._job = asyncio.create_task(self._attempt(action))
         self._show_status()
@@ -287,7 +326,7 @@ class Chat:
         self._show_status()
 
     async def _aside(self, command: str) -> None:
-        """One that helps a person to answer runs at once, and the request stays open."""
+        """Run a command at once, beside the turn. A request stays open."""
         self.view.show(said(self.host.secrets.redact(command)))
         await self._attempt(partial(commands.carry_out, self, command))
 
@@ -303,6 +342,7 @@ class Chat:
             await self.resume(self.options.session)
         if warning := unread_notes(self.host):
             self.view.show(notice(warning, "warning"))
+        await self.modes.warn()
         if self.model is None:
             self.view.show(notice(_NO_MODEL, "warning"))
         else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from flux.envelope.modes import checked_mode
 from flux.exceptions import UserError
 from flux.host.answers import runs_of
 from flux.host.host import Host
@@ -18,6 +19,7 @@ from flux.models.catalog import ALIASES
 from flux.models.names import GPT
 from flux.ops.undo.chains import chains
 from flux.present import summaries, usage
+from flux.present.modes import ABOUT_MODES
 from flux.present.sessions import session_rows
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.changes import changes_of
@@ -68,6 +70,18 @@ async def _model(chat: Chat, name: str) -> None:
     current = f"The model is {chat.model}." if chat.model else "No model is chosen."
     how = f" /model NAME takes {', '.join(ALIASES)}, mock, or PROVIDER/MODEL as in openai/{GPT}."
     chat.view.show(notice(current if name else current + how))
+
+
+async def _mode(chat: Chat, argument: str) -> None:
+    match argument.lower().split():
+        case []:
+            now = chat.modes.current
+            rows = ((mode + " *" * (mode == now), about) for mode, about in ABOUT_MODES.items())
+            _tabulate(chat, ("MODE", "WHAT RUNS"), rows, "")
+        case [name, *rest] if rest in ([], ["always"]):
+            await chat.modes.choose(checked_mode(name), save=bool(rest))
+        case _:
+            raise UserError("/mode takes a mode, and then `always` to save it for this workspace")
 
 
 async def _sessions(chat: Chat, _: str) -> None:
@@ -176,6 +190,7 @@ def _tabulate(
 COMMANDS = {
     "/help": Command(_help, "List the commands"),
     "/model": Command(_model, "Show the model, or choose one", "[NAME]"),
+    "/mode": Command(_mode, "Show the modes, or choose what runs unasked", "[NAME [always]]"),
     "/sessions": Command(_sessions, "List this workspace's latest sessions"),
     "/resume": Command(_resume, "Go on with an earlier session", "[SESSION]"),
     "/evidence": Command(_evidence, "Show model calls, approvals and batches", "[KIND]"),

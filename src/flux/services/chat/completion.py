@@ -6,6 +6,7 @@ from heapq import nsmallest
 from flux.exceptions import FluxError
 from flux.host.host import Host
 from flux.models.catalog import ALIASES
+from flux.present.modes import ABOUT_MODES
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.commands import COMMANDS, sessions_here
 from flux.services.chat.view import Completion
@@ -34,6 +35,8 @@ class Completer:
             known = self._arguments(command) if space else _ABOUT if word else {}
         except FluxError:
             return []
+        if not space and word in known:  # Or Enter would turn /mode into /model.
+            return []
         return [
             Completion(name, len(word), escape_control(about))
             for name, about in known.items()
@@ -43,6 +46,8 @@ class Completer:
     def _arguments(self, command: str) -> dict[str, str]:
         if command == "/model":
             return {**ALIASES, "mock": "offline"}
+        if command == "/mode":
+            return {str(mode): about for mode, about in ABOUT_MODES.items()}
         if command == "/resume":
             return {row["session"]: one_line(row["title"], 60) for row in sessions_here(self._host)}
         return {}

@@ -95,9 +95,11 @@ class Status(Struct, frozen=True):
     cost: str = ""
     is_busy: bool = False
     queued: tuple[str, ...] = ()
+    mode: str = ""
+    """What runs unasked. It comes first, so that a narrow screen keeps it."""
 
     def __str__(self) -> str:
-        return " · ".join(filter(None, (self.model, self.context, self.cost)))
+        return " · ".join(filter(None, (self.mode, self.model, self.context, self.cost)))
 
 
 class Completion(Struct, frozen=True):
@@ -124,3 +126,6 @@ class View(Protocol):
         """One of the options, or any other text."""
 
     async def ask_doubt(self, doubt: str) -> Settled | None: ...
+
+    async def ask_offer(self, offer: str) -> bool:
+        """Yes or no. The person need not answer: any other line is submitted as usual."""

@@ -56,7 +56,8 @@ def _chat(flags: RunFlags, *, latest: bool, session: str | None, **options: Any)
         info = current(flags.context.session(session))
         flags.use_workspace_of(info, can_move=False)
         session = info.session
-    return Chat(flags.host(), Options(flags.context.home, flags.model, session, **options))
+    chosen = Options(flags.context.home, flags.model, session, offers_auto=True, **options)
+    return Chat(flags.host(), chosen)
 
 
 def _converse(flags: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable[None]]) -> int:

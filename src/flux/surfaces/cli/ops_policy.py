@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from flux.built_in import WITH_SHELL
 from flux.envelope.gate import resolve
+from flux.envelope.modes import Mode
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, Verdict, decide
 from flux.exceptions import Denied, RunError, UserError
@@ -18,7 +20,7 @@ from flux.journal.records import Subject
 from flux.loop.resources import shipped
 from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
 from flux.surfaces.cli.catalogue import operations_at
-from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag
+from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag, mode_flag
 from flux.values import Object, suggestion
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
@@ -68,11 +70,17 @@ def policy() -> None:
 @policy.command()
 @click.argument("op")
 @click.argument("subject", required=False)
+@mode_flag
 @allow_flag
 @json_flag
 @context_options
 def explain(
-    context: CliContext, op: str, subject: str | None, allow: tuple[str, ...], as_json: bool
+    context: CliContext,
+    op: str,
+    subject: str | None,
+    mode: Mode | None,
+    allow: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Say whether OP on SUBJECT is allowed, asks or is denied, and which rule decides."""
     config = context.config(allow)
@@ -84,7 +92,8 @@ def explain(
             raise Denied(f"{op} is off unless enable_shell is set")
         written = [] if subject is None else _subjects(operation, subject)
         subjects, _ = asyncio.run(resolve(context.system(), operation, written))
-        verdict = decide(config.policy, Caller(context.caller), operation, subjects)
+        policy = replace(config.policy, mode=mode or config.policy.mode)
+        verdict = decide(policy, Caller(context.caller), operation, subjects)
     except Denied as error:
         verdict = Verdict("deny", f"built in: {error}")
     except (RunError, ValueError) as error:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 from msgspec.structs import replace
 
+from flux.envelope.modes import MODES
 from flux.envelope.rules import parse_rule
 from flux.exceptions import InvalidValue, UserError
 from flux.journal.store import RunInfo
@@ -54,6 +55,11 @@ max_cost_flag = click.option(
 )
 allow_flag = click.option(
     "--allow", multiple=True, metavar="RULE", help="Allow this for now, as in 'write(docs/**)'."
+)
+mode_flag = click.option(
+    "--mode",
+    type=click.Choice(MODES, case_sensitive=False),
+    help="plan refuses changes; auto runs edits and sandboxed commands unasked.",
 )
 
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import termios
 from typing import Self
 
 from flux.envelope.approval import Request, Review
 from flux.journal.records import Approval
-from flux.present.requests import always_saves, show_request
+from flux.present.requests import WITHDRAWN, always_saves, show_request
 from flux.present.terminal import err, has_piped_input
 from flux.services.chat.answers import decision
 
@@ -14,6 +15,7 @@ from flux.services.chat.answers import decision
 class TerminalApprover:
     def __init__(self, name: str, keyboard: int) -> None:
         self._name, self._keyboard = name, keyboard
+        self._was_withdrawn = False
 
     @classmethod
     def if_present(cls, name: str) -> Self | None:
@@ -23,6 +25,17 @@ class TerminalApprover:
         return cls(name, 0 if os.isatty(0) else 2)
 
     async def review(self, request: Request) -> Review | None:
+        if self._was_withdrawn:  # A late answer to that request must not answer this one.
+            termios.tcflush(self._keyboard, termios.TCIFLUSH)
+            self._was_withdrawn = False
+        try:
+            return await self._ask(request)
+        except asyncio.CancelledError:
+            self._was_withdrawn = True
+            err(f"\n{WITHDRAWN}", "dim")
+            raise
+
+    async def _ask(self, request: Request) -> Review | None:
         show_request(Approval(request.actions), err)
         choices = "y/a/N" if request.always else "y/N"
         if request.always:

@@ -13,6 +13,7 @@ import click
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.modes import Mode
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, UserError
 from flux.host.answers import HOW_TO_ANSWER, runs_of
@@ -27,7 +28,14 @@ from flux.journal.store import RunInfo
 from flux.models.names import GPT
 from flux.present import terminal
 from flux.present.requests import open_requests, show_request
-from flux.surfaces.cli.options import CliContext, Handler, allow_flag, context_options, json_flag
+from flux.surfaces.cli.options import (
+    CliContext,
+    Handler,
+    allow_flag,
+    context_options,
+    json_flag,
+    mode_flag,
+)
 from flux.surfaces.cli.progress import Progress
 from flux.surfaces.cli.requests import TerminalApprover
 from flux.system.base import System
@@ -65,6 +73,7 @@ class RunFlags(Struct):
 
     context: CliContext
     model: str | None
+    mode: Mode | None
     yes: bool
     allow: tuple[str, ...]
     no_sandbox: bool
@@ -127,6 +136,7 @@ class RunFlags(Struct):
             approver=TerminalApprover.if_present(context.caller) if is_attended else None,
             model=default_model,
             assume_yes=self.yes,
+            mode=self.mode,
             listener=listener,
         )
 
@@ -241,6 +251,7 @@ def host_options(handler: Handler) -> Handler:
     """As `run_options`, but for the flags that say how a run is printed."""
 
     @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
+    @mode_flag
     @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
     @allow_flag
     @click.option("--no-sandbox", is_flag=True, help="Run what --yes approves unconfined.")

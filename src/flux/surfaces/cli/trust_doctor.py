@@ -11,15 +11,18 @@ from importlib import import_module
 import click
 
 from flux.auth.accounts import Accounts
+from flux.envelope.modes import Mode
 from flux.envelope.services import Event, Retrying
 from flux.exceptions import FluxError, UserError
 from flux.extras import from_extra
 from flux.host.catalogue import exchange_in, taken_names
 from flux.host.model_check import Finding, Status, check_model
 from flux.net.http_transport import HttpTransport
+from flux.present.modes import ABOUT_MODES, without_sandbox
 from flux.present.terminal import err, one_line, out, out_json
 from flux.settings import trust as trusted
 from flux.settings.config import PROJECT_FILE, Config, load_config, read_project, widenings
+from flux.settings.saved_modes import SavedMode
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.surfaces.cli.plugins import plugins_of, state_of
 from flux.values import count
@@ -93,11 +96,13 @@ def _show_retry(event: Event) -> None:
 def _examine(context: CliContext) -> Iterator[Finding]:
     try:
         config = load_config(context.home, context.workspace)
+        saved_mode = SavedMode(context.home, context.workspace).read()
         sandbox_problem = asyncio.run(context.system().sandbox_problem())
     except FluxError as error:
         yield Finding("set-up", "problem", str(error))
         return
     yield Finding("files", "ok", f"file operations are confined to {context.workspace}")
+    yield from _modes(config.policy.mode, saved_mode, sandbox_problem)
     yield from _processes(config, sandbox_problem)
     grants = ", ".join(config.settings.private_web)
     private = f"refused, except {grants}" if grants else "refused"
@@ -118,19 +123,33 @@ def _examine(context: CliContext) -> Iterator[Finding]:
     yield _model(config)
 
 
+def _modes(configured: Mode, saved: Mode | None, sandbox_problem: str | None) -> Iterator[Finding]:
+    places = {configured: ""}
+    places.setdefault(saved or configured, " in the REPL and TUI, as saved for this workspace")
+    for mode, place in places.items():
+        if sandbox_problem and mode != "ask":
+            yield Finding("mode", "note", f"{mode}{place}: no sandbox, so {without_sandbox(mode)}")
+        else:
+            yield Finding("mode", "ok", f"{mode}{place}: {ABOUT_MODES[mode]}")
+
+
 def _processes(config: Config, sandbox_problem: str | None) -> Iterator[Finding]:
     settings = config.settings
     if sandbox_problem:
         yield Finding("sandbox", "problem", f"what needs it is refused: {sandbox_problem}")
     else:
         writable = ", ".join(["the workspace", "a private /tmp", *settings.sandbox.writable])
-        network = "the whole network" if settings.sandbox.network else "no network"
+        hosts = ", ".join([*settings.sandbox.hosts, "the hosts that you or a rule allow"])
+        network = "the whole network" if settings.sandbox.network else f"reaches only {hosts}"
         yield Finding("sandbox", "ok", f"bubblewrap works: writes to {writable}; {network}")
     if settings.always_sandbox:
         yield Finding("processes", "ok", "every process runs in the sandbox")
     else:
-        detail = "confined under --yes, but not when you or a rule approve them"
+        detail = "confined under --yes and in plan and auto mode, but not otherwise in ask mode"
         yield Finding("processes", "note", f"{detail}; [sandbox] always = true confines all")
+    if settings.outside:
+        outside = ", ".join(settings.outside)
+        yield Finding("processes", "note", f"[sandbox] outside lets these leave it: {outside}")
     if config.enable_shell:
         yield Finding("shell", "note", "bash is enabled")
     else:

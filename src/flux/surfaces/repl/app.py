@@ -16,7 +16,7 @@ from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, has_completions
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -54,7 +54,8 @@ _TICK_SECONDS = 0.1
 _LONGEST_SHOWN = 1000
 _KEYS = (
     "Enter sends; Alt-Enter, or \\ and Enter, starts a line. @ names a file, and Tab completes.\n"
-    "Ctrl-C or Esc cancels, Ctrl-O unfolds output, Ctrl-R searches history, Ctrl-D quits."
+    "Ctrl-C or Esc cancels, Ctrl-O unfolds output, Ctrl-R searches history, Ctrl-D quits.\n"
+    "Shift-Tab changes the mode."
 )
 _STYLES = {
     "mark": "ansicyan bold",
@@ -95,6 +96,7 @@ class Repl:
         self._is_used = False
         self._hint: StyleAndTextTuples = []
         self._typed: asyncio.Future[str] | None = None
+        self._offered: asyncio.Future[bool] | None = None
         self._drawn = asyncio.Event()
         self._buffer = Buffer(
             completer=ChatCompleter(chat),
@@ -165,6 +167,21 @@ class Repl:
         self._page.add(drawing.question(doubt, answers.SETTLEMENTS.values()))
         return await self._ask("Settle it", "with 1, 2 or 3", answers.settlement)
 
+    async def ask_offer(self, offer: str) -> bool:
+        from flux.surfaces.repl import drawing
+
+        self._page.add(drawing.question(offer, ()))
+        await self._wait_for_quiet()
+        while self._buffer.text:  # A draft that was begun earlier is a message.
+            await self._wait_for_quiet()
+        self._offered = asyncio.get_running_loop().create_future()
+        self._app.invalidate()
+        try:
+            return await self._offered
+        finally:
+            self._offered = None
+            self._app.invalidate()
+
     @cached_property
     def _page(self) -> "Page":
         """Loaded with the first entry, since the prompt need not wait for rich."""
@@ -187,13 +204,16 @@ class Repl:
             if self._status.is_busy and not self._typed:
                 self._app.invalidate()
 
-    async def _ask(self, label: str, hint: str, read: Callable[[str], T | None]) -> T:
+    async def _wait_for_quiet(self) -> None:
         self._drawn.clear()
         self._app.invalidate()
         await self._drawn.wait()
         await asyncio.sleep(_TICK_SECONDS)  # For the keys that are still on their way.
         while (wait := self._last_key + _STILL_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(wait)
+
+    async def _ask(self, label: str, hint: str, read: Callable[[str], T | None]) -> T:
+        await self._wait_for_quiet()
         draft, since = self._buffer.document, time.monotonic()
         self._hint = [("class:asking", f"{label} "), ("", hint)]
         try:
@@ -255,6 +275,8 @@ class Repl:
     def _activity(self) -> StyleAndTextTuples:
         if self._typed:
             return [("", "\n"), *self._hint]
+        if self._offered:
+            return [("class:asking", "\n[y/n] "), ("", "or just type your message")]
         if not self._status.is_busy:
             return []
         seconds = time.monotonic() - self._busy_since
@@ -279,9 +301,18 @@ class Repl:
             if not self._typed.done():
                 self._typed.set_result(buffer.text.strip())
             buffer.reset()
+        elif self._answer_offer(buffer.text):
+            buffer.reset()
         else:
             self._chat.submit(self._pastes.filled_in(buffer.text))
             buffer.reset(append_to_history=True)
+
+    def _answer_offer(self, text: str) -> bool:
+        answer = answers.yes_or_no(text)
+        if answer is None or self._offered is None or self._offered.done():
+            return False
+        self._offered.set_result(answer)
+        return True
 
     def _interrupt(self, event: KeyPressEvent) -> None:
         if self._status.is_busy:
@@ -307,6 +338,7 @@ class Repl:
         keys.add(Keys.SIGINT)(self._interrupt)
         keys.add("escape", filter=in_draft)(self._escape)
         keys.add("c-d", filter=in_draft & is_empty)(lambda event: self._chat.quit())
+        keys.add("s-tab", filter=~has_completions)(lambda event: self._chat.modes.cycle())
         keys.add("c-o")(lambda event: self._page.unfold())
         keys.add("c-z")(lambda event: self._app.suspend_to_background())
         keys.add(Keys.BracketedPaste, filter=in_draft)(

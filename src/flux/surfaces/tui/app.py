@@ -21,7 +21,7 @@ from flux.surfaces.tui.menus import Choices, Completions
 from flux.surfaces.tui.prompt import Prompt
 from flux.surfaces.tui.transcript import Transcript
 
-_KEYS = "Ctrl-J new line · Ctrl-O unfold · Ctrl-D quit"
+_KEYS = ("Ctrl-D quit", "Shift-Tab mode", "Ctrl-J new line", "Ctrl-O unfold")
 _QUEUED_SHOWN = 3
 
 
@@ -96,11 +96,24 @@ class Tui(App[None], inherit_bindings=False):
         self._keep(answers.SETTLEMENTS[settled] if settled else "later")
         return settled
 
-    async def _ask(self, request: Proposal | Asked, labels: dict[str, str], in_words: str) -> str:
+    async def ask_offer(self, offer: str) -> bool:
+        labels, in_words = {"y": "Yes", "n": "No"}, "Answer, or just type your message"
+        return bool(
+            answers.yes_or_no(await self._ask(Asked(offer), labels, in_words, is_optional=True))
+        )
+
+    async def _ask(
+        self,
+        request: Proposal | Asked,
+        labels: dict[str, str],
+        in_words: str,
+        *,
+        is_optional: bool = False,
+    ) -> str:
         """The line that was typed, or the key of the label that was chosen."""
         self._transcript.hold(request)
         try:
-            answer = await self._choices.ask(labels, in_words)
+            answer = await self._choices.ask(labels, in_words, is_optional)
         finally:
             self._transcript.follow()
         return answer if isinstance(answer, str) else list(labels)[answer]
@@ -111,7 +124,8 @@ class Tui(App[None], inherit_bindings=False):
     @work(exclusive=True)
     async def on_text_area_changed(self) -> None:
         typed = self._prompt.before_cursor
-        is_wanted = typed and not (self._choices.is_open or self._prompt.is_recalled)
+        is_answer = self._choices.is_open and not self._choices.is_optional
+        is_wanted = typed and not (is_answer or self._prompt.is_recalled)
         found = await self._chat.completer.complete(typed) if is_wanted else []
         self._completions.suggest(typed, found)
 
@@ -127,6 +141,8 @@ class Tui(App[None], inherit_bindings=False):
                 self._prompt.pop()
             case "ctrl+d" if not self._prompt.text:
                 self._chat.quit()
+            case "shift+tab":
+                self._chat.modes.cycle()
             case "ctrl+o":
                 self._transcript.fold_all()
             case "pageup" | "pagedown":
@@ -147,7 +163,7 @@ class Tui(App[None], inherit_bindings=False):
 
     def _show_activity(self) -> None:
         seconds, queued = monotonic() - self._busy_since, self._status.queued
-        if self._choices.is_asking:
+        if self._choices.is_asking and not self._choices.is_optional:
             is_held_up = self._prompt.text and not self._choices.is_open
             how = "send or erase your message to answer" if is_held_up else "Ctrl-C cancels"
             doing = Text.assemble(("Waiting for you", "bold yellow"), (f" · {how}", "dim"))
@@ -164,12 +180,15 @@ class Tui(App[None], inherit_bindings=False):
         self._activity.update(text, layout=False)
 
     def _show_standing(self) -> None:
-        """A long model name gives way to the figures, and the keys are told if there is room."""
+        """A long model name gives way to the rest, and as many keys are told as have room."""
         status, width = self._status, self.size.width - 2
         figures = "".join(f" · {figure}" for figure in (status.context, status.cost) if figure)
-        text = one_line(status.model, max(8, width - len(figures))) + figures
-        if len(text) + len(_KEYS) + 2 <= width:
-            text += _KEYS.rjust(width - len(text))
+        mode = f"{status.mode} · "
+        text = mode + one_line(status.model, max(8, width - len(mode + figures))) + figures
+        room, keys = width - len(text), list(_KEYS)
+        while keys and len(" · ".join(keys)) + 2 > room:
+            keys.pop()
+        text += " · ".join(keys).rjust(room)
         self._standing.update(Text(text, "dim"), layout=False)
 
 

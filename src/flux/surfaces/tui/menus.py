@@ -9,6 +9,7 @@ from textual import events
 from textual.timer import Timer
 from textual.widgets import OptionList
 
+from flux.services.chat.answers import yes_or_no
 from flux.services.chat.commands import is_command
 from flux.services.chat.view import Completion
 from flux.surfaces.tui.prompt import INVITATION, Prompt
@@ -77,6 +78,8 @@ class Choices(Menu):
         self._answer: asyncio.Future[int | str] | None = None
         self._labels: dict[str, str] = {}
         self._in_words = ""
+        self.is_optional = False
+        """Whether it is an offer, where any words but yes or no are a message."""
         self._opened_at: float | None = None
         self._timer: Timer | None = None
 
@@ -88,9 +91,9 @@ class Choices(Menu):
     def is_open(self) -> bool:
         return self.is_asking and self._opened_at is not None
 
-    async def ask(self, labels: dict[str, str], in_words: str) -> int | str:
+    async def ask(self, labels: dict[str, str], in_words: str, is_optional: bool) -> int | str:
         """The index of the label that was chosen, or the line that was typed."""
-        self._labels, self._in_words = labels, in_words
+        self._labels, self._in_words, self.is_optional = labels, in_words, is_optional
         self._answer = asyncio.get_running_loop().create_future()
         self.call_after_refresh(self._wait_for_quiet)
         try:
@@ -108,7 +111,8 @@ class Choices(Menu):
             return False
         if key.key != "enter":
             return not self._prompt.text and self.steer(key.key)
-        if is_command(self._prompt.text):
+        text = self._prompt.text.strip()
+        if is_command(text) or (self.is_optional and text and yes_or_no(text) is None):
             return False
         if words := self._prompt.pop().strip():
             self._give(words)

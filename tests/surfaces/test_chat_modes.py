@@ -1,0 +1,85 @@
+"""Permission modes in a chat and on the command line."""
+
+import asyncio
+
+import pytest
+
+from flux.envelope.modes import mode_set_by
+from flux.services.chat.chat import Chat, Options
+from flux.services.chat.view import Notice, Said, Table
+from flux.settings.saved_modes import SavedMode
+from tests.support.sandbox import needs_sandbox
+from tests.surfaces.test_chat import talk
+
+
+def modes_of(project, session):
+    return [*filter(None, map(mode_set_by, project.records(session)))]
+
+
+def offered(project, answer, **options):
+    """Whether a new chat makes the offer, and the mode that it is then in."""
+    chat, asked = Chat(project.host(**options), Options(project.home, "mock")), []
+    chat.view = type("View", (), {"show": print, "show_status": print})()
+
+    async def ask(offer):
+        asked.append(offer)
+        return answer
+
+    asyncio.run(chat.modes.offer_auto(ask))
+    return bool(asked), chat.modes.current
+
+
+def test_a_mode_holds_for_later_turns_and_reaches_the_running_one(project):
+    def change(chat, entry):
+        if entry == Said("Two"):
+            chat.submit("/mode ask")
+
+    lines = "/mode PLAN", "One", "/mode", "/mode fast", "/mode auto now", "Two"
+    view = talk(project, *lines, watch=change, model=project.script("First.", "Second."))
+    assert modes_of(project, view.chat.session) == ["plan", "plan", "ask"]
+    assert [row[0] for row in view.shown(Table)[0].rows] == ["plan *", "ask", "auto"]
+    errors = [it.text for it in view.shown(Notice) if it.level == "error"]
+    assert "the modes are plan, ask, auto" in errors[0] and "`always`" in errors[1]
+    assert str(view.statuses[-1]).startswith("ask mode · ")
+
+
+def test_a_continued_session_is_no_wider_than_it_was_unless_the_flag_says_so(project):
+    project.configure('mode = "auto"')
+    session = talk(project, "/mode plan", "Hi", model="mock").chat.session
+    assert talk(project, session=session).chat.modes.current == "plan"
+    flagged = talk(project, session=session, host=project.host(mode="auto"))
+    assert flagged.chat.modes.current == "auto"
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("answer", "mode"), [(True, "auto"), (False, "ask")])
+def test_auto_is_offered_once_and_the_answer_lasts(project, answer, mode):
+    assert offered(project, answer) == (True, mode)
+    assert offered(project, not answer) == (False, mode)
+    assert SavedMode(project.home, project.root, "https://elsewhere.example").read() is None
+
+
+def test_auto_is_not_offered_where_a_mode_was_chosen_or_no_sandbox_works(project):
+    assert offered(project, True, mode="ask") == (False, "ask")
+    assert offered(project, True, assume_yes=True) == (False, "ask")
+    project.configure('mode = "ask"')
+    assert offered(project, True) == (False, "ask")
+    project.configure("")
+    project.env["PATH"] = str(project.folder)
+    assert offered(project, True) == (False, "ask")
+    warning = talk(project, "/mode auto", model="mock").texts(Notice)[-1]
+    assert warning.startswith("In auto mode, commands still ask: ") and "bubblewrap" in warning
+
+
+def test_a_saved_mode_is_for_chats_alone_and_a_project_can_narrow_it(project):
+    talk(project, "/mode auto always", model="mock")
+    assert talk(project, model="mock").chat.modes.current == "auto"
+    assert "auto in the REPL and TUI" in project.flux("doctor").stdout
+    assert modes_of(project, project.json("run", "-m", "mock", "Hi")["session"]) == ["ask"]
+    project.write(".flux/config.toml", 'mode = "ask"')
+    assert talk(project, model="mock").chat.modes.current == "ask"
+
+
+def test_the_flag_sets_a_runs_mode(project):
+    session = project.json("run", "-m", "mock", "--mode", "Plan", "Hi")["session"]
+    assert modes_of(project, session) == ["plan"]
