@@ -1,13 +1,16 @@
 """A process's environment and the lookup of its program. Only listed variables are inherited."""
 
 import os
+import pwd
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from flux.exceptions import InvalidValue, RunError
 from flux.system.commands import Command
+from flux.system.workspace import work_tree_of
 from flux.values import excerpt
 
 EXCHANGE_URL = "FLUX_EXCHANGE_URL"
@@ -41,6 +44,10 @@ class Profile(Struct, frozen=True):
     frozen: tuple[str, ...] = ()
     """Paths that stay read-only even inside `writable`."""
     network: bool = False
+    needs_history: bool = False
+    """Whether it is Flux's own call of git, from which git's objects cannot be hidden."""
+    hazard: str = ""
+    """What may run the workspace's code in that call."""
 
 
 def within(path: str, folder: str) -> bool:
@@ -69,7 +76,7 @@ def environment(
     if command.git:
         folders = path_outside(root, environ)
     else:
-        folders = [*_project_folders(root, command.cwd), *own_path(environ)]
+        folders = [*_project_folders(root, command.cwd, environ), *own_path(environ)]
     return {**passed, "PATH": os.pathsep.join(folders), **extra, **command.env}
 
 
@@ -108,10 +115,29 @@ def own_path(environ: Mapping[str, str]) -> list[str]:
     return list(filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep)))
 
 
-def _project_folders(root: str, cwd: str) -> list[str]:
-    upwards = (Path(cwd), *Path(cwd).parents)
+def home_folders(environ: Mapping[str, str]) -> list[str]:
+    """`$HOME`, and the account's own folder if that is another."""
+    homes = [environ.get("HOME", "")]
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    return list(dict.fromkeys(map(os.path.normpath, filter(os.path.isabs, homes))))
+
+
+def project_top(root: str, environ: Mapping[str, str]) -> str:
+    """The top of the repository around the workspace, or else the workspace.
+
+    A repository that holds a home folder or `/tmp` is no project.
+    """
+    top = work_tree_of(root) or root
+    private = map(os.path.realpath, ("/tmp", *home_folders(environ)))
+    return root if top == root or any(within(folder, top) for folder in private) else top
+
+
+def _project_folders(root: str, cwd: str, environ: Mapping[str, str]) -> list[str]:
+    start, top = Path(root, cwd), project_top(root, environ)
+    upwards = [folder for folder in (start, *start.parents) if folder.is_relative_to(top)]
     nearest = (
-        next(filter(os.path.isdir, (str(Path(root, folder, name)) for folder in upwards)), None)
+        next(filter(os.path.isdir, (str(folder / name) for folder in upwards)), None)
         for name in _PROJECT_PROGRAMS
     )
     return [folder for folder in nearest if folder]

@@ -9,7 +9,7 @@ an operation can explain the failure on any system.
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Literal, TypeAlias
 
@@ -67,21 +67,33 @@ _CREDENTIAL_STORES = ("~/.ssh", "~/.git-credentials", "~/.netrc", "~/.cache/git/
 
 def tracked_files(root: str, top: str, environ: Mapping[str, str]) -> list[str]:
     """The sorted paths in the index of the work tree at `top`, or none if git cannot tell."""
-    if not (git := find_outside("git", root, environ)):
-        return []
-    env = _UNATTENDED | _READING | _passed(_CONFIG, environ) | _as_variables(_ALWAYS)
     try:
-        listed = subprocess.check_output(
-            (git, "ls-files", "-z"),
-            cwd=top,
-            env=env | {"PATH": os.pathsep.join(path_outside(root, environ))},
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_LISTING_SECS,
-        )
+        listed = read_git(root, top, environ, ("ls-files", "-z"))
     except (OSError, subprocess.SubprocessError):
         return []
     return sorted(dict.fromkeys(os.fsdecode(listed).split("\0")[:-1]))
+
+
+def read_git(
+    root: str,
+    top: str,
+    environ: Mapping[str, str],
+    arguments: Sequence[str],
+    stdin: bytes = b"",
+    timeout: float = _LISTING_SECS,
+) -> bytes:
+    """The output of a git command that only lists names, run unconfined at `top`."""
+    if not (git := find_outside("git", root, environ)):
+        raise FileNotFoundError("git")
+    env = _UNATTENDED | _READING | _passed(_CONFIG, environ) | _as_variables(_ALWAYS)
+    return subprocess.check_output(
+        (git, *arguments),
+        cwd=top,
+        env=env | {"PATH": os.pathsep.join(path_outside(root, environ))},
+        input=stdin,
+        stderr=subprocess.DEVNULL,
+        timeout=timeout,
+    )
 
 
 def git_profile(
@@ -104,7 +116,7 @@ def git_profile(
     env |= _as_variables(overrides | {HAZARD: hazard})
     readable = [*_work_tree(repository), *_user_files(repository, env)]
     if mode == "read":
-        return Profile(env, _present(repository, readable))
+        return Profile(env, _present(repository, readable), needs_history=True)
 
     if held is not None:
         _refuse_unprotectable(repository)
@@ -127,6 +139,8 @@ def git_profile(
         _present(repository, writable),
         tuple(path for path in dict.fromkeys(frozen) if os.path.exists(path)),
         network=online,
+        needs_history=True,
+        hazard=hazard,
     )
 
 

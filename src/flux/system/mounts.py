@@ -6,14 +6,22 @@ cannot be created.
 
 import fcntl
 import os
+import resource
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal, TypeAlias
 
+from flux.exceptions import Denied, RunError
 from flux.system.environment import within
+from flux.system.process_tree import Descriptor
 
 Access: TypeAlias = Literal["read", "write", "scratch", "hidden"]
+
+MAX_MOUNTS = 2500
+"""Bubblewrap takes 9,000 arguments."""
+_CROWDED = 300
+"""Each mount takes bubblewrap longer than the one before."""
 
 # The sticky bit tells a placeholder from a folder of the user's, also after a crash.
 _PLACEHOLDER_MODE = stat.S_ISVTX | 0o755
@@ -27,13 +35,15 @@ class Mounts:
         self._table: dict[str, Access] = {"/": "scratch"}
         self._links: dict[str, str] = {}
         self._sources: dict[str, str] = {}
+        self._copies: dict[str, bytes] = {}
+        self._limited: set[str] = set()
 
     def __contains__(self, path: str) -> bool:
         return path in self._table
 
     def access(self, path: str) -> Access:
         """What a real, absolute path gets."""
-        return next(self._table[at] for at in _upwards(path) if at in self._table)
+        return self._table[self._mount_of(path)]
 
     def shows(self, path: str) -> bool:
         return self.access(path) in ("read", "write")
@@ -76,6 +86,21 @@ class Mounts:
         if self.shows(real):
             self.put(real, "hidden")
 
+    def limit(self, real: str, access: Literal["read", "hidden"]) -> None:
+        """Hide or freeze a real path that a rule covers, with all that is mounted beneath it."""
+        wider = ("write",) if access == "read" else ("write", "read")
+        if os.path.isdir(real):
+            for at in [at for at in self._table if at.startswith(f"{real}/")]:
+                if access == "hidden" or self._table[at] == "write":
+                    del self._table[at]
+        if self.access(real) in wider and os.path.exists(real):
+            self._table[real] = access
+            self._limited.add(real)
+
+    def replace(self, real: str, content: bytes) -> None:
+        """Show a copy of a read-only file, which belongs to the user."""
+        self._copies[real] = content
+
     def reserve(self, path: str) -> None:
         """Keep a missing path from being created, by mounting an empty read-only folder there."""
         real = os.path.realpath(path)
@@ -89,17 +114,22 @@ class Mounts:
             self.freeze(blocker)
 
     def arguments(self) -> list[str]:
-        # A mount point cannot be renamed, so each writable folder above a guarded one becomes one.
-        pins: dict[str, Access] = {
-            folder: "write"
-            for path in self._table
-            for folder in _upwards(path)
-            if self.access(folder) == "write"
-        }
+        if len(self._limited) > _CROWDED:
+            self._cover_crowded_folders()
+        pins = self._pins()
+        if len(self._table) + sum(map(len, pins.values())) > MAX_MOUNTS:
+            raise Denied(
+                f"the rules on paths cover files in too many places for the sandbox, which holds"
+                f" {MAX_MOUNTS:,} mounts; write rules that name their folders"
+            )
         words, sealed = [], ["/"]
-        for path, access in sorted((pins | self._table).items())[1:]:
+        for path, access in sorted(self._table.items())[1:]:
             if access in ("read", "write"):
-                words += ["--ro-bind" if access == "read" else "--bind", path, path]
+                words += self._bind(path, access)
+                if path in pins:
+                    # Mounted over again, so that a file can still be renamed out of a pin.
+                    words += [word for pin in pins[path] for word in ("--tmpfs", pin)]
+                    words += self._bind(path, access)
             elif access == "scratch" and path in self._sources:
                 words += ["--bind", self._sources[path], path]
             elif os.path.isdir(path):
@@ -107,10 +137,79 @@ class Mounts:
                 sealed += [path] if access == "hidden" else []
             else:
                 words += ["--ro-bind", os.devnull, path]
+        for path, content in self._copies.items():
+            if self.access(path) == "read":
+                words += ["--ro-bind-data", self._hold(_in_memory(content)), path]
         for link, target in self._links.items():
             if not self.shows(link):
                 words += ["--symlink", target, link]
         return words + [word for path in sealed for word in ("--remount-ro", path)]
+
+    def _pins(self) -> dict[str, list[str]]:
+        """For each writable mount, its folders that lie above another mount, the deepest first.
+
+        Each becomes a mount point, since that cannot be renamed.
+        """
+        pins: dict[str, list[str]] = {}
+        above = {folder for path in self._table for folder in _upwards(path)} - self._table.keys()
+        for folder in sorted(above, reverse=True):
+            if self._table[mount := self._mount_of(folder)] == "write":
+                pins.setdefault(mount, []).append(folder)
+        return pins
+
+    def _mount_of(self, path: str) -> str:
+        return next(at for at in _upwards(path) if at in self._table)
+
+    def _bind(self, path: str, access: Access) -> list[str]:
+        option = "--ro-bind" if access == "read" else "--bind"
+        if path not in self._limited:
+            return [option, path, path]
+        # By descriptor, since a running command could put a link to anywhere in its place.
+        _allow_descriptors(len(self._limited))
+        descriptor = self._hold(os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        is_link = stat.S_ISLNK(os.fstat(int(descriptor)).st_mode)
+        if is_link or os.readlink(f"/proc/self/fd/{descriptor}") != path:
+            raise RunError(f"{path} was replaced while the sandbox was being set up; try again")
+        return [f"{option}-fd", descriptor, path]
+
+    def _hold(self, descriptor: int) -> Descriptor:
+        self._held.callback(os.close, descriptor)
+        return Descriptor(descriptor)
+
+    def _cover_crowded_folders(self) -> None:
+        """Where most of a folder has one limit, mount the folder so, and the rest as it was."""
+        groups: dict[tuple[str, Access], set[str]] = {}
+        for path in self._limited & self._table.keys():
+            groups.setdefault((os.path.dirname(path), self._table[path]), set()).add(path)
+        for (folder, access), paths in sorted(groups.items(), key=lambda it: -len(it[1])):
+            if len(self._limited) <= _CROWDED:
+                break
+            others = {os.path.join(folder, name) for name in os.listdir(folder)} - paths
+            if len(others) + 1 >= len(paths) or folder in self._limited:
+                continue
+            for other in others - self._table.keys():
+                if os.path.islink(other):
+                    self._links[other] = os.readlink(other)
+                else:
+                    self._table[other] = self.access(other)
+                    self._limited.add(other)
+            for path in paths:
+                del self._table[path]
+            self._table[folder] = access
+            self._limited -= paths
+            self._limited.add(folder)
+
+
+def _in_memory(content: bytes) -> int:
+    descriptor = os.memfd_create("copy")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def _allow_descriptors(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := min(4 * count, hard)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _upwards(path: str) -> Iterator[str]:

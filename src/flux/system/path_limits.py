@@ -48,6 +48,14 @@ class PathLimits(Struct, frozen=True):
     unwritable: tuple[PathRule, ...] = ()
     secrets: SecretLimits | None = None
 
+    @property
+    def names_paths(self) -> bool:
+        return bool(self.unreadable or self.unwritable or self.secrets)
+
+    def patterns(self) -> list[PathPattern]:
+        listed = self.secrets.listed if self.secrets else ()
+        return [*(rule.pattern for rule in (*self.unreadable, *self.unwritable)), *listed]
+
     def hides(self, path: str, *, is_folder: bool = False) -> str | None:
         """The rule that keeps a command from reading the path."""
         is_secret = self.secrets and not is_folder and self.secrets.hides(path)

@@ -5,13 +5,17 @@ widely.
 """
 
 import posixpath
+import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import takewhile
 
 from msgspec import Struct
 
 from flux.exceptions import InvalidValue
 from flux.system.globs import compile_glob
+
+_SPECIAL = re.compile(r"[*?\[{\\]")
 
 
 class PathPattern(Struct, frozen=True):
@@ -25,6 +29,42 @@ class PathPattern(Struct, frozen=True):
 
     def covers(self, path: str) -> bool:
         return matcher(self)(path)
+
+    @property
+    def covers_everything(self) -> bool:
+        return self._names in (["*"], ["**"], ["**", "*"])
+
+    @property
+    def matches_at_any_depth(self) -> bool:
+        is_bare = "/" not in self.glob.rstrip("/")
+        return is_bare or "**" in self._names[:-1] or "{" in self.glob
+
+    def leads_through(self, folder: str) -> bool:
+        """Whether the pattern spells out each step to this folder, and goes on beneath it."""
+        depth = folder.count("/") + 1
+        steps = self._names[:depth]
+        if len(self._names) <= depth or "**" in steps:
+            return False
+        try:
+            return matcher(PathPattern("/" + "/".join(steps)))(folder)
+        except InvalidValue:  # The cut fell between braces.
+            return True
+
+    def place_outside(self) -> str | None:
+        """The path outside the workspace at which an absolute pattern starts.
+
+        One name alone, as in `/bin/**`, is taken for the workspace's: no command runs without the
+        machine's.
+        """
+        if not self.glob.startswith("/") or self.glob.startswith(f"{self.workspace}/"):
+            return None
+        names = list(takewhile(lambda name: not _SPECIAL.search(name), self._names))
+        return "/" + "/".join(names) if len(names) > 1 else None
+
+    @property
+    def _names(self) -> list[str]:
+        glob = self.glob.removeprefix(f"{self.workspace}/")
+        return [name for name in glob.split("/") if name not in ("", ".")]
 
 
 @lru_cache(maxsize=1024)

@@ -31,6 +31,14 @@ _NAMESPACE_SECONDS = 5
 _GRACE_SECONDS = 2
 
 
+class Descriptor(str):
+    """An argument that is the number of an open file, which the supervisor inherits."""
+
+
+def descriptors_in(argv: list[str]) -> list[int]:
+    return [int(word) for word in argv if isinstance(word, Descriptor)]
+
+
 class Launch(Struct, frozen=True):
     """How to start a supervisor.
 
@@ -85,14 +93,15 @@ class ProcessTree:
         self._pipes.register(self._control.fileno(), selectors.EVENT_READ, self._report)
         with control, ExitStack() as theirs:
             inputs = [self._pipe(data, held, theirs) for data in launch.inputs]
+            argv = launch.argv(control.fileno(), *inputs)
             self._process = subprocess.Popen(
-                launch.argv(control.fileno(), *inputs),
+                argv,
                 cwd=cwd,
                 env={},
                 stdin=self._pipe(stdin, held, theirs) if stdin else subprocess.DEVNULL,
                 stdout=self._pipe(self._stdout, held, theirs),
                 stderr=self._pipe(self._stderr, held, theirs),
-                pass_fds=(control.fileno(), *inputs),
+                pass_fds=(control.fileno(), *inputs, *descriptors_in(argv)),
                 start_new_session=True,  # Also takes the terminal out of its reach.
             )
         threading.Thread(target=self._serve, args=(held.pop_all(),), daemon=True).start()

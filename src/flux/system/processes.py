@@ -106,7 +106,9 @@ class Processes:
                 if command.sandbox:
                     argv = (program, *command.argv[1:])
                     # Git's profile alone says what git may reach.
-                    sandbox = Sandbox() if command.git else command.sandbox
+                    sandbox = (
+                        Sandbox(paths=command.sandbox.paths) if command.git else command.sandbox
+                    )
                     launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held)
                 else:
                     launch = supervised(program, command.argv[1:], env | {"PWD": cwd})

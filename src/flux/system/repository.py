@@ -38,10 +38,7 @@ class Repository:
         self.root, self.top, self._env = root, top, env
         self.home = env.get("HOME") or os.path.expanduser("~")
         marker = f"{top}/.git"
-        self.folder = _pointer(marker, "gitdir: ") or os.path.realpath(marker)
-        """This work tree's git folder."""
-        self.common = _pointer(f"{self.folder}/commondir") or self.folder
-        """The git folder that all work trees share."""
+        self.folder, self.common = git_folders(top)
         self._check_owner(marker)
         self.settings = list(self._settings())
 
@@ -125,6 +122,12 @@ class Repository:
         if done.returncode:
             raise RunError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
         return os.fsdecode(done.stdout).split("\0")
+
+
+def git_folders(top: str) -> tuple[str, str]:
+    """The git folder of the work tree at `top`, and the one that all its work trees share."""
+    folder = _pointer(f"{top}/.git", "gitdir: ") or os.path.realpath(f"{top}/.git")
+    return folder, _pointer(f"{folder}/commondir") or folder
 
 
 def children(folder: str) -> list[str]:

@@ -4,7 +4,6 @@ Neither the workspace nor a call can cause more to be shown.
 """
 
 import os
-import pwd
 import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,14 @@ from pathlib import Path
 
 from flux.exceptions import Denied
 from flux.system.commands import Sandbox
-from flux.system.environment import TOOLCHAIN_FOLDERS, Profile, is_outside, within
+from flux.system.environment import (
+    TOOLCHAIN_FOLDERS,
+    Profile,
+    home_folders,
+    is_outside,
+    project_top,
+    within,
+)
 from flux.system.mounts import Mounts
 
 _SYSTEM = (
@@ -50,15 +56,17 @@ def mount_arguments(
 
     `binds` are writable folders of Flux's own, each with the place where the command sees it.
     """
-    mounts, homes = Mounts(held), _homes(environ)
+    mounts, limits, top = Mounts(held), sandbox.paths, project_top(root, environ)
+    homes = [home for home in home_folders(environ) if home not in ("/", *_SYSTEM)]
     for folder in _SYSTEM:
         mounts.put(folder, "read")
     for folder in ("/tmp", *(home for home in homes if not within(os.path.realpath(home), root))):
         mounts.put(folder, "scratch")
     for source, target in binds:
         mounts.lend(source, target)
+    mounts.put(top, "read")
     mounts.put(root, "write")
-    writable = list(_writable(sandbox, root, homes))
+    writable = [] if limits.read_only else list(_writable(sandbox, root, homes))
     for folder in writable:
         mounts.put(folder, "write")
     for home in homes:
@@ -68,23 +76,21 @@ def mount_arguments(
         mounts.hide(secret)
     for socket in _listening_sockets():
         mounts.hide(socket)
+    if limits.read_only:
+        mounts.freeze(root)
     _protect_project(mounts, root)
+    _apply(mounts, profile)
     if sandbox.network or profile.network:
         mounts.uncover("/etc/resolv.conf")
-    _apply(mounts, profile)
+        _adopt_ssh_config(mounts, homes)
+    if limits.names_paths:
+        from flux.system.rule_mounts import apply_limits
+
+        apply_limits(mounts, root, top, limits, profile, environ)
     for state in map(os.path.abspath, hidden):
         mounts.reserve(state)
         mounts.hide(state)
     return mounts.arguments()
-
-
-def _homes(environ: Mapping[str, str]) -> list[str]:
-    """`$HOME`, and the account's own folder if that is another."""
-    homes = [environ.get("HOME", "")]
-    with suppress(KeyError):
-        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
-    named = map(os.path.normpath, filter(os.path.isabs, homes))
-    return [home for home in dict.fromkeys(named) if home not in ("/", *_SYSTEM)]
 
 
 def _writable(sandbox: Sandbox, root: str, homes: Sequence[str]) -> Iterator[str]:
@@ -165,6 +171,14 @@ def _protect_project(mounts: Mounts, root: str) -> None:
             target = os.fsdecode(file.readline(4096).partition(b"\0")[0].rstrip())
         if target.startswith("gitdir: "):
             mounts.freeze(os.path.join(root, target.removeprefix("gitdir: ")))
+
+
+def _adopt_ssh_config(mounts: Mounts, homes: Sequence[str]) -> None:
+    if os.getuid() != 0:
+        from flux.system.ssh_config import root_owned_config
+
+        for path, content in root_owned_config(homes).items():
+            mounts.replace(path, content)
 
 
 def _apply(mounts: Mounts, profile: Profile) -> None:

@@ -107,7 +107,9 @@ class SecretSearch:
             status, listing = os.lstat(folder), self._listings.get(folder)
             if listing and listing.stamp == (status.st_ino, status.st_size, status.st_ctime_ns):
                 return listing
-            return self._list(folder, _stamp(status)) if stat.S_ISDIR(status.st_mode) else None
+            return (
+                self._list(folder, settled_stamp(status)) if stat.S_ISDIR(status.st_mode) else None
+            )
         except OSError:
             return None
 
@@ -141,7 +143,7 @@ class SecretSearch:
 
     def _unless_known(self, path: str, known: Collection[bytes]) -> SecretFile | None:
         with suppress(OSError, RunError):
-            stamp = _stamp(os.stat(path))
+            stamp = settled_stamp(os.stat(path))
             last_stamp, digest = self._digests.get(path, (None, b""))
             if stamp and stamp == last_stamp and digest in known:
                 return None
@@ -159,7 +161,7 @@ class SecretSearch:
         return path != real and not self._workspace.hides(path)
 
 
-def _stamp(status: os.stat_result) -> Stamp | None:
+def settled_stamp(status: os.stat_result) -> Stamp | None:
     """A value that any change alters. None if the file changed too recently to be sure of that."""
     if time.time_ns() - status.st_ctime_ns < _CLOCK_STEP_NS:
         return None

@@ -27,7 +27,7 @@ class Bounds:
         own = self._settings.sandbox
         asked = command.sandbox or own
         sandbox = Sandbox(own.network and asked.network, _shared(asked.writable, own.writable))
-        return replace(command, sandbox=sandbox)
+        return replace(command, sandbox=replace(sandbox, paths=asked.paths))
 
     async def run(self, command: Command, system: System) -> Exit:
         narrowed = self.narrowed(command)

@@ -1,0 +1,213 @@
+"""The rules on paths, as a confined command meets them. Every file here is the test's own."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from flux.exceptions import Denied
+from flux.system import mounts
+from flux.system.commands import Command, Sandbox
+from flux.system.path_limits import PathLimits, PathRule, SecretLimits
+from flux.system.path_patterns import PathPattern
+from tests.support.sandbox import needs_sandbox
+
+pytestmark = needs_sandbox
+
+PYTHON = os.path.realpath(sys.executable)
+
+
+def make(folder, *names, text="private "):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+    return subprocess.check_output(("git", *identity, *arguments), cwd=folder, text=True)
+
+
+def commit(folder):
+    for arguments in (("init", "-q"), ("add", "-A"), ("commit", "-qm", "Save")):
+        git(folder, *arguments)
+
+
+@pytest.fixture
+def environ(tmp_path):
+    (tmp_path / "home").mkdir()
+    return {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
+
+
+@pytest.fixture
+def said(open_system, root, environ):
+    def run(script, read=(), write=(), at=root, git=None, **fields):
+        rules = [
+            tuple(PathRule(PathPattern(glob, workspace=str(at)), f"deny {glob}") for glob in globs)
+            for globs in (read, write)
+        ]
+        limits = PathLimits(unreadable=rules[0], unwritable=rules[1], **fields)
+        argv = ("git", *script.split()) if git else ("sh", "-c", script)
+        command = Command(argv, sandbox=Sandbox(paths=limits), git=git)
+        exit = asyncio.run(open_system(at, [], environ).run(command))
+        assert b"bwrap" not in exit.stderr.head
+        return (exit.stderr if git else exit.stdout).head.decode()
+
+    return run
+
+
+def test_a_denied_path_is_hidden_or_read_only_by_any_name(said, root):
+    make(root, "a/b/Private/pay.csv", "real/key", "store/inner/key", "node_modules/x/y.secret")
+    make(root, "data/prod.db", text="rows")
+    (root / "named").symlink_to("real/key")
+    (root / "through").symlink_to("store")
+    os.link(root / "a/b/Private/pay.csv", root / "twin")
+    os.link(root / "data/prod.db", root / "twin.bin")
+    script = """
+        mv a z; mv a/b a/z; mv data z; ln -s a/b/Private soft; ln data/prod.db hard
+        cat a/b/Private/* z/b/*/* soft/* twin real/key store/inner/key node_modules/x/*
+        for name in data/prod.db twin.bin hard twin; do echo x >>$name; done
+        rm -rf a data twin real; sed -i s/rows/x/ data/prod.db; cat data/prod.db
+    """
+    read = ["a/b/private/**", "named", "through/inner/key", "*.secret"]
+    assert said(script, read, ["prod.db"]) == "rows"
+    assert (root / "a/b/Private/pay.csv").read_text() == (root / "twin").read_text() == "private "
+
+
+def test_the_files_beside_a_denied_one_stay_ordinary(said, root):
+    make(root, "svc/deep/.env", "svc/deep/code.py")
+    move = f"{PYTHON} -c \"import os; os.rename('svc/deep/code.py', 'code.py')\""
+    script = f"{move} && echo x >svc/deep/new && ls /proc/self/fd"
+    assert said(script, [".env"], ["svc/deep/code.txt", "missing"]).split() == list("0123")
+    assert sorted(os.listdir(root)) == ["code.py", "svc"]
+
+
+def test_a_command_inherits_no_descriptor_of_a_read_only_folder(said, root):
+    make(root, "docs/page")
+    assert said("ls /proc/self/fd", write=["docs/**"]).split() == list("0123")
+
+
+def test_thousands_of_matches_are_covered(said, root):
+    make(root, *(f"data/{n}.csv" for n in range(1500)), *(f"db/{n}.db" for n in range(1500)))
+    make(root, "data/notes", "db/notes", text="notes ")
+    script = "cat data/*.csv; rm db/*.db; echo more >>db/notes; cat data/notes db/notes"
+    assert said(script, ["*.csv"], ["*.db"]) == "notes notes more\n"
+    assert len(os.listdir(root / "db")) == 1501
+
+
+def test_more_places_than_can_be_mounted_are_refused(said, root, monkeypatch):
+    monkeypatch.setattr(mounts, "MAX_MOUNTS", 100)
+    make(root, *(f"{n}/pay.csv" for n in range(100)))
+    with pytest.raises(Denied, match="write rules that name their folders"):
+        said("cat */*", ["*.csv"])
+
+
+def test_secret_files_are_hidden_but_for_test_keys_and_those_allowed(said, root):
+    make(root, ".env", "svc/id_rsa", "vault/token")
+    make(root, ".env.example", "tests/server.key", ".npmrc", text="open ")
+    secrets = SecretLimits((PathPattern("vault/**"),), readable=(PathPattern(".npmrc", True),))
+    script = "echo x >.npmrc; cat .env svc/* vault/* .env.example tests/* .npmrc"
+    assert said(script, secrets=secrets) == "open open open "
+
+
+def test_a_rule_on_a_toolchain_outside_the_workspace_binds(said, environ):
+    make(Path(environ["HOME"]), ".cargo/config.toml")
+    assert said("cat ~/.cargo/config.toml") == "private "
+    assert said("cat ~/.cargo/config.toml", [f"{environ['HOME']}/.cargo/*.toml"]) == ""
+
+
+@pytest.mark.parametrize("limits", [{"read_only": True}, {"write": ["**"]}])
+def test_the_whole_workspace_can_be_read_only(said, root, limits):
+    make(root, "file", text="text")
+    assert said("rm file; touch new; cp file /tmp; cat /tmp/file", **limits) == "text"
+    assert os.listdir(root) == ["file"]
+
+
+def test_history_is_hidden_only_while_it_holds_a_hidden_file(said, root):
+    make(root, "code.py", text="code")
+    commit(root)
+    make(root, "private/pay.csv")
+    script = "git show HEAD:code.py; git show HEAD~:private/pay.csv; git stash; git clean -qfd"
+    assert said(script, ["private/**"]) == "code"
+    commit(root)
+    assert said("git show HEAD:private/pay.csv", ["private/**"]) == ""
+    git(root, "rm", "-qr", "private")
+    commit(root)
+    assert said(script, ["private/**"]) == ""
+    assert said(script, ["other/**"]) == "codeprivate "
+
+
+def test_a_nested_repository_hides_its_history_too(said, root):
+    make(root, "lib/pay.csv")
+    commit(root / "lib")
+    assert said("git -C lib show HEAD:pay.csv", ["*.csv"]) == ""
+
+
+def test_a_hook_is_bound_and_a_commit_keeps_hidden_files(said, root):
+    make(root, "private/pay.csv", "prod.db")
+    commit(root)
+    make(root, ".env")
+    message = "-c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Again"
+    assert said(message, ["private/**"], [".git/**"], git="write") == ""
+    assert git(root, "ls-tree", "-r", "--name-only", "HEAD") == "private/pay.csv\nprod.db\n"
+
+    make(root, ".git/hooks/pre-commit", text="#!/bin/sh\nexec 2>&-; cat .env; rm prod.db; echo ran")
+    (root / ".git/hooks/pre-commit").chmod(0o755)
+    assert said(message, [".env"], ["prod.db"], git="write") == "ran\n"
+    assert (root / "prod.db").exists()
+    with pytest.raises(Denied, match=r"history holds private/pay.csv \(deny private.*the hook"):
+        said(message, ["private/**"], git="write")
+
+
+def test_the_rest_of_the_repository_is_visible_and_read_only(said, root):
+    make(root, "pyproject.toml", "svc/code.py", text="config ")
+    commit(root)
+    make(root, ".env", "other/pay.csv")
+    make(root, ".venv/bin/tool", text="#!/bin/sh\necho tool")
+    (root / ".venv/bin/tool").chmod(0o755)
+    script = "rm ../pyproject.toml; cat ../pyproject.toml ../.env ../other/*; tool; git diff"
+    assert said(script, ["*.csv"], at=root / "svc", secrets=SecretLimits()) == "config tool\n"
+
+
+def test_a_home_folder_that_is_a_repository_stays_hidden(said, environ):
+    home = Path(environ["HOME"])
+    make(home, "diary", "code/file")
+    commit(home)
+    assert said("cat ../diary", at=home / "code") == ""
+
+
+AS_A_USER = """
+import asyncio, os, sys
+from pathlib import Path
+from flux.system import local, processes, rule_mounts, ssh_config
+from flux.system.commands import Command, Sandbox
+from flux.system.path_limits import PathLimits, SecretLimits
+import concurrent.futures.thread, shutil
+os.setgroups([]); os.setgid(1234); os.setuid(65534)
+system = local.LocalSystem(Path(sys.argv[1]), [], {"HOME": sys.argv[2], "PATH": "/usr/bin:/bin"})
+sandbox = Sandbox(network=True, writable=("~/.ssh",), paths=PathLimits(secrets=SecretLimits()))
+exit = asyncio.run(system.run(Command(("sh", "-c", sys.argv[3]), sandbox=sandbox)))
+print((exit.stdout.head + exit.stderr.head).decode())
+"""
+
+
+@pytest.mark.skipif(os.getuid() != 0 or not shutil.which("ssh"), reason="needs root and ssh")
+def test_for_another_user_ssh_starts_and_a_locked_folder_stays_locked():
+    with tempfile.TemporaryDirectory() as name:
+        top = Path(name)
+        top.chmod(0o755)
+        make(top, "work/locked/.env")
+        make(top, "home/.pyenv/site.conf", text="Port 2201\n")
+        make(top, "home/.ssh/config", text=f"Include {top}/home/.pyenv/*.conf\n")
+        for path in ("work", "work/locked", "home/.ssh/config"):
+            os.chown(top / path, 65534, 1234)
+        (top / "work/locked").chmod(0)
+        script = "ssh -G -F ~/.ssh/config a | grep ^port; chmod 700 locked; cat locked/.env"
+        argv = (sys.executable, "-c", AS_A_USER, top / "work", top / "home", script)
+        printed = subprocess.check_output(argv, text=True)
+    assert "port 2201" in printed and "private" not in printed
