@@ -114,13 +114,12 @@ def test_a_model_sees_both_ends_of_long_output(allowed):
 
 
 @needs_sandbox
-def test_yes_confines_a_process_and_a_failure_says_so(project):
+def test_yes_confines_a_process(project):
     outside = project.folder / "outside"
     outside.touch()
     source = flow("proc.run", program="cat", args=[str(outside)])
     outcome = project.run(source, assume_yes=True)
     assert outcome.result["exit_code"] == 1
-    assert "ran in the sandbox" in step(project, outcome).note
     project.configure('[permissions]\nallow = ["proc.run"]')
     assert project.run(source, assume_yes=True).result["exit_code"] == 0
     project.configure('[permissions]\nallow = ["proc.run"]\n[sandbox]\nalways = true')

@@ -238,7 +238,8 @@ def test_a_git_folder_outside_the_workspace_is_read_only(open_system, environ, r
     untracked = make(repository / "untracked")
     system = open_system(repository.parent / place, [], environ)
     script = f"touch new; git status -s .; git describe; git tag v2 || echo kept; cat {untracked}"
-    assert said(system, script) == "?? new\nv1\nkept\n"
+    beside = "private" if place == "main/app" else ""
+    assert said(system, script) == f"?? new\nv1\nkept\n{beside}"
 
 
 @pytest.mark.parametrize("target", ["../main/.git", "../main/.git/worktrees/a", "../bare", "own"])

@@ -18,6 +18,8 @@ class Sandbox(Struct, frozen=True):
     hosts: tuple[str, ...] = ()
     """Those that it may reach through the proxy without anyone being asked."""
     paths: PathLimits = PathLimits()
+    narrows: bool = True
+    """If false, a remote system adds `paths` to its own sandbox, and takes nothing else."""
 
 
 class Command(Struct, frozen=True):

@@ -97,9 +97,17 @@ def read_git(
 
 
 def git_profile(
-    root: str, mode: Mode, environ: Mapping[str, str], held: ExitStack | None = None
+    root: str,
+    mode: Mode,
+    environ: Mapping[str, str],
+    held: ExitStack | None = None,
+    *,
+    is_limited: bool = False,
 ) -> Profile:
-    """The profile of one git command. If it is sandboxed, `held` must outlast its process."""
+    """The profile of one git command. If it is sandboxed, `held` must outlast its process.
+
+    `is_limited` says that rules on paths bind whatever program git runs.
+    """
     path = os.pathsep.join(path_outside(root, environ))
     env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": path}
     if mode == "read":
@@ -112,7 +120,7 @@ def git_profile(
     signs = mode != "read" and _signs(repository, mode)
     if signs:
         env |= _passed(_AGENTS, environ)
-    hazard = next(_hazards(repository, mode, signs), "")
+    hazard = next(_hazards(repository, mode, guards_more=signs or is_limited), "")
     env |= _as_variables(overrides | {HAZARD: hazard})
     readable = [*_work_tree(repository), *_user_files(repository, env)]
     if mode == "read":
@@ -175,7 +183,7 @@ def _signs(repository: Repository, mode: Mode) -> bool:
     return setting is not None and is_on(setting.value)
 
 
-def _hazards(repository: Repository, mode: Mode, signs: bool) -> Iterator[str]:
+def _hazards(repository: Repository, mode: Mode, *, guards_more: bool) -> Iterator[str]:
     """What may run the workspace's code. Any hook may, since it can call a tracked script."""
     for setting in repository.settings:
         if not setting.trusted:
@@ -204,7 +212,7 @@ def _hazards(repository: Repository, mode: Mode, signs: bool) -> Iterator[str]:
     if mode == "push":
         for remote in filter(repository.editable, _local_remotes(repository)):
             yield f"the hooks of the remote {remote}"
-    elif signs and repository.has_submodules():
+    elif guards_more and repository.has_submodules():
         yield "the settings of a submodule"
 
 

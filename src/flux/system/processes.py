@@ -123,7 +123,9 @@ class Processes:
         from flux.system.git import git_profile
 
         confined = held if command.sandbox else None
-        return git_profile(self._workspace.root, command.git, self._environ, confined)
+        is_limited = command.sandbox is not None and command.sandbox.paths.names_paths
+        root = self._workspace.root
+        return git_profile(root, command.git, self._environ, confined, is_limited=is_limited)
 
     def _program(self, command: Command, cwd: str, path: str) -> str:
         if command.git is None:

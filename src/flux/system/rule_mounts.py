@@ -25,8 +25,7 @@ def apply_limits(
     environ: Mapping[str, str],
 ) -> None:
     """Hide or freeze what the limits cover under `top`, and wherever else a pattern names."""
-    runs_only_git = profile.needs_history and not profile.hazard  # Which may need `~/.ssh`.
-    named = () if runs_only_git else filter(None, (it.place_outside() for it in limits.patterns()))
+    named = filter(None, (pattern.place_outside() for pattern in limits.patterns()))
     places = {top, *(place for place in named if mounts.shows(os.path.realpath(place)))}
     outermost = [at for at in places if not any(at != up and within(at, up) for up in places)]
     found = _search(root, limits).find(sorted(outermost))
@@ -38,7 +37,7 @@ def apply_limits(
         if not within(root, real) and not any(within(real, at) for at in profile.writable):
             mounts.limit(real, limit)
     hidden = [os.path.realpath(path) for path, limit in found.items() if limit == "hidden"]
-    if (hidden or limits.unreadable) and not runs_only_git:
+    if hidden or limits.unreadable:
         _hide_history(mounts, root, hidden, limits, profile, environ)
 
 

@@ -83,7 +83,8 @@ def mount_arguments(
     if sandbox.network or profile.network:
         mounts.uncover("/etc/resolv.conf")
         _adopt_ssh_config(mounts, homes)
-    if limits.names_paths:
+    # Where git runs no other program, its operation has checked the rules.
+    if limits.names_paths and (profile.hazard or not profile.needs_history):
         from flux.system.rule_mounts import apply_limits
 
         apply_limits(mounts, root, top, limits, profile, environ)

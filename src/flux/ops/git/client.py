@@ -10,6 +10,7 @@ from flux.envelope.operation import Aborted, Call
 from flux.envelope.secret_files import register_changed
 from flux.exceptions import Denied, Interrupted, LimitReached, RunError
 from flux.ops.process.outputs import printed, shortened, streams
+from flux.ops.process.sandboxing import with_limits
 from flux.system.commands import Command, Exit, Killed, Sandbox
 from flux.system.git import HAZARD, Mode
 
@@ -27,7 +28,7 @@ class Git:
     """Runs git commands for one call of an operation."""
 
     def __init__(self, call: Call) -> None:
-        self._run = call.run
+        self._call, self._run = call, call.run
         self._sandbox = call.run.settings.confinement(
             unattended=call.run.approvals.assume_yes or call.grant.unattended
         )
@@ -96,7 +97,7 @@ class Git:
             inherit=self._run.settings.inherit,
             stdin=stdin,
             timeout=_CHANGE_SECS,
-            sandbox=self._sandbox,
+            sandbox=await with_limits(self._call, self._sandbox),
             git=mode,
         )
         try:

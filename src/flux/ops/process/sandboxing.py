@@ -5,14 +5,23 @@ from msgspec.structs import replace
 from flux.envelope.confinement import is_confined
 from flux.envelope.operation import Call
 from flux.envelope.rules import Rule
+from flux.ops.process.outputs import printed
 from flux.system.commands import Exit, Sandbox
 from flux.system.path_limits import PathLimits, PathRule, SecretLimits
 
 
 async def sandbox_for(call: Call) -> Sandbox | None:
-    if not is_confined(call):
-        return None
-    return replace(call.run.settings.sandbox, paths=path_limits(call))
+    return await with_limits(call, call.run.settings.sandbox if is_confined(call) else None)
+
+
+async def with_limits(call: Call, sandbox: Sandbox | None) -> Sandbox | None:
+    """The sandbox with the call's limits, which also bind where only a remote system confines."""
+    limits = path_limits(call)
+    if sandbox:
+        return replace(sandbox, paths=limits)
+    if (limits.unreadable or limits.unwritable) and (await call.run.system.describe()).confines:
+        return Sandbox(paths=limits, narrows=False)
+    return None
 
 
 def path_limits(call: Call) -> PathLimits:
@@ -45,7 +54,11 @@ def path_limits(call: Call) -> PathLimits:
 
 
 def failure_cause(call: Call, exit: Exit) -> str:
+    """What the sandbox did to make the command fail, if its output shows that."""
     if not is_confined(call):
         return ""
-    network = "" if call.run.settings.sandbox.network else ", and has no network"
-    return f"it ran in the sandbox, which hides the home folder, keeps .git read-only{network}"
+    from flux.ops.process.failure_causes import sandbox_causes
+
+    sandbox = replace(call.run.settings.sandbox, paths=path_limits(call))
+    root, cwd = call.run.journal.opened.workspace, call.arguments.get("cwd", ".")
+    return sandbox_causes(printed(exit, call.run.secrets), sandbox, root, cwd)

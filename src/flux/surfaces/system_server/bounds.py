@@ -26,6 +26,8 @@ class Bounds:
             return command
         own = self._settings.sandbox
         asked = command.sandbox or own
+        if not asked.narrows:
+            asked = replace(own, paths=asked.paths)
         sandbox = Sandbox(own.network and asked.network, _shared(asked.writable, own.writable))
         return replace(command, sandbox=replace(sandbox, paths=asked.paths))
 
