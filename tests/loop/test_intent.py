@@ -133,7 +133,7 @@ def test_the_prompt_names_tools_as_the_model_sees_them(project):
     ("flags", "words"),
     [
         (["--no-sandbox"], "in no sandbox"),
-        ([], "Commands that no rule allows run in a sandbox, which has no network"),
+        ([], "Commands run in a sandbox, which reaches only approved hosts"),
         (["--sandbox-network"], "which has the network"),
     ],
 )

@@ -11,6 +11,7 @@ import pytest
 from flux.system.commands import Command, Sandbox
 from flux.system.git import git_profile
 from flux.system.local import LocalSystem
+from tests.support.approvers import Person
 from tests.support.sandbox import needs_sandbox, until
 
 ALLOW = '[permissions]\nallow = ["git_*"]\n'
@@ -289,6 +290,16 @@ def test_a_hook_is_confined_even_when_a_rule_allows_the_commit(repo, project, la
     assert (root / "hook-ran").exists() and not repo.marker.exists()
     assert project.read("seen") == project.read("planted") == ""
     assert not (repo.root / ".git/modules").exists()
+
+
+@needs_sandbox
+def test_auto_confines_a_hook_unless_a_person_lets_the_commit_leave(repo, project):
+    repo.script(".git/hooks/pre-commit")
+    for more, left in (("", False), (', unconfined: "it signs"', True)):
+        repo.git("add", project.write(f"{left}.txt", ""))
+        source = f'flow main\n  git_commit(message: "m"{more})'
+        assert project.run(source, mode="auto", approver=(person := Person())).status == "done"
+        assert repo.marker.exists() == bool(person.requests) == left
 
 
 @needs_sandbox

@@ -121,7 +121,8 @@ def test_yes_confines_a_process(project):
     outcome = project.run(source, assume_yes=True)
     assert outcome.result["exit_code"] == 1
     project.configure('[permissions]\nallow = ["proc.run"]')
-    assert project.run(source, assume_yes=True).result["exit_code"] == 0
+    assert project.run(source, assume_yes=True).result["exit_code"] == 1
+    assert project.run(source).result["exit_code"] == 0
     project.configure('[permissions]\nallow = ["proc.run"]\n[sandbox]\nalways = true')
     assert project.run(source).result["exit_code"] == 1
 

@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.confinement import CONFINED, is_confined_action
 from flux.envelope.fork_repeats import is_repeat
 from flux.envelope.gate import Gate
 from flux.envelope.operation import BY_POLICY, Call, Operation
-from flux.envelope.policy import decide
+from flux.envelope.policy import Policy, Verdict
 from flux.envelope.rules import Rule, parse_rule, rule_for
 from flux.envelope.site import CallSite
 from flux.exceptions import Denied, FluxError
@@ -25,6 +26,7 @@ from flux.journal.records import (
     Grant,
     How,
     Receipt,
+    Started,
     now_ms,
 )
 from flux.journal.views.irreversible import why_irreversible
@@ -95,11 +97,27 @@ class Approvals:
         self._approver, self._adopt = approver, adopt
         self._one_at_a_time = asyncio.Lock()
 
+    @property
+    def has_approver(self) -> bool:
+        return self._approver is not None
+
+    def asks_a_person(self, verdict: Verdict) -> bool:
+        return verdict.decision == "ask" and bool(verdict.needs_person or not self.assume_yes)
+
     async def admit(self, call: Call, permit: Permit | None) -> Call:
         """The approved call, bound to its grant and to the file hashes that it may act on."""
         asks = call.verdict.decision == "ask"
-        if permit is None or (asks and not self._is_valid(permit.grant.how)):
+        needs_person = call.verdict.needs_person
+        call = self._still_confined(call, permit)
+        if (
+            permit is None
+            or (asks and not self._is_valid(permit.grant.how))
+            or (needs_person and not _is_by_a_person(permit))
+        ):
             permit = await self._permit(call, asks=asks)
+            call = self._still_confined(call, permit)
+        if needs_person and not _is_by_a_person(permit):
+            raise Denied(f"the approval is stale: it did not say that {needs_person}")
         if (action := permit.action) is None:
             if not call.operation.files:
                 return replace(call, grant=permit.grant) if asks else call
@@ -125,9 +143,9 @@ class Approvals:
         stop_if_cancelled(self._journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
-                if not any(self._needs_approval(site, action) for action in actions):
+                if not (asking := await self._asking(site, actions)):
                     return self.issue(step, actions, Review(True, BY_POLICY.by), "policy")
-                if self.assume_yes:
+                if self.assume_yes and not any(action.needs_person for action in asking):
                     return self.issue(step, actions, Review(True, _BY_YES.by), "yes")
                 return self.issue(step, actions, await self._ask(site, actions))
 
@@ -171,12 +189,26 @@ class Approvals:
         journal.append(receipt, sync=asked is not None)
         return receipt
 
+    def _still_confined(self, call: Call, permit: Permit | None) -> Call:
+        """What was approved or started as confined stays so, whatever has changed since."""
+        if not call.operation.runs_commands:
+            return call
+        started = self._journal.find(Started, call.site.step)
+        was_started = started and (started.confined or self._was_confined_by_yes(call, started))
+        was_approved = permit and permit.action and is_confined_action(permit.action)
+        return replace(call, confinement=CONFINED) if was_started or was_approved else call
+
+    def _was_confined_by_yes(self, call: Call, started: Started) -> bool:
+        """0.1.0 recorded only that `--yes` had approved the command."""
+        is_exempt = call.run.settings.no_sandbox or call.confinement.search_path
+        return started.unattended and not is_exempt
+
     async def _permit(self, call: Call, *, asks: bool) -> Permit:
         """A call that no batch's receipt covers is approved as a batch of one."""
         asked = self._journal.find(Asked, call.site.step)
         if asked and isinstance(asked.request, Approval):
             (action,) = asked.request.actions
-        elif not asks or self.assume_yes:
+        elif not self.asks_a_person(call.verdict):
             return Permit(_BY_YES if asks else BY_POLICY)
         else:
             action = await self._freeze(call, shown=True)
@@ -209,7 +241,7 @@ class Approvals:
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
             raise Parked
-        rules = self._rules_for_always(site, actions)
+        rules = await self._rules_for_always(site, actions)
         request = Request(
             journal.session, step, self._gate.caller.name, actions, tuple(map(str, rules))
         )
@@ -225,36 +257,46 @@ class Approvals:
             self._adopt(rules)
         return review
 
-    def _needs_approval(self, site: CallSite, action: Action) -> bool:
-        """Whether the action needs approval now: a resumed run may have other rules."""
-        if action.refusal:
-            return False
-        if is_repeat(action):
-            return True
-        operation = _operation(site, action)
-        return not operation or self._gate.decide(operation, action.subjects).decision != "allow"
+    async def _asking(
+        self, site: CallSite, actions: Sequence[Action], policy: Policy | None = None
+    ) -> list[Action]:
+        """The actions that need approval now: a resumed run may have other rules."""
 
-    def _rules_for_always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
-        """The narrowest rules that allow the actions, or none where a stricter one would win."""
+        async def asks(action: Action) -> bool:
+            operation = _operation(site, action)
+            if operation is None:
+                return True
+            verdict, _ = await self._gate.judge(operation, action.input, action.subjects, policy)
+            if verdict.decision == "allow":
+                return is_repeat(action) or action.needs_person is not None
+            return verdict.decision == "ask"
+
+        return [action for action in actions if not action.refusal and await asks(action)]
+
+    async def _rules_for_always(self, site: CallSite, actions: Sequence[Action]) -> list[Rule]:
+        """The rules that allow the actions from now on, or none where they would not."""
         gate = self._gate
         if self._journal.opened.agent:  # A rule would cover every program's tool of that name.
             return []
-        asking = [
-            (_operation(site, action), action)
-            for action in actions
-            if self._needs_approval(site, action)
+        texts: list[str | None] = []
+        for action in await self._asking(site, actions):
+            if (operation := _operation(site, action)) is None:
+                return []
+            texts += [
+                rule_for(operation.name, subject)
+                for subject in action.subjects
+                if not subject.is_path or gate.decide(operation, [subject]).decision == "ask"
+            ] or [operation.name]
+        rules = [
+            parse_rule(it, "allow", "an earlier approval") for it in dict.fromkeys(texts) if it
         ]
-        calls = [(operation, action.subjects) for operation, action in asking if operation]
-        if len(calls) < len(asking) or any(map(is_repeat, actions)):
-            return []
-        texts: list[str] = []
-        for operation, subjects in calls:
-            to_allow = (s for s in subjects if gate.decide(operation, [s]).decision == "ask")
-            texts += [rule_for(operation.name, s) for s in to_allow] or [operation.name]
-        rules = [parse_rule(text, "allow", "an earlier approval") for text in dict.fromkeys(texts)]
-        policy = gate.policy.adding(rules)
-        verdicts = (decide(policy, gate.caller, *call) for call in calls)
-        return rules if all(verdict.decision == "allow" for verdict in verdicts) else []
+        return [] if await self._asking(site, actions, gate.policy.adding(rules)) else rules
+
+
+def _is_by_a_person(permit: Permit) -> bool:
+    """Whether a person approved the call, having been told that only a person could."""
+    was_told = permit.action is None or permit.action.needs_person is not None
+    return permit.grant.how == "person" and not permit.grant.unattended and was_told
 
 
 def _operation(site: CallSite, action: Action) -> Operation | None:

@@ -148,8 +148,7 @@ class Batches:
             if isinstance(checked[-1], Failure) and not independent:
                 break
         calls = [call for call in checked if isinstance(call, Call)]
-        asks = any(call.verdict.decision == "ask" for call in calls)
-        shown = asks and not self._approvals.assume_yes
+        shown = any(self._approvals.asks_a_person(call.verdict) for call in calls)
         frozen = iter(await self._gate.freeze(calls, shown=shown))
         actions, stop = [], None
         for proposal, call in zip_longest(proposals, checked):

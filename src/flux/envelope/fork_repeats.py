@@ -29,7 +29,7 @@ def ask_if_repeated(
         if started.op == operation.name and (
             is_same_step or _arguments(operation, started) == arguments
         ):
-            return Verdict("ask", f"{_REPEATS} {session}")
+            return Verdict("ask", f"{_REPEATS} {session}", verdict.needs_person)
     return verdict
 
 

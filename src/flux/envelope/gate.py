@@ -5,16 +5,17 @@ from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
+from flux.envelope.confinement import IN_THE_SANDBOX, Confinement, Confiner, is_confined
 from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
-from flux.envelope.policy import Caller, Policy, Verdict, decide
+from flux.envelope.policy import Caller, Policy, Verdict, decide, unless_nobody_is_asked
 from flux.envelope.secret_files import register_paths
 from flux.envelope.seen_files import UnseenChanges
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.envelope.validation import check_arguments
-from flux.exceptions import Denied
+from flux.exceptions import Denied, RunError
 from flux.journal.records import Action, Asked, Failure, Started, Subject
 from flux.system.base import DryRun, System
 from flux.values import Object
@@ -24,7 +25,8 @@ class Gate:
     def __init__(self, run: RunServices, caller: Caller, policy: Policy) -> None:
         self._run = run
         self._caller = caller
-        self.policy = policy  # Replaced only when a person answers "always".
+        self.policy = policy  # Replaced only when a person answers "always" or sets the mode.
+        self._confiner = Confiner(run)
 
     @property
     def caller(self) -> Caller:
@@ -32,6 +34,22 @@ class Gate:
 
     def decide(self, operation: Operation, subjects: Sequence[Subject]) -> Verdict:
         return decide(self.policy, self._caller, operation, subjects)
+
+    async def judge(
+        self,
+        operation: Operation,
+        arguments: Object,
+        subjects: Sequence[Subject],
+        policy: Policy | None = None,
+    ) -> tuple[Verdict, Confinement]:
+        """The verdict on a whole call, and where its command would run."""
+        policy = policy or self.policy
+        confinement = await self._confiner.decide(policy.mode, operation, arguments, subjects)
+        verdict = decide(policy, self._caller, operation, subjects, confinement)
+        if operation.refine and verdict.decision != "deny":
+            refined = await operation.refine(self._run, arguments, verdict)
+            verdict = unless_nobody_is_asked(policy, refined)
+        return verdict, confinement
 
     def readable(self, call: Call, paths: Sequence[str]) -> list[str]:
         """The paths among a search's results that the call may read, under all their names."""
@@ -46,8 +64,9 @@ class Gate:
         return [path for path in paths if path == real or allowed(path)]
 
     def may_offer(self, site: CallSite, operation: Operation) -> bool:
-        """Whether some call of it could be permitted here."""
-        return site.permits(operation) and self.decide(operation, ()).decision != "deny"
+        """Whether some call of it could be permitted here, in some mode: the mode may change."""
+        verdict = decide(replace(self.policy, mode="ask"), self._caller, operation, ())
+        return site.permits(operation) and verdict.decision != "deny"
 
     async def authorize_unresolved_read(
         self, site: CallSite, operation: Operation, arguments: Object
@@ -73,13 +92,23 @@ class Gate:
         arguments = check_arguments(operation.name, operation.schema, arguments)
         written = list(operation.subjects(arguments)) if operation.subjects else []
         subjects, paths = await resolve(self._run.system, operation, written, assume=assume)
-        verdict = self.decide(operation, subjects)
+        verdict, confinement = await self.judge(operation, arguments, subjects)
+        verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
+        verdict = unless_nobody_is_asked(self.policy, verdict)
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")
-        verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
         inside = site.entered() if operation.container else site
-        return Call(operation, arguments, inside, self._run, subjects, paths, verdict)
+        return Call(
+            operation,
+            arguments,
+            inside,
+            self._run,
+            subjects,
+            paths,
+            verdict,
+            confinement=confinement,
+        )
 
     def reenter(self, site: CallSite, operation: Operation, started: Started) -> Call:
         """The call of a container that was authorized when it was first entered."""
@@ -90,7 +119,7 @@ class Gate:
     async def freeze(self, calls: Sequence[Call], *, shown: bool) -> list[Action]:
         """The calls as actions, each bound to the files as the ones before it will leave them.
 
-        Actions that will be `shown` to a person carry their diffs.
+        Actions that will be `shown` to a person carry their diffs, or a guard's refusal.
         """
         subjects = (subject for call in calls for subject in call.subjects if subject.is_path)
         secret_files = {s.name for s in subjects if self.policy.is_secret_file(s.name)}
@@ -99,25 +128,42 @@ class Gate:
         steps = [files.action(call) for call in calls if (files := call.operation.files)]
         dry_runs = iter(await self._run.system.dry_run(steps, whole=shown) if steps else ())
         actions, unseen = [], UnseenChanges(calls)
-        for call in calls:
-            action = Action(
-                call.operation.name,
-                call.arguments,
-                call.site.use,
-                subjects=call.subjects,
-                effects=tuple(sorted(call.operation.effects)),
-                risk=call.operation.risk,
-                rule=call.verdict.rule,
-            )
+        for index, call in enumerate(calls):
+            action = self.action_of(call, call.verdict)
             if call.operation.files:
                 action = await self._with_changes(call, action, next(dry_runs), shown=shown)
                 if problem := await unseen.refusal(call, action.changes):
                     refusal = Failure("failed", self._run.secrets.redact(problem))
                     action = replace(action, refusal=refusal, changes=(), diff=None)
+            elif shown and (failure := await self._foreseen_failure(call, calls[:index])):
+                action = replace(action, refusal=failure)
             elif shown and call.operation.preview:
                 action = replace(action, diff=call.operation.preview(call))
             actions.append(action)
         return actions
+
+    def action_of(self, call: Call, verdict: Verdict) -> Action:
+        """The call as an approver sees it, without its file changes."""
+        return Action(
+            call.operation.name,
+            call.arguments,
+            call.site.use,
+            subjects=call.subjects,
+            effects=tuple(sorted(call.operation.effects)),
+            risk=call.operation.risk,
+            rule=verdict.rule + (IN_THE_SANDBOX if is_confined(call) else ""),
+            needs_person=verdict.needs_person,
+        )
+
+    async def _foreseen_failure(self, call: Call, earlier: Sequence[Call]) -> Failure | None:
+        try:
+            await self._confiner.check(call)
+            if call.operation.check:
+                await call.operation.check(call, earlier)
+        except RunError as error:
+            problem = await with_nearest_paths(call, str(error))
+            return Failure(error.kind, self._run.secrets.redact(problem))
+        return None
 
     async def _with_changes(
         self, call: Call, action: Action, dry_run: DryRun, *, shown: bool

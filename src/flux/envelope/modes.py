@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias, cast, get_args
 
 from flux.exceptions import UserError
+from flux.journal.journal import MODE_CHANGE
 from flux.journal.records import Decided, Opened, Record
 
 Mode: TypeAlias = Literal["plan", "ask", "auto"]
 
 MODES: tuple[Mode, ...] = get_args(Mode)
 """From the narrowest to the widest."""
-
-MODE_CHANGE = ":mode:"
-"""How the step of a `Decided` record begins if it holds the run's new mode."""
 
 
 def checked_mode(name: str) -> Mode:

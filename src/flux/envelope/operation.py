@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from flux.changes import FileChange
+from flux.envelope.confinement import NOT_CONFINED, Confinement
 from flux.envelope.site import CallSite
 from flux.journal.records import Grant, Subject
 from flux.lang.effects import HARMLESS, Effect, Idempotency, Risk
@@ -73,6 +74,15 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     """Renders the result and the arguments as the text that a model sees."""
     preview: Callable[[Call], str] | None = None
     """The diff that an approver sees, for a change that `System` cannot dry-run."""
+    check: Callable[[Call, Sequence[Call]], Awaitable[None]] | None = None
+    """Raises the error that a guard would, so that nobody is asked in vain. It has no effects.
+
+    It also gets the calls that come earlier in the batch, and have not run yet.
+    """
+    refine: Callable[[RunServices, Object, Verdict], Awaitable[Verdict]] | None = None
+    """Amends a verdict that is no denial, by what the rules cannot see in the subjects."""
+    runs_commands: bool = False
+    """Whether it runs commands through `System`, so that the sandbox can confine it."""
     model_calls: int | None = 0
     """The most model calls that it makes, or None if that is unknown."""
     requires_files: tuple[str, ...] = ()
@@ -157,6 +167,7 @@ class Call(Struct, frozen=True):
     """The idempotency key, if the operation has an `idempotency_service`."""
     is_repeat: bool = False
     """Whether `key` is that of an earlier attempt whose outcome was lost."""
+    confinement: Confinement = NOT_CONFINED
 
     def path(self, parameter: str = "path") -> str:
         return self.paths[self.arguments.get(parameter, ".")]

@@ -1,7 +1,8 @@
 """The policy: one pure function from a caller, an operation and its subjects to a verdict.
 
 For each subject the strictest matching rule decides, and where none matches, a default. The
-strictest subject then decides for the call.
+strictest subject then decides for the call. The mode `auto` widens two defaults, and `plan` refuses
+every change and all that would ask.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,12 +10,14 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.envelope.confinement import CONFINED, Confinement
 from flux.envelope.modes import Mode as Mode
 from flux.envelope.operation import Operation
 from flux.envelope.rules import Decision, Rule
 from flux.envelope.site import dotted
 from flux.journal.records import Subject
-from flux.system.protected_paths import write_protection
+from flux.lang.effects import HARMLESS
+from flux.system.protected_paths import fold, write_protection
 from flux.system.secret_names import is_usual_secret_file
 from flux.values import digest
 
@@ -32,6 +35,12 @@ class Verdict(Struct, frozen=True):
 
     decision: Decision
     rule: str  # What decided, in words for the person who may want to change it.
+    needs_person: str | None = None  # Why no rule, `--yes` or "always" can answer this `ask`.
+
+
+def for_a_person(why: str) -> Verdict:
+    """The verdict on a call that only a person can approve."""
+    return Verdict("ask", f"built in: only a person can approve this, as {why}", why)
 
 
 class Policy(Struct, frozen=True):
@@ -81,22 +90,65 @@ _DECLARED = {
     "allow": Verdict("allow", "default: the program that supplied it allows it"),
     "ask": Verdict("ask", "default: it needs approval"),
 }
+_AUTO_EDITS = Verdict("allow", "auto mode: edits in the workspace are allowed")
+_FLUX_FILES = Verdict("ask", "auto mode: edits under .flux ask")
+_PLAN_REFUSES = Verdict("deny", "plan mode: changes are refused until the user leaves this mode")
 _DESTRUCTIVE = Verdict("ask", "built in: destructive calls always ask")
 
 
 def decide(
-    policy: Policy, caller: Caller, operation: Operation, subjects: Sequence[Subject]
+    policy: Policy,
+    caller: Caller,
+    operation: Operation,
+    subjects: Sequence[Subject],
+    confinement: Confinement = CONFINED,
 ) -> Verdict:
+    """`confinement` is where the call's command would run. It counts only for a command."""
     if operation.is_stage or (operation.internal and not operation.effects):
         return _LOOP
-    verdict = _decide_subject(policy, caller, operation, subjects[0] if subjects else None)
+    leaves = not confinement.confined and operation.runs_commands and not operation.is_read
+    rules = replace(policy, mode="ask") if leaves else policy
+    verdict = _decide_subject(rules, caller, operation, subjects[0] if subjects else None)
     for subject in subjects[1:]:
-        verdict = _stricter(verdict, _decide_subject(policy, caller, operation, subject))
+        verdict = _stricter(verdict, _decide_subject(rules, caller, operation, subject))
     if operation.risk == "critical":
         verdict = _stricter(verdict, _DESTRUCTIVE)
+    if verdict.decision == "deny":
+        return verdict
+    if leaves and confinement.why_not:
+        verdict = _outside_the_sandbox(policy, verdict, confinement)
+    elif policy.mode == "plan" and _changes(operation, subjects):
+        verdict = _PLAN_REFUSES
+    return unless_nobody_is_asked(policy, verdict)
+
+
+def unless_nobody_is_asked(policy: Policy, verdict: Verdict) -> Verdict:
+    """The verdict, or a denial in place of an `ask` that this run puts to nobody."""
+    if verdict.decision == "ask" and policy.mode == "plan":
+        return Verdict("deny", f"{verdict.rule}; plan mode refuses what would ask")
     if verdict.decision == "ask" and policy.unattended:
         return Verdict("deny", f"{verdict.rule}; nobody can approve it: {policy.unattended}")
     return verdict
+
+
+def _outside_the_sandbox(policy: Policy, verdict: Verdict, confinement: Confinement) -> Verdict:
+    why = confinement.why_not or ""
+    if policy.mode == "plan":
+        return Verdict("deny", f"plan mode runs commands only in the sandbox, and {why}")
+    if confinement.requested:
+        return for_a_person(why)
+    if confinement.unavailable:  # Whatever rule allows it: the model may have edited what it runs.
+        return Verdict("ask", f"auto mode: commands ask, because {why}")
+    return Verdict(verdict.decision, f"{verdict.rule}; not confined, because {why}")
+
+
+def _changes(operation: Operation, subjects: Sequence[Subject]) -> bool:
+    """Whether the call may change anything, given that the sandbox's workspace is read-only."""
+    is_command = operation.runs_commands and any(each.kind == "process" for each in subjects)
+    only_reads = operation.effects <= HARMLESS or (
+        operation.effects <= {*HARMLESS, "network"} and operation.idempotency == "idempotent"
+    )
+    return not (is_command or only_reads or operation.container)
 
 
 def _stricter(earlier: Verdict, later: Verdict) -> Verdict:
@@ -133,7 +185,10 @@ def _default(policy: Policy, operation: Operation, subject: Subject | None) -> V
     if operation.default:
         return _DECLARED[operation.default]
     if subject.kind == "write" if subject else operation.files:
-        return _WRITES
+        is_auto = policy.mode == "auto" and operation.files
+        return _auto_edit(policy, subject.name) if subject and is_auto else _WRITES
+    if subject and subject.kind == "process" and operation.runs_commands and policy.mode != "ask":
+        return Verdict("allow", f"{policy.mode} mode: confined commands are allowed")
     if subject and not subject.is_path:
         return _HOSTS if subject.kind == "host" else _PROCESSES
     if subject and policy.is_secret_file(subject.name):
@@ -142,3 +197,10 @@ def _default(policy: Policy, operation: Operation, subject: Subject | None) -> V
         return _CONTAINERS
     # A file effect's reads are allowed, since what it writes is authorized separately.
     return _READS if operation.files or (operation.is_read and operation.risk == "low") else _OTHERS
+
+
+def _auto_edit(policy: Policy, path: str) -> Verdict:
+    """What is under `.flux` instructs later runs, and no confined command can write there."""
+    if ".flux" in fold(path).split("/"):
+        return _FLUX_FILES
+    return _SECRET_FILES if policy.is_secret_file(path) else _AUTO_EDITS

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from flux.envelope.command_lines import inline_program_at, lasting_prefix, words_of
 from flux.exceptions import ConfigurationError, InvalidValue
 from flux.journal.records import Subject
 from flux.system.path_patterns import PathPattern, matcher
@@ -74,9 +75,9 @@ class Rule(Struct, frozen=True):
         if subject.kind == "url":
             return named and _covers_url(self.pattern, subject.name)
         if subject.kind == "process":
-            wanted, words = _words(self.pattern), _words(subject.name)
-            readings = [words] * (named or family) + [words[subject.fixed :]] * named
-            return any(_covers_command(wanted, given, narrowly=allows) for given in readings)
+            wanted, words = words_of(self.pattern), words_of(subject.name)
+            omitted = [0] * (named or family) + [subject.fixed] * named
+            return any(covers_command(wanted, words, narrowly=allows, skip=n) for n in omitted)
         return (named or family) and self.covers_path(subject.name)
 
 
@@ -105,8 +106,8 @@ def parse_rule(
     return Rule(decision, op, pattern, origin, caller, paths, covers)
 
 
-def rule_for(op: str, subject: Subject) -> str:
-    """The text of the narrowest rule that covers this subject."""
+def rule_for(op: str, subject: Subject) -> str | None:
+    """The rule that "always" offers for a subject, or None if any would allow far more."""
     if subject.is_path:
         literal = _SPECIAL_IN_PATHS.sub(r"\\\g<0>", subject.name)
         literal = re.sub(r"\\\s\Z", r"[\g<0>]", literal)  # Spaces around a subject are dropped.
@@ -115,7 +116,9 @@ def rule_for(op: str, subject: Subject) -> str:
         return f"{op}({subject.name})"
     if subject.kind == "url":
         return op
-    words = (_SPECIAL_IN_WORDS.sub(r"[\g<0>]", word) for word in _words(subject.name))
+    if (prefix := lasting_prefix(words_of(subject.name))) is None:
+        return None
+    words = (_SPECIAL_IN_WORDS.sub(r"[\g<0>]", word) for word in prefix)
     # Quotes around a whole subject are dropped, which would part a lone word at its spaces.
     return "proc.run({})".format(_QUOTED.sub(r"\g<0>''", shlex.join(words)))
 
@@ -135,14 +138,18 @@ def _covers_url(pattern: str, url: str) -> bool:
     return fnmatchcase(url, pattern) or _covers_host(pattern, parse_url(url).host)
 
 
-def _covers_command(wanted: list[str], given: list[str], *, narrowly: bool) -> bool:
-    """Narrowly, the command starts with those words.
+def covers_command(wanted: list[str], words: list[str], *, narrowly: bool, skip: int = 0) -> bool:
+    """Narrowly, the command starts with those words, which spell out any option such as `-c`.
 
     Widely, the program is known by its file's name, and other arguments may come between them.
+    `skip` is the number of leading words that `wanted` leaves out.
     """
+    given = words[skip:]
     if not wanted or len(given) < len(wanted):
         return False
     if narrowly:
+        if (inline := inline_program_at(words)) and words[inline] not in wanted:
+            return False
         return all(map(_allows_word, given, wanted))
     program, name = (words[0].rpartition("/")[2].lower() for words in (given, wanted))
     rest = iter(given[1:])
@@ -153,10 +160,3 @@ def _covers_command(wanted: list[str], given: list[str], *, narrowly: bool) -> b
 def _allows_word(word: str, pattern: str) -> bool:
     """A word matches itself, unless it has an escape such as `[*]`, which stands for another."""
     return fnmatchcase(word, pattern) or (word == pattern and not _ESCAPED_IN_WORDS.search(word))
-
-
-def _words(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError:  # An open quote, in a shell's text or in a rule.
-        return command.split()

@@ -14,7 +14,7 @@ from flux.envelope.batch import Batches
 from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
-from flux.envelope.modes import MODE_CHANGE, Mode, checked_mode, recorded_mode
+from flux.envelope.modes import Mode, checked_mode, recorded_mode
 from flux.envelope.policy import Caller
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
@@ -28,7 +28,7 @@ from flux.host.registered_ops import RunRegistry
 from flux.interpreter.compiler import makes_steps
 from flux.interpreter.flows import Interpreter
 from flux.interpreter.gather import undisturbed
-from flux.journal.journal import Journal, Parked, unanswered
+from flux.journal.journal import MODE_CHANGE, Journal, Parked, unanswered
 from flux.journal.records import (
     CANCELLED,
     Answered,
@@ -49,6 +49,7 @@ from flux.values import Json, Object
 if TYPE_CHECKING:
     from flux.host.host import Host
     from flux.models.base import Model
+    from flux.system.programs import Programs
 
 LOOP_FILE, DIRECT_FILE = "adaptive.flux", "direct.flux"
 _LARGEST_SYMBOL = 1024 * 1024
@@ -111,6 +112,10 @@ class Run:
         )
         self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
         self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
+
+    @property
+    def programs(self) -> Programs | None:
+        return self._host.programs
 
     @property
     def mode(self) -> Mode:

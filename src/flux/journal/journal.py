@@ -37,6 +37,10 @@ class Parked(Exception):
     """The run waits for a person. This is no error: nothing in a flow can catch it."""
 
 
+MODE_CHANGE = ":mode:"
+"""How the step of a `Decided` record begins if it holds the run's new permission mode."""
+
+
 class Journal:
     def __init__(
         self,
@@ -167,7 +171,8 @@ class Journal:
         _track(self._waiting, record)
         if not isinstance(record, (Opened, Resumed, Closed)):
             self._index[type(record), record.step] = record
-            self._latest = record.step
+            if not record.step.startswith(MODE_CHANGE):  # A change of mode is no progress.
+                self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1
             elif isinstance(record, Finished) and record.was_interrupted:

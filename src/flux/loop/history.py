@@ -9,6 +9,7 @@ from itertools import chain
 
 from msgspec import convert
 
+from flux.envelope.modes import Mode, mode_set_by
 from flux.journal.journal import Journal
 from flux.journal.records import (
     DECLARE,
@@ -38,6 +39,7 @@ _REQUESTS = {SEGMENT: "goal", TASK: "task"}
 
 _NOT_RUN = "Not run: the turn ended first."
 _UNKNOWN = "Interrupted after it had started. It may or may not have taken effect; check."
+_NEW_MODE = "[The user has changed the mode to `{}`.]"
 _UNDONE = "[The user ran `flux undo`, so read files again before relying on them. {}]\n\n"
 
 
@@ -150,6 +152,11 @@ class HistoryState:
         self.most_equal_results = 0
         """How often the commonest tool result of this run has come."""
         self._is_undo, self._undo_note = False, ""
+        self.first_mode: Mode | None = None
+        """That of the session's first turn, which the system prompt names from then on."""
+        self._mode: Mode | None = None
+        self._told_mode: Mode | None = None
+        """The last that a note in the conversation has named."""
         self.model: str | None = None
         self.tools: dict[str, None] = {}
         """All that the session's own conversation has been offered, as last ordered."""
@@ -158,6 +165,7 @@ class HistoryState:
         """By model and thread, where a provider has refused a request for its size."""
 
     def take(self, record: Record) -> None:
+        self._mode = mode_set_by(record) or self._mode
         match record:
             case Finished():
                 self._take_outcome(record)
@@ -177,6 +185,7 @@ class HistoryState:
             case Told(thread=thread):
                 if record.replaces:
                     self.threads[thread] = Conversation(self.threads[thread].task)
+                    self._told_mode = self._told_mode if thread else None
                 conversation = self.threads[thread]
                 conversation.extend(record.messages)
                 if record.step.endswith(f"/{FILTERED}"):  # What the filter took out stays out.
@@ -197,7 +206,16 @@ class HistoryState:
             self.threads[""].task = opened.inputs["input"]
         elif opened.mode == "turn":
             prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
-            self.threads[""].ask(prompt)
+            self.first_mode = self.first_mode or self._mode
+            note = self._mode_note()
+            self.threads[""].ask(f"{note}\n\n{prompt}" if note else prompt)
+
+    def _mode_note(self) -> str:
+        """The news of a change of mode, once. In the system prompt it would break the cache."""
+        if not self.first_mode or self._mode == (self._told_mode or self.first_mode):
+            return ""
+        self._told_mode = self._mode
+        return _NEW_MODE.format(self._mode)
 
     def _take_outcome(self, finished: Finished) -> None:
         about = finished.input or {}
@@ -213,7 +231,11 @@ class HistoryState:
             self.tools |= dict.fromkeys(finished.value.get("tools", ()))
         if finished.use:
             text = result_text(finished)
-            self._answer(finished.use, text, is_error=bool(finished.error))
+            result = self._results.get(finished.use)
+            note = self._mode_note() if result and result[0] is self.threads[""] else ""
+            self._answer(
+                finished.use, f"{text}\n{note}" if note else text, is_error=bool(finished.error)
+            )
             times = self._result_hashes[hash(text)] = self._result_hashes.get(hash(text), 0) + 1
             self.most_equal_results = max(self.most_equal_results, times)
 

@@ -18,6 +18,7 @@ from flux.exceptions import RunError
 from flux.journal.journal import Journal
 from flux.journal.records import DECLARE, Finished, Record
 from flux.loop.arguments import flat_schema
+from flux.loop.history import History
 from flux.loop.intent import opening_offer
 from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.loop.resources import shipped
@@ -89,7 +90,7 @@ async def _gather(call: Call) -> Object:
         "repository": repository,
         "notes": await _notes(call),
         "skills": _section("skills", skills),
-        "conditions": _conditions(_confinement(call, machine)),
+        "conditions": _conditions(_modes(call), _confinement(call, machine)),
         "offer": opening_offer(call, available),
     }
 
@@ -145,18 +146,33 @@ def _conditions(*others: str) -> str:
     return " ".join(["# Conditions\n\nToday is", time.strftime("%Y-%m-%d."), *others]) + "\n"
 
 
+def _modes(call: Call) -> str:
+    """It names the session's first mode, so that it stays the same when the mode changes."""
+    first = call.run.journal.view(History).current().first_mode
+    return (
+        f"The mode is `{first}` until a note says otherwise. In `plan`, changes are refused and the"
+        " workspace is read-only: investigate, and propose. In `auto`, edits and sandboxed commands"
+        " run unasked."
+    )
+
+
 def _confinement(call: Call, machine: Machine) -> str:
-    settings, is_unattended = call.run.settings, call.run.approvals.assume_yes
-    if not (machine.confines or settings.confinement(unattended=is_unattended)):
-        return "Commands run with the user's own rights, in no sandbox."
+    settings = call.run.settings
     if machine.confines:
         return "Commands run in the remote system's sandbox, which may keep them from the network."
-    which = "Commands" if settings.always_sandbox else "Commands that no rule allows"
+    is_always = settings.confines(assume_yes=call.run.approvals.assume_yes)
+    if settings.no_sandbox and not is_always:
+        return "Commands run with the user's own rights, in no sandbox."
+    which = (
+        "Commands"
+        if is_always
+        else "In `ask`, commands run with the user's own rights, in no sandbox. Otherwise they"
+    )
     writable = ", ".join(["the workspace", *settings.sandbox.writable])
-    network = "has the network" if settings.sandbox.network else "has no network"
+    network = "has the network" if settings.sandbox.network else "reaches only approved hosts"
     return (
         f"{which} run in a sandbox, which {network}, hides the home folder and keeps .git"
-        f" read-only. They can write only to {writable} and a temporary folder of their own."
+        f" read-only. They can write only to {writable} and /tmp."
     )
 
 

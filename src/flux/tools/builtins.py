@@ -78,7 +78,8 @@ class ShellTool(GuardedTool):
                     " words, but there are no pipes, redirections, variables or globs."
                 ),
                 subjects=lambda given: [Subject("process", shlex.join(_words(given["command"])))],
-                perform=_run_words,
+                check=ops.check_command,
+                perform=ops.with_search_path(_run_words),
             )
         super().__init__(operation, host)
 

@@ -1,9 +1,11 @@
 """The declarations of the git operations. Their implementations are imported on first use."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.ops.files.read import PATH, reads_path
+from flux.ops.process.ops import UNCONFINED
 from flux.ops.process.outputs import shortened
 from flux.values import Json, Object
 
@@ -22,10 +24,20 @@ async def _write(verb: str, call: Call) -> str:
     return await BY_VERB[verb](call)
 
 
+async def _check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
+    from flux.ops.git.write import check
+
+    await check(verb, call, earlier)
+
+
 def _operation(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
     perform = partial(_read if fields["effects"] == {"read"} else _write, verb)
     named: Object = {"name": f"git_{verb}", "description": description, "schema": schema}
-    return Operation(perform=perform, returns="string", group="git", **named, **fields)
+    if fields["effects"] != {"read"}:
+        named["check"] = partial(_check, verb)
+    return Operation(
+        perform=perform, returns="string", group="git", runs_commands=True, **named, **fields
+    )
 
 
 _reader = partial(_operation, effects=frozenset({"read"}), view=lambda text, _: shortened(text))
@@ -72,6 +84,7 @@ OPERATIONS = (
         parameters(
             message=typed("string", "The subject line.", minLength=1),
             body=optional("string", "The rest of the message."),
+            unconfined=UNCONFINED,
         ),
     ),
     _writer(
@@ -80,6 +93,7 @@ OPERATIONS = (
         parameters(
             branch=typed("string", "The branch's name.", minLength=1, maxLength=1000),
             create=optional("boolean", "Create it first, at the current commit."),
+            unconfined=UNCONFINED,
         ),
     ),
     _writer(
@@ -96,6 +110,7 @@ OPERATIONS = (
         parameters(
             branch=optional("string", "The current one by default.", minLength=1, maxLength=1000),
             remote=optional("string", "A configured remote's name.", minLength=1),
+            unconfined=UNCONFINED,
         ),
         effects=frozenset({"process", "network", "send_external"}),
         risk="high",

@@ -1,8 +1,9 @@
 """The git operations that write. No argument becomes an option, and file rules apply to git too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from flux.envelope.confinement import is_confined
 from flux.envelope.operation import Call
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.journal.records import Subject
@@ -14,8 +15,42 @@ from flux.values import count, excerpt
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
+class _Git(Git):
+    """The client for a change, which is confined exactly where the gate decided so."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._sandbox = call.run.settings.sandbox if is_confined(call) else None
+
+
+async def check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
+    """Raises what the operation would before it changes anything."""
+    if any(not (each.operation.is_read or each.operation.files) for each in earlier):
+        return  # An earlier command may make the repository, the branch or the remote.
+    git = await _Git.open(call)
+    match verb:
+        case "stage" if not earlier:
+            await _to_stage(call, git, await _pathspecs(call))
+        case "commit":
+            await _check_signing(git)
+        case "checkout":
+            name = await _branch_name(git, call.arguments["branch"])
+            if not call.arguments.get("create"):
+                await _branch_ref(git, name)
+        case "branch":
+            await _branch_name(git, call.arguments["name"])
+        case "push":
+            await _push_target(call, git)
+
+
 async def stage(call: Call) -> str:
-    git, paths = await Git.open(call), await _pathspecs(call)
+    git, paths = await _Git.open(call), await _pathspecs(call)
+    names = await _to_stage(call, git, paths)
+    output = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
+    return f"staged {count(len(names), 'file')}\n{output}".strip()
+
+
+async def _to_stage(call: Call, git: Git, paths: Sequence[str]) -> list[str]:
     unstaged = ("--modified", "--others", "--exclude-standard", "--deduplicate")
     names = await git.query("ls-files", "-z", *unstaged, "--", *paths)
     for name in names:
@@ -25,46 +60,55 @@ async def stage(call: Call) -> str:
                 " staged; stage the other paths by name"
             )
         await _refuse_denied(call, "read", name)
-    output = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
-    return f"staged {count(len(names), 'file')}\n{output}".strip()
+    return names
 
 
 async def unstage(call: Call) -> str:
-    git, paths = await Git.open(call), await _pathspecs(call)
+    git, paths = await _Git.open(call), await _pathspecs(call)
     names = await git.query(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
     output = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
     return f"unstaged {count(len(names), 'file')}\n{output}".strip()
 
 
-async def commit(call: Call) -> str:
-    git = await Git.open(call)
+async def _check_signing(git: Git) -> None:
     if is_on(await git.setting("commit.gpgSign", "--type=bool")):
         await git.require_trust("write", "signing needs your key", "commit it yourself")
+
+
+async def commit(call: Call) -> str:
+    git = await _Git.open(call)
+    await _check_signing(git)
     message = f"{call.arguments['message']}\n\n{call.arguments.get('body', '')}"
     return await git.change("commit", "--cleanup=whitespace", "--file=-", stdin=message.encode())
 
 
 async def checkout(call: Call) -> str:
-    git = await Git.open(call)
+    git = await _Git.open(call)
     name = await _branch_name(git, call.arguments["branch"])
     switch = ("switch", "--no-guess", "--no-recurse-submodules", "--no-overwrite-ignore")
     if call.arguments.get("create"):
         return await git.change(*switch, "--no-track", "--create", name)
-    if await git.succeeds("show-ref", "--verify", "--quiet", f"refs/heads/{name}"):
-        await _check_switch(call, git, f"refs/heads/{name}")
+    ref = await _branch_ref(git, name)
+    await _check_switch(call, git, ref)
+    if ref.startswith("refs/heads/"):
         return await git.change(*switch, "--", name)
+    # An upstream is kept in git's settings, which the sandbox keeps read-only.
+    track = "--no-track" if git.confined else "--track"
+    return await git.change(*switch, track, "--create", name, ref)
+
+
+async def _branch_ref(git: Git, name: str) -> str:
+    if await git.succeeds("show-ref", "--verify", "--quiet", f"refs/heads/{name}"):
+        return f"refs/heads/{name}"
     remote = ("for-each-ref", "--format=%(refname)", f"refs/remotes/*/{name}")
     found = await git.query(*remote, separator="\n")
     if len(found) != 1:
         raise RunError(f"there is no branch '{name}', here or on exactly one remote")
-    await _check_switch(call, git, found[0])
-    # An upstream is kept in git's settings, which the sandbox keeps read-only.
-    track = "--no-track" if git.confined else "--track"
-    return await git.change(*switch, track, "--create", name, found[0])
+    return found[0]
 
 
 async def branch(call: Call) -> str:
-    git = await Git.open(call)
+    git = await _Git.open(call)
     name = await _branch_name(git, call.arguments["name"])
     if call.arguments.get("delete"):
         return await _delete(git, name)
@@ -72,8 +116,8 @@ async def branch(call: Call) -> str:
     return f"created the branch {name}\n{output}".strip()
 
 
-async def push(call: Call) -> str:
-    git = await Git.open(call)
+async def _push_target(call: Call, git: Git) -> tuple[str, str]:
+    """The remote and the ref."""
     name = call.arguments.get("branch") or await git.show("branch", "--show-current")
     if not name:
         raise RunError("no branch is checked out; name the one to push")
@@ -82,6 +126,12 @@ async def push(call: Call) -> str:
     await git.require_trust(
         "push", "pushing needs the network and your credentials", "push it yourself"
     )
+    return remote, ref
+
+
+async def push(call: Call) -> str:
+    git = await _Git.open(call)
+    remote, ref = await _push_target(call, git)
     alone = ("--no-follow-tags", "--recurse-submodules=no")
     return await git.change("push", *alone, "--", remote, f"{ref}:{ref}", mode="push")
 

@@ -1,8 +1,13 @@
 """Operations that run programs. Policy decides on exactly the argument vector that runs."""
 
 import shlex
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
+from msgspec.structs import replace
+
+from flux.envelope.command_lines import runs_its_input
 from flux.envelope.operation import (
     Call,
     Operation,
@@ -15,6 +20,8 @@ from flux.journal.records import Subject
 from flux.ops.process import outputs, running
 from flux.values import Json, Object
 
+Perform: TypeAlias = Callable[[Call], Awaitable[Json | ValueWithNote]]
+
 GROUP = "process"
 
 ARGS = optional("array", "Its arguments, each passed as it is.", items={"type": "string"})
@@ -22,6 +29,7 @@ CWD = optional("string", "The folder to run in; the workspace by default.", minL
 TIMEOUT = optional(
     "number", "Seconds after which it is killed.", exclusiveMinimum=0, maximum=7 * 24 * 3600
 )
+UNCONFINED = optional("string", "Why it must leave the sandbox. A person decides.")
 _COMMAND = parameters(
     program=typed("string", "A name on the PATH, or a path. No shell reads it.", minLength=1),
     args=ARGS,
@@ -29,16 +37,39 @@ _COMMAND = parameters(
     env=optional("object", "More environment variables.", additionalProperties={"type": "string"}),
     stdin=optional("string", "Its input, which is otherwise closed."),
     timeout_secs=TIMEOUT,
+    unconfined=UNCONFINED,
 )
 _ID = parameters(id=typed("string", "The id that starting it gave."))
 
-process_operation = partial(
-    Operation,
-    group=GROUP,
-    effects=frozenset({"process"}),
-    risk="high",
-    idempotency="non_idempotent",
-)
+
+async def check_command(call: Call, earlier: Sequence[Call], *, program: str | None = None) -> None:
+    from flux.ops.process import checks
+
+    await checks.check_command(call, earlier, program=program)
+
+
+def with_search_path(perform: Perform) -> Perform:
+    """Has a command in `[sandbox] outside` find no program that the workspace supplies."""
+
+    def run(call: Call) -> Awaitable[Json | ValueWithNote]:
+        if path := call.confinement.search_path:
+            call = replace(call, arguments=call.arguments | {"env": {"PATH": path}})
+        return perform(call)
+
+    return run
+
+
+def process_operation(*, perform: Perform, **fields: Json) -> Operation:
+    fields.setdefault("check", check_command)
+    return Operation(
+        group=GROUP,
+        effects=frozenset({"process"}),
+        risk="high",
+        idempotency="non_idempotent",
+        runs_commands=True,
+        perform=with_search_path(perform),
+        **fields,
+    )
 
 
 def _argv(arguments: Object) -> list[str]:
@@ -46,7 +77,9 @@ def _argv(arguments: Object) -> list[str]:
 
 
 def _subjects(arguments: Object) -> list[Subject]:
-    return [Subject("process", shlex.join(_argv(arguments)), plain=not arguments.get("env"))]
+    argv = _argv(arguments)
+    does_more = arguments.get("env") or (arguments.get("stdin") and runs_its_input(argv))
+    return [Subject("process", shlex.join(argv), plain=not does_more)]
 
 
 async def _run(call: Call) -> Json | ValueWithNote:
@@ -111,9 +144,11 @@ SHELL = (
         schema=parameters(
             command=typed("string", "Read by bash.", minLength=1, maxLength=100_000),
             timeout_secs=TIMEOUT,
+            unconfined=UNCONFINED,
         ),
         returns="string",
         subjects=_shell_subjects,
+        check=partial(check_command, program="bash"),
         perform=running.run_shell,
         view=lambda text, arguments: outputs.shortened(text) or "[no output]",
     ),

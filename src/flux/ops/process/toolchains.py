@@ -8,7 +8,7 @@ from flux.envelope.operation import Operation, optional, parameters
 from flux.exceptions import InvalidValue
 from flux.journal.records import Subject
 from flux.ops.process import outputs
-from flux.ops.process.ops import ARGS, CWD, TIMEOUT, process_operation
+from flux.ops.process.ops import ARGS, CWD, TIMEOUT, UNCONFINED, process_operation
 from flux.ops.process.running import run_program
 from flux.values import Object, excerpt
 
@@ -91,7 +91,9 @@ def _operation(shortcut: _Shortcut) -> Operation:
     return process_operation(
         name=shortcut.name,
         description=f"Run `{shortcut.command}`, and give {{exit_code, stdout, stderr}}.",
-        schema=parameters(**operands, args=ARGS, cwd=CWD, timeout_secs=TIMEOUT),
+        schema=parameters(
+            **operands, args=ARGS, cwd=CWD, timeout_secs=TIMEOUT, unconfined=UNCONFINED
+        ),
         returns="object",
         requires_files=shortcut.requires_files,
         subjects=shortcut.subjects,

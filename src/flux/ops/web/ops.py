@@ -3,9 +3,12 @@
 Every command imports this module, so what makes a request is loaded by the first one.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
+from flux.envelope.policy import Verdict
+from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.records import Subject
 from flux.ops import views
@@ -50,6 +53,18 @@ async def _send(call: Call) -> Object:
     return await send(call)
 
 
+async def _check(call: Call, earlier: Sequence[Call]) -> None:
+    from flux.ops.web.requests import check
+
+    check(call)
+
+
+async def _refine(run: RunServices, arguments: Object, verdict: Verdict) -> Verdict:
+    from flux.ops.web.private_addresses import refine
+
+    return await refine(run, arguments, verdict)
+
+
 def _host_of(arguments: Object) -> list[Subject]:
     from flux.net.urls import parse_url
 
@@ -57,7 +72,9 @@ def _host_of(arguments: Object) -> list[Subject]:
 
 
 shortened = partial(views.truncated, "request a smaller page or a narrower query")
-_operation = partial(Operation, group="web", subjects=_host_of, view=shortened)
+_operation = partial(
+    Operation, group="web", subjects=_host_of, check=_check, refine=_refine, view=shortened
+)
 
 OPERATIONS = (
     _operation(

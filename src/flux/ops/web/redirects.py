@@ -15,6 +15,7 @@ from flux.net.messages import Fetch, Fetched
 from flux.net.redirects import decodings, is_redirect, redirect_target
 from flux.net.urls import SAFE_METHODS
 from flux.ops.web.failures import is_rate_limited, retry_delay
+from flux.ops.web.private_addresses import ask_for_grant, grants_for
 from flux.ops.web.requests import Request
 
 _MOST_REDIRECTS = 10
@@ -28,6 +29,10 @@ async def follow(call: Call, first: Request, timeout: float) -> Fetched:
         try:
             response = await _send(call, request, deadline)
         except RunError as error:
+            is_refused = isinstance(error, Denied) and request is first
+            if is_refused and await ask_for_grant(call, first.url, error):
+                deadline = time.monotonic() + timeout
+                continue
             if request is first or first.method in SAFE_METHODS or error.kind != RunError.kind:
                 raise
             # As an ordinary failure, it would have `retry` send the first request again.
@@ -42,7 +47,7 @@ async def follow(call: Call, first: Request, timeout: float) -> Fetched:
 async def _send(call: Call, request: Request, deadline: float) -> Fetched:
     async def attempt() -> Fetched:
         left = max(0, deadline - time.monotonic())
-        grants = call.run.settings.grants_at(request.url.origin, request.url.host)
+        grants = grants_for(call, request.url)
         return await call.run.system.fetch(
             Fetch(request.method, str(request.url), request.headers, request.body, left, grants)
         )
@@ -92,7 +97,7 @@ def _secret_in(text: str, request: Request) -> str | None:
 
 
 def _authorize(call: Call, request: Request, *, approved: str) -> None:
-    """Nobody can be asked in the middle of an effect, so a new host needs a call of its own."""
+    """A run cannot park in the middle of an effect, so a new host needs a call of its own."""
     url = request.url
     verdict = call.run.gate.decide(call.operation, [Subject("host", url.host)])
     if verdict.decision == "deny":

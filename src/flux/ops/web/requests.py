@@ -1,6 +1,6 @@
 """From a call's arguments to a request. A secret is filled in only for a host that it lists.
 
-This happens after the call is approved and recorded, so neither holds more than a secret's name.
+The approval and the record of the call hold no more than a secret's name.
 """
 
 from base64 import b64encode
@@ -60,6 +60,13 @@ def prepare(call: Call) -> Request:
     query = "&".join(filter(None, [url.query, urlencode(pairs, quote_via=quote)]))
     method = arguments.get("method", "GET").upper()
     return Request(method, replace(url, query=query), headers, to_text(body).encode(), secrets)
+
+
+def check(call: Call) -> None:
+    """Raises what making the request would, before anything is resolved or sent."""
+    request = prepare(call)
+    if name := call.arguments.get("secret"):
+        _secret(call.run, name, request.url)
 
 
 def _reference(name: str, value: Json) -> _Reference:
