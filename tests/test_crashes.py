@@ -17,8 +17,9 @@ from flux.exceptions import JournalError
 from flux.host.answers import Resolution, Value
 from flux.host.run import Outcome
 from flux.journal.records import ENDED, Answered, Closed, Finished, Receipt
+from tests.support import forking
 from tests.support.crashes import Crashing
-from tests.support.project import FLUX, INTENT, Project, call, reply
+from tests.support.project import INTENT, Project, call, reply
 
 # Arms that run together write to different files, so that only one outcome is right.
 FLOW = """
@@ -180,11 +181,12 @@ class World:
         ]
 
 
-def crash_everywhere(folders, start, *, after):
+def crash_everywhere(folder, start, *, after):
     """The one ending that every crash leads to, and what a person was asked in each life."""
     endings, asked = [], []
     for at in count():
-        with closing(World(folders.mktemp("crash"))) as world:
+        (folder / str(at)).mkdir()
+        with closing(World(folder / str(at))) as world:
             store = Crashing(world.project.store, at, after=after)
             endings.append(world.run_to_end(start(world, store), store))
             asked.append(world.asked)
@@ -199,16 +201,16 @@ either_side = pytest.mark.parametrize("after", [False, True], ids=["before", "af
 
 
 @either_side
-def test_a_turn_survives_a_crash_at_every_write(tmp_path_factory, after):
-    ending, asked = crash_everywhere(tmp_path_factory, World.start_turn, after=after)
+def test_a_turn_survives_a_crash_at_every_write(tmp_path, after):
+    ending, asked = crash_everywhere(tmp_path, World.start_turn, after=after)
     assert ending["outcome"] == ("done", "Painted", None)
     assert ending["files"] == {"notes": b"red, blue", "log": b"12", "paint": b"blue"}
     assert asked[-1] == {"question": 1, "approval": 2}
 
 
 @either_side
-def test_a_flow_survives_a_crash_at_every_write(tmp_path_factory, after):
-    ending, asked = crash_everywhere(tmp_path_factory, World.start_flow, after=after)
+def test_a_flow_survives_a_crash_at_every_write(tmp_path, after):
+    ending, asked = crash_everywhere(tmp_path, World.start_flow, after=after)
     assert ending["outcome"] == ("done", ["12", "blue", "quick", [1, 1], "large"], None)
     assert ending["ledger"] == ["left", "seat", "refund"]
     assert ending["files"] == {
@@ -227,7 +229,7 @@ def test_a_flow_survives_a_crash_at_every_write(tmp_path_factory, after):
 
 @either_side
 @pytest.mark.parametrize("charged", [False, True])
-def test_a_doubt_survives_a_second_crash_while_it_is_settled(tmp_path_factory, charged, after):
+def test_a_doubt_survives_a_second_crash_while_it_is_settled(tmp_path, charged, after):
     def start(world, store):
         source = 'flow f\n  charge("seat")\n  charge("meal")\n  "booked"'
         first = Crashing(world.project.store, int(charged), after=not charged)
@@ -235,19 +237,21 @@ def test_a_doubt_survives_a_second_crash_while_it_is_settled(tmp_path_factory, c
         assert world.ledger == ["seat"] * charged
         return crashed
 
-    ending, asked = crash_everywhere(tmp_path_factory, start, after=after)
+    ending, asked = crash_everywhere(tmp_path, start, after=after)
     assert (ending["outcome"], ending["ledger"]) == (("done", "booked", None), ["seat", "meal"])
     assert asked[-1] == {"doubt": 1}
 
 
 def test_a_flow_that_is_killed_twenty_times_leaves_each_line_once(project):
-    lines, chance = 4000, random.Random(5)
-    source = f"""
+    chance = random.Random(5)
+    source = """
         flow f
           n = 0
-          repeat {lines}
-            n = n + 1
-            append(path: "log", content: "{{n}}\\n")
+          loop for 1h, every: 1ms, until: is_told_to_stop
+            repeat 20
+              n = n + 1
+              append(path: "log", content: "{n}\\n")
+            is_told_to_stop = path_exists("stop")
           n
     """
     log, command = project.write("log", ""), ["flow", "run", project.flow_file(source)]
@@ -255,19 +259,17 @@ def test_a_flow_that_is_killed_twenty_times_leaves_each_line_once(project):
         kill_at_size(project, command, log, log.stat().st_size + chance.randint(1, 500))
         project.flow_file(source.replace("{n}", "changed"))
         command = ["resume", "last"]
-    assert project.json(*command, "--yes")["result"] == lines
+    project.write("stop", "")
+    lines = project.json(*command, "--yes")["result"]
     assert project.read("log").split() == [str(n + 1) for n in range(lines)]
 
 
 def kill_at_size(project, command, file, size):
-    with subprocess.Popen(
-        [*FLUX, *command, "--yes"],
-        cwd=project.root,
-        env=project.env,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        while process.poll() is None and file.stat().st_size < size:
-            time.sleep(0.001)
-        process.kill()
+    quiet = {"stderr": subprocess.DEVNULL}
+    with forking.start([*command, "--yes"], project.root, project.env, **quiet) as process:
+        try:
+            while process.poll() is None and file.stat().st_size < size:
+                time.sleep(0.001)
+        finally:
+            process.kill()
     assert process.returncode == -signal.SIGKILL

@@ -12,7 +12,7 @@ import pytest
 from flux import Agent, Flux, Runner, tool
 from flux.journal.records import Answered, Receipt, Resumed
 from flux.testing import ScriptedModel, call
-from tests.support.project import FLUX
+from tests.support import forking
 
 
 @pytest.fixture
@@ -20,15 +20,8 @@ def spawn(project):
     """Starts `flux` without waiting for it. No process outlives the test."""
 
     def start(*args):
-        process = subprocess.Popen(
-            [*FLUX, *args],
-            cwd=project.root,
-            env=project.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = forking.start(args, project.root, project.env, **pipes)
         stack.enter_context(process)
         stack.callback(process.kill)
         return process

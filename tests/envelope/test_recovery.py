@@ -1,4 +1,6 @@
 from itertools import count
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
@@ -37,10 +39,10 @@ TURN = (
     ids=["flow", "turn"],
 )
 def test_a_crash_at_any_record_neither_repeats_nor_loses_an_effect(
-    tmp_path_factory, start, result, files, after
+    tmp_path, start, result, files, after
 ):
     for at in count():
-        project = Project(tmp_path_factory.mktemp("crash"))
+        project = Project(Path(mkdtemp(dir=tmp_path)))
         store = Crashing(project.store, at, after=after)
         outcome = start(project, store=store, assume_yes=True)
         if not store.crashed:
@@ -101,9 +103,9 @@ def test_a_file_that_matches_neither_hash_is_in_doubt(project):
     assert project.read("a") == "new"
 
 
-def test_what_yes_approved_before_a_crash_asks_again_without_it(tmp_path_factory):
+def test_what_yes_approved_before_a_crash_asks_again_without_it(tmp_path):
     for at in count():
-        project = Project(tmp_path_factory.mktemp("crash"))
+        project = Project(Path(mkdtemp(dir=tmp_path)))
         crashed = project.turn(*TURN, store=Crashing(project.store, at), assume_yes=True)
         before = project.files()
         if before == {"a": b"123"}:

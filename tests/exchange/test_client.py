@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import re
-import subprocess
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -18,8 +17,8 @@ from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
 from flux_connectors.building.manifest import manifest_of
 from flux_connectors.loading import load
+from tests.support import forking
 from tests.support.exchange import exchange
-from tests.support.project import FLUX
 from tests.support.remote import TOKEN, served_in_a_thread
 from tests.support.vendor import CAUGHT, CREDENTIALS, KEY, SIGNING_SECRET, signed, vendor
 
@@ -96,10 +95,10 @@ def cooled(oven, **options):
 
 
 def test_a_run_killed_mid_invoke_learns_the_outcome_and_replays_offline(project, linked, kiln):
-    command = [*FLUX, "flow", "run", project.flow_file(FIRE), "--yes"]
+    command = ["flow", "run", project.flow_file(FIRE), "--yes"]
     with (
         kiln.stalled() as arrival,
-        subprocess.Popen(command, cwd=project.root, env=project.env) as process,
+        forking.start(command, project.root, project.env) as process,
     ):
         try:
             arrival()

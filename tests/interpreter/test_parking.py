@@ -107,10 +107,11 @@ def test_a_deadline_leaves_out_the_wait_for_a_person(project, monkeypatch):
     assert project.resume(parked.session, Value("in time")).result == "in time"
 
 
-def test_an_interrupted_effect_is_recorded_and_never_retried(project):
+def test_an_interrupted_effect_is_recorded_and_never_retried(project, advance):
     async def hang(call):
         calls.append(1)
-        await asyncio.sleep(60)
+        advance(3600)
+        await asyncio.Event().wait()
 
     calls = []
     pay = Operation(
@@ -125,7 +126,7 @@ def test_an_interrupted_effect_is_recorded_and_never_retried(project):
         flow f
           try
             retry 3, delay: 1ms
-              timeout 100ms
+              timeout 1h
                 pay()
           catch err
             await "seen"

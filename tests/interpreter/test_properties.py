@@ -1,4 +1,6 @@
 from itertools import count
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
@@ -11,8 +13,8 @@ from tests.support.programs import INPUTS, LONGEST_LIST, generate
 from tests.support.project import Project
 
 
-def scratch(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("generated"))
+def scratch(tmp_path):
+    project = Project(Path(mkdtemp(dir=tmp_path)))
     project.store = MemoryStore()
     return project
 
@@ -33,8 +35,8 @@ def ending(project, session):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_run_makes_no_more_calls_than_its_footprint_said(tmp_path_factory, seed):
-    source, project = generate(seed), scratch(tmp_path_factory)
+def test_a_run_makes_no_more_calls_than_its_footprint_said(tmp_path, seed):
+    source, project = generate(seed), scratch(tmp_path)
     host = project.host()
     program = host.load(source, "test.flux")
     found = footprint(program, program.declarations[0], signatures(host.operations), None, {})
@@ -49,11 +51,11 @@ def test_a_run_makes_no_more_calls_than_its_footprint_said(tmp_path_factory, see
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_run_stopped_after_any_record_resumes_to_the_same_end(tmp_path_factory, seed):
-    source, whole = generate(seed, depth=2), scratch(tmp_path_factory)
+def test_a_run_stopped_after_any_record_resumes_to_the_same_end(tmp_path, seed):
+    source, whole = generate(seed, depth=2), scratch(tmp_path)
     expected = ending(whole, whole.run(source, INPUTS, assume_yes=True).session)
     for at in count():
-        project = scratch(tmp_path_factory)
+        project = scratch(tmp_path)
         store = Crashing(project.store, at, after=True)
         session = project.run(source, INPUTS, store=store, assume_yes=True).session
         if not store.crashed:

@@ -12,7 +12,7 @@ from flux.host.answers import Value
 PROGRAMS = {
     "a parked arm cleans up before the scope around it": (
         """
-        timeout 250ms
+        timeout 1h
           scope
             parallel
               branch a
@@ -56,7 +56,7 @@ PROGRAMS = {
         """
         budget 2
           try
-            timeout 250ms
+            timeout 1h
               hang()
           mark(1)
           mark(2)
@@ -65,7 +65,7 @@ PROGRAMS = {
     ),
     "an earlier interruption that was caught does not end the winding up": (
         """
-        timeout 250ms
+        timeout 1h
           try
             stall()
           scope
@@ -79,7 +79,7 @@ PROGRAMS = {
         """
         repeat 2
           try
-            timeout 250ms
+            timeout 1h
               once "pay"
                 pay()
         """,
@@ -89,12 +89,13 @@ PROGRAMS = {
 
 
 @pytest.fixture
-def world():
+def world(advance):
     async def mark(call):
         marks.append(call.arguments["x"])
 
     async def hang(call):
-        await asyncio.sleep(60)
+        advance(3600)
+        await asyncio.Event().wait()
 
     async def pay(call):
         marks.append("pay")

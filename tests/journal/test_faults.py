@@ -8,6 +8,7 @@ import pytest
 
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Opened
+from tests.support import forking
 from tests.support.project import FLUX
 
 OPENED = Opened("flow", "f.flux", "flow f", "f", {}, "me", "/w", "{}")
@@ -94,8 +95,8 @@ def test_many_processes_create_share_and_prune_one_store(project, is_pruned):
         folder.mkdir(mode=0o700)  # `prune` refuses a missing one.
     commands = [run, run, run, prune if is_pruned else run] * 2
     options = {"cwd": project.root, "env": project.env, "stderr": subprocess.PIPE}
-    children = [subprocess.Popen([*FLUX, *command, *store], **options) for command in commands]
-    assert [(child.communicate()[1], child.returncode) for child in children] == [(b"", 0)] * 8
+    children = [forking.start([*command, *store], **options) for command in commands]
+    assert [(child.communicate()[1], child.returncode) for child in children] == [("", 0)] * 8
 
 
 def test_a_failed_begin_or_claim_releases_its_lock(project):

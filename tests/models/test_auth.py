@@ -18,6 +18,7 @@ from flux.exceptions import ConfigurationError, ProviderError
 from flux.models.base import Message, ModelRequest
 from flux.net.transport import HttpResponse
 from flux.settings.config import load_config
+from tests.support import forking
 from tests.support.oidc import Issuer, needs_oidc, query_of, real_issuer
 from tests.support.project import FLUX
 from tests.support.providers import KEY, StandIn
@@ -40,10 +41,10 @@ def browse(url, method="GET", **options):
 
 def log_in(project, consent, prefix="codex", *, paste=True):
     """`consent` plays the person: from the URL that Flux shows to the one that they end at."""
-    command = [*FLUX, "auth", "login", prefix, *["--no-browser"] * paste]
+    command = ["auth", "login", prefix, *["--no-browser"] * paste]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     env = project.env | {"BROWSER": "true"}
-    with subprocess.Popen(command, cwd=project.root, env=env, text=True, **pipes) as flux:
+    with forking.start(command, project.root, env, **pipes) as flux:
         try:
             first = flux.stderr.readline()
             assert first.startswith("Log in here"), first

@@ -153,11 +153,13 @@ def test_the_bound_is_a_setting(waits):
 def test_a_reply_that_breaks_off_is_void(then, reason, waits):
     half = {"raw": b'data: {"choices":[{"index":0,"delta":{"content":"Half"}}]}\n\n', "then": then}
 
+    patience = 0.5 if then == "stall" else 60
+
     async def main(api):
-        async with aclosing(HttpTransport(Network(stall_timeout=0.5), {})) as transport:
+        async with aclosing(HttpTransport(Network(stall_timeout=patience), {})) as transport:
             return await resolve_model(api.model, api.env, transport).complete(HELLO)
 
-    assert reason in notices(half, network=Network(stall_timeout=0.5))[0]
+    assert reason in notices(half, network=Network(stall_timeout=patience))[0]
     with StandIn("openai", [half, "Whole"]) as api:
         assert asyncio.run(main(api)).content == "Whole"
 

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
@@ -16,7 +14,7 @@ from flux.settings.config import load_config
 from flux.system.local import LocalSystem
 from tests.support import forking
 
-FLUX = [sys.executable, "-m", "flux"]
+FLUX = forking.FLUX
 
 
 def call(name, **input):
@@ -94,14 +92,7 @@ class Project:
         return str(file)
 
     def flux(self, *args, input=None, cwd=None):
-        place = {"cwd": cwd or self.root, "env": self.env}
-        if input is None and not any(name.startswith("PYTHON") for name in self.env):
-            done = forking.run(args, **place)
-        else:
-            command = [*FLUX, *args]
-            done = subprocess.run(
-                command, input=input or "", capture_output=True, text=True, **place
-            )
+        done = forking.run(args, cwd or self.root, self.env, input)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -1,11 +1,11 @@
 """System servers on loopback: a real process over TLS, one in a thread, and a link to sabotage."""
 
 import asyncio
+import gc
 import os
 import socket
 import sqlite3
 import subprocess
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
@@ -17,6 +17,7 @@ from flux.surfaces.system_server.app import App, serving
 from flux.surfaces.system_server.ledger import Ledger
 from flux.surfaces.system_server.service import Service
 from flux.system.remote.client import RemoteSystem
+from tests.support import forking
 
 TOKEN = "a-token-for-the-tests"
 
@@ -47,13 +48,11 @@ class Server:
         identity.private_key_pem.write_to_path(self.key)
         place = ("--workspace", self.root, "--bind", f"127.0.0.1:{self.port}")
         tls = ("--cert", self.cert, "--key", self.key)
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "flux", "system", "serve", *place, *tls, *self.flags],
-            cwd=self.folder,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
+        self.process = forking.start(
+            ["system", "serve", *place, *tls, *self.flags],
+            self.folder,
+            self.env,
             stdout=subprocess.PIPE,
-            text=True,
         )
         with self.process.stdout as output:
             self.url = output.readline().strip()
@@ -62,6 +61,7 @@ class Server:
         return self
 
     def stop(self):
+        gc.collect()  # It would wait two seconds for a client that a test dropped unclosed.
         self.process.terminate()
         return self.process.wait(20)
 

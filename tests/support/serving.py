@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from tests.support.project import FLUX
+from tests.support import forking
 
 
 def until(condition):
@@ -19,10 +19,8 @@ def until(condition):
 @contextmanager
 def started(project, *command, ready=r"http://[\d.:]+"):
     """Gives the process once its stderr shows `ready`, with `http`, a client for that address."""
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = subprocess.Popen(
-        [*FLUX, *map(str, command)], cwd=project.root, env=project.env, text=True, **pipes
-    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = forking.start(map(str, command), project.root, project.env, **pipes)
     try:
         said = ""
         while not (found := re.search(ready, said)):

@@ -19,7 +19,7 @@ from flux.services.apps import fire
 from flux.surfaces.worker.driver import TemporalDriver
 from flux.surfaces.worker.worker import worker_for
 from flux.surfaces.worker.workflows import connect
-from tests.support.project import FLUX
+from tests.support import forking
 from tests.support.serving import until
 
 FLOW = """\
@@ -63,14 +63,8 @@ class Cluster:
         self._flags += ["--task-queue", self.queue, "--failover-secs", "1.5"]
 
     def start(self, *command):
-        process = subprocess.Popen(
-            [*FLUX, *command, *self._flags],
-            cwd=self.project.root,
-            env=self.project.env,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
+        place = self.project.root, self.project.env
+        process = forking.start([*command, *self._flags], *place, stderr=subprocess.PIPE)
         self._stack.enter_context(process)
         self._stack.callback(lambda: (process.kill(), print(process.stderr.read())))
         return process
