@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-import tempfile
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,7 @@ _MEMORY = Path("/dev/shm")
 _ROOM = 2 << 30
 # These are about files, mounts and durability, so they get the machine's own file system.
 _ON_DISK = tuple(Path(__file__).parents[1] / name for name in ("system", "ops", "journal"))
+_numbers = count()
 
 
 def _is_usable():
@@ -28,7 +29,10 @@ def memory_folder(request):
     if request.config.getoption("on_disk") or not _is_usable():
         yield None
         return
-    folder = Path(tempfile.mkdtemp(prefix="pytest-", dir=_MEMORY)).resolve()
+    # No name here is random, since tests look for words in messages that hold paths.
+    folder = _MEMORY.resolve() / f"pytest-{os.getuid()}-{os.getpid()}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -40,6 +44,7 @@ def tmp_path(request, memory_folder, tmp_path_factory):
     if memory_folder is None or any(map(request.path.is_relative_to, _ON_DISK)):
         yield tmp_path_factory.mktemp(name)
         return
-    folder = Path(tempfile.mkdtemp(prefix=name, dir=memory_folder))
+    folder = memory_folder / f"{name}{next(_numbers)}"
+    folder.mkdir(mode=0o700)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
