@@ -58,7 +58,7 @@ def test_a_mistake_gets_one_message_and_has_no_effect(project, args, cause):
 @pytest.mark.parametrize(
     ("toml", "cause"),
     [
-        ('modle = "mock"', "unknown key 'modle'; did you mean 'model'"),
+        ('modell = "mock"', "unknown key 'modell'; did you mean 'model'"),
         (
             "[permissions.callers.bot]\ndney = []",
             "'permissions.callers.bot.dney'; did you mean 'deny'",
