@@ -211,3 +211,23 @@ def test_for_another_user_ssh_starts_and_a_locked_folder_stays_locked():
         argv = (sys.executable, "-c", AS_A_USER, top / "work", top / "home", script)
         printed = subprocess.check_output(argv, text=True)
     assert "port 2201" in printed and "private" not in printed
+
+
+OWN_MOUNTS = """
+import ctypes, os
+libc, workspace = ctypes.CDLL(None), os.open(".", os.O_RDONLY)
+if libc.unshare(0x10020000) == 0:  # A user namespace and a mount namespace.
+    libc.mount(b"none", b"/tmp", b"tmpfs", 0, None)
+    os.chdir("/tmp")
+    libc.pivot_root(b".", b".")
+    libc.umount2(b".", 2)
+print("tried", flush=True)
+os.rename("data", "moved", src_dir_fd=workspace, dst_dir_fd=workspace)
+"""
+
+
+def test_a_command_with_mounts_of_its_own_cannot_move_a_denied_file(said, root):
+    make(root, "data/pay.csv")
+    make(root, "own.py", text=OWN_MOUNTS)
+    assert said(f"{PYTHON} own.py", ["data/pay.csv"]) == "tried\n"
+    assert (root / "data/pay.csv").exists()

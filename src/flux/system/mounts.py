@@ -15,6 +15,7 @@ from typing import Literal, TypeAlias
 from flux.exceptions import Denied, RunError
 from flux.system.environment import within
 from flux.system.process_tree import Descriptor
+from flux.system.user_namespaces import no_user_namespaces
 
 Access: TypeAlias = Literal["read", "write", "scratch", "hidden"]
 
@@ -114,6 +115,7 @@ class Mounts:
             self.freeze(blocker)
 
     def arguments(self) -> list[str]:
+        """Bubblewrap's arguments for the mounts, and for keeping a command from dropping them."""
         if len(self._limited) > _CROWDED:
             self._cover_crowded_folders()
         pins = self._pins()
@@ -143,7 +145,10 @@ class Mounts:
         for link, target in self._links.items():
             if not self.shows(link):
                 words += ["--symlink", target, link]
-        return words + [word for path in sealed for word in ("--remount-ro", path)]
+        words += [word for path in sealed for word in ("--remount-ro", path)]
+        if program := no_user_namespaces():
+            return [*words, "--add-seccomp-fd", self._hold(_in_memory(program))]
+        return [*words, "--unshare-user", "--disable-userns"]
 
     def _pins(self) -> dict[str, list[str]]:
         """For each writable mount, its folders that lie above another mount, the deepest first.
@@ -201,7 +206,7 @@ class Mounts:
 
 
 def _in_memory(content: bytes) -> int:
-    descriptor = os.memfd_create("copy")
+    descriptor = os.memfd_create("sandbox")
     os.pwrite(descriptor, content, 0)
     return descriptor
 

@@ -72,7 +72,7 @@ class Bubblewrap:
         def command_line(control: int, variables: int, rules: int | None = None) -> list[str]:
             return [
                 *(self._program, *_ISOLATION, *network, *_KERNEL_FOLDERS, *mounts),
-                *(("--seccomp", str(rules)) if rules else ()),
+                *(("--add-seccomp-fd", str(rules)) if rules else ()),
                 *("--args", str(variables), "--json-status-fd", str(control)),
                 *("--chdir", cwd, "--", *argv),
             ]
