@@ -60,5 +60,8 @@ def failure_cause(call: Call, exit: Exit) -> str:
     from flux.ops.process.failure_causes import sandbox_causes
 
     sandbox = replace(call.run.settings.sandbox, paths=path_limits(call))
-    root, cwd = call.run.journal.opened.workspace, call.arguments.get("cwd", ".")
+    # The policy knows where the workspace is on a remote system, and the journal does not.
+    roots = (rule.paths.workspace for rule in call.run.gate.policy.secret_files)
+    root = next(filter(None, roots), call.run.journal.opened.workspace)
+    cwd = call.arguments.get("cwd", ".")
     return sandbox_causes(printed(exit, call.run.secrets), sandbox, root, cwd)
