@@ -19,6 +19,22 @@ def diff(files: Sequence[Contents], secrets: Secrets) -> str:
     return "".join(_diff(file, secrets) for file in files)
 
 
+def with_renames_paired(files: Sequence[Contents]) -> list[list[Contents]]:
+    """The files in groups for `diff`: one that was removed goes with a new one that is the same."""
+    gone = {file.before: file for file in files if file.before and file.after is None}
+    sources = {
+        file.path: gone.pop(file.after)
+        for file in files
+        if file.before is None and file.after and file.after in gone
+    }
+    moved = {source.path for source in sources.values()}
+    return [
+        [sources[file.path], file] if file.path in sources else [file]
+        for file in files
+        if file.path not in moved
+    ]
+
+
 def _diff(file: Contents, secrets: Secrets) -> str:
     header = (
         f"--- {'/dev/null' if file.before is None else 'a/' + file.path}\n"

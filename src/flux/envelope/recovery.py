@@ -10,6 +10,7 @@ from flux.envelope.operation import Call, Operation
 from flux.exceptions import RunError
 from flux.journal.journal import Journal, Parked
 from flux.journal.records import DURING, Answered, Asked, Doubt, Grant, Started
+from flux.journal.views.command_changes import changes_in_words
 from flux.secrets.registry import Secrets
 from flux.system.base import System
 
@@ -50,7 +51,10 @@ class Recovery:
         elif operation.idempotency == "idempotent" or _has_same_service(operation, started):
             self._journal.withdraw(step)
         else:
-            raise self.doubt(started, "Flux stopped while it was under way")
+            why = "Flux stopped while it was under way"
+            if made := changes_in_words(self._journal.records, started.step):
+                why += f" (since it began: {made})"
+            raise self.doubt(started, why)
         return permit
 
     def with_key(self, call: Call, started: Started | None) -> Call:

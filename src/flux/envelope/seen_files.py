@@ -11,7 +11,7 @@ from flux.changes import AppendChange, FileChange, Rewrite
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
-from flux.journal.records import MODEL_CALL, Decided, Finished, Opened, Record, Started
+from flux.journal.records import MODEL_CALL, Changed, Decided, Finished, Opened, Record, Started
 from flux.journal.session_cache import folded
 from flux.system.base import Delete, Write
 from flux.values import Object
@@ -25,6 +25,7 @@ _REFUSAL = (
 _CHANGED = "has changed since you last saw it (by the user, a command or another agent)"
 _APPEARED = "has been created since you found it missing"
 _BY_ANOTHER = "was written by another agent while you worked, and you have not read it"
+_BY_A_COMMAND = "was written by a command, and you have not read it"
 
 
 def note_read(call: Call, whole: Mapping[str, str | None], partly: Mapping[str, str] = {}) -> None:
@@ -94,7 +95,11 @@ async def _why_unseen(call: Call, change: FileChange) -> str | None:
     files, reply = _seen_files(call), call.site.use.reply
     seen = files.seen_by(reply)
     if change.path not in seen:
-        return _BY_ANOTHER if files.is_new_to(reply, change.path) else None
+        if files.is_new_to(reply, change.path):
+            return _BY_ANOTHER
+        # Clearing away what a command left behind needs no look at it.
+        is_removal = isinstance(change, Rewrite) and change.after is None
+        return _BY_A_COMMAND if change.path in files.by_commands and not is_removal else None
     if seen[change.path] is None:
         return _APPEARED
     if isinstance(found, int):
@@ -158,6 +163,8 @@ class _SeenFiles:
         self._changes: dict[str, Sequence[FileChange]] = {}
         self._written: dict[str, tuple[int, _Conversation]] = {}
         """When a model last changed each file, and in which conversation."""
+        self.by_commands: set[str] = set()
+        """The files that a command has changed."""
 
     def seen_by(self, reply: str) -> Hashes:
         return self._replies[reply].seen
@@ -194,6 +201,8 @@ class _SeenFiles:
                 conversation, changes = self._replies[record.use.reply], self._changes.pop(step)
                 conversation.changed(changes)
                 self._written |= {change.path: (self._clock, conversation) for change in changes}
+            case Changed():
+                self.by_commands.update(change.path for change in record.changes)
             case Decided(value={"seen": whole, "partly": partly, "reply": reply}):
                 self._replies[reply].unanswered.append((whole, partly))
             case Decided(value={"grown": grown, "reply": reply}):

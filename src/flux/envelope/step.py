@@ -5,12 +5,14 @@ import time
 from msgspec.structs import astuple
 
 from flux.envelope.cancellation import stop_if_cancelled
+from flux.envelope.confinement import is_confined
 from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.site import CallSite
 from flux.exceptions import Interrupted, RunError
 from flux.journal.journal import Journal
-from flux.journal.records import Failure, Finished, Started
+from flux.journal.records import Changed, Failure, Finished, Started
 from flux.journal.saved import Saved
+from flux.journal.views.command_changes import changes_in_words
 from flux.secrets.registry import Secrets
 from flux.values import Json, Object, to_text
 
@@ -69,6 +71,7 @@ class Step:
                 call.grant.unattended,
                 saved,
                 call.key,
+                confined="process" in operation.effects and is_confined(call),
             )
             # Commit first: after a crash we must know that this may have run.
             self._journal.append(self.started, sync=not operation.container)
@@ -85,12 +88,14 @@ class Step:
         view = render(value, self.input) if render and is_shown else None
         if view is not None and view == to_text(value):
             view = None
+        note = "; ".join(filter(None, [note, self._changes_made()])) or None
         self._finish(value=value, note=note and redact(note), view=view)
         return value
 
     def fail(self, error: RunError) -> RunError:
         """The error as a resumed run will see it."""
-        failure = Failure(error.kind, self._secrets.redact(str(error)))
+        message = f"{error}\n[{made}]" if (made := self._changes_made()) else str(error)
+        failure = Failure(error.kind, self._secrets.redact(message))
         if not self._skips_record:
             self._finish(error=failure)
         recorded = failure.error()
@@ -106,8 +111,15 @@ class Step:
         operation = self._operation
         if self.started and not operation.container and operation.idempotency != "idempotent":
             message = f"{operation.name} was cancelled, and may have taken effect"
-            message = self._secrets.redact(f"{message}\n{partial}" if partial else message)
+            made = self._changes_made()
+            lines = filter(None, [message, partial, made and f"[{made}]"])
+            message = self._secrets.redact("\n".join(lines))
             self._finish(error=Failure(Interrupted.kind, message), cancelled=True)
+
+    def _changes_made(self) -> str:
+        """Which files its commands changed, for whoever made the call."""
+        changed = self._journal.find(Changed, self._site.step)
+        return changes_in_words(self._journal.records, changed.step) if changed else ""
 
     def _as_recorded(self, value: Json) -> Json:
         """A container that is entered again must give the result that was recorded."""

@@ -7,17 +7,17 @@ An `AppendChange` destroys nothing, so an append reads nothing here.
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from flux.changes import Rewrite
+from flux.changes import Rewrite, hash_of, kind_of_hash
 from flux.envelope.operation import Call
+from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.saved import Reference, Saved
 from flux.journal.store import Store
 from flux.journal.undo_secrets import undo_secrets_of
 from flux.secrets.forms import forms_of
 from flux.secrets.registry import SHORTEST, Secrets
-from flux.values import MAX_VALUE_BYTES, hash_bytes
+from flux.system.base import Restore
+from flux.values import MAX_VALUE_BYTES
 
 
 async def save(call: Call) -> tuple[Saved, ...]:
@@ -37,27 +37,35 @@ def recall(saved: Saved, expected: str | None, secrets: Secrets, store: Store) -
     except RunError:
         _register_kept(saved.secrets, secrets, store)
         data = secrets.fill_in(kept, saved.secrets)
-    if hash_bytes(data) != expected:
+    if hash_of(kind_of_hash(expected), data) != expected:
         raise RunError("its saved copy does not have the hash that was recorded")
     return data
 
 
 async def _save(call: Call, change: Rewrite) -> Saved:
-    run = call.run
-    copy = await run.system.copy(change.path)
-    saved = Saved(change.path, mode=copy.mode if copy and change.after is None else None)
+    action = call.operation.files.action(call) if call.operation.files else None
+    copy = await call.run.system.copy(change.path, any_kind=isinstance(action, Restore))
+    if copy is None:
+        return Saved(change.path)
+    loses_mode = change.after is None or (isinstance(action, Restore) and action.mode != copy.mode)
+    mode = copy.mode if loses_mode else None
     # A file that has changed since the dry run is refused by the action itself.
-    if copy is None or copy.content is None or hash_bytes(copy.content) != change.before:
-        return saved
-    kept, references = run.secrets.cut_out(copy.content)
+    if copy.content is None or hash_of(copy.kind, copy.content) != change.before:
+        return Saved(change.path, mode=mode)
+    return saved_copy(call.run, change.path, copy.content, mode)
+
+
+def saved_copy(run: RunServices, path: str, content: bytes, mode: int | None) -> Saved:
+    """The content as the journal may hold it."""
+    kept, references = run.secrets.cut_out(content)
     if references:
         undo_secrets_of(run.journal.store).keep(
             run.journal.session, _spellings(references, run.secrets)
         )
     try:
-        return replace(saved, content=kept.decode(), secrets=references)
+        return Saved(path, kept.decode(), False, references, mode)
     except UnicodeDecodeError:
-        return replace(saved, content=b64encode(kept).decode(), binary=True, secrets=references)
+        return Saved(path, b64encode(kept).decode(), True, references, mode)
 
 
 def _spellings(references: Sequence[Reference], secrets: Secrets) -> dict[str, bytes]:

@@ -85,7 +85,9 @@ def _served(
 
 def _check_standing(served: Sequence[r.StepRecord], restored: set[str]) -> None:
     for record in served:
-        if isinstance(record, r.Started) and restored & {c.path for c in record.changes}:
+        if isinstance(record, r.Started | r.Changed) and restored & {
+            c.path for c in record.changes
+        }:
             raise UserError(
                 f"{record.step} has been undone, so it cannot be served as done;"
                 f" fork with --at {record.step} or earlier"

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from flux.exceptions import Divergence, JournalError
 from flux.journal.records import (
+    BACKGROUND,
     ENDED,
     Answered,
     Asked,
@@ -171,7 +172,7 @@ class Journal:
         _track(self._waiting, record)
         if not isinstance(record, (Opened, Resumed, Closed)):
             self._index[type(record), record.step] = record
-            if not record.step.startswith(MODE_CHANGE):  # A change of mode is no progress.
+            if not record.step.startswith((MODE_CHANGE, BACKGROUND)):  # Neither is progress.
                 self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from flux.changes import FileChange
+from flux.changes import FileChange, Rewrite
 from flux.exceptions import Interrupted, RunError, error_of
 from flux.journal.saved import Saved
 from flux.values import Json, Object
@@ -20,6 +20,7 @@ __all__ = [
     "Answered",
     "Approval",
     "Asked",
+    "Changed",
     "Charged",
     "Closed",
     "Decided",
@@ -35,6 +36,7 @@ __all__ = [
     "Record",
     "Replied",
     "Resumed",
+    "Snapshotted",
     "Spent",
     "Started",
     "Subject",
@@ -64,6 +66,9 @@ CANCELLED = ":cancelled"
 
 DURING = ":during"
 """The part of a step under which an effect's own questions are, asked while it is under way."""
+
+BACKGROUND = ":background"
+"""The step under which a background process's changes are recorded when no call polls it."""
 
 CONFIRM = "confirm"
 """What a `confirm` is called among the actions that are put to an approver."""
@@ -318,6 +323,27 @@ class Finished(Stamped, frozen=True, tag="step.end"):
         return self.error is not None and self.error.kind == Interrupted.kind
 
 
+class Snapshotted(Stamped, frozen=True, tag="snapshot"):
+    """`snapshot`: the workspace's state was noted, as a command is about to run."""
+
+    step: str
+    id: str  # The system's name for it. Empty if none was taken.
+    contained: bool = False  # Whether the command can change nothing outside the workspace.
+
+
+class Changed(Stamped, frozen=True, tag="changed"):
+    """`changed`: how the workspace came to differ from a snapshot, while commands ran."""
+
+    step: str
+    snapshot: str
+    changes: tuple[Rewrite, ...] = ()
+    saved: tuple[Saved, ...] = ()  # The files as they were, for undo.
+    written: tuple[Saved, ...] = ()  # The files as the command left them, for diffs.
+    unrecorded: dict[str, str] = {}  # Other paths that changed, each with why it is left out.
+    put_back: dict[str, str] = {}  # The paths whose change was reversed, each with its rule.
+    problem: str | None = None  # Why nothing could be recorded, if so.
+
+
 class Decided(Stamped, frozen=True, tag="decision"):
     """`decision`: a value that depends on timing, policy or other runs, and is computed once."""
 
@@ -425,6 +451,8 @@ class Told(Stamped, frozen=True, tag="messages"):
 StepRecord: TypeAlias = (
     Started
     | Finished
+    | Snapshotted
+    | Changed
     | Decided
     | Charged
     | Kept

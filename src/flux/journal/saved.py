@@ -23,4 +23,4 @@ class Saved(Struct, frozen=True, omit_defaults=True):
     content: str | None = None  # Text, or base64 if `binary`, or None if it could not be kept.
     binary: bool = False
     secrets: tuple[Reference, ...] = ()
-    mode: int | None = None  # Set only if the step removes the file: a rewrite keeps the mode.
+    mode: int | None = None  # Set only if the step removes the file or changes its mode.

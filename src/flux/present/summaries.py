@@ -4,6 +4,7 @@ import time
 
 from flux.journal import records as r
 from flux.journal.views import queries
+from flux.journal.views.command_changes import changes_in_words, listed
 from flux.present.terminal import one_line
 from flux.values import Json, Object, count, excerpt, lines, to_text
 
@@ -110,6 +111,10 @@ def summary(record: r.Record) -> str:
             return one_line(f"approve {calls}?" if isinstance(record, r.Asked) else calls, 300)
         case r.Asked(request=r.Question({"question": question} | question)):
             return f"ask {excerpt(to_text(question))}"
+        case r.Changed():
+            made = changes_in_words([record], record.step)
+            put_back = record.put_back and f"put back {listed([*record.put_back])}"
+            return one_line("; ".join(filter(None, [made, put_back])) or "nothing", 400)
         case r.Answered():
             return answer(record)
         case r.Receipt():

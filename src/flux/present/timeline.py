@@ -58,7 +58,7 @@ class Timeline:
             elif in_step_records(record) and not wanted.kinds:
                 if record is self.anchors[step]:
                     yield from self._step(record, step, wanted, everything)
-            elif everything or wanted.kinds:
+            elif everything or wanted.kinds or self._is_only_sign_of_changes(record):
                 text = f"{step}  {queries.kind_of(record)}: {summaries.summary(record)}"
                 yield _line(record, "·", text)
 
@@ -79,6 +79,12 @@ class Timeline:
         """A step's input and its outcome, each cut short."""
         parts = (text for text, _ in _whole(self.steps[step]))
         return dedent("\n".join(text[:longest] + "…" * (len(text) > longest) for text in parts))
+
+    def _is_only_sign_of_changes(self, record: r.Record) -> bool:
+        """Whether it holds a command's changes that no step's outcome names."""
+        if not (isinstance(record, r.Changed) and (record.changes or record.put_back)):
+            return False
+        return not (record.step in self.steps and self.steps[record.step].finished)
 
     def _passes(self, record: r.Record, wanted: Filter) -> bool:
         step = step_of(record)

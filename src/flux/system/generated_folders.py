@@ -66,9 +66,7 @@ class GeneratedFolders:
     def _is_tracked(self, path: str) -> bool:
         """Whether git's index has a name under it. Two bytes before each name give its length."""
         index, prefix = self._index, os.fsencode(f"{self._from_top(path)}/")
-        if index.startswith(
-            b"DIRC\0\0\0\4"
-        ):  # This version drops what a name shares with the last.
+        if index.startswith(b"DIRC\0\0\0\4"):  # This version shortens each name.
             return os.fsencode(f"{posixpath.basename(path)}/") in index
         return any(
             int.from_bytes(index[found.start() - 2 : found.start()]) & 0xFFF == len(found[0])

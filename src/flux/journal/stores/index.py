@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from flux.journal.records import Answered, Closed, Finished, Opened, Record, Started
+from flux.journal.records import Answered, Changed, Closed, Finished, Opened, Record, Started
 from flux.journal.store import RunInfo
 from flux.values import to_text
 
@@ -30,6 +30,8 @@ class Query(Struct, frozen=True):
 
 def terms_of(record: Record) -> list[Term]:
     """A step's operation, and its paths as they are spelt. A refused call touched none."""
+    if isinstance(record, Changed):
+        return [("path", change.path) for change in record.changes]
     if not isinstance(record, Started | Finished) or record.input is None:
         return []
     terms: list[Term] = [("op", record.op)]

@@ -15,8 +15,10 @@ def why_irreversible(action: Action) -> str | None:
     if action.refusal or action.op == CONFIRM or action.rule.endswith(_A_CONTAINER):
         return None
     match action.changes:
+        case [] if "process" in action.effects:
+            return "undo restores the workspace's files, but nothing else that it does"
         case [] if not _CHANGE_NOTHING.issuperset(action.effects):
-            return "undo restores only what file operations change"
+            return "undo restores only files"
         case [Rewrite(before=str())] if action.diff == "":  # Only such a file has an empty diff.
             return f"the file is over {MAX_VALUE_BYTES // 2**20} MiB, too large to keep a copy of"
     return None

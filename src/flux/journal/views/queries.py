@@ -12,6 +12,7 @@ from flux.journal.records import (
     MODEL_CALL,
     Approval,
     Asked,
+    Changed,
     Doubt,
     Executed,
     Finished,
@@ -131,8 +132,9 @@ def kind_of(record: Record) -> str:
 
 def describe(record: Record) -> Object:
     fields: Object = msgspec.json.decode(msgspec.json.encode(record))
-    if isinstance(record, Started) and record.saved:
-        fields["saved"] = [{"path": saved.path} for saved in record.saved]
+    if isinstance(record, Started | Changed):
+        for name in fields.keys() & {"saved", "written"}:
+            fields[name] = [{"path": saved["path"]} for saved in fields[name]]
     return fields | (observation(record) or {"kind": kind_of(record)})
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from flux.journal.records import DECLARE, Finished, Record, Started
+from flux.journal.records import DECLARE, Changed, Finished, Record, Started
+from flux.journal.views.command_changes import is_of_folder
 from flux.values import count, excerpt
 
 _MOST_FILES, _MOST_CALLS = 20, 5
@@ -21,6 +22,8 @@ def work_done(records: Sequence[Record]) -> list[str]:
             files |= dict.fromkeys(change.path for change in started.changes)
         else:
             calls.append(f"{started.op}({excerpt(started.input)}){_ending(finished)}")
+    by_commands = (c for each in records if isinstance(each, Changed) for c in each.changes)
+    files |= dict.fromkeys(change.path for change in by_commands if not is_of_folder(change))
     lines = [f"changed {_first(list(files))}"] if files else []
     if len(calls) > _MOST_CALLS:
         lines.append(f"made {count(len(calls) - _MOST_CALLS, 'earlier call')} with effects")

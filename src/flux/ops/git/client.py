@@ -7,6 +7,7 @@ it runs hooks and filters.
 from collections.abc import Sequence
 
 from flux.envelope.operation import Aborted, Call
+from flux.envelope.recording import recorded
 from flux.envelope.secret_files import register_changed
 from flux.exceptions import Denied, Interrupted, LimitReached, RunError
 from flux.ops.process.outputs import printed, shortened, streams
@@ -101,7 +102,8 @@ class Git:
             git=mode,
         )
         try:
-            exit = await self._run.system.run(command)
+            async with recorded(self._call, command):
+                exit = await self._run.system.run(command)
         except Killed as killed:
             await self._register_new_secrets()
             raise Aborted(self._output(killed.exit)) from None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from flux.envelope.operation import Aborted, Call, ValueWithNote
+from flux.envelope.recording import record_background, recorded, start_recorded
 from flux.envelope.secret_files import register_changed, register_remaining
 from flux.envelope.services import OutputTail
 from flux.exceptions import Interrupted, RunError
@@ -47,7 +48,8 @@ async def _command(call: Call, argv: Sequence[str], timeout: float | None) -> Co
 async def _run_to_exit(call: Call, argv: Sequence[str]) -> Exit:
     command = await _command(call, argv, DEFAULT_TIMEOUT_SECONDS)
     try:
-        exit = await call.run.system.run(command, partial(_show_tail, call))
+        async with recorded(call, command):
+            exit = await call.run.system.run(command, partial(_show_tail, call))
     except Killed as killed:
         await _register_new_secrets(call)
         raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
@@ -77,7 +79,7 @@ def _failure(call: Call, exit: Exit, reason: str) -> str:
 
 async def start_program(call: Call, argv: Sequence[str]) -> str | ValueWithNote:
     command = await _command(call, argv, None)
-    id = await call.run.system.start(command)
+    id = await start_recorded(call, command)
     return (
         ValueWithNote(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
     )
@@ -85,6 +87,8 @@ async def start_program(call: Call, argv: Sequence[str]) -> str | ValueWithNote:
 
 async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
     exit = await call.run.system.poll(call.arguments["id"], stop=stop)
+    has_ended = exit is None or exit.code is not None
+    await record_background(call, call.arguments["id"], has_ended=has_ended)
     if exit is None:
         ended = {"running": False, "exit_code": None, "stdout": "", "stderr": ""}
         return ValueWithNote(

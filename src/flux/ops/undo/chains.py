@@ -1,33 +1,41 @@
 """Traces one file's changes backwards, from its current state to its state before a run.
 
-Each change must have left exactly what the next one found, and the last one what is there now.
+Each change must have left exactly what the next one found, and the last one what is there now. A
+command's change spans the time from its snapshot to its record, and includes those made meanwhile.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.changes import AppendChange, FileChange, Rewrite
+from flux.changes import AppendChange, FileChange, Rewrite, hash_of
 from flux.envelope.services import RunServices
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import RunError
-from flux.journal.records import Finished, Record, Started, copied_count
+from flux.journal.records import Changed, Finished, Record, Snapshotted, Started, copied_count
 from flux.journal.saved import Saved
 from flux.system.base import Copy
 from flux.values import hash_bytes
+
+RESTORE_PATH = "restore_path"
+"""The operation that undoes a command's change."""
 
 
 class Link(Struct, frozen=True):
     """One recorded change to a file."""
 
     index: int
-    """The position of its start record in the run."""
+    """The position of its record in the run."""
     change: FileChange
     saved: Saved
     sure: bool
     """False if the change may not have been applied."""
+    began: int
+    """The position of the record that its old content dates from."""
+    of_any_kind: bool = False
+    """Whether it may be of a link, a folder or a mode: it is a command's, or undoes one's."""
 
 
 class Version(Struct, frozen=True):
@@ -65,10 +73,26 @@ def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
         saved = {each.path: each for each in started.saved}
         for change in started.changes:
             kept = saved.get(change.path, Saved(change.path))
+            is_sure = bool(outcome and not outcome.error)
             links[change.path].append(
-                Link(index, change, kept, bool(outcome and not outcome.error))
+                Link(index, change, kept, is_sure, index, started.op == RESTORE_PATH)
             )
-    return links
+    for link in _links_of_commands(records):
+        if link.index > copied:
+            links[link.change.path].append(link)
+    return {path: sorted(chain, key=lambda link: link.index) for path, chain in links.items()}
+
+
+def _links_of_commands(records: Sequence[Record]) -> Iterator[Link]:
+    taken: dict[str, int] = {}
+    for index, record in enumerate(records):
+        if isinstance(record, Snapshotted):
+            taken[record.id] = index
+        elif isinstance(record, Changed):
+            saved, began = {each.path: each for each in record.saved}, taken.get(record.snapshot)
+            for change in record.changes:
+                kept = saved.get(change.path, Saved(change.path))
+                yield Link(index, change, kept, True, began or index, of_any_kind=True)
 
 
 def saved_bytes(run: RunServices, link: Link) -> bytes:
@@ -89,10 +113,16 @@ class Walker:
         now = await self._hash(present)
         if restored and await self._is_after(present, restored):
             return Walk(now, now, present, has_changed=False)
+        later: Link | None = None
         for link in reversed(links):
-            if await self._is_after(version, link.change):
-                version = _before(version, link)
-            elif not link.sure and await self._is_before(version, link.change):
+            if later and link.began > later.began:
+                continue
+            if (later and link.index > later.began) or await self._left(link, links, version):
+                version, later = _before(version, link), link
+            # A command's snapshot may have been taken as the step before it was under way.
+            elif (not link.sure or (later and later.began < later.index)) and await self._is_before(
+                version, link.change
+            ):
                 continue
             elif await self._is_untouched(present, links[0].change):
                 return Walk(now, now, present, has_changed=False)
@@ -102,6 +132,15 @@ class Walker:
         then = await self._hash(version)
         has_changed = (now, present and present.mode) != (then, version and version.mode)
         return Walk(now, then, version, has_changed)
+
+    async def _left(self, link: Link, links: Sequence[Link], version: Version | None) -> bool:
+        """Whether the link left that version, or a change made while its files were compared."""
+        if await self._is_after(version, link.change):
+            return True
+        if link.began == link.index:
+            return False
+        during = [each for each in links if link.began < each.index < link.index]
+        return bool(during) and await self._is_after(version, during[-1].change)
 
     async def _is_after(self, version: Version | None, change: FileChange) -> bool:
         if isinstance(change, Rewrite):
@@ -127,6 +166,8 @@ class Walker:
                 return None
             case Version(link=Link(change=Rewrite(before=before)), length=None):
                 return before
+            case Version(link=None) if self._copy and self._copy.kind != "file":
+                return hash_of(self._copy.kind, self._copy.content or b"")
         return await self._hash_from(version, 0)
 
     async def _hash_from(self, version: Version, start: int) -> str:
@@ -156,5 +197,6 @@ def _before(after: Version | None, link: Link) -> Version | None:
         case AppendChange(offset=int(offset)) if after:
             return replace(after, length=offset)
         case Rewrite(before=str()):
-            return Version(link, mode=after.mode if after else link.saved.mode)
+            keeps_mode = after and link.saved.mode is None
+            return Version(link, mode=after.mode if after and keeps_mode else link.saved.mode)
     return None

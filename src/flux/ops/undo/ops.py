@@ -6,24 +6,28 @@ inputs say where the bytes are kept, so no record of theirs holds a secret.
 
 import msgspec
 
-from flux.changes import Rewrite
+from flux.changes import Kind, Rewrite, kind_of_hash
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Call, FileEffect, Operation, optional, parameters, typed
+from flux.envelope.recording import record_interrupted
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.envelope.undo_snapshots import recall
 from flux.exceptions import Denied, RunError
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import Journal
-from flux.journal.records import Decided, Frozen, Started
+from flux.journal.records import Changed, Decided, Frozen, Opened, Started, ends_run
+from flux.journal.views.command_changes import open_snapshots
 from flux.ops.files.read import PATH
 from flux.ops.files.write import writer
+from flux.ops.undo.chains import RESTORE_PATH
 from flux.ops.undo.plan import Plan, Planner, Reversal
-from flux.system.base import Truncate, Write
-from flux.values import Object, count, to_json
+from flux.system.base import Restore, Truncate, Write
+from flux.values import Object, count, excerpt, to_json
 
 _RUN = typed("integer", "The run whose changes are undone.", minimum=1)
 _VERBS = {"restore": "restored", "truncate": "restored", "delete": "removed"}
+_MOST_LISTED = 40
 
 
 async def _undo(call: Call) -> str:
@@ -39,7 +43,7 @@ async def _undo(call: Call) -> str:
             done.append(reversal)
         else:
             refused |= dict.fromkeys(reversal.found, str(report["error"]))
-    text = _report(number, plan, done, refused)
+    text = _report(_name_of(run.journal, number), plan, done, refused)
     if refused:
         raise Denied(text)
     return text
@@ -49,10 +53,22 @@ async def _plan(run: RunServices, site: CallSite, number: int) -> Plan:
     """Recorded, since it depends on the files as they were found."""
     decided = run.journal.find(Decided, site.step)
     if decided is None:
+        await _record_interrupted(run, number)
         plan = await Planner(run, site, number).plan()
         decided = Decided(site.step, run.secrets.redact(msgspec.to_builtins(plan)))
         run.journal.append(decided)
     return msgspec.convert(decided.value, Plan)
+
+
+async def _record_interrupted(run: RunServices, number: int) -> None:
+    """Complete the record of a run that a crash cut short in a command."""
+    store, records = run.journal.store, run.journal.records_of(number)
+    if open_snapshots(records) and not ends_run(records[-1]):
+        lease = store.claim(run.journal.session, number)
+        try:
+            await record_interrupted(run, Journal(store, lease, lambda record: None))
+        finally:
+            lease.release()
 
 
 async def _execute(run: RunServices, site: CallSite, plan: Plan, number: int) -> list[Object]:
@@ -81,37 +97,67 @@ def _check_found(journal: Journal, step: str, plan: Plan) -> None:
                 raise Denied(f"'{change.path}' changed as the undo was prepared; run it again")
 
 
-def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
+def _name_of(journal: Journal, number: int) -> str:
+    opened = journal.records_of(number)[0]
+    assert isinstance(opened, Opened)
+    return f"run {number}" + f" ({excerpt(opened.title, 80)})" * (opened.mode == "turn")
+
+
+def _report(name: str, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
     if refused:
-        heading = f"run {number} is not fully undone: {count(len(refused), 'file')} left alone"
+        heading = f"{name} is not fully undone: {count(len(refused), 'file')} left alone"
     else:
-        heading = f"Undid run {number}." if done else f"Nothing to undo in run {number}."
+        heading = f"Undid {name}." if done else f"Nothing to undo in {name}."
     lines = [
-        *map(_describe, done),
-        *(f"{path} is already as it was" for path in plan.unchanged),
+        *_first([*map(_describe, done)]),
+        *_first([f"{path} is already as it was" for path in plan.unchanged]),
         *(f"refused {path}: {why}" for path, why in refused.items()),
         *(f"cannot be undone: {effect}" for effect in plan.lasting),
     ]
     # A file's name may hold anything, and this is printed as it is.
-    return "\n  ".join([heading, *(line if line.isprintable() else ascii(line) for line in lines)])
+    return "\n  ".join(line if line.isprintable() else ascii(line) for line in [heading, *lines])
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return [*lines[:_MOST_LISTED], f"and {more:,} more"] if more > 0 else lines
 
 
 def _describe(reversal: Reversal) -> str:
     given = reversal.input
     if reversal.op == "move":
         return f"moved {given['from']} back to {given['to']}"
+    if reversal.op == RESTORE_PATH:
+        return _path_restored(given)
     return f"{_VERBS[reversal.op]} {given['path']}"
 
 
+def _path_restored(given: Object) -> str:
+    return f"{'restored' if 'record' in given else 'removed'} {given['path']}"
+
+
 def _saved_file(call: Call) -> Write:
-    given, journal = call.arguments, call.run.journal
-    started = journal.view(Journal.other_runs)[given["run"]][given["record"]]
-    assert isinstance(started, Started)
-    for saved, change in zip(started.saved, started.changes, strict=False):
-        if saved.path == call.path() and isinstance(change, Rewrite):
-            content = recall(saved, change.before, call.run.secrets, journal.store)
-            return Write(saved.path, content[: given.get("length")], given.get("mode"))
-    raise RunError(f"no copy of {to_json(call.path())} was kept")
+    return Write(call.path(), _saved_content(call)[1], call.arguments.get("mode"))
+
+
+def _saved_path(call: Call) -> Restore:
+    if call.path() != call.arguments["path"]:
+        raise RunError("a symbolic link stands where its folder was; undo the run again")
+    if "record" not in call.arguments:
+        return Restore(call.path(), None)
+    return Restore(call.path(), *_saved_content(call), call.arguments.get("mode"))
+
+
+def _saved_content(call: Call) -> tuple[Kind, bytes]:
+    given, journal, path = call.arguments, call.run.journal, call.path()
+    record = journal.view(Journal.other_runs)[given["run"]][given["record"]]
+    assert isinstance(record, Started | Changed)
+    saved = next((each for each in record.saved if each.path == path), None)
+    change = next((each for each in record.changes if each.path == path), None)
+    if saved is None or not isinstance(change, Rewrite):
+        raise RunError(f"no copy of {to_json(path)} was kept")
+    content = recall(saved, change.before, call.run.secrets, journal.store)
+    return kind_of_hash(change.before), content[: given.get("length")]
 
 
 def _reversal(name: str, description: str, effect: FileEffect, **schemas: Object) -> Operation:
@@ -128,6 +174,15 @@ _RESTORE = _reversal(
     length=optional("integer", "How many of the bytes, if not all."),
     mode=optional("integer", "The file's mode."),
 )
+_RESTORE_PATH = _reversal(
+    RESTORE_PATH,
+    "Put back the file, link or folder that a record kept. With no record, remove what is there.",
+    FileEffect(_saved_path, _path_restored, follow=False),
+    run=optional("integer", "The run whose changes are undone."),
+    record=optional("integer", "The record's place in that run."),
+    length=optional("integer", "How many of the bytes, if not all."),
+    mode=optional("integer", "Its mode."),
+)
 _TRUNCATE = _reversal(
     "truncate",
     "Cut off what was appended to a file.",
@@ -138,7 +193,7 @@ _TRUNCATE = _reversal(
     ),
     length=typed("integer", "How many bytes stay."),
 )
-_REVERSALS = {operation.name: operation for operation in (_RESTORE, _TRUNCATE)}
+_REVERSALS = {operation.name: operation for operation in (_RESTORE, _RESTORE_PATH, _TRUNCATE)}
 
 OPERATIONS = (
     Operation(

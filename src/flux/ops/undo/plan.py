@@ -5,20 +5,23 @@ removed while it holds what could not be put back where it was moved from.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from flux.changes import kind_of_hash
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.journal.records import Finished, Opened, Record, Started
+from flux.journal.records import Changed, Finished, Opened, Record, Snapshotted, Started
+from flux.journal.views.command_changes import is_of_folder, open_snapshots
 from flux.journal.views.queries import undone
 from flux.lang.check import load
 from flux.lang.effects import HARMLESS
 from flux.lang.entries import flows_of
-from flux.ops.undo.chains import Walk, Walker, chains
+from flux.ops.undo.chains import RESTORE_PATH, Walk, Walker, chains
+from flux.system.restoring import NOT_EMPTY
 from flux.values import Object, excerpt, without_nulls
 
 _ORDER = ("restore", "truncate", "move", "delete")
@@ -50,12 +53,18 @@ class Planner:
         self._records = run.journal.other_runs()[number]
         self._walks: dict[str, Walk] = {}
         self._refused: dict[str, str] = {}
+        self._of_any_kind: set[str] = set()
+        """The paths that a command changed, where a link or a folder may be."""
+        self._folders_left: list[str] = []
 
     async def plan(self) -> Plan:
         restored = undone(self._run.journal.other_runs().values()).get(self._number, {})
         for path, links in chains(self._records).items():
+            if any(link.of_any_kind for link in links):
+                self._of_any_kind.add(path)
             try:
-                walker = Walker(self._run, path, await self._run.system.copy(path))
+                copy = await self._run.system.copy(path, any_kind=path in self._of_any_kind)
+                walker = Walker(self._run, path, copy)
                 self._walks[path] = await walker.walk(links, restored.get(path))
             except RunError as error:
                 self._refused[path] = str(error)
@@ -63,13 +72,20 @@ class Planner:
         changed = {path: walk for path, walk in self._walks.items() if walk.has_changed}
         proposed = self._moves_back(changed)
         proposed += [self._reversal(path, walk) for path, walk in changed.items()]
-        reversals = self._without_data_loss(
-            [each for each in proposed if await self._can_run(each)]
-        )
-        reversals.sort(key=lambda reversal: _ORDER.index(reversal.op))
-        return Plan(
-            reversals, unchanged, self._refused, _irreversible_effects(self._run, self._records)
-        )
+        runnable = await self._runnable(sorted(proposed, key=self._place))
+        reversals = self._without_data_loss(runnable)
+        if len(reversals) < len(runnable):  # A folder may no longer be emptied.
+            reversals = await self._runnable(reversals)
+        lasting = _irreversible_effects(self._run, self._records) + self._folders_left
+        return Plan(reversals, unchanged, self._refused, lasting)
+
+    def _place(self, reversal: Reversal) -> tuple[int, int]:
+        """Folders are made first, from the top down, and removed last, once they are empty."""
+        if reversal.op != RESTORE_PATH:
+            return 1, _ORDER.index(reversal.op)
+        path = reversal.input["path"]
+        is_folder = kind_of_hash(self._walks[path].then) == "folder"
+        return (0, path.count("/")) if is_folder else (2, -path.count("/"))
 
     def _moves(self) -> list[tuple[str, str]]:
         starts = (record.changes for record in self._records if isinstance(record, Started))
@@ -83,6 +99,8 @@ class Planner:
         moves = []
         for target, source in origins.items():
             here, there = changed.get(target), changed.get(source)
+            if not self._of_any_kind.isdisjoint((source, target)):
+                continue
             if here and there and (here.now, here.then) == (there.then, there.now) and not here.was:
                 del changed[target], changed[source]
                 found = {target: here.now, source: None}
@@ -91,30 +109,59 @@ class Planner:
 
     def _reversal(self, path: str, walk: Walk) -> Reversal:
         was, found = walk.was, {path: walk.now}
+        is_any = path in self._of_any_kind
         if was is None:
-            return Reversal("delete", {"path": path}, found)
+            return Reversal(RESTORE_PATH if is_any else "delete", {"path": path}, found)
         if was.link is None:
             return Reversal("truncate", {"path": path, "length": was.length}, found)
         saved = {"path": path, "run": self._number, "record": was.link.index}
         given = without_nulls({"length": was.length, "mode": was.mode})
-        return Reversal("restore", saved | given, found)
+        return Reversal(RESTORE_PATH if is_any else "restore", saved | given, found)
 
-    async def _can_run(self, reversal: Reversal) -> bool:
-        gate, operation = self._run.gate, self._site.operations[reversal.op]
-        try:
-            call = await gate.authorize(self._site, operation, reversal.input)
-            (action,) = await gate.freeze([call], shown=False)
+    async def _runnable(self, reversals: list[Reversal]) -> list[Reversal]:
+        """Those that would succeed, each after the ones before it."""
+        gate, allowed, calls = self._run.gate, [], []
+        for reversal in reversals:
+            operation = self._site.operations[reversal.op]
+            try:
+                call = await gate.authorize(self._site, operation, reversal.input)
+                assert operation.files
+                operation.files.action(call)
+            except RunError as error:
+                self._refuse(reversal, str(error))
+            else:
+                allowed.append(reversal)
+                calls.append(call)
+        runnable = []
+        for reversal, action in zip(allowed, await gate.freeze(calls, shown=False), strict=True):
             if action.refusal:
-                raise action.refusal.error()
-        except RunError as error:
-            self._refused |= dict.fromkeys(reversal.found, str(error))
-            return False
-        return True
+                self._refuse(reversal, action.refusal.message)
+            else:
+                runnable.append(reversal)
+        return runnable
+
+    def _refuse(self, reversal: Reversal, why: str) -> None:
+        if why.endswith(NOT_EMPTY) and "record" not in reversal.input:
+            self._folders_left.append(why)
+        else:
+            self._refused |= dict.fromkeys(reversal.found, why)
+
+    def _possible_moves(self, sources: Container[str]) -> Iterator[tuple[str, str]]:
+        """Each move, and each file in which a command may have put one of those that it removed."""
+        for record in self._records:
+            if isinstance(record, Started) and len(record.changes) == 2:
+                yield record.changes[0].path, record.changes[1].path
+            elif isinstance(record, Changed):
+                kept = {saved.path for saved in record.saved if saved.content is not None}
+                for gone in (c for c in record.changes if not c.after and c.path in sources):
+                    for made in (c for c in record.changes if c.after and not is_of_folder(c)):
+                        if made.after == gone.before or gone.path not in kept:
+                            yield gone.path, made.path
 
     def _without_data_loss(self, reversals: list[Reversal]) -> list[Reversal]:
         """Drop the reversals that would destroy content moved from a file that is left alone."""
         stranded = {path: path for path in self._refused}
-        for source, target in self._moves():
+        for source, target in self._possible_moves(stranded):
             if source in stranded:
                 stranded.setdefault(target, stranded[source])
         kept = []
@@ -156,9 +203,23 @@ def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[s
         operation = run.catalogue.get(started.op)
         return not (is_container(started) or (operation and operation.effects <= HARMLESS))
 
+    snapshots = [record for record in records if isinstance(record, Snapshotted)]
+    changed = [record for record in records if isinstance(record, Changed)]
+    failed = [each.step for each in open_snapshots(records)]
+    failed += [each.step for each in changed if each.problem]
+    recorded = {each.step for each in snapshots}.difference(failed)
+    undone_whole = recorded - {each.step for each in snapshots if not each.contained}
     calls = Counter(
         f"{record.op} {excerpt(record.input, 120)}"
+        + ", beyond its changes to the workspace's files" * (record.step in recorded)
         for record in records
-        if isinstance(record, Started) and not record.changes and is_irreversible(record)
+        if isinstance(record, Started)
+        and not (record.changes or record.step in undone_whole)
+        and is_irreversible(record)
     )
-    return [call + f" ({times} times)" * (times > 1) for call, times in calls.items()]
+    left_out = {path: why for each in changed for path, why in each.unrecorded.items()}
+    return [
+        *(call + f" ({times} times)" * (times > 1) for call, times in calls.items()),
+        *(f"{path}: {why}" for path, why in left_out.items()),
+        *(f"changes that were not recorded: {each.problem}" for each in changed if each.problem),
+    ]

@@ -6,11 +6,12 @@ It takes records as they are stored and redacts each side whole, as an edit may 
 from base64 import b64decode
 from collections.abc import Iterable
 
-from flux.changes import AppendChange, FileChange
-from flux.envelope.diffs import diff
+from flux.changes import AppendChange, FileChange, Rewrite
+from flux.envelope.diffs import diff, with_renames_paired
 from flux.exceptions import RunError
-from flux.journal.records import Record, Started
+from flux.journal.records import Changed, Record, Started
 from flux.journal.saved import Saved
+from flux.journal.views.command_changes import is_of_folder
 from flux.secrets.matcher import mask
 from flux.secrets.registry import Secrets
 from flux.system.base import Contents, Patch, Replacement
@@ -22,14 +23,29 @@ class Diffs:
 
     def __init__(self, records: Iterable[Record], secrets: Secrets) -> None:
         self._secrets = secrets
-        self._kept = {
-            change.before: saved
-            for record in records
-            if isinstance(record, Started)
-            for saved in record.saved
-            for change in record.changes
-            if not isinstance(change, AppendChange) and change.path == saved.path
-        }
+        self._kept: dict[str | None, Saved] = {}
+        """The files that the records hold, by hash."""
+        for record in records:
+            if isinstance(record, Started | Changed) and record.changes:
+                saved = _by_path(record.saved)
+                written = _by_path(record.written if isinstance(record, Changed) else ())
+                for change in (each for each in record.changes if isinstance(each, Rewrite)):
+                    for hash, files in ((change.before, saved), (change.after, written)):
+                        if change.path in files:
+                            self._kept[hash] = files[change.path]
+
+    def of_command(self, changed: Changed) -> str:
+        files, notes = [], []
+        for change in (each for each in changed.changes if not is_of_folder(each)):
+            try:
+                sides = self._content(change.before), self._content(change.after)
+                if b"\0" in (sides[1] or b""):
+                    raise RunError("it is binary")
+                files.append(Contents(change.path, *sides))
+            except RunError as error:
+                notes.append(f"There is no diff of {change.path}: {error}\n")
+        diffs = [diff(group, self._secrets) for group in with_renames_paired(files)]
+        return str(self._secrets.redact("".join(diffs + notes)))
 
     def of(self, started: Started) -> str:
         try:
@@ -70,3 +86,7 @@ class Diffs:
         for secret in reversed(saved.secrets):
             data[secret.at : secret.at] = mask(secret.name).encode()
         return bytes(data)
+
+
+def _by_path(files: Iterable[Saved]) -> dict[str, Saved]:
+    return {saved.path: saved for saved in files if saved.content is not None}

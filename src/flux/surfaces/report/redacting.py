@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flux.exceptions import UserError
-from flux.journal.records import MODEL_CALL, Finished, Record, Started
+from flux.journal.records import MODEL_CALL, Changed, Finished, Record, Started
 from flux.journal.saved import Saved
 from flux.secrets.registry import Secrets
 
@@ -16,8 +16,10 @@ _ORDINARY = (
 
 def redacted(record: Record, secrets: Secrets) -> Record:
     """Of a file that was kept for undo, only the path is left."""
-    if isinstance(record, Started) and record.saved:
+    if isinstance(record, Started | Changed) and record.saved:
         record = replace(record, saved=tuple(Saved(saved.path) for saved in record.saved))
+    if isinstance(record, Changed):
+        record = replace(record, written=())
     match record:  # A reply is a plain object, whose keys no conversion checks.
         case Finished(value={"usage": dict(usage)} as reply) if record.op == MODEL_CALL:
             if secrets.redact(keys := [*reply, *usage]) != keys:

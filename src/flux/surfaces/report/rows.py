@@ -45,7 +45,11 @@ def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -
             row.facts = _facts(run, step, prices)
             parts = _parts_of_step(recorded)
             if step in diffs:
-                parts["diff" if row.mark == "✓" else "attempted diff"] = diffs[step]
+                is_attempt = row.mark != "✓" and recorded.started and recorded.started.changes
+                parts["attempted diff" if is_attempt else "diff"] = diffs[step]
+        elif step == r.BACKGROUND and isinstance(record, r.Changed) and record.changes:
+            text = f"in the background: {summaries.summary(record)}"
+            row, parts = Row(f"{run.number}@{index}", time, "·", text, step), {"diff": diffs[step]}
         else:
             continue
         if row.mark in "✗!" and index not in echoes:

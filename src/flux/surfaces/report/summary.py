@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flux import __version__
 from flux.journal import records as r
+from flux.journal.views.command_changes import is_of_folder
 from flux.journal.views.queries import paid_in_session
 from flux.models.prices import Price
 from flux.present import summaries, usage
@@ -33,6 +34,9 @@ def report(
         run = Timeline(number, status, [redacted(record, secrets) for record in records])
         starts = (each for each in records if isinstance(each, r.Started) and each.changes)
         by_step = {secrets.redact(started.step): diffs.of(started) for started in starts}
+        for changed in (each for each in records if isinstance(each, r.Changed) and each.changes):
+            step = secrets.redact(changed.step)
+            by_step[step] = by_step.get(step, "") + diffs.of_command(changed)
         runs.append((run, list(rows(run, by_step, prices))))
     timelines = [run for run, _ in runs]
     calls = list(paid_in_session([run.records for run in timelines]))
@@ -104,7 +108,13 @@ def _changes(runs: Sequence[tuple[Timeline, list[Row]]]) -> list[Object]:
     files: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     others: defaultdict[str, list[str]] = defaultdict(list)
     for run, shown in runs:
+        by_commands: defaultdict[str, list[str]] = defaultdict(list)
+        for changed in (each for each in run.records if isinstance(each, r.Changed)):
+            by_commands[changed.step] += [c.path for c in changed.changes if not is_of_folder(c)]
         for row in shown:
+            for path in by_commands.get(row.step, ()):
+                ops = run.steps[row.step].ops if row.step in run.steps else ["background"]
+                files[path].append((row.id, ops[0]))
             if "effects" in row.tags and (started := run.steps[row.step].started):
                 if not started.changes:
                     others[started.op].append(row.id)

@@ -1,0 +1,221 @@
+"""What a command changes is recorded, shown and undone, locally and on a remote system."""
+
+import asyncio
+import json
+import os
+import stat
+import subprocess
+
+import pytest
+
+from flux.host.undo import run_to_undo, start_undo
+from flux.journal.records import Changed
+from flux.services.chat.changes import changes_of
+from flux.system import snapshot_scan
+from tests.support.project import call, finish, reply
+from tests.support.remote import Server
+from tests.support.sandbox import needs_sandbox
+
+pytestmark = needs_sandbox
+
+SECRET = "s3cr3t-value-0123456789"
+
+
+def sh(script, op="proc.run"):
+    return f'{op}(program: "sh", args: ["-c", {json.dumps(script)}])'
+
+
+def flow(*calls):
+    return "flow work\n" + "".join(f"  {line}\n" for line in calls)
+
+
+def change(project, *calls, **options):
+    outcome = project.run(flow(*calls), assume_yes=True, **options)
+    assert outcome.status == "done", outcome.error
+    return outcome.session
+
+
+def undo(project, session, number=None):
+    target = run_to_undo(project.store.runs(session), number)
+    return finish(start_undo(project.host(assume_yes=True), target))
+
+
+def tree(project):
+    """Each path's mode, and its bytes or its target."""
+    found = {}
+    for folder, folders, files in os.walk(project.root):
+        for path in (os.path.join(folder, name) for name in folders + files):
+            mode = os.lstat(path).st_mode
+            content = os.readlink(path) if stat.S_ISLNK(mode) else None
+            if stat.S_ISREG(mode):
+                with open(path, "rb") as file:
+                    content = file.read()
+            found[os.path.relpath(path, project.root)] = mode, content
+    return found
+
+
+def recorded(project, session):
+    records = project.store.records(session, 1)
+    return [c.path for each in records if isinstance(each, Changed) for c in each.changes]
+
+
+def populate(project):
+    for name in ("a", "b", "old/deep/c", "was_file", "was_folder/d", "pkg/e"):
+        project.write(name, f"{name}\r\n")
+    project.write("binary", bytes(range(256)))
+    project.write("tool", "#!/bin/sh\n").chmod(0o750)
+    (project.root / "link").symlink_to("a")
+    (project.root / "empty").mkdir(0o700)
+    return tree(project)
+
+
+EVERY_KIND = (
+    "sed -i s/a/A/ a; mv b renamed; rm -r old; rmdir empty; echo x >> binary; chmod 444 tool;"
+    " ln -sfn tool link; mkdir -p new/er; echo n > new/er/f; ln -s /etc new/out; chmod 555 new;"
+    " rm was_file; mkdir was_file; touch was_file/g; rm -r was_folder; echo f > was_folder;"
+    " mv pkg lib"
+)
+
+
+def test_every_kind_of_change_is_undone_to_the_byte_and_can_be_made_again(project):
+    before = populate(project)
+    session = change(project, sh(EVERY_KIND))
+    after = tree(project)
+    outcome = undo(project, session)
+    assert (outcome.status, tree(project)) == ("done", before), outcome.error
+    assert "cannot be undone" not in outcome.result
+    assert (undo(project, session, 2).error, tree(project)) == (None, after)
+
+
+def test_edits_and_commands_on_one_file_are_undone_together_even_at_once(project):
+    before = populate(project)
+    waits = "echo 1 >> a; touch begun; until grep -q B b; do sleep 0.01; done; echo 2 >> b"
+    session = change(
+        project,
+        'edit(path: "a", old_string: "a", new_string: "x")',
+        sh("sed -i s/x/y/ a"),
+        'append(path: "a", content: "z")',
+        "id = " + sh(waits + "; touch ended; sleep 60", "proc.start"),
+        sh("until test -e begun; do sleep 0.01; done; echo 3 >> a"),
+        'edit(path: "b", old_string: "b", new_string: "B")',
+        sh("until test -e ended; do sleep 0.01; done"),
+        'append(path: "a", content: "last")',
+        "proc.stop(id)",
+    )
+    assert (undo(project, session).error, tree(project)) == (None, before)
+
+
+def test_a_later_edit_is_left_alone(project):
+    project.write("a", "1")
+    session = change(project, sh("echo 2 > a"))
+    project.write("a", "mine")
+    assert "refused a: it has changed since the run" in undo(project, session).error
+    assert project.files() == {"a": b"mine"}
+
+
+def test_a_command_that_times_out_is_recorded(project):
+    source = flow('proc.run(program: "sh", args: ["-c", "touch a; sleep 60"], timeout_secs: 1)')
+    outcome = project.run(source, assume_yes=True)
+    assert "timed out" in outcome.error
+    assert recorded(project, outcome.session) == list(project.files())
+
+
+def test_only_true_dependency_and_build_folders_are_left_out(project):
+    project.write(".gitignore", "build/\ndist/\nlocal.db\n")
+    project.write("build/script", "source")
+    for arguments in (["init", "-q"], ["add", "-f", "build"]):
+        subprocess.run(["git", *arguments], cwd=project.root, check=True)
+    names = "build/script dist/x target/x node_modules/x env/pyvenv.cfg __pycache__/x local.db"
+    script = f"for f in {names}; do mkdir -p $(dirname $f); echo 1 > $f; done"
+    session = change(project, sh(script))
+    assert recorded(project, session) == ["build/script", "local.db", "target", "target/x"]
+    assert "node_modules: what this folder holds is not recorded" in undo(project, session).result
+
+
+def test_undo_never_removes_the_only_copy_of_what_was_not_kept(project, monkeypatch):
+    monkeypatch.setattr(snapshot_scan, "MAX_VALUE_BYTES", 10)
+    project.write("large", "x" * 11)
+    project.write("node_modules/a", "a")
+    project.write("env/pyvenv.cfg", "")
+    project.write("env/b", "b")
+    session = change(project, sh("mv large moved; mv node_modules packages; rm env/pyvenv.cfg"))
+    after = tree(project)
+    assert "refused large: it was too large" in undo(project, session).error
+    assert tree(project) == after
+
+
+def test_a_secret_is_restored_and_never_journaled(project):
+    project.write(".env", f"API_KEY={SECRET}\n")
+    session = change(project, sh("cp .env copy; sed -i s/s3/other/ .env"))
+    assert "cr3t-value" not in repr(project.store.records(session, 1)[2:])
+    undo(project, session)
+    assert project.files() == {".env": f"API_KEY={SECRET}\n".encode()}
+
+
+def test_a_new_path_that_a_rule_denies_is_put_back(project):
+    project.write("a", "a")
+    (project.root / "current.lock").symlink_to("a")
+    before = tree(project)
+    script = "touch x.lock; mkdir -p prod/db; touch prod/db/f; rm current.lock; touch fine"
+    deny = ["write(*.lock)", "write(prod/**)"]
+    outcome = project.run(flow(sh(script)), assume_yes=True, deny=deny)
+    assert outcome.status == "denied"
+    assert "x.lock (deny write(*.lock)" in outcome.error
+    assert tree(project).keys() - {"prod"} == {*before, "fine"}
+
+
+def test_the_model_is_told_and_may_not_overwrite_the_change_unseen(project):
+    project.write("a", "old\n")
+    project.write("b", "same\n")
+    intent = call("declare_intent", summary="Work", capabilities=["process", "workspace.write"])
+    command = call("proc.run", program="sh", args=["-c", "sed -i s/old/new/ a; mv b c"])
+    model = [
+        reply(intent),
+        reply(command),
+        reply(call("write", path="a", content="x")),
+        {"text": "done"},
+    ]
+    outcome = project.turn(*model, assume_yes=True)
+    records = project.store.records(outcome.session, 1)
+    assert "changed a; created c; removed b" in [getattr(each, "note", None) for each in records]
+    assert project.files()["a"] == b"new\n"
+
+    async def shown():
+        return [entry.text async for entry in changes_of(project.host(), [records])]
+
+    edit, rename = asyncio.run(shown())
+    assert "-old\n+new" in edit
+    assert rename == "rename from b\nrename to c\n"
+    assert "changed a" in project.flux("show", outcome.session).stdout
+    assert undo(project, outcome.session).result.startswith('Undid run 1 ("Go").')
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_what_a_crash_cut_short_is_shown_and_undone(project, resumes):
+    project.write("a", "1")
+    kill = "echo 2 > a; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 60"
+    project.write("work.flux", flow(sh(kill)))
+    before = tree(project)
+    assert project.flux("flow", "run", "work.flux", "--yes", "--no-sandbox").returncode == -9
+    if resumes:
+        doubt = project.flux("resume", "last")
+        assert "since it began: changed a" in doubt.stdout + doubt.stderr
+    done = project.flux("undo", "last", "--yes")
+    assert (done.returncode, tree(project)) == (0, before), done.stderr
+
+
+def test_a_remote_command_is_put_back_exported_and_undone(project):
+    with Server(project.folder / "far") as server:
+        before = populate(project)
+        project.root.rename(server.root)
+        project.root.mkdir()
+        project.env["FLUX_REMOTE_SYSTEM_TOKEN"] = server.token
+        project.configure('[permissions]\ndeny = ["write(*.lock)"]')
+        file = project.flow_file(flow(sh(f"{EVERY_KIND}; touch x.lock")))
+        far = ("--remote", server.url, "--remote-ca", str(server.ca))
+        ran = project.json("flow", "run", file, "--yes", *far)
+        assert "which was put back" in ran["error"]
+        project.flux("export", ran["session"], "-o", "report.html")
+        assert "rename from b" in project.read("report.html")
+        assert project.json("undo", ran["session"], "--yes")["status"] == "done"
+        assert tree(server) == before
