@@ -82,7 +82,7 @@ def test_a_refusal_is_explained_and_an_approved_edit_can_be_seen_and_undone(proj
     assert refused.use and "not that" in refused.error.message
     assert view.texts(Diff) == ["--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-old\n+new\n"]
     assert view.texts(Notice) == [
-        "Undid run 1.\n  restored a.txt",
+        'Undid run 1 ("Go").\n  restored a.txt',
         "No file differs from how this session found it.",
         "Nothing to undo.",
     ]

@@ -113,7 +113,7 @@ def summary(record: r.Record) -> str:
             return f"ask {excerpt(to_text(question))}"
         case r.Changed():
             made = changes_in_words([record], record.step)
-            put_back = record.put_back and f"put back {listed([*record.put_back])}"
+            put_back = f"put back {listed([*record.put_back])}" if record.put_back else ""
             return one_line("; ".join(filter(None, [made, put_back])) or "nothing", 400)
         case r.Answered():
             return answer(record)

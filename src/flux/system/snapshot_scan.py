@@ -28,6 +28,8 @@ SMALL_BYTES = 256 * 1024
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_PLACEHOLDER_MODE = stat.S_ISVTX | 0o755
+"""That of the empty folders which the sandbox makes to mount on, while a command runs."""
 _SECOND_NS = 10**9
 _TICK_NS = 50_000_000
 _stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
@@ -117,6 +119,9 @@ class Scanner:
             return
         try:
             status, known = os.fstat(folder), self.index.get(path)
+            if stat.S_IMODE(status.st_mode) == _PLACEHOLDER_MODE and not os.listdir(folder):
+                self._forget(path)
+                return
             listing = self._listings.get(f"{path}/")
             # A folder that has recorded files stays recorded, whatever appears in it.
             is_recorded = listing and (listing.files or listing.folders)
