@@ -100,7 +100,7 @@ def test_rules_hold_on_a_remote_system_by_its_own_paths_and_its_projects_file(pr
 
 def test_a_retry_after_a_crash_stays_in_the_sandbox(project):
     source = f'flow f\n  proc.run(program: "touch", args: ["{project.folder}/outside"])'
-    crashed = project.run(source, store=Crashing(project.store, 1), assume_yes=True)
+    crashed = project.run(source, store=Crashing(project.store, 2), assume_yes=True)
     assert project.resume(crashed.session).status == "in_doubt"
     assert project.resume(crashed.session, Resolution("retry")).status == "done"
     assert not (project.folder / "outside").exists()

@@ -51,7 +51,7 @@ def test_the_stores_hold_every_kind_of_record_and_replay(tmp_path):
 
     `1-stumbling` has one that quotes a number, repeats a call seven times, and calls tools that
     were not on offer. Its batch goes on after a failed command. Today's loop would answer each of
-    those differently.
+    those differently. `1-commands` has a flow whose command changes a file.
     """
 
     async def kinds(folder):

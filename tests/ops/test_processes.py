@@ -223,7 +223,7 @@ def test_retry_does_not_repeat_a_process_that_timed_out(allowed):
 def test_a_confined_process_that_a_person_retries_is_confined_again(project):
     store = MemoryStore()
     source = shell("echo ran >>runs; touch ../outside")
-    crashed = project.run(source, store=Crashing(store, 1), assume_yes=True)
+    crashed = project.run(source, store=Crashing(store, 2), assume_yes=True)
     assert project.resume(crashed.session, store=store).status == "in_doubt"
     assert project.resume(crashed.session, Resolution("retry"), store=store).status == "done"
     assert project.read("runs") == "ran\nran\n"

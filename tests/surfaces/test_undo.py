@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from flux.envelope.approval import Review
+from flux.host.answers import Value
 from flux.host.undo import run_to_undo, start_undo
 from flux.journal.records import Started
 from flux.journal.store import Owned
@@ -107,15 +108,18 @@ def test_changed_and_denied_files_are_refused_and_the_rest_restored(project):
     assert "refused a: it has changed since the run" in done.stderr
 
 
-def test_a_change_between_two_steps_is_refused_and_a_process_listed(project):
-    project.configure('[permissions]\nallow = ["proc.run"]')
+def test_a_change_between_two_steps_is_refused_and_an_unconfined_process_listed(project):
     project.write("a", "old")
-    session = change(
-        project,
+    source = flow(
         'write(path: "a", content: "1")',
-        'proc.run(program: "sh", args: ["-c", "echo 2 > a"])',
+        'proc.run(program: "true")',
+        'await go = "Go on?"',
         'write(path: "a", content: "3")',
     )
+    allowed = {"allow": ["write", "proc.run"]}
+    session = project.run(source, **allowed).session
+    project.write("a", "2")
+    assert project.resume(session, Value("yes"), **allowed).status == "done"
     outcome = undo(project, session)
     assert "between two steps" in outcome.error
     assert "cannot be undone: proc.run" in outcome.error

@@ -6,6 +6,7 @@ removed while it holds what could not be put back where it was moved from.
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 from msgspec import Struct
 
@@ -14,7 +15,16 @@ from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.journal.records import Changed, Finished, Opened, Record, Snapshotted, Started
+from flux.journal.records import (
+    DURING,
+    Changed,
+    Decided,
+    Finished,
+    Opened,
+    Record,
+    Snapshotted,
+    Started,
+)
 from flux.journal.views.command_changes import is_of_folder, open_snapshots
 from flux.journal.views.queries import undone
 from flux.lang.check import load
@@ -195,6 +205,13 @@ def container_test(
     return is_container
 
 
+def _has_reached_a_host(record: Record) -> TypeGuard[Decided]:
+    match record:
+        case Decided(value={"reached": [_, *_]}):
+            return True
+    return False
+
+
 def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[str]:
     """The effects that were not on files. A container's are those of the calls inside it."""
     is_container = container_test(run.catalogue, records)
@@ -209,6 +226,9 @@ def _irreversible_effects(run: RunServices, records: Sequence[Record]) -> list[s
     failed += [each.step for each in changed if each.problem]
     recorded = {each.step for each in snapshots}.difference(failed)
     undone_whole = recorded - {each.step for each in snapshots if not each.contained}
+    undone_whole -= {
+        each.step.partition(f"/{DURING}")[0] for each in records if _has_reached_a_host(each)
+    }
     calls = Counter(
         f"{record.op} {excerpt(record.input, 120)}"
         + ", beyond its changes to the workspace's files" * (record.step in recorded)
