@@ -256,18 +256,6 @@ def test_a_secret_that_a_process_adds_and_prints_is_redacted(allowed, body):
     assert b"fresh-1000000" not in allowed.stored_bytes()
 
 
-@needs_sandbox
-def test_a_confined_background_process_says_how_to_reach_it(project):
-    def note():
-        outcome = project.run(flow("proc.start", program="true"), assume_yes=True)
-        assert outcome.result.startswith("proc-")
-        return step(project, outcome, "proc.start").note
-
-    assert "--sandbox-network" in note()
-    project.configure("[sandbox]\nnetwork = true")
-    assert not note()
-
-
 def test_a_cut_inside_a_character_of_a_secret_leaves_none_of_it(allowed):
     secret = allowed.env["DEPLOY_TOKEN"] = "first-half-é-second-half"
     allowed.write("long", "." * (KEPT_BYTES - 12) + secret + secret + "." * (KEPT_BYTES - 13))

@@ -83,8 +83,8 @@ class _Unbounded:
     def describe(self, system):
         return system.describe()
 
-    def run(self, command, system):
-        return system.run(command)
+    def run(self, command, system, ask):
+        return system.run(command, ask=ask)
 
     def start(self, command, system):
         return system.start(command)

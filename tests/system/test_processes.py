@@ -172,7 +172,7 @@ def test_closing_the_system_ends_background_processes(system, shell, root):
 def test_background_processes_end_when_flux_is_killed(shell, root):
     source = f"""
 import asyncio, time
-from flux.system.base import Command, Sandbox
+from flux.system.commands import Command, Sandbox
 from flux.system.local import LocalSystem
 asyncio.run(LocalSystem({str(root)!r}).start({shell(TREE + "wait")!r}))
 time.sleep(600)

@@ -240,7 +240,7 @@ def test_a_client_can_only_narrow_the_sandbox_and_the_environment(confined, tmp_
 def test_a_command_has_the_network_only_if_both_ends_say_so(own, asked, given):
     bounds = Bounds(Settings(sandbox=Sandbox(network=own)))
     command = bounds.narrowed(sh("true", sandbox=Sandbox(network=asked)))
-    assert command.sandbox == Sandbox(network=given)
+    assert command.sandbox == Sandbox(network=given, private_hosts=())
 
 
 def test_a_grant_that_the_server_lacks_counts_for_nothing(confined):

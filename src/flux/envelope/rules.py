@@ -32,7 +32,6 @@ CONNECT = "sandbox.connect"
 _TAKES_A_COMMAND = re.compile(r"proc\..*|bash")
 _RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""^(["'])([^"']+)\1$""")
-_WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
 _SPECIAL_IN_PATHS = re.compile(r"^~|[*?\[{}\\()'\"\s]")
 _SPECIAL_IN_WORDS = re.compile(r"[*?\[]")
 _ESCAPED_IN_WORDS = re.compile(r"\[[*?\[]\]")
@@ -124,12 +123,9 @@ def rule_for(op: str, subject: Subject) -> str | None:
 
 
 def _covers_host(pattern: str, host: str) -> bool:
-    """Either may end in a port. A pattern without one covers every port."""
-    from flux.net.urls import is_listed
+    from flux.net.urls import covers_host
 
-    if found := _WITH_PORT.fullmatch(host):
-        host, pattern = found[1].strip("[]"), pattern.removesuffix(f":{found[2]}")
-    return is_listed(host, [pattern]) or fnmatchcase(host, pattern.lower())
+    return covers_host(pattern, host)
 
 
 def _covers_url(pattern: str, url: str) -> bool:

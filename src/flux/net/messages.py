@@ -13,6 +13,8 @@ class Fetch(Struct, frozen=True):
     timeout: float = 30
     grants: tuple[str, ...] = ()
     """The hosts, addresses and networks that may be private."""
+    session: str = ""
+    """The session whose sandbox gets the request, if it serves that loopback port."""
 
 
 class Fetched(Struct, frozen=True):

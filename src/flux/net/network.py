@@ -22,6 +22,7 @@ from flux.net.transport import HttpResponse
 from flux.net.urls import Url, as_address, is_listed, parse_url
 
 Resolver: TypeAlias = Callable[[str, int], Awaitable[Sequence[str]]]
+Connector: TypeAlias = Callable[[str, int], Awaitable[socket.socket]]
 PoolFactory: TypeAlias = Callable[[str], httpx2.AsyncBaseTransport]
 """From a URL's scheme to a transport that does no more than send a request where it points."""
 
@@ -101,6 +102,17 @@ async def system_resolver(host: str, port: int) -> list[str]:
     return [str(address[0]) for *_, address in found]
 
 
+async def system_connector(address: str, port: int) -> socket.socket:
+    connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    try:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, (address, port))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
 def connection_pool(scheme: str) -> httpx2.AsyncBaseTransport:
     # Loading the trusted certificates is slow, so plain HTTP gets a context that trusts none.
     verify = True if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -122,6 +134,8 @@ class Network:
     new_pool: PoolFactory = connection_pool
     _: KW_ONLY
     proxy_for: Callable[[Url], Proxy | None] = lambda url: None
+    connector: Connector = system_connector
+    """Opens the connections that a confined command makes through Flux."""
     connect_timeout: float = 10
     stall_timeout: float = 300
     _sites: dict[str, _Site] = field(init=False, default_factory=dict)
@@ -145,7 +159,7 @@ class Network:
         """
         target = parse_url(url)
         proxy = self.proxy_for(target)
-        addresses = [target.host] if proxy else await self._resolve(target)
+        addresses = [target.host] if proxy else await self.resolve(target)
         # Behind a proxy, only a host that is written as an address can be judged.
         if not allow_private and (not proxy or as_address(target.host)):
             _vet(target, addresses, grants)
@@ -155,7 +169,7 @@ class Network:
 
     async def vetted(self, url: Url, grants: Sequence[str] = ()) -> list[str]:
         """The addresses that another client may connect to. Raises Denied or Unreachable."""
-        addresses = await self._resolve(url)
+        addresses = await self.resolve(url)
         _vet(url, addresses, grants)
         return addresses
 
@@ -164,7 +178,8 @@ class Network:
         while sites:
             await sites.popitem()[1].pool.aclose()
 
-    async def _resolve(self, url: Url) -> list[str]:
+    async def resolve(self, url: Url) -> list[str]:
+        """The addresses of its host, not yet vetted."""
         host = url.host
         if as_address(host):
             return [host]

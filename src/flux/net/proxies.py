@@ -1,4 +1,4 @@
-"""The network as the proxy and certificate variables describe it, which only provider calls use.
+"""The network as the proxy and certificate variables describe it, for providers and commands.
 
 No message here shows a proxy's URL: it may hold a password.
 """
@@ -14,11 +14,10 @@ import httpx2
 
 from flux.exceptions import InvalidValue
 from flux.net.network import LIMITS, Network, Proxy, is_local
-from flux.net.urls import Url, is_listed, parse_url
+from flux.net.urls import WITH_PORT, Url, is_listed, parse_url
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _SOCKS = re.compile(r"socks\w*://", re.IGNORECASE)
-_WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
 
 
 def configured_network(environ: Mapping[str, str]) -> Network:
@@ -26,9 +25,18 @@ def configured_network(environ: Mapping[str, str]) -> Network:
     return Network(new_pool=partial(_pool, environ, None), proxy_for=partial(proxy_for, environ))
 
 
-def proxy_for(environ: Mapping[str, str], url: Url) -> Proxy | None:
+def proxy_address(environ: Mapping[str, str], url: Url) -> Url | None:
+    variable = _variable_for(environ, url)
+    return _read_proxy(variable, environ[variable].strip()) if variable else None
+
+
+def _variable_for(environ: Mapping[str, str], url: Url) -> str | None:
     variable = _first_set(environ, f"{url.scheme}_proxy", "all_proxy")
-    if variable is None or is_local(url.host) or _is_exempt(environ, url):
+    return None if not variable or is_local(url.host) or _is_exempt(environ, url) else variable
+
+
+def proxy_for(environ: Mapping[str, str], url: Url) -> Proxy | None:
+    if (variable := _variable_for(environ, url)) is None:
         return None
     address = _read_proxy(variable, environ[variable].strip())
     name = f"the proxy {address.authority} ({variable})"
@@ -47,7 +55,7 @@ def _is_exempt(environ: Mapping[str, str], url: Url) -> bool:
 
 
 def _exempts(entry: str, url: Url) -> bool:
-    if found := _WITH_PORT.fullmatch(entry):
+    if found := WITH_PORT.fullmatch(entry):
         return found[2] == str(url.port) and _exempts(found[1], url)
     domain = entry.lstrip("*.")
     return entry == "*" or is_listed(url.host, [domain, f"*.{domain}"])
@@ -76,13 +84,17 @@ def _pool(environ: Mapping[str, str], via: Url | None, scheme: str) -> httpx2.As
         proxy = httpx2.Proxy(
             via.origin,
             auth=(unquote(user), unquote(password)) if via.userinfo else None,
-            ssl_context=_trusted(environ) if via.scheme == "https" else None,
+            ssl_context=trusted_certificates(environ) if via.scheme == "https" else None,
         )
-    verify = _trusted(environ) if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    verify = (
+        trusted_certificates(environ)
+        if scheme == "https"
+        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
     return httpx2.AsyncHTTPTransport(verify=verify, limits=LIMITS, proxy=proxy)
 
 
-def _trusted(environ: Mapping[str, str]) -> ssl.SSLContext:
+def trusted_certificates(environ: Mapping[str, str]) -> ssl.SSLContext:
     """The certificates that the variables name, or if they name none, the system's."""
     named = {name: path for name in _CERTIFICATE_VARIABLES if (path := environ.get(name))}
     if not named:

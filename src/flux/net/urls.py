@@ -7,6 +7,7 @@ the URL, which may hold a credential.
 import re
 import socket
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import quote, urljoin, urlsplit
@@ -23,6 +24,7 @@ _LONGEST_NAME = 253
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::([0-9]{0,5}))?")
+WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _UNESCAPED = "!$%&'()*+,/:;=?@[]"
@@ -99,6 +101,13 @@ def is_loopback(host: str) -> bool:
 def is_listed(host: str, entries: Iterable[str]) -> bool:
     """Whether an entry is this host, a wildcard such as `*.example.com` over it, or its network."""
     return any(_covers(entry, host) for entry in entries)
+
+
+def covers_host(pattern: str, host: str) -> bool:
+    """Either may end in a port. A pattern without one covers every port."""
+    if found := WITH_PORT.fullmatch(host):
+        host, pattern = found[1].strip("[]"), pattern.removesuffix(f":{found[2]}")
+    return is_listed(host, [pattern]) or fnmatchcase(host, pattern.lower())
 
 
 def check_entry(entry: str) -> None:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from flux.changes import FileChange, Kind, Rewrite
 from flux.exceptions import Denied
+from flux.net.destinations import AskHost
 from flux.net.messages import Fetch, Fetched
 from flux.system.commands import Command, Exit, Watch
 
@@ -260,10 +261,13 @@ class System(Protocol):
     async def sandbox_problem(self) -> str | None:
         """Why the sandbox is unavailable and how to fix that, or None if it works."""
 
-    async def run(self, command: Command, watch: Watch | None = None) -> Exit:
+    async def run(
+        self, command: Command, watch: Watch | None = None, ask: AskHost | None = None
+    ) -> Exit:
         """Run it to its end or its timeout. No process of its tree is left, however it ends.
 
-        A system may call `watch` now and then with what has been printed so far, or never.
+        A system may call `watch` now and then with what has been printed so far, or never. It
+        calls `ask` once for each host that the command wants and its sandbox does not allow.
         """
 
     async def start(self, command: Command) -> str:
@@ -271,6 +275,9 @@ class System(Protocol):
 
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         """A background process's status and output so far, or None for an unknown id."""
+
+    async def serves(self, session: str, port: int) -> bool:
+        """Whether one of the session's confined commands listens on this loopback port."""
 
     async def fetch(self, request: Fetch) -> Fetched:
         """Make one HTTP request, bounded in time and size. No redirect is followed."""

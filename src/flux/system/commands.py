@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from flux.net.destinations import Contact
 from flux.system.path_limits import PathLimits
 
 
@@ -19,7 +20,11 @@ class Sandbox(Struct, frozen=True):
     """Those that it may reach through the proxy without anyone being asked."""
     paths: PathLimits = PathLimits()
     narrows: bool = True
-    """If false, a remote system adds `paths` to its own sandbox, and takes nothing else."""
+    """If false, a remote system keeps its own `network` and `writable`."""
+    withheld_hosts: tuple[str, ...] = ()
+    """Those that a rule denies or asks about, whatever `hosts` says."""
+    private_hosts: tuple[str, ...] | None = None
+    """If set, the only private ones that it may reach, whoever approves."""
 
 
 class Command(Struct, frozen=True):
@@ -35,6 +40,8 @@ class Command(Struct, frozen=True):
     sandbox: Sandbox | None = None
     git: Literal["read", "write", "push"] | None = None
     """Set when Flux itself calls git: what the call does to the repository."""
+    session: str = ""
+    """Confined commands of one session share a /tmp and a network. Without one, it has its own."""
 
 
 class Output(Struct, frozen=True):
@@ -53,6 +60,8 @@ class Exit(Struct, frozen=True):
     stdout: Output = Output()
     stderr: Output = Output()
     timed_out: bool = False
+    contacts: tuple[Contact, ...] = ()
+    """The hosts that it tried to reach from the sandbox."""
 
 
 Watch: TypeAlias = Callable[[Exit], Awaitable[None]]

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from flux.changes import FileChange
 from flux.exceptions import RunError
+from flux.net.destinations import AskHost
 from flux.net.messages import Fetch, Fetched
 from flux.system.actions import apply, remove_drafts, settle
 from flux.system.base import (
@@ -65,7 +66,7 @@ class LocalSystem:
     def _processes(self) -> Processes:
         from flux.system.processes import Processes
 
-        return Processes(self._workspace, self._hidden, self._environ)
+        return Processes(self._workspace, self._hidden, self._environ, self._network)
 
     @cached_property
     def _snapshots(self) -> Snapshots:
@@ -165,8 +166,10 @@ class LocalSystem:
     async def sandbox_problem(self) -> str | None:
         return await self._processes.sandbox_problem()
 
-    async def run(self, command: Command, watch: Watch | None = None) -> Exit:
-        return await self._processes.run(command, watch)
+    async def run(
+        self, command: Command, watch: Watch | None = None, ask: AskHost | None = None
+    ) -> Exit:
+        return await self._processes.run(command, watch, ask)
 
     async def start(self, command: Command) -> str:
         return await self._processes.start(command)
@@ -174,10 +177,21 @@ class LocalSystem:
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         return await self._processes.poll(id, stop=stop)
 
+    async def serves(self, session: str, port: int) -> bool:
+        network = self._processes.network_of(session)
+        return bool(network and network.served_at(port))
+
     async def fetch(self, request: Fetch) -> Fetched:
         from flux.net.fetching import fetch
         from flux.net.network import Network
+        from flux.net.urls import is_loopback, parse_url
 
+        url = parse_url(request.url)
+        inside = self._processes.network_of(request.session) if is_loopback(url.host) else None
+        if inside and (address := inside.served_at(url.port)):
+            from flux.system.routing import fetch_inside
+
+            return await fetch_inside(inside, address, request)
         self._network = self._network or Network()
         return await fetch(self._network, request)
 

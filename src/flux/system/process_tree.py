@@ -13,9 +13,9 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import cast
@@ -29,6 +29,7 @@ _CHUNK_BYTES = 64 * 1024
 _LINGER_SECONDS = 0.25
 _NAMESPACE_SECONDS = 5
 _GRACE_SECONDS = 2
+_PAUSE_SECONDS = 0.1
 
 
 class Descriptor(str):
@@ -84,6 +85,7 @@ class ProcessTree:
         self._stdout, self._stderr, self._report = _OutputBuffer(), _OutputBuffer(), _OutputBuffer()
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._reads_control, self._timed_out = launch.reads_control, False
+        self._pauses, self._paused_at = 0, 0.0
         self._reaping = threading.Lock()
         self._code: Future[int] = Future()
         self._code.set_running_or_notify_cancel()
@@ -104,6 +106,9 @@ class ProcessTree:
                 pass_fds=(control.fileno(), *inputs, *descriptors_in(argv)),
                 start_new_session=True,  # Also takes the terminal out of its reach.
             )
+        self.pid = self._process.pid
+        if not launch.reads_control:
+            held.enter_context(watchdog(self.pid))
         threading.Thread(target=self._serve, args=(held.pop_all(),), daemon=True).start()
 
     @property
@@ -116,6 +121,18 @@ class ProcessTree:
 
     def never_started(self) -> bool:
         return self._process.returncode == 1 and b"exit-code" not in self._report.output().head
+
+    @contextmanager
+    def timeout_paused(self) -> Iterator[None]:
+        if not self._pauses:
+            self._paused_at = time.monotonic()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            if self._pauses == 1 and self._deadline:
+                self._deadline += time.monotonic() - self._paused_at
+            self._pauses -= 1
 
     async def wait(self) -> Exit:
         await asyncio.wrap_future(self._code)
@@ -171,9 +188,15 @@ class ProcessTree:
         else:
             self._code.set_result(code if code >= 0 else 128 - code)
 
+    def _due(self) -> float | None:
+        """When to look next whether the time is up."""
+        if self._timed_out or self._deadline is None:
+            return None
+        return time.monotonic() + _PAUSE_SECONDS if self._pauses else self._deadline
+
     def _wait_for_exit(self) -> int:
         while self._control.fileno() in self._pipes.get_map():
-            if not self._transfer(None if self._timed_out else self._deadline):
+            if not self._transfer(self._due()) and (self._due() or 0) <= time.monotonic():
                 self._timed_out = True
                 self.kill()
         with self._reaping:
@@ -206,6 +229,29 @@ class ProcessTree:
             self._pipes.register(key.fileobj, key.events, rest)
         else:
             cast(FileIO, key.fileobj).close()
+
+
+@contextmanager
+def watchdog(group: int) -> Iterator[None]:
+    """Kill this process group if Flux dies meanwhile.
+
+    Bubblewrap's own tie to its parent has gaps while it starts, in which its child waits for ever.
+    """
+    argv = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        argv,
+        cwd="/",
+        env={},
+        stdin=subprocess.PIPE,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
+    ) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def _terminate_followers(leader: int) -> None:

@@ -1,5 +1,7 @@
 """Runs commands. One that asks for the sandbox runs in it or not at all."""
 
+from __future__ import annotations
+
 import asyncio
 import marshal
 import os
@@ -8,10 +10,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from flux.exceptions import Denied, LimitReached, RunError
+from flux.net.destinations import AskHost
 from flux.system.commands import Command, Exit, Killed, Output, Sandbox, Watch
 from flux.system.environment import (
     Profile,
@@ -21,10 +25,16 @@ from flux.system.environment import (
     validate_command,
 )
 from flux.system.git_dir import git_dir_profile
+from flux.system.host_access import HostAccess
 from flux.system.process_tree import Launch, ProcessTree
-from flux.system.sandbox import Bubblewrap, explain_exec_error
+from flux.system.sandbox import Bubblewrap, Shared, explain_exec_error
+from flux.system.sandbox_sessions import SandboxSessions
 from flux.system.workspace import Workspace
 from flux.values import excerpt
+
+if TYPE_CHECKING:
+    from flux.net.network import Network
+    from flux.system.session_network import SessionNetwork
 
 MAX_BACKGROUND = 64
 _WATCH_SECONDS = 0.1
@@ -41,18 +51,31 @@ _SUPERVISOR = (
 
 class Processes:
     def __init__(
-        self, workspace: Workspace, hidden: Sequence[Path], environ: Mapping[str, str]
+        self,
+        workspace: Workspace,
+        hidden: Sequence[Path],
+        environ: Mapping[str, str],
+        network: Network | None = None,
     ) -> None:
         self._workspace, self._environ = workspace, environ
         self._bubblewrap = Bubblewrap(workspace.root, hidden, environ)
+        home = hidden[0] if hidden else None
+        self._sessions = SandboxSessions(workspace.root, home, environ, self._bubblewrap, network)
+        self._access: dict[str, HostAccess] = {}
         self._foreground: set[ProcessTree] = set()
         self._background: dict[str, ProcessTree] = {}
 
     async def sandbox_problem(self) -> str | None:
         return await self._bubblewrap.problem()
 
-    async def run(self, command: Command, watch: Watch | None = None) -> Exit:
-        tree = await self._spawn(command)
+    def network_of(self, session: str) -> SessionNetwork | None:
+        return self._sessions.network_of(session)
+
+    async def run(
+        self, command: Command, watch: Watch | None = None, ask: AskHost | None = None
+    ) -> Exit:
+        access = HostAccess(command.sandbox or Sandbox(), ask)
+        tree = await self._spawn(command, access)
         self._foreground.add(tree)
         watching = asyncio.create_task(_report_output(tree, watch)) if watch else None
         try:
@@ -61,12 +84,13 @@ class Processes:
             tree.kill()
             with suppress(asyncio.CancelledError):
                 await tree.wait()
-            raise Killed(tree.exit()) from None
+            raise Killed(replace(tree.exit(), contacts=access.contacts)) from None
         finally:
             self._foreground.remove(tree)
             if watching:
                 watching.cancel()
-        exit = _exit(tree)
+            await access.stop_asking()
+        exit = _exit(tree, access)
         if tree.never_started():
             raise _cannot_run(command, exit.stderr.head.decode(errors="replace").strip())
         return exit
@@ -76,14 +100,15 @@ class Processes:
             raise LimitReached(f"{MAX_BACKGROUND} background processes are running; stop one first")
         # Random, so that an id from before a resume never names another process.
         id = f"proc-{os.urandom(6).hex()}"
-        self._background[id] = await self._spawn(command)
+        access = HostAccess(command.sandbox or Sandbox(), None)
+        self._background[id], self._access[id] = await self._spawn(command, access), access
         return id
 
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         tree = self._background.get(id)
         if tree and stop:
             await tree.stop()
-        return _exit(tree) if tree else None
+        return _exit(tree, self._access[id]) if tree else None
 
     async def aclose(self) -> None:
         trees = [*self._foreground, *self._background.values()]
@@ -91,8 +116,9 @@ class Processes:
             tree.kill()
         for tree in trees:
             await tree.wait()
+        await self._sessions.aclose()
 
-    async def _spawn(self, command: Command) -> ProcessTree:
+    async def _spawn(self, command: Command, access: HostAccess) -> ProcessTree:
         validate_command(command)
         if command.sandbox and (problem := await self.sandbox_problem()):
             raise Denied(f"{excerpt(command.argv[0])} must run in the sandbox, but {problem}")
@@ -109,10 +135,15 @@ class Processes:
                     sandbox = (
                         Sandbox(paths=command.sandbox.paths) if command.git else command.sandbox
                     )
-                    launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held)
+                    shared = Shared()
+                    if command.session and not command.git:
+                        shared = await self._sessions.join(command, cwd, access, held)
+                    env |= {name: it for name, it in shared.env.items() if name not in command.env}
+                    launch = self._bubblewrap.launch(argv, cwd, env, sandbox, profile, held, shared)
                 else:
                     launch = supervised(program, command.argv[1:], env | {"PWD": cwd})
-                return ProcessTree(launch, cwd, command.stdin, command.timeout, held)
+                access.tree = ProcessTree(launch, cwd, command.stdin, command.timeout, held)
+                return access.tree
         except (OSError, UnicodeError) as error:
             raise _cannot_run(command, str(error)) from None
 
@@ -146,8 +177,8 @@ async def _report_output(tree: ProcessTree, watch: Watch) -> None:
         took = time.monotonic() - began
 
 
-def _exit(tree: ProcessTree) -> Exit:
-    exit = tree.exit()
+def _exit(tree: ProcessTree, access: HostAccess) -> Exit:
+    exit = replace(tree.exit(), contacts=access.contacts)
     if tree.never_started():
         return replace(exit, stderr=Output(explain_exec_error(exit.stderr.head)))
     return exit

@@ -15,6 +15,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec import Struct
+
 from flux.exceptions import Denied
 from flux.system.commands import Sandbox
 from flux.system.environment import Profile, find_outside
@@ -29,12 +31,30 @@ _OTHERWISE = "pass --no-sandbox to run processes unconfined"
 _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199)}
 
 
+class Shared(Struct, frozen=True):
+    """What a command has in common with the others of its session."""
+
+    binds: tuple[tuple[str, str], ...] = ()
+    """Writable folders, each with the place where the command sees it."""
+    env: dict[str, str] = {}
+    enter: tuple[str, ...] = ()
+    """The start of a command line that runs the rest in the session's network."""
+
+
+_ALONE = Shared()
+
+
 class Bubblewrap:
     """Finds and tests `bwrap`, and builds its command lines."""
 
     def __init__(self, root: str, hidden: Sequence[Path], environ: Mapping[str, str]) -> None:
         self._root, self._hidden, self._environ = root, hidden, environ
-        self._program = ""
+        self._program = self._nsenter = ""
+
+    @property
+    def programs(self) -> tuple[str, str]:
+        """The paths of `bwrap` and `nsenter`, once `problem` has found none."""
+        return self._program, self._nsenter
 
     async def problem(self) -> str | None:
         if self._program:
@@ -49,7 +69,9 @@ class Bubblewrap:
                 f"bubblewrap does not work here ({failure}); allow it to make user namespaces,"
                 f" or {_OTHERWISE}"
             )
-        self._program = program
+        if (nsenter := find_outside("nsenter", self._root, self._environ)) is None:
+            return f"nsenter is not on the PATH; install util-linux, or {_OTHERWISE}"
+        self._program, self._nsenter = program, nsenter
         return None
 
     def launch(
@@ -60,25 +82,49 @@ class Bubblewrap:
         sandbox: Sandbox,
         profile: Profile,
         held: ExitStack,
+        shared: Shared = _ALONE,
     ) -> Launch:
         """How to start `argv` confined. Call `problem` first. `held` must outlast the process."""
-        mounts = mount_arguments(self._root, self._hidden, self._environ, sandbox, profile, held)
-        network = ["--share-net"] if sandbox.network or profile.network else []
-        variables = b"".join(
-            os.fsencode(f"--setenv\0{name}\0{value}\0")
-            for name, value in {**env, "TMPDIR": "/tmp"}.items()
+        mounts = mount_arguments(
+            self._root, self._hidden, self._environ, sandbox, profile, held, shared.binds
         )
+        mounts = _with_fixed_mount_points(mounts, shared)
+        network = ["--share-net"] if sandbox.network or profile.network or shared.enter else []
+        variables = {**env, "TMPDIR": "/tmp"}.items()
+        words = [*_ISOLATION, *network, *(it for pair in variables for it in ("--setenv", *pair))]
+        options = b"".join(os.fsencode(word) + b"\0" for word in words)
 
-        def command_line(control: int, variables: int, rules: int | None = None) -> list[str]:
+        def command_line(control: int, options: int, rules: int | None = None) -> list[str]:
             return [
-                *(self._program, *_ISOLATION, *network, *_KERNEL_FOLDERS, *mounts),
+                *(*shared.enter, self._program, *_KERNEL_FOLDERS, *mounts),
+                # This is an error without `options`, so nothing starts if Flux dies before it has
+                # sent them, which it does once the watchdog is there.
+                *("--hostname", os.uname().nodename),
                 *(("--add-seccomp-fd", str(rules)) if rules else ()),
-                *("--args", str(variables), "--json-status-fd", str(control)),
+                *("--args", str(options), "--json-status-fd", str(control)),
                 *("--chdir", cwd, "--", *argv),
             ]
 
-        inputs = (variables, _no_unix_sockets()) if sandbox.network else (variables,)
+        inputs = (options, _no_unix_sockets()) if sandbox.network else (options,)
         return Launch(command_line, inputs, reads_control=False)
+
+
+def _with_fixed_mount_points(mounts: list[str], shared: Shared) -> list[str]:
+    """Give each folder of a shared /tmp that leads to a mount a file system of its own.
+
+    Otherwise a command could put a link on the way, for bubblewrap to follow on the host.
+    """
+    tmp = next((source for source, target in shared.binds if target == "/tmp"), None)
+    if tmp not in mounts:
+        return mounts
+    after = mounts.index(tmp) + 2
+    names = {word.split("/")[2] for word in mounts[after:] if word.startswith("/tmp/")}
+    for name in names:
+        if os.path.islink(f"{tmp}/{name}"):
+            os.unlink(f"{tmp}/{name}")
+    folders = sorted(filter(os.path.isdir, (f"/tmp/{name}" for name in names)))
+    covers = [word for it in folders if not os.path.islink(it) for word in ("--tmpfs", it)]
+    return [*mounts[:after], *covers, *mounts[after:]]
 
 
 def explain_exec_error(stderr: bytes) -> bytes:

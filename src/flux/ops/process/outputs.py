@@ -1,6 +1,7 @@
 """Process output as redacted text. A truncation is marked, and leaves no part of a secret."""
 
 from flux.envelope.operation import ValueWithNote
+from flux.ops.process.hosts import refused_hosts
 from flux.secrets.registry import Secrets
 from flux.system.commands import Exit, Output
 from flux.values import Json, Object
@@ -33,7 +34,7 @@ def noted(value: Json, exit: Exit, *notes: str) -> Json | ValueWithNote:
         for name, output in (("stdout", exit.stdout), ("stderr", exit.stderr))
         if output.omitted
     ]
-    note = "; ".join(filter(None, [*cuts, *notes]))
+    note = "; ".join(filter(None, [*cuts, refused_hosts(exit), *notes]))
     return ValueWithNote(value, note) if note else value
 
 

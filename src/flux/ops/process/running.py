@@ -9,17 +9,13 @@ from flux.envelope.secret_files import register_changed, register_remaining
 from flux.envelope.services import OutputTail
 from flux.exceptions import Interrupted, RunError
 from flux.ops.process import outputs
+from flux.ops.process.hosts import ask_about, record_hosts, refused_hosts, with_hosts
 from flux.ops.process.sandboxing import failure_cause, sandbox_for
 from flux.system.commands import Command, Exit, Killed
 from flux.values import Json, excerpt
 
 DEFAULT_TIMEOUT_SECONDS = 600
 _LONGEST_TAIL = 2000
-
-_UNREACHABLE = (
-    "it runs in the sandbox with a loopback of its own, so no other process can connect to it;"
-    " --sandbox-network shares the host's network"
-)
 
 
 async def run_program(call: Call, argv: Sequence[str]) -> Json | ValueWithNote:
@@ -41,7 +37,8 @@ async def _command(call: Call, argv: Sequence[str], timeout: float | None) -> Co
         inherit=call.run.settings.inherit,
         stdin=arguments.get("stdin", "").encode(),
         timeout=arguments.get("timeout_secs", timeout),
-        sandbox=await sandbox_for(call),
+        sandbox=with_hosts(call, await sandbox_for(call)),
+        session=call.run.journal.session,
     )
 
 
@@ -49,11 +46,15 @@ async def _run_to_exit(call: Call, argv: Sequence[str]) -> Exit:
     command = await _command(call, argv, DEFAULT_TIMEOUT_SECONDS)
     try:
         async with recorded(call, command):
-            exit = await call.run.system.run(command, partial(_show_tail, call))
+            exit = await call.run.system.run(
+                command, partial(_show_tail, call), partial(ask_about, call)
+            )
     except Killed as killed:
+        record_hosts(call, killed.exit)
         await _register_new_secrets(call)
         raise Aborted(outputs.printed(killed.exit, call.run.secrets)) from None
     await _register_new_secrets(call)
+    record_hosts(call, exit)
     if exit.timed_out:
         reason = f"{excerpt(argv[0])} timed out after {command.timeout:g} s"
         raise Interrupted(_failure(call, exit, reason))
@@ -72,17 +73,14 @@ async def _register_new_secrets(call: Call) -> None:
 
 
 def _failure(call: Call, exit: Exit, reason: str) -> str:
-    hint = failure_cause(call, exit)
+    hint = "; ".join(filter(None, [refused_hosts(exit), failure_cause(call, exit)]))
     output = outputs.shortened(outputs.printed(exit, call.run.secrets))
     return reason + (f" ({hint})" if hint else "") + (f":\n{output}" if output else "")
 
 
 async def start_program(call: Call, argv: Sequence[str]) -> str | ValueWithNote:
     command = await _command(call, argv, None)
-    id = await start_recorded(call, command)
-    return (
-        ValueWithNote(id, _UNREACHABLE) if command.sandbox and not command.sandbox.network else id
-    )
+    return await start_recorded(call, command)
 
 
 async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
@@ -95,6 +93,7 @@ async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
             ended, "it has ended with the Flux process that started it, or never ran"
         )
     await _register_new_secrets(call)
+    record_hosts(call, exit)
     status = {"running": exit.code is None, "exit_code": exit.code}
     value = status | outputs.streams(exit, call.run.secrets)
     return outputs.noted(value, exit, "it timed out" if exit.timed_out else "")

@@ -10,11 +10,12 @@ from flux.envelope.policy import Verdict, for_a_person
 from flux.envelope.services import RunServices
 from flux.exceptions import RunError
 from flux.journal.journal import Journal
-from flux.net.urls import Url, as_address, is_listed, parse_url
+from flux.net.urls import Url, as_address, is_listed, is_loopback, parse_url
 from flux.values import Object
 
 _RESOLVED = re.compile(r" is at (\S+), which is not a public address")
 """The guard's refusal. From a remote system it comes as text."""
+_OWN_SERVER = Verdict("allow", "auto mode: the server is in this session's sandbox")
 
 
 async def refine(run: RunServices, arguments: Object, verdict: Verdict) -> Verdict:
@@ -22,6 +23,9 @@ async def refine(run: RunServices, arguments: Object, verdict: Verdict) -> Verdi
     url = parse_url(arguments["url"])
     if not _is_private(url.host) or _has_grant(run, url):
         return verdict
+    if is_loopback(url.host) and await run.system.serves(run.journal.session, url.port):
+        is_auto = run.gate.policy.mode == "auto" and verdict.rule.startswith("default:")
+        return _OWN_SERVER if is_auto else verdict
     would_ask = verdict.decision == "ask" and not run.approvals.assume_yes
     if not (would_ask or run.approvals.has_approver):
         return verdict  # The guard refuses it, and names the setting.

@@ -49,7 +49,15 @@ async def _send(call: Call, request: Request, deadline: float) -> Fetched:
         left = max(0, deadline - time.monotonic())
         grants = grants_for(call, request.url)
         return await call.run.system.fetch(
-            Fetch(request.method, str(request.url), request.headers, request.body, left, grants)
+            Fetch(
+                request.method,
+                str(request.url),
+                request.headers,
+                request.body,
+                left,
+                grants,
+                call.run.journal.session,
+            )
         )
 
     response = await attempt()

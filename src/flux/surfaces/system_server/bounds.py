@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied
+from flux.net.destinations import AskHost
 from flux.net.messages import Fetch, Fetched
 from flux.net.urls import is_listed
 from flux.surfaces.system_server import git_calls
 from flux.system.base import Machine, System
-from flux.system.commands import Command, Exit, Sandbox
+from flux.system.commands import Command, Exit
 
 
 class Bounds:
@@ -25,16 +26,22 @@ class Bounds:
         if self._settings.no_sandbox:
             return command
         own = self._settings.sandbox
-        asked = command.sandbox or own
+        asked = command.sandbox or replace(own, hosts=())  # The client judges each host.
         if not asked.narrows:
-            asked = replace(own, paths=asked.paths)
-        sandbox = Sandbox(own.network and asked.network, _shared(asked.writable, own.writable))
-        return replace(command, sandbox=replace(sandbox, paths=asked.paths))
+            asked = replace(asked, network=own.network, writable=own.writable)
+        sandbox = replace(
+            asked,
+            narrows=True,
+            network=own.network and asked.network,
+            writable=_shared(asked.writable, own.writable),
+            private_hosts=(*own.hosts, *self._settings.private_web),
+        )
+        return replace(command, sandbox=sandbox)
 
-    async def run(self, command: Command, system: System) -> Exit:
+    async def run(self, command: Command, system: System, ask: AskHost | None = None) -> Exit:
         narrowed = self.narrowed(command)
         if command.git is None or self._settings.no_sandbox:
-            return await system.run(narrowed)
+            return await system.run(narrowed, ask=ask)
         await git_calls.check(command, system)
         runs_nothing_else = command.git == "read" or git_calls.asks_for_a_setting(command)
         if runs_nothing_else and await system.sandbox_problem():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import assert_never
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, msgpack
 from msgspec.structs import asdict, replace
 
 from flux.envelope.secret_files import known_files, register_found
@@ -15,6 +15,7 @@ from flux.exceptions import InDoubt, Interrupted, LimitReached, RunError
 from flux.secrets.registry import Secrets
 from flux.surfaces.system_server.bounds import Bounds
 from flux.surfaces.system_server.ledger import Ledger
+from flux.surfaces.system_server.questions import Questions
 from flux.surfaces.system_server.redaction import redacted
 from flux.system.base import SecretFiles, System
 from flux.system.commands import Exit, Killed
@@ -27,16 +28,18 @@ _NEVER_STARTED = Exit(128 + signal.SIGKILL)
 
 
 class _Client(Struct):
-    """A client with background processes, in a system that no other client can reach."""
+    """A client with processes or sandboxes, in a system that no other client can reach."""
 
     system: System
     seen: float
+    has_background: bool = False
 
 
 class _Delivery(Struct):
     attempt: asyncio.Task[bytes]
     reply: asyncio.Task[bytes]
     client: str
+    questions: Questions
 
 
 def _is_git_read(request: wire.Request) -> bool:
@@ -68,7 +71,7 @@ class Service:
         if delivery := self._under_way.get(request.delivery):
             if isinstance(request, wire.Kill) and not delivery.attempt.cancelling():
                 delivery.attempt.cancel()
-            return await asyncio.shield(delivery.reply)
+            return await self._next_reply(request, delivery)
         try:
             if reply := self._ledger.begin(request.delivery):
                 return reply
@@ -76,8 +79,16 @@ class Service:
             return wire.failure(error)
         attempt = asyncio.create_task(self._attempt(message))
         recorded = asyncio.create_task(self._record(request.delivery, attempt))
-        self._under_way[request.delivery] = _Delivery(attempt, recorded, message.client)
-        return await asyncio.shield(recorded)
+        delivery = _Delivery(attempt, recorded, message.client, Questions())
+        self._under_way[request.delivery] = delivery
+        return await self._next_reply(request, delivery)
+
+    async def _next_reply(self, request: wire.Effect, delivery: _Delivery) -> bytes:
+        if isinstance(request, wire.Run) and request.seen is not None:
+            await delivery.questions.wait(request.seen, delivery.reply)
+            if not delivery.reply.done():
+                return msgpack.encode(wire.Reply(questions=tuple(delivery.questions.asked)))
+        return await asyncio.shield(delivery.reply)
 
     async def sweep(self, now: float) -> None:
         """Erase old outcomes, and end what a client that never closed has left running."""
@@ -150,34 +161,49 @@ class Service:
 
     async def _perform(self, name: str, request: wire.Request) -> object:
         system, bounds = self._system, self._bounds
+        own = self._clients[name].system if name in self._clients else system
         match request:
             case wire.Describe():
                 return await bounds.describe(system)
             case wire.Call(method, given):
                 arguments = convert(given, wire.signature(method)[0])
-                return await getattr(system, method)(**asdict(arguments))
+                return await getattr(own if method == "serves" else system, method)(
+                    **asdict(arguments)
+                )
             case wire.FindSecretFiles():
                 return await self._secret_files(request)
             case wire.Apply(action=action, changes=changes):
                 await system.apply(action, changes)
-            case wire.Run(command=command):
-                return await bounds.run(command, system)
+            case wire.Run(delivery, command, seen):
+                ask = None if seen is None else self._under_way[delivery].questions.ask
+                own = (await self._client(name)).system if command.session else system
+                return await bounds.run(command, own, ask)
+            case wire.Answer(delivery, number, refusal):
+                if asking := self._under_way.get(delivery):
+                    asking.questions.answer(number, refusal)
             case wire.Kill():
                 return _NEVER_STARTED
             case wire.Start(command=command):
-                return await bounds.start(command, self._client(name).system)
+                starter = await self._client(name)
+                starter.has_background = True
+                return await bounds.start(command, starter.system)
             case wire.Poll(id=id) | wire.Stop(id=id):
                 if client := self._clients.get(name):
                     return await client.system.poll(id, stop=isinstance(request, wire.Stop))
             case wire.Send(fetch=fetch):
-                return await bounds.fetch(fetch, system)
+                return await bounds.fetch(fetch, own)
             case wire.Close():
                 await self._close(name)
             case _:
                 assert_never(request)
         return None
 
-    def _client(self, name: str) -> _Client:
+    async def _client(self, name: str) -> _Client:
+        if name not in self._clients and len(self._clients) >= MAX_CLIENTS:
+            busy = {delivery.client for delivery in self._under_way.values()}
+            idle = [n for n, it in self._clients.items() if not (it.has_background or n in busy)]
+            if idle:
+                await self._close(min(idle, key=lambda each: self._clients[each].seen))
         if name not in self._clients:
             if len(self._clients) >= MAX_CLIENTS:
                 raise LimitReached(f"{MAX_CLIENTS} clients already have background processes there")

@@ -12,9 +12,11 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import DecodeError, msgpack
+from msgspec.structs import replace
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError
+from flux.net.destinations import AskHost, Destination
 from flux.net.messages import Fetch, Fetched
 from flux.system.base import (
     Copy,
@@ -114,14 +116,47 @@ class RemoteSystem:
     async def sandbox_problem(self) -> str | None:
         return await self._ask(System.sandbox_problem)
 
-    async def run(self, command: Command, watch: Watch | None = None) -> Exit:
+    async def run(
+        self, command: Command, watch: Watch | None = None, ask: AskHost | None = None
+    ) -> Exit:
         delivery = _delivery()
+        self._has_processes |= bool(command.session)
         try:
-            return await self._call(wire.Run(delivery, command), Exit)
+            return await self._run(wire.Run(delivery, command, 0 if ask else None), ask)
         except asyncio.CancelledError:
             if exit := await self._ask_briefly(wire.Kill(delivery), Exit):
                 raise Killed(exit) from None
             raise
+
+    async def _run(self, request: wire.Run, ask: AskHost | None) -> Exit:
+        answers: list[asyncio.Task[None]] = []
+        try:
+            while (reply := await self._reply(request)).questions and ask:
+                for destination in reply.questions[len(answers) :]:
+                    answer = self._answer(request.delivery, len(answers), destination, ask)
+                    answers.append(asyncio.create_task(answer))
+                request = replace(request, seen=len(answers))
+        except RunError as error:
+            if answers:  # The command had started.
+                raise self._unanswered(request, str(error)) from None
+            raise
+        finally:
+            for task in answers:
+                task.cancel()
+            await asyncio.gather(*answers, return_exceptions=True)
+        exit: Exit = self._decoded(request, reply, Exit)
+        return exit
+
+    async def _answer(self, delivery: str, number: int, host: Destination, ask: AskHost) -> None:
+        answer = wire.Answer(delivery, number, await ask(host))
+        while True:  # Until the command's own request ends, which cancels this.
+            with suppress(RunError):
+                await self._value(answer, None)
+                return
+            await asyncio.sleep(_RESEND_PAUSE)
+
+    async def serves(self, session: str, port: int) -> bool:
+        return await self._ask(System.serves, session, port)
 
     async def start(self, command: Command) -> str:
         self._has_processes = True
@@ -154,11 +189,16 @@ class RemoteSystem:
         return value
 
     async def _value(self, request: wire.Request, shape: Any) -> Any:
+        return self._decoded(request, await self._reply(request), shape)
+
+    async def _reply(self, request: wire.Request) -> wire.Reply:
         message = wire.Message(self._name, request)
         try:
-            reply = await self._link.exchange(message)
+            return await self._link.exchange(message)
         except Lost as lost:
-            reply = await self._send_again(message, lost)
+            return await self._send_again(message, lost)
+
+    def _decoded(self, request: wire.Request, reply: wire.Reply, shape: Any) -> Any:
         if reply.problem:
             raise reply.problem.error()
         try:

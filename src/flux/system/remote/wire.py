@@ -11,6 +11,7 @@ from msgspec import Raw, Struct, defstruct, msgpack
 
 from flux.changes import FileChange
 from flux.exceptions import InDoubt, RunError, error_of
+from flux.net.destinations import Destination
 from flux.net.messages import Fetch
 from flux.system.base import FileAction, SymlinkInPath, System
 from flux.system.commands import Command
@@ -36,6 +37,7 @@ Method: TypeAlias = Literal[
     "dry_run",
     "settle",
     "sandbox_problem",
+    "serves",
 ]
 """The methods of `System` that the server calls just as it is asked to."""
 
@@ -73,8 +75,16 @@ class Poll(Query, frozen=True):
     id: str
 
 
+class Answer(Query, frozen=True):
+    """The answer to a question that the `Run` of this delivery has asked."""
+
+    delivery: str
+    number: int
+    refusal: str | None
+
+
 class Close(Query, frozen=True):
-    """Ends the client's background processes."""
+    """Ends the client's background processes, and its sessions' sandboxes."""
 
 
 class Apply(Effect, frozen=True):
@@ -83,7 +93,11 @@ class Apply(Effect, frozen=True):
 
 
 class Run(Effect, frozen=True):
+    """Its reply comes early if the command has questions. It is then sent again, to wait on."""
+
     command: Command
+    seen: int | None = None
+    """How many questions the client has had, or None if it takes none."""
 
 
 class Kill(Effect, frozen=True):
@@ -103,7 +117,18 @@ class Send(Effect, frozen=True):
 
 
 Request: TypeAlias = (
-    Describe | Call | FindSecretFiles | Poll | Close | Apply | Run | Kill | Start | Stop | Send
+    Describe
+    | Call
+    | FindSecretFiles
+    | Poll
+    | Answer
+    | Close
+    | Apply
+    | Run
+    | Kill
+    | Start
+    | Stop
+    | Send
 )
 
 
@@ -130,6 +155,8 @@ class Problem(Struct, frozen=True):
 class Reply(Struct, frozen=True):
     value: Raw = Raw(NIL)
     problem: Problem | None = None
+    questions: tuple[Destination, ...] = ()
+    """All that a command has asked about, if it is still running."""
 
 
 @cache
