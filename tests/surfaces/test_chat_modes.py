@@ -6,10 +6,13 @@ import pytest
 
 from flux.envelope.modes import mode_set_by
 from flux.services.chat.chat import Chat, Options
-from flux.services.chat.view import Notice, Said, Table
+from flux.services.chat.view import Decision, Notice, Said, Table
 from flux.settings.saved_modes import SavedMode
+from tests.support.project import call, reply
 from tests.support.sandbox import needs_sandbox
 from tests.surfaces.test_chat import talk
+
+COMMANDS = reply(call("declare_intent", summary="Run", capabilities=["process"]))
 
 
 def modes_of(project, session):
@@ -83,3 +86,35 @@ def test_a_saved_mode_is_for_chats_alone_and_a_project_can_narrow_it(project):
 def test_the_flag_sets_a_runs_mode(project):
     session = project.json("run", "-m", "mock", "--mode", "Plan", "Hi")["session"]
     assert modes_of(project, session) == ["plan"]
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("mode", "words", "verdict"),
+    [
+        ("ask", ["proc.run", "ls"], "ask  (default: processes ask"),
+        ("auto", ["proc.run", "ls"], "allow  (auto mode"),
+        ("auto", ["proc.run", "uname -a"], "ask  (default: processes ask; not confined"),
+        ("auto", ["write", "a.txt"], "allow  (auto mode"),
+        ("plan", ["write", "a.txt"], "deny  (plan mode"),
+    ],
+)
+def test_explain_judges_a_call_as_a_run_in_that_mode_would(project, mode, words, verdict):
+    project.configure('[sandbox]\noutside = ["uname"]')
+    assert project.flux("policy", "explain", "--mode", mode, *words).stdout.startswith(verdict)
+
+
+@needs_sandbox
+def test_an_approval_says_where_a_command_runs_and_why_it_would_leave(project):
+    def asked(config, **more):
+        project.configure(config)
+        model = project.script(COMMANDS, reply(call("proc.run", program="ls", **more)), "Done.")
+        ((proposal,),) = talk(project, "Go", answers=[Decision("no")], model=model).asked
+        return proposal, *proposal.actions
+
+    proposal, action = asked("")
+    assert "runs outside the sandbox" in action.note and "unconfined" in proposal.warning
+    proposal, action = asked("[sandbox]\nalways = true")
+    assert "runs in the sandbox" in action.note and proposal.warning == "with any further arguments"
+    proposal, action = asked('mode = "auto"', unconfined="it needs\n\x1b[2Jmy keys")
+    assert action.caution.endswith(r"Its reason: it needs\n\x1b[2Jmy keys") and not proposal.always

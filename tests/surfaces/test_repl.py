@@ -78,6 +78,7 @@ def test_auto_is_offered_and_shift_tab_reaches_a_turn_that_waits_for_approval(pr
     child.kill(signal.SIGTERM)
     child.expect(r"flux --session (\w+)")
     child.wait()
+    assert project.files() == {}
     records = project.store.records(child.match[1], 1)
     assert [*filter(None, map(mode_set_by, records))] == ["ask", "plan"]
     assert SavedMode(project.home, project.root).read() is None

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from flux.envelope.approval import Review
+from flux.envelope.settings import Settings
 from flux.host.answers import Value
 from flux.host.undo import run_to_undo, start_undo
 from flux.journal.records import Started
@@ -222,7 +223,7 @@ def test_an_approval_says_what_cannot_be_undone(project):
     assert project.flux("approvals").stdout.count("This cannot be undone") == 2
     (request,) = project.json("approvals")
     assert ["cannot_undo" in action for action in request["actions"]] == [True, False, True, False]
-    notes = [action.note for action in proposal_of(approver.request, None).actions]
+    notes = [action.note for action in proposal_of(approver.request, None, Settings()).actions]
     assert ["cannot be undone" in note for note in notes] == [True, False, True, False]
 
 

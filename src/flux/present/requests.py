@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, assert_never
 
+from flux.envelope.confinement import UNCONFINED, is_confined_action
+from flux.envelope.rules import CONNECT
+from flux.envelope.settings import Settings
 from flux.journal.journal import unanswered
 from flux.journal.records import CONFIRM, Action, Approval, Asked, Doubt, Question, Record
 from flux.journal.views.irreversible import why_irreversible
@@ -54,14 +57,45 @@ def title_of(action: Action) -> str:
     return f"{action.op}: {what}" if what else action.op
 
 
-def always_saves(rules: Sequence[str]) -> str:
+def is_command(action: Action) -> bool:
+    return any(subject.kind == "process" for subject in action.subjects)
+
+
+def note_of(action: Action) -> str:
+    """Its risk, the rule that asks and, for a command, where it would run."""
+    is_in_caution = action.needs_person and action.needs_person in action.rule
+    parts = [
+        f"{action.risk} risk",
+        "only a person can approve it" if is_in_caution else action.rule,
+    ]
+    if is_command(action) and not (is_confined_action(action) or "not confined" in action.rule):
+        parts.append("runs outside the sandbox")
+    return "; ".join(parts)
+
+
+def caution_of(action: Action) -> str:
+    """Why only a person can approve it, as a sentence. Empty for any other action."""
+    if not (why := action.needs_person):
+        return ""
+    if is_command(action) and (reason := action.input.get(UNCONFINED)):
+        return one_line(f"It asks to leave the sandbox, with all your access. Its reason: {reason}")
+    return one_line(f"Note that {why}.")
+
+
+def always_saves(rules: Sequence[str], settings: Settings) -> str:
     saved = f"{', '.join(rules)} for this workspace"
-    return one_line(f"{saved}: {warning}" if (warning := always_warning(rules)) else saved)
+    return one_line(
+        f"{saved}: {warning}" if (warning := always_warning(rules, settings)) else saved
+    )
 
 
-def always_warning(rules: Sequence[str]) -> str:
-    runs_programs = any("proc.run" in rule for rule in rules)
-    return "with any further arguments, and not confined by --yes" if runs_programs else ""
+def always_warning(rules: Sequence[str], settings: Settings) -> str:
+    """What the rules allow beyond the actions that are shown."""
+    operations = {rule.partition("(")[0] for rule in rules}
+    if "proc.run" in operations:
+        unconfined = "" if settings.always_sandbox else "; unconfined in ask mode"
+        return f"with any further arguments{unconfined}"
+    return "for every command in the sandbox" if CONNECT in operations else ""
 
 
 def _show_action(number: int, action: Action, show: Printer) -> None:
@@ -69,7 +103,9 @@ def _show_action(number: int, action: Action, show: Printer) -> None:
     if action.op == CONFIRM:
         show(f"{number}. {action.input['message']}  [{action.risk} risk]", "bold")
         return
-    show(one_line(f"{number}. {title_of(action)}  [{action.risk} risk; {action.rule}]"), "bold")
+    show(one_line(f"{number}. {title_of(action)}  [{note_of(action)}]"), "bold")
+    if caution := caution_of(action):
+        show(f"   {caution}", "yellow")
     if not action.diff and action.input:
         show(f"   {to_json(action.input)}", None)
     for line in action.diff.removesuffix("\n").split("\n") if action.diff else ():

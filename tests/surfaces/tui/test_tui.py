@@ -128,7 +128,7 @@ async def test_a_small_screen_shows_the_action_the_choices_and_the_warning(proje
         await person.pilot.pause()
         words = " ".join(person.screen.split())
     assert "proc.run: pytest -q" in words
-    assert "y Yes a Always: with any further arguments, and not confined by --yes n No" in words
+    assert "y Yes a Always: with any further arguments; unconfined in ask mode n No" in words
 
 
 @on_a_loop

@@ -181,7 +181,8 @@ class Chat:
         asyncio.get_running_loop().call_later(grace, self.cancel)
 
     async def review(self, request: Request) -> Review | None:
-        proposal = prompts.proposal_of(request, self._transcript.agent_at(request.step))
+        agent = self._transcript.agent_at(request.step)
+        proposal = prompts.proposal_of(request, agent, self.host.settings)
         try:
             decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
         except asyncio.CancelledError:

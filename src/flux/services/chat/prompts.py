@@ -5,11 +5,16 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from flux.envelope.approval import Request
+from flux.envelope.confinement import UNCONFINED
+from flux.envelope.settings import Settings
 from flux.journal.records import CONFIRM, Action, Doubt, Question
 from flux.journal.views.irreversible import why_irreversible
 from flux.present.requests import (
     always_saves,
     always_warning,
+    caution_of,
+    is_command,
+    note_of,
     question_parts,
     show_request,
     title_of,
@@ -20,7 +25,7 @@ from flux.values import to_json
 
 T = TypeVar("T")
 
-_IN_A_COMMAND = {"program", "args"}
+_IN_A_COMMAND = {"program", "args", UNCONFINED}
 
 
 class Asking:
@@ -51,26 +56,33 @@ class Asking:
         return self._open is not None and self._open.cancel()
 
 
-def proposal_of(request: Request, agent: str | None) -> Proposal:
+def proposal_of(request: Request, agent: str | None, settings: Settings) -> Proposal:
     actions = tuple(_proposed(action) for action in request.actions if not action.refusal)
-    always = escape_control(always_saves(request.always)) if request.always else ""
-    return Proposal(actions, always, agent, always_warning(request.always))
+    always = escape_control(always_saves(request.always, settings)) if request.always else ""
+    return Proposal(actions, always, agent, always_warning(request.always, settings))
 
 
 def _proposed(action: Action) -> Proposed:
     if action.op == CONFIRM:
         return Proposed(escape_control(action.input["message"]), f"{action.risk} risk")
     is_in_title = action.op == "proc.run" and action.input.keys() <= _IN_A_COMMAND
-    why = why_irreversible(action)
-    lasting = "" if why is None else "; cannot be undone" + f": {why}" * bool(action.changes)
     return Proposed(
         escape_control(one_line(title_of(action))),
-        escape_control(f"{action.risk} risk; {action.rule}{lasting}"),
+        escape_control(note_of(action) + _lasting(action)),
         escape_control(action.diff or ""),
         ""
         if action.diff or is_in_title or not action.input
         else escape_control(to_json(action.input)),
+        escape_control(caution_of(action)),
     )
+
+
+def _lasting(action: Action) -> str:
+    if (why := why_irreversible(action)) is None:
+        return ""
+    if is_command(action):
+        return "; cannot be undone beyond the workspace's files"
+    return "; cannot be undone" + f": {why}" * bool(action.changes)
 
 
 def question_of(question: Question) -> tuple[str, tuple[str, ...]]:

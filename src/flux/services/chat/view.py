@@ -67,6 +67,8 @@ class Proposed(Struct, frozen=True):
     note: str
     diff: str = ""
     detail: str = ""
+    caution: str = ""
+    """Why only a person can approve it, if so."""
 
 
 class Proposal(Struct, frozen=True):

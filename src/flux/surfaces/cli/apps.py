@@ -57,7 +57,7 @@ async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.
             config = AppConfig(host, _checked(host, file))
             driver = await driver_for(service, host, origin_of(config.program.file))
             options = host.options
-            if config.cli and (approver := TerminalApprover.if_present(host.caller)):
+            if config.cli and (approver := TerminalApprover.if_present(host.caller, host.settings)):
                 options = replace(options, approver=_OnTheTerminal(host, config.cli, approver))
             app = App(host, driver, config, report.ended, options=options, no_auth=no_auth)
             async with app.running(service.drain_secs):

@@ -6,19 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from flux.built_in import WITH_SHELL
+from flux.envelope.confinement import UNCONFINED
 from flux.envelope.gate import resolve
 from flux.envelope.modes import Mode
 from flux.envelope.operation import Operation
-from flux.envelope.policy import Caller, Verdict, decide
+from flux.envelope.policy import Verdict
 from flux.exceptions import Denied, RunError, UserError
 from flux.host.entrypoints import catalogue
+from flux.host.host import Host
 from flux.host.run import LOOP_FILE
-from flux.journal.records import Subject
 from flux.loop.resources import shipped
 from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
+from flux.settings.config import Config
 from flux.surfaces.cli.catalogue import operations_at
 from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag, mode_flag
 from flux.values import Object, suggestion
@@ -90,10 +91,7 @@ def explain(
     try:
         if op in WITH_SHELL and op not in catalogue(config):
             raise Denied(f"{op} is off unless enable_shell is set")
-        written = [] if subject is None else _subjects(operation, subject)
-        subjects, _ = asyncio.run(resolve(context.system(), operation, written))
-        policy = replace(config.policy, mode=mode or config.policy.mode)
-        verdict = decide(policy, Caller(context.caller), operation, subjects)
+        verdict = asyncio.run(_verdict(context, config, mode, operation, subject))
     except Denied as error:
         verdict = Verdict("deny", f"built in: {error}")
     except (RunError, ValueError) as error:
@@ -104,9 +102,26 @@ def explain(
         out(one_line(f"{verdict.decision}  ({verdict.rule})"), _COLOURS[verdict.decision])
 
 
-def _subjects(operation: Operation, subject: str) -> list[Subject]:
+async def _verdict(
+    context: CliContext,
+    config: Config,
+    mode: Mode | None,
+    operation: Operation,
+    subject: str | None,
+) -> Verdict:
+    """Asks the gate of a run that is kept in memory and never executed."""
+    async with Host(context.workspace, config=config, caller=context.caller, mode=mode) as host:
+        gate = host.start_flow(host.load("flow explain\n", "explain.flux"), {}).gate
+        if subject is None or operation.subjects is None:
+            return gate.decide(operation, [])
+        arguments = _arguments(operation, subject)
+        written = list(operation.subjects(arguments))
+        subjects, _ = await resolve(context.system(), operation, written)
+        return (await gate.judge(operation, arguments, subjects))[0]
+
+
+def _arguments(operation: Operation, subject: str) -> Object:
     """Those of a call on `subject`: a path, a command, a toolchain's arguments or a host."""
-    assert operation.subjects is not None
     schemas = operation.schema["properties"]
     arguments: Object
     if "url" in schemas:
@@ -120,8 +135,9 @@ def _subjects(operation: Operation, subject: str) -> list[Subject]:
         arguments = {
             name: [subject] if schema.get("type") == "array" else subject
             for name, schema in schemas.items()
+            if name != UNCONFINED
         }
-    return list(operation.subjects(arguments))
+    return arguments
 
 
 @click.group()

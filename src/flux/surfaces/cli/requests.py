@@ -6,6 +6,7 @@ import termios
 from typing import Self
 
 from flux.envelope.approval import Request, Review
+from flux.envelope.settings import Settings
 from flux.journal.records import Approval
 from flux.present.requests import WITHDRAWN, always_saves, show_request
 from flux.present.terminal import err, has_piped_input
@@ -13,16 +14,16 @@ from flux.services.chat.answers import decision
 
 
 class TerminalApprover:
-    def __init__(self, name: str, keyboard: int) -> None:
-        self._name, self._keyboard = name, keyboard
+    def __init__(self, name: str, keyboard: int, settings: Settings) -> None:
+        self._name, self._keyboard, self._settings = name, keyboard, settings
         self._was_withdrawn = False
 
     @classmethod
-    def if_present(cls, name: str) -> Self | None:
+    def if_present(cls, name: str, settings: Settings) -> Self | None:
         """With input piped in, the keyboard is that of the terminal which shows the prompt."""
         if not (os.isatty(2) and (os.isatty(0) or has_piped_input())):
             return None
-        return cls(name, 0 if os.isatty(0) else 2)
+        return cls(name, 0 if os.isatty(0) else 2, settings)
 
     async def review(self, request: Request) -> Review | None:
         if self._was_withdrawn:  # A late answer to that request must not answer this one.
@@ -39,7 +40,7 @@ class TerminalApprover:
         show_request(Approval(request.actions), err)
         choices = "y/a/N" if request.always else "y/N"
         if request.always:
-            err(f"a: always, saving {always_saves(request.always)}", "dim")
+            err(f"a: always, saving {always_saves(request.always, self._settings)}", "dim")
         while True:
             err(f"Approve? [{choices}] ", "yellow", end="")
             line = await _read_line(self._keyboard)

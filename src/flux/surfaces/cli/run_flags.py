@@ -133,7 +133,7 @@ class RunFlags(Struct):
             store=context.store,
             config=replace(config, settings=settings),
             caller=context.caller,
-            approver=TerminalApprover.if_present(context.caller) if is_attended else None,
+            approver=TerminalApprover.if_present(context.caller, settings) if is_attended else None,
             model=default_model,
             assume_yes=self.yes,
             mode=self.mode,
@@ -252,9 +252,9 @@ def host_options(handler: Handler) -> Handler:
 
     @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
     @mode_flag
-    @click.option("-y", "--yes", is_flag=True, help="Approve all that asks. Denials still hold.")
+    @click.option("-y", "--yes", is_flag=True, help="Approve what asks, and confine commands.")
     @allow_flag
-    @click.option("--no-sandbox", is_flag=True, help="Run what --yes approves unconfined.")
+    @click.option("--no-sandbox", is_flag=True, help="Run commands unconfined under --yes.")
     @click.option("--sandbox-network", is_flag=True, help="Give the sandbox the network.")
     @click.option("--remote", metavar="URL", help="Have effects land on a `flux system serve`.")
     @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")

@@ -102,7 +102,8 @@ def proposal(asked: Proposal) -> RenderableType:
     for number, action in enumerate(asked.actions, 1):
         title = Text.assemble((action.title, "bold"), (f"  {action.note}", "dim"))
         body = [_diff(action.diff)] if action.diff else [Text(action.detail)] * bool(action.detail)
-        parts.append(_marked(Text(f"  {number}."), Group(title, *body)))
+        caution = [Text(action.caution, "yellow")] * bool(action.caution)
+        parts.append(_marked(Text(f"  {number}."), Group(title, *caution, *body)))
     if asked.always:
         parts.append(_marked(Text(" "), Text(f"Always saves {asked.always}.", "dim")))
     return Group(*parts)

@@ -139,6 +139,7 @@ def _proposal(proposal: Proposal, width: int) -> list[Strip]:
     for action in proposal.actions:
         title = Text.assemble((action.title, "bold"), (f"  {action.note}", "dim"))
         lines += [Strip.blank(0)] * (len(lines) > 1) + _rendered(title, width)
+        lines += _words(action.caution, "yellow", width) if action.caution else []
         lines += _diff(action.diff, width) + _exact(action.detail, "", width)
     if proposal.always:
         lines += _words(f"Always: {proposal.always}", "dim", width)
