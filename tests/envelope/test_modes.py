@@ -9,11 +9,15 @@ from flux import testing
 from flux.envelope.approval import Review
 from flux.envelope.confinement import is_confined_action
 from flux.exceptions import ConfigurationError, UserError
+from flux.host.answers import Resolution
+from flux.host.fork import Change, fork
 from flux.host.replay import replay
 from flux.journal.records import Asked, Finished, Started
 from flux.settings.config import load_config
 from tests.support.approvers import Person
+from tests.support.crashes import Crashing
 from tests.support.project import INTENT, call, finish, reply
+from tests.support.remote import Server
 from tests.support.sandbox import needs_sandbox
 
 APPROVE = Review(True, "reviewer")
@@ -117,6 +121,27 @@ def test_what_was_approved_as_confined_stays_so_after_a_change_of_mode(project, 
 
 
 @needs_sandbox
+def test_what_started_confined_is_retried_confined_in_any_mode(project, peek):
+    crashed = project.run(peek(), mode="auto", store=Crashing(project.store, 1))
+    assert project.resume(crashed.session, mode="ask").status == "in_doubt"
+    assert project.resume(crashed.session, Resolution("retry")).result == 1
+
+
+@needs_sandbox
+def test_the_modes_hold_on_a_remote_system_which_no_command_leaves(project):
+    touch, person = 'flow main\n  return proc.run(program: "touch", args: ["a"]{})', Person()
+    with Server(project.folder / "remote") as server:
+
+        def run(mode, more=""):
+            source = touch.format(more)
+            return project.run(source, mode=mode, system=server.client(), approver=person)
+
+        assert [run(mode).result["exit_code"] for mode in ("plan", "auto")] == [1, 0]
+        assert "cannot leave the sandbox" in run("auto", ', unconfined: "it must"').error
+    assert not person.requests
+
+
+@needs_sandbox
 def test_outside_names_commands_that_leave_and_never_the_workspaces_programs(project, peek):
     project.configure('sandbox.outside = ["cat", "./cat"]')
     for path in (".venv/bin/cat", "cat"):
@@ -139,6 +164,13 @@ def test_a_resumed_run_keeps_its_mode_unless_the_resumer_names_one(project):
     project.configure('mode = "auto"')
     assert project.resume(parked.session).status == "awaiting_approval"
     assert project.resume(parked.session, mode="auto").status == "done"
+
+
+def test_a_fork_is_no_wider_than_its_parent_was_at_the_end(project):
+    parked = project.run(WRITE.format("a"), mode="auto", ask=["write"])
+    assert project.resume(parked.session, mode="plan").status == "denied"
+    host, (parent,) = project.host(), project.store.runs(parked.session)
+    assert asyncio.run(fork(host, parent, Change())).run.mode == "plan"
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.approval import Approver
-from flux.envelope.modes import Mode, checked_mode
+from flux.envelope.modes import MODES, Mode, checked_mode, recorded_mode
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, Policy, decide
 from flux.envelope.rules import Rule
@@ -433,10 +433,10 @@ class Host:
             given = answer and find_request(journal, answer, step)
             if given and step is None and given_at is not None and given[0].at > given_at:
                 raise UserError("someone else answered first, and the run now asks something new")
+            mode = options.mode or self._mode_to_resume_in(journal)
             journal.append(Resumed(options.caller, self.workspace, model))
             run = Run(self, kind, options, journal, program, flow, model)
-            if options.mode:
-                run.set_mode(options.mode)
+            run.set_mode(mode)
             if given:
                 run.answer(*given)
             return run
@@ -482,6 +482,14 @@ class Host:
         if is_needed:
             self.model(name)
         return name
+
+    def _mode_to_resume_in(self, journal: Journal) -> Mode:
+        """A new fork may leave out the change that narrowed its parent's mode, and is no wider."""
+        mode, parent = recorded_mode(journal.records), journal.opened.forked_from
+        if parent is None or any(isinstance(record, Resumed) for record in journal.records):
+            return mode
+        last = recorded_mode(self.store.records(parent.session, parent.run))
+        return min(mode, last, key=MODES.index)
 
     def _registered(self, session: str | None, options: RunOptions | None) -> Entries:
         own = of_session(self.store, session) if session else ()
