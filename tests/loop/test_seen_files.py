@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 
 import pytest
 
@@ -100,7 +99,7 @@ def test_a_file_that_appeared_is_kept(project, session, look):
 
 
 def test_a_command_and_an_undo_change_a_file_too_and_a_flow_may_write_it(project, session):
-    tidy = call("proc.run", program=sys.executable, args=["-c", "open('a', 'a').write('!')"])
+    tidy = call("proc.run", program="sh", args=["-c", "printf ! >> a"])
     project.configure('[permissions]\nallow = ["proc.run"]')
     assert "has changed since" in session.turn([READ], [tidy], [WRITE])
     session.turn([READ], [WRITE])

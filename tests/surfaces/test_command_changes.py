@@ -8,13 +8,14 @@ import subprocess
 
 import pytest
 
+from flux.envelope.operation import Operation, parameters, typed
 from flux.host.undo import run_to_undo, start_undo
 from flux.journal.records import Changed
 from flux.services.chat.changes import changes_of
 from flux.system import snapshot_scan
 from tests.support.project import call, finish, reply
 from tests.support.remote import Server
-from tests.support.sandbox import needs_sandbox
+from tests.support.sandbox import needs_sandbox, until
 
 pytestmark = needs_sandbox
 
@@ -103,6 +104,63 @@ def test_edits_and_commands_on_one_file_are_undone_together_even_at_once(project
         "proc.stop(id)",
     )
     assert (undo(project, session).error, tree(project)) == (None, before)
+
+
+def test_a_folder_that_was_replaced_by_a_link_comes_back(project):
+    before = populate(project)
+    session = change(project, sh("mv old new; ln -s new old; rm -r pkg; ln -s /usr pkg"))
+    assert (undo(project, session).error, tree(project)) == (None, before)
+
+
+def test_what_a_git_hook_changes_is_undone(project):
+    project.write("a", "a")
+    for words in ("init -q", "config user.name T", "config user.email t@example.com", "add a"):
+        subprocess.run(["git", *words.split()], cwd=project.root, check=True)
+    project.write(".git/hooks/pre-commit", "#!/bin/sh\necho tidy > a\n").chmod(0o755)
+    session = change(project, 'git_commit(message: "Start")')
+    assert project.read("a") == "tidy\n"
+    assert "cannot be undone: git_commit" in undo(project, session).result
+    assert project.read("a") == "a"
+
+
+def test_a_cancelled_command_is_recorded(project):
+    async def cancelled():
+        host = project.host(assume_yes=True)
+        run = host.start_flow(host.load(flow(sh("touch a; sleep 60")), "test.flux"), {})
+        running = asyncio.create_task(run.execute())
+        await until((project.root / "a").exists)
+        running.cancel()
+        await asyncio.wait([running])
+        return run.journal.session
+
+    assert recorded(project, asyncio.run(cancelled())) == ["a"]
+
+
+def test_a_background_process_is_recorded_in_each_run_but_not_between_them(project):
+    script = "for f in 1 2; do until test -e go$f; do sleep .01; done; touch made$f; done; sleep 60"
+
+    made = Operation(
+        name="made",
+        description="Wait for a file.",
+        schema=parameters(name=typed("string", "Its name.")),
+        effects=frozenset({"read"}),
+        perform=lambda call: until((project.root / call.arguments["name"]).exists),
+    )
+
+    async def two_runs():
+        async with project.host(assume_yes=True, operations=[made]) as host:
+            first = flow(
+                sh(script, "proc.start"), 'write(path: "go1", content: "")', 'made("made1")'
+            )
+            session = (await host.start_flow(host.load(first, "1.flux"), {}).execute()).session
+            project.write("mine", "")
+            second = host.load(flow('write(path: "go2", content: "")', 'made("made2")'), "2.flux")
+            await host.start_flow(second, {}, session=session).execute()
+            return session
+
+    changed = project.records(asyncio.run(two_runs()), Changed)
+    assert [[change.path for change in each.changes] for each in changed] == [["made1"], ["made2"]]
+    assert not any((project.home / "snapshots").glob("[0-9a-f]*"))
 
 
 def test_a_later_edit_is_left_alone(project):

@@ -5,6 +5,7 @@ inputs say where the bytes are kept, so no record of theirs holds a secret.
 """
 
 import msgspec
+from msgspec.structs import replace
 
 from flux.changes import Kind, Rewrite, kind_of_hash
 from flux.envelope.batch import Proposal
@@ -21,7 +22,7 @@ from flux.journal.views.command_changes import open_snapshots
 from flux.ops.files.read import PATH
 from flux.ops.files.write import writer
 from flux.ops.undo.chains import RESTORE_PATH
-from flux.ops.undo.plan import Plan, Planner, Reversal
+from flux.ops.undo.plan import BEHIND_A_LINK, Plan, Planner, Reversal
 from flux.system.base import Restore, Truncate, Write
 from flux.values import Object, count, excerpt, to_json
 
@@ -35,6 +36,20 @@ async def _undo(call: Call) -> str:
     if run.journal.opened.mode != "undo":
         raise Denied("only `flux undo` can undo a run")
     site = call.site.with_operations({**run.catalogue, **_REVERSALS})
+    plan, done, refused = await _undo_once(run, site, number)
+    if done and BEHIND_A_LINK in refused.values():  # The link has made way for the folder by now.
+        again, more, refused = await _undo_once(run, site.at("again"), number)
+        plan, done = replace(again, unchanged=plan.unchanged), done + more
+    text = _report(_name_of(run.journal, number), plan, done, refused)
+    if refused:
+        raise Denied(text)
+    return text
+
+
+async def _undo_once(
+    run: RunServices, site: CallSite, number: int
+) -> tuple[Plan, list[Reversal], dict[str, str]]:
+    """The plan, the reversals that were done, and why each other file was left alone."""
     plan = await _plan(run, site.at("plan"), number)
     reports = await _execute(run, site, plan, number) if plan.reversals else []
     done, refused = [], dict(plan.refused)
@@ -43,10 +58,7 @@ async def _undo(call: Call) -> str:
             done.append(reversal)
         else:
             refused |= dict.fromkeys(reversal.found, str(report["error"]))
-    text = _report(_name_of(run.journal, number), plan, done, refused)
-    if refused:
-        raise Denied(text)
-    return text
+    return plan, done, refused
 
 
 async def _plan(run: RunServices, site: CallSite, number: int) -> Plan:
@@ -142,7 +154,7 @@ def _saved_file(call: Call) -> Write:
 
 def _saved_path(call: Call) -> Restore:
     if call.path() != call.arguments["path"]:
-        raise RunError("a symbolic link stands where its folder was; undo the run again")
+        raise RunError(BEHIND_A_LINK)
     if "record" not in call.arguments:
         return Restore(call.path(), None)
     return Restore(call.path(), *_saved_content(call), call.arguments.get("mode"))

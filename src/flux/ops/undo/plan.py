@@ -34,6 +34,8 @@ from flux.ops.undo.chains import RESTORE_PATH, Walk, Walker, chains
 from flux.system.restoring import NOT_EMPTY
 from flux.values import Object, excerpt, without_nulls
 
+BEHIND_A_LINK = "a symbolic link stands where its folder was"
+
 _ORDER = ("restore", "truncate", "move", "delete")
 
 
@@ -80,6 +82,10 @@ class Planner:
                 self._refused[path] = str(error)
         unchanged = [path for path, walk in self._walks.items() if not walk.has_changed]
         changed = {path: walk for path, walk in self._walks.items() if walk.has_changed}
+        linked = tuple(f"{p}/" for p, walk in changed.items() if kind_of_hash(walk.now) == "link")
+        for path in [path for path in changed if path.startswith(linked)]:
+            del changed[path]
+            self._refused[path] = BEHIND_A_LINK
         proposed = self._moves_back(changed)
         proposed += [self._reversal(path, walk) for path, walk in changed.items()]
         runnable = await self._runnable(sorted(proposed, key=self._place))
