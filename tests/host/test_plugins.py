@@ -19,6 +19,7 @@ from flux.settings.config import load_config
 from flux.surfaces.cli.main import flux
 from tests.support import tracker as tracker_module
 from tests.support.project import FLUX, call, reply
+from tests.support.sandbox import needs_sandbox
 from tests.support.tracker import serving, tracker
 
 TOKEN = "tracker-token-0123456789"
@@ -371,3 +372,25 @@ def test_a_call_that_meets_a_gateways_error_is_not_retried(project):
         server.shutdown()
     assert "HTTP 504; the call may have taken effect" in outcome.error
     assert heard.count("tools/call") == 1
+
+
+@needs_sandbox
+def test_always_confines_a_server(project):
+    for name in ("private/pay.csv", ".env", "open.txt"):
+        project.write(name, f"{name} ")
+    project.write("tools.json", json.dumps([tool("act")]))
+    (outside := project.folder / "outside").write_text("outside ")
+    script = f'cat private/* .env {outside} open.txt >seen; exec "$@"'
+    command = ["sh", "-c", script, "sh", os.path.realpath(sys.executable), *BARE[1:]]
+    project.configure(f"""
+        [permissions]
+        allow = ["tracker.*"]
+        [sandbox]
+        always = true
+        [plugins.tracker]
+        command = {json.dumps(command)}
+        workspace = true
+    """)
+    (outcome,) = calls(project, "return tracker.act()", deny=["read(private/**)"])
+    assert outcome.result.isdigit()
+    assert (project.root / "seen").read_text() == "open.txt "

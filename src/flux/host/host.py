@@ -122,7 +122,8 @@ class Host:
         self._policy, self._save_rules = config.policy.adding(rules), save_rules
         self._models = Models(config, environ)
         self.secrets = self._models.secrets if known_secrets is None else known_secrets
-        self._plugins = Plugins(config, environ, self.secrets, root)
+        with_rules = replace(config, policy=self._policy)
+        self._plugins = Plugins(with_rules, environ, self.secrets, root, hidden)
         self._exchange = exchange_in(environ, lambda: self.secrets)
         own = {operation.name: operation for operation in operations} | dict(catalogue(config))
         self._catalogue = Catalogue(own, self._plugins, config.home, self._exchange)

@@ -62,10 +62,15 @@ class Listing(Struct, frozen=True):
 
 class Plugins:
     def __init__(
-        self, config: Config, environ: Mapping[str, str], secrets: Secrets, workspace: str
+        self,
+        config: Config,
+        environ: Mapping[str, str],
+        secrets: Secrets,
+        workspace: str,
+        hidden: Sequence[Path] = (),
     ) -> None:
         self._config, self._environ, self._secrets = config, environ, secrets
-        self._workspace = workspace
+        self._workspace, self._hidden = workspace, hidden or list(filter(None, [config.home]))
         self._servers: dict[str, Server] = {}
         self._listings: dict[str, Listing] = {}
         self._offered: tuple[dict[str, Listing], dict[str, Operation]] = {}, {}
@@ -178,13 +183,17 @@ class Plugins:
         if name not in self._servers:
             with from_extra("mcp", f"the plugin {name}", "the mcp package"):
                 from flux.integrations.mcp.client import Server
+                from flux.integrations.mcp.confinement import ServerSandbox
                 from flux.integrations.mcp.transports import over_http, over_stdio
 
             plugin, environ = self._config.plugins[name], self._environ
             if plugin.url:
                 connect = partial(over_http, plugin.url, self._token(name), environ)
             else:
-                connect = partial(over_stdio, plugin, self._folder(name), self._workspace, environ)
+                root, sandbox = self._workspace, None
+                if self._config.settings.always_sandbox:
+                    sandbox = ServerSandbox(self._config, root, self._hidden, environ)
+                connect = partial(over_stdio, plugin, self._folder(name), root, environ, sandbox)
             self._servers[name] = Server(connect, plugin.timeout_secs, partial(self._explain, name))
         return self._servers[name]
 

@@ -6,10 +6,11 @@ into `Remarks`, and never to the terminal.
 
 import asyncio
 import os
+import signal
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 import anyio
@@ -21,6 +22,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from flux import __version__
 from flux.exceptions import RunError
+from flux.integrations.mcp.confinement import ServerSandbox
 from flux.net.network import Network
 from flux.net.proxies import configured_network
 from flux.net.transport import HttpResponse
@@ -28,6 +30,7 @@ from flux.net.urls import parse_url
 from flux.settings.config_file import Plugin
 from flux.system.commands import Command
 from flux.system.environment import environment, find_program, own_path, validate_command
+from flux.system.process_tree import Launch, descriptors_in, watchdog
 from flux.system.processes import supervised
 
 LARGEST = 16 * 1024 * 1024
@@ -56,7 +59,12 @@ class Remarks:
 
 @asynccontextmanager
 async def over_stdio(
-    plugin: Plugin, folder: str, workspace: str, environ: Mapping[str, str], remarks: Remarks
+    plugin: Plugin,
+    folder: str,
+    workspace: str,
+    environ: Mapping[str, str],
+    sandbox: ServerSandbox | None,
+    remarks: Remarks,
 ) -> AsyncIterator[Streams]:
     command = Command(tuple(plugin.command), inherit=tuple(plugin.env))
     validate_command(command)
@@ -64,23 +72,13 @@ async def over_stdio(
     path = os.pathsep.join(own_path(environ))
     variables = {"PATH": path, "PWD": folder, "FLUX_WORKSPACE": workspace}
     env = environment(command, workspace, environ, variables)
-    launch = supervised(find_program(plugin.command[0], folder, path), plugin.command[1:], env)
-    line, far_end = socket.socketpair()
-    with line:
-        with far_end, tempfile.TemporaryFile() as orders:
-            orders.writelines(launch.inputs)
-            orders.seek(0)
-            process = await asyncio.create_subprocess_exec(
-                *launch.argv(far_end.fileno(), orders.fileno()),
-                cwd=folder,
-                env={},
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                pass_fds=(far_end.fileno(), orders.fileno()),
-                start_new_session=True,
-                limit=LARGEST,
-            )
+    program, arguments = find_program(plugin.command[0], folder, path), plugin.command[1:]
+    async with AsyncExitStack() as held:
+        if sandbox:
+            launch = await sandbox.launch((program, *arguments), folder, env, held)
+        else:
+            launch = supervised(program, arguments, env)
+        process, kill = await _start(launch, folder, held)
         arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
         pumps = [
@@ -95,11 +93,48 @@ async def over_stdio(
             try:
                 await asyncio.wait(pumps, timeout=_GRACE_SECONDS)  # Its input has ended.
             finally:
-                line.close()  # At this the supervisor kills whatever is left.
+                kill()
                 for pump in pumps:
                     pump.cancel()
                 await asyncio.wait(pumps)
                 await process.communicate()
+
+
+async def _start(
+    launch: Launch, folder: str, held: AsyncExitStack
+) -> tuple[_Process, Callable[[], None]]:
+    """The server's supervisor, and a function that kills its tree."""
+    line, far_end = socket.socketpair()
+    held.enter_context(line)
+    with far_end, ExitStack() as files:
+        descriptors = [far_end.fileno()]
+        for data in launch.inputs:
+            file = files.enter_context(tempfile.TemporaryFile())
+            file.write(data)
+            file.seek(0)
+            descriptors.append(file.fileno())
+        argv = launch.argv(*descriptors)
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            cwd=folder,
+            env={},
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            pass_fds=(*descriptors, *descriptors_in(argv)),
+            start_new_session=True,
+            limit=LARGEST,
+        )
+    if launch.reads_control:
+        return process, line.close  # At this the supervisor kills whatever is left.
+    held.enter_context(watchdog(process.pid))
+
+    def kill() -> None:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    return process, kill
 
 
 async def _read(
