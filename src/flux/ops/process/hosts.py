@@ -7,8 +7,9 @@ allows one, and never `--yes` or a mode.
 from msgspec.structs import replace
 
 from flux.envelope.approval import refusal_of
+from flux.envelope.command_limits import host_patterns, host_rules
 from flux.envelope.operation import Call, Operation, parameters, typed
-from flux.envelope.rules import CONNECT, Rule
+from flux.envelope.rules import CONNECT
 from flux.exceptions import Denied, FluxError
 from flux.journal.journal import Journal
 from flux.journal.records import DURING, Action, Decided, Subject
@@ -39,19 +40,8 @@ def _approved(journal: Journal) -> set[str]:
     return set()
 
 
-def _rules(call: Call, *decisions: str) -> list[Rule]:
-    """The rules that bear on some host."""
-    gate, anywhere = call.run.gate, Subject("host", "")
-    return [
-        rule
-        for rule in gate.policy.rules
-        if rule.decision in decisions and rule.caller in (None, gate.caller.name)
-        if replace(rule, pattern=None).matches(CONNECT, anywhere)
-    ]
-
-
 def _patterns(call: Call, *decisions: str) -> tuple[str, ...]:
-    return tuple(rule.pattern or "*" for rule in _rules(call, *decisions))
+    return host_patterns(call.run.gate.policy, call.run.gate.caller.name, *decisions)
 
 
 def with_hosts(call: Call, sandbox: Sandbox | None) -> Sandbox | None:
@@ -66,7 +56,8 @@ async def ask_about(call: Call, destination: Destination) -> str | None:
     """Why the command may not connect there, or None if it may."""
     name, approved = str(destination), call.run.journal.view(_approved)
     subject = Subject("host", name)
-    restricting = [rule for rule in _rules(call, "deny", "ask") if rule.matches(CONNECT, subject)]
+    rules = host_rules(call.run.gate.policy, call.run.gate.caller.name, "deny", "ask")
+    restricting = [rule for rule in rules if rule.matches(CONNECT, subject)]
     rule = max(restricting, key=lambda rule: rule.decision == "deny", default=None)
     reason = f"{rule.decision} {rule} in {rule.origin}" if rule else "default: hosts ask"
     if rule and rule.decision == "deny":
