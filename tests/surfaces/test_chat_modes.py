@@ -1,10 +1,12 @@
 """Permission modes in a chat and on the command line."""
 
 import asyncio
+import socket
 
 import pytest
 
 from flux.envelope.modes import mode_set_by
+from flux.present.requests import WITHDRAWN
 from flux.services.chat.chat import Chat, Options
 from flux.services.chat.view import Decision, Notice, Said, Table
 from flux.settings.saved_modes import SavedMode
@@ -118,3 +120,20 @@ def test_an_approval_says_where_a_command_runs_and_why_it_would_leave(project):
     assert "runs in the sandbox" in action.note and proposal.warning == "with any further arguments"
     proposal, action = asked('mode = "auto"', unconfined="it needs\n\x1b[2Jmy keys")
     assert action.caution.endswith(r"Its reason: it needs\n\x1b[2Jmy keys") and not proposal.always
+
+
+@needs_sandbox
+def test_a_question_about_a_host_is_withdrawn_when_its_command_ends(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        script = f"exec 3<>/dev/tcp/127.0.0.1/{port}; until [ -e stop ]; do sleep .01; done"
+        run = reply(call("proc.run", program="bash", args=["-c", script]))
+        model, answers = (
+            project.script(COMMANDS, run, "Done."),
+            [lambda _: project.write("stop", "")],
+        )
+        view = talk(project, "/mode auto", "Go", answers=answers, model=model)
+    ((proposal,),) = view.asked
+    assert proposal.actions[0].title == f"sandbox.connect: 127.0.0.1:{port}"
+    assert WITHDRAWN in view.texts(Notice)
+    assert project.store.runs(view.chat.session)[0].status == "done"

@@ -7,7 +7,7 @@ from typing import Self
 
 from flux.envelope.approval import Request, Review
 from flux.envelope.settings import Settings
-from flux.journal.records import Approval
+from flux.journal.records import DURING, Approval
 from flux.present.requests import WITHDRAWN, always_saves, show_request
 from flux.present.terminal import err, has_piped_input
 from flux.services.chat.answers import decision
@@ -26,7 +26,8 @@ class TerminalApprover:
         return cls(name, 0 if os.isatty(0) else 2, settings)
 
     async def review(self, request: Request) -> Review | None:
-        if self._was_withdrawn:  # A late answer to that request must not answer this one.
+        # Neither a late answer nor a line that was typed as a command ran may answer this one.
+        if self._was_withdrawn or DURING in request.step:
             termios.tcflush(self._keyboard, termios.TCIFLUSH)
             self._was_withdrawn = False
         try:

@@ -143,7 +143,7 @@ def _processes(config: Config, sandbox_problem: str | None) -> Iterator[Finding]
         network = "the whole network" if settings.sandbox.network else f"reaches only {hosts}"
         yield Finding("sandbox", "ok", f"bubblewrap works: writes to {writable}; {network}")
     if settings.always_sandbox:
-        yield Finding("processes", "ok", "every process runs in the sandbox")
+        yield Finding("processes", "ok", "processes run in the sandbox in every mode")
     else:
         detail = "confined under --yes and in plan and auto mode, but not otherwise in ask mode"
         yield Finding("processes", "note", f"{detail}; [sandbox] always = true confines all")
@@ -169,7 +169,8 @@ def _plugins(context: CliContext, config: Config) -> Iterator[Finding]:
     for name, plugin in config.plugins.items():
         listing = plugins.listing(name)
         notes = [f"{each} is not set" for each in plugin.variables if not os.environ.get(each)]
-        notes += ["it runs on this machine, outside the sandbox"] if plugin.command else []
+        if plugin.command and not config.settings.always_sandbox:
+            notes.append("it runs on this machine, outside the sandbox")
         status: Status = "problem" if listing and listing.failure else "note" if notes else "ok"
         yield Finding("plugins", status, "; ".join([f"{name}: {state_of(name, listing)}", *notes]))
 
