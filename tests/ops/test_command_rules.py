@@ -6,6 +6,7 @@ import pytest
 
 from flux.journal.records import Finished
 from tests.ops.test_processes import shell
+from tests.support.remote import Server
 from tests.support.sandbox import needs_sandbox
 
 pytestmark = needs_sandbox
@@ -69,3 +70,14 @@ def test_a_failure_names_its_cause(ruled, script, cause):
 def test_plan_mode_makes_the_workspace_read_only(ruled):
     assert "plan mode" in ran(ruled, "touch new", mode="plan").note
     assert not (ruled.root / "new").exists()
+
+
+def test_a_rule_binds_where_only_the_remote_system_confines(project):
+    project.configure('[permissions]\nallow = ["proc.run"]\ndeny = ["read(pay.csv)"]')
+    with Server(project.folder / "server") as server:
+        project.env["FLUX_REMOTE_SYSTEM_TOKEN"] = server.token
+        for name in ("pay.csv", "open.txt"):
+            (server.root / name).write_text(name)
+        remote = ("--remote", server.url, "--remote-ca", str(server.ca))
+        outcome = project.json("flow", "run", project.flow_file(shell("cat *")), *remote)
+    assert outcome["result"]["stdout"] == "open.txt"

@@ -188,7 +188,8 @@ from flux.system import local, processes, rule_mounts, ssh_config
 from flux.system.commands import Command, Sandbox
 from flux.system.path_limits import PathLimits, SecretLimits
 import concurrent.futures.thread, shutil
-os.setgroups([]); os.setgid(1234); os.setuid(65534)
+# Not 65534, whom root's files seem to belong to. SSH wants a user with a name.
+os.setgroups([]); os.setgid(1); os.setuid(1)
 system = local.LocalSystem(Path(sys.argv[1]), [], {"HOME": sys.argv[2], "PATH": "/usr/bin:/bin"})
 sandbox = Sandbox(network=True, writable=("~/.ssh",), paths=PathLimits(secrets=SecretLimits()))
 exit = asyncio.run(system.run(Command(("sh", "-c", sys.argv[3]), sandbox=sandbox)))
@@ -205,7 +206,7 @@ def test_for_another_user_ssh_starts_and_a_locked_folder_stays_locked():
         make(top, "home/.pyenv/site.conf", text="Port 2201\n")
         make(top, "home/.ssh/config", text=f"Include {top}/home/.pyenv/*.conf\n")
         for path in ("work", "work/locked", "home/.ssh/config"):
-            os.chown(top / path, 65534, 1234)
+            os.chown(top / path, 1, 1)
         (top / "work/locked").chmod(0)
         script = "ssh -G -F ~/.ssh/config a | grep ^port; chmod 700 locked; cat locked/.env"
         argv = (sys.executable, "-c", AS_A_USER, top / "work", top / "home", script)
