@@ -5,14 +5,17 @@ import os
 import shutil
 import socket
 import sys
+from functools import partial
 
 import pytest
 
 from flux.envelope.approval import Review
 from flux.journal.records import Decided, Finished
 from flux.system.local import LocalSystem
+from flux.system.remote.client import RemoteSystem
 from flux.testing import ScriptedApprover
 from tests.support.internet import Internet
+from tests.support.remote import TOKEN, served_in_a_thread
 from tests.support.sandbox import needs_sandbox
 
 pytestmark = [needs_sandbox, pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")]
@@ -91,3 +94,21 @@ def test_in_auto_a_server_in_the_sandbox_is_queried_unasked(project):
           return web.fetch("{url}")
     """
     assert project.run(source, approver=ScriptedApprover([])).result == "served"
+
+
+def test_a_deny_rule_on_localhost_covers_its_address(project, run, internet):
+    project.configure(
+        '[sandbox]\nhosts = ["127.0.0.1"]\n[permissions]\ndeny = ["web.fetch(localhost)"]'
+    )
+    assert (run(f"curl -s 127.0.0.1:{internet.port}/hello").result, internet.connected) == ("", [])
+
+
+def test_a_host_is_asked_about_through_a_remote_system(project, internet):
+    approver = ScriptedApprover([True])
+    new_system = partial(LocalSystem, project.root, [project.home], project.env, internet.network)
+    with served_in_a_thread(new_system) as url:
+        source = 'flow main\n  return proc.run(program: "curl", args: ["a.example/hello"]).stdout'
+        system = RemoteSystem(url, TOKEN)
+        outcome = project.run(source, system=system, assume_yes=True, approver=approver)
+    assert outcome.result == "hi"
+    assert approver.requests[0].actions[0].input["host"] == "a.example:80"

@@ -12,11 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from flux.envelope.settings import Settings
 from flux.exceptions import Denied
 from flux.net.destinations import Contact, Destination
 from flux.net.messages import Fetch
+from flux.surfaces.system_server.bounds import Bounds
 from flux.system import sandbox_sessions
 from flux.system.commands import Command, Sandbox
+from flux.system.local import LocalSystem
 from flux.system.process_tree import ProcessTree
 from flux.system.processes import supervised
 from tests.support.internet import PUBLIC, Internet
@@ -216,3 +219,12 @@ def test_nothing_outlives_a_kill_at_any_moment_of_a_start(root, tmp_path):
     finally:
         for pid in left():
             os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(("listed", "printed"), [((), ""), (("127.0.0.1",), "hi")])
+def test_a_remote_system_bounds_private_addresses_whoever_approves(
+    root, environ, internet, listed, printed
+):
+    bounds = Bounds(Settings(sandbox=Sandbox(hosts=listed)))
+    command = bounds.narrowed(sh(f"curl -s localhost:{internet.port}/hello"))
+    assert said(LocalSystem(root, (), environ, internet.network), command, Person()) == printed

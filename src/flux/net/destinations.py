@@ -16,6 +16,12 @@ class Destination(Struct, frozen=True):
     name: str | None = None
     """The name that led to that address, if one did."""
 
+    @property
+    def spellings(self) -> list[str]:
+        """What a rule may call it."""
+        is_localhost = self.host in ("127.0.0.1", "::1")
+        return [str(self), *[f"localhost:{self.port}"] * is_localhost]
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
@@ -34,12 +40,11 @@ AskHost: TypeAlias = Callable[[Destination], Awaitable[str | None]]
 
 def is_named(destination: Destination, patterns: tuple[str, ...]) -> bool:
     """Whether a pattern allows it. No wildcard allows a private address."""
+    exact = tuple(pattern for pattern in patterns if "*" not in pattern)
+    return is_covered(destination, exact if destination.private else patterns)
+
+
+def is_covered(destination: Destination, patterns: tuple[str, ...]) -> bool:
     from flux.net.urls import covers_host
 
-    if not destination.private:
-        return any(covers_host(pattern, str(destination)) for pattern in patterns)
-    names = [str(destination)]
-    if destination.host in ("127.0.0.1", "::1"):
-        names.append(f"localhost:{destination.port}")
-    exact = [pattern for pattern in patterns if "*" not in pattern]
-    return any(covers_host(pattern, name) for pattern in exact for name in names)
+    return any(covers_host(it, name) for it in patterns for name in destination.spellings)

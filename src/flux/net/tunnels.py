@@ -28,12 +28,11 @@ class Stream(Struct, frozen=True):
     async def over(
         cls, connected: socket.socket, tls: ssl.SSLContext | None = None, name: str | None = None
     ) -> "Stream":
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ends = asyncio.open_connection(
             sock=connected, limit=CHUNK_BYTES, ssl=tls, server_hostname=name if tls else None
         )
         stream = cls(*await ends)
-        connected_at = stream.writer.get_extra_info("socket")
-        connected_at.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Then nothing that was sent is still in a buffer of ours when the stream closes.
         stream.writer.transport.set_write_buffer_limits(None if tls else 0)
         return stream

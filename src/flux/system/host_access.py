@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from flux.exceptions import Denied
-from flux.net.destinations import AskHost, Contact, Destination, is_named
+from flux.net.destinations import AskHost, Contact, Destination, is_covered, is_named
 from flux.system.commands import Sandbox
 from flux.system.process_tree import ProcessTree
 
@@ -51,12 +51,10 @@ class HostAccess:
             await asyncio.gather(*self._asking, return_exceptions=True)
 
     async def _refusal(self, destination: Destination) -> str | None:
-        from flux.net.urls import covers_host
-
         sandbox, name = self._sandbox, str(destination)
         if not _is_within(destination, sandbox.private_hosts):
             return "it is private, and `hosts` under [sandbox] on the remote system must list it"
-        is_withheld = any(covers_host(pattern, name) for pattern in sandbox.withheld_hosts)
+        is_withheld = is_covered(destination, sandbox.withheld_hosts)
         if is_named(destination, sandbox.hosts) and not is_withheld:
             return None
         if self._ask is None:

@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha256
@@ -59,6 +60,8 @@ class SandboxSessions:
         self._root, self._home, self._environ = root, home, environ
         self._bubblewrap, self._network = bubblewrap, network
         self._sessions: dict[str, _Session] = {}
+        # For a system that is dropped, or a program that exits, without closing it.
+        weakref.finalize(self, _close, self._sessions, os.getpid())
 
     def network_of(self, name: str) -> SessionNetwork | None:
         return session.network if (session := self._sessions.get(name)) else None
@@ -83,8 +86,8 @@ class SandboxSessions:
         return shared
 
     async def aclose(self) -> None:
-        while self._sessions:
-            await asyncio.to_thread(self._sessions.popitem()[1].close)
+        if self._sessions:
+            await asyncio.to_thread(_close, self._sessions, os.getpid())
 
     def _prepare(
         self, session: _Session, argv: Sequence[str], cwd: str, is_isolated: bool
@@ -115,6 +118,11 @@ class SandboxSessions:
         folder = Path(tempfile.mkdtemp(prefix="flux-sandbox-"))
         held.callback(_remove, folder)
         return folder / "tmp", folder / "caches"
+
+
+def _close(sessions: dict[str, _Session], owner: int) -> None:
+    while sessions and os.getpid() == owner:  # A forked child leaves them to its parent.
+        sessions.popitem()[1].close()
 
 
 def _locked_folder(parent: Path, held: ExitStack) -> Path:

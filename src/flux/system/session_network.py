@@ -75,7 +75,8 @@ class SessionNetwork:
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join(1)  # A look-up that hangs must not hold up the end of Flux.
+        if threading.current_thread() is not self._thread:
+            self._thread.join(1)  # A look-up that hangs must not hold up the end of Flux.
         self.namespace.close()
 
     def _run(self, proxy: socket.socket) -> None:

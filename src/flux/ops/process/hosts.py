@@ -13,7 +13,7 @@ from flux.envelope.rules import CONNECT
 from flux.exceptions import Denied, FluxError
 from flux.journal.journal import Journal
 from flux.journal.records import DURING, Action, Decided, Subject
-from flux.net.destinations import Destination, is_named
+from flux.net.destinations import Destination, is_covered, is_named
 from flux.system.commands import Exit, Sandbox
 from flux.values import Json
 
@@ -55,9 +55,8 @@ def with_hosts(call: Call, sandbox: Sandbox | None) -> Sandbox | None:
 async def ask_about(call: Call, destination: Destination) -> str | None:
     """Why the command may not connect there, or None if it may."""
     name, approved = str(destination), call.run.journal.view(_approved)
-    subject = Subject("host", name)
     rules = host_rules(call.run.gate.policy, call.run.gate.caller.name, "deny", "ask")
-    restricting = [rule for rule in rules if rule.matches(CONNECT, subject)]
+    restricting = [rule for rule in rules if is_covered(destination, (rule.pattern or "*",))]
     rule = max(restricting, key=lambda rule: rule.decision == "deny", default=None)
     reason = f"{rule.decision} {rule} in {rule.origin}" if rule else "default: hosts ask"
     if rule and rule.decision == "deny":
