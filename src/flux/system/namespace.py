@@ -1,4 +1,4 @@
-"""A network namespace that several commands share, and the ports that listen in one.
+"""A network namespace that several commands share.
 
 Only Flux's descriptors keep the namespace, so it needs no process, and ends however Flux ends.
 A socket belongs to the namespace that it was made in, which lets Flux listen and connect there.
@@ -9,22 +9,17 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from ipaddress import ip_address
+from collections.abc import Sequence
 from pathlib import Path
 
 from flux.exceptions import RunError
+from flux.system import tcp_table
 
 _HELPER = (
     *(os.path.realpath(sys.executable), "-I", "-S"),
     str(Path(__file__).with_name("namespace_helper.py")),
 )
-_TABLES = [path for path in ("/proc/self/net/tcp", "/proc/self/net/tcp6") if os.path.exists(path)]
 _SPARE_SOCKETS = 8
-_LISTEN = "0A"
-# For each address that a server may bind: the loopback address at which it answers.
-_ANSWERS_AT = {"0.0.0.0": "127.0.0.1", "127.0.0.1": "127.0.0.1", "::": "::1", "::1": "::1"}
 
 
 class Namespace:
@@ -32,7 +27,7 @@ class Namespace:
 
     def __init__(self, bwrap: str, nsenter: str) -> None:
         create = (bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/")
-        files = ["/proc/self/ns/user", "/proc/self/ns/net", *_TABLES]
+        files = ["/proc/self/ns/user", "/proc/self/ns/net", *tcp_table.PATHS]
         received = _descriptors(create, [*files, *"4" * _SPARE_SOCKETS])
         self._files, self._lock = received[: len(files)], threading.Lock()
         self._spare = {"4": received[len(files) :], "6": []}
@@ -50,53 +45,15 @@ class Namespace:
         made.setblocking(False)
         return made
 
-    def listening(self) -> dict[int, str]:
-        """The loopback address of each port that listens here."""
-        return _listening(self._rows())
-
-    def inode_of(self, port: int, peer: int) -> str | None:
-        """The inode of the socket that is connected from `port` to `peer`."""
-        ends = (row for row in self._rows() if (_port(row[1]), _port(row[2])) == (port, peer))
-        return next((row[9] for row in ends), None)
+    def sockets(self) -> list[tcp_table.Entry]:
+        with self._lock:
+            return [entry for table in self._files[2:] for entry in tcp_table.read(table)]
 
     def close(self) -> None:
         with self._lock:
             for descriptors in (self._files, *self._spare.values()):
                 while descriptors:
                     os.close(descriptors.pop())
-
-    def _rows(self) -> list[list[str]]:
-        with self._lock:
-            return [row for table in self._files[2:] for row in _rows(table)]
-
-
-def listening_on_host() -> dict[int, str]:
-    """The loopback address of each port that listens outside the sandbox."""
-    rows: list[list[str]] = []
-    for path in _TABLES:
-        with suppress(OSError), open(path, "rb") as table:
-            rows += _rows(table.fileno())
-    return _listening(rows)
-
-
-def _rows(table: int) -> Iterator[list[str]]:
-    with open(table, closefd=False) as file:
-        file.seek(0)
-        yield from (line.split() for line in file.readlines()[1:])
-
-
-def _port(end: str) -> int:
-    return int(end.partition(":")[2], 16)
-
-
-def _listening(rows: Sequence[Sequence[str]]) -> dict[int, str]:
-    ports: dict[int, str] = {}
-    for end in (row[1] for row in rows if row[3] == _LISTEN):
-        words = (int(end[at : at + 8], 16) for at in range(0, end.index(":"), 8))
-        bound = ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))
-        if address := _ANSWERS_AT.get(str(getattr(bound, "ipv4_mapped", None) or bound)):
-            ports.setdefault(_port(end), address)
-    return ports
 
 
 def _descriptors(prefix: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING
 
 from flux.exceptions import RunError
 from flux.system.host_access import HostAccess
-from flux.system.namespace import Namespace, listening_on_host
+from flux.system.namespace import Namespace
+from flux.system.tcp_table import listening, listening_on_host
 
 if TYPE_CHECKING:
     from flux.net.network import Network
@@ -57,7 +58,7 @@ class SessionNetwork:
     def served_at(self, port: int) -> str | None:
         """The address at which one of the session's commands listens on this port, if any does."""
         is_ours = port == self._proxy_port or any(port == at for at, _ in list(self._forwarded))
-        return None if is_ours else self.namespace.listening().get(port)
+        return None if is_ours else listening(self.namespace.sockets()).get(port)
 
     async def connect(self, address: str, port: int) -> socket.socket:
         """A connection to a server in the namespace."""
@@ -106,7 +107,7 @@ class SessionNetwork:
             task.cancel()
         await asyncio.gather(*ended, return_exceptions=True)
         new = [key for key in wanted if key not in self._forwarded]
-        taken = self.namespace.listening() if new else {}
+        taken = listening(self.namespace.sockets()) if new else {}
         for port, address in new:
             with suppress(OSError):
                 if port not in taken:
@@ -165,7 +166,8 @@ class SessionNetwork:
         commands = list(self.commands.values())
         if len(commands) == 1:
             return commands[0]
-        link = f"socket:[{self.namespace.inode_of(port, peer)}]"
+        ends = (it.inode for it in self.namespace.sockets() if (it.port, it.peer) == (port, peer))
+        link = f"socket:[{next(ends, None)}]"
         return next((it for it in commands if it.tree and _holds(it.tree.pid, link)), None)
 
 
