@@ -7,7 +7,7 @@ import pytest
 
 from flux import Flux
 from flux.host.driver import Driver
-from flux.journal.records import Started
+from flux.journal.records import Snapshotted, Started
 from tests.support.project import INTENT, call, finish, reply
 
 LOCKED = """
@@ -173,7 +173,7 @@ def test_a_clean_up_that_the_event_loops_end_cuts_short_is_logged(project, caplo
     async def main():
         session = (await host.run_flow(dedent(slow))).session
         host.cancel(session)
-        while not isinstance(host.records(session)[-1], Started):
+        while not isinstance(host.records(session)[-1], Snapshotted):
             await asyncio.sleep(0.01)
 
     asyncio.run(main())

@@ -140,7 +140,7 @@ def test_an_effect_that_a_crash_left_in_doubt_is_put_to_the_person(project):
     class Crash(BaseException):
         pass
 
-    async def crash(command, watch):
+    async def crash(command, *callbacks):
         raise Crash
 
     async def interrupted():

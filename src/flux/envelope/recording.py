@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from flux.changes import Rewrite
-from flux.envelope.operation import Call
+from flux.envelope.operation import Aborted, Call
 from flux.envelope.put_back import PutBack, put_back
 from flux.envelope.secret_files import register_changed
 from flux.envelope.services import RunServices
@@ -54,7 +54,10 @@ _PROCESSES: WeakKeyDictionary[System, dict[str, _Process]] = WeakKeyDictionary()
 async def recorded(call: Call, command: Command) -> AsyncIterator[None]:
     """Record what the body's command changes. Raises `Denied` if that broke a rule."""
     run, step, limits = call.run, call.site.step, [_limits_of(command)]
-    snapshot = await _take(run, step, command)
+    try:
+        snapshot = await _take(run, step, command)
+    except asyncio.CancelledError:  # The first snapshot of a large workspace takes a while.
+        raise Aborted("its command had not started") from None
     try:
         yield
     except InDoubt:  # It may still be running. A resume or an undo records it.
