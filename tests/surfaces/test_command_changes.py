@@ -86,6 +86,8 @@ def test_every_kind_of_change_is_undone_to_the_byte_and_can_be_made_again(projec
     assert (outcome.status, tree(project)) == ("done", before), outcome.error
     assert "cannot be undone" not in outcome.result
     assert (undo(project, session, 2).error, tree(project)) == (None, after)
+    for run in "123":
+        assert project.flux("replay", session, "--run", run).returncode == 0
 
 
 def test_edits_and_commands_on_one_file_are_undone_together_even_at_once(project):

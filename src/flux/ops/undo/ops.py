@@ -17,18 +17,17 @@ from flux.envelope.undo_snapshots import recall
 from flux.exceptions import Denied, RunError
 from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import Journal
-from flux.journal.records import Changed, Decided, Frozen, Opened, Started, ends_run
+from flux.journal.records import Changed, Decided, Frozen, Started, ends_run
 from flux.journal.views.command_changes import open_snapshots
 from flux.ops.files.read import PATH
 from flux.ops.files.write import writer
 from flux.ops.undo.chains import RESTORE_PATH
 from flux.ops.undo.plan import BEHIND_A_LINK, Plan, Planner, Reversal
 from flux.system.base import Restore, Truncate, Write
-from flux.values import Object, count, excerpt, to_json
+from flux.values import Object, count, to_json
 
 _RUN = typed("integer", "The run whose changes are undone.", minimum=1)
 _VERBS = {"restore": "restored", "truncate": "restored", "delete": "removed"}
-_MOST_LISTED = 40
 
 
 async def _undo(call: Call) -> str:
@@ -40,7 +39,7 @@ async def _undo(call: Call) -> str:
     if done and BEHIND_A_LINK in refused.values():  # The link has made way for the folder by now.
         again, more, refused = await _undo_once(run, site.at("again"), number)
         plan, done = replace(again, unchanged=plan.unchanged), done + more
-    text = _report(_name_of(run.journal, number), plan, done, refused)
+    text = _report(number, plan, done, refused)
     if refused:
         raise Denied(text)
     return text
@@ -109,20 +108,15 @@ def _check_found(journal: Journal, step: str, plan: Plan) -> None:
                 raise Denied(f"'{change.path}' changed as the undo was prepared; run it again")
 
 
-def _name_of(journal: Journal, number: int) -> str:
-    opened = journal.records_of(number)[0]
-    assert isinstance(opened, Opened)
-    return f"run {number}" + f" ({excerpt(opened.title, 80)})" * (opened.mode == "turn")
-
-
-def _report(name: str, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
+def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
+    name = f"run {number}" + f" ({plan.prompt})" * bool(plan.prompt)
     if refused:
         heading = f"{name} is not fully undone: {count(len(refused), 'file')} left alone"
     else:
         heading = f"Undid {name}." if done else f"Nothing to undo in {name}."
     lines = [
-        *_first([*map(_describe, done)]),
-        *_first([f"{path} is already as it was" for path in plan.unchanged]),
+        *_first([*map(_describe, done)], plan.most_listed),
+        *_first([f"{path} is already as it was" for path in plan.unchanged], plan.most_listed),
         *(f"refused {path}: {why}" for path, why in refused.items()),
         *(f"cannot be undone: {effect}" for effect in plan.lasting),
     ]
@@ -130,9 +124,9 @@ def _report(name: str, plan: Plan, done: list[Reversal], refused: dict[str, str]
     return "\n  ".join(line if line.isprintable() else ascii(line) for line in [heading, *lines])
 
 
-def _first(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LISTED
-    return [*lines[:_MOST_LISTED], f"and {more:,} more"] if more > 0 else lines
+def _first(lines: list[str], most: int | None) -> list[str]:
+    more = len(lines[most:]) if most else 0
+    return [*lines[:most], f"and {more:,} more"] if more > 0 else lines
 
 
 def _describe(reversal: Reversal) -> str:

@@ -36,6 +36,7 @@ from flux.values import Object, excerpt, without_nulls
 
 BEHIND_A_LINK = "a symbolic link stands where its folder was"
 
+_MOST_LISTED = 40
 _ORDER = ("restore", "truncate", "move", "delete")
 
 
@@ -57,6 +58,10 @@ class Plan(Struct, frozen=True):
     """The reason for each file that is left alone."""
     lasting: list[str]
     """The effects that cannot be undone, described for the user."""
+    prompt: str = ""
+    """The start of the turn's prompt, in quotes."""
+    most_listed: int | None = None
+    """How many files the result names. A replay must give the result that was recorded."""
 
 
 class Planner:
@@ -93,7 +98,10 @@ class Planner:
         if len(reversals) < len(runnable):  # A folder may no longer be emptied.
             reversals = await self._runnable(reversals)
         lasting = _irreversible_effects(self._run, self._records) + self._folders_left
-        return Plan(reversals, unchanged, self._refused, lasting)
+        opened = self._records[0]
+        assert isinstance(opened, Opened)
+        prompt = excerpt(opened.title, 80) if opened.mode == "turn" else ""
+        return Plan(reversals, unchanged, self._refused, lasting, prompt, _MOST_LISTED)
 
     def _place(self, reversal: Reversal) -> tuple[int, int]:
         """Folders are made first, from the top down, and removed last, once they are empty."""
