@@ -81,6 +81,9 @@ def test_no_allow_rule_covers_a_program_that_it_does_not_show(project, rule, com
         (call("git_commit", message="m"), "repository"),
         (call("http.request", url="https://a.test", headers={"a": {"$secret": "S"}}), "may not go"),
         (call("a2a.send", url="https://a.test", message="m", secret="S"), "may not go"),
+        (call("http.request", url="https://a.test", headers={"Host": "b"}), "cannot be set"),
+        (call("http.request", url="https://a.test", headers={"a": "b\nc"}), "one line"),
+        (call("http.request", url="https://a.test", method="TRACE"), "not a method"),
         (call("web.fetch", url="ftp://a.test"), "malformed URL"),
     ],
 )

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from flux import testing
 from flux.envelope.approval import Review
-from flux.envelope.confinement import is_confined_action
-from flux.exceptions import ConfigurationError, UserError
+from flux.exceptions import ConfigurationError, FluxError, UserError
 from flux.host.answers import Resolution
 from flux.host.fork import Change, fork
 from flux.host.replay import replay
-from flux.journal.records import Asked, Finished, Started
+from flux.journal.records import Asked, Finished, Receipt, Started
 from flux.settings.config import load_config
 from tests.support.approvers import Person
 from tests.support.crashes import Crashing
@@ -116,7 +115,7 @@ def test_only_a_person_lets_a_command_leave_the_sandbox(project, peek):
 def test_what_was_approved_as_confined_stays_so_after_a_change_of_mode(project, peek):
     parked = project.run(peek(), mode="auto", ask=["proc.run"])
     (asked,) = project.records(parked.session, Asked)
-    assert is_confined_action(asked.request.actions[0])
+    assert asked.request.actions[0].confined
     assert project.resume(parked.session, APPROVE, mode="ask", ask=["proc.run"]).result == 1
 
 
@@ -216,3 +215,48 @@ def test_a_change_of_mode_holds_from_the_next_call_and_keeps_the_prompts_prefix(
     assert "The mode is `auto`" in prompt
     said = [message.content or "" for message in model.requests[-1].messages]
     assert [text.split("`")[1] for text in said if "changed the mode" in text] == ["plan", "ask"]
+
+
+class Switcher(Person):
+    """Changes the run's mode while a request is open."""
+
+    def start(self, project, source, mode):
+        host = project.host(approver=self)
+        self.mode, self.run = mode, host.start_flow(host.load(source, "test.flux"), {})
+        return finish(self.run)
+
+    async def review(self, request):
+        self.run.set_mode(self.mode)
+        return await super().review(request)
+
+
+def test_plan_mode_refuses_a_call_that_was_waiting_for_its_approval(project):
+    outcome = Switcher().start(project, WRITE.format("a"), "plan")
+    assert "plan mode" in outcome.error and not project.files()
+
+
+@needs_sandbox
+def test_auto_mode_confines_a_call_that_was_waiting_for_its_approval(project, peek):
+    assert Switcher().start(project, peek(), "auto").result == 1
+
+
+def test_what_auto_let_through_before_a_crash_asks_again_in_ask_mode(project):
+    def crash(event):
+        if isinstance(event, Receipt):
+            raise FluxError("crashed")
+
+    parked = project.run(WRITE.format("a"))
+    assert project.resume(parked.session, mode="auto", listener=crash).status == "failed"
+    assert project.resume(parked.session, mode="ask").status == "awaiting_approval"
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("setting", "is_marked"), [("", False), ("network = true", True), ('writable = ["/srv"]', True)]
+)
+def test_a_confined_command_cannot_be_undone_if_its_sandbox_is_open(
+    project, peek, setting, is_marked
+):
+    project.configure(f"[sandbox]\nalways = true\n{setting}")
+    project.run(peek(), approver=(person := Person(False)))
+    assert bool(person.requests[0].cannot_undo) == is_marked

@@ -359,7 +359,7 @@ def test_the_workspaces_code_gets_no_credentials(repo, project, key, value):
     assert (opened("push"), opened("write")) == ((True, True), (False, False))
     repo.git("config", key, value) if key else repo.script(value)
     assert opened("push") == (False, False)
-    assert "without --yes" in repo.refusal("git_push", yes=True)
+    assert "`unconfined`" in repo.refusal("git_push", yes=True)
 
 
 def test_the_workspace_cannot_have_a_file_uncovered(repo, project):

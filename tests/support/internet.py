@@ -16,6 +16,13 @@ class _Handler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_CONNECT(self):
+        """As a proxy that wants a password. It serves what comes through the tunnel itself."""
+        is_known = "Proxy-Authorization" in self.headers
+        self.send_response(200 if is_known else 407)
+        self.end_headers()
+        self.close_connection = not is_known
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)

@@ -6,10 +6,12 @@ import socket
 import pytest
 
 from flux.envelope.modes import mode_set_by
+from flux.journal.records import Remote
 from flux.present.requests import WITHDRAWN
 from flux.services.chat.chat import Chat, Options
 from flux.services.chat.view import Decision, Notice, Said, Table
 from flux.settings.saved_modes import SavedMode
+from flux.system.local import LocalSystem
 from tests.support.project import call, reply
 from tests.support.sandbox import needs_sandbox
 from tests.surfaces.test_chat import talk
@@ -137,3 +139,13 @@ def test_a_question_about_a_host_is_withdrawn_when_its_command_ends(project):
     assert proposal.actions[0].title == f"sandbox.connect: 127.0.0.1:{port}"
     assert WITHDRAWN in view.texts(Notice)
     assert project.store.runs(view.chat.session)[0].status == "done"
+
+
+def test_a_remote_projects_mode_narrows_a_saved_one(project):
+    (root := project.folder / "theirs" / ".flux").mkdir(parents=True)
+    (root / "config.toml").write_text('mode = "ask"')
+    remote = Remote("https://elsewhere.example")
+    SavedMode(project.home, project.root, remote.url).write("auto")
+    host = project.host(system=LocalSystem(root.parent), remote=remote)
+    asyncio.run(host.prepare())
+    assert Chat(host, Options(project.home, "mock")).modes.current == "ask"

@@ -141,6 +141,24 @@ def test_the_users_own_proxy_is_used_for_allowed_hosts_only(system, environ, int
     assert internet.resolved == ["proxy.example"]
 
 
+def test_a_tunnel_goes_through_the_users_own_proxy(system, environ, internet):
+    environ["https_proxy"] = "http://me:pw@proxy.example:3128"
+    command = sh('curl -spw " %{http_connect}" a.example/hello', hosts=("a.example",))
+    assert said(system, command) == "hi 200"
+    (target, headers), (path, inner) = internet.requests
+    assert (target, headers["Proxy-Authorization"]) == ("a.example:80", "Basic bWU6cHc=")
+    assert path == "/hello" and "Proxy-Authorization" not in inner
+    environ["https_proxy"] = "http://proxy.example:3128"
+    assert said(system, command) == " 502"
+    assert internet.connected == [(PUBLIC, 3128)] * 2
+
+
+def test_a_query_with_no_path_before_it_is_passed_on_whole(system, internet):
+    script = "curl -s --request-target 'http://a.example?to=/hello' a.example"
+    said(system, sh(script, hosts=("a.example",)))
+    assert [path for path, _ in internet.requests] == ["/?to=/hello"]
+
+
 def test_a_sessions_commands_share_a_loopback_and_a_tmp(system, root, internet):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.envelope.cancellation import stop_if_cancelled
-from flux.envelope.confinement import CONFINED, is_confined_action
+from flux.envelope.confinement import CONFINED
 from flux.envelope.fork_repeats import is_repeat
 from flux.envelope.gate import Gate
 from flux.envelope.operation import BY_POLICY, Call, Operation
@@ -136,10 +136,13 @@ class Approvals:
         With `renew`, one that was issued in another session, under another policy or by another
         process's `--yes` is asked for again.
         """
-        step = site.step
-        receipt = self._journal.find(Receipt, step)
+        receipt = self._journal.find(Receipt, site.step)
         if receipt and not (renew and self._has_expired(receipt)):
             return receipt
+        return await self._new_receipt(site, actions)
+
+    async def _new_receipt(self, site: CallSite, actions: tuple[Action, ...]) -> Receipt:
+        step = site.step
         stop_if_cancelled(self._journal, site)
         with site.waiting_for_a_person():
             async with self._one_at_a_time:
@@ -195,7 +198,7 @@ class Approvals:
             return call
         started = self._journal.find(Started, call.site.step)
         was_started = started and (started.confined or self._was_confined_by_yes(call, started))
-        was_approved = permit and permit.action and is_confined_action(permit.action)
+        was_approved = permit and permit.action and permit.action.confined
         return replace(call, confinement=CONFINED) if was_started or was_approved else call
 
     def _was_confined_by_yes(self, call: Call, started: Started) -> bool:
@@ -212,7 +215,11 @@ class Approvals:
             return Permit(_BY_YES if asks else BY_POLICY)
         else:
             action = await self._freeze(call, shown=True)
-        receipt = await self.obtain(call.site, (action,), renew=True)
+        earlier = self._journal.find(Receipt, call.site.step)
+        if asks and earlier and earlier.how == "policy" and not self._journal.replaying:
+            receipt = await self._new_receipt(call.site, (action,))  # A wider mode gave that one.
+        else:
+            receipt = await self.obtain(call.site, (action,), renew=True)
         if not receipt.approved:
             raise Denied(f"{action.op} was refused: {refusal_of(receipt)}")
         return Permit(Grant(receipt.how, receipt.by), action)

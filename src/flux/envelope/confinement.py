@@ -10,19 +10,17 @@ from msgspec import Struct
 from flux.envelope.command_lines import words_of
 from flux.envelope.rules import covers_command
 from flux.exceptions import Denied
-from flux.journal.records import Action, Subject
+from flux.journal.records import Subject
 from flux.values import Object
 
 if TYPE_CHECKING:
     from flux.envelope.modes import Mode
     from flux.envelope.operation import Call, Operation
     from flux.envelope.services import RunServices
+    from flux.system.commands import Sandbox
 
 UNCONFINED = "unconfined"
 """The parameter with which a call asks to leave the sandbox. Its value is the reason."""
-
-IN_THE_SANDBOX = "; runs in the sandbox"
-"""How the rule of a frozen action ends if the action is confined."""
 
 
 class Confinement(Struct, frozen=True):
@@ -47,9 +45,9 @@ def is_confined(call: Call) -> bool:
     return call.confinement.confined
 
 
-def is_confined_action(action: Action) -> bool:
-    """Whether the action was frozen, and so shown and approved, as one that runs in the sandbox."""
-    return action.rule.endswith(IN_THE_SANDBOX)
+def is_contained(sandbox: Sandbox) -> bool:
+    """Whether it opens neither the whole network nor a folder outside the workspace."""
+    return not (sandbox.network or sandbox.writable)
 
 
 class Confiner:

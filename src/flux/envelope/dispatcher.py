@@ -59,8 +59,12 @@ class Dispatcher:
                     return step.succeed(await _perform(call))
                 except SymlinkInPath:  # Nothing was read through the link. Authorize its target.
                     step = Step(journal, self._secrets, site, operation, arguments)
-            call = await gate.authorize(site, operation, step.input)  # validate, authorize
-            call = await self._approvals.admit(call, permit)  # approve
+            while True:
+                mode = gate.policy.mode
+                call = await gate.authorize(site, operation, step.input)  # validate, authorize
+                call = await self._approvals.admit(call, permit)  # approve
+                if gate.policy.mode == mode:  # A person may change it while the call waits.
+                    break
             call = recovery.with_key(call, step.started)
             step.start(call, await save(call))  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome

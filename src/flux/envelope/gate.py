@@ -5,7 +5,7 @@ from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
-from flux.envelope.confinement import IN_THE_SANDBOX, Confinement, Confiner, is_confined
+from flux.envelope.confinement import Confinement, Confiner, is_confined, is_contained
 from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
@@ -151,8 +151,10 @@ class Gate:
             subjects=call.subjects,
             effects=tuple(sorted(call.operation.effects)),
             risk=call.operation.risk,
-            rule=verdict.rule + (IN_THE_SANDBOX if is_confined(call) else ""),
+            rule=verdict.rule,
             needs_person=verdict.needs_person,
+            confined=is_confined(call),
+            contained=is_confined(call) and is_contained(self._run.settings.sandbox),
         )
 
     async def _foreseen_failure(self, call: Call, earlier: Sequence[Call]) -> Failure | None:

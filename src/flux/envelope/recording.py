@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from flux.changes import Rewrite
+from flux.envelope.confinement import is_contained
 from flux.envelope.operation import Aborted, Call
 from flux.envelope.put_back import PutBack, put_back
 from flux.envelope.secret_files import register_changed
@@ -144,7 +145,7 @@ def _limits_of(command: Command) -> PathLimits:
 
 async def _take(run: RunServices, step: str, command: Command | None = None) -> Snapshotted:
     sandbox = command.sandbox if command and not command.git else None
-    contained = sandbox is not None and not (sandbox.network or sandbox.writable)
+    contained = sandbox is not None and is_contained(sandbox)
     id = ""
     try:
         if not (sandbox and sandbox.paths.read_only and not _processes_of(run)):

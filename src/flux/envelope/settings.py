@@ -33,8 +33,3 @@ class Settings(Struct, frozen=True):
     def confines(self, *, assume_yes: bool) -> bool:
         """Whether commands must run in the sandbox, in every mode."""
         return self.always_sandbox or (assume_yes and not self.no_sandbox)
-
-    def confinement(self, *, unattended: bool) -> Sandbox | None:
-        """The sandbox for a process, if it needs one. `unattended` means approved by `--yes`."""
-        confined = self.always_sandbox or (unattended and not self.no_sandbox)
-        return self.sandbox if confined else None

@@ -85,9 +85,8 @@ def _served(
 
 def _check_standing(served: Sequence[r.StepRecord], restored: set[str]) -> None:
     for record in served:
-        if isinstance(record, r.Started | r.Changed) and restored & {
-            c.path for c in record.changes
-        }:
+        changes = record.changes if isinstance(record, r.Started | r.Changed) else ()
+        if restored & {change.path for change in changes}:
             raise UserError(
                 f"{record.step} has been undone, so it cannot be served as done;"
                 f" fork with --at {record.step} or earlier"

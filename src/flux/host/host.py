@@ -117,6 +117,7 @@ class Host:
         hidden = place_undo_secrets(self.store, config.home or flux_home(environ))
         self.system = system or LocalSystem(Path(root), hidden, environ)
         self._is_local = system is None
+        self._widest_mode: Mode = "auto"
         self.workspace, self.remote, self.environ = root, remote, environ
         self.user_files = user_files or files_in(config.home)
         self._policy, self._save_rules = config.policy.adding(rules), save_rules
@@ -195,6 +196,11 @@ class Host:
         return Programs(self.workspace, self.environ) if self._is_local else None
 
     @property
+    def widest_mode(self) -> Mode:
+        """The widest default that a remote project allows, once the host is prepared."""
+        return self._widest_mode
+
+    @property
     def policy(self) -> Policy:
         return self._policy
 
@@ -257,7 +263,7 @@ class Host:
             if not self._is_described:
                 root = (await self.system.describe()).workspace
                 if self.remote:
-                    self._policy = await remote_policy(self._policy, self.system, root)
+                    await self._narrow_by_remote_project(root)
                 self._is_described = True
             await register_secret_files(self.system, self._policy, self.secrets)
         except RunError as error:
@@ -483,6 +489,12 @@ class Host:
         if is_needed:
             self.model(name)
         return name
+
+    async def _narrow_by_remote_project(self, root: str) -> None:
+        narrowed = await remote_policy(replace(self._policy, mode="auto"), self.system, root)
+        self._widest_mode = narrowed.mode
+        mode = min(self._policy.mode, narrowed.mode, key=MODES.index)
+        self._policy = replace(narrowed, mode=mode)
 
     def _mode_to_resume_in(self, journal: Journal) -> Mode:
         """A new fork may leave out the change that narrowed its parent's mode, and is no wider."""

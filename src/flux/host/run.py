@@ -16,6 +16,7 @@ from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
 from flux.envelope.modes import Mode, checked_mode, recorded_mode
 from flux.envelope.policy import Caller
+from flux.envelope.recording import recorded_run
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
 from flux.envelope.site import CallSite, Stopwatch
@@ -219,7 +220,8 @@ class Run:
 
     async def _run_flow(self, env: Object, site: CallSite) -> Json:
         try:
-            result = await self._interpreter.run(self._flow, env, site)
+            async with recorded_run(self):
+                result = await self._interpreter.run(self._flow, env, site)
         except (Parked, RunError, ReplayEnded):
             await self.kind.after(self, site, None)
             raise

@@ -8,7 +8,6 @@ from typing import cast, get_args
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
-from flux.envelope.recording import recorded_run
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import InvalidValue, RunError
@@ -93,11 +92,8 @@ class Interpreter:
         """Run it on `env`, which holds its checked inputs, and then whatever it binds."""
         if old_runs.is_old(self._compiler.run.journal.opened):
             site = old_runs.traced(site)
-        if site.step:
-            return await self._run(flow, self._compiler.block(flow.body), env, site)
-        async with recorded_run(self._compiler.run):
-            body = checkpoints.from_checkpoint(self._compiler, flow.body)
-            return await self._run(flow, body, env, site)
+        compile = Compiler.block if site.step else checkpoints.from_checkpoint
+        return await self._run(flow, compile(self._compiler, flow.body), env, site)
 
     async def _run_composite(self, flow: tree.Flow, call: Call) -> Json:
         if flow.name not in self._composites:

@@ -144,6 +144,8 @@ class Action(Part, frozen=True):
     changes: tuple[FileChange, ...] = ()
     diff: str | None = None
     needs_person: str | None = None  # Why only a person can approve it, if so.
+    confined: bool = False  # Whether its commands run in the sandbox.
+    contained: bool = False  # Whether that sandbox lets nothing outside the workspace change.
 
 
 class Question(Part, frozen=True, tag="question"):

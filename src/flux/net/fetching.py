@@ -38,7 +38,7 @@ async def fetch(
     network: Network, request: Fetch, *, keep: bool = False, remedy: str = _REMEDY
 ) -> Fetched:
     """With `keep`, safe methods share connections. `remedy` says how to grant a private host."""
-    method, server = _method(request.method), parse_url(request.url).authority
+    method, server = checked_method(request.method), parse_url(request.url).authority
     headers, progress = _DEFAULT_HEADERS | checked_headers(request.headers), Progress()
     if keep and method in SAFE_METHODS:
         del headers["connection"]
@@ -72,7 +72,7 @@ async def _body(server: str, response: HttpResponse) -> bytes:
     return body
 
 
-def _method(method: str) -> str:
+def checked_method(method: str) -> str:
     # CONNECT opens a tunnel past the guard, and TRACE echoes credentials.
     if not _TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE"):
         raise InvalidValue(f"{excerpt(method)} is not a method that can be sent")

@@ -5,6 +5,7 @@ it can pass for a second request to another host.
 """
 
 import asyncio
+import re
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ Opener: TypeAlias = Callable[[Url, bool], Awaitable[Route]]
 """Connects to a URL's server, for a tunnel if the flag is set. Raises `Denied` or `RunError`."""
 
 _HEAD_SECONDS = 60
+_ORIGIN = re.compile(r"^[^/]*//[^/?]*/?")
 _HOP_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 
 
@@ -81,7 +83,7 @@ async def _forward(client: _Peer, request: h11.Request, opener: Opener) -> None:
             await relay(client.stream, route.stream)
             return
         server = _Peer(route.stream, h11.CLIENT)
-        path = "/" + target.partition("//")[2].partition("/")[2]
+        path = "/" + _ORIGIN.sub("", target)
         headers = [(b"Host", url.authority.encode()), *_passed(request.headers.raw_items())]
         if route.proxy_headers is not None:
             path, headers = url.origin + path, [*headers, *route.proxy_headers]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, assert_never
 
-from flux.envelope.confinement import UNCONFINED, is_confined_action
+from flux.envelope.confinement import UNCONFINED
 from flux.envelope.rules import CONNECT
 from flux.envelope.settings import Settings
 from flux.journal.journal import unanswered
@@ -68,7 +68,9 @@ def note_of(action: Action) -> str:
         f"{action.risk} risk",
         "only a person can approve it" if is_in_caution else action.rule,
     ]
-    if is_command(action) and not (is_confined_action(action) or "not confined" in action.rule):
+    if action.confined:
+        parts.append("runs in the sandbox")
+    elif is_command(action) and "not confined" not in action.rule:
         parts.append("runs outside the sandbox")
     return "; ".join(parts)
 

@@ -8,8 +8,6 @@ _CHANGE_NOTHING = frozenset({"read", "model", "network"})
 """A request that may change something also has the effect `send_external`."""
 _A_CONTAINER = "judged one by one"
 """How the rule for a container ends. Each call inside it has its own approval."""
-_CONFINED = "runs in the sandbox"
-"""How the rule for a confined command ends."""
 
 
 def why_irreversible(action: Action) -> str | None:
@@ -18,7 +16,7 @@ def why_irreversible(action: Action) -> str | None:
         return None
     match action.changes:
         case [] if "process" in action.effects:
-            if action.rule.endswith(_CONFINED) and not action.op.startswith("git_"):
+            if action.contained and not action.op.startswith("git_"):
                 return None
             return "undo restores the workspace's files, but nothing else that it does"
         case [] if not _CHANGE_NOTHING.issuperset(action.effects):

@@ -1,11 +1,11 @@
 """The git client of the git operations. A read runs no other program, and a change is confined.
 
-A change is confined wherever `--yes` would confine a process, even if a rule allowed it, because
-it runs hooks and filters.
+A change runs hooks and filters, so the gate confines it wherever it would confine a process.
 """
 
 from collections.abc import Sequence
 
+from flux.envelope.confinement import UNCONFINED, is_confined
 from flux.envelope.operation import Aborted, Call
 from flux.envelope.recording import recorded
 from flux.envelope.secret_files import register_changed
@@ -30,9 +30,10 @@ class Git:
 
     def __init__(self, call: Call) -> None:
         self._call, self._run = call, call.run
-        self._sandbox = call.run.settings.confinement(
-            unattended=call.run.approvals.assume_yes or call.grant.unattended
-        )
+        settings, confined = call.run.settings, is_confined(call)
+        if not call.operation.runs_commands:  # A listing of files for the prompt, judged as `glob`.
+            confined = settings.confines(assume_yes=call.run.approvals.assume_yes)
+        self._sandbox = settings.sandbox if confined else None
         self._read_sandbox: Sandbox | None = None
         self._always_confined = False
         self.prefix = ""
@@ -83,7 +84,7 @@ class Git:
             otherwise = (
                 "start the server with --no-sandbox"
                 if self._always_confined
-                else "approve the call yourself, without --yes or sandbox.always"
+                else f"give `{UNCONFINED}` a reason, for a person to approve"
             )
             raise Denied(
                 f"{need}, which the sandbox withholds because {hazard} could run the workspace's"

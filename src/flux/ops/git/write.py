@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from flux.envelope.confinement import is_confined
 from flux.envelope.operation import Call
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.journal.records import Subject
@@ -15,19 +14,11 @@ from flux.values import count, excerpt
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
-class _Git(Git):
-    """The client for a change, which is confined exactly where the gate decided so."""
-
-    def __init__(self, call: Call) -> None:
-        super().__init__(call)
-        self._sandbox = call.run.settings.sandbox if is_confined(call) else None
-
-
 async def check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
     """Raises what the operation would before it changes anything."""
     if any(not (each.operation.is_read or each.operation.files) for each in earlier):
         return  # An earlier command may make the repository, the branch or the remote.
-    git = await _Git.open(call)
+    git = await Git.open(call)
     match verb:
         case "stage" if not earlier:
             await _to_stage(call, git, await _pathspecs(call))
@@ -44,7 +35,7 @@ async def check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
 
 
 async def stage(call: Call) -> str:
-    git, paths = await _Git.open(call), await _pathspecs(call)
+    git, paths = await Git.open(call), await _pathspecs(call)
     names = await _to_stage(call, git, paths)
     output = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
     return f"staged {count(len(names), 'file')}\n{output}".strip()
@@ -64,7 +55,7 @@ async def _to_stage(call: Call, git: Git, paths: Sequence[str]) -> list[str]:
 
 
 async def unstage(call: Call) -> str:
-    git, paths = await _Git.open(call), await _pathspecs(call)
+    git, paths = await Git.open(call), await _pathspecs(call)
     names = await git.query(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
     output = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
     return f"unstaged {count(len(names), 'file')}\n{output}".strip()
@@ -76,14 +67,14 @@ async def _check_signing(git: Git) -> None:
 
 
 async def commit(call: Call) -> str:
-    git = await _Git.open(call)
+    git = await Git.open(call)
     await _check_signing(git)
     message = f"{call.arguments['message']}\n\n{call.arguments.get('body', '')}"
     return await git.change("commit", "--cleanup=whitespace", "--file=-", stdin=message.encode())
 
 
 async def checkout(call: Call) -> str:
-    git = await _Git.open(call)
+    git = await Git.open(call)
     name = await _branch_name(git, call.arguments["branch"])
     switch = ("switch", "--no-guess", "--no-recurse-submodules", "--no-overwrite-ignore")
     if call.arguments.get("create"):
@@ -108,7 +99,7 @@ async def _branch_ref(git: Git, name: str) -> str:
 
 
 async def branch(call: Call) -> str:
-    git = await _Git.open(call)
+    git = await Git.open(call)
     name = await _branch_name(git, call.arguments["name"])
     if call.arguments.get("delete"):
         return await _delete(git, name)
@@ -130,7 +121,7 @@ async def _push_target(call: Call, git: Git) -> tuple[str, str]:
 
 
 async def push(call: Call) -> str:
-    git = await _Git.open(call)
+    git = await Git.open(call)
     remote, ref = await _push_target(call, git)
     alone = ("--no-follow-tags", "--recurse-submodules=no")
     return await git.change("push", *alone, "--", remote, f"{ref}:{ref}", mode="push")

@@ -64,7 +64,11 @@ def prepare(call: Call) -> Request:
 
 def check(call: Call) -> None:
     """Raises what making the request would, before anything is resolved or sent."""
+    from flux.net.fetching import checked_headers, checked_method
+
     request = prepare(call)
+    checked_method(request.method)
+    checked_headers(request.headers)
     if name := call.arguments.get("secret"):
         _secret(call.run, name, request.url)
 

@@ -44,7 +44,7 @@ class Modes:
             return self._chosen
         configured = self._host.policy.mode  # A remote project's is known only once it is reached.
         default = configured if configured == "plan" else self._default or configured
-        return min(default, self._widest, key=MODES.index)
+        return min(default, self._widest, self._host.widest_mode, key=MODES.index)
 
     @property
     def label(self) -> str:
@@ -91,6 +91,8 @@ class Modes:
             return
         if host.remote:
             await host.prepare()
+        if host.widest_mode != "auto":
+            return
         if await self._sandbox_problem() or self._chosen or self.current != "ask":
             return
         self._saved.write(None)
