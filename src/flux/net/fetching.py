@@ -4,27 +4,19 @@ A request that may have changed something never fails with an error that `retry`
 """
 
 import asyncio
-import re
-from collections.abc import Mapping
 
 from flux import __version__
 from flux.exceptions import Denied, InDoubt, Interrupted, InvalidValue, LimitReached
 from flux.net.bodies import read_bounded
 from flux.net.messages import Fetch, Fetched
 from flux.net.network import Network, NetworkError, Progress, Stalled
+from flux.net.request_checks import checked_headers, checked_method
 from flux.net.transport import HttpResponse
 from flux.net.urls import SAFE_METHODS, parse_url
-from flux.values import excerpt
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
 
 _REMEDY = "add the host to `web` under [private_net] in config.toml"
-_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_HEADER_VALUE = re.compile(r"[\t -~]*")
-_RESERVED_HEADERS = frozenset(
-    {"host", "content-length", "transfer-encoding", "trailer", "te", "expect"}
-    | {"connection", "keep-alive", "proxy-connection", "upgrade"}
-)
 _DEFAULT_HEADERS = {
     "user-agent": f"flux/{__version__}",
     "accept": "*/*",
@@ -70,22 +62,3 @@ async def _body(server: str, response: HttpResponse) -> bytes:
     if (body := await read_bounded(response.body, MAX_BODY_BYTES)) is None:
         raise LimitReached(f"the response from {server} is larger than {MAX_BODY_BYTES >> 20} MiB")
     return body
-
-
-def checked_method(method: str) -> str:
-    # CONNECT opens a tunnel past the guard, and TRACE echoes credentials.
-    if not _TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE"):
-        raise InvalidValue(f"{excerpt(method)} is not a method that can be sent")
-    return method.upper()
-
-
-def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """An error never quotes a value, which may be a secret."""
-    for name, value in headers.items():
-        if not _TOKEN.fullmatch(name):
-            raise InvalidValue(f"{excerpt(name)} is not a valid header name")
-        if name.lower() in _RESERVED_HEADERS:
-            raise InvalidValue(f"the header {name} cannot be set: it follows from the request")
-        if not _HEADER_VALUE.fullmatch(value):
-            raise InvalidValue(f"the header {name} must be one line of printable ASCII")
-    return {name.lower(): value.strip() for name, value in headers.items()}

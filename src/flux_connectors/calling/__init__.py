@@ -11,7 +11,8 @@ from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.lang.functions.requests import url_segment
 from flux.lang.limits import bounded
-from flux.net.fetching import MAX_BODY_BYTES, checked_headers
+from flux.net.fetching import MAX_BODY_BYTES
+from flux.net.request_checks import checked_headers
 from flux.net.urls import parse_url
 from flux.ops.web.bodies import as_reply
 from flux.ops.web.failures import is_failure

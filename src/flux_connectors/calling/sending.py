@@ -8,10 +8,11 @@ from urllib.parse import parse_qs
 from msgspec.structs import replace
 
 from flux.exceptions import Denied, InDoubt, RunError
-from flux.net.fetching import checked_headers, fetch
+from flux.net.fetching import fetch
 from flux.net.messages import Fetch, Fetched
 from flux.net.network import Network, NetworkError, Unreachable
 from flux.net.redirects import is_redirect, redirect_target
+from flux.net.request_checks import checked_headers
 from flux.net.urls import SAFE_METHODS, parse_url
 from flux.secrets.registry import Secrets
 from flux_connectors.calling.credentials import AuthParams

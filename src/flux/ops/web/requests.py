@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from flux.envelope.operation import Call
 from flux.envelope.services import RunServices
 from flux.exceptions import Denied, InvalidValue
+from flux.net.request_checks import checked_headers, checked_method
 from flux.net.urls import Url, is_listed, parse_url
 from flux.values import Json, to_text
 
@@ -64,8 +65,6 @@ def prepare(call: Call) -> Request:
 
 def check(call: Call) -> None:
     """Raises what making the request would, before anything is resolved or sent."""
-    from flux.net.fetching import checked_headers, checked_method
-
     request = prepare(call)
     checked_method(request.method)
     checked_headers(request.headers)
