@@ -10,6 +10,7 @@ from flux.values import Json, Object, count, excerpt, lines, to_text
 
 _LONGEST_ARGUMENT = 60
 _LAST_LINES = 5
+_STOPPED = (-9, -15, 137, 143)  # The exit codes of SIGKILL and SIGTERM.
 
 
 def call(op: str, input: Object) -> str:
@@ -21,6 +22,14 @@ def result(finished: r.Finished) -> str:
     if finished.error:
         return one_line(f"{finished.error.kind}: {finished.error.message}".split("\n")[0], 300)
     return _value(finished.value) + (f" ({finished.note})" if finished.note else "")
+
+
+def has_failed(finished: r.Finished) -> bool:
+    """Whether the step is an error, or a command that failed. One that was stopped has not."""
+    match finished.value:
+        case {"exit_code": int(code), "stdout": str(), "stderr": str()}:
+            return code != 0 and not (finished.op == "proc.stop" and code in _STOPPED)
+    return finished.error is not None
 
 
 def last_output(finished: r.Finished) -> list[str]:

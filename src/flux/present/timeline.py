@@ -137,7 +137,7 @@ class Timeline:
             if self.status == "interrupted":
                 return "!", f"{called} → INTERRUPTED: no outcome was recorded{aside}"
             return "…", f"{called} → not finished{aside}"
-        mark = "!" if finished.was_interrupted else "✗" if recorded.went_wrong else "✓"
+        mark = "!" if finished.was_interrupted else "✗" if summaries.has_failed(finished) else "✓"
         if finished.op == r.MODEL_CALL:
             return mark, summaries.reply(finished)
         return mark, f"{called} → {summaries.result(finished)}{aside}"

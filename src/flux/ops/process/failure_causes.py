@@ -1,7 +1,7 @@
 """Reads a failed command's output for the errors that the sandbox causes.
 
-An error counts only if its line names a path that the sandbox limits, so a test that merely failed
-gets no note.
+An error about a file counts only if its line names a path that the sandbox limits, so a test that
+merely failed gets no note.
 """
 
 import posixpath
@@ -28,6 +28,7 @@ _NO_NETWORK = re.compile(
     r"|EAI_AGAIN",
     re.IGNORECASE,
 )
+_NO_GIT_IDENTITY = re.compile(r"(?:Author|Committer) identity unknown|unable to auto-detect email")
 _QUOTES = "'\"`\u2018\u2019"
 _BARE = rf"[^\s{_QUOTES}:,()]+"
 _PATH = re.compile(rf"(?<!\w)[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|({_BARE})(?=:)|(/{_BARE})")
@@ -57,6 +58,12 @@ def _causes(output: str, sandbox: Sandbox, root: str, cwd: str) -> Iterator[str]
         yield (
             "the sandbox hides git's history if it holds a file that a rule or secret_files keeps"
             " from being read; git_status, git_diff and git_log still work"
+        )
+    if _NO_GIT_IDENTITY.search(output):
+        yield (
+            "the sandbox hides the home folder, and so git's user.name and user.email; set"
+            " GIT_AUTHOR_NAME, GIT_AUTHOR_EMAIL, GIT_COMMITTER_NAME and GIT_COMMITTER_EMAIL"
+            " in the call's env, or list them in [process] env"
         )
     if not sandbox.network and _NO_NETWORK.search(output):
         yield (

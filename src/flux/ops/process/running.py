@@ -10,7 +10,12 @@ from flux.envelope.services import OutputTail
 from flux.exceptions import Interrupted, RunError
 from flux.ops.process import outputs
 from flux.ops.process.hosts import ask_about, record_hosts, refused_hosts, with_hosts
-from flux.ops.process.sandboxing import failure_cause, sandbox_for
+from flux.ops.process.sandboxing import (
+    background_failure_cause,
+    failure_cause,
+    remember_sandbox,
+    sandbox_for,
+)
 from flux.system.commands import Command, Exit, Killed
 from flux.values import Json, excerpt
 
@@ -80,7 +85,9 @@ def _failure(call: Call, exit: Exit, reason: str) -> str:
 
 async def start_program(call: Call, argv: Sequence[str]) -> str | ValueWithNote:
     command = await _command(call, argv, None)
-    return await start_recorded(call, command)
+    id = await start_recorded(call, command)
+    remember_sandbox(call, id)
+    return id
 
 
 async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
@@ -96,7 +103,8 @@ async def poll(call: Call, *, stop: bool) -> Json | ValueWithNote:
     record_hosts(call, exit)
     status = {"running": exit.code is None, "exit_code": exit.code}
     value = status | outputs.streams(exit, call.run.secrets)
-    return outputs.noted(value, exit, "it timed out" if exit.timed_out else "")
+    cause = background_failure_cause(call, call.arguments["id"], exit) if exit.code else ""
+    return outputs.noted(value, exit, "it timed out" if exit.timed_out else "", cause)
 
 
 async def run_shell(call: Call) -> Json | ValueWithNote:

@@ -124,8 +124,8 @@ def _ended(step: Step, call: a.ToolEnded) -> Step:
     match finished.error, finished.value:
         case r.Failure(message=message), _:
             result, _, output = message.partition("\n")
-        case _, {"exit_code": code, "stdout": str(out), "stderr": str(err)}:
-            output, has_failed = out + err, bool(code)
+        case _, {"exit_code": _, "stdout": str(out), "stderr": str(err)}:
+            output, has_failed = out + err, summaries.has_failed(finished)
         case _ if call.diff:
             marks = [line[:1] for line in call.diff.split("\n")[2:]]
             result, output = f"+{marks.count('+')} -{marks.count('-')}", call.diff

@@ -74,7 +74,7 @@ class Progress:
     def _operation(self, call: a.ToolEnded) -> None:
         record = call.record
         if (call.was_started or call.use or record.note) and not call.is_answered_question:
-            mark, colour = ("✗", "red") if record.error else ("✓", None)
+            mark, colour = ("✗", "red") if summaries.has_failed(record) else ("✓", None)
             called = summaries.call(call.op, call.input)
             self._line(f"  {mark} {called} → {summaries.result(record)}", colour)
             for line in summaries.last_output(record):
