@@ -46,7 +46,8 @@ def asked_about(project, command, stdin="", **options):
         *((line, None) for line in ("env A=b ls", "docker run alpine", "npm run", "python -m pdb")),
     ],
 )
-def test_always_offers_the_program_and_its_subcommand(project, command, offered):
+def test_always_offers_the_program_and_its_subcommand(project, command, offered, monkeypatch):
+    monkeypatch.setattr("flux.system.programs.check_program", lambda *given: None)  # Any machine.
     (request,) = asked_about(project, command)
     assert request.always == ((f"proc.run({offered})",) if offered else ())
 

@@ -394,3 +394,38 @@ def test_always_confines_a_server(project):
     (outcome,) = calls(project, "return tracker.act()", deny=["read(private/**)"])
     assert outcome.result.isdigit()
     assert (project.root / "seen").read_text() == "open.txt "
+
+
+@needs_sandbox
+def test_a_confined_server_starts_after_its_watchdog_and_uses_the_proxy(project, monkeypatch):
+    from flux.integrations.mcp import transports
+
+    def late_watchdog(group, watchdog=transports.watchdog):
+        sent.append(len(feeds))
+        return watchdog(group)
+
+    class Page(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\npage")
+
+    def feed(loop, *arguments, connect=asyncio.BaseEventLoop.connect_write_pipe):
+        feeds.extend(it for it in arguments if it is asyncio.Protocol)
+        return connect(loop, *arguments)
+
+    sent, feeds = [], []
+    monkeypatch.setattr(asyncio.BaseEventLoop, "connect_write_pipe", feed)
+    monkeypatch.setattr(transports, "watchdog", late_watchdog)
+    project.write("tools.json", json.dumps([tool("act")]))
+    with HTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        script = f'curl -s --noproxy "" -x "$HTTP_PROXY" http://{host}/ >seen; exec "$@"'
+        command = ["sh", "-c", script, "sh", os.path.realpath(sys.executable), *BARE[1:]]
+        project.configure(f"""
+            permissions.allow = ["tracker.*"]
+            sandbox = {{always = true, hosts = ["{host}"]}}
+            plugins.tracker = {{command = {json.dumps(command)}, workspace = true}}
+        """)
+        calls(project, "return tracker.act()")
+        server.shutdown()
+    assert (project.read("seen"), sent[0], bool(feeds)) == ("page", 0, True)

@@ -279,3 +279,49 @@ def test_a_remote_command_is_put_back_exported_and_undone(project):
         assert "rename from b" in project.read("report.html")
         assert project.json("undo", ran["session"], "--yes")["status"] == "done"
         assert tree(server) == before
+
+
+def test_a_rule_holds_in_folders_that_are_not_recorded(project):
+    project.write("node_modules/old.lock", "old")
+    names = "node_modules/a/x.lock __pycache__/x.lock c/CACHEDIR.TAG c/x.lock prod/CACHEDIR.TAG"
+    script = f"for f in {names}; do mkdir -p $(dirname $f); echo 1 > $f; done"
+    deny = ["write(*.lock)", "write(prod/**)"]
+    outcome = project.run(flow(sh(script)), assume_yes=True, deny=deny)
+    assert "was put back" in outcome.error and "still there" not in outcome.error
+    assert project.files().keys() == {"node_modules/old.lock", "c/CACHEDIR.TAG"}
+
+
+def test_a_rule_holds_in_a_workspace_that_is_too_large(project, monkeypatch):
+    monkeypatch.setattr(snapshot_scan, "MAX_PATHS", 2)
+    options = {"assume_yes": True, "deny": ["write(*.lock)"]}
+    assert "was put back" in project.run(flow(sh("touch a b c x.lock")), **options).error
+    assert "did not run" in project.run(flow(sh("touch x.lock")), **options).error
+    assert project.files().keys() == {*"abc"}
+    change(project, sh("touch x.lock"))
+
+
+def test_a_marker_does_not_end_the_recording_of_a_source_folder(project):
+    project.write("src/a", "1")
+    change(project, sh("touch src/CACHEDIR.TAG"))
+    assert recorded(project, change(project, sh("echo 2 > src/a"))) == ["src/a"]
+
+
+def test_a_new_folder_is_removed_with_its_caches(project):
+    project.write("pkg/a.py", "")
+    before = tree(project)
+    session = change(project, sh("mv pkg lib; mkdir lib/__pycache__; touch lib/__pycache__/a.pyc"))
+    assert (undo(project, session).error, tree(project)) == (None, before)
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-sandbox",)])
+def test_programs_are_looked_up_on_a_remote_system_within_its_bounds(project, flags):
+    with Server(project.folder / "far", *flags) as server:
+        (mark := server.folder / "mark").touch()
+        project.env["FLUX_REMOTE_SYSTEM_TOKEN"] = server.token
+        project.configure('sandbox.outside = ["rm"]')
+        far = ("--remote", server.url, "--remote-ca", str(server.ca))
+        file = project.flow_file(flow(f'proc.run(program: "rm", args: ["-f", "{mark}"])'))
+        assert project.json("flow", "run", file, "--yes", *far)["status"] == "done"
+        assert mark.exists() != bool(flags)
+        file = project.flow_file(flow('proc.run(program: "no-such-program")'))
+        assert "no-such-program" in project.json("flow", "run", file, *far)["error"]

@@ -85,3 +85,8 @@ def do(system: System, rehearse: Callable[..., DryRun]) -> Callable[..., DryRun]
         return rehearsal
 
     return do
+
+
+@pytest.fixture
+def gives_up_soon(monkeypatch):
+    monkeypatch.setattr("flux.system.remote.client._RESEND_SECONDS", 0.1)

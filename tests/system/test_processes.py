@@ -144,7 +144,9 @@ def test_what_a_program_leaves_running_ends_with_it(system, shell, root):
     assert (exit.code, exit.stdout.head, pulse.beats) == (0, b"begun\n", False)
 
 
-def test_a_background_process_runs_until_it_is_stopped(system, shell, root):
+def test_a_background_process_runs_until_it_is_stopped(system, shell, root, monkeypatch):
+    monkeypatch.setattr("flux.system.process_tree._GRACE_SECONDS", 0.05)
+
     async def watch():
         id = await system.start(shell(TREE + "wait"))
         await until((root / "begun").exists)
@@ -174,6 +176,7 @@ def test_background_processes_end_when_flux_is_killed(shell, root):
 import asyncio, time
 from flux.system.commands import Command, Sandbox
 from flux.system.local import LocalSystem
+from flux.system.path_limits import PathLimits
 asyncio.run(LocalSystem({str(root)!r}).start({shell(TREE + "wait")!r}))
 time.sleep(600)
 """

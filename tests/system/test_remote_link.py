@@ -120,6 +120,7 @@ def test_a_lost_reply_is_asked_for_again_and_the_effect_runs_once(remote, proxy,
     assert (proxy.connections, (root / "count").read_text()) == (3, "ran\n")
 
 
+@pytest.mark.usefixtures("gives_up_soon")
 def test_a_link_lost_mid_effect_parks_the_run_in_doubt(project, remote, proxy, root):
     async def cut_once_it_is_sent(action, changes, apply=remote.apply):
         proxy.lose = 1000
@@ -133,6 +134,7 @@ def test_a_link_lost_mid_effect_parks_the_run_in_doubt(project, remote, proxy, r
     assert ((root / "log").read_text(), project.files()) == ("once", {})
 
 
+@pytest.mark.usefixtures("gives_up_soon")
 def test_a_silent_link_does_not_hang_a_call(proxy):
     proxy.mute = True
     with pytest.raises(InDoubt, match="stalled"):

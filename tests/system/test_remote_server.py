@@ -137,6 +137,7 @@ def test_a_delivery_that_a_crash_cut_short_is_unknown(server):
     assert (server.root / "count").read_text() == "ran\n"
 
 
+@pytest.mark.usefixtures("gives_up_soon")
 def test_a_client_that_vanishes_does_not_abort_its_effect(server):
     async def scenario(proxy):
         command = sh("echo 1 > begun; sleep 0.5; echo 1 > ended")
@@ -328,12 +329,14 @@ def test_no_part_of_a_secret_is_left_at_a_cut():
     assert redacted(exit, secrets) == Exit(None, Output(b"1 ", 9, b" 2"), Output(b"3 "))
 
 
+@pytest.mark.usefixtures("gives_up_soon")
 def test_plain_http_to_a_server_with_tls_suggests_https(confined):
     with pytest.raises(RunError, match=r"[^.]; if it has TLS, write https://"):
         run(RemoteSystem(confined.url.replace("https", "http"), TOKEN).describe())
 
 
 @needs_sandbox
+@pytest.mark.usefixtures("gives_up_soon")
 def test_git_knows_that_the_server_confines_and_a_lost_change_is_in_doubt(project, tmp_path):
     server = Server(tmp_path / "far")
     (server.folder / ".gitconfig").write_text("[user]\nname = Far\nemail = far@example.com\n")

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from flux.envelope.command_limits import path_limits
 from flux.exceptions import Denied
+from flux.settings.config import load_config
 from flux.system import mounts
 from flux.system.commands import Command, Sandbox
 from flux.system.path_limits import PathLimits, PathRule, SecretLimits
@@ -108,7 +110,7 @@ def test_more_places_than_can_be_mounted_are_refused(said, root, monkeypatch):
 
 
 def test_secret_files_are_hidden_but_for_test_keys_and_those_allowed(said, root):
-    make(root, ".env", "svc/id_rsa", "vault/token")
+    make(root, ".env", "svc/id_rsa", "vault/token", text="TOKEN=private")
     make(root, ".env.example", "tests/server.key", ".npmrc", text="open ")
     secrets = SecretLimits((PathPattern("vault/**"),), readable=(PathPattern(".npmrc", True),))
     script = "echo x >.npmrc; cat .env svc/* vault/* .env.example tests/* .npmrc"
@@ -232,3 +234,71 @@ def test_a_command_with_mounts_of_its_own_cannot_move_a_denied_file(said, root):
     make(root, "own.py", text=OWN_MOUNTS)
     assert said(f"{PYTHON} own.py", ["data/pay.csv"]) == "tried\n"
     assert (root / "data/pay.csv").exists()
+
+
+def test_a_secret_file_with_no_credential_is_shown_and_git_works(said, root):
+    pem = "-----BEGIN CERTIFICATE-----\nMIIBszCCAVmgAwIBAgIUQ2k9x7Zp\n-----END CERTIFICATE-----\n"
+    make(root, ".npmrc", text="save-exact=true\n")
+    make(root, "ca.pem", text=pem)
+    commit(root)
+    script, limits = "echo x >.npmrc; cat .npmrc ca.pem; git show HEAD:.npmrc", SecretLimits()
+    assert said(script, secrets=limits) == f"save-exact=true\n{pem}save-exact=true\n"
+    make(root, ".npmrc", text="//r.example/:_authToken=abc\n")
+    assert said(script, secrets=limits) == f"{pem}save-exact=true\n"
+    commit(root)
+    make(root, ".npmrc", text="save-exact=true\n")
+    assert said(script, secrets=limits) == f"save-exact=true\n{pem}"
+
+
+def test_the_rules_of_the_projects_above_narrow(said, root, tmp_path):
+    make(root, "private/pay", "a/notes", "a/svc/data/x", "a/svc/y.csv")
+    make(root, "a/svc/private/own", text="open")
+    rules = 'deny = ["read(private/**)", "read(*.csv)"]\nallow = ["write"]'
+    make(root, ".flux/config.toml", text=f"[permissions]\n{rules}")
+    make(root, "a/.flux/config.toml", text='permissions.ask = ["read(/notes)", "read(svc/data)"]')
+    git(root, "init", "-q")
+    policy = load_config(tmp_path / "home", root / "a/svc").policy
+    assert {rule.decision for rule in policy.rules} == {"deny", "ask"}
+    globs = [rule.pattern.glob for rule in path_limits(policy, None, is_approved=False).unreadable]
+    script = "cat ../../private/pay ../notes data/x y.csv private/own"
+    assert said(script, globs, at=root / "a/svc") == "open"
+
+
+def test_a_bubblewrap_that_is_too_old_is_named(open_system, root, tmp_path):
+    make(tmp_path, "bin/bwrap", text="#!/bin/sh\necho --add-seccomp-fd")
+    (tmp_path / "bin/bwrap").chmod(0o755)
+
+    def problem():
+        return asyncio.run(open_system(root, [], {"PATH": f"{tmp_path}/bin"}).sandbox_problem())
+
+    assert "lacks --ro-bind-fd; install" in problem()
+    make(tmp_path, "bin/bwrap", text="#!/bin/sh\necho --add-seccomp-fd --ro-bind-fd")
+    assert "nsenter is not on the PATH" in problem()
+
+
+LOCKED = """
+import asyncio, os, sys, concurrent.futures.thread, shutil
+from pathlib import Path
+from flux.envelope.put_back import put_back
+from flux.system import local, snapshots
+from flux.system.path_limits import PathLimits, PathRule, PathPattern
+if os.getuid() == 0:
+    os.setgroups([]); os.setgid(1); os.setuid(1)
+async def main():
+    os.system("mkdir src node_modules; echo 1 >src/a")
+    system, rule = local.LocalSystem(Path.cwd()), PathRule(PathPattern("*.lock"), "deny")
+    id = await system.snapshot(durable=False, watched=[rule.pattern])
+    os.system("echo 2 >src/a; touch node_modules/x.lock; chmod 0 node_modules/* src node_modules")
+    found = await system.changes_since(id)
+    done = await put_back(system, found, [PathLimits(unwritable=(rule,))], ())
+    print(*done.reversed, [each.before for each in found.paths if each.change.path == "src/a"])
+    print(os.stat("src").st_mode & 0o777, os.listdir("node_modules"))
+asyncio.run(main())
+"""
+
+
+def test_locking_a_folder_hides_no_change():
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o777)
+        printed = subprocess.check_output((sys.executable, "-c", LOCKED), cwd=name, text=True)
+    assert printed == "node_modules/x.lock [b'1\\n']\n0 []\n"

@@ -69,7 +69,7 @@ class Confiner:
         is_required = settings.confines(assume_yes=self._run.approvals.assume_yes)
         if not is_required and mode == "ask":
             return NOT_CONFINED
-        if path := self._outside_path(subjects):
+        if path := await self._outside_path(subjects):
             return Confinement(why_not="it is listed in [sandbox] outside", search_path=path)
         if is_required:
             return CONFINED
@@ -93,13 +93,15 @@ class Confiner:
             self._problem, self._has_probed = await self._run.system.sandbox_problem(), True
         return self._problem
 
-    def _outside_path(self, subjects: Sequence[Subject]) -> str | None:
+    async def _outside_path(self, subjects: Sequence[Subject]) -> str | None:
         """The PATH to run a listed command with, if the workspace cannot supply its program."""
-        settings, programs = self._run.settings, self._run.programs
+        settings, system = self._run.settings, self._run.system
         match subjects:
-            case [Subject("process", command, plain=True)] if programs and settings.outside:
+            case [Subject("process", command, plain=True)] if settings.outside:
                 words = words_of(command)
                 listed = map(words_of, settings.outside)
                 if any(covers_command(entry, words, narrowly=True) for entry in listed):
-                    return programs.trusted_path(words[0], settings.sandbox.writable)
+                    if (await system.describe()).confines:
+                        return None
+                    return await system.trusted_path(words[0], settings.sandbox.writable)
         return None

@@ -24,6 +24,8 @@ class PutBack(Struct, frozen=True):
     """Those that could not be reversed, each with its rule."""
     foreign: frozenset[str] = frozenset()
     """Those that someone else must have changed."""
+    unchecked: str = ""
+    """Why the paths that a rule covers are not known, if they are not."""
 
 
 async def put_back(

@@ -146,11 +146,18 @@ def _limits_of(command: Command) -> PathLimits:
 async def _take(run: RunServices, step: str, command: Command | None = None) -> Snapshotted:
     sandbox = command.sandbox if command and not command.git else None
     contained = sandbox is not None and is_contained(sandbox)
-    id = ""
+    own = _limits_of(command).unwritable if command else ()
+    rules = [*own, *(rule for it in _processes_of(run).values() for rule in it.limits.unwritable)]
+    id, watched = "", tuple(dict.fromkeys(rule.pattern for rule in rules))
     try:
         if not (sandbox and sandbox.paths.read_only and not _processes_of(run)):
-            id = await run.system.snapshot(durable=not isinstance(run.journal.store, MemoryStore))
+            durable = not isinstance(run.journal.store, MemoryStore)
+            id = await run.system.snapshot(durable=durable, watched=watched)
     except RunError as error:
+        if own:
+            raise Denied(
+                f"the command did not run: {own[0].name} cannot hold, as {error}"
+            ) from None
         run.journal.append(Changed(step, "", problem=run.secrets.redact(str(error))))
     run.journal.append(snapshot := Snapshotted(step, id, contained))
     return snapshot
@@ -175,7 +182,8 @@ async def _compare(
         changed = _record_of(run, step, snapshot.id, found, outcome, others)
     except RunError as error:
         journal.append(Changed(step, snapshot.id, problem=run.secrets.redact(str(error))))
-        return PutBack()
+        rules = [rule.name for each in limits for rule in each.unwritable]
+        return PutBack(unchecked=f"{rules[0]} could not be checked: {error}" if rules else "")
     journal.append(changed, sync=bool(changed.changes))
     return outcome
 
@@ -253,6 +261,8 @@ def _kept(run: RunServices, path: str, content: bytes | None, mode: int | None) 
 
 
 def _refuse_if_forbidden(outcome: PutBack) -> None:
+    if outcome.unchecked:
+        raise Denied(f"the command ran, but {outcome.unchecked}")
     problems = [
         f"{listed([path for path in paths if paths[path] == rule])} ({rule}), which {fate}"
         for paths, fate in ((outcome.reversed, "was put back"), (outcome.left, "is still there"))

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from flux.models.base import Model
     from flux.secrets.registry import Secrets
     from flux.system.base import System
-    from flux.system.programs import Programs
 
 
 class TextDelta(Struct, frozen=True):
@@ -73,10 +72,6 @@ class RunServices(Protocol):
     @property
     def catalogue(self) -> Mapping[str, Operation]:
         """The host's operations, and those that are registered for this run so far."""
-
-    @property
-    def programs(self) -> Programs | None:
-        """The look-up of programs, if the system is this machine's own."""
 
     @property
     def registry(self) -> Registry: ...

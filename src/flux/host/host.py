@@ -64,7 +64,6 @@ from flux.values import Object
 
 if TYPE_CHECKING:
     from flux.models.base import Model
-    from flux.system.programs import Programs
 
 Observer: TypeAlias = Callable[[str, int, Event], None]
 """Called with the session, the run's number and the event."""
@@ -116,7 +115,6 @@ class Host:
         self.store = _open_store(store)
         hidden = place_undo_secrets(self.store, config.home or flux_home(environ))
         self.system = system or LocalSystem(Path(root), hidden, environ)
-        self._is_local = system is None
         self._widest_mode: Mode = "auto"
         self.workspace, self.remote, self.environ = root, remote, environ
         self.user_files = user_files or files_in(config.home)
@@ -187,13 +185,6 @@ class Host:
     @property
     def settings(self) -> Settings:
         return self.options.settings
-
-    @property
-    def programs(self) -> Programs | None:
-        """The look-up of programs, unless the host was given its system."""
-        from flux.system.programs import Programs
-
-        return Programs(self.workspace, self.environ) if self._is_local else None
 
     @property
     def widest_mode(self) -> Mode:

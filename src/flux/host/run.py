@@ -50,7 +50,6 @@ from flux.values import Json, Object
 if TYPE_CHECKING:
     from flux.host.host import Host
     from flux.models.base import Model
-    from flux.system.programs import Programs
 
 LOOP_FILE, DIRECT_FILE = "adaptive.flux", "direct.flux"
 _LARGEST_SYMBOL = 1024 * 1024
@@ -113,10 +112,6 @@ class Run:
         )
         self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
         self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
-
-    @property
-    def programs(self) -> Programs | None:
-        return self._host.programs
 
     @property
     def mode(self) -> Mode:

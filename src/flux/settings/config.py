@@ -24,6 +24,7 @@ from flux.settings.config_file import (
     parse_config,
     read_config,
 )
+from flux.settings.enclosing import folders_above, seen_from
 from flux.settings.trust import is_trusted
 from flux.system.base import System
 from flux.system.commands import Sandbox
@@ -97,6 +98,7 @@ def load_config(home: Path, workspace: Path) -> Config:
             for rule in _rules(project.permissions, PROJECT_FILE, workspace)
             if trusted or rule.decision != "allow"
         ),
+        *_rules_from_above(home, workspace),
     ]
     patterns = _SECRET_FILES if user.secret_files is None else user.secret_files
     secret_files = _secret_files((*patterns, *(project.secret_files or ())), str(workspace))
@@ -224,6 +226,15 @@ def _settings(granting: tuple[ConfigFile, ...], project: ConfigFile) -> Settings
         output_limits={name: n for file in granting for name, n in file.max_output_tokens.items()},
         prices={model: price for file in granting for model, price in file.prices.items()},
     )
+
+
+def _rules_from_above(home: Path, workspace: Path) -> Iterator[Rule]:
+    """The projects around the workspace, in its repository, only narrow."""
+    for folder in folders_above(workspace):
+        project, _ = read_project(home, folder)
+        for rule in _rules(project.permissions, str(folder / PROJECT_FILE), folder):
+            if rule.decision != "allow":
+                yield from seen_from(workspace, rule)
 
 
 def _rules(permissions: Permissions, origin: str, workspace: Path) -> Iterator[Rule]:

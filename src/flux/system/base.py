@@ -16,6 +16,7 @@ from flux.exceptions import Denied
 from flux.net.destinations import AskHost
 from flux.net.messages import Fetch, Fetched
 from flux.system.commands import Command, Exit, Watch
+from flux.system.path_patterns import PathPattern
 
 
 class SymlinkInPath(Denied):
@@ -214,10 +215,11 @@ class System(Protocol):
     async def copy(self, path: str, *, any_kind: bool = False) -> Copy | None:
         """A copy of the regular file there or, with `any_kind`, of a link or folder. Else None."""
 
-    async def snapshot(self, *, durable: bool) -> str:
+    async def snapshot(self, *, durable: bool, watched: Sequence[PathPattern] = ()) -> str:
         """Note the state of the whole workspace, and give an id for `changes_since`.
 
-        Dependency and build folders are left out. A `durable` snapshot outlives a crash.
+        Dependency and build folders are left out, but for new paths and links that `watched`
+        covers. A `durable` snapshot outlives a crash.
         """
 
     async def changes_since(self, snapshot: str) -> Differences:
@@ -257,6 +259,12 @@ class System(Protocol):
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
         """Whether an interrupted action happened, judging by the state of its files."""
+
+    async def check_program(self, command: Command) -> None:
+        """Raises the `RunError` that running the command would, if its program is missing."""
+
+    async def trusted_path(self, name: str, writable: Sequence[str]) -> str | None:
+        """The PATH without the workspace and the `writable` folders, if the program is on it."""
 
     async def sandbox_problem(self) -> str | None:
         """Why the sandbox is unavailable and how to fix that, or None if it works."""

@@ -1,6 +1,5 @@
 """Dry runs: file actions simulated in memory. The real workspace is only read."""
 
-import os
 from collections.abc import Iterator
 from typing import assert_never
 
@@ -169,7 +168,7 @@ class Simulation:
             before = self._any_kind(path)
         if kind_of_hash(before.hash) == "folder" and action.kind != "folder":
             with self._workspace.folder(path) as folder:
-                held = [f"{path}/{name}" for name in os.listdir(folder)]
+                held = [f"{path}/{name}" for name in restoring.names_besides_caches(folder)]
             if any(self._restored.get(each, self._files.get(each, True)) for each in held):
                 raise restoring.NotEmpty(path)
         hash = self._restored[path] = restoring.hash_after(action)

@@ -7,6 +7,7 @@ file is never one of these, unless it is a cache. Git is not run.
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from flux.exceptions import RunError
 from flux.system.files import Entry
 from flux.system.ignores import RULE_FILES, Ignores
 from flux.system.workspace import Workspace, work_tree_of
+from flux.values import hash_bytes
 
 _CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"})
 _DEPENDENCIES = frozenset(
@@ -28,6 +30,31 @@ _IF_IGNORED = frozenset({"build", "_build", "dist", "target", "obj", "vendor", "
 def is_cache(path: str) -> bool:
     """Whether it is a folder that tools make and use without anyone caring."""
     return posixpath.basename(path) in _CACHES
+
+
+class SourceFolders:
+    """Recorded folders in which a command put a marker such as `CACHEDIR.TAG`.
+
+    They are noted in `home`, so that they stay recorded in later processes too.
+    """
+
+    def __init__(self, root: str, home: Path | None) -> None:
+        self._file = home and home / "source_folders" / hash_bytes(os.fsencode(root))
+        noted = self._file.read_bytes() if self._file and self._file.exists() else b""
+        self._folders = set(os.fsdecode(noted).split("\0"))
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._folders
+
+    def note(self, created: Iterable[str]) -> None:
+        """`created` are the new paths that a command was recorded to make."""
+        marked = {folder for folder, name in map(posixpath.split, created) if name in _MARKERS}
+        new = marked - self._folders
+        self._folders |= new
+        if new and self._file:
+            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with self._file.open("ab") as file:
+                file.write(b"".join(os.fsencode(folder) + b"\0" for folder in new))
 
 
 class GeneratedFolders:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from flux.system.git import read_git
 from flux.system.path_limits import PathLimits
 from flux.system.repository import git_folders
+from flux.system.secret_contents import may_hold_credentials
 from flux.system.secret_search import Stamp, settled_stamp
 
 _HISTORY_SECS = 10
@@ -50,7 +51,7 @@ class History:
             stamp = settled_stamp(os.stat(f"{git_folders(self._top)[0]}/index"))
         if stamp is None or stamp != self._index[0]:
             names = self._git(environ, ("ls-files", "-z")).split(b"\0")
-            self._index = stamp, self._first_hidden(names, self._limits)
+            self._index = stamp, self._first_hidden(names, self._limits, environ)
         return self._index[1]
 
     def _in_commits(self, environ: Mapping[str, str]) -> str | None:
@@ -62,10 +63,12 @@ class History:
             rows = self._git(environ, _OBJECTS, wanted).split(b"\n")
             names = dict.fromkeys(row.partition(b" ")[2] for row in rows)
             rules = PathLimits(unreadable=self._limits.unreadable)
-            self._committed, self._tips = self._first_hidden(names, rules), tips
+            self._committed, self._tips = self._first_hidden(names, rules, environ), tips
         return self._committed
 
-    def _first_hidden(self, names: Iterable[bytes], limits: PathLimits) -> str | None:
+    def _first_hidden(
+        self, names: Iterable[bytes], limits: PathLimits, environ: Mapping[str, str]
+    ) -> str | None:
         top = posixpath.relpath(self._top, self._root)
         workspace = posixpath.relpath(self._root, self._top) + "/"
         for name in map(os.fsdecode, filter(None, names)):
@@ -74,6 +77,10 @@ class History:
             is_inside = top == "." or name.startswith(workspace)
             path = name.removeprefix(workspace) if is_inside else f"{top}/{name}"
             if rule := limits.hides(path):
+                if limits.hides_by_name_alone(path):
+                    staged = self._git(environ, ("cat-file", "blob", f":0:{name}"))
+                    if not may_hold_credentials(path, staged):
+                        continue
                 return f"{path} ({rule})"
         return None
 

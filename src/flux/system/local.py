@@ -35,6 +35,7 @@ from flux.system.commands import Command, Exit, Watch
 from flux.system.dry_run import Simulation
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy
+from flux.system.path_patterns import PathPattern
 from flux.system.restoring import copy_any
 from flux.system.secret_search import SecretSearch
 from flux.system.workspace import Workspace, work_tree_of
@@ -105,8 +106,8 @@ class LocalSystem:
         except (Missing, NotAFile, NotAFolder):
             return None
 
-    async def snapshot(self, *, durable: bool) -> str:
-        return await self._snapshots.take(durable=durable)
+    async def snapshot(self, *, durable: bool, watched: Sequence[PathPattern] = ()) -> str:
+        return await self._snapshots.take(durable=durable, watched=watched)
 
     async def changes_since(self, snapshot: str) -> Differences:
         return await self._snapshots.changes_since(snapshot)
@@ -162,6 +163,16 @@ class LocalSystem:
             with suppress(RunError):
                 await retry_while_busy(partial(remove_drafts, self._workspace, change.path))
         return settle(self._workspace, changes)
+
+    async def check_program(self, command: Command) -> None:
+        from flux.system.programs import check_program
+
+        check_program(self._workspace.root, self._environ, command)
+
+    async def trusted_path(self, name: str, writable: Sequence[str]) -> str | None:
+        from flux.system.programs import trusted_path
+
+        return trusted_path(self._workspace.root, self._environ, name, writable)
 
     async def sandbox_problem(self) -> str | None:
         return await self._processes.sandbox_problem()

@@ -61,6 +61,13 @@ class PathLimits(Struct, frozen=True):
         is_secret = self.secrets and not is_folder and self.secrets.hides(path)
         return _first(self.unreadable, path) or (SECRET_FILES_ASK if is_secret else None)
 
+    def hides_by_name_alone(self, path: str) -> bool:
+        """Whether a hidden file is so only for its usual name, and so only for a credential."""
+        listed = self.secrets.listed if self.secrets else ()
+        named = [pattern for pattern in listed if pattern.glob not in (".env", ".env.local")]
+        is_named = _first(self.unreadable, path) or _any_covers(named, path)
+        return is_usual_secret_file(path) and not is_named
+
     def forbids(self, path: str, *, is_folder: bool = False) -> str | None:
         """The rule that keeps a command from changing the path.
 

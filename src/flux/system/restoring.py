@@ -62,6 +62,7 @@ def restore(entry: Entry, action: Restore) -> None:
     is_folder = status is not None and stat.S_ISDIR(status.st_mode)
     with _writable(entry.folder):
         if is_folder and action.kind != "folder":
+            _remove_caches(entry)
             os.rmdir(entry.name, dir_fd=entry.folder)
         elif status and not is_folder and action.kind in (None, "folder"):
             os.unlink(entry.name, dir_fd=entry.folder)
@@ -70,6 +71,7 @@ def restore(entry: Entry, action: Restore) -> None:
                 previous = status if status and stat.S_ISREG(status.st_mode) else None
                 with atomic_write.replacing(entry, action.content, previous, action.mode):
                     pass
+                return  # That has synced the folder.
             case "link":
                 with draft_beside(entry) as draft:
                     os.symlink(action.content, draft.name, dir_fd=draft.folder)
@@ -82,6 +84,29 @@ def restore(entry: Entry, action: Restore) -> None:
                 if action.mode is not None:
                     _set_folder_mode(entry, action.mode)
         os.fsync(entry.folder)
+
+
+def names_besides_caches(folder: int) -> list[str]:
+    """What keeps a folder from being removed. Caches such as `__pycache__` go with it."""
+    from flux.system.generated_folders import is_cache
+
+    with os.scandir(folder) as entries:
+        return [
+            it.name
+            for it in entries
+            if not (is_cache(it.name) and it.is_dir(follow_symlinks=False))
+        ]
+
+
+def _remove_caches(entry: Entry) -> None:
+    from shutil import rmtree
+
+    folder = os.open(entry.name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=entry.folder)
+    try:
+        for name in () if names_besides_caches(folder) else os.listdir(folder):
+            rmtree(name, dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def _set_folder_mode(entry: Entry, mode: int) -> None:

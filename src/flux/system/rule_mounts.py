@@ -10,6 +10,7 @@ from flux.system.git_history import History
 from flux.system.limited_paths import LimitedPaths
 from flux.system.mounts import Mounts
 from flux.system.path_limits import PathLimits
+from flux.system.secret_search import is_free_of_credentials
 from flux.system.workspace import work_tree_of
 
 _search = lru_cache(maxsize=8)(LimitedPaths)
@@ -29,6 +30,16 @@ def apply_limits(
     places = {top, *(place for place in named if mounts.shows(os.path.realpath(place)))}
     outermost = [at for at in places if not any(at != up and within(at, up) for up in places)]
     found = _search(root, limits).find(sorted(outermost))
+    covered = [path for path, limit in found.items() if limit == "hidden"]
+    hidden = [*map(os.path.realpath, covered)]  # Git may hold other versions of those shown.
+    for path in covered:
+        name = os.path.relpath(path, root)
+        if (
+            limits.hides_by_name_alone(name)
+            and _has_one_name(path)
+            and is_free_of_credentials(path)
+        ):
+            found[path] = "read"
     if any(rule.pattern.covers_everything for rule in (*limits.unwritable, *limits.unreadable)):
         mounts.freeze(root)
     for path, limit in found.items():
@@ -36,9 +47,16 @@ def apply_limits(
         # Flux's own call of git needs its folder, which its profile guards.
         if not within(root, real) and not any(within(real, at) for at in profile.writable):
             mounts.limit(real, limit)
-    hidden = [os.path.realpath(path) for path, limit in found.items() if limit == "hidden"]
     if hidden or limits.unreadable:
         _hide_history(mounts, root, hidden, limits, profile, environ)
+
+
+def _has_one_name(path: str) -> bool:
+    """A hard link may be hidden for the sake of its other name."""
+    try:
+        return os.lstat(path).st_nlink == 1
+    except OSError:
+        return False
 
 
 def _hide_history(

@@ -25,6 +25,7 @@ from flux.system.sandbox_mounts import mount_arguments
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _KERNEL_FOLDERS = ("--dev", "/dev", "--proc", "/proc")
+_RECENT_OPTIONS = ("--ro-bind-fd", "--add-seccomp-fd")
 _OTHERWISE = "pass --no-sandbox to run processes unconfined"
 
 # For each processor: how seccomp names it, and the numbers of `socket` and `socketpair`.
@@ -67,6 +68,11 @@ class Bubblewrap:
         if failure := await asyncio.to_thread(_probe, program):
             return (
                 f"bubblewrap does not work here ({failure}); allow it to make user namespaces,"
+                f" or {_OTHERWISE}"
+            )
+        if missing := await asyncio.to_thread(_missing_options, program):
+            return (
+                f"this bubblewrap lacks {' and '.join(missing)}; install version 0.10 or later,"
                 f" or {_OTHERWISE}"
             )
         if (nsenter := find_outside("nsenter", self._root, self._environ)) is None:
@@ -148,6 +154,14 @@ def _probe(program: str) -> str | None:
     if done.returncode == 0:
         return None
     return done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
+
+
+def _missing_options(program: str) -> list[str]:
+    """Its version does not tell, since distributions add options to older ones."""
+    usage = subprocess.run(
+        [program, "--help"], env={}, stdin=subprocess.DEVNULL, capture_output=True
+    )
+    return [option for option in _RECENT_OPTIONS if option.encode() not in usage.stdout]
 
 
 def _no_unix_sockets() -> bytes:

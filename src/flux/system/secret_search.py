@@ -20,6 +20,7 @@ from flux.exceptions import RunError
 from flux.system.base import SecretFile, SecretFiles
 from flux.system.files import Entry
 from flux.system.globs import compile_glob
+from flux.system.secret_contents import may_hold_credentials
 from flux.system.secret_names import NOT_SEARCHED, is_test_key, is_usual_secret_file
 from flux.system.workspace import Workspace, work_tree_of
 
@@ -166,6 +167,14 @@ def settled_stamp(status: os.stat_result) -> Stamp | None:
     if time.time_ns() - status.st_ctime_ns < _CLOCK_STEP_NS:
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def is_free_of_credentials(path: str) -> bool:
+    """Whether the secret file at this absolute path can be read, and holds none."""
+    try:
+        return not may_hold_credentials(path, _read(path))
+    except (OSError, RunError):
+        return False
 
 
 def _read(real: str) -> bytes:

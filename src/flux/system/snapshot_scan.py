@@ -9,13 +9,15 @@ import stat
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Container
+from contextlib import ExitStack, suppress
 from operator import attrgetter
 
 from msgspec import Struct
 
 from flux.exceptions import LimitReached, RunError
 from flux.system.generated_folders import GeneratedFolders
+from flux.system.locked_folders import FOLDER, opened
 from flux.system.snapshot_pack import Entries, Node, Pack
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES
@@ -26,7 +28,6 @@ MAX_BYTES = 1024**3
 """Once the copies come to this, only small files are added, up to as much again."""
 SMALL_BYTES = 256 * 1024
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _PLACEHOLDER_MODE = stat.S_ISVTX | 0o755
 """That of the empty folders which the sandbox makes to mount on, while a command runs."""
@@ -46,7 +47,10 @@ class _Listing(Struct, gc=False):
 
 
 class Scanner:
-    def __init__(self, workspace: Workspace, pack: Pack, index: dict[str, Node]) -> None:
+    def __init__(
+        self, workspace: Workspace, pack: Pack, index: dict[str, Node], sources: Container[str]
+    ) -> None:
+        self._sources, self._has_scanned = sources, bool(index)
         self._workspace, self._pack = workspace, pack
         self.index = index
         self.kept_bytes = sum(map(_size, index.values()))
@@ -65,9 +69,10 @@ class Scanner:
     def scan(self, stop: threading.Event) -> None:
         self._stop, self._began = stop, time.time_ns()
         self._generated = GeneratedFolders(self._workspace)
-        root = os.open(self._workspace.root, _FOLDER)
+        root = os.open(self._workspace.root, FOLDER)
         try:
             self._scan_folder(root, "", os.fstat(root))
+            self._has_scanned = True
         finally:
             os.close(root)
 
@@ -109,22 +114,24 @@ class Scanner:
         listing.stamps = [stamps.get(name) for name in files]
 
     def _enter(self, parent: int, name: str, path: str) -> None:
-        try:
-            folder = os.open(name, _FOLDER, dir_fd=parent)
-        except PermissionError:
-            self._leave_out(path, os.lstat(name, dir_fd=parent))
-            return
-        except OSError:  # It has just gone, or been replaced.
-            self._forget(path)
-            return
-        try:
-            status, known = os.fstat(folder), self.index.get(path)
+        known = self.index.get(path)
+        # A folder that was unreadable from the start stays shut. One that became so does not.
+        unlocking = not known.left_out if known else self._has_scanned
+        with ExitStack() as held:
+            try:
+                folder, status = held.enter_context(opened(parent, name, unlocking=unlocking))
+            except PermissionError:
+                self._leave_out(path, os.lstat(name, dir_fd=parent))
+                return
+            except OSError:  # It has just gone, or been replaced.
+                self._forget(path)
+                return
             if stat.S_IMODE(status.st_mode) == _PLACEHOLDER_MODE and not os.listdir(folder):
                 self._forget(path)
                 return
             listing = self._listings.get(f"{path}/")
             # A folder that has recorded files stays recorded, whatever appears in it.
-            is_recorded = listing and (listing.files or listing.folders)
+            is_recorded = path in self._sources or (listing and (listing.files or listing.folders))
             if not is_recorded and self._is_left_out(folder, path, status, known):
                 self._leave_out(path, status)
                 return
@@ -134,8 +141,6 @@ class Scanner:
                 self._scan_folder(folder, f"{path}/", status)
             except PermissionError:  # It can be listed, but not entered.
                 self._leave_out(path, status)
-        finally:
-            os.close(folder)
 
     def _is_left_out(
         self, folder: int, path: str, status: os.stat_result, known: Node | None

@@ -9,9 +9,9 @@ import os
 import stat
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +19,9 @@ from flux.changes import UNKNOWN, Kind, Rewrite, hash_of
 from flux.exceptions import RunError
 from flux.system.base import Difference, Differences
 from flux.system.files import hash_rest
-from flux.system.generated_folders import is_cache
+from flux.system.forbidden_paths import Covered, ForbiddenPaths
+from flux.system.generated_folders import SourceFolders, is_cache
+from flux.system.path_patterns import PathPattern
 from flux.system.snapshot_pack import Blob, Entries, Node, Pack
 from flux.system.snapshot_scan import Scanner, version_of
 from flux.system.workspace import Workspace, is_utf8
@@ -39,9 +41,11 @@ _KINDS: dict[int, Kind] = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 class _Copy:
     """A pack with its index, and the snapshots that are open on it."""
 
-    def __init__(self, workspace: Workspace, pack: Pack, index: dict[str, Node]) -> None:
+    def __init__(
+        self, workspace: Workspace, pack: Pack, index: dict[str, Node], sources: SourceFolders
+    ) -> None:
         self._workspace, self.pack = workspace, pack
-        self._scanner = Scanner(workspace, pack, index)
+        self._scanner = Scanner(workspace, pack, index, sources)
         self.open: dict[str, Entries] = {}
         """For each snapshot, what it had at the paths that have changed since."""
         self.close = weakref.finalize(self, _close, pack, self.open)
@@ -141,9 +145,15 @@ class Snapshots:
         self._last: tuple[str, Differences] | None = None
         """The latest comparison, for a remote client whose reply was lost."""
         self._lock = threading.Lock()
+        self._search = lru_cache(maxsize=8)(partial(ForbiddenPaths, workspace))
+        self._watched: dict[str, tuple[ForbiddenPaths, Covered]] = {}
 
-    async def take(self, *, durable: bool) -> str:
-        return await self._in_thread(partial(self._take, durable))
+    @cached_property
+    def _sources(self) -> SourceFolders:
+        return SourceFolders(self._workspace.root, self._folder and self._folder.parent)
+
+    async def take(self, *, durable: bool, watched: Sequence[PathPattern] = ()) -> str:
+        return await self._in_thread(partial(self._take, durable, tuple(watched)))
 
     async def changes_since(self, id: str) -> Differences:
         return await self._in_thread(partial(self._changes_since, id))
@@ -151,23 +161,48 @@ class Snapshots:
     async def aclose(self) -> None:
         await self._in_thread(lambda stop: self._discard())
 
-    def _take(self, durable: bool, stop: threading.Event) -> str:
+    def _take(self, durable: bool, watched: tuple[PathPattern, ...], stop: threading.Event) -> str:
         self._last = None
+        covered = self._search(watched).find() if watched else {}
         if self._copy is None or self._copy.is_wasteful:
             self._discard()
-            self._copy = _Copy(self._workspace, Pack.create(self._folder if durable else None), {})
+            pack = Pack.create(self._folder if durable else None)
+            self._copy = _Copy(self._workspace, pack, {}, self._sources)
         id = self._copy.take(stop)
         if stop.is_set():
             del self._copy.open[id]
+        elif watched:
+            self._watched[id] = self._search(watched), covered
         return id
 
     def _changes_since(self, id: str, stop: threading.Event) -> Differences:
         if self._last is None or self._last[0] != id:
             if self._copy and id in self._copy.open:
-                self._last = id, self._copy.changes_since(id, stop)
+                self._last = id, self._compare(self._copy, id, stop)
             else:
                 self._last = id, self._changes_since_crash(id, stop)
+            changes = (each.change for each in self._last[1].paths)
+            self._sources.note(change.path for change in changes if change.before is None)
         return self._last[1]
+
+    def _compare(self, copy: _Copy, id: str, stop: threading.Event) -> Differences:
+        if id not in self._watched:
+            return copy.changes_since(id, stop)
+        search, covered = self._watched.pop(id)
+        try:
+            paths = {each.change.path: each for each in search.changes_since(covered)}
+        except BaseException:
+            del copy.open[id]
+            raise
+        try:
+            found = copy.changes_since(id, stop)
+        except (RunError, OSError) as error:
+            if not paths:
+                raise
+            found = Differences(unrecorded={".": str(error)})  # They are still to be put back.
+        unrecorded = {path: why for path, why in found.unrecorded.items() if path not in paths}
+        paths |= {each.change.path: each for each in found.paths}
+        return Differences(tuple(paths[path] for path in sorted(paths)), unrecorded)
 
     def _changes_since_crash(self, id: str, stop: threading.Event) -> Differences:
         """The pack stays until it is swept, as the crash may have cut other commands short."""
@@ -177,7 +212,7 @@ class Snapshots:
         except (OSError, ValueError, TypeError):
             raise RunError("the workspace's snapshot is no longer kept") from None
         try:
-            copy = _Copy(self._workspace, pack, pack.index_at(frame))
+            copy = _Copy(self._workspace, pack, pack.index_at(frame), self._sources)
             copy.close.detach()
             copy.open[id] = {}
             return copy.changes_since(id, stop)

@@ -8,9 +8,9 @@ import asyncio
 import os
 import signal
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
+from io import FileIO
 from typing import Any, TypeAlias
 
 import anyio
@@ -106,13 +106,14 @@ async def _start(
     """The server's supervisor, and a function that kills its tree."""
     line, far_end = socket.socketpair()
     held.enter_context(line)
+    pipes = []
     with far_end, ExitStack() as files:
         descriptors = [far_end.fileno()]
-        for data in launch.inputs:
-            file = files.enter_context(tempfile.TemporaryFile())
-            file.write(data)
-            file.seek(0)
-            descriptors.append(file.fileno())
+        for _ in launch.inputs:
+            reader, writer = os.pipe()
+            files.callback(os.close, reader)
+            pipes.append(held.enter_context(FileIO(writer, "w")))
+            descriptors.append(reader)
         argv = launch.argv(*descriptors)
         process = await asyncio.create_subprocess_exec(
             *argv,
@@ -125,16 +126,32 @@ async def _start(
             start_new_session=True,
             limit=LARGEST,
         )
-    if launch.reads_control:
-        return process, line.close  # At this the supervisor kills whatever is left.
-    held.enter_context(watchdog(process.pid))
 
     def kill() -> None:
-        if process.returncode is None:
+        if launch.reads_control:
+            line.close()  # At this the supervisor kills whatever is left.
+        elif process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
+    try:
+        if not launch.reads_control:
+            held.enter_context(watchdog(process.pid))
+        # Only now, since nothing starts without them.
+        for pipe, data in zip(pipes, launch.inputs, strict=True):
+            feed, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
+            held.callback(_drop_unsent, feed)
+            feed.write(data)
+            feed.close()
+    except BaseException:
+        kill()
+        raise
     return process, kill
+
+
+def _drop_unsent(feed: asyncio.WriteTransport) -> None:
+    if feed.get_write_buffer_size():
+        feed.abort()
 
 
 async def _read(

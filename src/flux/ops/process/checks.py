@@ -23,5 +23,5 @@ async def check_command(call: Call, earlier: Sequence[Call], *, program: str | N
     written = [each.name for other in earlier for each in other.subjects if each.kind == "write"]
     if not (cwd == "." or any(within(path, cwd) for path in written) or await system.exists(cwd)):
         raise RunError(missing_message(cwd))
-    if call.run.programs and basename(argv[0]) not in map(basename, written):
-        call.run.programs.check(command)
+    if basename(argv[0]) not in map(basename, written):
+        await system.check_program(command)

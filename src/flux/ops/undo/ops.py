@@ -36,7 +36,10 @@ async def _undo(call: Call) -> str:
         raise Denied("only `flux undo` can undo a run")
     site = call.site.with_operations({**run.catalogue, **_REVERSALS})
     plan, done, refused = await _undo_once(run, site, number)
-    if done and BEHIND_A_LINK in refused.values():  # The link has made way for the folder by now.
+    # By now a link has made way for its folder, and a locked folder has its mode back.
+    if done and any(
+        why == BEHIND_A_LINK or "permission" in why.lower() for why in refused.values()
+    ):
         again, more, refused = await _undo_once(run, site.at("again"), number)
         plan, done = replace(again, unchanged=plan.unchanged), done + more
     text = _report(number, plan, done, refused)

@@ -31,6 +31,7 @@ from flux.system.base import (
     System,
 )
 from flux.system.commands import Command, Exit, Killed, Watch
+from flux.system.path_patterns import PathPattern
 from flux.system.remote import wire
 from flux.system.remote.link import Link, Lost
 
@@ -69,8 +70,8 @@ class RemoteSystem:
     async def copy(self, path: str, *, any_kind: bool = False) -> Copy | None:
         return await self._ask(System.copy, path, any_kind=any_kind)
 
-    async def snapshot(self, *, durable: bool) -> str:
-        return await self._ask(System.snapshot, durable=durable)
+    async def snapshot(self, *, durable: bool, watched: Sequence[PathPattern] = ()) -> str:
+        return await self._ask(System.snapshot, durable=durable, watched=watched)
 
     async def changes_since(self, snapshot: str) -> Differences:
         return await self._ask(System.changes_since, snapshot)
@@ -112,6 +113,12 @@ class RemoteSystem:
 
     async def settle(self, changes: Sequence[FileChange]) -> Settlement:
         return await self._ask(System.settle, changes)
+
+    async def check_program(self, command: Command) -> None:
+        await self._ask(System.check_program, command)
+
+    async def trusted_path(self, name: str, writable: Sequence[str]) -> str | None:
+        return await self._ask(System.trusted_path, name, writable)
 
     async def sandbox_problem(self) -> str | None:
         return await self._ask(System.sandbox_problem)

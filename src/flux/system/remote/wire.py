@@ -18,7 +18,7 @@ from flux.system.commands import Command
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import MAX_VALUE_BYTES
 
-VERSION = "6"
+VERSION = "7"
 VERSION_HEADER = "flux-protocol"
 MAX_REQUEST_BYTES = 2 * MAX_VALUE_BYTES
 NIL = HEARTBEAT = msgpack.encode(None)
@@ -36,6 +36,8 @@ Method: TypeAlias = Literal[
     "grep",
     "dry_run",
     "settle",
+    "check_program",
+    "trusted_path",
     "sandbox_problem",
     "serves",
 ]
