@@ -124,7 +124,7 @@ def test_a_field_that_the_server_refuses_is_no_longer_sent(project, error, sent)
 
 
 def test_they_outlast_a_compaction(project):
-    project.configure("context_windows.openai = 6400")
+    project.configure("context_windows.openai = 6300")
     project.write("a", "word " * 200)
     read = {"calls": [{"name": "read", "input": {"path": "a"}, "extra": SIGNED}]}
     with StandIn("openai", [{"text": "word " * 2000} | read, read, "Summary", "Done"]) as api:

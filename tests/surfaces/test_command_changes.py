@@ -254,7 +254,7 @@ def test_the_model_is_told_and_may_not_overwrite_the_change_unseen(project):
 def test_what_a_crash_cut_short_is_shown_and_undone(project, resumes):
     project.write("a", "1")
     kill = "echo 2 > a; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 60"
-    project.write("work.flux", flow(sh(kill)))
+    project.write("work.flux", flow(sh("sleep 60", "proc.start"), sh(kill)))
     before = tree(project)
     assert project.flux("flow", "run", "work.flux", "--yes", "--no-sandbox").returncode == -9
     if resumes:

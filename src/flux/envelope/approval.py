@@ -285,6 +285,8 @@ class Approvals:
         gate = self._gate
         if self._journal.opened.agent:  # A rule would cover every program's tool of that name.
             return []
+        if self._journal.opened.mode == "undo":  # It would let the model write those files too.
+            return []
         texts: list[str | None] = []
         for action in await self._asking(site, actions):
             if (operation := _operation(site, action)) is None:

@@ -33,6 +33,8 @@ class Confinement(Struct, frozen=True):
     """Whether the call itself asks to leave the sandbox."""
     unavailable: bool = False
     """Whether it is not confined because the sandbox does not work."""
+    read_only: bool = False
+    """Whether the workspace is, as the mode was `plan` when the call was judged."""
     search_path: str | None = None
     """For a command in `[sandbox] outside`, a PATH that no confined command can have changed."""
 
@@ -71,13 +73,14 @@ class Confiner:
             return NOT_CONFINED
         if path := await self._outside_path(subjects):
             return Confinement(why_not="it is listed in [sandbox] outside", search_path=path)
+        confined = Confinement(confined=True, read_only=mode == "plan")
         if is_required:
-            return CONFINED
+            return confined
         if settings.no_sandbox:
             return Confinement(why_not="--no-sandbox turns the sandbox off")
         if problem := await self._sandbox_problem():
             return Confinement(why_not=f"there is no sandbox: {problem}", unavailable=True)
-        return CONFINED
+        return confined
 
     async def check(self, call: Call) -> None:
         """Raises `Denied` if the system would not run the command where it was decided to run."""

@@ -119,8 +119,12 @@ async def recorded_run(run: RunServices) -> AsyncIterator[None]:
 
 
 async def record_interrupted(run: RunServices, journal: Journal) -> None:
-    """Record in that journal the changes of the commands that a crash cut short."""
-    for snapshot in open_snapshots(journal.records):
+    """Record in that journal the changes of the commands that a crash cut short.
+
+    Nothing is put back, since the user may have made the file after the crash.
+    """
+    # The latest first, or a background process's snapshot would claim a later command's changes.
+    for snapshot in reversed(open_snapshots(journal.records)):
         await _compare(run, journal, snapshot, snapshot.step, ())
 
 

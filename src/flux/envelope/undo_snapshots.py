@@ -6,6 +6,7 @@ An `AppendChange` destroys nothing, so an append reads nothing here.
 
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 
 from flux.changes import Rewrite, hash_of, kind_of_hash
 from flux.envelope.operation import Call
@@ -62,10 +63,10 @@ def saved_copy(run: RunServices, path: str, content: bytes, mode: int | None) ->
         undo_secrets_of(run.journal.store).keep(
             run.journal.session, _spellings(references, run.secrets)
         )
-    try:
-        return Saved(path, kept.decode(), False, references, mode)
-    except UnicodeDecodeError:
-        return Saved(path, b64encode(kept).decode(), True, references, mode)
+    if b"\0" not in kept:  # JSON spells a NUL in six bytes.
+        with suppress(UnicodeDecodeError):
+            return Saved(path, kept.decode(), False, references, mode)
+    return Saved(path, b64encode(kept).decode(), True, references, mode)
 
 
 def _spellings(references: Sequence[Reference], secrets: Secrets) -> dict[str, bytes]:

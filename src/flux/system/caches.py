@@ -32,6 +32,8 @@ _CARGO_PARTS = ("config.toml", "config", "registry/cache", "registry/index", "gi
 def cache_variables(root: str, environ: Mapping[str, str]) -> dict[str, str]:
     variables = {name: f"{PLACE}/{folder}" for name, folder in _FOLDERS.items()}
     variables["UV_LINK_MODE"] = "copy"  # No hard link crosses from one mount to another.
+    # A look for a newer version would ask a person about a host that the work does not need.
+    variables |= {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     go_path = environ.get("GOPATH", "").partition(":")[0] or f"{environ.get('HOME')}/go"
     modules = Path(environ.get("GOMODCACHE") or f"{go_path}/pkg/mod", "cache/download")
     has_modules = modules.is_absolute() and os.path.isdir(modules)

@@ -77,7 +77,7 @@ def _hide_history(
         if profile.needs_history and top == work_tree_of(root):
             raise Denied(
                 f"git's history holds {file}, which the sandbox cannot keep from {profile.hazard};"
-                " approve the call yourself, without --yes or sandbox.always, or run git yourself"
+                " give `unconfined` a reason, for a person to approve, or run git yourself"
             )
         for store in stores:
             mounts.limit(store, "hidden")

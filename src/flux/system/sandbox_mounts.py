@@ -60,7 +60,8 @@ def mount_arguments(
     homes = [home for home in home_folders(environ) if home not in ("/", *_SYSTEM)]
     for folder in _SYSTEM:
         mounts.put(folder, "read")
-    for folder in ("/tmp", *(home for home in homes if not within(os.path.realpath(home), root))):
+    outer_homes = (home for home in homes if not within(os.path.realpath(home), root))
+    for folder in ("/tmp", "/var/tmp", *outer_homes):
         mounts.put(folder, "scratch")
     for source, target in binds:
         mounts.lend(source, target)
@@ -131,7 +132,7 @@ def _uncover_toolchains(
         *programs,
         *(f"{prefix}/{name}" for prefix in prefixes for name in _BESIDE_PROGRAMS),
     ]
-    private = ["/tmp", "/run", *map(os.path.realpath, homes)]
+    private = ["/tmp", "/var/tmp", "/run", *map(os.path.realpath, homes)]
     found = [
         location
         for location in map(os.path.normpath, dict.fromkeys(locations))

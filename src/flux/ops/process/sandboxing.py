@@ -41,7 +41,8 @@ async def with_limits(call: Call, sandbox: Sandbox | None) -> Sandbox | None:
 def _limits(call: Call) -> PathLimits:
     gate = call.run.gate
     is_approved = call.grant.how == "person" or call.run.approvals.assume_yes
-    return path_limits(gate.policy, gate.caller.name, is_approved=is_approved)
+    limits = path_limits(gate.policy, gate.caller.name, is_approved=is_approved)
+    return replace(limits, read_only=limits.read_only or call.confinement.read_only)
 
 
 def failure_cause(call: Call, exit: Exit) -> str:
