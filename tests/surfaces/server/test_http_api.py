@@ -10,11 +10,12 @@ from functools import partial, wraps
 import httpx2
 
 from flux.host.driver import Driver
-from flux.http import Limits, Listener, Oidc, OpenOnLoopback
+from flux.http import Listener, Oidc, OpenOnLoopback
 from flux.journal.records import Receipt
 from flux.models.base import StreamChunk
 from flux.surfaces.server import results
-from flux.surfaces.server.app import server
+from flux.surfaces.server.app import Server
+from flux.surfaces.server.settings import ServerSettings
 from tests.support.guarded import bearer
 from tests.support.oidc import AUDIENCE, Issuer
 from tests.support.project import INTENT, call, reply
@@ -40,7 +41,8 @@ def on_a_loop(test):
 async def served(project, *replies, authenticator=None, model=None, **options):
     async with project.host(model=model or project.script(*replies), **options) as host:
         driver = Driver(host, "serve")
-        app = server(driver, authenticator or OpenOnLoopback("tester"), Limits(), "")
+        settings = ServerSettings(authenticator=authenticator or OpenOnLoopback("tester"))
+        app = Server(driver, settings).asgi
         async with (
             Listener(app, "127.0.0.1:0") as listener,
             httpx2.AsyncClient(base_url=listener.url, trust_env=False, verify=False) as http,

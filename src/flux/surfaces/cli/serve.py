@@ -5,6 +5,7 @@ import gc
 import os
 from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import click
 
@@ -14,6 +15,7 @@ from flux.extras import from_extra
 from flux.host.host import Host
 from flux.present.terminal import err
 from flux.surfaces.cli.service import Service, driver_for, serving
+from flux.surfaces.server.settings import ServerSettings
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
 _USUAL = http.Limits()
@@ -36,7 +38,6 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 def serve(
     service: Service,
     bind: str,
-    public_url: str,
     no_auth: bool,
     oidc_issuer: str | None,
     oidc_audience: str | None,
@@ -44,6 +45,7 @@ def serve(
     max_body_bytes: int,
     max_per_second: int,
     max_at_once: int,
+    **settings: Any,  # Every other flag is the field of its name in `ServerSettings`.
 ) -> None:
     """Serve the agent and the saved flows of this workspace, over HTTP and A2A.
 
@@ -51,7 +53,7 @@ def serve(
     that it keeps in server.token in the Flux home.
     """
     with from_extra("server", "flux serve", "FastAPI"):
-        from flux.surfaces.server.app import server
+        from flux.surfaces.server.app import Server
 
     limits = http.Limits(
         body_bytes=max_body_bytes,
@@ -73,13 +75,16 @@ def serve(
             else:
                 err("warning: with no model, only flows that call none can run; pass -m", "yellow")
             driver = await driver_for(service, host, "serve")
-            app = server(driver, authenticator, limits, public_url)
+            chosen = ServerSettings(authenticator=authenticator, limits=limits, **settings)
+            server = Server(driver, chosen)
             # A collection holds every client, so keep each short, and leave out start-up's objects.
             gc.freeze()
             gc.set_threshold(2_000)  # A run is a cycle, so with more, ended ones pile up.
-            async with http.Listener(app, bind) as listener:
+            async with (
+                http.Listener(server.asgi, bind) as listener,
+                server.running(service.drain_secs),
+            ):
                 try:
-                    await driver.recover()
                     with tokens.announced(listener.url) if tokens else nullcontext():
                         err(f"Serving on {listener.url}")
                         if tokens:
@@ -89,7 +94,6 @@ def serve(
                         await stopping.wait()
                 finally:
                     listener.stop_accepting()
-                    await driver.drain(service.drain_secs)
 
     http.run_service(main)
 

@@ -1,6 +1,7 @@
 """The API's application, behind `AuthMiddleware`. Every error is redacted JSON."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,12 +10,11 @@ from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp
 
 from flux import __version__
 from flux.exceptions import ConfigurationError, FluxError, UserError
 from flux.host.driver import Driver
-from flux.http import Authenticator, AuthMiddleware, Limits, OpenOnLoopback
+from flux.http import AuthMiddleware, OpenOnLoopback
 from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.journal.store import Owned
 from flux.services import a2a
@@ -22,6 +22,7 @@ from flux.services.a2a.card import CARD_PATH, RPC_PATH, agent_card
 from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
 from flux.surfaces.server import routes, schemas
 from flux.surfaces.server.metrics import Metrics
+from flux.surfaces.server.settings import ServerSettings
 from flux.surfaces.server.waiting import Forbidden
 from flux.values import Object
 
@@ -54,10 +55,53 @@ class _StrictRoute(APIRoute):
         return strictly
 
 
-def server(driver: Driver, authenticator: Authenticator, limits: Limits, url: str) -> ASGIApp:
-    """The agent card names `url` or, if that is empty, the address that it was asked for at."""
-    sessions, metrics = Sessions(driver), Metrics(driver)
-    has_bearer = not isinstance(authenticator, OpenOnLoopback)
+class Server:
+    """The API over one driver. Serve `asgi`, inside `running()`."""
+
+    def __init__(self, driver: Driver, settings: ServerSettings) -> None:
+        self.driver, self.settings = driver, settings
+        self.sessions = sessions = Sessions(driver)
+        self.app = app = _new_app(driver.host.secrets.redact)
+        self.public = {"/health", CARD_PATH}
+        """The paths that need no authentication."""
+        self.background: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        """Work that lasts while the server runs: entered before recovery, left after the drain."""
+        metrics = Metrics(driver)
+        has_bearer = not isinstance(settings.authenticator, OpenOnLoopback)
+
+        @app.get("/health", openapi_extra={"security": []})
+        async def health() -> schemas.Health:
+            return schemas.Health()
+
+        routes.add_work_routes(app, sessions)
+        routes.add_session_routes(app, sessions)
+        routes.add_answer_routes(app, sessions)
+
+        @app.get("/metrics", response_class=PlainTextResponse)
+        async def get_metrics() -> Response:
+            """For Prometheus."""
+            return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+        url = settings.public_url
+        _add_a2a(app, sessions, name="flux", description=_ABOUT, url=url, bearer=has_bearer)
+        if has_bearer:
+            _document_bearer(app)
+        self.asgi = AuthMiddleware(
+            metrics.counting(app), settings.authenticator, settings.limits, self.public
+        )
+
+    @asynccontextmanager
+    async def running(self, drain_secs: float) -> AsyncIterator[None]:
+        """Resume what a former process left. On leaving, runs get so long to end or park."""
+        async with AsyncExitStack() as stack:
+            for work in self.background:
+                await stack.enter_async_context(work())
+            stack.push_async_callback(self.driver.drain, drain_secs)
+            await self.driver.recover()
+            yield
+
+
+def _new_app(redact: Callable[[str], str]) -> FastAPI:
     problem = {"model": schemas.Problem, "description": "The request was refused, or failed."}
     app = FastAPI(
         title="Flux",
@@ -71,29 +115,14 @@ def server(driver: Driver, authenticator: Authenticator, limits: Limits, url: st
         generate_unique_id_function=lambda route: route.name,
     )
     app.router.route_class = _StrictRoute
-    _explain_errors(app, driver.host.secrets.redact)
+    _explain_errors(app, redact)
+    return app
 
-    @app.get("/health", openapi_extra={"security": []})
-    async def health() -> schemas.Health:
-        return schemas.Health()
 
-    routes.add_work_routes(app, sessions)
-    routes.add_session_routes(app, sessions)
-    routes.add_answer_routes(app, sessions)
-
-    @app.get("/metrics", response_class=PlainTextResponse)
-    async def get_metrics() -> Response:
-        """For Prometheus."""
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
-
-    _add_a2a(app, sessions, name="flux", description=_ABOUT, url=url, bearer=has_bearer)
-    if has_bearer:
-        document = app.openapi()
-        document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"bearer": []}]
-    return AuthMiddleware(
-        metrics.counting(app), authenticator, limits, public=("/health", CARD_PATH)
-    )
+def _document_bearer(app: FastAPI) -> None:
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"bearer": []}]
 
 
 def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:
