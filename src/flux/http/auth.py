@@ -22,6 +22,8 @@ class Principal(Struct, frozen=True):
     may_approve: bool
     is_verified: bool = True
     """False if the request only acts under `name`, and could be anybody's."""
+    may_approve_own: bool = True
+    """False if another approver must answer for the runs that this one began."""
 
     @property
     def recorded_as(self) -> str:

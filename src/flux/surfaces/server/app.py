@@ -20,10 +20,10 @@ from flux.journal.store import Owned
 from flux.services import a2a
 from flux.services.a2a.card import CARD_PATH, RPC_PATH, agent_card
 from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
+from flux.services.waiting import Forbidden
 from flux.surfaces.server import routes, schemas
 from flux.surfaces.server.metrics import Metrics
 from flux.surfaces.server.settings import ServerSettings
-from flux.surfaces.server.waiting import Forbidden
 from flux.values import Object
 
 _ABOUT = "An agent whose every effect is authorized, approved and recorded."

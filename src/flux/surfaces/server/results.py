@@ -15,9 +15,9 @@ from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
 from flux.present import activities as a
 from flux.services.sessions import RunHandle
+from flux.services.waiting import pending
 from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
-from flux.surfaces.server.waiting import pending
 from flux.values import Object, to_text
 
 KEEP_ALIVE_SECONDS = 15.0

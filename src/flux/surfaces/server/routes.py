@@ -14,9 +14,10 @@ from flux.host.models import last_model
 from flux.http import Principal
 from flux.journal.records import ENDED
 from flux.journal.views import queries
+from flux.services import waiting
 from flux.services.sessions import NotFound, Sessions
 from flux.settings.file_io import read_text
-from flux.surfaces.server import schemas, waiting
+from flux.surfaces.server import schemas
 from flux.surfaces.server.results import result_of, state_of, stream_of
 from flux.surfaces.server.usage import every_session, usage_of
 from flux.values import Object, suggestion

@@ -2,6 +2,7 @@
 
 A request's id is its index in the journal, so it never comes to name another. A question is its
 session's owner's to answer. An approval or a doubt is an approver's, whoever owns the session.
+Every route answers through `answer`, so these rules hold on all of them.
 """
 
 import asyncio
@@ -76,9 +77,19 @@ def _find(sessions: Sessions, principal: Principal, id: str, kind: type) -> tupl
     asked = _open_requests(sessions.store.records(session, run)).get(index)
     if asked is None or not isinstance(asked.request, kind):
         raise missing
-    if kind is not Question and not principal.may_approve:
-        raise Forbidden(f"{principal.name} is not an approver")
+    if kind is not Question and (why := why_forbidden(sessions, principal, info)):
+        raise Forbidden(why)
     return info, asked
+
+
+def why_forbidden(sessions: Sessions, principal: Principal, info: RunInfo) -> str | None:
+    """Why the principal may not answer that run's approvals and doubts, if so."""
+    if not principal.may_approve:
+        return f"{principal.name} is not an approver"
+    caller = sessions.store.opened(info.session, info.run).caller
+    if principal.name == caller and not principal.may_approve_own:
+        return f"{principal.name} made this request, so another approver must answer it"
+    return None
 
 
 def _sees(
