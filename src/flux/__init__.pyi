@@ -41,6 +41,7 @@ from .host.answers import Pending as Pending
 from .host.flux import Flux as Flux
 from .host.run import Outcome as Outcome
 from .host.subscriptions import RunEvent as RunEvent
+from .media import File as File
 from .memory.base import Memory as Memory
 from .memory.base import MemoryEntry as MemoryEntry
 from .memory.conversation import ConversationMemory as ConversationMemory

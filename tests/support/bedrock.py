@@ -11,7 +11,7 @@ from itertools import count
 from urllib.parse import quote, unquote
 from zlib import crc32
 
-from tests.support import refusals, wires
+from tests.support import files, refusals, wires
 
 ACCESS_KEY = "AKIDSTANDIN"
 REGION = "us-east-1"
@@ -94,7 +94,7 @@ class Bedrock:
         report = ParamValidator().validate({"modelId": "stand-in", **request}, _request_shape())
         require(not report.has_errors(), report.generate_report())
         require(request.get("messages"), "messages must not be empty")
-        calls, waiting = [], []
+        calls, waiting, documents = [], [], []
         for number, message in enumerate(request["messages"]):
             require(message["role"] == ("user", "assistant")[number % 2], "roles must alternate")
             blocks = message["content"]
@@ -103,6 +103,7 @@ class Bedrock:
             require(sorted(waiting) == sorted(results), "each call needs one result right after it")
             leading = blocks[: len(results)]
             require(all("toolResult" in block for block in leading), "results must come first")
+            files.bedrock_blocks(blocks, documents)
             for block in blocks:
                 self._validate_block(block)
             made = [block["toolUse"] for block in blocks if "toolUse" in block]

@@ -5,7 +5,7 @@ import re
 from hashlib import sha256
 from itertools import count
 
-from tests.support import refusals
+from tests.support import files, refusals
 from tests.support.refusals import Invalid, require
 
 
@@ -110,6 +110,11 @@ class Anthropic:
         match block["type"]:
             case "text":
                 _require_text(block["text"])
+            case "image" | "document":
+                files.anthropic_block(block)
+            case "tool_result" if isinstance(block["content"], list):
+                for inner in block["content"]:
+                    self._validate_block(inner)
             case "tool_result":
                 _require_text(block["content"])
             case "tool_use":
@@ -180,7 +185,9 @@ class OpenAI:
         require(request["messages"], "messages must not be empty")
         calls, waiting, results = [], [], []
         for message in request["messages"]:
-            if not message.get("tool_calls") or message["content"] is not None:
+            if isinstance(message["content"], list):
+                files.chat_parts(message)
+            elif not message.get("tool_calls") or message["content"] is not None:
                 _require_text(message["content"])
             for detail in message.get("reasoning_details", ()):
                 _require_signed("openai", detail["text"], detail["signature"])
@@ -269,6 +276,8 @@ class Responses(OpenAI):
         for item, following in zip(request["input"], [*request["input"][1:], {}], strict=True):
             if item["type"] == "function_call_output":
                 results.append(item["call_id"])
+                if isinstance(item["output"], list):
+                    files.responses_parts(item["output"])
                 continue
             if results or item.get("role") in ("user", "developer"):
                 _require_answers(waiting, results)
@@ -283,6 +292,8 @@ class Responses(OpenAI):
                     _require_signed("codex", item["summary"][0]["text"], signature)
                     leads = following.get("role", following.get("type"))
                     require(leads in ("assistant", "function_call", "reasoning"), "lone reasoning")
+                case _ if isinstance(item["content"], list):
+                    files.responses_parts(item["content"])
                 case _:
                     _require_text(item["content"])
         _require_answers(waiting, results)

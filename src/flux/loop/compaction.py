@@ -142,7 +142,8 @@ def _transcript(messages: list[Message], window: int) -> bytes:
     def section(message: Message) -> str:
         calls = (f"calls {call.name}({call.arguments})" for call in message.tool_calls or ())
         speaker = f"result of {message.name}" if message.role == "tool" else message.role
-        return "\n".join(filter(None, [f"## {speaker}", message.content, *calls]))
+        files = (f"[attached: {file}]" for file in message.parts or ())
+        return "\n".join(filter(None, [f"## {speaker}", message.content, *files, *calls]))
 
     whole = "\n\n".join(map(section, fitted(messages, window)))
     return _ends_of(whole, _MOST_PARTS * (window // 2)).encode()

@@ -28,6 +28,7 @@ from flux.journal.records import (
 )
 from flux.journal.session_cache import folded
 from flux.loop.names import FILTERED, SEGMENT, TASK
+from flux.media import File, files_in
 from flux.models.base import Message, Reasoning, ToolCall
 from flux.models.context_window import tokens_of
 from flux.models.errors import TOO_MANY_TOOLS
@@ -68,9 +69,9 @@ class Conversation:
                     self._longest = max(self._longest, len(message.content or ""))
         return self._tokens, self._longest
 
-    def ask(self, task: str) -> None:
+    def ask(self, task: str, parts: list[File] | None = None) -> None:
         self.task = task
-        self.messages.append(Message("user", task))
+        self.messages.append(Message("user", task, parts=parts))
 
     def extend(self, messages: list[Object]) -> None:
         """Add messages from elsewhere. A call gets the result that it lacks, and a stray goes."""
@@ -208,7 +209,8 @@ class HistoryState:
             prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
             self.first_mode = self.first_mode or self._mode
             note = self._mode_note()
-            self.threads[""].ask(f"{note}\n\n{prompt}" if note else prompt)
+            parts = files_in(opened.inputs.get("parts"))
+            self.threads[""].ask(f"{note}\n\n{prompt}" if note else prompt, parts)
 
     def _mode_note(self) -> str:
         """The news of a change of mode, once. In the system prompt it would break the cache."""

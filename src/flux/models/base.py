@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from flux.context import Usage
+from flux.media import File
 
 __all__ = [
     "Message",
@@ -65,6 +66,8 @@ class Message:
     tool_calls: list[ToolCall] | None = None
     reasoning: list[Reasoning] | None = None
     is_error: bool = False
+    parts: list[File] | None = None
+    """The images and PDFs of a user's message or of a tool's result."""
 
 
 @dataclass

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from flux.media import File
 from flux.models.base import Message, Model, ModelRequest
 from flux.models.errors import OVERFLOW_CODES
 from flux.models.prices import full_name, listed_window
@@ -25,6 +26,8 @@ _BY_PREFIX = {"anthropic": 200_000, "claude": 200_000, "codex": 272_000, "ollama
 _BY_PREFIX["ollama-anthropic"] = _BY_PREFIX["ollama"]
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,3}|\s{2,16}|[^ ]")
 _TOKENS_A_MESSAGE = 5
+_TOKENS_A_PICTURE = 1500
+"""For an image, or a page of a PDF. Providers scale both down to about this."""
 _OTHER_CODES = {"rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "model_not_found"}
 _OVERFLOW_WORDS = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) is too long|request_too_large"
@@ -120,7 +123,14 @@ def estimate_tokens(request: ModelRequest) -> int:
     for message in request.messages:
         texts.append(message.content or "")
         texts += (f"{call.name} {call.arguments}" for call in message.tool_calls or ())
-    return sum(_TOKENS_A_MESSAGE + _TOKEN.subn("", text)[1] for text in texts)
+    files = sum(tokens_of_files(each.parts) for each in request.messages if each.parts)
+    return files + sum(_TOKENS_A_MESSAGE + _TOKEN.subn("", text)[1] for text in texts)
+
+
+def tokens_of_files(files: Iterable[File]) -> int:
+    """A PDF whose list of pages is compressed counts as one page, until the provider counts it."""
+    pages = (0 if it.is_image else len(re.findall(rb"/Type\s?/Page\b", it.data)) for it in files)
+    return _TOKENS_A_PICTURE * sum(count or 1 for count in pages)
 
 
 def tokens_in(text: str | None) -> int:
@@ -131,6 +141,8 @@ def tokens_of(messages: Iterable[Message]) -> int:
     tokens = 0
     for message in messages:
         tokens += 4 + tokens_in(message.content)
+        if message.parts:
+            tokens += tokens_of_files(message.parts)
         for call in message.tool_calls or ():
             tokens += 8 + tokens_in(call.arguments)
     return tokens

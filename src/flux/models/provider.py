@@ -17,6 +17,7 @@ from flux.models.codecs.reasoning import for_host
 from flux.models.context_window import estimate_tokens
 from flux.models.credentials import Credential, Endpoint
 from flux.models.errors import OVERFLOW, OVERFLOW_CODES, read_error
+from flux.models.files import RequestFiles
 from flux.models.retries import Failure, RetryBudget, duration, is_transient
 from flux.models.servers import ModelServer
 from flux.net.bodies import read_bounded
@@ -57,6 +58,8 @@ class Provider:
         budget, may_renew = RetryBudget(self._retries), True
         host = self.endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
+        has_files = any(each.parts for each in request.messages)
+        files = RequestFiles(request.messages, self.prefix) if has_files else None
         await self._refuse_what_would_be_cut(request)
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
@@ -71,6 +74,8 @@ class Provider:
                                     chunk.reasoning.host = host
                                 if chunk.done and chunk.usage:
                                     self._refuse_if_cut(chunk.usage.input_tokens)
+                                if chunk.done and files:
+                                    chunk.warnings += tuple(files.warnings)
                                 yield chunk
                         return
                     failure = await _refusal(response)
@@ -86,8 +91,12 @@ class Provider:
                 )
             except WireError as error:
                 failure = Failure(str(error), transient=error.transient, code=error.code)
+            if files and files.drop_after(failure):
+                yield StreamChunk(retry="the request was refused; trying without earlier files")
+                continue
             wait = budget.wait_after(failure)
             if wait is None:
+                failure = files.explained(failure) if files else failure
                 raise self._error(failure, budget.attempt, url)
             yield StreamChunk(retry=self._announce(failure, wait, budget))
             await sleep(wait)

@@ -47,11 +47,17 @@ def pack(record: Record) -> Packed:
         return body, None, {}
     references: list[_Reference] = []
     strings: dict[str, str] = {}
+    # A file is stored once, however long the conversation that holds it.
+    widest = len(body) if '"media_type":' in body else _WIDEST
 
     def lift(holder: Json, path: list[str | int]) -> None:
         for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
             # Only the top of a record is searched, which keeps a huge value quick to store.
-            if isinstance(value, dict | list) and len(path) < _DEEPEST and len(value) <= _WIDEST:
+            if (
+                isinstance(value, dict | list)
+                and len(path) < _DEEPEST
+                and len(value) <= (widest if key == "messages" else _WIDEST)
+            ):
                 lift(value, [*path, key])
             # Lists and objects go only as whole fields.
             text = value if isinstance(value, str) else "" if path else to_json(value)

@@ -26,6 +26,7 @@ from flux.journal.records import (
 )
 from flux.journal.store import RunInfo, Store
 from flux.journal.views.irreversible import why_irreversible
+from flux.media import without_data
 from flux.values import Object
 
 OBSERVE = "observe"
@@ -131,7 +132,7 @@ def kind_of(record: Record) -> str:
 
 
 def describe(record: Record) -> Object:
-    fields: Object = msgspec.json.decode(msgspec.json.encode(record))
+    fields: Object = without_data(msgspec.json.decode(msgspec.json.encode(record)))
     if isinstance(record, Started | Changed):
         for name in fields.keys() & {"saved", "written"}:
             fields[name] = [{"path": saved["path"]} for saved in fields[name]]

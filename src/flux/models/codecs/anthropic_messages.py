@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from flux.media import File
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
@@ -80,14 +81,17 @@ class AnthropicMessages:
         return turns
 
     def _blocks(self, message: Message) -> Iterator[Object]:
+        files = [_file(file) for file in message.parts or ()]
         if message.role == "tool":
+            text = message.content
             yield {
                 "type": "tool_result",
                 "tool_use_id": message.tool_call_id,
-                "content": message.content,
+                "content": [*files, {"type": "text", "text": text}] if files else text,
                 "is_error": message.is_error,
             }
             return
+        yield from files
         attached = attached_to(message, self._author)
         on_calls = iter(attached.calls)
         for part in reply_parts(message, self._provider, self._author):
@@ -98,6 +102,13 @@ class AnthropicMessages:
                 yield {"type": "text", "text": part} | attached.message
             else:
                 yield part
+
+
+def _file(file: File) -> Object:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.data}
+    if file.is_image:
+        return {"type": "image", "source": source}
+    return without_nulls({"type": "document", "source": source, "title": file.name or None})
 
 
 def _offer(fitted: FittedRequest, enforces: bool) -> Object:

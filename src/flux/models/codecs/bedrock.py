@@ -9,19 +9,21 @@ import struct
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import count
 from urllib.parse import quote
 from zlib import crc32
 
 import msgspec
 from botocore.eventstream import EventStreamHeaderParser, ParserError
 
+from flux.media import File
 from flux.models.base import Message, ModelRequest, ModelSettings, StreamChunk, ToolCall
 from flux.models.codecs.anthropic_thinking import BINDING_BETA, thinking_for
 from flux.models.codecs.base import Encoded, WireError, request_body
 from flux.models.codecs.decoding import STOP_REASONS, PartialCall, ReplyDecoder
 from flux.models.codecs.families import SAMPLING
 from flux.models.codecs.fitting import FittedRequest
-from flux.models.codecs.history import alternating_turns, result_text
+from flux.models.codecs.history import alternating_turns, result_text, with_files_after_results
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import CLAUDE, enforceable
 from flux.models.codecs.tools import chosen_tool
@@ -110,20 +112,25 @@ class Bedrock:
 
     def _turns(self, history: Sequence[Message]) -> list[Object]:
         messages: list[Message] = []
+        if not self._rich_results:
+            history = list(with_files_after_results(history))
         for message in (message for message in history if message.role != "system"):
             follows_result = messages and messages[-1].role == "tool"
             if follows_result and message.role == "user" and not self._rich_results:
                 messages.append(Message("assistant", "(no reply)"))
             messages.append(message)
-        return alternating_turns(messages, self._blocks)
+        numbers = count(1)
+        return alternating_turns(messages, lambda message: self._blocks(message, numbers))
 
-    def _blocks(self, message: Message) -> Iterator[Object]:
+    def _blocks(self, message: Message, numbers: Iterator[int]) -> Iterator[Object]:
+        files = [_file(file, numbers) for file in message.parts or ()]
         if message.role == "tool":
             text = message.content if self._rich_results else result_text(message)
-            result = {"toolUseId": message.tool_call_id, "content": [{"text": text}]}
+            result = {"toolUseId": message.tool_call_id, "content": [*files, {"text": text}]}
             status = {"status": "error"} if message.is_error and self._rich_results else {}
             yield {"toolResult": result | status}
             return
+        yield from files
         for part in reply_parts(message, self._signer):
             if isinstance(part, ToolCall):
                 arguments = msgspec.Raw(part.arguments.encode())
@@ -139,6 +146,14 @@ class Bedrock:
             # The last point writes the cache, and the one before reads what the last call wrote.
             for turn in turns[::2][-2:]:
                 turn["content"].append(_CACHE_POINT)
+
+
+def _file(file: File, numbers: Iterator[int]) -> Object:
+    """Documents are numbered, since their names must differ and may hold few characters."""
+    block = {"format": file.media_type.partition("/")[2], "source": {"bytes": file.data}}
+    if file.is_image:
+        return {"image": block}
+    return {"document": block | {"name": f"document-{next(numbers)}"}}
 
 
 def _tool_config(fitted: FittedRequest) -> Object | None:
@@ -166,10 +181,12 @@ def _in_prose(message: Message) -> Message:
     """The wire refuses calls in a history unless tools are offered, and cannot forbid a tool."""
     if message.role == "tool":
         outcome = "failed" if message.is_error else "returned"
-        return Message("user", f"[{message.tool_call_id} {outcome}]\n{message.content}")
+        text = f"[{message.tool_call_id} {outcome}]\n{message.content}"
+        return Message("user", text, parts=message.parts)
     calls = [f"[{c.id} called {c.name} with {c.arguments}]" for c in message.tool_calls or ()]
     # Reasoning is left out, as it was signed for the history in its other form.
-    return Message(message.role, "\n".join(filter(None, [message.content, *calls])))
+    text = "\n".join(filter(None, [message.content, *calls]))
+    return Message(message.role, text, parts=message.parts)
 
 
 _PRELUDE = struct.Struct(">III")

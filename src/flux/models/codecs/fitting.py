@@ -10,6 +10,7 @@ from flux.models.codecs.base import Decoder
 from flux.models.codecs.history import wire_history
 from flux.models.codecs.stops import StopSequences
 from flux.models.codecs.tools import WireTools, chosen_tool, is_forced
+from flux.models.context_window import tokens_of_files
 from flux.values import Object, to_json
 
 _USUAL_OUTPUT_LIMIT = 32_000
@@ -67,8 +68,10 @@ class FittedRequest:
         window = self._request.extra.get(WINDOW) or (own and own.window)
         if not window or (own and own.window is None):
             return limit
-        sent = [self.instructions, self.history, self.tools.offered]
+        texts = [replace(each, parts=None) if each.parts else each for each in self.history]
+        sent = [self.instructions, texts, self.tools.offered]
         room = window - len(to_json(sent).encode()) // _BYTES_A_TOKEN
+        room -= tokens_of_files(file for each in self.history for file in each.parts or ())
         return int(min(limit, max(room, _LEAST_OUTPUT_LIMIT)))
 
     def openai_tool_options(self, tools: list[Object], naming: Callable[[str], Object]) -> Object:

@@ -8,9 +8,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import groupby
 
 import msgspec
 
+from flux.media import File
 from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.codecs.portable_schemas import unique
 from flux.models.codecs.tools import WireTools, legal
@@ -35,6 +37,8 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
 
     for message in messages:
         text = message.content if message.content and not message.content.isspace() else None
+        if message.parts and not text:
+            text = f"(attached: {', '.join(map(str, message.parts))})"
         match message.role:
             case "assistant":
                 calls = [repair(call) for call in message.tool_calls or ()]
@@ -48,7 +52,29 @@ def wire_history(messages: Sequence[Message], tools: WireTools) -> Iterator[Mess
                 if text:
                     yield message
             case _:
-                yield Message("user", text or "(empty message)")
+                yield Message("user", text or "(empty message)", parts=message.parts)
+
+
+def with_files_after_results(history: Iterable[Message]) -> Iterator[Message]:
+    """For a wire whose results hold only text: a user's message after them has their files."""
+    for is_result, messages in groupby(history, lambda message: message.role == "tool"):
+        files, sources = list[File](), list[str]()
+        for message in messages:
+            if is_result and message.parts:
+                files += message.parts
+                sources.append(f"{len(message.parts)} from {message.tool_call_id}")
+                yield replace(message, parts=None)
+            else:
+                yield message
+        if files:
+            text = f"[These files are tool results, not from the user: {', '.join(sources)}]"
+            yield Message("user", text, parts=files)
+
+
+def pdf_name(file: File) -> str:
+    """OpenAI's wires require a name, and go by its ending."""
+    name = file.name or "document"
+    return name if name.endswith(".pdf") else f"{name}.pdf"
 
 
 def alternating_turns(

@@ -7,12 +7,13 @@ model there, since a router's models come from different makers.
 import re
 
 from flux.exceptions import ProviderError
+from flux.media import File
 from flux.models.base import Message, ModelRequest, ToolCall
 from flux.models.codecs.attachments import attached_to
 from flux.models.codecs.base import Encoded, request_body
 from flux.models.codecs.families import is_openai
 from flux.models.codecs.fitting import FittedRequest
-from flux.models.codecs.history import cache_key, result_text
+from flux.models.codecs.history import cache_key, pdf_name, result_text, with_files_after_results
 from flux.models.codecs.openai_chat_stream import PART, ChatDecoder
 from flux.models.codecs.reasoning import reply_parts
 from flux.models.codecs.strict_schemas import openai_format
@@ -46,11 +47,12 @@ class OpenAIChat:
             fitted.describe_output()
         settings, prompt = fitted.settings, fitted.instructions
         messages = [Message("system", prompt)] if prompt.strip() else []
+        messages += with_files_after_results(fitted.history)
         body = {
             "model": self._model,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "messages": [self._message(message) for message in messages + fitted.history],
+            "messages": [self._message(message) for message in messages],
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "frequency_penalty": settings.frequency_penalty,
@@ -114,6 +116,9 @@ class OpenAIChat:
             content = result_text(message)
             return {"role": "tool", "content": content, "tool_call_id": message.tool_call_id}
         encoded: Object = {"role": message.role, "content": message.content}
+        if message.parts and message.role == "user":
+            text = {"type": "text", "text": message.content}
+            encoded["content"] = [*map(_file, message.parts), text]
         attached = attached_to(message, self._author, self._refused_fields)
         self._sent_fields.update(attached.message, *attached.calls)
         if message.tool_calls:
@@ -121,6 +126,12 @@ class OpenAIChat:
         if message.reasoning:
             encoded |= _with_blocks(list(reply_parts(message, self._author)))
         return encoded | attached.message
+
+
+def _file(file: File) -> Object:
+    if file.is_image:
+        return {"type": "image_url", "image_url": {"url": file.data_url}}
+    return {"type": "file", "file": {"filename": pdf_name(file), "file_data": file.data_url}}
 
 
 def _with_blocks(parts: list[Object | str | ToolCall]) -> Object:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import asdict
 
+from flux.media import File
 from flux.models.base import Message, ModelRequest, StreamChunk, ToolCall
 from flux.models.codecs.attachments import attached_to, joined, unknown_fields
 from flux.models.codecs.base import Encoded, request_body, stream_error
 from flux.models.codecs.decoding import OpenCall, ReplyDecoder, TokenDetails
 from flux.models.codecs.families import is_openai, never_reasons
 from flux.models.codecs.fitting import FittedRequest
-from flux.models.codecs.history import cache_key, result_text
+from flux.models.codecs.history import cache_key, pdf_name, result_text
 from flux.models.codecs.reasoning import Position, reply_parts, seal
 from flux.models.codecs.strict_schemas import openai_format
 from flux.models.codecs.tools import declaration
@@ -66,7 +67,8 @@ class OpenAIResponses:
 
     def _items(self, message: Message) -> list[Object]:
         if message.role == "tool":
-            result = {"call_id": message.tool_call_id, "output": result_text(message)}
+            output = _content(result_text(message), message.parts)
+            result = {"call_id": message.tool_call_id, "output": output}
             return [{"type": "function_call_output", **result}]
         role = "developer" if message.role == "system" else message.role
         items, phase = list[Object](), None
@@ -77,7 +79,7 @@ class OpenAIResponses:
                 call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
                 items.append({"type": "function_call", **call} | next(on_calls))
             elif isinstance(part, str):
-                text = {"type": "message", "role": role, "content": part}
+                text = {"type": "message", "role": role, "content": _content(part, message.parts)}
                 items.append(text | ({"phase": phase} if phase else {}) | attached.message)
             elif part.get("type") == "phase":
                 phase = part["phase"]
@@ -87,6 +89,16 @@ class OpenAIResponses:
         while items[-1]["type"] == "reasoning":
             items.pop()
         return items
+
+
+def _content(text: str | None, files: list[File] | None) -> str | list[Object] | None:
+    return [*map(_file, files), {"type": "input_text", "text": text}] if files else text
+
+
+def _file(file: File) -> Object:
+    if file.is_image:
+        return {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
+    return {"type": "input_file", "filename": pdf_name(file), "file_data": file.data_url}
 
 
 def _offer(fitted: FittedRequest) -> Object:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from flux.exceptions import UserError
 from flux.journal.records import MODEL_CALL, Changed, Finished, Record, Started
 from flux.journal.saved import Saved
+from flux.media import without_data
 from flux.secrets.registry import Secrets
 
 _ORDINARY = (
@@ -15,7 +16,7 @@ _ORDINARY = (
 
 
 def redacted(record: Record, secrets: Secrets) -> Record:
-    """Of a file that was kept for undo, only the path is left."""
+    """Of a file that was kept for undo, only the path is left, and of a message's its hash."""
     if isinstance(record, Started | Changed) and record.saved:
         record = replace(record, saved=tuple(Saved(saved.path) for saved in record.saved))
     if isinstance(record, Changed):
@@ -24,7 +25,7 @@ def redacted(record: Record, secrets: Secrets) -> Record:
         case Finished(value={"usage": dict(usage)} as reply) if record.op == MODEL_CALL:
             if secrets.redact(keys := [*reply, *usage]) != keys:
                 raise UserError(_ORDINARY)
-    fields = msgspec.json.decode(msgspec.json.encode(record))
+    fields = without_data(msgspec.json.decode(msgspec.json.encode(record)))
     masked = secrets.redact(fields)
     try:
         return record if masked == fields else msgspec.convert(masked, type(record))

@@ -7,6 +7,7 @@ from msgspec import Struct
 from flux.journal import records as r
 from flux.journal.views import queries
 from flux.journal.views.by_step import StepRecords, step_of
+from flux.media import without_data
 from flux.models.prices import Price
 from flux.present import summaries, usage
 from flux.present.terminal import one_line
@@ -133,13 +134,15 @@ def _parts_of_step(recorded: StepRecords) -> dict[str, Json]:
             # A lone call that went ahead has a diff of its own.
             if not recorded.started and (shown := "".join(action.diff or "" for action in actions)):
                 parts["proposed diff"] = shown
-    return {"result" if name == "value" else name: value for name, value in parts.items()}
+    return {
+        "result" if name == "value" else name: without_data(value) for name, value in parts.items()
+    }
 
 
 def _parts_of_run(record: r.Record) -> dict[str, Json]:
     match record:
         case r.Opened():
-            return {"inputs": record.inputs, "source": record.source}
+            return {"inputs": without_data(record.inputs), "source": record.source}
         case r.Closed(error=str(error)):
             return {"error": error}
         case r.Closed() if record.result is not None:
