@@ -59,6 +59,10 @@ class InDoubt(FluxError):
     """An effect was asked for, and whether it happened cannot be told. The run parks."""
 
 
+class Suspended(FluxError):
+    """Something that the run needs is unavailable for now. The run stops, and can be resumed."""
+
+
 class RunError(FluxError):
     """A failure while a flow runs. These, and only these, are what a flow can catch."""
 

@@ -11,7 +11,7 @@ from flux.host import kinds
 from flux.host.driver import Driver
 from flux.host.host import Host
 from flux.journal.records import Opened
-from flux.sdk.agent_run import AgentRun, Options
+from flux.sdk.hosting import register_agent
 from flux.testing import ScriptedApprover
 from flux.tools.builtins import FileWriteTool
 from tests.sdk.test_builtin_tools import Caller
@@ -53,7 +53,7 @@ def test_a_driver_resumes_a_python_agents_run_once_its_host_has_the_agent(projec
         driver = Driver(host := project.host(assume_yes=True), "test")
         with pytest.raises(kinds.MissingCode, match="belongs to the agent 'worker'"):
             await driver.resume(info)
-        host.register("worker", AgentRun(agent, Options(host=host)).options)
+        register_agent(host, agent)
         await driver.resume(info)
         return await driver.outcome(info.session, info.run)
 

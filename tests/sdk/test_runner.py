@@ -379,7 +379,7 @@ def test_a_cancelled_run_ends_on_the_record(heard):
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(cancel())
-    assert [run.status for run in host._host.store.runs()] == ["cancelled"]
+    assert [run.status for run in host._host.store.runs()] == ["in_doubt"]
     assert (heard[-1].type, heard[-1].data["status"]) == ("run.end", "cancelled")
 
 

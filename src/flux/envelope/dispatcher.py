@@ -43,6 +43,9 @@ class Dispatcher:
         try:
             if step.started and operation.container:
                 return step.succeed(await _perform(gate.reenter(site, operation, step.started)))
+            if earlier and site.cancellation and earlier.needs_settling and not journal.replaying:
+                # Cancelling stops neither a thread nor a request that has been sent.
+                await recovery.recover(operation, earlier, permit)
             if not operation.is_stage:
                 stop_if_cancelled(journal, site)
             if step.started:
@@ -68,8 +71,9 @@ class Dispatcher:
             call = recovery.with_key(call, step.started)
             step.start(call, await save(call))  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome
-        except AlreadyApplied:
-            return step.succeed(operation.files.value(step.input) if operation.files else None)
+        except AlreadyApplied as applied:
+            value = operation.files.value(step.input) if operation.files else None
+            return step.succeed(ValueWithNote(value, applied.note) if applied.note else value)
         except (RunError, InDoubt) as error:
             raise self._failed_or_in_doubt(step, earlier, error) from None
         except (ReplayEnded, Aborted) as stop:

@@ -9,8 +9,9 @@ from flux.envelope.approval import Permit
 from flux.envelope.operation import Call, Operation
 from flux.exceptions import RunError
 from flux.journal.journal import Journal, Parked
-from flux.journal.records import DURING, Answered, Asked, Doubt, Grant, Started
+from flux.journal.records import CANCELLED, DURING, Answered, Asked, Decided, Doubt, Grant, Started
 from flux.journal.views.command_changes import changes_in_words
+from flux.journal.views.tool_calls import STOPPED, doubt_step
 from flux.secrets.registry import Secrets
 from flux.system.base import System
 
@@ -19,6 +20,10 @@ Settled: TypeAlias = Literal["retry", "done", "fail"]
 
 class AlreadyApplied(Exception):
     """The effect took place, and only its outcome was lost."""
+
+    def __init__(self, note: str | None = None) -> None:
+        self.note = note
+        """What a model is told in place of the result."""
 
 
 class Recovery:
@@ -34,8 +39,9 @@ class Recovery:
         match self._journal.find(Answered, step):
             case Answered(value="retry", by=by):
                 return Permit(Grant("person", by, started.unattended))
-            case Answered(value="done"):
-                raise AlreadyApplied
+            case Answered(value="done", by=by):
+                note = f"{operation.name} was interrupted, and {by} confirmed that it took effect"
+                raise AlreadyApplied(f"{note}; its result was lost" if started.use else None)
             case Answered(by=by):
                 raise RunError(f"{operation.name} was interrupted, and {by} marked it as failed")
         if started.changes:
@@ -51,7 +57,8 @@ class Recovery:
         elif operation.idempotency == "idempotent" or _has_same_service(operation, started):
             self._journal.withdraw(step)
         else:
-            why = "Flux stopped while it was under way"
+            was_cancelled = self._journal.find(Decided, CANCELLED)
+            why = "the run was cancelled while it was under way" if was_cancelled else STOPPED
             if made := changes_in_words(self._journal.records, started.step):
                 why += f" (since it began: {made})"
             raise self.doubt(started, why)
@@ -78,7 +85,7 @@ class Recovery:
         return Parked()
 
     def _doubt_step(self, started: Started) -> str:
-        return f"{started.step}/doubt:{self._journal.starts[started.step]}"
+        return doubt_step(started.step, self._journal.starts[started.step])
 
 
 def _has_same_service(operation: Operation, started: Started) -> bool:

@@ -72,6 +72,7 @@ class Step:
                 saved,
                 call.key,
                 confined="process" in operation.effects and is_confined(call),
+                needs_settling=bool(self._journal.opened.agent) and _cannot_be_checked(call),
             )
             # Commit first: after a crash we must know that this may have run.
             self._journal.append(self.started, sync=not operation.container)
@@ -138,3 +139,10 @@ class Step:
             **outcome,
         )
         self._journal.append(finished)
+
+
+def _cannot_be_checked(call: Call) -> bool:
+    """Whether only a person could tell if it took effect, were its outcome lost."""
+    operation = call.operation
+    is_repeatable = operation.container or operation.idempotency == "idempotent" or call.key
+    return not (is_repeatable or call.changes)

@@ -13,6 +13,7 @@ from flux.exceptions import InvalidValue, UserError
 from flux.journal.journal import Journal, unanswered
 from flux.journal.records import ENDED, Approval, Asked, Doubt, Question
 from flux.journal.store import RunInfo, Store
+from flux.journal.views.tool_calls import unasked_doubts
 from flux.lang.semantics import from_json
 from flux.values import Json, Object
 
@@ -120,8 +121,16 @@ def pending_in(store: Store, runs: Iterable[RunInfo]) -> list[Pending]:
         Pending(info.session, info.run, asked.step, _kind(asked), asked.at, asked.request)
         for info in runs
         if info.status not in ENDED
-        for asked in unanswered(store.records(info.session, info.run))
+        for asked in requests_of(store, info)
     ]
+
+
+def requests_of(store: Store, info: RunInfo) -> list[Asked]:
+    """What a run waits for, with the calls that the death of its process has left in doubt."""
+    records = store.records(info.session, info.run)
+    doubts = unasked_doubts(records) if info.status == "running" else []
+    is_live = doubts and store.is_owned(info.session, info.run)
+    return unanswered(records) + ([] if is_live else doubts)
 
 
 def _kind(asked: Asked) -> str:

@@ -93,7 +93,7 @@ class Driver:
         """Resume the runs of this origin and workspace that a former process left under way."""
         store = self.host.store
         for info in store.unfinished():
-            is_here = info.status == "running" and info.workspace == self.host.workspace
+            is_here = info.status == "running" and self.host.works_here(info)
             if is_here and store.opened(info.session, info.run).origin == self.origin:
                 try:
                     with suppress(Owned):
@@ -140,6 +140,9 @@ class Driver:
         if live := self._live.get((session, run)):
             live.task.cancel()
             await asyncio.wait([live.task])
+            last = live.run.journal.records[-1]
+            if isinstance(last, Closed) and last.status == "in_doubt" and live.run.options.hooks:
+                return  # It ends once a person has said what became of its call.
         due = record_cancel(self.host.store, session, run, self.host.caller, CANCELLED)
         if due and due.status == "running":
             await self._clean_up(due)

@@ -24,23 +24,25 @@ from flux.envelope.secret_files import register_secret_files
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
-from flux.host.answers import Answer, find_request
+from flux.host.answers import Answer, Resolution, find_request
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
 from flux.host.entrypoints import built_in_loop, calls_model, catalogue, user_files
-from flux.host.kinds import AgentRun, Flow, NewSession, RunKind, Turn, kind_of
+from flux.host.kinds import AgentRun, Flow, MissingCode, NewSession, RunKind, Turn, kind_of
 from flux.host.models import Models, last_model
 from flux.host.options import RunOptions
 from flux.host.registered_ops import of_session
-from flux.host.run import LOOP_FILE, Run
+from flux.host.run import DIRECT_FILE, LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
 from flux.journal.cancel import cancel_unfinished, check_no_clean_up
-from flux.journal.journal import Journal
+from flux.journal.journal import Journal, unanswered
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
+from flux.journal.views.queries import describe_request
+from flux.journal.views.tool_calls import unasked_doubts
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
@@ -133,6 +135,7 @@ class Host:
         self._is_described = False
         self._observers: list[Observer] = []
         self._kinds: dict[str, RunOptions] = {}
+        self._agents: dict[str, Callable[[RunOptions], RunOptions]] = {}
         self.options = RunOptions(  # Last, since it freezes the host.
             caller=caller or os_user(),
             settings=config.settings,
@@ -210,8 +213,20 @@ class Host:
         self._catalogue = self._catalogue.with_operations({operation.name: operation})
 
     def register(self, name: str, options: RunOptions) -> None:
-        """Resume the runs of this app file or Python agent with options that hold its code."""
+        """Resume the runs of this app file with options that hold its code."""
         self._kinds[name] = replace(options, caller=self.caller)
+
+    def register_agent(self, name: str, bind: Callable[[RunOptions], RunOptions]) -> None:
+        """Run this Python agent's turns. `bind` adds its code to the options of one run."""
+        self._agents[name] = bind
+
+    async def screen_input(self, prompt: str, options: RunOptions) -> RunOptions:
+        """The options for one turn on this prompt, which an agent's input guardrails have seen."""
+        if options.agent:
+            options = self._with_agent(options.agent, options)
+        if options.hooks:
+            await options.hooks.screen(prompt, options)
+        return options
 
     def options_for(self, opened: Opened) -> RunOptions:
         """The options that a recorded run is resumed with, unless it is given others."""
@@ -307,13 +322,30 @@ class Host:
         skills: Sequence[str] = (),
         event: str | None = None,
     ) -> Run:
-        """A turn that is still open in the session is ended: its calls will never run."""
+        """A turn that is still open in the session is ended: its calls will never run.
+
+        A turn of the Python agent that the options name leaves those that are parked waiting.
+        """
         if not prompt.strip():
             raise UserError("the prompt is empty")
+        if options and (name := options.agent):
+            if loop or skills or model:
+                raise UserError(f"the agent '{name}' has its own model, and takes no loop or skill")
+            options = self._with_agent(name, options)
+            assert options.hooks
+            given = options.hooks.inputs(prompt, self.store.recent(session) if session else [])
+            return self.start_agent(AgentRun(name=name, event=event), given, options, session)
         program = loop or built_in_loop(LOOP_FILE)
         flow = entry_of(program, None, ("agent_loop", "flow"))
         inputs = {"input": prompt} | ({"skills": list(skills)} if skills else {})
         return self.start(Turn(event=event), program, flow, inputs, options, session, model)
+
+    def start_agent(
+        self, kind: AgentRun, inputs: Object, options: RunOptions, session: str | None
+    ) -> Run:
+        program = built_in_loop(DIRECT_FILE)
+        flow = entry_of(program, None, ("agent_loop",))
+        return self.start(kind, program, flow, inputs, options, session)
 
     def start_session(self, options: RunOptions | None = None) -> str:
         """A session with no turn yet. Its first run does nothing but say whose it is."""
@@ -364,11 +396,7 @@ class Host:
         prices = options.settings.prices
         if model and options.max_cost and cost(model, {}, now_ms(), prices) is None:
             raise ConfigurationError(unpriced(model))
-        for info in _open_turns(earlier) if isinstance(kind, Turn) else ():
-            if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
-                other.check(options)
-            check_no_clean_up(self.store, info)
-            cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
+        withdrawn = self._end_open_turns(earlier, options) if isinstance(kind, Turn) else ()
         mode = kind.fixed_mode or options.mode or self._policy.mode
         opened = Opened(
             mode=kind.mode,
@@ -387,6 +415,7 @@ class Host:
             max_cost=options.max_cost,
             origin=options.origin,
             permission_mode=None if mode == "ask" else mode,
+            withdrew=withdrawn,
         )
         opened = kind.record(opened, options)
         with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
@@ -411,6 +440,9 @@ class Host:
         Unless the run `goes_on`, it needs neither its code nor a model that works.
         """
         options = options or self.options_for(self.store.opened(info.session, info.run))
+        agent = self.store.opened(info.session, info.run).agent
+        if agent and (agent in self._agents or agent == options.agent):
+            options = self._with_agent(agent, options)
         lease = self.store.claim(info.session, info.run, force=force)
         with self._owning(lease, options) as journal:
             opened, kind = journal.opened, kind_of(journal.opened)
@@ -424,10 +456,14 @@ class Host:
             named, model = model, model or last_model(journal.records)
             if goes_on:
                 kind.check(options)
+            if goes_on and options.hooks:
+                options.hooks.check(journal.records)
             if goes_on and not kind.is_self_contained:
                 model = self.choose_model(
                     named, program, flow, opened.registered, last=model, options=options
                 )
+            for doubt in unasked_doubts(journal.records) if isinstance(answer, Resolution) else ():
+                journal.append(doubt)
             given = answer and find_request(journal, answer, step)
             if given and step is None and given_at is not None and given[0].at > given_at:
                 raise UserError("someone else answered first, and the run now asks something new")
@@ -439,9 +475,14 @@ class Host:
                 run.answer(*given)
             return run
 
+    def works_here(self, info: RunInfo) -> bool:
+        """Whether the run is of this workspace, or needs none."""
+        is_ours = info.workspace == self.workspace
+        return is_ours or self.store.opened(info.session, info.run).portable
+
     def check_workspace(self, info: RunInfo) -> None:
         """Taking a run over would move it here, and its effects with it."""
-        if info.workspace != self.workspace:
+        if not self.works_here(info):
             raise UserError(
                 f"session {info.session} works in {info.workspace}; resume it from a host there"
             )
@@ -480,6 +521,27 @@ class Host:
         if is_needed:
             self.model(name)
         return name
+
+    def _with_agent(self, name: str, options: RunOptions) -> RunOptions:
+        if options.hooks:
+            return options
+        if name not in self._agents:
+            raise MissingCode(f"no agent called '{name}' is registered with this host")
+        return self._agents[name](options)
+
+    def _end_open_turns(self, runs: Sequence[RunInfo], options: RunOptions) -> tuple[Object, ...]:
+        """End those whose place a new turn takes, and give the requests that this withdraws."""
+        withdrawn: list[Object] = []
+        for info in _open_turns(runs):
+            if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
+                other.check(options)
+                if info.status not in ("running", "interrupted"):
+                    continue
+            check_no_clean_up(self.store, info)
+            waiting = unanswered(self.store.records(info.session, info.run))
+            cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
+            withdrawn += [describe_request(asked) | {"run": info.run} for asked in waiting]
+        return tuple(withdrawn)
 
     async def _narrow_by_remote_project(self, root: str) -> None:
         narrowed = await remote_policy(replace(self._policy, mode="auto"), self.system, root)

@@ -101,10 +101,12 @@ class AgentRun(Turn, frozen=True):
     fork_refusal = "a run of a Python program's agent cannot be forked: its tools are there"
 
     def record(self, opened: Opened, options: RunOptions) -> Opened:
-        return replace(opened, agent=self.name)
+        opened = replace(opened, agent=self.name)
+        return options.hooks.record(opened) if options.hooks else opened
 
     def check(self, options: RunOptions) -> None:
-        if not (options.catalogue and f"{self.name}/{MODEL_CALL}" in options.catalogue.operations):
+        operations = options.catalogue.operations if options.catalogue else {}
+        if options.agent != self.name and f"{self.name}/{MODEL_CALL}" not in operations:
             raise MissingCode(
                 f"that run belongs to the agent '{self.name}' of a Python program, which has"
                 " its tools; give that agent to `Runner.resume`"

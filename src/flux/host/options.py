@@ -1,6 +1,9 @@
 """The options of a run: all that may differ between two runs of one host."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
@@ -10,8 +13,39 @@ from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.host.catalogue import Catalogue
 from flux.ops.apps import AppBus
+from flux.values import Object
+
+if TYPE_CHECKING:
+    from flux.host.run import Run
+    from flux.journal.records import Closed, Opened, Record
+    from flux.journal.store import RunInfo
 
 MAX_MODEL_CALLS = 50
+
+
+class AgentHooks(Protocol):
+    """What a Python agent does around the steps of one run."""
+
+    async def screen(self, prompt: str, options: RunOptions) -> None:
+        """Run the input guardrails, before the run is recorded."""
+
+    def inputs(self, prompt: str, recent: Sequence[RunInfo]) -> Object:
+        """The inputs of a turn that follows these runs of its session."""
+
+    def record(self, opened: Opened) -> Opened:
+        """The run's first record, with the agent's fields."""
+
+    def check(self, records: Sequence[Record]) -> None:
+        """Raises `UserError` unless this agent and context can go on with the run."""
+
+    async def starting(self, run: Run) -> None:
+        """Called before the first step that this process makes."""
+
+    async def closing(self, run: Run, closed: Closed) -> None:
+        """Called just before the run's end, or its parking, is recorded."""
+
+    async def stopped(self, run: Run) -> None:
+        """Called last, however the run has stopped."""
 
 
 class RunOptions(Struct, frozen=True, kw_only=True):
@@ -31,6 +65,12 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """The operations that the run can call, in place of the host's."""
     app: AppBus | None = None
     """The app that an app's run emits to and sends through."""
+    agent: str | None = None
+    """The registered Python agent that takes a turn, in place of the coding agent."""
+    claims: Object = {}
+    """What is known of the caller besides the name. An agent's run records it, for its context."""
+    hooks: AgentHooks | None = None
+    """Those of one run of a Python agent, whose operations are in `catalogue`."""
     origin: str | None = None
     """The service that accepts the run, and resumes it after a restart."""
     effort: str | None = None

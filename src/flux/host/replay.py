@@ -51,7 +51,8 @@ async def replay(
     if not isinstance(last, Closed):
         return Outcome(session, "failed", error="the record stops short: the run has not ended")
     # A run that parked, or whose place a new message took, has steps that it never came to.
-    if last.status in ("done", "failed", "denied") or journal.find(Decided, CANCELLED):
+    was_cancelled = journal.find(Decided, CANCELLED) and last.status != "in_doubt"
+    if last.status in ("done", "failed", "denied") or was_cancelled:
         if journal.unrecorded:
             raise Divergence.at(journal.unrecorded[0], "nothing", "a step is made here")
         journal.expect("the end", _ending(last), _ending(again))

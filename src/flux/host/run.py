@@ -20,7 +20,7 @@ from flux.envelope.recording import recorded_run
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
 from flux.envelope.site import CallSite, Stopwatch
-from flux.exceptions import Denied, FluxError, RunError
+from flux.exceptions import Denied, FluxError, RunError, Suspended
 from flux.fairness import give_way
 from flux.host.answers import Answer
 from flux.host.kinds import RunKind, Turn
@@ -38,6 +38,7 @@ from flux.journal.records import (
     Closed,
     Decided,
     Kept,
+    Opened,
     Record,
     Status,
     now_ms,
@@ -64,15 +65,19 @@ class Outcome(Struct, frozen=True):
     error: str | None = None
     pending: list[Object] = []
     usage: dict[str, int] | None = None
+    withdrawn: list[Object] = []
+    """The requests of the parked turn whose place this one took."""
 
 
 def outcome_of(session: str, run: int, records: Sequence[Record]) -> Outcome:
     """That of a run which has ended or parked."""
-    closed = records[-1]
-    assert isinstance(closed, Closed)
+    opened, closed = records[0], records[-1]
+    assert isinstance(opened, Opened) and isinstance(closed, Closed)
     pending = [queries.describe_request(asked) | {"run": run} for asked in unanswered(records)]
     usage = queries.usage(records)
-    return Outcome(session, closed.status, closed.result, closed.error, pending, usage)
+    status = "failed" if closed.status == "interrupted" else closed.status
+    withdrawn = list(opened.withdrew)
+    return Outcome(session, status, closed.result, closed.error, pending, usage, withdrawn)
 
 
 class Run:
@@ -144,12 +149,12 @@ class Run:
 
     async def execute(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
-        running, watch = asyncio.create_task(self.interpret()), Stopwatch()
+        running, watch = asyncio.create_task(self._begin()), Stopwatch()
         try:
             try:
                 closed = await asyncio.shield(running)
                 await give_way()
-                self.journal.append(closed)
+                await self._close(closed)
             except asyncio.CancelledError:
                 await undisturbed(self._cancel(running, watch))
                 raise
@@ -159,10 +164,26 @@ class Run:
         finally:
             self._has_stopped = True
             self.journal.release()
+            if self.options.hooks:
+                await self.options.hooks.stopped(self)
         return self.outcome()
 
     def outcome(self) -> Outcome:
         return outcome_of(self.journal.session, self.journal.run, self.journal.records)
+
+    async def _begin(self) -> Closed:
+        try:
+            if self.options.hooks:
+                await self.options.hooks.starting(self)
+        except (RunError, Suspended) as error:
+            status: Status = "failed" if isinstance(error, RunError) else "interrupted"
+            return Closed(status, error=self.secrets.redact(str(error)))
+        return await self.interpret()
+
+    async def _close(self, closed: Closed) -> None:
+        if self.options.hooks:
+            await self.options.hooks.closing(self, closed)
+        self.journal.append(closed)
 
     async def _cancel(self, running: asyncio.Task[Closed], watch: Stopwatch) -> None:
         """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
@@ -171,7 +192,7 @@ class Run:
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
-        self.journal.append(
+        await self._close(
             await self.interpret() if makes_steps(self._flow) else Closed("cancelled")
         )
 
@@ -185,6 +206,8 @@ class Run:
             closed = Closed("done", self.secrets.redact(result))
         except ReplayEnded:
             closed = Closed("cancelled")
+        except Suspended as error:
+            closed = Closed("interrupted", error=self.secrets.redact(str(error)))
         except Parked:
             if pending := unanswered(self.journal.records):
                 closed = Closed(queries.parked_status(pending))

@@ -48,7 +48,14 @@ __all__ = [
 FORMAT = 1
 
 Status: TypeAlias = Literal[
-    "done", "failed", "denied", "cancelled", "awaiting", "awaiting_approval", "in_doubt"
+    "done",
+    "failed",
+    "denied",
+    "cancelled",
+    "awaiting",
+    "awaiting_approval",
+    "in_doubt",
+    "interrupted",
 ]
 How: TypeAlias = Literal["policy", "yes", "person"]
 Lifetime: TypeAlias = Literal["turn", "session", "project", "global"]
@@ -63,6 +70,9 @@ DECLARE = "declare_intent"
 
 CANCELLED = ":cancelled"
 """The step whose `Decided` record says that the whole run was cancelled."""
+
+SCREENED = ":input"
+"""The step whose `Decided` record holds the input guardrails' refusal, or None if they passed."""
 
 DURING = ":during"
 """The part of a step under which an effect's own questions are, asked while it is under way."""
@@ -263,6 +273,14 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     registered: tuple[Registered, ...] = ()
     permission_mode: str | None = None
     """What runs unasked at its start: "plan", "ask" or "auto". None means "ask"."""
+    claims: Object = {}
+    """What is known of the caller besides the name, from which an agent's context is made."""
+    context: str | None = None
+    """A salted hash of an agent's context, or "none", or "principal" if it is made from that."""
+    portable: bool = False
+    """Whether it has no workspace tools, and so may be resumed from any folder."""
+    withdrew: tuple[Object, ...] = ()
+    """The requests of the parked turn whose place it took."""
 
     @property
     def title(self) -> str:
@@ -303,6 +321,7 @@ class Started(Stamped, frozen=True, tag="step.start"):
     saved: tuple[Saved, ...] = ()  # The files as they were, for undo.
     key: str | None = None  # The idempotency key of this attempt.
     confined: bool = False  # Whether its commands run in the sandbox.
+    needs_settling: bool = False  # Whether it is an agent's call that a crash leaves in doubt.
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):

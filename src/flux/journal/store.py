@@ -54,7 +54,8 @@ def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInf
     """The row of a run that begins after these, which are the session's `recent` ones."""
     if opened.event is not None and earlier:
         raise Repeated(session)
-    if opened.mode == "turn" and any(i.mode == "turn" and i.status not in ENDED for i in earlier):
+    open_turns = [i.status for i in earlier if i.mode == "turn" and i.status not in ENDED]
+    if opened.mode == "turn" and ("running" in open_turns if opened.agent else open_turns):
         raise Owned(session)
     title, at = opened.title[:_TITLE_LENGTH], opened.at
     run = earlier[-1].run + 1 if earlier else 1
@@ -80,7 +81,8 @@ class Store(Protocol):
     def begin(self, session: str, opened: Opened) -> Lease:
         """Add a run to the session, which exists from then on.
 
-        Turns never overlap: raises `Owned` for one in a session whose last turn has not ended.
+        Turns never overlap: raises `Owned` for one in a session whose last turn has not ended,
+        though a Python agent's turn may begin beside those that are parked.
         Raises `Repeated` for an event's run in a session that exists. A run with an `origin` has
         been promised to someone, so it is on disk when this returns.
         """

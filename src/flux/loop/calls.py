@@ -5,6 +5,8 @@ The policy may differ on resume, so it decides only where the journal does not.
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from flux.envelope.batch import Proposal
 from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
@@ -19,7 +21,11 @@ from flux.loop.state import LoopState
 from flux.loop.tools import ASK_USER, shown_name
 from flux.loop.truncation import READ_RESULT
 from flux.ops.ai.model_call import ModelReply
-from flux.values import Json, suggestion
+from flux.values import Json, Object, suggestion
+
+_ALREADY_WAITS = Failure(
+    "skipped", "not run: the same call was made in an earlier turn, and still waits for a person"
+)
 
 
 def proposals_of(
@@ -30,6 +36,8 @@ def proposals_of(
     for index in range(len(reply.calls)):
         use = ToolUse(step, index)
         proposals.append(_as_it_failed(run, site, use) or _proposal(site, state, reply, use))
+    if state.agent and (waiting := run.journal.opened.inputs.get("waiting")):
+        return [_unless_waiting(run, site, each, waiting) for each in proposals]
     return proposals
 
 
@@ -103,6 +111,26 @@ def call_values(run: RunServices, site: CallSite, reply: ModelReply) -> list[Jso
     steps = (site.step_of(f"call:{index}") for index in range(len(reply.calls)))
     outcomes = (run.journal.find(Finished, step) for step in steps)
     return [outcome.value for outcome in outcomes if outcome and not outcome.error]
+
+
+def _unless_waiting(
+    run: RunServices, site: CallSite, proposal: Proposal, waiting: list[Object]
+) -> Proposal:
+    """Refuse an effect that an earlier turn has parked, or approving both would make it twice."""
+    tool = tool_named(site, proposal.op)
+    if proposal.refusal or tool is None or (tool.is_read and run.journal.replaying):
+        return proposal
+    if tool.is_read and run.gate.decide(tool, ()).decision != "ask":
+        return proposal
+    defaults = {
+        name: schema["default"]
+        for name, schema in tool.schema.get("properties", {}).items()
+        if isinstance(schema, dict) and "default" in schema
+    }
+    given = defaults | run.secrets.redact(proposal.input)
+    if any(call["op"] == proposal.op and defaults | call["input"] == given for call in waiting):
+        return replace(proposal, refusal=_ALREADY_WAITS)
+    return proposal
 
 
 def _key(use: ToolUse | None) -> str:

@@ -14,10 +14,12 @@ from flux.journal.journal import Journal
 from flux.journal.records import (
     DECLARE,
     MODEL_CALL,
+    SCREENED,
     Closed,
     Decided,
     Failure,
     Finished,
+    Frozen,
     Opened,
     Record,
     Replied,
@@ -38,8 +40,9 @@ from flux.values import Object, to_text
 _REQUESTS = {SEGMENT: "goal", TASK: "task"}
 """The argument with which each of these opens a thread."""
 
-_NOT_RUN = "Not run: the turn ended first."
-_UNKNOWN = "Interrupted after it had started. It may or may not have taken effect; check."
+NOT_RUN = "Not run: the turn ended first."
+UNKNOWN = "Interrupted after it had started. It may or may not have taken effect; check."
+WAITING = "Not run yet: it waits for approval, and runs once that is given. Do not call it again."
 _NEW_MODE = "[The user has changed the mode to `{}`.]"
 _UNDONE = "[The user ran `flux undo`, so read files again before relying on them. {}]\n\n"
 
@@ -153,6 +156,10 @@ class HistoryState:
         self.most_equal_results = 0
         """How often the commonest tool result of this run has come."""
         self._is_undo, self._undo_note = False, ""
+        self._agent_inputs: Object | None = None
+        """Those of the current run, if it is a Python agent's."""
+        self._waiting: set[ToolUse] = set()
+        """That run's frozen calls that have not started."""
         self.first_mode: Mode | None = None
         """That of the session's first turn, which the system prompt names from then on."""
         self._mode: Mode | None = None
@@ -174,13 +181,22 @@ class HistoryState:
                 if record.op in _REQUESTS:
                     self.threads[record.step].ask(record.input.get(_REQUESTS[record.op], ""))
                 if record.use:
-                    self._answer(record.use, _UNKNOWN, is_error=True)
+                    self._answer(record.use, UNKNOWN, is_error=True)
             case Opened():
                 self._take_opening(record)
             case Resumed():
                 self.model = record.model or self.model
             case Closed(status="done" | "denied") if self._is_undo:
                 self._undo_note += _UNDONE.format(record.result or record.error)
+            case Frozen() if self._agent_inputs:
+                for use in (it.use for it in record.actions if it.use and not it.refusal):
+                    self._answer(use, WAITING, is_error=False)
+                    self._waiting.add(use)
+            case Closed(status="cancelled" | "failed" | "denied"):
+                for use in list(self._waiting):
+                    self._answer(use, NOT_RUN, is_error=True)
+            case Decided(step=step, value=None) if step == SCREENED and self._agent_inputs:
+                self._take_input(self._agent_inputs)
             case Decided(value={"overflowed": model, "thread": thread, "window": window}):
                 self.windows[model, thread] = window
             case Told(thread=thread):
@@ -202,15 +218,20 @@ class HistoryState:
         self._results.clear()
         self._result_hashes, self.most_equal_results = {}, 0
         self._is_undo = opened.mode == "undo"
+        self._agent_inputs, self._waiting = opened.inputs if opened.agent else None, set()
         if opened.agent:
-            self.threads[""].extend(opened.inputs["messages"])
-            self.threads[""].task = opened.inputs["input"]
+            if "unscreened" not in opened.inputs:
+                self._take_input(opened.inputs)
         elif opened.mode == "turn":
             prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
             self.first_mode = self.first_mode or self._mode
             note = self._mode_note()
             parts = files_in(opened.inputs.get("parts"))
             self.threads[""].ask(f"{note}\n\n{prompt}" if note else prompt, parts)
+
+    def _take_input(self, inputs: Object) -> None:
+        self.threads[""].extend(inputs["messages"])
+        self.threads[""].task = inputs["input"]
 
     def _mode_note(self) -> str:
         """The news of a change of mode, once. In the system prompt it would break the cache."""
@@ -252,6 +273,7 @@ class HistoryState:
             self.tools = dict.fromkeys(tools) | self.tools
 
     def _answer(self, use: ToolUse, text: str, *, is_error: bool | None = None) -> None:
+        self._waiting.discard(use)
         if result := self._results.get(use):
             conversation, index = result
             conversation.answer(index, text, is_error=is_error)
@@ -270,12 +292,14 @@ def result_texts(journal: Journal) -> Iterator[str]:
 
 
 def _not_run(call: ToolCall) -> Message:
-    return Message("tool", _NOT_RUN, call.id, call.name, is_error=True)
+    return Message("tool", NOT_RUN, call.id, call.name, is_error=True)
 
 
 def result_text(finished: Finished) -> str:
     """A tool call's outcome, as the model is told it."""
     if finished.error:
         return finished.error.message
+    if finished.note and finished.value is None and finished.view is None:
+        return f"[{finished.note}]"
     text = to_text(finished.value) if finished.view is None else finished.view
     return (f"{text}\n[{finished.note}]" if finished.note else text) or "(empty)"

@@ -7,7 +7,7 @@ from flux.envelope.operation import Call
 from flux.envelope.site import CallSite
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.interpreter.decisions import decide
-from flux.journal.records import DECLARE, Decided, Replied, ToolUse
+from flux.journal.records import DECLARE, SCREENED, Decided, Replied, ToolUse
 from flux.loop.agents import enter_agent
 from flux.loop.intent import opening_offer
 from flux.loop.round import run_round
@@ -30,6 +30,8 @@ async def offer_tools(call: Call) -> Object:
     journal, site = call.run.journal, call.site.at("tools")
     if "refused" in journal.opened.inputs:
         raise Denied(journal.opened.inputs["refused"])
+    if (screened := journal.find(Decided, SCREENED)) and screened.value:
+        raise Denied(screened.value)
     if agent := journal.opened.agent:
         return step_of(Continue(LoopState("", 0, [], [], agent=agent)))
     # What is offered depends on the policy, which may differ on resume.

@@ -38,13 +38,19 @@ async def history_in(session: Session | None) -> list[Object]:
     return messages_of(await maybe_await(session.get_messages()), "the session's history")
 
 
-async def keep(session: Session, opened: Opened, answer: str, reply: Object) -> None:
-    """Add the run's input and its answer. The calls between them stay in the journal.
+def input_of(opened: Opened) -> list[Object]:
+    """The run's own messages, without the history before them."""
+    return [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
 
-    `reply` is the model's last. Its reasoning is kept, since a server may require it back.
-    """
+
+def answer_message(answer: str, reply: Object) -> Object:
+    """`reply` is the model's last. Its reasoning is kept, since a server may require it back."""
     answered: Object = {"role": "assistant", "content": answer}
     if reply["reasoning"] and reply["text"] == answer and not reply["calls"]:
         answered["reasoning"] = deepcopy(reply["reasoning"])
-    new = [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
-    await maybe_await(session.add_messages([*new, answered]))
+    return answered
+
+
+def holds(history: list[Object], calls: list[Object]) -> bool:
+    """Whether the history has these calls already, which have ids of their own."""
+    return any(each.get("tool_call_id") == calls[-1]["tool_call_id"] for each in history)

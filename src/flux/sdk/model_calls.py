@@ -15,11 +15,12 @@ from flux.context import Usage
 from flux.envelope.operation import Call
 from flux.envelope.services import Retrying, TextDelta
 from flux.events import bus as events
-from flux.exceptions import MaxTurnsExceeded, ModelBehaviorError, UserError
+from flux.exceptions import MaxTurnsExceeded, ModelBehaviorError, ProviderError, UserError
 from flux.journal.records import Decided
 from flux.loop.history import History
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
 from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, collect
+from flux.models.context_window import is_overflow
 from flux.ops.ai.model_call import ModelClient, ModelReply, TextStreamer, apply_limits, reply_of
 from flux.sdk.agents import ResolvedAgent, maybe_await
 from flux.sdk.state import AgentRunState
@@ -50,7 +51,7 @@ class ModelCalls(ModelClient):
         state, resolved = self._state, self._resolved
         is_turn = "agent" in call.arguments
         queue = state.stream if is_turn else None
-        request.stream = state.stream is not None
+        request.stream = state.stream is not None or (state.shows_text and is_turn)
         state.failure, state.history = None, call.run.journal.view(History)
         try:
             if is_turn:
@@ -66,6 +67,8 @@ class ModelCalls(ModelClient):
             chain = _MiddlewareChain(state, resolved, call, request, TextStreamer(call), queue)
             reply = await chain.through(self._middleware)
         except Exception as error:
+            if is_turn and _is_transient(error):
+                raise state.suspend_or_fail(error, call.run.journal.records) from error
             raise state.fail(error) from error
         state.turns += is_turn
         for warning in reply.warnings:
@@ -146,6 +149,10 @@ class _MiddlewareChain(Struct):
             response = await collect(self.queue.tap(self.streamer.shown(chunks)))
         elif self.state.stream:
             response = await collect(await maybe_await(model.stream(request)))
+        elif self.request.stream and hasattr(model, "stream"):
+            if self.streamer.first_token_ms is not None:
+                self.call.run.emit(Retrying(self.call.site.step, "a middleware asks again"))
+            response = await collect(self.streamer.shown(await maybe_await(model.stream(request))))
         else:
             response = await maybe_await(model.complete(request))
         if not hasattr(response, "tool_calls"):
@@ -190,6 +197,14 @@ class _MiddlewareChain(Struct):
         response = await self._ask(request)
         about = {name: getattr(response, name) for name in ("usage", "finish_reason", "reasoning")}
         return Response(response.content, list(response.tool_calls or ()), about)
+
+
+def _is_transient(error: Exception) -> bool:
+    """Whether the same request may succeed later. With no status, the connection failed."""
+    if not isinstance(error, ProviderError):
+        return isinstance(error, ConnectionError | TimeoutError)
+    status = error.status_code
+    return (status is None or status in (408, 429) or status >= 500) and not is_overflow(str(error))
 
 
 async def _process(middleware: Middleware, inner: NextFn, context: RequestContext) -> Response:

@@ -7,14 +7,32 @@ from msgspec import Struct
 
 from flux.config import FluxConfig
 from flux.context import RunContext
-from flux.exceptions import Denied, GuardrailTripwireError, LimitReached, MaxTurnsExceeded, RunError
+from flux.exceptions import (
+    Denied,
+    FluxError,
+    GuardrailTripwireError,
+    LimitReached,
+    MaxTurnsExceeded,
+    RunError,
+    Suspended,
+)
 from flux.host.host import Host
 from flux.host.options import RunOptions
 from flux.journal.records import MODEL_CALL, Finished, Record
+from flux.journal.views.tool_calls import effect_calls
 from flux.loop.history import History
 from flux.middleware.base import Middleware
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
+from flux.values import Object
+
+
+class Principal(Struct, frozen=True):
+    """The caller of a served run, from whom its context is made."""
+
+    name: str
+    claims: Object = {}
+    """What the server knew of the caller when the run began."""
 
 
 class AgentRunState(Struct):
@@ -29,6 +47,10 @@ class AgentRunState(Struct):
     max_turns: int
     stream: StreamQueue | None
     """Only a streamed run has one."""
+    is_resumable: bool = False
+    """Whether its journal outlives it."""
+    shows_text: bool = False
+    """Whether the host's observers get a reply's text as it arrives, with no `stream`."""
     turns: int = 0
     instructions: str = ""
     """Those last recorded."""
@@ -43,6 +65,13 @@ class AgentRunState(Struct):
         if isinstance(error, MaxTurnsExceeded | GuardrailTripwireError):
             kind = LimitReached if isinstance(error, MaxTurnsExceeded) else Denied
         return kind(str(error) or type(error).__name__)
+
+    def suspend_or_fail(self, error: Exception, records: Sequence[Record]) -> FluxError:
+        """For a failure that may pass. A run that has had an effect or a request stays open."""
+        failure = self.fail(error)
+        if self.is_resumable and effect_calls(records):
+            return Suspended(f"{failure}; the run can be resumed")
+        return failure
 
 
 def turns_in(records: Sequence[Record]) -> int:

@@ -1,0 +1,57 @@
+"""A run's tool calls that had an effect or asked for approval, and what became of each."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from flux.journal.records import Asked, Doubt, Finished, Frozen, Record, Started, ToolUse
+from flux.values import Object
+
+STOPPED = "Flux stopped while it was under way"
+
+
+class CallState(Struct):
+    """One call of a model's, as far as the records go."""
+
+    op: str
+    input: Object
+    has_started: bool = False
+    finished: Finished | None = None
+
+
+def effect_calls(records: Sequence[Record]) -> list[CallState]:
+    """The calls that were started as effects, or frozen for approval, in order."""
+    calls: dict[ToolUse, CallState] = {}
+    for record in records:
+        if isinstance(record, Frozen):
+            for action in record.actions:
+                if action.use and not action.refusal:
+                    calls[action.use] = CallState(action.op, action.input)
+        elif isinstance(record, Started) and record.use:
+            calls[record.use] = CallState(record.op, record.input, has_started=True)
+        elif isinstance(record, Finished) and record.use and record.use in calls:
+            calls[record.use].finished = record
+    return list(calls.values())
+
+
+def doubt_step(step: str, attempt: int) -> str:
+    return f"{step}/doubt:{attempt}"
+
+
+def unasked_doubts(records: Sequence[Record]) -> list[Asked]:
+    """The requests that a run whose process has died will make as soon as it is resumed."""
+    attempts: Counter[str] = Counter()
+    under_way: dict[str, Started] = {}
+    for record in records:
+        if isinstance(record, Started) and record.needs_settling:
+            attempts[record.step] += 1
+            under_way[record.step] = record
+        elif isinstance(record, Finished):
+            under_way.pop(record.step, None)
+    asked = {record.step for record in records if isinstance(record, Asked)}
+    return [
+        Asked(step, Doubt(started.op, started.input, STOPPED), at=started.at)
+        for started in under_way.values()
+        if (step := doubt_step(started.step, attempts[started.step])) not in asked
+    ]
