@@ -73,10 +73,12 @@ from .sessions.sqlite import SQLiteSession as SQLiteSession
 from .streaming.events import AgentUpdatedEvent as AgentUpdatedEvent
 from .streaming.events import ErrorEvent as ErrorEvent
 from .streaming.events import MessageCompleteEvent as MessageCompleteEvent
+from .streaming.events import RequestEvent as RequestEvent
 from .streaming.events import StreamEvent as StreamEvent
 from .streaming.events import TextDeltaEvent as TextDeltaEvent
 from .streaming.events import ToolCallDeltaEvent as ToolCallDeltaEvent
 from .streaming.events import ToolCallEvent as ToolCallEvent
+from .streaming.events import ToolResultEvent as ToolResultEvent
 from .streaming.events import UsageEvent as UsageEvent
 from .tools.base import Tool as Tool
 from .tools.base import ToolResult as ToolResult

@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from flux.exceptions import ConfigurationError, Denied, UserError
 from flux.extras import from_extra
+from flux.http.cors import FROM_NAMED_ORIGIN
 from flux.http.tokens import is_same_secret
 from flux.net.urls import is_loopback
 
@@ -49,6 +50,8 @@ class OpenOnLoopback:
         named = _AUTHORITY.fullmatch(host)
         if not (named and is_loopback(named[1] or named[2])):
             raise HTTPException(403, "without authentication, the Host header must name loopback")
+        if request.scope.get(FROM_NAMED_ORIGIN):
+            return self._principal
         # An image or a link sends no Origin, and a GET may start a turn.
         site = headers.get("sec-fetch-site", "none")
         origin = headers.get("origin", f"http://{host}").lower()

@@ -15,6 +15,7 @@ from flux.exceptions import ConfigurationError
 from flux.fairness import give_way
 from flux.http.auth import Authenticator, Oidc, OpenOnLoopback
 from flux.http.bodies import RequestBody, error_response
+from flux.http.cors import with_cors
 from flux.http.limits import Limits
 from flux.http.rate_limit import Quota, RateLimiter
 from flux.net.urls import is_loopback
@@ -36,9 +37,11 @@ class AuthMiddleware:
         authenticator: Authenticator | None,
         limits: Limits = _DEFAULT_LIMITS,
         public: Collection[str] = (),
+        cors_origins: Collection[str] = (),
     ) -> None:
         self._app, self._authenticator, self._public = app, authenticator, frozenset(public)
         self.limits = limits
+        self._entry = with_cors(self._serve, cors_origins)
         quotas = _quotas(limits)
         # Counted apart, so that strangers cannot use up the quota of those who have a token.
         self._principals, self._strangers = RateLimiter(quotas), RateLimiter(quotas)
@@ -56,6 +59,9 @@ class AuthMiddleware:
                 await verifier.fetch_keys()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._entry(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await self._open_socket(scope, receive, send)
             return

@@ -5,14 +5,17 @@ from typing import TypeGuard
 
 from flux.envelope.services import Event
 from flux.events import bus as events
-from flux.journal.journal import Journal
-from flux.journal.records import Finished, Record
+from flux.journal.journal import Journal, unanswered
+from flux.journal.records import Asked, Finished, Record
+from flux.journal.views.queries import describe_request
 from flux.present import activities as a
+from flux.present.agent_calls import AgentCalls
 from flux.sdk.agents import ResolvedAgent
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
 from flux.sdk.tool_calls import call_id
-from flux.streaming.events import AgentUpdatedEvent, TextDeltaEvent
+from flux.streaming.events import AgentUpdatedEvent, RequestEvent, TextDeltaEvent, ToolResultEvent
+from flux.values import Object
 
 _USAGE_NAMES = {
     "input_tokens": "input_tokens",
@@ -37,27 +40,49 @@ class Reporter:
         self._listener = listener
         self._journal: Journal | None = None
         self._activities = a.Activities()
+        self._calls = AgentCalls()
+        self._announced: list[Asked] = []
+        """The requests that the stream has told of."""
         self.current = next(iter(agents.values()))
         """The agent that the last handoff went to, or else the first."""
 
     def follow(self, journal: Journal) -> None:
         """Call it once the run is opened or resumed, before it makes a step."""
         self._journal = journal
+        if self._stream:
+            self._activities = a.Activities(journal.records)
+            self._calls = AgentCalls(journal.records)
         for handoff in handoffs_in(journal.records):
             self.current = self._agents.get(handoff.value["agent"], self.current)
         self._telemetry.agent = self.current.agent.name
 
     def on_event(self, event: Event) -> None:
         self._listener(event)
+        is_heard = self._stream or not self._telemetry.is_idle
+        activity = self._activities.take(event) if is_heard else None
+        if self._stream:
+            self._stream_outcomes(self._stream, activity)
         if _is_handoff(event):
             handed = event.value
             self._telemetry.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
             self._telemetry.emit(events.AGENT_END)
             self.current = self._agents[handed["agent"]]
-        elif self._stream or not self._telemetry.is_idle:
-            self._report(self._activities.take(event))
+        elif activity:
+            self._report(activity)
 
-    def _report(self, activity: a.Activity | None) -> None:
+    def _stream_outcomes(self, stream: StreamQueue, activity: a.Activity | None) -> None:
+        """A tool's result, or a request: as it is made, or as a resumed run parks on it again."""
+        if result := self._calls.take(activity):
+            stream.put(ToolResultEvent(**result))
+        elif isinstance(activity, a.Request | a.Ended) and (journal := self._journal):
+            for asked in unanswered(journal.records):
+                if asked not in self._announced:
+                    self._announced.append(asked)
+                    request: Object = describe_request(asked) | {"run": journal.run}
+                    ids = [call.id for call in self._calls.waiting_for(asked).values()]
+                    stream.put(RequestEvent(request["kind"], journal.session, request, ids))
+
+    def _report(self, activity: a.Activity) -> None:
         telemetry = self._telemetry
         match activity:
             case a.Text(text=text) if self._stream:

@@ -7,10 +7,12 @@ __all__ = [
     "AgentUpdatedEvent",
     "ErrorEvent",
     "MessageCompleteEvent",
+    "RequestEvent",
     "StreamEvent",
     "TextDeltaEvent",
     "ToolCallDeltaEvent",
     "ToolCallEvent",
+    "ToolResultEvent",
     "UsageEvent",
 ]
 
@@ -34,6 +36,31 @@ class ToolCallEvent:
     tool_call_id: str
     name: str
     arguments: str
+
+
+@dataclass(frozen=True)
+class ToolResultEvent:
+    """The outcome of a tool call, also of one that was refused or skipped."""
+
+    tool_call_id: str
+    name: str
+    output: str
+    """The result as text, or the error's message."""
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class RequestEvent:
+    """The run needs a person. Unless an approver answers, it then parks."""
+
+    kind: str
+    """`approval`, `question` or `doubt`."""
+    session: str
+    """The id that `Runner.resume` takes."""
+    request: dict[str, Any]
+    """The request as `RunResult.pending` lists it."""
+    tool_call_ids: list[str] = field(default_factory=list)
+    """The agent's calls that wait for the answer."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +91,8 @@ StreamEvent: TypeAlias = (
     TextDeltaEvent
     | ToolCallDeltaEvent
     | ToolCallEvent
+    | ToolResultEvent
+    | RequestEvent
     | MessageCompleteEvent
     | UsageEvent
     | ErrorEvent

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Protocol, Self, runtime_checkable
 
-__all__ = ["Span", "SpanData", "SpanError", "Tracer", "_NoopSpan", "_NoopTracer"]
+__all__ = ["Span", "SpanData", "SpanError", "SpanLink", "Tracer", "_NoopSpan", "_NoopTracer"]
 
 
 @dataclass
@@ -25,6 +25,15 @@ class SpanError:
     def of(cls, error: BaseException) -> Self:
         kind = type(error).__qualname__
         return cls(str(error) or kind, {"type": kind})
+
+
+@dataclass(frozen=True)
+class SpanLink:
+    """A span that may have finished in another process: that of a run which is now resumed."""
+
+    trace_id: str
+    span_id: str
+    is_sampled: bool = True
 
 
 @runtime_checkable
@@ -67,6 +76,8 @@ class Span(Protocol):
 
 @runtime_checkable
 class Tracer(Protocol):
+    """It may also have `resume_span(name, attributes, link)`, to join a `SpanLink`'s trace."""
+
     def start_span(self, name: str, attributes: dict[str, Any] | None = None) -> Span: ...
 
     def flush(self) -> None: ...

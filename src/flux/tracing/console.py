@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from flux.tracing.base import Span
+from flux.tracing.base import Span, SpanLink
 from flux.tracing.nesting import NestedSpan
 
 __all__ = ["ConsoleTracer"]
@@ -12,6 +12,9 @@ __all__ = ["ConsoleTracer"]
 class ConsoleTracer:
     def start_span(self, name: str, attributes: dict[str, Any] | None = None) -> Span:
         return NestedSpan(name, attributes, _print)
+
+    def resume_span(self, name: str, attributes: dict[str, Any], link: SpanLink) -> Span:
+        return NestedSpan(name, attributes, _print, link)
 
     def flush(self) -> None:
         sys.stdout.flush()

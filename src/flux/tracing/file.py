@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flux.exceptions import ConfigurationError
-from flux.tracing.base import Span
+from flux.tracing.base import Span, SpanLink
 from flux.tracing.nesting import NestedSpan
 
 __all__ = ["FileTracer"]
@@ -23,6 +23,9 @@ class FileTracer:
 
     def start_span(self, name: str, attributes: dict[str, Any] | None = None) -> Span:
         return NestedSpan(name, attributes, self._write)
+
+    def resume_span(self, name: str, attributes: dict[str, Any], link: SpanLink) -> Span:
+        return NestedSpan(name, attributes, self._write, link)
 
     def flush(self) -> None:
         """Nothing is buffered."""

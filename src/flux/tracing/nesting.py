@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from flux.tracing.base import SpanError, _NoopSpan
+from flux.tracing.base import SpanError, SpanLink, _NoopSpan
 
 _log = logging.getLogger(__name__)
 _latest: ContextVar["NestedSpan | None"] = ContextVar("flux.span", default=None)
@@ -16,7 +16,11 @@ class NestedSpan(_NoopSpan):
     """A span that is given to `report` as it finishes. A report that fails is only logged."""
 
     def __init__(
-        self, name: str, attributes: dict[str, Any] | None, report: Callable[["NestedSpan"], None]
+        self,
+        name: str,
+        attributes: dict[str, Any] | None,
+        report: Callable[["NestedSpan"], None],
+        link: SpanLink | None = None,
     ) -> None:
         super().__init__(name)
         parent = _latest.get()
@@ -25,6 +29,8 @@ class NestedSpan(_NoopSpan):
         if parent:
             self.trace_id = parent.trace_id
         self.depth: int = parent.depth + 1 if parent else 0
+        if link and link.trace_id != self.trace_id:
+            self.trace_id, self.depth = link.trace_id, 0
         self.attributes = dict(attributes or {})
         self.error: SpanError | None = None
         self.timestamp = time.time()

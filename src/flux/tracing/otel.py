@@ -5,11 +5,12 @@ of a tool's libraries nest under it.
 """
 
 import json
+import re
 from typing import Any
 
 from flux import __version__
 from flux.extras import from_extra
-from flux.tracing.base import Span, SpanError, _NoopSpan
+from flux.tracing.base import Span, SpanError, SpanLink, _NoopSpan
 
 __all__ = ["OpenTelemetryTracer"]
 
@@ -18,6 +19,7 @@ with from_extra("otel", "OpenTelemetryTracer", "opentelemetry-api"):
 
 _OURS = context.create_key("flux.span")
 _SCALARS = (str, bool, int, float)
+_IDS = re.compile(r"[0-9a-f]{32}-[0-9a-f]{16}")
 
 
 class OpenTelemetryTracer:
@@ -28,11 +30,27 @@ class OpenTelemetryTracer:
         self._tracer = trace.get_tracer("flux", __version__, tracer_provider)
 
     def start_span(self, name: str, attributes: dict[str, Any] | None = None) -> Span:
-        given = {key: _attribute(v) for key, v in (attributes or {}).items() if v is not None}
+        given = _attributes(attributes or {})
         is_chat = given.get("gen_ai.operation.name") == "chat"
         kind = trace.SpanKind.CLIENT if is_chat else trace.SpanKind.INTERNAL
         outer = _unfinished_context()
         return _Span(name, self._tracer.start_span(name, outer, kind, given), outer)
+
+    def resume_span(self, name: str, attributes: dict[str, Any], link: SpanLink) -> Span:
+        """A child of the linked span, with a link to it and one to the current span."""
+        if not _IDS.fullmatch(f"{link.trace_id}-{link.span_id}"):  # Another kind of tracer's.
+            return self.start_span(name, attributes)
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if link.is_sampled else 0)
+        earlier = trace.SpanContext(int(link.trace_id, 16), int(link.span_id, 16), True, flags)
+        parent = outer = _unfinished_context()
+        current = trace.get_current_span(outer).get_span_context()
+        if earlier.is_valid and earlier.trace_id != current.trace_id:
+            parent = trace.set_span_in_context(trace.NonRecordingSpan(earlier), outer)
+        links = [trace.Link(each) for each in (earlier, current) if each.is_valid]
+        inner = self._tracer.start_span(
+            name, parent, attributes=_attributes(attributes), links=links
+        )
+        return _Span(name, inner, outer)
 
     def flush(self) -> None:
         # The SDK's provider has this, and the API's has not.
@@ -46,6 +64,7 @@ class _Span(_NoopSpan):
         self.name = name
         self.trace_id = trace.format_trace_id(ids.trace_id)
         self.span_id = trace.format_span_id(ids.span_id)
+        self.is_sampled = ids.trace_flags.sampled
         self.inner, self.outer, self.is_finished = inner, outer, False
         context.attach(context.set_value(_OURS, self, trace.set_span_in_context(inner, outer)))
 
@@ -75,6 +94,10 @@ def _unfinished_context() -> context.Context:
     ):
         current = span.outer
     return current
+
+
+def _attributes(given: dict[str, Any]) -> dict[str, Any]:
+    return {key: _attribute(value) for key, value in given.items() if value is not None}
 
 
 def _attribute(value: Any) -> Any:

@@ -126,7 +126,8 @@ async def test_a_stream_gives_only_the_agents_own_words_and_ends_with_done(proje
         session = await new_session(http)
         response = await http.get(f"{session}/stream", params=GO)
         assert response.headers["content-type"].startswith("text/event-stream")
-        tool, *texts, (last, done) = events_in(response.text)
+        tool, result, *texts, (last, done) = events_in(response.text)
+        assert (result[0], json.loads(result[1])["name"]) == ("tool_result", "task")
         assert (tool, {name for name, _ in texts}, last) == (("tool", "task"), {"text"}, "done")
         assert "".join(text for _, text in texts) == json.loads(done)["text"] == "Two\n\n lines."
         error, done = events_in((await http.post(f"{session}/stream", json=GO)).text)

@@ -31,6 +31,9 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @click.option(
     "--approver", "approvers", multiple=True, metavar="SUBJECT", help="May approve, under OIDC."
 )
+@click.option(
+    "--cors-origin", "cors_origins", multiple=True, metavar="ORIGIN", help="Let its pages call."
+)
 @_limit_option("--max-body-bytes", default=_USUAL.body_bytes, help="Of a request.")
 @_limit_option("--max-per-second", default=_USUAL.per_second, help="Requests of one caller.")
 @_limit_option("--max-at-once", default=_USUAL.at_once, help="Requests of one caller.")

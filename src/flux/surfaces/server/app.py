@@ -22,6 +22,7 @@ from flux.services.a2a.card import CARD_PATH, RPC_PATH, agent_card
 from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
 from flux.services.waiting import Forbidden
 from flux.surfaces.server import routes, schemas
+from flux.surfaces.server.ag_ui import add_ag_ui_route
 from flux.surfaces.server.metrics import Metrics
 from flux.surfaces.server.settings import ServerSettings
 from flux.values import Object
@@ -76,6 +77,7 @@ class Server:
         routes.add_work_routes(app, sessions)
         routes.add_session_routes(app, sessions)
         routes.add_answer_routes(app, sessions)
+        add_ag_ui_route(app, sessions)
 
         @app.get("/metrics", response_class=PlainTextResponse)
         async def get_metrics() -> Response:
@@ -87,7 +89,11 @@ class Server:
         if has_bearer:
             _document_bearer(app)
         self.asgi = AuthMiddleware(
-            metrics.counting(app), settings.authenticator, settings.limits, self.public
+            metrics.counting(app),
+            settings.authenticator,
+            settings.limits,
+            self.public,
+            settings.cors_origins,
         )
 
     @asynccontextmanager

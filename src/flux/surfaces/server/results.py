@@ -5,20 +5,21 @@ Only the agent itself speaks. What a sub-agent or a summary says never passes fo
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from flux.envelope.services import Event
 from flux.exceptions import FluxError
 from flux.host.driver import Driver
-from flux.journal.records import DECLARE, Closed, Record, ToolUse
+from flux.journal.records import DECLARE, Asked, Closed, Record, ToolUse
 from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
 from flux.present import activities as a
+from flux.present.agent_calls import AgentCalls
 from flux.services.sessions import RunHandle
 from flux.services.waiting import pending
 from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
-from flux.values import Object, to_text
+from flux.values import Object, to_json, to_text
 
 KEEP_ALIVE_SECONDS = 15.0
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -49,6 +50,30 @@ class SseEncoder:
                 self._called.add(use)
                 return None if activity.op in (ASK_USER.name, DECLARE) else ("tool", activity.op)
         return None
+
+
+class DetailEncoder:
+    """The events of `SseEncoder`, and as JSON each tool's result and each request."""
+
+    def __init__(self, handle: RunHandle, earlier: Sequence[Record]) -> None:
+        self._handle, self._records = handle, list(earlier)
+        self._plain, self._activities = SseEncoder(earlier), a.Activities(earlier)
+        self._calls = AgentCalls(earlier)
+
+    def encode(self, event: Event) -> Iterator[tuple[str, str]]:
+        if plain := self._plain.encode(event):
+            yield plain
+        if not isinstance(event, Record):
+            return
+        self._records.append(event)
+        result = self._calls.take(self._activities.take(event))
+        if result and result["name"] not in (ASK_USER.name, DECLARE):
+            yield "tool_result", to_json(result)
+        if isinstance(event, Asked):
+            waiting = pending(*self._handle[:2], self._records)
+            request = next(each for each in waiting if each["step"] == event.step)
+            ids = [call.id for call in self._calls.waiting_for(event).values()]
+            yield "request", to_json(request | {"tool_call_ids": ids})
 
 
 def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> Object:
@@ -84,16 +109,16 @@ async def result_of(driver: Driver, handle: RunHandle) -> Object:
 def stream_of(driver: Driver, handle: RunHandle) -> AsyncIterator[str]:
     """Server-sent events. Call it before the run makes a step, so that no text is missed."""
     session, run, skip = handle
-    encoder = SseEncoder(driver.host.store.records(session, run)[:skip] if skip else ())
-    return _kept_alive(_frames(driver, handle, encoder, driver.follow(*handle)))
+    encoder = DetailEncoder(handle, driver.host.store.records(session, run)[:skip] if skip else ())
+    return kept_alive(_frames(driver, handle, encoder, driver.follow(*handle)))
 
 
 async def _frames(
-    driver: Driver, handle: RunHandle, encoder: SseEncoder, events: AsyncIterator[Event]
+    driver: Driver, handle: RunHandle, encoder: DetailEncoder, events: AsyncIterator[Event]
 ) -> AsyncIterator[str]:
     try:
         async for event in events:
-            if encoded := encoder.encode(event):
+            for encoded in encoder.encode(event):
                 yield _frame(*encoded)
         result = Result.model_validate(await result_of(driver, handle))
     except FluxError as error:  # The status line is long gone.
@@ -109,7 +134,7 @@ def _cut_off(handle: RunHandle, error: str) -> Object:
     return nothing | ids | {"status": "interrupted", "error": error, "usage": tokens({})}
 
 
-async def _kept_alive(frames: AsyncIterator[str]) -> AsyncIterator[str]:
+async def kept_alive(frames: AsyncIterator[str]) -> AsyncIterator[str]:
     """Frames that are ready together are sent together, and a comment breaks a long silence."""
     ready: list[str] = []
     wake = asyncio.Event()

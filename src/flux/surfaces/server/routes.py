@@ -83,7 +83,7 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
         "response_class": StreamingResponse,
         "responses": {200: {"content": {_EVENTS: event}}},
         "response_description": "The events `text`, `tool`, `retry` and `error`, each with plain"
-        " text, and last `done`, with a Result as JSON.",
+        " text; `tool_result` and `request`, with JSON; and last `done`, with a Result as JSON.",
     }
 
     @app.post("/sessions/{id}/messages", response_model=schemas.Result)
