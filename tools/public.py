@@ -22,12 +22,13 @@ from flux import exceptions
 from flux.built_in import WITH_SHELL
 from flux.host.driver import Driver
 from flux.host.host import Host
-from flux.http import Limits, OpenOnLoopback
+from flux.http import OpenOnLoopback
 from flux.lang.functions import FUNCTIONS
 from flux.services.a2a.card import RPC_PATH
 from flux.surfaces.cli.chat import repl
 from flux.surfaces.cli.main import flux
-from flux.surfaces.server.app import server
+from flux.surfaces.server.app import Server
+from flux.surfaces.server.settings import ServerSettings
 from flux.values import Object
 from flux_exchange import app as exchange
 
@@ -171,7 +172,8 @@ def _fields(schema: Object) -> Iterator[str]:
 def server_routes() -> Iterator[str]:
     async def document() -> Any:
         async with Host(environ={}) as host:
-            app = server(Driver(host, "serve"), OpenOnLoopback("anyone"), Limits(), "")
+            settings = ServerSettings(authenticator=OpenOnLoopback("anyone"))
+            app = Server(Driver(host, "serve"), settings).asgi
             async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
                 return (await http.get("http://127.0.0.1/openapi.json")).json()
 
