@@ -47,6 +47,7 @@ from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
 from flux.lang.signature import Signature
+from flux.media import File, check_files, to_recorded
 from flux.models.credentials import SHORTEST_SECRET
 from flux.models.prices import cost, unpriced
 from flux.secrets.registry import Secrets
@@ -321,23 +322,29 @@ class Host:
         loop: tree.Program | None = None,
         skills: Sequence[str] = (),
         event: str | None = None,
+        parts: Sequence[File] = (),
     ) -> Run:
         """A turn that is still open in the session is ended: its calls will never run.
 
         A turn of the Python agent that the options name leaves those that are parked waiting.
         """
-        if not prompt.strip():
+        if not (prompt.strip() or parts):
             raise UserError("the prompt is empty")
+        check_files(parts)
         if options and (name := options.agent):
             if loop or skills or model:
                 raise UserError(f"the agent '{name}' has its own model, and takes no loop or skill")
             options = self._with_agent(name, options)
             assert options.hooks
-            given = options.hooks.inputs(prompt, self.store.recent(session) if session else [])
+            given = options.hooks.inputs(
+                prompt, parts, self.store.recent(session) if session else []
+            )
             return self.start_agent(AgentRun(name=name, event=event), given, options, session)
         program = loop or built_in_loop(LOOP_FILE)
         flow = entry_of(program, None, ("agent_loop", "flow"))
         inputs = {"input": prompt} | ({"skills": list(skills)} if skills else {})
+        if parts:
+            inputs["parts"] = to_recorded(list(parts))
         return self.start(Turn(event=event), program, flow, inputs, options, session, model)
 
     def start_agent(

@@ -12,6 +12,7 @@ from flux.envelope.modes import Mode
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.host.catalogue import Catalogue
+from flux.media import File
 from flux.ops.apps import AppBus
 from flux.values import Object
 
@@ -29,7 +30,7 @@ class AgentHooks(Protocol):
     async def screen(self, prompt: str, options: RunOptions) -> None:
         """Run the input guardrails, before the run is recorded."""
 
-    def inputs(self, prompt: str, recent: Sequence[RunInfo]) -> Object:
+    def inputs(self, prompt: str, parts: Sequence[File], recent: Sequence[RunInfo]) -> Object:
         """The inputs of a turn that follows these runs of its session."""
 
     def record(self, opened: Opened) -> Opened:

@@ -52,6 +52,7 @@ from flux.journal.stores.memory import MemoryStore
 from flux.journal.views import queries
 from flux.loop import stages
 from flux.loop.history import History
+from flux.media import File
 from flux.middleware.base import Middleware
 from flux.models.base import Model
 from flux.ops.ai.model_call import model_operation
@@ -198,9 +199,11 @@ class AgentRun:
             await self._screen([prompt])
             self._screened = prompt
 
-    def inputs(self, prompt: str, recent: Sequence[RunInfo]) -> Object:
+    def inputs(self, prompt: str, parts: Sequence[File], recent: Sequence[RunInfo]) -> Object:
         earlier = earlier_runs.served_inputs(self.host.store, recent)
-        inputs = self._inputs(earlier, conversation.messages_of(prompt), prompt)
+        inputs = self._inputs(
+            earlier, conversation.messages_of([prompt, *parts] if parts else prompt), prompt
+        )
         is_due = self._has_guardrails and self._screened != prompt
         return inputs | {"unscreened": True} if is_due else inputs
 

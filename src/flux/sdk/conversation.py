@@ -10,6 +10,7 @@ from msgspec import ValidationError, convert, to_builtins
 
 from flux.exceptions import UserError
 from flux.journal.records import Opened
+from flux.media import check_files, text_and_files, to_recorded
 from flux.models.base import Message
 from flux.sdk.agents import maybe_await
 from flux.values import Object, to_json
@@ -22,10 +23,18 @@ def messages_of(given: str | Iterable[Any], what: str = "the input") -> list[Obj
     """As the journal holds them: without the fields that are unset."""
     try:
         listed = [Message("user", given)] if isinstance(given, str) else given
-        messages = to_builtins(convert(to_builtins(listed, enc_hook=str), list[Message]))
+        if mixed := text_and_files(given):
+            listed = [Message("user", mixed[0], parts=mixed[1])]
+        checked = convert(to_recorded(listed), list[Message])
+        messages = to_recorded(checked)
         to_json(messages)
     except (ValidationError, UnicodeError) as error:
         raise UserError(f"{what} must be text or a list of messages: {error}") from None
+    for message in checked:
+        if message.parts:
+            check_files(message.parts)
+            if message.role not in ("user", "tool"):
+                raise UserError(f"{what} has files in a message of the {message.role}'s")
     return [
         {key: value for key, value in each.items() if value or key == "content"}
         for each in messages
@@ -39,8 +48,8 @@ async def history_in(session: Session | None) -> list[Object]:
 
 
 def input_of(opened: Opened) -> list[Object]:
-    """The run's own messages, without the history before them."""
-    return [dict(message) for message in opened.inputs["messages"][opened.inputs["earlier"] :]]
+    """The run's own messages, without the history before them, as JSON."""
+    return list(to_builtins(opened.inputs["messages"][opened.inputs["earlier"] :]))
 
 
 def answer_message(answer: str, reply: Object) -> Object:

@@ -96,9 +96,9 @@ async def session_inputs(store: Store, session: Session | None, prefix: str) -> 
         if ends_run(records[-1]):
             assert session is not None
             await maybe_await(session.add_messages(messages))
-            history = history + messages
+            history = history + conversation.messages_of(messages)
         else:
-            shown += messages
+            shown += conversation.messages_of(messages)
             waiting += _waiting(records)
     found: Object = {"waiting": waiting, "unfinished": unfinished}
     return {"messages": history + shown} | {key: it for key, it in found.items() if it}

@@ -18,6 +18,7 @@ from flux.events import bus as events
 from flux.exceptions import MaxTurnsExceeded, ModelBehaviorError, ProviderError, UserError
 from flux.journal.records import Decided
 from flux.loop.history import History
+from flux.media import to_recorded
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
 from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, collect
 from flux.models.context_window import is_overflow
@@ -175,7 +176,7 @@ class _MiddlewareChain(Struct):
             inner = partial(_process, each, inner)
         # Copies, so that what a middleware changes lasts for this call only.
         about = {name: deepcopy(getattr(self.request, name)) for name in _REQUEST_FIELDS}
-        messages = convert(to_builtins(self.request.messages), list[Message])
+        messages = convert(to_recorded(self.request.messages), list[Message])
         about["model"] = self.resolved.model_name
         given = await inner(RequestContext(self.resolved.agent.name, messages, about))
         return ModelResponse(
@@ -191,7 +192,7 @@ class _MiddlewareChain(Struct):
             name: context.metadata[name] for name in _REQUEST_FIELDS if name in context.metadata
         }
         if context.messages != self.request.messages:
-            changed["messages"] = convert(redact(to_builtins(context.messages)), list[Message])
+            changed["messages"] = convert(redact(to_recorded(context.messages)), list[Message])
         request = replace(self.request, **changed)
         request.system_prompt = redact(request.system_prompt)
         response = await self._ask(request)

@@ -18,6 +18,7 @@ from flux.journal.journal import Journal
 from flux.journal.records import Finished, ToolUse
 from flux.loop.agents import HANDOFFS
 from flux.loop.history import History
+from flux.media import to_recorded
 from flux.models.base import Message
 from flux.schemas import declared
 from flux.sdk.agents import ResolvedAgent, maybe_await
@@ -163,4 +164,4 @@ def _seen(data: HandoffData, asked: str) -> list[Object]:
         messages.insert(0, Message("user", data.input_text))
     elif data.input_text != asked:
         last.content = data.input_text
-    return list(to_builtins(messages))
+    return list(to_recorded(messages))
