@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextvars import copy_context
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -105,27 +105,7 @@ class Runner:
     ) -> StreamResult:
         """As `run`, an event at a time. A failure gives an `ErrorEvent`, and is then raised."""
         run, messages = AgentRun(agent, self._options(**kwargs), streamed=True), messages_of(input)
-
-        async def events() -> AsyncIterator[StreamEvent]:
-            queue = run.queue
-            assert queue
-            task = asyncio.create_task(run.start(messages))
-            task.add_done_callback(lambda task: queue.put(None))
-            try:
-                async for event in queue.read():
-                    if isinstance(event, AgentUpdatedEvent):
-                        stream.current_agent = run.current.agent
-                    yield event
-                if error := task.exception():
-                    message = run.host.secrets.redact(str(error))
-                    yield ErrorEvent(message, {"type": type(error).__name__})
-                stream.result = task.result()
-            finally:
-                task.cancel()
-                await asyncio.gather(task, return_exceptions=True)
-
-        stream = StreamResult(agent, events())
-        return stream
+        return _streamed(agent, run, lambda: run.start(messages))
 
     @_also_static
     async def resume(
@@ -149,6 +129,52 @@ class Runner:
         answer = answer_of(run.options.caller, approve=approve, reason=reason, resolve=resolve)
         return await run.resume(session_id, answer, step)
 
+    @_also_static
+    async def resume_streamed(
+        self,
+        /,
+        agent: Agent,
+        session_id: str,
+        *,
+        host: Flux,
+        approve: bool | None = None,
+        reason: str | None = None,
+        resolve: Settled | None = None,
+        step: str | None = None,
+        **kwargs: Any,
+    ) -> StreamResult:
+        """As `resume`, an event at a time. What the run did before is not given again."""
+        run = AgentRun(agent, self._options(host=host, **kwargs), streamed=True)
+        answer = answer_of(run.options.caller, approve=approve, reason=reason, resolve=resolve)
+        return _streamed(agent, run, lambda: run.resume(session_id, answer, step))
+
     def _options(self, tracer: Tracer | None = None, **given: Any) -> Options:
         tracer = self.tracer if tracer is None else tracer
         return Options(tracer=tracer, middleware=self.middlewares, **given)
+
+
+def _streamed(
+    agent: Agent, run: AgentRun, execute: Callable[[], Coroutine[Any, Any, RunResult]]
+) -> StreamResult:
+    """The run begins when its stream is first read, and is cancelled if that is closed."""
+
+    async def events() -> AsyncIterator[StreamEvent]:
+        queue = run.queue
+        assert queue
+        task = asyncio.create_task(execute())
+        task.add_done_callback(lambda task: queue.put(None))
+        try:
+            async for event in queue.read():
+                if isinstance(event, AgentUpdatedEvent):
+                    stream.current_agent = run.current.agent
+                yield event
+            if error := task.exception():
+                message = run.host.secrets.redact(str(error))
+                yield ErrorEvent(message, {"type": type(error).__name__})
+            stream.result = task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    stream = StreamResult(agent, events())
+    return stream

@@ -41,6 +41,9 @@ class Parked(Exception):
 MODE_CHANGE = ":mode:"
 """How the step of a `Decided` record begins if it holds the run's new permission mode."""
 
+TRACE = ":trace:"
+"""How the step of a `Decided` record begins if it holds the ids of the run's first span."""
+
 
 class Journal:
     def __init__(
@@ -172,7 +175,7 @@ class Journal:
         _track(self._waiting, record)
         if not isinstance(record, (Opened, Resumed, Closed)):
             self._index[type(record), record.step] = record
-            if not record.step.startswith((MODE_CHANGE, BACKGROUND)):  # Neither is progress.
+            if not record.step.startswith((MODE_CHANGE, BACKGROUND, TRACE)):  # None is progress.
                 self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1

@@ -169,6 +169,7 @@ class AgentRun:
 
     async def start(self, messages: list[Object]) -> RunResult:
         async def begin() -> Run:
+            self._state.telemetry.run_starts()  # The input guardrails are inside its span.
             said = [each["content"] or "" for each in messages if each["role"] == "user"]
             await self._screen(said)
             session, prefix = None, ""
@@ -226,10 +227,8 @@ class AgentRun:
 
     async def starting(self, run: Run) -> None:
         state, journal, opened = self._state, run.journal, run.journal.opened
-        if self._is_served:
-            state.telemetry.run_starts()
+        state.telemetry.run_is(journal)
         self._reporter.follow(journal)
-        state.telemetry.run_is(journal.session)
         if any(isinstance(record, Resumed) for record in journal.records):
             state.context.usage = Usage(**queries.usage(journal.records) or {})
             state.turns = state.context.turn_count = turns_in(journal.records)
@@ -299,7 +298,6 @@ class AgentRun:
         telemetry = self._state.telemetry
         try:
             await self.host.prepare(self.options)
-            telemetry.run_starts()
             run = await begin()
             result = await self._result(run, await run.execute())
         except BaseException as error:
