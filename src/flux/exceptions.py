@@ -62,6 +62,9 @@ class InDoubt(FluxError):
 class Suspended(FluxError):
     """Something that the run needs is unavailable for now. The run stops, and can be resumed."""
 
+    ADVICE: ClassVar[str] = "; the run can be resumed"
+    """How its message ends."""
+
 
 class RunError(FluxError):
     """A failure while a flow runs. These, and only these, are what a flow can catch."""

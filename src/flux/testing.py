@@ -13,7 +13,7 @@ import msgspec
 
 from flux.context import Usage
 from flux.envelope.approval import Request, Review
-from flux.exceptions import Divergence, ProviderError, UserError
+from flux.exceptions import Divergence, ProviderError, Suspended, UserError
 from flux.journal.records import (
     MODEL_CALL,
     Closed,
@@ -204,6 +204,8 @@ def _replies(records: Sequence[Record]) -> Iterator[_Reply]:
                 calls = msgspec.convert(reply["calls"], list[ToolCall])
                 usage = Usage(**reply["usage"])
                 yield ModelResponse(reply["text"], calls, usage, reply["finish_reason"])
+    if isinstance(last := records[-1], Closed) and last.status == "interrupted":
+        yield ConnectionError((last.error or "").removesuffix(Suspended.ADVICE))
 
 
 def _compare(recorded: Sequence[Record], now: Sequence[Record]) -> None:

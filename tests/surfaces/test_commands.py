@@ -22,7 +22,15 @@ def test_version(project):
 
 def test_inputs_are_read_by_their_declared_types(project):
     outcome = project.json("flow", "run", project.flow_file(TYPED), "--yes", *GOOD)
-    assert list(outcome) == ["session", "status", "result", "error", "pending", "usage"]
+    assert list(outcome) == [
+        "session",
+        "status",
+        "result",
+        "error",
+        "pending",
+        "usage",
+        "withdrawn",
+    ]
     assert outcome["result"] == [2.5, True, ["a"], "007", None]
 
 

@@ -377,8 +377,7 @@ class AgentRun:
 def _uses_workspace(operation: Operation) -> bool:
     """Whether it is a tool that works on files or runs commands, or calls others that may."""
     is_local = operation.subjects is not None and "network" not in operation.effects
-    runs_commands = "process" in operation.effects
-    return bool(operation.group and (is_local or runs_commands or operation.container))
+    return bool(operation.group and (is_local or operation.runs_commands or operation.container))
 
 
 def _tracer(agent: Agent, options: Options, config: FluxConfig) -> Tracer | None:

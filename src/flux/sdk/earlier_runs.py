@@ -31,16 +31,19 @@ _LONGEST_OUTCOME = 1000
 def prefix_of(session: Session, caller: str) -> str:
     """How the ids begin of the journal sessions of this caller's runs in the conversation."""
     name = getattr(session, "session_id", None)
-    return "" if name is None else digest([type(session).__name__, str(name), caller])[-16:]
+    place = [type(session).__name__, str(getattr(session, "db_path", ""))]
+    return "" if name is None else digest([*place, str(name), caller])[-16:]
 
 
-def call_messages(journal_session: str, records: Sequence[Record]) -> list[Object]:
+def call_messages(
+    journal_session: str, records: Sequence[Record], *, has_ended: bool
+) -> list[Object]:
     """The run's effects and requests, each as a call and its result, with ids of their own."""
     messages: list[Object] = []
     for index, call in enumerate(effect_calls(records)):
         id = f"call_{journal_session[-12:]}_{index}"
         asked = {"id": id, "name": call.op, "arguments": to_json(call.input)}
-        text = _outcome(call, has_ended=ends_run(records[-1]))
+        text = _outcome(call, has_ended=has_ended)
         result: Object = {"role": "tool", "content": text, "tool_call_id": id, "name": call.op}
         if call.finished and call.finished.error:
             result["is_error"] = True
@@ -55,7 +58,7 @@ async def add_run(journal: Journal, closed: Closed, session: Session, prefix: st
     """
     if journal.find(Decided, IN_SESSION):
         return
-    calls = call_messages(journal.session, [*journal.records, closed])
+    calls = call_messages(journal.session, journal.records, has_ended=True)
     messages = calls
     if closed.status == "done":
         later = journal.store.runs(prefix) if prefix and calls else []
@@ -89,7 +92,7 @@ async def session_inputs(store: Store, session: Session | None, prefix: str) -> 
         records = store.records(info.session, info.run)
         if not ends_run(records[-1]):
             unfinished.append(info.session)
-        calls = call_messages(info.session, records)
+        calls = call_messages(info.session, records, has_ended=ends_run(records[-1]))
         if not calls or _is_in_session(records) or conversation.holds(history, calls):
             continue
         messages = [*conversation.input_of(cast(Opened, records[0])), *calls]

@@ -70,7 +70,7 @@ class AgentRunState(Struct):
         """For a failure that may pass. A run that has had an effect or a request stays open."""
         failure = self.fail(error)
         if self.is_resumable and effect_calls(records):
-            return Suspended(f"{failure}; the run can be resumed")
+            return Suspended(f"{failure}{Suspended.ADVICE}")
         return failure
 
 

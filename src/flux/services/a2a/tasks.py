@@ -17,6 +17,7 @@ Update: TypeAlias = a2a.Task | a2a.TaskArtifactUpdateEvent | a2a.TaskStatusUpdat
 _STATES = {
     "done": a2a.TASK_STATE_COMPLETED,
     "failed": a2a.TASK_STATE_FAILED,
+    "interrupted": a2a.TASK_STATE_FAILED,
     "denied": a2a.TASK_STATE_REJECTED,
     "cancelled": a2a.TASK_STATE_CANCELED,
     "awaiting": a2a.TASK_STATE_INPUT_REQUIRED,

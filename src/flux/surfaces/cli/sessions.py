@@ -15,7 +15,7 @@ from flux.present.terminal import err, one_line, out, out_json, out_table
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object, count
 
-_STATUSES = (*get_args(Status), "running", "interrupted")
+_STATUSES = (*get_args(Status), "running")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
