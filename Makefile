@@ -31,6 +31,10 @@ test-providers: .venv/ready
 	.venv/oidc/bin/pip install --quiet --disable-pip-version-check oidc-provider-mock 'authlib<1.7'
 	touch $@
 
+.PHONY: embedder
+embedder: .venv/ready
+	$(BIN)/python -c 'import flux; flux.OnnxEmbedder().load()'
+
 .venv/temporal/ready: | .venv/ready
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/temporal" --channel conda-forge temporalio-cli
 	touch $@

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.browser import browser  # noqa: F401
 from tests.support.clock import advance  # noqa: F401
+from tests.support.embedder import embedder  # noqa: F401
 from tests.support.manual import manual  # noqa: F401
 from tests.support.postgres import database, postgres  # noqa: F401
 from tests.support.project import Project

@@ -45,6 +45,7 @@ from .media import File as File
 from .memory.base import Memory as Memory
 from .memory.base import MemoryEntry as MemoryEntry
 from .memory.conversation import ConversationMemory as ConversationMemory
+from .memory.onnx_embedder import OnnxEmbedder as OnnxEmbedder
 from .memory.vector import VectorMemory as VectorMemory
 from .middleware.base import Middleware as Middleware
 from .middleware.base import RequestContext as RequestContext
@@ -69,6 +70,7 @@ from .runner import RunResult as RunResult
 from .runner import StreamResult as StreamResult
 from .sessions.base import Session as Session
 from .sessions.in_memory import InMemorySession as InMemorySession
+from .sessions.postgres import PostgresSession as PostgresSession
 from .sessions.sqlite import SQLiteSession as SQLiteSession
 from .streaming.events import AgentUpdatedEvent as AgentUpdatedEvent
 from .streaming.events import ErrorEvent as ErrorEvent

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flux.exceptions import FluxError, UserError
-from flux.sessions import InMemorySession, Session, SQLiteSession
+from flux.sessions import InMemorySession, PostgresSession, Session, SQLiteSession
+from tests.support.postgres import PASSWORD
 
 run = asyncio.run
 
@@ -22,8 +23,15 @@ def result(id):
     return said("done", "tool") | {"tool_call_id": id}
 
 
-@pytest.fixture(params=["memory", ":memory:", "file"])
+@pytest.fixture(scope="module")
+def url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["memory", ":memory:", "file", "postgres"])
 def session(request, tmp_path):
+    if request.param == "postgres":
+        return PostgresSession(request.getfixturevalue("url"))
     if request.param == "memory":
         return InMemorySession()
     return SQLiteSession(tmp_path / "s.db" if request.param == "file" else ":memory:")
@@ -115,3 +123,52 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
     with pytest.raises(FluxError, match=r"notes\.txt: file is not a database"):
         SQLiteSession(file)
     assert file.read_text() == "my notes\n" * 99
+
+
+def test_first_uses_at_once_share_one_table_and_keep_their_sessions_apart(database):
+    async def add():
+        sessions = [PostgresSession(database, name) for name in "abcd"]
+        await asyncio.gather(*(each.add_messages([said(each.session_id)]) for each in sessions))
+        await sessions[0].clear()
+
+    run(add())
+    found = [run(PostgresSession(database, name).get_messages()) for name in "abcd"]
+    assert found == [[], [said("b")], [said("c")], [said("d")]]
+
+
+def test_a_dropped_connection_loses_nothing(url):
+    import psycopg
+
+    session = PostgresSession(url)
+    with psycopg.connect(url, autocommit=True) as admin:
+        for number in range(2):
+            run(session.add_messages([said(number)]))
+            admin.execute(
+                "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            )
+    assert run(session.get_messages()) == [said(0), said(1)]
+
+
+def test_a_commit_whose_reply_is_lost_is_not_added_twice(url, monkeypatch):
+    import psycopg
+
+    session, commit, lost = PostgresSession(url), psycopg.Transaction.__exit__, []
+    run(session.add_messages([said(0)]))
+
+    def commit_and_drop(transaction, *error):
+        commit(transaction, *error)
+        if not lost:
+            lost.append(transaction)
+            transaction.connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    monkeypatch.setattr(psycopg.Transaction, "__exit__", commit_and_drop)
+    run(session.add_messages([said(1), said(2)]))
+    assert lost
+    assert run(session.get_messages()) == [said(0), said(1), said(2)]
+
+
+def test_a_database_that_is_not_there_is_named_without_its_password(url):
+    with pytest.raises(FluxError, match=r"sessions in postgresql://flux@.*_typo") as caught:
+        run(PostgresSession(f"{url}_typo").get_messages())
+    assert PASSWORD not in str(caught.value)

@@ -4,24 +4,17 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice, pairwise
 from threading import Lock
 from typing import NamedTuple
-from unicodedata import normalize
 
 from markdown_it import MarkdownIt
 
+from flux.ops.full_text import any_word_of, indexable
 from flux.values import Object
 
 _LONGEST_TEXT = 4000
 _LONGEST_TITLE = 200
-_MOST_TERMS = 1000  # The time grows with their square.
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?=[\w#-]).*?\n(---|\.\.\.)[ \t]*(\n|\Z)", re.DOTALL)
-# Chinese, Japanese and Korean set no space at a word's end. So each character is indexed as a word,
-# and a query asks for each pair of neighbours.
-_CJK = "\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
-_UNSPACED = re.compile(f"[{_CJK}]+")
-_WORD = re.compile(rf"[^\W_{_CJK}]+")
 _CREATE = """
     CREATE VIRTUAL TABLE sections
     USING fts5(title, text, above, content = '', tokenize = 'porter unicode61')
@@ -43,23 +36,11 @@ class Document(NamedTuple):
 
 def best_sections(documents: tuple[Document, ...], query: str, limit: int) -> list[Object]:
     """The sections that best match any of the query's words. It is thread-safe."""
-    words = islice(dict.fromkeys(_terms(query)), _MOST_TERMS)
-    if not (terms := " OR ".join(f'"{word}"' for word in words)):
+    if not (terms := any_word_of(query)):
         return []
     with _index_lock:
         index, hits = _index(documents)
         return [hits[row] | {"score": score} for row, score in index.execute(_BEST, (terms, limit))]
-
-
-def _terms(query: str) -> Iterator[str]:
-    query = normalize("NFKC", query).lower()
-    yield from _WORD.findall(query)
-    for run in _UNSPACED.findall(query):
-        yield from map(" ".join, pairwise(run)) if len(run) > 1 else run
-
-
-def _spaced(text: str) -> str:
-    return _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", normalize("NFKC", text))
 
 
 @lru_cache(maxsize=8)
@@ -77,7 +58,7 @@ def _index(documents: tuple[Document, ...]) -> tuple[sqlite3.Connection, list[Ob
     with index:
         index.execute(_CREATE)
         for row, (source, path, title, text, above) in enumerate(pieces):
-            index.execute(_INSERT, (row, *map(_spaced, (title, text, above))))
+            index.execute(_INSERT, (row, *map(indexable, (title, text, above))))
             hits.append({"source": source, "path": path, "title": title, "text": text})
     return index, hits
 

@@ -2,7 +2,10 @@
 
 from typing import Any, TypeAlias
 
+import msgspec
+
 from flux.exceptions import UserError
+from flux.values import to_json
 
 Item: TypeAlias = dict[str, Any]
 
@@ -10,6 +13,19 @@ Item: TypeAlias = dict[str, Any]
 def check_items(items: list[Item]) -> None:
     if not isinstance(items, list | tuple) or not all(isinstance(item, dict) for item in items):
         raise UserError("a session takes a list of dicts, each with a 'role' and a 'content'")
+
+
+def encode_items(items: list[Item]) -> list[str]:
+    """Each item as the JSON text that a database keeps."""
+    check_items(items)
+    try:
+        return [to_json(item) for item in items]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"a session's items must be JSON: {error}") from None
+
+
+def decode_item(text: str) -> Item:
+    return msgspec.json.decode(text, type=Item)
 
 
 def check_limit(limit: int | None, name: str = "limit") -> None:
