@@ -1,9 +1,12 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
-from flux import Agent, Runner, VectorMemory, tool
+from flux import Agent, Flux, GuardrailResult, Runner, VectorMemory, tool
 from flux.exceptions import UserError
+from flux.host.host import Host
+from flux.sdk.hosting import register_agent
 from flux.testing import ScriptedModel, call
 
 run = asyncio.run
@@ -66,3 +69,53 @@ def test_a_program_with_one_user_sees_and_clears_what_its_runs_stored(memory):
     assert "- My card is blue." not in recalled(memory, "bob")
     run(memory.clear())
     assert recalled(memory, None) == []
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_runs_at_once_and_their_guardrails_each_have_their_own_caller(memory, is_served):
+    class Remember:
+        guardrail_type = "input"
+
+        async def check(self, text, context):
+            await memory.store(text)
+            return GuardrailResult(passed=True)
+
+    model = ScriptedModel(["Noted."] * 2)
+    agent = Agent("shop", model=model, memory=memory, guardrails=[Remember()])
+
+    async def both():
+        async with Host() as host:
+            name = register_agent(host, agent)
+            await host.prepare()
+
+            async def turn(caller):
+                text = f"The card of {caller}."
+                if not is_served:
+                    return await Runner.run(agent, text, caller=caller)
+                options = replace(host.options, agent=name, caller=caller)
+                options = await host.screen_input(text, options)
+                return await host.start_turn(text, options=options).execute()
+
+            await asyncio.gather(turn("ada"), turn("bob"))
+
+    run(both())
+    assert len(model.requests) == 2
+    for request in model.requests:
+        found = sorted(request.system_prompt.splitlines()[1:])
+        assert found == ["- Any card will do.", f"- {request.messages[-1].content}"]
+
+
+def test_an_approved_call_stores_for_the_runs_caller_and_not_the_approver(memory, tmp_path):
+    @tool(needs_approval=True)
+    async def keep() -> str:
+        await memory.store("Bob's card ends in 4242.")
+        return "kept"
+
+    async def approve():
+        agent = Agent("shop", model=ScriptedModel([call("keep"), "Done."]), tools=[keep])
+        async with Flux(store=tmp_path) as host:
+            parked = await Runner.run(agent, "Go", host=host, caller="bob")
+            await Runner.resume(agent, parked.session, host=host, caller="boss", approve=True)
+
+    run(approve())
+    assert [len(recalled(memory, name)) for name in ("bob", "boss")] == [2, 1]

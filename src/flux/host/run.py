@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from flux.envelope.approval import Approvals, Review
 from flux.envelope.batch import Batches
 from flux.envelope.cancellation import ReplayEnded
+from flux.envelope.current_caller import acting_for
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
 from flux.envelope.modes import Mode, checked_mode, recorded_mode
@@ -149,6 +150,10 @@ class Run:
 
     async def execute(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
+        with acting_for(self.journal.opened.caller):
+            return await self._execute()
+
+    async def _execute(self) -> Outcome:
         running, watch = asyncio.create_task(self._begin()), Stopwatch()
         try:
             try:

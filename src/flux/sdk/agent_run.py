@@ -18,6 +18,7 @@ from flux.agent import Agent
 from flux.config import FluxConfig, get_config
 from flux.context import RunContext, Usage
 from flux.envelope.approval import Approver
+from flux.envelope.current_caller import acting_for
 from flux.envelope.operation import Operation
 from flux.events import bus as events
 from flux.exceptions import (
@@ -171,7 +172,8 @@ class AgentRun:
         async def begin() -> Run:
             self._state.telemetry.run_starts()  # The input guardrails are inside its span.
             said = [each["content"] or "" for each in messages if each["role"] == "user"]
-            await self._screen(said)
+            with acting_for(self.options.caller):
+                await self._screen(said)
             session, prefix = None, ""
             if self._refusal is None:
                 session, prefix = self._options.session, self._prefix(self.options.caller)
@@ -196,8 +198,9 @@ class AgentRun:
 
     async def screen(self, prompt: str, options: RunOptions) -> None:
         if self._has_guardrails:
-            await self._make_context(Principal(options.caller, options.claims))
-            await self._screen([prompt])
+            with acting_for(options.caller):
+                await self._make_context(Principal(options.caller, options.claims))
+                await self._screen([prompt])
             self._screened = prompt
 
     def inputs(self, prompt: str, parts: Sequence[File], recent: Sequence[RunInfo]) -> Object:
