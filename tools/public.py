@@ -36,7 +36,7 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "tests" / "public"
 
 _PACKAGES = {
-    "": "agent config context exceptions runner testing journal.records",
+    "": "agent config context exceptions runner server testing journal.records",
     ".events": "bus",
     ".guardrails": "base builtins",
     ".handoffs": "handoff router",

@@ -53,9 +53,9 @@ class Driver:
     is_local = True
     """If not, workers take the runs, from a queue that outlives this process."""
 
-    def __init__(self, host: Host, origin: str) -> None:
+    def __init__(self, host: Host, origin: str, agent: str | None = None) -> None:
         self.host, self.origin = host, origin
-        self.options = replace(host.options, origin=origin)
+        self.options = replace(host.options, origin=origin, agent=agent)
         self._live: dict[tuple[str, int], RunTask] = {}
         self._failed: set[tuple[str, int]] = set()
         """The runs that the store has failed, until they are resumed."""

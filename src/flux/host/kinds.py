@@ -109,7 +109,7 @@ class AgentRun(Turn, frozen=True):
         if options.agent != self.name and f"{self.name}/{MODEL_CALL}" not in operations:
             raise MissingCode(
                 f"that run belongs to the agent '{self.name}' of a Python program, which has"
-                " its tools; give that agent to `Runner.resume`"
+                " its tools; give that agent to `Runner.resume`, or as --agent MODULE:NAME"
             )
 
 

@@ -14,7 +14,10 @@ from flux.extras import from_extra
 from flux.http.cors import FROM_NAMED_ORIGIN
 from flux.http.tokens import is_same_secret
 from flux.net.urls import is_loopback
+from flux.values import Object
 
+_TOKEN_CLAIMS = ("aud", "exp", "iat", "nbf", "jti", "sid", "nonce", "at_hash", "c_hash")
+"""Those that describe a token, and not its subject."""
 _AUTHORITY = re.compile(r"(?:\[(.+)\]|([^:]+))(?::[0-9]+)?")
 
 
@@ -25,6 +28,8 @@ class Principal(Struct, frozen=True):
     """False if the request only acts under `name`, and could be anybody's."""
     may_approve_own: bool = True
     """False if another approver must answer for the runs that this one began."""
+    claims: Object = {}
+    """What else its sign-in says of it."""
 
     @property
     def recorded_as(self) -> str:
@@ -102,7 +107,8 @@ class Oidc:
         except UserError:
             problem = "the issuer's keys cannot be fetched"
             raise HTTPException(503, problem, {"retry-after": "10"}) from None
-        return Principal(claims["sub"], claims["sub"] in self._approvers)
+        about = {name: value for name, value in claims.items() if name not in _TOKEN_CLAIMS}
+        return Principal(claims["sub"], claims["sub"] in self._approvers, claims=about)
 
 
 def _bearer_token(request: Request) -> str:

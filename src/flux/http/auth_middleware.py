@@ -70,13 +70,17 @@ class AuthMiddleware:
         try:
             with await self._admit(request):
                 body = await self._read(incoming)
-                if scope["path"] not in self._public:
+                if not self._is_public(scope):
                     await give_way()
                 await self._app(scope, _starting_with(body, receive), send)
         except HTTPException as error:
             await _refuse(error, incoming, send)
         except ClientDisconnect:
             pass
+
+    def _is_public(self, scope: Scope) -> bool:
+        """The path of a mounted application begins with its prefix."""
+        return scope["path"].removeprefix(scope.get("root_path", "")) in self._public
 
     async def _open_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         handshake = Request({**scope, "type": "http", "method": "GET"})
@@ -91,7 +95,7 @@ class AuthMiddleware:
     ) -> AbstractContextManager[None]:
         authenticator = self._authenticator
         # Open mode asks for no credential, and even its public paths are closed to other sites.
-        is_public = request.scope["path"] in self._public
+        is_public = self._is_public(request.scope)
         if authenticator is None or (is_public and not isinstance(authenticator, OpenOnLoopback)):
             principal = None
         else:

@@ -14,6 +14,7 @@ from flux.values import count, to_json, to_text
 
 Printer: TypeAlias = Callable[[str, str | None], None]
 
+TURN_WITHDRAWN = "The turn that was parked is withdrawn; what it proposed will not run."
 WITHDRAWN = "That request no longer waits for an answer."
 
 

@@ -7,13 +7,15 @@ that race, the second sees what the first did.
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from traceback import format_exception
 from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
-from flux.exceptions import UserError
+from flux.exceptions import FluxError, UserError
 from flux.host.answers import Answer, Value
 from flux.host.cancel import after_clean_up
 from flux.host.driver import Driver
@@ -30,6 +32,7 @@ Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
 RunHandle: TypeAlias = tuple[str, int, int]
 """A session, a run, and how many of its records came before this request."""
 _KEY_LENGTH = 24
+_log = logging.getLogger("flux")
 
 
 class NotFound(UserError):
@@ -48,11 +51,15 @@ class Mismatch(UserError):
 class Sessions:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.host, self.store = driver, driver.host, driver.host.store
+        self.agent = driver.options.agent
+        """The Python agent that is served, if it is not the coding agent."""
         self._preparing, self._preparations = asyncio.Lock(), 0
 
     def owner(self, session: str) -> str | None:
         """The caller of its first run, unless that was another workspace's or another service's."""
         opened = self.store.opened(session, 1)
+        if self.agent:  # Its sessions outlive the folder of any one release.
+            return opened.caller if opened.origin == self.driver.origin else None
         is_here = opened.workspace == self.host.workspace
         return opened.caller if is_here and opened.origin in (None, self.driver.origin) else None
 
@@ -68,13 +75,26 @@ class Sessions:
         return runs
 
     def options_of(self, principal: Principal) -> RunOptions:
-        return replace(self.driver.options, caller=principal.name)
+        return replace(self.driver.options, caller=principal.name, claims=principal.claims)
 
     def is_running(self, info: RunInfo) -> bool:
         return info.status == "running" and self.driver.is_under_way(info.session, info.run)
 
-    def start_turn(self, principal: Principal, text: str, session: str | None) -> Run:
-        return self.host.start_turn(text, options=self.options_of(principal), session=session)
+    async def screened(self, principal: Principal, text: str) -> RunOptions:
+        """The options for one turn on this text, once an agent's input guardrails have seen it."""
+        try:
+            return await self.host.screen_input(text, self.options_of(principal))
+        except FluxError:
+            raise
+        except Exception as error:  # From the program's guardrail or context function.
+            problem = self.host.secrets.redact("".join(format_exception(error)))
+            _log.error("the input of %s could not be checked:\n%s", principal.name, problem)
+            raise FluxError("the agent could not check the input; see the server's log") from None
+
+    async def starter(self, principal: Principal, text: str) -> Start:
+        """What starts the principal's turn on this text, with nothing more to await."""
+        options = await self.screened(principal, text)
+        return lambda _, text, session: self.host.start_turn(text, options=options, session=session)
 
     async def prepare(self) -> None:
         """Requests share a preparation, but only one that began after they arrived."""
@@ -95,6 +115,7 @@ class Sessions:
         if not text.strip():
             raise UserError("the input is empty")
         await self.prepare()
+        begin = start or await self.starter(principal, text)
         runs = [] if session is None else self.owned(principal, session)
         # Even one that was interrupted, since a restart may be about to resume it.
         if any(info.status == "running" for info in runs):
@@ -103,7 +124,6 @@ class Sessions:
             if runs and runs[-1].status == "awaiting":
                 first, *_ = unanswered(self.store.records(runs[-1].session, runs[-1].run))
                 return await self.answer(principal, runs[-1], Value(text, True), first.step)
-            begin = start or self.start_turn
             run = await after_clean_up(lambda: begin(principal, text, session), self.driver.cancel)
         except Owned:
             raise Busy(str(session)) from None
@@ -111,7 +131,8 @@ class Sessions:
 
     def key_of(self, principal: Principal, *chosen: str) -> str:
         """A name for what the principal has chosen, which nobody else's choice can come to."""
-        key = digest([self.host.workspace, self.driver.origin, principal.name, *chosen])
+        place = "" if self.agent else self.host.workspace
+        key = digest([place, self.driver.origin, principal.name, *chosen])
         return key[-_KEY_LENGTH:]
 
     async def deliver(self, principal: Principal, key: str, text: str) -> RunHandle:
@@ -120,24 +141,38 @@ class Sessions:
             return await self.send_message(principal, None, text)
         await self.prepare()
         session = self.key_of(principal, "webhook", key)
+        options = await self.screened(principal, text)
         with suppress(Repeated):
-            run = self.host.start_turn(
-                text, options=self.options_of(principal), session=session, event="webhook"
-            )
+            run = self.host.start_turn(text, options=options, session=session, event="webhook")
             return await self.submit(run)
-        if self.store.opened(session, 1).inputs["input"] != self.host.secrets.redact(text):
+        first = self.store.opened(session, 1).inputs  # What a guardrail refused is not there.
+        if "refused" not in first and first["input"] != self.host.secrets.redact(text):
             raise Mismatch("that Idempotency-Key was used with another input")
         return session, 1, 0
 
     async def answer(
-        self, principal: Principal, info: RunInfo, answer: Answer, step: str
+        self, principal: Principal, info: RunInfo, answer: Answer | None, step: str | None
     ) -> RunHandle:
-        """Record the answer under the principal's name, and let the run go on."""
+        """Record the answer, if any, under the principal's name, and let the run go on."""
         self.host.check_workspace(info)
+        # An agent's turn stays parked while later ones run, and must not go on beside one.
+        others = (other for other in self.runs(info.session) if other.run != info.run)
+        if self.agent and any(map(self.is_running, others)):
+            raise Owned(info.session)
         options = self.host.options_for(self.store.opened(info.session, info.run))
         options = replace(options, caller=principal.recorded_as)
         run = self.host.resume(info, answer, options=options, step=step)
         return await self.submit(run, len(run.journal.records))
+
+    async def resume(self, principal: Principal, session: str) -> RunHandle:
+        """Go on with the session's run that was interrupted, as by a model that was unavailable."""
+        await self.prepare()
+        for info in self.owned(principal, session):
+            if self.is_running(info):
+                raise Busy(session)
+            if info.status in ("interrupted", "running"):
+                return await self.answer(principal, info, None, None)
+        raise Mismatch(f"no run of session {session} was interrupted")
 
     async def submit(self, run: Run, skip: int = 0) -> RunHandle:
         await self.driver.submit(run)

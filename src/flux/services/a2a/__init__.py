@@ -23,11 +23,11 @@ _SDK_LOGGERS = ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc
 
 
 def routes(
-    driver: Driver, start: Start, *, name: str, description: str, url: str, bearer: bool
+    driver: Driver, start: Start | None, *, name: str, description: str, url: str, bearer: bool
 ) -> list[Route]:
     """The endpoint and the card, to go behind `AuthMiddleware` with `CARD_PATH` public.
 
-    The session that `start` is given may not exist yet.
+    The session that `start` is given may not exist yet. With none, a turn is the driver's own.
     `url` is the server's own. If it is empty, the card names the one that it was asked for at.
     """
     with from_extra("a2a", "serving A2A", "a2a-sdk"):

@@ -62,7 +62,7 @@ class _Delivery(Sessions):
 
 
 class Handler(RequestHandler):
-    def __init__(self, driver: Driver, start: Start) -> None:
+    def __init__(self, driver: Driver, start: Start | None) -> None:
         self._driver, self._start, self._sessions = driver, start, Sessions(driver)
 
     @validate_request_params
@@ -129,7 +129,8 @@ class Handler(RequestHandler):
         text = "\n".join(map(_text_of, params.message.parts))
         await self._sessions.prepare()
         try:
-            return await self._deliver(principal, params.message, text)
+            start = self._start or await self._sessions.starter(principal, text)
+            return await self._deliver(principal, params.message, text, start)
         except NotFound:
             raise errors.InvalidParamsError(
                 "there is no such context; leave contextId out to begin one"
@@ -141,7 +142,9 @@ class Handler(RequestHandler):
         except UserError as error:
             raise errors.InvalidParamsError(self._driver.host.secrets.redact(str(error))) from None
 
-    async def _deliver(self, principal: Principal, message: a2a.Message, text: str) -> TaskView:
+    async def _deliver(
+        self, principal: Principal, message: a2a.Message, text: str, start: Start
+    ) -> TaskView:
         task = self._find(principal, message.task_id) if message.task_id else None
         if task and message.context_id not in ("", task.session):
             raise errors.InvalidParamsError("that task belongs to another context")
@@ -161,7 +164,7 @@ class Handler(RequestHandler):
             principal,
             None if is_new else session,
             text,
-            lambda *_: self._start(principal, text, session),
+            lambda *_: start(principal, text, session),
         )
         return TaskView(self._driver, session, run)
 

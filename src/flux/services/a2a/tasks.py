@@ -7,7 +7,7 @@ from a2a.types import a2a_pb2 as a2a
 
 from flux.host.driver import Driver
 from flux.journal.journal import unanswered
-from flux.journal.records import Asked, Closed, Question, Record
+from flux.journal.records import Asked, Closed, Opened, Question, Record
 from flux.present import activities as a
 from flux.present.requests import question_parts
 from flux.values import to_text
@@ -43,12 +43,18 @@ class TaskView:
         if history_length is not None:
             history = history[max(0, len(history) - history_length) :]
         is_done = isinstance(last, Closed) and last.status == "done"
+        opened = records[0]
+        assert isinstance(opened, Opened)
+        withdrawn = [
+            {"kind": it["kind"], "task": f"{self.session}.{it['run']}"} for it in opened.withdrew
+        ]
         return a2a.Task(
             id=self.id,
             context_id=self.session,
             status=self._status(records),
             artifacts=[_artifact(_answer(last))] if is_done else [],
             history=history,
+            metadata={"withdrawn": withdrawn} if withdrawn else None,
         )
 
     async def updates(self, history_length: int | None = None) -> AsyncIterator[Update]:

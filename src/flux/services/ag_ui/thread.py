@@ -165,6 +165,7 @@ class Thread:
         return await waiting.answer(self._sessions, self._principal, id, answer, fingerprint)
 
     async def _start(self, message_id: str, text: str) -> RunHandle:
+        begin = await self._sessions.starter(self._principal, text)
         sessions, runs = self._sessions, self._runs()
         if runs and runs[-1].status == "awaiting":
             raise UserError("a question waits; answer or cancel its interrupt with `resume`")
@@ -172,7 +173,7 @@ class Thread:
         def start(principal: Principal, text: str, session: str | None) -> Run:
             if any(info.run not in self._transcripts for info in self._runs()):
                 raise Busy(self._session)  # Another request came first, perhaps a copy of this.
-            run = sessions.start_turn(principal, text, self._session)
+            run = begin(principal, text, self._session)
             try:
                 run.journal.append(Decided(MESSAGE_STEP, sessions.host.secrets.redact(message_id)))
             except BaseException:

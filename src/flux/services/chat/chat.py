@@ -29,7 +29,7 @@ from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
 from flux.lang.entries import entry_of
 from flux.models.names import GPT
-from flux.present.requests import WITHDRAWN
+from flux.present.requests import TURN_WITHDRAWN, WITHDRAWN
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat import commands, prompts
 from flux.services.chat.completion import Completer
@@ -80,6 +80,8 @@ class Chat:
     def __init__(self, host: Host, options: Options) -> None:
         self.host, self.options = host, options
         self.session: str | None = None
+        self.agent: str | None = None
+        """The registered Python agent that takes its turns, in place of the coding agent."""
         self.chosen_model = options.model
         self._last_model: str | None = None
         self.history, self.completer = History(options.home), Completer(host)
@@ -98,6 +100,7 @@ class Chat:
     def run_options(self) -> RunOptions:
         return replace(
             self.host.options,
+            agent=self.agent,
             approver=self,
             mode=self.modes.current,
             effort=self.options.effort,
@@ -106,12 +109,15 @@ class Chat:
 
     @property
     def model(self) -> str | None:
+        """None for a Python agent, which has its own."""
+        if self.agent:
+            return None
         return self.chosen_model or self._last_model or self.host.default_model
 
     @property
     def status(self) -> Status:
         return Status(
-            escape_control(self.model or "no model"),
+            escape_control(self.model or self.agent or "no model"),
             self._status.context(self.model) if self.model else "",
             self._status.cost,
             is_busy=self._job is not None,
@@ -217,7 +223,7 @@ class Chat:
         records = [host.store.records(session, info.run) for info in runs]
         opened, at = records[-1][0], current(runs)
         assert isinstance(opened, Opened)
-        if at.workspace != host.workspace:
+        if not host.works_here(at):
             raise UserError(f"that session works in {at.workspace}; run `flux --session {session}`")
         host.check_system(opened)
         if isinstance(kind := kind_of(opened), AgentRun):
@@ -341,13 +347,13 @@ class Chat:
         if self.options.session:
             await self.host.prepare()
             await self.resume(self.options.session)
-        if warning := unread_notes(self.host):
+        if not self.agent and (warning := unread_notes(self.host)):
             self.view.show(notice(warning, "warning"))
         await self.modes.warn()
-        if self.model is None:
-            self.view.show(notice(_NO_MODEL, "warning"))
-        else:
+        if self.model:
             self.usable(self.model)
+        elif not self.agent:
+            self.view.show(notice(_NO_MODEL, "warning"))
 
     async def _take(self, text: str) -> None:
         if len(text.encode()) > LARGEST:
@@ -361,7 +367,7 @@ class Chat:
             self._show_error(error)
         if commands.is_command(text):
             await commands.carry_out(self, text)
-        elif self.model is None:
+        elif not (self.model or self.agent):
             self.view.show(notice(_NO_MODEL, "warning"))
         else:
             start = partial(
@@ -369,11 +375,13 @@ class Chat:
                 text,
                 session=self.session,
                 model=self.model,
-                options=self.run_options,
+                options=await self.host.screen_input(text, self.run_options),
                 skills=self.options.skills,
             )
             run = await self.after_clean_up(start)
             self.session = run.journal.session
+            if run.journal.opened.withdrew:
+                self.view.show(notice(TURN_WITHDRAWN, "warning"))
             await self.run_to_end(run)
 
     def _observe(self, session: str, run: int, event: Event) -> None:

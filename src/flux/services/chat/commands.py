@@ -52,6 +52,8 @@ async def carry_out(chat: Chat, text: str) -> None:
         raise UserError(f"no command '{one_line(name, 40)}'{hint}")
     if argument and not COMMANDS[name].argument:
         raise UserError(f"{name} takes no argument")
+    if chat.agent and name in ("/model", "/compact"):
+        raise UserError(f"{name} is not for {chat.agent}, which has its own model")
     await COMMANDS[name].perform(chat, argument)
 
 

@@ -12,6 +12,7 @@ from flux.exceptions import UserError
 from flux.journal.views.queries import current
 from flux.present.terminal import err, is_interactive
 from flux.services.chat.chat import Chat, Options
+from flux.surfaces.cli.agent_flags import agent_options
 from flux.surfaces.cli.completion import session_option
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import continued
@@ -25,6 +26,7 @@ def _chat_command(interface: Callable[[Chat], Awaitable[None]]) -> click.Command
     @skill_option
     @effort_flag
     @max_model_calls_flag
+    @agent_options
     @host_options
     @wraps(interface)
     def command(flags: RunFlags, **options: Any) -> int:
@@ -56,7 +58,8 @@ def _chat(flags: RunFlags, *, latest: bool, session: str | None, **options: Any)
         info = current(flags.context.session(session))
         flags.use_workspace_of(info, can_move=False)
         session = info.session
-    chosen = Options(flags.context.home, flags.model, session, offers_auto=True, **options)
+    model = None if flags.agent else flags.model
+    chosen = Options(flags.context.home, model, session, offers_auto=not flags.agent, **options)
     return Chat(flags.host(), chosen)
 
 
@@ -72,6 +75,7 @@ def _converse(flags: RunFlags, chat: Chat, interface: Callable[[Chat], Awaitable
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, leave, number)
         async with chat.host:
+            chat.agent = await flags.register_agent(chat.host)
             if chat.options.skills:
                 await chat.check_skills()
             await interface(chat)

@@ -20,10 +20,11 @@ from flux.host.run import Run, outcome_of
 from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
-from flux.present.requests import open_requests
+from flux.present.requests import TURN_WITHDRAWN, open_requests
 from flux.present.terminal import err, has_piped_input, out_json
 from flux.settings.file_io import LARGEST, read_text
 from flux.surfaces.cli import LAUNCHED_MS
+from flux.surfaces.cli.agent_flags import agent_options
 from flux.surfaces.cli.completion import session_argument, session_option
 from flux.surfaces.cli.context import skill_option
 from flux.surfaces.cli.options import chosen_runs, continued, json_option, max_cost_flag
@@ -47,6 +48,7 @@ from flux.surfaces.cli.run_flags import (
 @max_cost_flag
 @effort_flag
 @skill_option
+@agent_options
 @run_options
 def run(
     flags: RunFlags,
@@ -76,16 +78,17 @@ def run(
     async def start(host: Host) -> Run:
         if skills:
             await check_skills(host, skills)
+        chosen = replace(host.options, agent=await flags.register_agent(host), **options)
         started = host.start_turn(
             message,
             session=runs[0].session if runs else None,
-            model=flags.model,
+            model=None if flags.agent else flags.model,
             loop=host.load(read_text(loop), str(loop)) if loop else None,
-            options=replace(host.options, **options),
+            options=await host.screen_input(message, chosen),
             skills=skills,
         )
-        if any(info.mode == "turn" and info.status.startswith(("await", "in_")) for info in runs):
-            err("The turn that was parked is withdrawn; what it proposed will not run.", "yellow")
+        if started.journal.opened.withdrew:
+            err(TURN_WITHDRAWN, "yellow")
         return started
 
     return flags.run(start)
@@ -102,6 +105,7 @@ def run(
 @click.option("--step", help="The request's step, as --json and `show` name it.")
 @click.option("--run", "number", type=int, help="Which run of the session the answer is for.")
 @workspace_option
+@agent_options
 @run_options
 def resume(
     flags: RunFlags,
@@ -174,6 +178,14 @@ def _resume(
 ) -> int:
     def start(host: Host) -> Run:
         return host.resume(info, answer, step=step, model=flags.model, given_at=LAUNCHED_MS)
+
+    async def start_with_agent(host: Host) -> Run:
+        await flags.register_agent(host)
+        return host.resume(info, answer, step=step, given_at=LAUNCHED_MS)
+
+    if flags.agent and flags.context.store.opened(info.session, info.run).agent:
+        flags.use_workspace_of(info, workspace)
+        return flags.run(start_with_agent)
 
     return _continue(flags, info, start, workspace)
 

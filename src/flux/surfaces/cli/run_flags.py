@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 from msgspec import Struct
@@ -41,6 +41,9 @@ from flux.surfaces.cli.requests import TerminalApprover
 from flux.system.base import System
 from flux.system.remote import TOKEN_VARIABLE
 from flux.values import to_text
+
+if TYPE_CHECKING:
+    from flux.services.served_agent import ServedAgent
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -82,6 +85,11 @@ class RunFlags(Struct):
     remote_ca: str | None
     as_json: bool = False
     show_loop: bool = False
+    agent: "ServedAgent | None" = None
+
+    async def register_agent(self, host: Host) -> str | None:
+        """The name that the host then knows the Python agent by, if one was given."""
+        return await self.agent.register(host, self.model) if self.agent else None
 
     def use_remote_of(self, info: RunInfo) -> None:
         """Go on where that run's effects landed, unless --remote names another system."""
@@ -93,7 +101,9 @@ class RunFlags(Struct):
         self, info: RunInfo, workspace: Path | None = None, *, can_move: bool = True
     ) -> None:
         """Work where that run did, or in the workspace that it is moved to."""
-        self.context.workspace = workspace or Path(info.workspace)
+        needs_none = self.agent and self.context.store.opened(info.session, info.run).portable
+        usual = self.context.workspace if needs_none else Path(info.workspace)
+        self.context.workspace = workspace or usual
         if not self.context.workspace.is_dir():
             hint = "; name another with --workspace" if can_move else ""
             raise UserError(f"its workspace {info.workspace} is gone{hint}")
@@ -154,6 +164,7 @@ class RunFlags(Struct):
     def session_args(self, session: str) -> str:
         """The words that name it in another command."""
         folder = self.context.store_folder
+        session += f" {shlex.join(self.agent.flags)}" if self.agent else ""
         if self.context.store_url:
             return f"{session} --store {shlex.quote(getattr(self.context.store, 'name', ''))}"
         return session + f" --store {shlex.quote(str(folder))}" * (folder != self.context.home)

@@ -14,6 +14,7 @@ from flux.exceptions import UserError
 from flux.extras import from_extra
 from flux.host.host import Host
 from flux.present.terminal import err
+from flux.surfaces.cli.agent_flags import agent_options
 from flux.surfaces.cli.service import Service, driver_for, serving
 from flux.surfaces.server.settings import ServerSettings
 
@@ -25,6 +26,7 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @click.command(context_settings={"show_default": True})
 @click.option("--bind", default="127.0.0.1:8787", metavar="HOST:PORT", help="Port 0 picks one.")
 @click.option("--public-url", default="", metavar="URL", help="The address for the agent card.")
+@click.option("--description", default="", metavar="TEXT", help="The agent's, for its card.")
 @click.option("--no-auth", is_flag=True, help="Let in every user of this machine. Loopback only.")
 @click.option("--oidc-issuer", metavar="URL", help="Let in the bearers of this issuer's tokens.")
 @click.option("--oidc-audience", metavar="NAME", help="Whom those tokens must be meant for.")
@@ -37,6 +39,7 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @_limit_option("--max-body-bytes", default=_USUAL.body_bytes, help="Of a request.")
 @_limit_option("--max-per-second", default=_USUAL.per_second, help="Requests of one caller.")
 @_limit_option("--max-at-once", default=_USUAL.at_once, help="Requests of one caller.")
+@agent_options
 @serving
 def serve(
     service: Service,
@@ -50,7 +53,7 @@ def serve(
     max_at_once: int,
     **settings: Any,  # Every other flag is the field of its name in `ServerSettings`.
 ) -> None:
-    """Serve the agent and the saved flows of this workspace, over HTTP and A2A.
+    """Serve this workspace's agent and saved flows, or a Python agent, over HTTP and A2A.
 
     Callers send a bearer token: the one in FLUX_SERVER_TOKEN, an OIDC issuer's, or else the one
     that it keeps in server.token in the Flux home.
@@ -73,10 +76,8 @@ def serve(
                 tokens = http.LocalTokens(service.flags.context.home, "server")
                 authenticator = tokens.authenticator(host.caller, host.secrets)
             await host.prepare()
-            if host.default_model:  # One that cannot work stops start-up, not the first request.
-                host.model(host.default_model)
-            else:
-                err("warning: with no model, only flows that call none can run; pass -m", "yellow")
+            if service.flags.agent is None:
+                _check_model(host)
             driver = await driver_for(service, host, "serve")
             chosen = ServerSettings(authenticator=authenticator, limits=limits, **settings)
             server = Server(driver, chosen)
@@ -99,6 +100,14 @@ def serve(
                     listener.stop_accepting()
 
     http.run_service(main)
+
+
+def _check_model(host: Host) -> None:
+    """One that cannot work stops start-up, and not the first request."""
+    if host.default_model:
+        host.model(host.default_model)
+    else:
+        err("warning: with no model, only flows that call none can run; pass -m", "yellow")
 
 
 def _chosen(

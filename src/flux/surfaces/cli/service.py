@@ -12,8 +12,10 @@ from flux.host.driver import Driver
 from flux.host.host import Host
 from flux.http.service import run_service
 from flux.present.terminal import err
+from flux.surfaces.cli.agent_flags import agent_options
 from flux.surfaces.cli.options import Handler
 from flux.surfaces.cli.run_flags import RunFlags, host_options
+from flux.surfaces.worker.choice import Temporal, new_driver
 
 
 class Service(Struct, frozen=True):
@@ -59,18 +61,16 @@ def serving(handler: Handler) -> Handler:
 
 
 async def driver_for(service: Service, host: Host, origin: str) -> Driver:
-    if service.temporal is None:
-        return Driver(host, origin)
-    from flux.surfaces.worker.workflows import connect
-
-    client = await connect(service.temporal)
-    from flux.surfaces.worker.driver import TemporalDriver
-
-    return TemporalDriver(host, origin, client, service.task_queue, service.failover_secs)
+    """Its turns are those of the service's Python agent, if it has one."""
+    temporal = None
+    if service.temporal is not None:
+        temporal = Temporal(service.temporal, service.task_queue, service.failover_secs)
+    return await new_driver(host, origin, temporal, await service.flags.register_agent(host))
 
 
 @click.command()
 @click.option("--max-runs", type=click.IntRange(1), default=50, show_default=True, help="At once.")
+@agent_options
 @serving
 def worker(service: Service, max_runs: int) -> None:
     """Take the runs that `flux serve` or `flux app run` submit to Temporal."""

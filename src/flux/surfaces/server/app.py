@@ -62,7 +62,9 @@ class Server:
     def __init__(self, driver: Driver, settings: ServerSettings) -> None:
         self.driver, self.settings = driver, settings
         self.sessions = sessions = Sessions(driver)
-        self.app = app = _new_app(driver.host.secrets.redact)
+        name = sessions.agent or "flux"
+        about = settings.description or (f"The agent {name}." if sessions.agent else _ABOUT)
+        self.app = app = _new_app(sessions.agent or "Flux", about, driver.host.secrets.redact)
         self.public = {"/health", CARD_PATH}
         """The paths that need no authentication."""
         self.background: list[Callable[[], AbstractAsyncContextManager[object]]] = []
@@ -75,6 +77,8 @@ class Server:
             return schemas.Health()
 
         routes.add_work_routes(app, sessions)
+        if sessions.agent is None:  # A saved flow would give its users tools that it lacks.
+            routes.add_flow_route(app, sessions)
         routes.add_session_routes(app, sessions)
         routes.add_answer_routes(app, sessions)
         add_ag_ui_route(app, sessions)
@@ -84,8 +88,9 @@ class Server:
             """For Prometheus."""
             return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
-        url = settings.public_url
-        _add_a2a(app, sessions, name="flux", description=_ABOUT, url=url, bearer=has_bearer)
+        _add_a2a(
+            app, sessions, settings.public_url, name=name, description=about, bearer=has_bearer
+        )
         if has_bearer:
             _document_bearer(app)
         self.asgi = AuthMiddleware(
@@ -107,11 +112,11 @@ class Server:
             yield
 
 
-def _new_app(redact: Callable[[str], str]) -> FastAPI:
+def _new_app(title: str, description: str, redact: Callable[[str], str]) -> FastAPI:
     problem = {"model": schemas.Problem, "description": "The request was refused, or failed."}
     app = FastAPI(
-        title="Flux",
-        description=_ABOUT,
+        title=title,
+        description=description,
         version=__version__,
         docs_url=None,  # Both pages load scripts from elsewhere.
         redoc_url=None,
@@ -138,7 +143,7 @@ def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:
         return agent_card(url=url or str(request.base_url), **card)
 
     try:
-        app.router.routes += a2a.routes(sessions.driver, sessions.start_turn, url=url, **card)
+        app.router.routes += a2a.routes(sessions.driver, None, url=url, **card)
     except ConfigurationError as error:
         advice = str(error)
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from flux.envelope.services import Event
 from flux.exceptions import FluxError
 from flux.host.driver import Driver
-from flux.journal.records import DECLARE, Asked, Closed, Record, ToolUse
+from flux.journal.records import DECLARE, Asked, Closed, Opened, Record, ToolUse
 from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
 from flux.present import activities as a
@@ -32,11 +32,19 @@ class SseEncoder:
         self._activities = a.Activities()
         self._called: set[ToolUse | None] = set()
         self._streaming: str | None = None
+        self._is_reviewed = False
+        """Whether guardrails may yet refuse an answer, as they may a Python agent's."""
+        self._unreviewed = ""
         for record in earlier:
             self.encode(record)
 
     def encode(self, event: Event) -> tuple[str, str] | None:
-        match activity := self._activities.take(event):
+        activity = self._activities.take(event)
+        if isinstance(event, Opened):
+            self._is_reviewed = event.agent is not None
+        elif isinstance(event, Closed) and event.status == "done" and self._unreviewed:
+            return "text", self._unreviewed
+        match activity:
             case a.Text(speaker="agent"):
                 self._streaming = activity.step
                 return "text", activity.text
@@ -45,7 +53,9 @@ class SseEncoder:
                 return "retry", activity.why
             case a.ModelEnded(speaker="agent", reply=reply) if reply and reply.text:
                 # A worker's reply comes only whole.
-                return None if activity.step == self._streaming else ("text", reply.text)
+                unsent = "" if activity.step == self._streaming else reply.text
+                self._unreviewed = unsent if self._is_reviewed and not reply.calls else ""
+                return ("text", unsent) if unsent and not self._unreviewed else None
             case a.ToolCall(by_agent=True, use=use) if use not in self._called:
                 self._called.add(use)
                 return None if activity.op in (ASK_USER.name, DECLARE) else ("tool", activity.op)
@@ -99,6 +109,7 @@ async def result_of(driver: Driver, handle: RunHandle) -> Object:
     encoded = filter(None, map(SseEncoder(records[:skip]).encode, records[skip:]))
     return state_of(session, run, outcome.status, records) | {
         "error": outcome.error,
+        "withdrawn": [] if skip else outcome.withdrawn,
         "session_id": session,
         "run": run,
         "tool_calls": [text for name, text in encoded if name == "tool"],

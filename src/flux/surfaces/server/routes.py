@@ -31,6 +31,17 @@ Caller = Annotated[Principal, Depends(_principal)]
 _EVENTS = "text/event-stream"
 
 
+def _for_a_user(record: Object) -> Object | None:
+    """A record without the agent's instructions, its tools or a reply that was refused."""
+    common = {name: record[name] for name in ("kind", "at", "run")}
+    match record["kind"]:
+        case "run.start":
+            return common | {"inputs": {"input": record["inputs"].get("input", "")}}
+        case "run.end":
+            return common | {name: record.get(name) for name in ("status", "result", "error")}
+    return None
+
+
 def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
     driver, store = sessions.driver, sessions.store
 
@@ -46,16 +57,27 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
         records = store.records(id, info.run)
         is_stalled = info.status == "running" and not sessions.is_running(info)
         state = state_of(id, info.run, "interrupted" if is_stalled else info.status, records)
+        state["pending"] = [
+            request
+            for each in runs
+            if each.status not in ENDED
+            for request in waiting.pending(id, each.run, store.records(id, each.run))
+        ]
         return state | {"id": id, "model": last_model(records), "created_at_ms": runs[0].started}
 
     @app.get("/sessions/{id}/records", response_model=schemas.Records)
     async def get_records(caller: Caller, id: str) -> Object:
-        """Those of each of its runs, as `flux show --json` gives them."""
+        """Those of each of its runs, as `flux show --json` gives them.
+
+        Of a Python agent's, one who is no approver gets only each run's input and its end.
+        """
         records = [
             queries.describe(record) | {"run": info.run}
             async for info in paced(sessions.owned(caller, id))
             async for record in paced(store.records(id, info.run))
         ]
+        if sessions.agent and not caller.may_approve:
+            records = [shown for record in records if (shown := _for_a_user(record))]
         return {"records": records}
 
     @app.post("/sessions/{id}/cancel", response_model=schemas.Session)
@@ -108,6 +130,13 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
         """Run a turn in a new session. A key that the caller has used gets that turn's result."""
         return await result_of(driver, await sessions.deliver(caller, idempotency_key, body.input))
 
+    @app.post("/sessions/{id}/resume", response_model=schemas.Result)
+    async def resume(caller: Caller, id: str) -> Object:
+        """Go on with the session's interrupted run, until it ends or parks. 409 if it has none."""
+        return await result_of(driver, await sessions.resume(caller, id))
+
+
+def add_flow_route(app: FastAPI, sessions: Sessions) -> None:
     @app.post("/flows/{name}", response_model=schemas.Result)
     async def run_flow(caller: Caller, name: str, body: schemas.FlowInputs | None = None) -> Object:
         """Run a saved flow in a new session, until it ends or parks."""
@@ -120,7 +149,7 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
         program = host.load(read_text(saved[name]), str(saved[name]))
         inputs = as_json("the inputs", body.inputs if body else {})
         run = host.start_flow(program, inputs, options=sessions.options_of(caller))
-        return await result_of(driver, await sessions.submit(run))
+        return await result_of(sessions.driver, await sessions.submit(run))
 
 
 def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:

@@ -121,7 +121,7 @@ class State(BaseModel):
 
 
 class Session(State):
-    """Its state is that of its last unfinished run, or else of its last."""
+    """Its state is that of its last unfinished run, or else of its last. `pending` covers all."""
 
     id: str
     model: str | None
@@ -135,6 +135,9 @@ class Result(State):
     run: int
     tool_calls: list[str] = Field(description="The names of the tools that the agent called.")
     usage: Tokens
+    withdrawn: list[dict[str, Any]] = Field(
+        [], description="The requests of the parked turn whose place this one took."
+    )
 
 
 class Records(BaseModel):

@@ -14,5 +14,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     limits: http.Limits = http.Limits()
     public_url: str = ""
     """Where clients reach the server. If empty, it is the address that a request came to."""
+    description: str = ""
+    """What the agent card, which anyone may read, says of the agent."""
     cors_origins: tuple[str, ...] = ()
     """The origins, such as `https://shop.example`, whose pages may call the API."""

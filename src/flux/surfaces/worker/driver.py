@@ -30,9 +30,15 @@ class TemporalDriver(Driver):
     is_local = False
 
     def __init__(
-        self, host: Host, origin: str, client: temporal.Client, queue: str, failover_secs: float
+        self,
+        host: Host,
+        origin: str,
+        client: temporal.Client,
+        queue: str,
+        failover_secs: float,
+        agent: str | None = None,
     ) -> None:
-        super().__init__(host, origin)
+        super().__init__(host, origin, agent)
         self.client, self.queue, self._failover_secs = client, queue, failover_secs
         self._prefix = f"flux/{queue}/{origin}/{digest(host.workspace)[:16]}/"
         self._schedules: set[str] = set()
