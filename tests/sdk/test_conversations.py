@@ -63,7 +63,7 @@ class Desk:
     def served(self, *replies, folder=".", context=None, **options):
         host = Host(folder, store=self.folder / "state")
         name = register_agent(host, self.agent(*replies, **options), context=context)
-        return host, replace(host.options, agent=name, caller="ana")
+        return host, replace(host.options, agent=name, caller="ana", origin="test")
 
 
 @pytest.fixture
@@ -219,7 +219,7 @@ async def test_a_served_conversation_goes_on_beside_a_request_and_in_another_fol
     approver = replace(host.options, caller="boss")
     outcome = await host.resume(info, Review(True, "boss"), options=approver).execute()
     assert (outcome.status, desk.paid) == ("failed", [("ana", {"t": 1})])
-    await (driver := Driver(host, "test")).resume(info)
+    await (driver := Driver(host, "test")).recover()
     assert (await driver.outcome(info.session, info.run)).result == "Done."
     for _ in range(2):
         await host.start_turn("And now?", options=options, session=info.session).execute()

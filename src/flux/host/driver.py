@@ -90,10 +90,13 @@ class Driver:
         await self.submit(self.host.resume(info))
 
     async def recover(self) -> None:
-        """Resume the runs of this origin and workspace that a former process left under way."""
+        """Resume the runs of this origin and workspace that a former process left under way.
+
+        So are those that were interrupted because their model was unavailable.
+        """
         store = self.host.store
         for info in store.unfinished():
-            is_here = info.status == "running" and self.host.works_here(info)
+            is_here = info.status in ("running", "interrupted") and self.host.works_here(info)
             if is_here and store.opened(info.session, info.run).origin == self.origin:
                 try:
                     with suppress(Owned):

@@ -24,7 +24,7 @@ from flux.envelope.secret_files import register_secret_files
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
-from flux.host.answers import Answer, Resolution, find_request
+from flux.host.answers import Answer, Resolution, find_request, requests_of
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
 from flux.host.entrypoints import built_in_loop, calls_model, catalogue, user_files
 from flux.host.kinds import AgentRun, Flow, MissingCode, NewSession, RunKind, Turn, kind_of
@@ -35,7 +35,7 @@ from flux.host.run import DIRECT_FILE, LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
 from flux.journal.cancel import cancel_unfinished, check_no_clean_up
-from flux.journal.journal import Journal, unanswered
+from flux.journal.journal import Journal
 from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
 from flux.journal.stores.memory import MemoryStore
@@ -545,7 +545,7 @@ class Host:
                 if info.status not in ("running", "interrupted"):
                     continue
             check_no_clean_up(self.store, info)
-            waiting = unanswered(self.store.records(info.session, info.run))
+            waiting = requests_of(self.store, info)
             cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
             withdrawn += [describe_request(asked) | {"run": info.run} for asked in waiting]
         return tuple(withdrawn)
