@@ -90,6 +90,8 @@ from .tools.builtins import ShellTool as ShellTool
 from .tools.decorator import FunctionTool as FunctionTool
 from .tools.decorator import tool as tool
 from .tools.registry import ToolRegistry as ToolRegistry
+from .tools.sources import MCPServer as MCPServer
+from .tools.sources import SavedFlow as SavedFlow
 from .tracing.base import Span as Span
 from .tracing.base import SpanData as SpanData
 from .tracing.base import SpanError as SpanError

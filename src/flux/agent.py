@@ -10,10 +10,12 @@ from flux.context import RunContext
 from flux.models.base import Model, ModelSettings
 
 if TYPE_CHECKING:
+    from flux.envelope.operation import Operation
     from flux.handoffs.handoff import Handoff
     from flux.memory.base import Memory
     from flux.middleware.base import Middleware
-    from flux.tools.base import Tool
+    from flux.tools.base import NeedsApproval, Tool
+    from flux.tools.sources import MCPServer, SavedFlow
     from flux.tracing.base import Tracer
 
 __all__ = ["Agent", "AgentSettings"]
@@ -39,7 +41,8 @@ class Agent:
     name: str
     instructions: str | Callable[[RunContext[Any]], str] = ""
     model: Model | str | None = None
-    tools: Sequence[Tool] = ()
+    tools: Sequence[Tool | str | Operation | Sequence[Operation] | MCPServer | SavedFlow] = ()
+    """Text names an operation, a capability or a saved flow of the run's host."""
     handoffs: Sequence[Handoff | Agent] = ()
     guardrails: Sequence[Any] = ()
     output_type: Any = None
@@ -49,6 +52,8 @@ class Agent:
     tracer: Tracer | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.tools, str):
+            object.__setattr__(self, "tools", (self.tools,))
         for name in ("tools", "handoffs", "guardrails", "middleware"):
             object.__setattr__(self, name, tuple(getattr(self, name) or ()))
 
@@ -56,6 +61,18 @@ class Agent:
         if callable(self.instructions):
             return self.instructions(context or RunContext())
         return self.instructions
+
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        needs_approval: NeedsApproval = False,
+    ) -> Tool:
+        """A tool that gives this agent an `input`, as a child run, and returns its answer."""
+        from flux.tools.agent_tool import AgentTool
+
+        return AgentTool(self, name, description, needs_approval)
 
     def clone(self, **kwargs: Any) -> Self:
         return replace(self, **kwargs)

@@ -80,6 +80,8 @@ class ToolContext(Generic[T]):
     tool_call_id: str
     tool_arguments: Any
     _host: Any = field(default=None, init=False, repr=False, compare=False)
+    _call: Any = field(default=None, init=False, repr=False, compare=False)
+    """The `ParentCall` under which the tool's child runs are recorded."""
 
     @property
     def user_context(self) -> T | None:

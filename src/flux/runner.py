@@ -19,6 +19,7 @@ from flux.middleware.base import Middleware
 from flux.models.base import Message, Model
 from flux.sdk.agent_run import AgentRun, Options
 from flux.sdk.conversation import messages_of
+from flux.sdk.parent_call import parent_call, refuse_to_block
 from flux.sdk.results import RunResult, StreamResult
 from flux.streaming.events import AgentUpdatedEvent, ErrorEvent, StreamEvent
 
@@ -79,6 +80,8 @@ class Runner:
             approver=approver,
             tracer=tracer,
         )
+        if parent := parent_call(context):
+            return await parent.run_child(agent, input, options)
         return await AgentRun(agent, options).start(messages_of(input))
 
     @_also_static
@@ -91,6 +94,7 @@ class Runner:
             finally:
                 await finish_handlers()
 
+        refuse_to_block(kwargs.get("context"))
         if asyncio._get_running_loop() is None:
             return asyncio.run(to_the_end())
         from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +108,8 @@ class Runner:
         self, /, agent: Agent, input: str | Sequence[Message], **kwargs: Any
     ) -> StreamResult:
         """As `run`, an event at a time. A failure gives an `ErrorEvent`, and is then raised."""
+        if parent := parent_call(kwargs.get("context")):
+            return parent.stream_child(agent, input, self._options(**kwargs))
         run, messages = AgentRun(agent, self._options(**kwargs), streamed=True), messages_of(input)
         return _streamed(agent, run, lambda: run.start(messages))
 

@@ -154,6 +154,11 @@ def _saved_runs(path: str | os.PathLike[str]) -> list[list[Record]]:
     return [records[start:end] for start, end in zip_longest(starts, starts[1:])]
 
 
+class _RecordedModel(ScriptedModel):
+    answers_for_children = True
+    """The record holds the replies of child runs too, so their own models are not called."""
+
+
 class _RecordedApprover:
     """Answers by step, so a word that was given for one call never approves another."""
 
@@ -182,7 +187,7 @@ async def _run_again(
     if not isinstance(opened, Opened) or not opened.agent:
         raise UserError("that session was not run by an Agent; replay it with none")
     messages = msgspec.convert(opened.inputs["messages"], list[Message])
-    model = ScriptedModel(_replies(records))
+    model = _RecordedModel(_replies(records))
     options.setdefault("approver", _RecordedApprover(records))
     earlier, failure = set(host._host.store.runs()), None
     try:

@@ -5,11 +5,13 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from flux import Agent, Flux, Runner
 from flux.envelope.settings import Settings
 from flux.exceptions import Denied
+from flux.host.host import Host
 from flux.net.network import Network
 from flux.settings.config import default_config
-from flux.testing import ScriptedModel, call
+from flux.testing import ScriptedApprover, ScriptedModel, call
 from flux_connectors import Connection, calling, from_environment, load, tool_pack
 from flux_connectors.calling.sending import sender
 from tests.support.connectors import defined, setting
@@ -116,3 +118,18 @@ def test_the_sender_needs_a_grant_and_keeps_connections_for_reads_alone(kiln):
 
     asyncio.run(run())
     assert [each.headers.get("connection") for each in kiln.requests] == [None, "close"]
+
+
+def test_a_python_agent_takes_the_pack_as_its_tools(kiln, tmp_path):
+    calls = [call("kiln.oven.get", oven="a"), call("kiln.firing.start", oven="a", peak=900)]
+    pack = tool_pack([kiln.provider], from_environment(environ={"KILN_KEY": KEY}))
+    agent = Agent("Potter", model=ScriptedModel([calls, "It is firing."]), tools=[pack])
+    approver = ScriptedApprover([True])
+    config = replace(default_config(), settings=Settings(private_web=("127.0.0.1",)))
+
+    async def run():
+        async with Flux._around(Host(tmp_path, config=config)) as host:
+            return await Runner.run(agent, "Fire oven a.", host=host, approver=approver)
+
+    assert asyncio.run(run()).final_output == "It is firing."
+    assert ([each.method for each in kiln.requests], len(approver.requests)) == (["GET", "POST"], 1)

@@ -9,12 +9,14 @@ from functools import partial
 import httpx2
 import pytest
 
+from flux import Agent, Flux, Runner
 from flux.exceptions import ConfigurationError
 from flux.host.driver import Driver
 from flux.services.apps.app import App
 from flux.services.apps.config import AppConfig
 from flux.system.local import LocalSystem
 from flux.system.remote.client import RemoteSystem
+from flux.testing import ScriptedModel, call
 from flux_connectors.building.manifest import manifest_of
 from flux_connectors.loading import load
 from tests.support import forking
@@ -279,3 +281,18 @@ def test_an_unsigned_binding_needs_a_token_off_loopback(project, kiln, capsys):
     event = {"json": {"type": "firing.done", "oven": "a"}}
     with_token = event | {"headers": {"authorization": "Bearer the-hook-token"}}
     assert statuses(project, source, capsys, event, with_token) == [401, 202]
+
+
+@pytest.mark.parametrize("name", ["kiln-firing-start", "kiln.firing.start", "exchange.kiln"])
+def test_a_python_agent_calls_exchange_with_one_approval(linked, kiln, tmp_path, name):
+    model = ScriptedModel([call("kiln-firing-start", oven="one", peak=900), "It is firing."])
+    agent = Agent("Potter", model=model, tools=[name])
+
+    async def story():
+        async with Flux(store=tmp_path / "store", environ=linked.variables) as host:
+            parked = await Runner.run(agent, "Fire it.", host=host)
+            assert (len(parked.pending), kiln.requests) == (1, [])
+        async with Flux(store=tmp_path / "store", environ=linked.variables) as host:
+            return await Runner.resume(agent, parked.session, host=host, approve=True)
+
+    assert (asyncio.run(story()).final_output, len(kiln.requests)) == ("It is firing.", 1)

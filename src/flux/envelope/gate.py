@@ -16,7 +16,7 @@ from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.envelope.validation import check_arguments
 from flux.exceptions import Denied, RunError
-from flux.journal.records import Action, Asked, Failure, Started, Subject
+from flux.journal.records import Action, Asked, Decided, Failure, Started, Subject
 from flux.system.base import DryRun, System
 from flux.values import Object
 
@@ -92,7 +92,10 @@ class Gate:
         arguments = check_arguments(operation.name, operation.schema, arguments)
         written = list(operation.subjects(arguments)) if operation.subjects else []
         subjects, paths = await resolve(self._run.system, operation, written, assume=assume)
-        verdict, confinement = await self.judge(operation, arguments, subjects)
+        judged = operation
+        if operation.needs_approval and not await self._needs_approval(site, operation, arguments):
+            judged = replace(operation, default="allow")
+        verdict, confinement = await self.judge(judged, arguments, subjects)
         verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
         verdict = unless_nobody_is_asked(self.policy, verdict)
         if verdict.decision == "deny":
@@ -156,6 +159,22 @@ class Gate:
             confined=is_confined(call),
             contained=is_confined(call) and is_contained(self._run.settings.sandbox),
         )
+
+    async def _needs_approval(
+        self, site: CallSite, operation: Operation, arguments: Object
+    ) -> bool:
+        """The operation's own verdict. It is recorded, so each call is put to it only once."""
+        journal, use = self._run.journal, site.use
+        if use is None or operation.needs_approval is None:
+            return True
+        step = f"{use.reply}/needs_approval:{use.index}"
+        if decided := journal.find(Decided, step):
+            return bool(decided.value)
+        if site.cancellation or journal.replaying:
+            return True
+        verdict = await operation.needs_approval(self._run, use, arguments)
+        journal.append(Decided(step, verdict))
+        return verdict
 
     async def _foreseen_failure(self, call: Call, earlier: Sequence[Call]) -> Failure | None:
         try:

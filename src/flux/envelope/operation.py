@@ -11,7 +11,7 @@ from msgspec import Struct
 from flux.changes import FileChange
 from flux.envelope.confinement import NOT_CONFINED, Confinement
 from flux.envelope.site import CallSite
-from flux.journal.records import Grant, Subject
+from flux.journal.records import Grant, Subject, ToolUse
 from flux.lang.effects import HARMLESS, Effect, Idempotency, Risk
 from flux.lang.signature import Signature, Slot
 from flux.system.base import FileAction
@@ -97,6 +97,8 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     """Whether it belongs to the agent loop, so that no scope applies to it."""
     default: Literal["allow", "ask"] | None = None
     """The decision where no rule matches, in place of the one that its effects would give."""
+    needs_approval: Callable[[RunServices, ToolUse, Object], Awaitable[bool]] | None = None
+    """Whether a `default` of "ask" holds for a model's call with these arguments."""
     alias_of: str | None = None
     """The operation that this is an alias of. Its ask and deny rules apply to this one too."""
     registered: bool = False

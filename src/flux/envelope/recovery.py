@@ -8,14 +8,18 @@ from msgspec.structs import replace
 from flux.envelope.approval import Permit
 from flux.envelope.operation import Call, Operation
 from flux.exceptions import RunError
-from flux.journal.journal import Journal, Parked
+from flux.journal.journal import Journal, Parked, unanswered
 from flux.journal.records import CANCELLED, DURING, Answered, Asked, Decided, Doubt, Grant, Started
 from flux.journal.views.command_changes import changes_in_words
-from flux.journal.views.tool_calls import STOPPED, doubt_step
+from flux.journal.views.tool_calls import CHILD, STOPPED, doubt_step, steps_that_wait
 from flux.secrets.registry import Secrets
 from flux.system.base import System
 
 Settled: TypeAlias = Literal["retry", "done", "fail"]
+_HAD_CHILD = (
+    "its code stopped in a run that it had started; a retry runs that code again from the top,"
+    " and that run goes on from where it was"
+)
 
 
 class AlreadyApplied(Exception):
@@ -59,6 +63,14 @@ class Recovery:
         else:
             was_cancelled = self._journal.find(Decided, CANCELLED)
             why = "the run was cancelled while it was under way" if was_cancelled else STOPPED
+            if was_cancelled:
+                for asked in unanswered(self._journal.records):
+                    if asked.step.startswith(f"{started.step}/{CHILD}"):
+                        self._journal.withdraw(asked.step)
+            elif self._journal.find(Decided, f"{started.step}/{CHILD}0"):
+                if started.step in steps_that_wait(self._journal.records):
+                    raise Parked  # One question at a time, and the child's came first.
+                why = _HAD_CHILD
             if made := changes_in_words(self._journal.records, started.step):
                 why += f" (since it began: {made})"
             raise self.doubt(started, why)

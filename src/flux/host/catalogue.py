@@ -34,6 +34,7 @@ from flux.values import to_json
 if TYPE_CHECKING:
     from flux.integrations.exchange.operations import Exchange
     from flux.integrations.mcp.plugins import Plugins
+    from flux.settings.config_file import Plugin
 
 Entries: TypeAlias = tuple[Registered, ...]
 UserFiles: TypeAlias = Callable[[str], Mapping[str, Callable[[], str]]]
@@ -64,6 +65,11 @@ class Catalogue:
         wider = Catalogue({**self._own, **more}, self._plugins, self.home, self.exchange)
         wider._saved = self._saved
         return wider
+
+    def plugin(self, name: str, plugin: Plugin) -> Plugins:
+        """An MCP server that a program gives to an agent. It is no part of this catalogue."""
+        assert self._plugins is not None
+        return self._plugins.given(name, plugin)
 
     async def discover(self) -> None:
         """Take in the tools of plugins that have not been asked yet, or have been asked again."""

@@ -6,7 +6,7 @@ Whatever can be wrong with a request is found before its run is recorded, and ra
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -137,6 +137,7 @@ class Host:
         self._observers: list[Observer] = []
         self._kinds: dict[str, RunOptions] = {}
         self._agents: dict[str, Callable[[RunOptions], RunOptions]] = {}
+        self._tool_finders: dict[str, Callable[[], Awaitable[None]]] = {}
         self.options = RunOptions(  # Last, since it freezes the host.
             caller=caller or os_user(),
             settings=config.settings,
@@ -217,8 +218,18 @@ class Host:
         """Resume the runs of this app file with options that hold its code."""
         self._kinds[name] = replace(options, caller=self.caller)
 
-    def register_agent(self, name: str, bind: Callable[[RunOptions], RunOptions]) -> None:
-        """Run this Python agent's turns. `bind` adds its code to the options of one run."""
+    def register_agent(
+        self,
+        name: str,
+        bind: Callable[[RunOptions], RunOptions],
+        find_tools: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Run this Python agent's turns. `bind` adds its code to the options of one run.
+
+        `find_tools` is called whenever the host's own catalogue has been prepared.
+        """
+        if find_tools:
+            self._tool_finders[name] = find_tools
         self._agents[name] = bind
 
     async def screen_input(self, prompt: str, options: RunOptions) -> RunOptions:
@@ -283,6 +294,8 @@ class Host:
 
         await catalogue.discover()
         await catalogue.read_saved(self.system, self.user_files, self.secrets, may_read)
+        for find_tools in self._tool_finders.values() if catalogue is self._catalogue else ():
+            await find_tools()
 
     def catalogue_of(self, options: RunOptions | None) -> Catalogue:
         return (options and options.catalogue) or self._catalogue

@@ -32,6 +32,7 @@ from flux.journal.records import (
 )
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.views.queries import describe
+from flux.journal.views.tool_calls import outside_tool_calls
 from flux.loop.agents import UNSEEN
 from flux.secrets.registry import Secrets
 from flux.settings.config import Config
@@ -81,7 +82,8 @@ async def rerun(records: Sequence[Record], secrets: Secrets) -> tuple[Journal, C
     options = replace(host.options, catalogue=host.catalogue.only((), operations))
     program, flow = host.program_of(opened, options)
     again = await Run(host, kind_of(opened), options, journal, program, flow, None).interpret()
-    for record in records:
+    # A Python agent's tool is served whole, with any flow or child run inside it.
+    for record in outside_tool_calls(records) if opened.agent else records:
         match record:
             case Started() | Finished() | Receipt() | Asked(request=Question()) if (
                 record.step not in journal.reached and f"/{DURING}/" not in record.step

@@ -10,7 +10,7 @@ from flux.lang import tree
 from flux.lang.effects import Idempotency, composite_risk, effects_of
 from flux.lang.entries import flows_of, settings_of
 from flux.lang.semantics import json_types, schema_of
-from flux.values import Json
+from flux.values import Json, Object
 
 GROUP = "flows"
 
@@ -44,12 +44,7 @@ def composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Opera
     return Operation(
         name=flow.name,
         description=settings.get("description", ""),
-        schema={
-            "type": "object",
-            "properties": {p.name: schema_of(p.type) for p in flow.parameters},
-            "required": [p.name for p in flow.parameters if not p.optional],
-            "additionalProperties": False,
-        },
+        schema=parameters_of(flow),
         returns=next(iter(json_types(flow.returns)), None),
         group=GROUP if settings.get("expose") else None,
         effects=effects,
@@ -58,6 +53,16 @@ def composite(flow: tree.Flow, called: list[Operation], runner: Runner) -> Opera
         container=True,
         perform=lambda call: runner(bounded, call),
     )
+
+
+def parameters_of(flow: tree.Flow) -> Object:
+    """The JSON Schema of its inputs."""
+    return {
+        "type": "object",
+        "properties": {p.name: schema_of(p.type) for p in flow.parameters},
+        "required": [p.name for p in flow.parameters if not p.optional],
+        "additionalProperties": False,
+    }
 
 
 def _limited(flow: tree.Flow, limits: Mapping[str, Json]) -> tree.Block:

@@ -5,8 +5,11 @@ agent's model, its tools, its handoffs and its review. So every callback's resul
 a replay needs none of them.
 """
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
+from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import UserError
@@ -26,12 +29,19 @@ UNSEEN = (f"/{MODEL_CALL}", f"/{REVIEW}")
 
 
 async def enter_agent(
-    run: RunServices, site: CallSite, state: LoopState
+    run: RunServices,
+    site: CallSite,
+    state: LoopState,
+    catalogue: Mapping[str, Operation] | None = None,
 ) -> tuple[CallSite, LoopState]:
-    """Make any handoff that waits. Gives the site of the agent whose turn it then is."""
+    """Make any handoff that waits. Gives the site of the agent whose turn it then is.
+
+    A child run has a `catalogue` of its own.
+    """
+    catalogue = catalogue or run.catalogue
     if state.handoff_calls:
-        state = await _hand_over(run, _with_operations_of(run, site, state), state)
-    site = _with_operations_of(run, site, state)
+        state = await _hand_over(run, _with_operations_of(catalogue, site, state), state)
+    site = _with_operations_of(catalogue, site, state)
     handoffs = decide(
         run.journal,
         site.at(f"agent:{state.round}"),
@@ -55,8 +65,10 @@ async def passes_review(run: RunServices, site: CallSite, state: LoopState, text
     return not repair
 
 
-def _with_operations_of(run: RunServices, site: CallSite, state: LoopState) -> CallSite:
-    keys = ((*key.partition("/"), operation) for key, operation in run.catalogue.items())
+def _with_operations_of(
+    catalogue: Mapping[str, Operation], site: CallSite, state: LoopState
+) -> CallSite:
+    keys = ((*key.partition("/"), operation) for key, operation in catalogue.items())
     own = {name: op for agent, _, name, op in keys if name and agent == state.agent}
     if not own:
         raise UserError(f"the run has come to the agent '{state.agent}', which is missing")

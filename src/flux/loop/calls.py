@@ -203,10 +203,11 @@ async def _must_wait(run: RunServices, site: CallSite, proposal: Proposal) -> bo
 
 
 async def _asks(run: RunServices, site: CallSite, operation: Operation, proposal: Proposal) -> bool:
-    if operation.subjects is None:
+    if operation.subjects is None and operation.needs_approval is None:
         return run.gate.decide(operation, ()).decision == "ask"
     try:
-        call = await run.gate.authorize(site, operation, proposal.input)
+        here = site.at(_key(proposal.use), proposal.use) if operation.needs_approval else site
+        call = await run.gate.authorize(here, operation, proposal.input)
     except RunError:
         return False
     return call.verdict.decision == "ask"

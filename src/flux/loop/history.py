@@ -15,18 +15,22 @@ from flux.journal.records import (
     DECLARE,
     MODEL_CALL,
     SCREENED,
+    Approval,
+    Asked,
     Closed,
     Decided,
     Failure,
     Finished,
     Frozen,
     Opened,
+    Receipt,
     Record,
     Replied,
     Resumed,
     Started,
     Told,
     ToolUse,
+    Withdrawn,
 )
 from flux.journal.session_cache import folded
 from flux.loop.names import FILTERED, SEGMENT, TASK
@@ -160,6 +164,8 @@ class HistoryState:
         """Those of the current run, if it is a Python agent's."""
         self._waiting: set[ToolUse] = set()
         """That run's frozen calls that have not started."""
+        self._under_way: dict[str, ToolUse] = {}
+        """The current run's calls that have started and not finished, by step."""
         self.first_mode: Mode | None = None
         """That of the session's first turn, which the system prompt names from then on."""
         self._mode: Mode | None = None
@@ -176,12 +182,20 @@ class HistoryState:
         self._mode = mode_set_by(record) or self._mode
         match record:
             case Finished():
+                self._under_way.pop(record.step, None)
                 self._take_outcome(record)
             case Started():
                 if record.op in _REQUESTS:
                     self.threads[record.step].ask(record.input.get(_REQUESTS[record.op], ""))
                 if record.use:
                     self._answer(record.use, UNKNOWN, is_error=True)
+                    self._under_way[record.step] = record.use
+            case Asked() | Receipt() | Withdrawn() if self._agent_inputs:
+                # A call waits while a flow or a child run inside it does.
+                waits = isinstance(record, Asked) and isinstance(record.request, Approval)
+                for step, use in self._under_way.items():
+                    if record.step.startswith(f"{step}/"):
+                        self._answer(use, WAITING if waits else UNKNOWN, is_error=not waits)
             case Opened():
                 self._take_opening(record)
             case Resumed():
@@ -195,6 +209,8 @@ class HistoryState:
             case Closed(status="cancelled" | "failed" | "denied"):
                 for use in list(self._waiting):
                     self._answer(use, NOT_RUN, is_error=True)
+                for use in self._under_way.values():
+                    self._answer(use, UNKNOWN, is_error=True)
             case Decided(step=step, value=None) if step == SCREENED and self._agent_inputs:
                 self._take_input(self._agent_inputs)
             case Decided(value={"overflowed": model, "thread": thread, "window": window}):
@@ -216,6 +232,7 @@ class HistoryState:
         self.model = opened.model or self.model
         self.threads = defaultdict(Conversation, {"": self.threads[""]})
         self._results.clear()
+        self._under_way.clear()
         self._result_hashes, self.most_equal_results = {}, 0
         self._is_undo = opened.mode == "undo"
         self._agent_inputs, self._waiting = opened.inputs if opened.agent else None, set()

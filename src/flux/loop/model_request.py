@@ -81,8 +81,8 @@ def may_try_again(run: RunServices, site: CallSite, state: LoopState, error: Run
     return True
 
 
-def _agents_offers(journal: Journal) -> dict[str, tuple[list[ToolDef], int]]:
-    """A view of the run: what each Python agent is offered, which never changes."""
+def _agents_offers(journal: Journal) -> dict[tuple[str, str], tuple[list[ToolDef], int]]:
+    """A view of the run: what each Python agent is offered on a thread, which never changes."""
     return {}
 
 
@@ -93,9 +93,9 @@ def _offer(run: RunServices, site: CallSite, state: LoopState) -> tuple[list[Too
     """
     if state.agent:
         offers = run.journal.view(_agents_offers)
-        if state.agent not in offers:
-            offers[state.agent] = _measured(tool for tool in site.operations.values() if tool.group)
-        return offers[state.agent]
+        if (key := (state.thread, state.agent)) not in offers:
+            offers[key] = _measured(tool for tool in site.operations.values() if tool.group)
+        return offers[key]
     offered = [tool for name in state.tools if (tool := tool_named(site, name))]
     if offered and READ_RESULT not in offered:
         offered.insert(0, READ_RESULT)

@@ -37,12 +37,12 @@ async def _task(call: Call) -> str:
             if ending.stopped != "answered":
                 raise LimitReached(f"{role} gave no answer in {MOST_ROUNDS} rounds, the limit")
         except RunError as error:
-            error.args = (f"{error}{_effects_of(call)}",)
+            error.args = (f"{error}{effects_of(call)}",)
             raise
     return ending.result
 
 
-def _effects_of(call: Call) -> str:
+def effects_of(call: Call) -> str:
     """Whoever delegated must know of them, or may have them repeated."""
     made = [
         f"{record.op}({excerpt(record.input)})"

@@ -1,6 +1,6 @@
 """Operations that list and run other flows. What they load is recorded, as any read is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
 from flux.exceptions import InvalidValue, RunError, UserError
@@ -12,36 +12,40 @@ from flux.lang.effects import Effect
 from flux.lang.entries import entry_of, flows_of, is_app
 from flux.ops.apps import AppOperations, limit_to_app_tools
 from flux.ops.files.read import text_of
+from flux.system.base import System
 from flux.values import Json, Object, suggestion
 
 FOLDER = ".flux/flows"
 
 
-async def _project_flows(call: Call) -> dict[str, str]:
-    system = call.run.system
+async def project_flows(system: System) -> dict[str, str]:
+    """The path of each flow that the project has saved, by name."""
     folder = (await system.resolve(FOLDER))[-1]
     paths = await system.glob(folder, "/*.flux") if await system.exists(folder) else []
     names = (path.rpartition("/")[2] for path in paths)
     return {name.removesuffix(".flux"): f"{FOLDER}/{name}" for name in names}
 
 
-def _user_flows(call: Call) -> dict[str, Callable[[], str]]:
-    found = call.run.user_files("flows/*.flux").items()
+def user_flows(
+    user_files: Callable[[str], Mapping[str, Callable[[], str]]],
+) -> dict[str, Callable[[], str]]:
+    """A reader for each flow that the user has saved, by name."""
+    found = user_files("flows/*.flux").items()
     return {path.removeprefix("flows/").removesuffix(".flux"): read for path, read in found}
 
 
 async def _list(call: Call) -> list[Object]:
-    scopes = dict.fromkeys(_user_flows(call), "user")
-    scopes |= dict.fromkeys(await _project_flows(call), "project")
+    scopes = dict.fromkeys(user_flows(call.run.user_files), "user")
+    scopes |= dict.fromkeys(await project_flows(call.run.system), "project")
     return [{"name": name, "scope": scopes[name]} for name in sorted(scopes)]
 
 
 async def _locate(call: Call) -> Object:
     """A project's flow is given by its path, so that reading it meets the rules on that file."""
-    name, in_project = call.arguments["name"], await _project_flows(call)
+    name, in_project = call.arguments["name"], await project_flows(call.run.system)
     if name in in_project:
         return {"file": in_project[name]}
-    saved = _user_flows(call)
+    saved = user_flows(call.run.user_files)
     if name not in saved:
         raise RunError(f"no saved flow '{name}'{suggestion(name, [*saved, *in_project])}")
     try:

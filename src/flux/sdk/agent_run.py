@@ -6,7 +6,6 @@ All that it reports is read off the journal, so a run that is resumed reports th
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,7 +18,6 @@ from flux.config import FluxConfig, get_config
 from flux.context import RunContext, Usage
 from flux.envelope.approval import Approver
 from flux.envelope.current_caller import acting_for
-from flux.envelope.operation import Operation
 from flux.events import bus as events
 from flux.exceptions import (
     ConfigurationError,
@@ -51,22 +49,20 @@ from flux.journal.records import (
 from flux.journal.store import RunInfo
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.views import queries
-from flux.loop import stages
+from flux.journal.views.tool_calls import outside_tool_calls
 from flux.loop.history import History
 from flux.media import File
 from flux.middleware.base import Middleware
 from flux.models.base import Model
-from flux.ops.ai.model_call import model_operation
 from flux.sdk import context_check, conversation, earlier_runs
 from flux.sdk.agents import ResolvedAgent, maybe_await, require, resolve_agents
-from flux.sdk.guardrails import guard, review_operation
-from flux.sdk.model_calls import ModelCalls
+from flux.sdk.guardrails import guard
+from flux.sdk.operations import agent_catalogue, names_tools, prepare_tools, uses_workspace
 from flux.sdk.reporter import Reporter, handoffs_in
 from flux.sdk.results import RunResult
 from flux.sdk.state import AgentRunState, Principal, turns_in
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
-from flux.sdk.tool_calls import handoff_operation, tool_operation
 from flux.values import Object
 
 if TYPE_CHECKING:
@@ -149,20 +145,17 @@ class AgentRun:
         self._reporter = Reporter(
             self._agents, self._state.telemetry, self.queue, run_options.listener
         )
-        operations = {
-            f"{resolved.key}/{operation.name}": operation
-            for resolved in self._agents.values()
-            for operation in self._operations_of(resolved)
-        }
         self.host = host
         can_park = self._is_served or not isinstance(host.store, MemoryStore)
         self.options = replace(
             run_options,
-            catalogue=host.catalogue.only((stage.name for stage in stages.OPERATIONS), operations),
             listener=self._reporter.on_event,
             unattended=run_options.unattended if can_park else _HOW_TO_APPROVE,
             hooks=self,
         )
+        self._agent, self._names_tools = agent, names_tools(agent)
+        if self._is_served or not self._names_tools:  # A host has prepared its agents' tools.
+            self._add_operations()
 
     @property
     def current(self) -> ResolvedAgent:
@@ -220,8 +213,7 @@ class AgentRun:
         else:
             context = context_check.fingerprint(self._state.context.user_context)
             opened = replace(opened, context=context)
-        operations = self.host.catalogue_of(self.options).operations.values()
-        return replace(opened, portable=not any(map(_uses_workspace, operations)))
+        return replace(opened, portable=not uses_workspace(self.host, self._agent))
 
     def check(self, records: Sequence[Record]) -> None:
         self._check_tools(records)
@@ -300,6 +292,10 @@ class AgentRun:
     async def _run_to_end(self, begin: Callable[[], Awaitable[Run]]) -> RunResult:
         telemetry = self._state.telemetry
         try:
+            if self._names_tools:
+                await self.host.prepare()
+                await prepare_tools(self.host, self._agent)
+                self._add_operations()
             await self.host.prepare(self.options)
             run = await begin()
             result = await self._result(run, await run.execute())
@@ -357,30 +353,15 @@ class AgentRun:
     def _check_tools(self, records: Sequence[Record]) -> None:
         """Whatever the run has called, or waits to, must still be there."""
         known = {each.name for each in self.host.catalogue_of(self.options).operations.values()}
+        records = list(outside_tool_calls(records))
         called = {record.op for record in records if isinstance(record, Started)}
         for frozen in (record for record in records if isinstance(record, Frozen)):
             called |= {action.op for action in frozen.actions if not action.refusal}
         if missing := sorted(called - known):
             raise UserError(f"the run needs the tool '{missing[0]}', which the agent now lacks")
 
-    def _operations_of(self, resolved: ResolvedAgent) -> list[Operation]:
-        state = self._state
-        tools = [tool_operation(state, resolved, tool) for tool in resolved.agent.tools]
-        tools += [handoff_operation(state, resolved, *handoff) for handoff in resolved.handoffs]
-        for name, times in Counter(tool.name for tool in tools).items():
-            if times > 1:
-                _log.warning(
-                    "%s has %d tools called %s; the last counts", resolved.key, times, name
-                )
-        tools = list({tool.name: tool for tool in tools}.values())
-        asking = model_operation(ModelCalls(state, resolved))
-        return [*tools, asking, review_operation(state, resolved)]
-
-
-def _uses_workspace(operation: Operation) -> bool:
-    """Whether it is a tool that works on files or runs commands, or calls others that may."""
-    is_local = operation.subjects is not None and "network" not in operation.effects
-    return bool(operation.group and (is_local or operation.runs_commands or operation.container))
+    def _add_operations(self) -> None:
+        self.options = replace(self.options, catalogue=agent_catalogue(self._state, self._agents))
 
 
 def _tracer(agent: Agent, options: Options, config: FluxConfig) -> Tracer | None:

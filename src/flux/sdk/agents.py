@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from flux.agent import Agent
 from flux.config import FluxConfig
+from flux.envelope.operation import Operation
 from flux.exceptions import ConfigurationError, UserError
 from flux.handoffs.handoff import Handoff
 from flux.host.host import Host
@@ -20,6 +22,7 @@ from flux.models.names import GPT, LLAMA
 from flux.models.prices import full_name
 from flux.models.registry import get_default_registry
 from flux.schemas import Shape
+from flux.tools.agent_tool import AgentTool
 
 
 class ResolvedAgent(Struct, eq=False):
@@ -48,12 +51,40 @@ async def maybe_await(result: Any) -> Any:
     return await result if hasattr(result, "__await__") else result
 
 
+def is_own_tool(tool: object) -> bool:
+    """Whether it is the program's own object, and not a name, a pack, a server or a flow."""
+    if hasattr(tool, "execute"):
+        return True
+    from flux.tools.sources import MCPServer, SavedFlow
+
+    if isinstance(tool, list | tuple):
+        return not all(isinstance(each, Operation) for each in tool)
+    return not isinstance(tool, str | Operation | MCPServer | SavedFlow)
+
+
+def reachable_agents(first: Agent) -> Iterator[Agent]:
+    """It, and each agent that it can hand over to or call as a tool, however indirectly."""
+    waiting, seen = [first], set()
+    while waiting:
+        if isinstance(agent := waiting.pop(), Agent) and id(agent) not in seen:
+            seen.add(id(agent))
+            yield agent
+            waiting += [getattr(each, "target", each) for each in agent.handoffs]
+            waiting += [tool.agent for tool in agent.tools if isinstance(tool, AgentTool)]
+
+
 def resolve_agents(
-    first: Agent, model: Model | str | None, config: FluxConfig, host: Host, method: str
+    first: Agent,
+    model: Model | str | None,
+    config: FluxConfig,
+    host: Host,
+    method: str,
+    parent: ResolvedAgent | None = None,
 ) -> dict[str, ResolvedAgent]:
     """By key, `first` first. `method` is the one that models will be called by.
 
-    `model` overrides every agent's. An agent with none has that of the one who hands over to it.
+    `model` overrides every agent's. An agent with none has that of the one who hands over to it,
+    or of the `parent` whose tool runs it.
     """
     agents: dict[tuple[int, int], ResolvedAgent] = {}
 
@@ -65,7 +96,10 @@ def resolve_agents(
         key = agent.name.replace("/", "_")
         if any(resolved.key == key for resolved in agents.values()):
             key = f"{key}#{len(agents)}"
-        own, name = _model(chosen, config, host)
+        if chosen is None and parent:
+            own, name = parent.model, parent.model_name
+        else:
+            own, name = _model(chosen, config, host)
         shape = None if agent.output_type in (None, str) else Shape(agent.output_type)
         resolved = agents[id(agent), id(chosen)] = ResolvedAgent(key, agent, own, name, shape)
         require(resolved.model, f"the model of {agent.name}", method)
@@ -91,7 +125,9 @@ def _check(agent: Agent) -> None:
     of = f"of {agent.name}"
     if not isinstance(agent.settings.max_turns, int):
         raise UserError(f"the max_turns {of} is {agent.settings.max_turns!r}, not a whole number")
-    for tool in agent.tools:
+    for tool in filter(is_own_tool, agent.tools):
+        if isinstance(tool, AgentTool):
+            _check(_agent(tool.agent))
         hint = "; decorate it with @tool" if inspect.isroutine(tool) else ""
         attributes = ("name", "description", "parameters_schema", "execute")
         require(tool, f"a tool {of}", *attributes, hint=hint)

@@ -149,4 +149,4 @@ def _waiting(records: Sequence[Record]) -> list[Object]:
 def _outcome(call: CallState, *, has_ended: bool) -> str:
     if call.finished:
         return result_text(call.finished)
-    return UNKNOWN if call.has_started else NOT_RUN if has_ended else WAITING
+    return UNKNOWN if call.has_started and not call.waits else NOT_RUN if has_ended else WAITING

@@ -7,6 +7,7 @@
     outcome = await host.start_turn("Refund 7", options=options, session=session).execute()
 
 - `host.resume(info, answer)` goes on with a run in any process that has registered the agent.
+- `host.prepare` finds the tools that the agent names, and raises `UserError` for an unknown one.
 - Each run has its own state. Its conversation is the journal's session.
 - `screen_input` runs the input guardrails first, so that refused input is never stored. Its options
   are for that one turn. Without it they run inside the run, and no model sees what they refuse.
@@ -22,6 +23,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flux.agent import Agent
@@ -32,6 +34,7 @@ from flux.host.options import RunOptions
 from flux.middleware.base import Middleware
 from flux.models.base import Model
 from flux.sdk.agent_run import AgentRun, Options
+from flux.sdk.operations import names_tools, prepare_tools
 from flux.sdk.state import Principal
 
 if TYPE_CHECKING:
@@ -61,6 +64,8 @@ def register_agent(
     def bind(served: RunOptions) -> RunOptions:
         return AgentRun(agent, options, served=served).options
 
-    name = AgentRun(agent, options, served=host.options).current.key
-    host.register_agent(name, bind)
+    name = AgentRun(agent, options).current.key
+    host.register_agent(
+        name, bind, partial(prepare_tools, host, agent) if names_tools(agent) else None
+    )
     return name

@@ -93,7 +93,9 @@ class ModelCalls(ModelClient):
         if state.stream:
             state.stream.put(AgentUpdatedEvent(agent.name))
         if self._recalled is None:
-            self._recalled = await self._recall(run.journal.opened.inputs["input"])
+            self._recalled = await self._recall(
+                state.input if state.parent else run.journal.opened.inputs["input"]
+            )
         instructions = await maybe_await(agent.get_instructions(state.context))
         if not isinstance(instructions, str | None):
             raise UserError(f"the instructions of {agent.name} are not text")

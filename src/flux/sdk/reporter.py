@@ -8,12 +8,13 @@ from flux.events import bus as events
 from flux.journal.journal import Journal, unanswered
 from flux.journal.records import Asked, Finished, Record
 from flux.journal.views.queries import describe_request
+from flux.journal.views.tool_calls import CHILD
 from flux.present import activities as a
 from flux.present.agent_calls import AgentCalls
 from flux.sdk.agents import ResolvedAgent
 from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
-from flux.sdk.tool_calls import call_id
+from flux.sdk.tool_calls import call_id, transferred
 from flux.streaming.events import AgentUpdatedEvent, RequestEvent, TextDeltaEvent, ToolResultEvent
 from flux.values import Object
 
@@ -102,12 +103,13 @@ class Reporter:
                     telemetry.tool_ends(step, op, activity.record.error)
 
 
-def _is_handoff(event: Event) -> TypeGuard[Finished]:
-    """The value of any other tool of an agent's is text."""
-    if not isinstance(event, Finished) or event.use is None:
+def _is_handoff(event: Event, thread: str = "") -> TypeGuard[Finished]:
+    """Whether it is one of that conversation's. A tool may give a like value, but not the view."""
+    if not isinstance(event, Finished) or event.use is None or not isinstance(event.value, dict):
         return False
-    return isinstance(event.value, dict) and "agent" in event.value
+    is_transfer = "target" in event.value and event.view == transferred(event.value, {})
+    return is_transfer and CHILD not in event.step.removeprefix(thread)
 
 
-def handoffs_in(records: Sequence[Record]) -> Iterator[Finished]:
-    return filter(_is_handoff, records)
+def handoffs_in(records: Sequence[Record], thread: str = "") -> Iterator[Finished]:
+    return (record for record in records if _is_handoff(record, thread))

@@ -57,6 +57,10 @@ class AgentRunState(Struct):
     history: History | None = None
     """Kept for the result, since a journal drops its views when its run ends."""
     failure: Exception | None = None
+    parent: "AgentRunState | None" = None
+    """A child run has one, and a `thread` and an `input` of its own."""
+    thread: str = ""
+    input: str = ""
 
     def fail(self, error: Exception) -> RunError:
         """What ends the run on the record. The error is kept, to be raised as it was."""

@@ -6,3 +6,5 @@ from .builtins import ShellTool as ShellTool
 from .decorator import FunctionTool as FunctionTool
 from .decorator import tool as tool
 from .registry import ToolRegistry as ToolRegistry
+from .sources import MCPServer as MCPServer
+from .sources import SavedFlow as SavedFlow

@@ -1,11 +1,17 @@
 """The tool protocol, which a class meets without inheriting from it."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from flux.context import ToolContext
 
 __all__ = ["Tool", "ToolResult"]
+
+NeedsApproval: TypeAlias = (
+    bool | Callable[[ToolContext[Any], dict[str, Any]], bool | Awaitable[bool]]
+)
+"""Whether a call asks: always, never, or as a function of its context and arguments says."""
 
 
 @dataclass

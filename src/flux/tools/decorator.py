@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import is_dataclass
+from inspect import signature
 from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from flux.context import ToolContext
 from flux.exceptions import UserError
 from flux.schemas import Function, declared
-from flux.tools.base import ToolResult
+from flux.tools.base import NeedsApproval, ToolResult
 
 __all__ = ["FunctionTool", "tool"]
 
@@ -23,7 +24,7 @@ class _Options(TypedDict, total=False):
     effects: str | Iterable[str] | None
     risk: str | None
     idempotent: bool | None
-    needs_approval: bool
+    needs_approval: NeedsApproval
     timeout: float | None
     polls: bool
 
@@ -44,6 +45,21 @@ def _encodable(value: Any) -> object:
     return value.model_dump(mode="json", by_alias=True) if is_model else str(value)
 
 
+def may_ask(needs_approval: Any) -> bool:
+    """Whether some call may ask. Raises `UserError` unless it is a `NeedsApproval` or None."""
+    if not callable(needs_approval):
+        if not isinstance(needs_approval, bool | None):
+            raise UserError(
+                f"needs_approval must be True or False, or a function, not {needs_approval!r}"
+            )
+        return bool(needs_approval)
+    try:
+        signature(needs_approval).bind(None, None)
+    except (TypeError, ValueError):
+        raise UserError("a needs_approval function takes the context and the arguments") from None
+    return True
+
+
 class FunctionTool:
     """The keywords are for the runner, which also applies the `timeout`, in seconds."""
 
@@ -56,13 +72,13 @@ class FunctionTool:
         effects: str | Iterable[str] | None = None,
         risk: str | None = None,
         idempotent: bool | None = None,
-        needs_approval: bool = False,
+        needs_approval: NeedsApproval = False,
         timeout: float | None = None,
         polls: bool = False,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UserError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        fields = declared(effects, risk, idempotent, needs_approval)
+        fields = declared(effects, risk, idempotent, may_ask(needs_approval))
         self._function = function = Function(func)
         self.func = func
         self.name = function.name = name or function.name

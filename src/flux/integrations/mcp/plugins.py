@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flux.built_in import WITH_SHELL
 from flux.envelope.operation import Call, Operation, ValueWithNote
@@ -25,8 +26,10 @@ from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserErro
 from flux.extras import from_extra
 from flux.journal.records import MODEL_CALL
 from flux.lang.grammar.statements import KEYWORDS
+from flux.models.credentials import SHORTEST_SECRET
 from flux.secrets.registry import Secrets
 from flux.settings.config import Config
+from flux.settings.config_file import Plugin
 from flux.settings.file_io import replace_text
 from flux.values import Json, Object, digest, excerpt, to_json, to_text
 
@@ -75,6 +78,8 @@ class Plugins:
         self._listings: dict[str, Listing] = {}
         self._offered: tuple[dict[str, Listing], dict[str, Operation]] = {}, {}
         self._reported: set[str] = set()
+        self._given: dict[str, Plugins] = {}
+        """The servers that programs gave in code, by a digest of their settings."""
         for name in config.plugins:
             _check_name(name)
 
@@ -84,6 +89,19 @@ class Plugins:
         if listings != self._offered[0]:
             self._offered = listings, self._operations_of(listings)
         return self._offered[1]
+
+    def given(self, name: str, plugin: Plugin) -> Plugins:
+        """A server that a program gives to an agent. It is closed with these, and offered apart."""
+        key = digest([name, plugin])
+        if key not in self._given:
+            for variable in plugin.variables:
+                if len(value := self._environ.get(variable, "").strip()) >= SHORTEST_SECRET:
+                    self._secrets.register(variable, value)
+            config = replace(self._config, plugins={name: plugin}, project_plugins=(), home=None)
+            self._given[key] = Plugins(
+                config, self._environ, self._secrets, self._workspace, self._hidden
+            )
+        return self._given[key]
 
     def listing(self, name: str) -> Listing | None:
         """None for a server that has not been asked yet."""
@@ -112,6 +130,8 @@ class Plugins:
     async def aclose(self) -> None:
         for server in self._servers.values():
             await server.aclose()
+        for given in self._given.values():
+            await given.aclose()
 
     async def _discover(self, name: str) -> None:
         try:
@@ -158,10 +178,10 @@ class Plugins:
         # Asked each time, since a server need not announce a change.
         now = [digest(each) for each in await server.tools() if each.name == tool.name]
         if now != [tool.digest]:
+            fix = f"run `flux plugin refresh {name}`" if self._config.home else "start a new host"
             raise InvalidValue(
                 f"{call.operation.name} was not called: the server has"
-                f" {'changed' if now else 'withdrawn'} it. To accept that, run"
-                f" `flux plugin refresh {name}`"
+                f" {'changed' if now else 'withdrawn'} it. To accept that, {fix}"
             )
         return self._value(call.operation.name, await server.call(tool.name, call.arguments))
 
