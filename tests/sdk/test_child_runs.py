@@ -13,6 +13,11 @@ from flux.testing import ScriptedApprover, ScriptedModel, call, replay, save_ses
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
 class Shop:
     def __init__(self, asks=False):
         self.paid, self.entered = [], 0

@@ -22,6 +22,11 @@ NOTE = 'flow note(text: String)\n  write(path: "note.txt", content: text)\n  ret
 BARE = [sys.executable, Path(__file__).parents[1] / "support" / "bare_mcp.py"]
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
 def agent_with(tools, *replies, **fields):
     return Agent("Desk", model=ScriptedModel([*replies, "done"]), tools=tools, **fields)
 

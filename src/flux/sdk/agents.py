@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from msgspec import Struct
 
@@ -23,6 +23,9 @@ from flux.models.prices import full_name
 from flux.models.registry import get_default_registry
 from flux.schemas import Shape
 from flux.tools.agent_tool import AgentTool
+
+if TYPE_CHECKING:
+    from flux.tools.base import Tool
 
 
 class ResolvedAgent(Struct, eq=False):
@@ -51,7 +54,7 @@ async def maybe_await(result: Any) -> Any:
     return await result if hasattr(result, "__await__") else result
 
 
-def is_own_tool(tool: object) -> bool:
+def is_own_tool(tool: object) -> TypeGuard[Tool]:
     """Whether it is the program's own object, and not a name, a pack, a server or a flow."""
     if hasattr(tool, "execute"):
         return True

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
 from flux.context import ToolContext
@@ -33,6 +33,7 @@ class ParentCall:
     def __init__(self, state: AgentRunState, agent: ResolvedAgent, call: Call) -> None:
         self.state, self.agent, self.call = state, agent, call
         self.loop = asyncio.get_running_loop()
+        self._context = copy_context()
         self.children: list[asyncio.Task[RunResult]] = []
         self.steps: set[str] = set()
         """Those of the children."""
@@ -59,7 +60,9 @@ class ParentCall:
         from flux.sdk.child_runs import ChildRun
 
         child = ChildRun(self, agent, input, options)
-        self.children.append(task := asyncio.create_task(child.run()))
+        # A thread that the tool started itself has none of the run's context variables.
+        context = None if current_call.get() is self else self._context.copy()
+        self.children.append(task := asyncio.create_task(child.run(), context=context))
         return await task
 
     def stream_child(

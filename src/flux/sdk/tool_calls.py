@@ -105,6 +105,7 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
             raise RunError(output or "Error: the tool failed")
         return output
 
+    effects, risk, idempotent = (getattr(tool, name, None) for name in _DECLARED)
     operation = Operation(
         name=tool.name,
         description=state.host.secrets.redact(tool.description),
@@ -113,7 +114,7 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
         perform=_with_start_event(state, perform),
         polls=getattr(tool, "polls", False) is True,
         container=is_agent,
-        **declared(*(getattr(tool, name, None) for name in _DECLARED), may_ask(needs_approval)),
+        **declared(effects, risk, idempotent, may_ask(needs_approval)),
     )
     return _with_approval_function(state, operation, needs_approval)
 
