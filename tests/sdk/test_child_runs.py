@@ -1,14 +1,19 @@
 """A run that a tool starts is a child: in its parent's journal, and under its parent's rules."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 
 from flux import Agent, AgentSettings, Flux, InMemorySession, Runner, ToolContext, tool
-from flux.exceptions import MaxTurnsExceeded
+from flux.exceptions import MaxTurnsExceeded, ProviderError, RunError
 from flux.journal.records import Started
+from flux.journal.stores.memory import MemoryStore
 from flux.testing import ScriptedApprover, ScriptedModel, call, replay, save_session
+from tests.support.crashes import Crashing
 
 pytestmark = pytest.mark.anyio
 
@@ -190,7 +195,7 @@ async def test_children_run_at_once_with_their_own_types_handoffs_and_sessions()
     assert [each["content"] for each in await session.get_messages()] == ["hello", "hi"]
 
 
-async def test_a_cancelled_parent_ends_its_child():
+async def test_a_cancel_during_a_childs_effect_leaves_that_effect_in_doubt():
     started, host = asyncio.Event(), Flux()
 
     @tool
@@ -204,10 +209,7 @@ async def test_a_cancelled_parent_ends_its_child():
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
         await running
-    records = host.records(host._host.store.runs()[0].session)
-    assert any(getattr(it, "was_interrupted", False) and it.op == "refund" for it in records) or (
-        records[-1].status == "in_doubt"
-    )
+    assert [each.request.op for each in host.pending()] == ["refund"]
 
 
 async def test_a_saved_session_with_a_child_is_a_test_of_the_agent(tmp_path):
@@ -216,3 +218,57 @@ async def test_a_saved_session_with_a_child_is_a_test_of_the_agent(tmp_path):
     save_session(host, (await Runner.run(agent, "go", host=host)).session, tmp_path / "s.jsonl")
     await replay(tmp_path / "s.jsonl", agent)
     assert len(shop.model.requests) == 2 and len(shop.paid) == 2
+
+
+async def test_a_thread_of_the_tools_own_finds_its_parent_by_the_context():
+    shop = Shop()
+
+    @tool
+    def clerk(ctx: ToolContext, input: str) -> str:
+        with ThreadPoolExecutor() as pool:
+            return (
+                pool.submit(Runner.run_sync, shop.clerk, input, context=ctx).result().final_output
+            )
+
+    await Runner.run(boss(clerk), "go", host=Flux(deny=["refund"]))
+    assert shop.paid == [] and "refund is denied" in told(shop.clerk)
+
+
+async def test_a_childs_unavailable_model_leaves_the_parent_to_be_resumed():
+    shop, host = Shop(), Flux()
+    away = ProviderError("vendor", "overloaded", status_code=503)
+    model = ScriptedModel([call("refund", amount=5), away, "refunded"])
+    agent = boss(shop.clerk.clone(model=model).as_tool())
+    with pytest.raises(ProviderError) as raised:
+        await Runner.run(agent, "go", host=host)
+    await Runner.resume(agent, raised.value.session, host=host)
+    assert (len(shop.paid), told(agent)) == (1, "refunded")
+
+
+class AfterOneCall:
+    """A model that makes its call and then answers, however often it is asked again."""
+
+    def __init__(self, made):
+        self._made = made
+
+    async def complete(self, request):
+        has_called = request.messages[-1].role == "tool"
+        return await ScriptedModel(["done" if has_called else self._made]).complete(request)
+
+
+@pytest.mark.parametrize("way", ["as_tool", "task"])
+async def test_a_crash_at_any_record_never_repeats_a_childs_effect(way):
+    for at in count():
+        shop, store = Shop(), MemoryStore()
+        shop.clerk = shop.clerk.clone(model=AfterOneCall(call("refund", amount=5)))
+        model = AfterOneCall(call("clerk", input="refund 5"))
+        agent = Agent("Boss", model=model, tools=[shop.tool(way, idempotent=True)])
+        with suppress(RunError):
+            await Runner.run(agent, "go", host=Flux(store=Crashing(store, at)))
+            break
+        host, session = Flux(store=store), store.runs()[0].session
+        result = await Runner.resume(agent, session, host=host)
+        if result.status == "in_doubt":
+            result = await Runner.resume(agent, session, host=host, resolve="done")
+        assert (result.final_output, len(shop.paid)) == ("done", 1)
+    assert at > 10
