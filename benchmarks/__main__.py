@@ -68,6 +68,7 @@ OTHERS: Benchmarks = {
     "tui": tui.measure,
     "serve-streams": server.measure_streams,
     "serve-turns": server.measure_turns,
+    "serve-agent": server.measure_agent_turns,
     "serve-parked": server.measure_parked,
     "connectors": connectors.measure,
     "exchange": exchange.measure,

@@ -22,6 +22,19 @@ STREAMS, TOKENS, SECONDS_A_TOKEN = 200, 100, 0.05
 TURNS, CLIENTS = 1200, 16
 PARKED = 10_000
 TOKEN = "Word "
+AGENT = """\
+from flux import Agent, tool
+
+@tool(needs_approval=True)
+def refund(order: int) -> str:
+    "Pay an order back."
+    return "paid"
+
+def context_for(principal):
+    return {"customer": principal.name}
+
+agent = Agent("support", "Help with orders.", tools=[refund])
+"""
 
 
 class Provider:
@@ -94,8 +107,18 @@ def measure_streams(bench: Bench) -> list[Row]:
 
 
 def measure_turns(bench: Bench) -> list[Row]:
+    return _turns(bench, "One-call turns over HTTP", "The server's CPU time for each")
+
+
+def measure_agent_turns(bench: Bench) -> list[Row]:
+    (bench.workspace / "support.py").write_text(AGENT)
+    titles = "One-call turns of a served Python agent", "Its server's CPU time for each"
+    return _turns(bench, *titles, "--agent", "support:agent")
+
+
+def _turns(bench: Bench, rate_title: str, cpu_title: str, *flags: str) -> list[Row]:
     async def load() -> tuple[float, float]:
-        async with _served(bench, Provider(1, 0)) as server:
+        async with _served(bench, Provider(1, 0), *flags) as server:
 
             async def turn() -> None:
                 expect("an answer", (await server.post("/webhook", input="Hello"))["text"], TOKEN)
@@ -107,8 +130,8 @@ def measure_turns(bench: Bench) -> list[Row]:
 
     rate, cpu = asyncio.run(load())
     return [
-        Row("One-call turns over HTTP", "a second", rate, target=Target(100, at_least=True)),
-        Row("The server's CPU time for each", "ms", cpu),
+        Row(rate_title, "a second", rate, target=Target(100, at_least=True)),
+        Row(cpu_title, "ms", cpu),
     ]
 
 
@@ -152,7 +175,7 @@ def bearer(file: Path) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def _served(bench: Bench, provider: Provider) -> AsyncIterator[Server]:
+async def _served(bench: Bench, provider: Provider, *flags: str) -> AsyncIterator[Server]:
     site = web.Application()
     site.router.add_post("/chat/completions", provider.reply)
     runner = web.AppRunner(site)
@@ -166,7 +189,7 @@ async def _served(bench: Bench, provider: Provider) -> AsyncIterator[Server]:
     }
     command = [FLUX, "serve", "--bind", "127.0.0.1:0", "-m", "openai/m", "--max-per-second", "9999"]
     with subprocess.Popen(
-        command, cwd=bench.workspace, env=environment, stderr=subprocess.PIPE, text=True
+        [*command, *flags], cwd=bench.workspace, env=environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             url, unlimited = process.stderr.readline().split()[-1], aiohttp.TCPConnector(limit=0)

@@ -5,9 +5,12 @@ import json
 import subprocess
 import sys
 
+from flux import Agent, ToolContext, testing, tool
 from flux.journal.records import Finished, Opened
+from flux.sdk.hosting import register_agent
 from flux.services.chat.chat import Chat, Options
 from flux.services.chat.view import Decision, Diff, Notice, Reply, Said, Step, Table
+from flux.testing import ScriptedModel
 from tests.support.project import INTENT, call, reply
 
 YES = Decision("yes")
@@ -270,3 +273,22 @@ def test_cancelling_at_a_question_runs_the_clean_up_which_may_ask(project):
 
     assert (project.read("log"), view.texts(Notice)[-1]) == ("released", "Cancelled.")
     assert [info.status for info in project.store.runs(session)] == ["cancelled"]
+
+
+def test_a_python_agent_takes_the_turns_and_its_calls_are_put_to_the_person(project):
+    @tool(needs_approval=True)
+    def refund(ctx: ToolContext) -> str:
+        """Pay."""
+        return f"paid {ctx.user_context}"
+
+    model = ScriptedModel([testing.call("refund"), "Paid.", "Bye."])
+    chat = Chat(project.host(), Options(project.home))
+    agent = Agent("support", model=model, tools=[refund])
+    chat.agent = register_agent(chat.host, agent, context=lambda principal: principal.name)
+    view = Recorder(chat, ["Refund", "/model mock", "Thanks"], [YES], lambda chat, entry: None)
+    asyncio.run(view.talk())
+
+    assert view.texts(Reply) == ["Paid.", "Bye."]
+    assert view.texts(Notice) == ["/model is not for support, which has its own model"]
+    assert "paid tester" in [message.content for message in model.requests[-1].messages]
+    assert view.statuses[-1].model == "support"

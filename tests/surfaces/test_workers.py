@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -19,7 +20,7 @@ from flux.services.apps import fire
 from flux.surfaces.worker.driver import TemporalDriver
 from flux.surfaces.worker.worker import worker_for
 from flux.surfaces.worker.workflows import connect
-from tests.support import forking
+from tests.support import forking, shop
 from tests.support.serving import until
 
 FLOW = """\
@@ -113,6 +114,21 @@ def test_another_worker_finishes_the_run_of_a_killed_one_and_repeats_nothing(clu
         answered = client.post(f"/questions/{question['id']}", json={"value": "yes"})
     assert (answered.json()["status"], cluster.log()) == ("done", "12345")
     assert len(cluster.records(Started)) == 5
+
+
+def test_a_worker_in_another_folder_runs_a_served_agent_with_its_callers_context(cluster):
+    project, agent = cluster.project, ("--agent", "shop:agent")
+    shop.install(project)
+    server = cluster.start("serve", *agent, "--no-auth", "--caller", "ana", "--bind", "127.0.0.1:0")
+    project.root = shutil.copytree(project.root, project.folder / "worker")
+    cluster.start("worker", *agent)
+    url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
+    with httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
+        (approval,) = client.post("/webhook", json={"input": "refund"}).json()["pending"]
+        decision = {"fingerprint": approval["fingerprint"], "decision": "allow"}
+        client.post(f"/approvals/{approval['id']}", json=decision).raise_for_status()
+        until(lambda: cluster.store.runs()[0].status == "done")
+    assert shop.paid(project) == "7 to ana on None\n"
 
 
 def test_a_paused_worker_that_wakes_has_lost_its_run_and_repeats_nothing(cluster):

@@ -17,8 +17,17 @@ from flux.testing import ScriptedModel, call
 from tests.support import shop
 from tests.support.guarded import bearer
 from tests.support.oidc import AUDIENCE, Issuer
+from tests.support.project import INTENT
 from tests.support.serving import started, until
-from tests.surfaces.server.test_http_api import allowing, new_session, on_a_loop, post, settled
+from tests.surfaces.server.test_http_api import (
+    WRITE,
+    allowing,
+    new_session,
+    on_a_loop,
+    post,
+    served,
+    settled,
+)
 
 
 def test_a_parked_refund_is_paid_once_for_its_caller_by_the_next_release(project):
@@ -213,3 +222,12 @@ async def test_what_a_guardrail_refuses_is_neither_stored_nor_streamed(project):
         assert '"status":"denied"' in refused.text and "damson" not in refused.text
         passed = await http.post(f"{session}/stream", json={"input": "Another?"})
         assert passed.text.count("event: text\ndata: A pear.") == 1
+
+
+@on_a_loop
+async def test_a_message_that_withdraws_the_coding_agents_request_says_so(project):
+    async with served(project, INTENT, WRITE, "Fine.") as http:
+        session = await new_session(http)
+        (approval,) = (await post(http, f"{session}/messages", {"input": "Go"}))["pending"]
+        (withdrawn,) = (await post(http, f"{session}/messages", {"input": "No"}))["withdrawn"]
+    assert (withdrawn["step"], withdrawn["actions"]) == (approval["step"], approval["actions"])
