@@ -16,10 +16,13 @@ from flux.extras import from_extra
 from flux.host.answers import as_json
 from flux.host.flux import Flux
 from flux.http.bodies import error_response
+from flux.journal.stores.memory import MemoryStore
+from flux.journal.stores.sqlite import SQLiteStore
 from flux.sdk.agents import maybe_await
 from flux.sdk.state import Principal
 from flux.services.served_agent import ServedAgent
-from flux.surfaces.server.settings import ServerSettings
+from flux.settings.config import os_user
+from flux.surfaces.server.settings import USUAL_LIMITS, ServerSettings, limits_of
 from flux.surfaces.worker.choice import Temporal, new_driver
 
 if TYPE_CHECKING:
@@ -31,7 +34,6 @@ __all__ = ["AgentServer", "Principal"]
 _NOT_RUNNING = (
     "the agent's server is not running: give its `lifespan` to the application that mounts it"
 )
-_WAYS_IN = "token=, oidc_issuer= or authenticate="
 
 
 class AgentServer:
@@ -56,19 +58,29 @@ class AgentServer:
         temporal: str | None = None,
         task_queue: str = "flux",
         drain_secs: float = 20,
+        max_body_bytes: int = USUAL_LIMITS.body_bytes,
+        max_per_second: float = USUAL_LIMITS.per_second,
+        max_at_once: int = USUAL_LIMITS.at_once,
         **settings: Any,
     ) -> None:
         if sum(way is not None for way in (token, oidc_issuer, authenticate)) != 1:
-            raise UserError(f"say how callers sign in, with one of {_WAYS_IN}")
+            raise UserError("say how callers sign in: one of token=, oidc_issuer= or authenticate=")
         if (oidc_issuer is None) != (not oidc_audience):
             raise UserError("oidc_issuer= and oidc_audience= go together")
         if isinstance(approvers, str) or (approvers and token is not None):
             raise UserError("approvers= is a list of names, for oidc_issuer= or authenticate=")
         self._agent, self._host, self._drain_secs = ServedAgent(agent, context), host, drain_secs
-        self._token, self._issuer, self._audience = token, oidc_issuer, oidc_audience
-        self._authenticate, self._approvers = authenticate, frozenset(approvers)
+        self._token = token and token.strip()
+        authenticator: http.Authenticator
+        if self._token is not None:
+            authenticator = http.OneToken(self._token, host._host.caller if host else os_user())
+        elif authenticate is not None:
+            authenticator = _ByFunction(authenticate, frozenset(approvers))
+        else:
+            authenticator = http.Oidc(str(oidc_issuer), str(oidc_audience), approvers)
         self._temporal = Temporal(temporal, task_queue) if temporal else None
-        self._settings = settings
+        limits = limits_of(max_body_bytes, max_per_second, max_at_once)
+        self._settings = ServerSettings(authenticator=authenticator, limits=limits, **settings)
         self._app: ASGIApp | None = None
 
     @asynccontextmanager
@@ -79,8 +91,11 @@ class AgentServer:
 
         async with AsyncExitStack() as stack:
             flux = self._host or await stack.enter_async_context(Flux.configured())
-            host = flux._host
-            settings = ServerSettings(authenticator=self._authenticator(flux), **self._settings)
+            host, settings = flux._host, self._settings
+            if self._temporal and isinstance(host.store, MemoryStore | SQLiteStore):
+                raise UserError("temporal= needs a host whose store workers share: PostgreSQL")
+            if self._token:
+                host.secrets.register("FLUX_SERVER_TOKEN", self._token)
             name = await self._agent.register(host)
             server = Server(await new_driver(host, "serve", self._temporal, name), settings)
             if isinstance(settings.authenticator, http.Oidc):
@@ -103,14 +118,6 @@ class AgentServer:
             inner = {key: value for key, value in scope.items() if key not in ("router", "route")}
             await self._app(inner | own, receive, send)
 
-    def _authenticator(self, flux: Flux) -> http.Authenticator:
-        if self._token is not None:
-            flux._host.secrets.register("FLUX_SERVER_TOKEN", self._token.strip())
-            return http.OneToken(self._token.strip(), flux._host.caller)
-        if self._authenticate is not None:
-            return _ByFunction(self._authenticate, self._approvers)
-        return http.Oidc(str(self._issuer), str(self._audience), self._approvers)
-
 
 class _ByFunction:
     """Authentication by the application's own sign-in."""
@@ -120,8 +127,7 @@ class _ByFunction:
 
     async def principal(self, request: Request) -> http.Principal:
         # A browser adds its cookies to what another site's page sends, and a GET may start a turn.
-        site = request.headers.get("sec-fetch-site", "none")
-        if "cookie" in request.headers and site not in ("none", "same-origin"):
+        if "cookie" in request.headers and _is_from_another_site(request):
             raise HTTPException(403, "a request with cookies must come from this site's own pages")
         found = await maybe_await(self._authenticate(request))
         if found is None:
@@ -131,3 +137,10 @@ class _ByFunction:
         claims = as_json("the claims", found.claims)
         assert isinstance(claims, dict)
         return http.Principal(found.name, found.name in self._approvers, claims=claims)
+
+
+def _is_from_another_site(request: Request) -> bool:
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("none", "same-origin")
+    origin = request.headers.get("origin")  # Over plain HTTP, a browser sends only this.
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")

@@ -140,8 +140,13 @@ async def test_a_mounted_server_knows_its_prefix_and_uses_the_applications_sign_
             "text"
         ] == "Hi."
         assert (await http.get("/openapi.json")).json()["servers"] == [{"url": "/help"}]
-        forged = {"cookie": "id=1", "sec-fetch-site": "cross-site"}
-        assert (await http.post("/sessions", headers=forged)).status_code == 403
+        for sent, status in [
+            ({"sec-fetch-site": "cross-site"}, 403),
+            ({"origin": "http://elsewhere"}, 403),
+            ({"origin": "http://shop"}, 200),
+        ]:
+            reply = await http.post("/sessions", headers=sent | {"cookie": "id=1"})
+            assert reply.status_code == status
         del http.headers["x-user"]
         assert (await http.post("/sessions")).status_code == 401
         assert (await http.get(shop.CARD)).json()["url"] == "http://shop/help/a2a"
@@ -231,3 +236,32 @@ async def test_a_message_that_withdraws_the_coding_agents_request_says_so(projec
         (approval,) = (await post(http, f"{session}/messages", {"input": "Go"}))["pending"]
         (withdrawn,) = (await post(http, f"{session}/messages", {"input": "No"}))["withdrawn"]
     assert (withdrawn["step"], withdrawn["actions"]) == (approval["step"], approval["actions"])
+
+
+@on_a_loop
+async def test_an_approved_turn_does_not_go_on_beside_a_later_one(project, monkeypatch):
+    looking, may_end = asyncio.Event(), asyncio.Event()
+    monkeypatch.setattr("flux.services.waiting._PARKING_SECONDS", 0.05)
+
+    @tool(needs_approval=True)
+    def refund() -> str:
+        """Pay."""
+        return "paid"
+
+    @tool
+    async def look() -> str:
+        """Look."""
+        looking.set()
+        await may_end.wait()
+        return "nothing"
+
+    model = ScriptedModel([call("refund"), call("look"), "Nothing yet."])
+    async with mounted(project, Agent("s", "", model, [refund, look])) as http:
+        session = await new_session(http)
+        (approval,) = (await post(http, f"{session}/messages", {"input": "Go"}))["pending"]
+        later = asyncio.create_task(post(http, f"{session}/messages", {"input": "News?"}))
+        await looking.wait()
+        early = await http.post(f"/approvals/{approval['id']}", json=allowing(approval))
+        may_end.set()
+        assert (early.status_code, (await later)["text"]) == (409, "Nothing yet.")
+        await post(http, f"/approvals/{approval['id']}", allowing(approval))

@@ -16,10 +16,9 @@ from flux.host.host import Host
 from flux.present.terminal import err
 from flux.surfaces.cli.agent_flags import agent_options
 from flux.surfaces.cli.service import Service, driver_for, serving
-from flux.surfaces.server.settings import ServerSettings
+from flux.surfaces.server.settings import USUAL_LIMITS, ServerSettings, limits_of
 
 _TOKEN_VARIABLE = "FLUX_SERVER_TOKEN"
-_USUAL = http.Limits()
 _limit_option = partial(click.option, type=click.IntRange(1))
 
 
@@ -36,9 +35,9 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @click.option(
     "--cors-origin", "cors_origins", multiple=True, metavar="ORIGIN", help="Let its pages call."
 )
-@_limit_option("--max-body-bytes", default=_USUAL.body_bytes, help="Of a request.")
-@_limit_option("--max-per-second", default=_USUAL.per_second, help="Requests of one caller.")
-@_limit_option("--max-at-once", default=_USUAL.at_once, help="Requests of one caller.")
+@_limit_option("--max-body-bytes", default=USUAL_LIMITS.body_bytes, help="Of a request.")
+@_limit_option("--max-per-second", default=USUAL_LIMITS.per_second, help="Requests of one caller.")
+@_limit_option("--max-at-once", default=USUAL_LIMITS.at_once, help="Requests of one caller.")
 @agent_options
 @serving
 def serve(
@@ -61,12 +60,7 @@ def serve(
     with from_extra("server", "flux serve", "FastAPI"):
         from flux.surfaces.server.app import Server
 
-    limits = http.Limits(
-        body_bytes=max_body_bytes,
-        per_second=max_per_second,
-        at_once=max_at_once,
-        total_at_once=max(max_at_once, _USUAL.total_at_once),
-    )
+    limits = limits_of(max_body_bytes, max_per_second, max_at_once)
 
     async def main(stopping: asyncio.Event) -> None:
         async with service.host() as host:
