@@ -4,12 +4,12 @@ import secrets
 
 from sqlalchemy import bindparam, select
 
+from flux.auth.tickets import digest
 from flux.journal.records import now_ms
 from flux.values import Object
 from flux_exchange.audit import record_change
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
-from flux_exchange.sessions import digest
 from flux_exchange.storage.database import Transaction
 from flux_exchange.storage.tables import service_accounts as accounts
 

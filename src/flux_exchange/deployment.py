@@ -6,14 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from flux.auth.code_flow import Issuer
+
 if TYPE_CHECKING:
     from flux.http import LocalTokens
-
-
-class Issuer(Struct, frozen=True):
-    url: str
-    client_id: str
-    client_secret: str | None = None
 
 
 class Deployment(Struct, frozen=True, kw_only=True):

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
+from flux.auth.tickets import Tickets
 from flux.net.network import Network
 from flux_connectors.definition import Operation, Provider
 from flux_exchange.deployment import Deployment
 from flux_exchange.grants import Facts
 from flux_exchange.principals import NAME, Principal
 from flux_exchange.problems import Problem
-from flux_exchange.sessions import Tickets
 from flux_exchange.storage.database import Database
 from flux_exchange.storage.vault import Vault
 

@@ -4,11 +4,11 @@ from contextlib import aclosing
 
 import pytest
 
+from flux.auth.code_flow import Issuer as Client
 from flux.auth.code_flow import challenge_of
+from flux.auth.identity import Identity, LoginState
+from flux.auth.tickets import Tickets
 from flux.net.proxies import configured_network
-from flux_exchange.deployment import Issuer as Client
-from flux_exchange.identity import Identity, LoginState
-from flux_exchange.sessions import Tickets
 from tests.support.exchange import cookies_set_by, exchange
 from tests.support.oidc import AUDIENCE, Issuer, needs_oidc, query_of, real_issuer
 

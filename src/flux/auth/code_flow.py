@@ -25,6 +25,14 @@ def challenge_of(verifier: str) -> str:
     return urlsafe_b64encode(sha256(verifier.encode()).digest()).decode().rstrip("=")
 
 
+class Issuer(Struct, frozen=True):
+    """An OIDC issuer, and the client that is registered with it."""
+
+    url: str
+    client_id: str
+    client_secret: str | None = None
+
+
 class CodeFlow(Struct, frozen=True):
     """One sign-in. Its code can be redeemed only with its verifier."""
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from flux.envelope.cancellation import stop_if_cancelled
 from flux.envelope.confinement import CONFINED
+from flux.envelope.expiry import EXPIRED_BY, has_expired
 from flux.envelope.fork_repeats import is_repeat
 from flux.envelope.gate import Gate
 from flux.envelope.operation import BY_POLICY, Call, Operation
@@ -174,8 +175,11 @@ class Approvals:
     def issue(
         self, step: str, actions: tuple[Action, ...], review: Review, how: How = "person"
     ) -> Receipt:
+        """Record the answer. Whatever it is, a request that has expired is refused."""
         journal, gate = self._journal, self._gate
         asked = journal.find(Asked, step)
+        if self._is_too_late(step):
+            review, how = Review(False, EXPIRED_BY), "person"
         receipt = Receipt(
             step,
             review.approved,
@@ -191,6 +195,13 @@ class Approvals:
         )
         journal.append(receipt, sync=asked is not None)
         return receipt
+
+    def _is_too_late(self, step: str) -> bool:
+        journal = self._journal
+        if journal.replaying or not journal.is_waiting(step):
+            return False
+        asked = journal.find(Asked, step)
+        return asked is not None and has_expired(journal.opened, asked)
 
     def _still_confined(self, call: Call, permit: Permit | None) -> Call:
         """What was approved or started as confined stays so, whatever has changed since."""
@@ -244,6 +255,8 @@ class Approvals:
 
     async def _ask(self, site: CallSite, actions: tuple[Action, ...]) -> Review:
         journal, step = self._journal, site.step
+        if self._is_too_late(step):
+            return Review(False, EXPIRED_BY)
         if not journal.is_waiting(step):
             journal.append(Asked(step, Approval(actions)))
         if self._approver is None:
@@ -260,7 +273,7 @@ class Approvals:
             raise Parked
         if not isinstance(review, Review):
             raise FluxError(f"the approver gave {type(review).__name__}, not a Review or None")
-        if review.approved and review.always and rules:
+        if review.approved and review.always and rules and not self._is_too_late(step):
             self._adopt(rules)
         return review
 
@@ -315,4 +328,6 @@ def _operation(site: CallSite, action: Action) -> Operation | None:
 
 
 def refusal_of(receipt: Receipt) -> str:
+    if receipt.by == EXPIRED_BY:
+        return "the request expired before anyone approved it"
     return f"{receipt.by} did not approve it" + (f": {receipt.reason}" if receipt.reason else "")

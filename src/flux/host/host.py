@@ -436,6 +436,7 @@ class Host:
             origin=options.origin,
             permission_mode=None if mode == "ask" else mode,
             withdrew=withdrawn,
+            approval_ms=options.approval_ms,
         )
         opened = kind.record(opened, options)
         with self._owning(self.store.begin(session or new_session(), opened), options) as journal:

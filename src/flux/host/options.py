@@ -74,6 +74,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """Those of one run of a Python agent, whose operations are in `catalogue`."""
     origin: str | None = None
     """The service that accepts the run, and resumes it after a restart."""
+    approval_ms: int | None = None
+    """How long each request for approval may wait. A resumed run keeps the limit that it had."""
     effort: str | None = None
     max_model_calls: int = MAX_MODEL_CALLS
     """For a turn. A flow has its own budgets."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -40,6 +40,14 @@ class Principal(Struct, frozen=True):
 class Authenticator(Protocol):
     async def principal(self, request: Request) -> Principal:
         """Raises an HTTP 401 or 403. It does not read the body."""
+
+
+@runtime_checkable
+class Preparing(Protocol):
+    """An authenticator that has work to do before the first request."""
+
+    async def prepare(self) -> None:
+        """Raises UserError if it could authenticate nobody."""
 
 
 class OpenOnLoopback:
@@ -97,7 +105,13 @@ class Oidc:
             from flux.auth.verifier import Verifier
 
         self.verifier = Verifier(issuer, audience, environ)
-        self._approvers = frozenset(approvers)
+        self.issuer, self.audience, self._approvers = issuer, audience, frozenset(approvers)
+
+    async def prepare(self) -> None:
+        await self.verifier.fetch_keys()
+
+    def principal_of(self, subject: str) -> Principal:
+        return Principal(subject, subject in self._approvers)
 
     async def principal(self, request: Request) -> Principal:
         try:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flux.exceptions import ConfigurationError
 from flux.fairness import give_way
-from flux.http.auth import Authenticator, Oidc, OpenOnLoopback
+from flux.http.auth import Authenticator, OpenOnLoopback, Preparing
 from flux.http.bodies import RequestBody, error_response
 from flux.http.cors import with_cors
 from flux.http.limits import Limits
@@ -55,8 +55,8 @@ class AuthMiddleware:
                     f"{host} is not on loopback, so it needs authentication: bind to 127.0.0.1, "
                     "or leave out --no-auth"
                 )
-            case Oidc(verifier=verifier):
-                await verifier.fetch_keys()
+            case Preparing() as authenticator:
+                await authenticator.prepare()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._entry(scope, receive, send)
@@ -70,17 +70,13 @@ class AuthMiddleware:
         try:
             with await self._admit(request):
                 body = await self._read(incoming)
-                if not self._is_public(scope):
+                if route_path(scope) not in self._public:
                     await give_way()
                 await self._app(scope, _starting_with(body, receive), send)
         except HTTPException as error:
             await _refuse(error, incoming, send)
         except ClientDisconnect:
             pass
-
-    def _is_public(self, scope: Scope) -> bool:
-        """The path of a mounted application begins with its prefix."""
-        return scope["path"].removeprefix(scope.get("root_path", "")) in self._public
 
     async def _open_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         handshake = Request({**scope, "type": "http", "method": "GET"})
@@ -95,7 +91,7 @@ class AuthMiddleware:
     ) -> AbstractContextManager[None]:
         authenticator = self._authenticator
         # Open mode asks for no credential, and even its public paths are closed to other sites.
-        is_public = self._is_public(request.scope)
+        is_public = route_path(request.scope) in self._public
         if authenticator is None or (is_public and not isinstance(authenticator, OpenOnLoopback)):
             principal = None
         else:
@@ -117,6 +113,11 @@ class AuthMiddleware:
         if body is None:
             raise HTTPException(413, f"the body is larger than {most:,} bytes")
         return body
+
+
+def route_path(scope: Scope) -> str:
+    """The request's path, without the prefix that the application is mounted under."""
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
 
 
 def _quotas(limits: Limits) -> list[Quota]:

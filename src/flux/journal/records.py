@@ -281,6 +281,8 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     """Whether it has no workspace tools, and so may be resumed from any folder."""
     withdrew: tuple[Object, ...] = ()
     """The requests of the parked turn whose place it took."""
+    approval_ms: int | None = None
+    """How long each of its requests for approval may wait before it expires."""
 
     @property
     def title(self) -> str:

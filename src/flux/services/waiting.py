@@ -7,11 +7,14 @@ Every route answers through `answer`, so these rules hold on all of them.
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import cast
 
+from msgspec import Struct
+
 from flux.envelope.approval import Review
+from flux.envelope.expiry import expires_at, has_expired
 from flux.exceptions import UserError
 from flux.fairness import paced
 from flux.host.answers import Answer, Resolution, Value
@@ -32,22 +35,36 @@ class Forbidden(UserError):
     """The caller can see it, and has no right to answer it."""
 
 
+class Waiting(Struct, frozen=True):
+    """A request that has no answer yet, with its run."""
+
+    info: RunInfo
+    opened: Opened
+    index: int  # Among the run's records.
+    asked: Asked
+
+    def described(self) -> Object:
+        return _described(self.info.session, self.info.run, self.opened, self.index, self.asked)
+
+
 def pending(session: str, run: int, records: Sequence[Record]) -> list[Object]:
-    common = {"session_id": session, "caller": cast(Opened, records[0]).caller}
-    return [
-        {"id": f"{session}-{run}-{index}"} | common | _described(asked)
-        for index, asked in _open_requests(records).items()
-    ]
+    opened = cast(Opened, records[0])
+    return [_described(session, run, opened, *each) for each in _open_requests(records).items()]
+
+
+async def visible(sessions: Sessions, principal: Principal) -> AsyncIterator[Waiting]:
+    """The requests that the principal may see and that have not expired, oldest run first."""
+    async for info in paced(sessions.store.unfinished()):
+        if _sees(sessions, principal, info.session, as_approver=info.status != "awaiting"):
+            for each in _waiting_in(sessions, principal, info):
+                if not has_expired(each.opened, each.asked):
+                    yield each
 
 
 async def listed(sessions: Sessions, principal: Principal, kind: str) -> list[Object]:
-    """The approvals or the doubts that the principal may see, oldest run first."""
-    store, found = sessions.store, []
-    async for info in paced(store.unfinished()):
-        if info.status != "awaiting" and _sees(sessions, principal, info.session):
-            requests = pending(info.session, info.run, store.records(info.session, info.run))
-            found += [request for request in requests if request["kind"] == kind]
-    return found
+    """The visible approvals, doubts or questions."""
+    described = [each.described() async for each in visible(sessions, principal)]
+    return [request for request in described if request["kind"] == kind]
 
 
 async def answer(
@@ -56,8 +73,11 @@ async def answer(
     """A run can ask while its other arms still work, so this waits a while for it to park."""
     await sessions.prepare()
     for _ in range(round(_PARKING_SECONDS / _POLL_SECONDS)):
-        info, asked = _find(sessions, principal, id, _ANSWERS[type(given)])
-        if isinstance(given, Review) and fingerprint != _described(asked)["fingerprint"]:
+        found = find(sessions, principal, id, _ANSWERS[type(given)])
+        info, asked = found.info, found.asked
+        if not isinstance(given, Value) and (why := why_forbidden(sessions, principal, info)):
+            raise Forbidden(why)
+        if isinstance(given, Review) and fingerprint != found.described()["fingerprint"]:
             raise Mismatch("that is not the fingerprint of this approval; nothing was decided")
         if not sessions.is_running(info):
             with suppress(Owned):
@@ -66,20 +86,33 @@ async def answer(
     raise Busy(info.session)
 
 
-def _find(sessions: Sessions, principal: Principal, id: str, kind: type) -> tuple[RunInfo, Asked]:
-    missing = NotFound(f"no such {kind.__name__.lower()} waits for an answer")
+def find(sessions: Sessions, principal: Principal, id: str, kind: type | None = None) -> Waiting:
+    """The visible request with that id. Raises `NotFound`."""
+    what = kind.__name__.lower() if kind else "request"
+    missing = NotFound(f"no such {what} waits for an answer")
     if not (parts := _ID.fullmatch(id)):
         raise missing
     session, run, index = parts[1], int(parts[2]), int(parts[3])
     info = next((info for info in sessions.runs(session) if info.run == run), None)
-    if info is None or not _sees(sessions, principal, session, as_approver=kind is not Question):
+    if info is None or not _sees(sessions, principal, session):
         raise missing
-    asked = _open_requests(sessions.store.records(session, run)).get(index)
-    if asked is None or not isinstance(asked.request, kind):
-        raise missing
-    if kind is not Question and (why := why_forbidden(sessions, principal, info)):
-        raise Forbidden(why)
-    return info, asked
+    for each in _waiting_in(sessions, principal, info):
+        if each.index == index and isinstance(each.asked.request, kind or object):
+            if has_expired(each.opened, each.asked):
+                raise NotFound("that request has expired, and can no longer be approved")
+            return each
+    raise missing
+
+
+def _waiting_in(sessions: Sessions, principal: Principal, info: RunInfo) -> list[Waiting]:
+    """Of a run that the principal sees. Only its owner sees its questions."""
+    records = sessions.store.records(info.session, info.run)
+    is_owner = sessions.owner(info.session) == principal.name
+    return [
+        Waiting(info, cast(Opened, records[0]), index, asked)
+        for index, asked in _open_requests(records).items()
+        if is_owner or not isinstance(asked.request, Question)
+    ]
 
 
 def why_forbidden(sessions: Sessions, principal: Principal, info: RunInfo) -> str | None:
@@ -105,11 +138,15 @@ def _open_requests(records: Sequence[Record]) -> dict[int, Asked]:
     return {index: waiting[id(each)] for index, each in enumerate(records) if id(each) in waiting}
 
 
-def _described(asked: Asked) -> Object:
+def _described(session: str, run: int, opened: Opened, index: int, asked: Asked) -> Object:
+    common = {"id": f"{session}-{run}-{index}", "session_id": session, "caller": opened.caller}
+    described = common | describe_request(asked)
     if not isinstance(asked.request, Approval):
-        return describe_request(asked)
+        return described
+    if (deadline := expires_at(opened, asked)) is not None:
+        described["expires_at"] = deadline
     actions = asked.request.actions
-    return describe_request(asked) | {
+    return described | {
         "fingerprint": digest(actions),
         "tool": ", ".join(dict.fromkeys(action.op for action in actions)),
         "subjects": list(dict.fromkeys(s.name for action in actions for s in action.subjects)),

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from flux import http
+from flux.auth.code_flow import Issuer
 from flux.exceptions import ConfigurationError
 from flux.extras import from_extra
 from flux.present.terminal import err
-from flux_exchange.deployment import Deployment, Issuer
+from flux_exchange.deployment import Deployment
 
 if TYPE_CHECKING:
     import asyncio

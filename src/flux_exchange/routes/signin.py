@@ -15,14 +15,15 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 from msgspec import Struct, field
 
 from flux.auth.code_flow import challenge_of
+from flux.auth.identity import Identity, IssuerError, LoginState
+from flux.auth.tickets import Tickets, digest
+from flux.exceptions import Denied
 from flux.http import json_body
 from flux_exchange.exchange import Exchange
-from flux_exchange.identity import Identity, LoginState
 from flux_exchange.principals import Principal
 from flux_exchange.problems import Problem
 from flux_exchange.routes import access
 from flux_exchange.routes.access import SESSION_COOKIE, UNCACHED, Anyone, Service
-from flux_exchange.sessions import Tickets, digest
 
 router = APIRouter(prefix="/api")
 
@@ -104,9 +105,12 @@ async def come_back(
     sign_ins.pending.take(state)
     if not code:
         raise Problem(401, error="the issuer refused the sign-in")
-    subject, expires_at = await sign_ins.identity.redeem(code, pending.login)
-    if expires_at <= time.time():
-        raise Problem(401, error="the sign-in is refused: the token has expired")
+    try:
+        subject, expires_at = await sign_ins.identity.redeem(code, pending.login)
+    except Denied as error:
+        raise Problem(401, error=f"the sign-in is refused: {error}") from None
+    except IssuerError as error:
+        raise Problem(503, error=str(error)) from None
     if not (tenant := exchange.deployment.members.get(subject, exchange.deployment.tenant)):
         raise Problem(403, error=f"the subject {subject} belongs to no tenant of this Exchange")
     who = Principal("user", subject, tenant)

@@ -15,6 +15,7 @@ from flux.extras import from_extra
 from flux.host.host import Host
 from flux.present.terminal import err
 from flux.surfaces.cli.agent_flags import agent_options
+from flux.surfaces.cli.approval_flags import approval_flags
 from flux.surfaces.cli.service import Service, driver_for, serving
 from flux.surfaces.server.settings import USUAL_LIMITS, ServerSettings, limits_of
 
@@ -39,6 +40,7 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @_limit_option("--max-per-second", default=USUAL_LIMITS.per_second, help="Requests of one caller.")
 @_limit_option("--max-at-once", default=USUAL_LIMITS.at_once, help="Requests of one caller.")
 @agent_options
+@approval_flags
 @serving
 def serve(
     service: Service,
@@ -84,7 +86,7 @@ def serve(
             ):
                 try:
                     with tokens.announced(listener.url) if tokens else nullcontext():
-                        err(f"Serving on {listener.url}")
+                        err(f"Serving on {listener.url} (approve in a browser at /inbox)")
                         if tokens:
                             err(tokens.usage(f"{listener.url}/approvals"))
                         elif no_auth:

@@ -23,6 +23,7 @@ from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
 from flux.services.waiting import Forbidden
 from flux.surfaces.server import routes, schemas
 from flux.surfaces.server.ag_ui import add_ag_ui_route
+from flux.surfaces.server.approvals import add_approvals
 from flux.surfaces.server.metrics import Metrics
 from flux.surfaces.server.settings import ServerSettings
 from flux.values import Object
@@ -81,6 +82,7 @@ class Server:
             routes.add_flow_route(app, sessions)
         routes.add_session_routes(app, sessions)
         routes.add_answer_routes(app, sessions)
+        authenticator = add_approvals(self)
         add_ag_ui_route(app, sessions)
 
         @app.get("/metrics", response_class=PlainTextResponse)
@@ -95,7 +97,7 @@ class Server:
             _document_bearer(app)
         self.asgi = AuthMiddleware(
             metrics.counting(app),
-            settings.authenticator,
+            authenticator,
             settings.limits,
             self.public,
             settings.cors_origins,

@@ -85,6 +85,7 @@ class Approval(_Waiting):
     tool: str = Field(description="The batch's operation; several are joined by commas.")
     subjects: list[str] = Field(description="The paths, commands and hosts of all its actions.")
     actions: list[dict[str, Any]] = Field(description="Each with its op, whole input and diff.")
+    expires_at: int | None = Field(None, description="In Unix milliseconds, if it expires.")
 
 
 class Doubt(_Waiting):

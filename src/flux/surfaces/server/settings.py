@@ -21,6 +21,14 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """What the agent card, which anyone may read, says of the agent."""
     cors_origins: tuple[str, ...] = ()
     """The origins, such as `https://shop.example`, whose pages may call the API."""
+    oidc_client_id: str | None = None
+    """The client that the approvals page signs in as. If None, it is the audience."""
+    second_approver: bool = False
+    """Whether an approver is kept from answering for the runs that they began."""
+    approval_expiry_secs: float | None = None
+    """How long a request for approval may wait before it is refused."""
+    approval_webhook: str | None = None
+    """The URL that is sent a signed notice of each request."""
 
 
 def limits_of(body_bytes: int, per_second: float, at_once: int) -> http.Limits:

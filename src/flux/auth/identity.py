@@ -3,23 +3,26 @@
 import logging
 import os
 import secrets
+import time
 from typing import Self
 
 import msgspec
 from msgspec import Struct, field
 
-from flux.auth.code_flow import CodeFlow, request_tokens
+from flux.auth.code_flow import CodeFlow, Issuer, request_tokens
 from flux.auth.issuers import Endpoints, discover_endpoints, is_granted
 from flux.auth.keyring import TokenEndpoint
 from flux.auth.verifier import Verifier
-from flux.exceptions import Denied
+from flux.exceptions import Denied, FluxError
 from flux.net.http_transport import HttpTransport
 from flux.net.network import Network
 from flux.net.transport import TransportError
-from flux_exchange.deployment import Issuer
-from flux_exchange.problems import Problem
 
 _log = logging.getLogger("flux")
+
+
+class IssuerError(FluxError):
+    """A sign-in failed through no fault of its user's."""
 
 
 class _Tokens(Struct):
@@ -52,16 +55,15 @@ class Identity(Struct, frozen=True):
         )
 
     async def redeem(self, code: str, login: LoginState) -> tuple[str, int]:
-        """The subject, and when its ID token expires."""
-        try:
-            claims = await self.verifier.verify(await self._id_token(code, login))
-        except Denied as error:
-            raise Problem(401, error=f"the sign-in is refused: {error}") from None
+        """The subject, and when its ID token expires. Raises `Denied` or `IssuerError`."""
+        claims = await self.verifier.verify(await self._id_token(code, login))
         client = self.issuer.client_id
         # One with other audiences too must say that it was issued to us.
         party = claims.get("azp", claims["aud"])
         if claims.get("nonce") != login.nonce or party not in (client, [client]):
-            raise Problem(401, error="the sign-in is refused: the token is for another sign-in")
+            raise Denied("the token is for another sign-in")
+        if int(claims["exp"]) <= time.time():
+            raise Denied("the token has expired")
         return claims["sub"], int(claims["exp"])
 
     async def _id_token(self, code: str, login: LoginState) -> str:
@@ -78,12 +80,12 @@ class Identity(Struct, frozen=True):
         except (TransportError, ValueError, RecursionError) as error:
             # The cause, since the transport adds advice that is meant for model providers.
             _log.error("%s gave no token: %s", url, error.__cause__ or error)
-            raise Problem(503, error="the issuer is unavailable") from None
+            raise IssuerError("the issuer is unavailable") from None
         # The issuer's own words may quote the request.
         if tokens.error == "invalid_client":
-            raise Problem(503, error="the issuer refuses Exchange's client id or secret")
+            raise IssuerError("the issuer refuses this server's client id or secret")
         if status >= 500:
-            raise Problem(503, error="the issuer is unavailable")
+            raise IssuerError("the issuer is unavailable")
         if not tokens.id_token:
             raise Denied(f"the issuer gave no ID token for the code (HTTP {status})")
         return tokens.id_token

@@ -1,0 +1,1 @@
+"""The approvals page: its routes, its sign-in and its assets."""
