@@ -31,8 +31,9 @@ class ServedAgent(Struct, frozen=True):
 
     async def register(self, host: Host, model: str | None = None) -> str:
         """Gives the name for `RunOptions.agent`. A `model` takes the place of the agent's."""
-        await host.prepare()
-        return register_agent(host, self.agent, context=self.context, model=model)
+        name = register_agent(host, self.agent, context=self.context, model=model)
+        await host.prepare()  # It finds the tools that the agent names, or says which are missing.
+        return name
 
 
 def import_agent(spec: str, context_spec: str | None = None) -> ServedAgent:

@@ -81,6 +81,15 @@ def test_a_terminal_parks_an_agent_and_says_how_to_go_on(project):
     assert "paid 7" in project.flux("run", "-c", "--agent", "shop:agent", "recall").stdout
 
 
+def test_an_agents_named_tools_are_found_before_it_runs_or_is_served(project):
+    shop.install(project)
+    named = "reader, typo = agent.clone(tools=['read']), agent.clone(tools=['raed'])\n"
+    project.write("more.py", f"from shop import agent\n{named}")
+    assert project.flux("run", "--agent", "more:reader", "tools").stdout == "read\n"
+    refused = project.flux("serve", "--agent", "more:typo", "--bind", "127.0.0.1:0")
+    assert (refused.returncode, "did you mean 'read'" in refused.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("flags", "problem"),
     [
