@@ -192,7 +192,8 @@ async def _served(bench: Bench, provider: Provider, *flags: str) -> AsyncIterato
         [*command, *flags], cwd=bench.workspace, env=environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            url, unlimited = process.stderr.readline().split()[-1], aiohttp.TCPConnector(limit=0)
+            url = re.search(r"http://[\d.:]+", process.stderr.readline())[0]
+            unlimited = aiohttp.TCPConnector(limit=0)
             headers = bearer(bench.home / "server.token")
             async with aiohttp.ClientSession(url, connector=unlimited, headers=headers) as http:
                 yield Server(process.pid, http)

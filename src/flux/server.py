@@ -99,7 +99,7 @@ class AgentServer:
             name = await self._agent.register(host)
             server = Server(await new_driver(host, "serve", self._temporal, name), settings)
             if isinstance(settings.authenticator, http.Oidc):
-                await settings.authenticator.verifier.fetch_keys()
+                await settings.authenticator.prepare()
             await stack.enter_async_context(server.running(self._drain_secs))
             self._app = server.asgi
             try:

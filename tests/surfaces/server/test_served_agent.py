@@ -157,6 +157,7 @@ async def test_a_mounted_server_knows_its_prefix_and_uses_the_applications_sign_
             reply = await http.post("/sessions", headers=sent | {"cookie": "id=1"})
             assert reply.status_code == status
         del http.headers["x-user"]
+        assert (await http.get("/inbox")).status_code == 200
         assert (await http.post("/sessions")).status_code == 401
         assert (await http.get(shop.CARD)).json()["url"] == "http://shop/help/a2a"
 
