@@ -9,12 +9,14 @@ import pytest
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
-from flux.exceptions import ConfigurationError
+from flux import Agent, GuardrailResult, OutputGuardrail, testing, tool
+from flux.exceptions import ConfigurationError, ProviderError
 from flux.host.driver import Driver
 from flux.http import Listener, OneToken, OpenOnLoopback, Principal
 from flux.http.cors import with_cors
 from flux.journal.records import Receipt
 from flux.models.base import StreamChunk
+from flux.sdk.hosting import register_agent
 from flux.surfaces.server.app import Server
 from flux.surfaces.server.settings import ServerSettings
 from tests.support.project import INTENT, call, reply
@@ -44,10 +46,10 @@ class ByName:
 
 
 @asynccontextmanager
-async def served(project, *replies, model=None, authenticator=None, **settings):
+async def served(project, *replies, model=None, authenticator=None, agent=None, **settings):
     async with project.host(model=model or project.script(*replies)) as host:
         settings = ServerSettings(authenticator=authenticator or ByName(), **settings)
-        server = Server(Driver(host, "serve"), settings)
+        server = Server(Driver(host, "serve", agent and register_agent(host, agent)), settings)
         async with (
             Listener(server.asgi, "127.0.0.1:0") as listener,
             server.running(0),
@@ -186,6 +188,51 @@ async def test_cancelling_refuses_an_approval_and_ends_a_question(project):
         other = Client(http, thread="other")
         last = await other.run(resume=cancelled(await other.interrupt("Go")))
         assert last["outcome"] == {"type": "cancelled"}
+
+
+@on_a_loop
+async def test_a_message_that_withdraws_a_request_says_so(project):
+    async with served(project, INTENT, WRITE, "Dropped.") as http:
+        client = Client(http, "ann")
+        last = await client.run("Never mind", resume=cancelled(await client.interrupt("Go")))
+        (withdrawn,) = client.events[1]["value"]
+        assert (client.events[1]["name"], withdrawn["kind"]) == ("flux:withdrawn", "approval")
+        assert last["outcome"] == {"type": "success"}
+
+
+@on_a_loop
+async def test_a_python_agents_request_stays_and_its_interrupted_run_goes_on(project):
+    paid = []
+    refund = tool(name="refund", needs_approval=True)(lambda: paid.append(1) or "sent")
+    down = ProviderError("mock", "unavailable", status_code=503)
+    model = testing.ScriptedModel([[testing.call("refund")], "Not yet.", down, "Refunded."])
+    async with served(project, agent=Agent("clerk", tools=[refund], model=model)) as http:
+        client = Client(http, "ann")
+        interrupt = await client.interrupt("Refund")
+        assert await client.interrupt("Any news?", resume=cancelled(interrupt)) == interrupt
+        request = interrupt["metadata"]["request"]
+        await post(http, f"/approvals/{interrupt['id']}", allowing(request))
+        await settled(http, f"/sessions/{client.session}", headers=client.headers)
+        assert (await client.run(resume=cancelled(interrupt)))["result"] == "Refunded."
+        assert client.shown() == ["Refund", None, "Any news?", "Not yet.", "tool", "Refunded."]
+        assert paid == [1]
+
+
+class Discreet(OutputGuardrail):
+    async def check(self, output, context=None):
+        return GuardrailResult(passed="margin" not in output)
+
+
+@on_a_loop
+async def test_an_answer_that_a_guardrail_refuses_is_never_sent(project):
+    model = testing.ScriptedModel(["Our margin is 40%", "Hello."])
+    async with served(project, agent=Agent("clerk", guardrails=[Discreet()], model=model)) as http:
+        client = Client(http, "ann")
+        await client.run("Tell")
+        assert client.types == ["RUN_STARTED", "RUN_ERROR"]
+        client.messages.clear()
+        await client.run("Hi")
+        assert client.shown() == ["Tell", "Hi", "Hello."]
 
 
 class Echo:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from ag_ui import core as ui
 
 from flux.envelope.services import Event
+from flux.journal.records import Opened
 from flux.present import activities as a
 from flux.services.ag_ui.transcript import Transcript
 
@@ -19,6 +20,8 @@ class Translator:
     def take(self, event: Event) -> Iterator[ui.BaseEvent]:
         transcript = self._transcript
         known = len(transcript.messages)
+        if isinstance(event, Opened) and event.withdrew:
+            yield ui.CustomEvent(name="flux:withdrawn", value=list(event.withdrew))
         match transcript.take(event):
             case a.Text(step=step, speaker="agent", text=text):
                 yield from self._text(transcript.id_of(step), text)

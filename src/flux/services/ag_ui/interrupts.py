@@ -1,6 +1,7 @@
 """A request that waits, as an AG-UI interrupt, and a resume entry as its answer."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import get_args
 
 from ag_ui import core as ui
@@ -36,12 +37,14 @@ def interrupt_of(asked: Asked, listed: Object, calls: list[str], may_answer: boo
         case Question(source=source, schema=schema):
             question = source.get("question", source) if isinstance(source, dict) else source
             reason, message = "input_required", to_text(question)
+    deadline = listed.get("expires_at")
     return ui.Interrupt(
         id=listed["id"],
         reason=reason,
         message=message,
         tool_call_id=calls[0] if calls else None,
         response_schema=schema,
+        expires_at=datetime.fromtimestamp(deadline / 1000, UTC).isoformat() if deadline else None,
         metadata={"request": listed, "toolCallIds": calls, "mayAnswer": may_answer},
     )
 

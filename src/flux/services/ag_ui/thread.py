@@ -185,10 +185,12 @@ class Thread:
         return await sessions.send_message(self._principal, session, text, start)
 
     async def _rejoin(self) -> RunHandle | None:
-        """The run that is under way, or else the last."""
+        """The run that is under way, or else the last. One that was interrupted goes on."""
         runs = self._runs()
-        chosen = [info for info in runs if info.status == "running"] or runs
-        return (self._session, chosen[-1].run, 0) if chosen else None
+        running = [info for info in runs if info.status == "running"]
+        if not running and any(info.status == "interrupted" for info in runs):
+            return await self._sessions.resume(self._principal, self._session)
+        return (self._session, (running or runs)[-1].run, 0) if runs else None
 
     async def _follow(self, starting: Awaitable[RunHandle | None]) -> AsyncIterator[ui.BaseEvent]:
         driver = self._sessions.driver
