@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from flux import Agent, Flux, InMemorySession, MCPServer, Runner, SavedFlow, tool
 from flux.exceptions import ConfigurationError, UserError
-from flux.sdk.hosting import register_agent
+from flux.services.served_agent import ServedAgent
 from flux.testing import ScriptedApprover, ScriptedModel, call
 
 pytestmark = pytest.mark.anyio
@@ -117,8 +117,7 @@ async def test_a_served_agent_has_the_tools_that_it_names(folder, tmp_path):
     agent = agent_with(["note"], call("note", text="hi"))
     async with Flux(folder, store=tmp_path / "store") as flux:
         host = flux._host
-        options = replace(host.options, agent=register_agent(host, agent))
-        await host.prepare()
+        options = replace(host.options, agent=await ServedAgent(agent).register(host))
         session = (await host.start_turn("go", options=options).execute()).session
         await host.start_turn("any news?", options=options, session=session).execute()
         assert "wait" in agent.model.requests[-1].messages[-2].content.lower()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from flux.journal.journal import unanswered
+from flux.journal.journal import is_under, unanswered
 from flux.journal.records import Approval, Asked, Doubt, Finished, Frozen, Record, Started, ToolUse
 from flux.values import Object
 
@@ -78,7 +78,8 @@ def unasked_doubts(records: Sequence[Record]) -> list[Asked]:
             attempts[record.step] += 1
             under_way[record.step] = record
         elif isinstance(record, Finished):
-            under_way.pop(record.step, None)
+            # With those of a child run that it cut short, as at its timeout.
+            under_way = {k: it for k, it in under_way.items() if not is_under(k, record.step)}
     asked = {record.step for record in records if isinstance(record, Asked)}
     return [
         Asked(step, Doubt(started.op, started.input, STOPPED), at=started.at)
