@@ -6,9 +6,9 @@ is base64.
 
 import os
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import force_setattr
@@ -30,6 +30,7 @@ MEDIA_TYPES = {
 MAX_BYTES = 20 * 1024 * 1024
 MAX_FILES = 20
 """Both limits are for the files of one message together."""
+NO_URLS = "a file is not fetched from a URL; give its bytes"
 
 _SPELLINGS = {"image/jpg": "image/jpeg", "application/octet-stream": ""}
 _LONGEST_NAME = 200
@@ -68,7 +69,7 @@ class File(Struct, frozen=True):
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """The file at a path of this machine, named without its folder."""
         if re.match(r"https?://", os.fspath(path), re.IGNORECASE):
-            raise UserError("a file is not fetched from a URL; give its bytes")
+            raise UserError(NO_URLS)
         try:
             with open(path, "rb") as file:
                 return cls(file.read(MAX_BYTES + 1), name=os.path.basename(path))
@@ -90,8 +91,23 @@ class File(Struct, frozen=True):
         return f"<File {self}>"
 
 
+def from_base64(text: str, media_type: str = "", name: str = "") -> File:
+    """The file that a client sent, as base64 (which may be wrapped) or as a `data:` URL."""
+    if url := re.match(r"data:([^,]{0,200});base64,", text):
+        text, media_type = text[url.end() :], media_type or url[1]
+    elif re.match(r"\w{1,20}://", text):
+        raise UserError(NO_URLS)
+    try:
+        data = b64decode("".join(text.split()), b"-_", validate=True)
+    except ValueError as error:
+        raise UserError(f"a file's data is not base64: {error}") from None
+    return File(data, media_type, name)
+
+
 def check_files(files: Sequence[File]) -> None:
-    """Raises `UserError` if they are more than one message may hold."""
+    """Raises `UserError` unless they are files, and no more than one message may hold."""
+    if others := [it for it in cast(Sequence[object], files) if not isinstance(it, File)]:
+        raise UserError(f"a part must be a File, not {type(others[0]).__name__}")
     if len(files) > MAX_FILES:
         raise UserError(f"a message has {len(files)} files, and the limit is {MAX_FILES}")
     if sum(len(file.data) for file in files) > MAX_BYTES:

@@ -16,9 +16,9 @@ from flux.events.bus import finish_handlers
 from flux.host.answers import answer_of
 from flux.host.flux import Flux
 from flux.middleware.base import Middleware
-from flux.models.base import Message, Model
+from flux.models.base import Model
 from flux.sdk.agent_run import AgentRun, Options
-from flux.sdk.conversation import messages_of
+from flux.sdk.conversation import Input, messages_of
 from flux.sdk.parent_call import parent_call, refuse_to_block
 from flux.sdk.results import RunResult, StreamResult
 from flux.streaming.events import AgentUpdatedEvent, ErrorEvent, StreamEvent
@@ -56,7 +56,7 @@ class Runner:
         self,
         /,
         agent: Agent,
-        input: str | Sequence[Message],
+        input: Input,
         *,
         context: Any = None,
         config: FluxConfig | None = None,
@@ -85,7 +85,7 @@ class Runner:
         return await AgentRun(agent, options).start(messages_of(input))
 
     @_also_static
-    def run_sync(self, /, agent: Agent, input: str | Sequence[Message], **kwargs: Any) -> RunResult:
+    def run_sync(self, /, agent: Agent, input: Input, **kwargs: Any) -> RunResult:
         """As `run`. Inside a running event loop it blocks that loop, and works in a thread."""
 
         async def to_the_end() -> RunResult:
@@ -104,9 +104,7 @@ class Runner:
             return thread.submit(lambda: context.run(asyncio.run, to_the_end())).result()
 
     @_also_static
-    async def run_streamed(
-        self, /, agent: Agent, input: str | Sequence[Message], **kwargs: Any
-    ) -> StreamResult:
+    async def run_streamed(self, /, agent: Agent, input: Input, **kwargs: Any) -> StreamResult:
         """As `run`, an event at a time. A failure gives an `ErrorEvent`, and is then raised."""
         if parent := parent_call(kwargs.get("context")):
             return parent.stream_child(agent, input, self._options(**kwargs))

@@ -154,6 +154,8 @@ def test_results_errors_and_a_changed_tool(project, cli, url):
     assert len(chart.result) == 1_000_000
     (note,) = [r.note for r in project.records(chart.session) if getattr(r, "note", None)]
     assert note.startswith("left out: image (image/png); cut to the first 1,000,000")
+    (parts,) = [r.parts for r in project.records(chart.session) if getattr(r, "parts", None)]
+    assert [part["media_type"] for part in parts] == ["image/gif"]
     assert refused.status == "failed" and "no such project" in refused.error
     assert "flux plugin refresh tracker" in changed.error
     assert project.read("events") == "created Leak\nrefused\n"

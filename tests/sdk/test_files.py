@@ -7,8 +7,19 @@ from contextlib import closing
 
 import pytest
 
-from flux import Agent, File, Flux, LoggingMiddleware, Message, Runner, SQLiteSession, UserError
-from flux.testing import ScriptedModel, replay, save_session
+from flux import (
+    Agent,
+    File,
+    Flux,
+    LoggingMiddleware,
+    Message,
+    Runner,
+    SQLiteSession,
+    ToolResult,
+    UserError,
+    tool,
+)
+from flux.testing import ScriptedModel, call, replay, save_session
 from tests.support.files import PDF, png
 
 PHOTO, INVOICE = File(png(), name="mug.png"), File(PDF, name="invoice.pdf")
@@ -43,6 +54,27 @@ def test_a_file_is_kept_whole_stored_once_never_dumped_and_replays(project):
     shown = project.flux("show", last, "--json").stdout, project.read("report.html")
     for text in shown:
         assert "mug.png" in text and ENCODED[:100] not in text
+
+
+@pytest.mark.parametrize(
+    "value", [PHOTO, ["Here", PHOTO], {"found": (PHOTO,)}, ToolResult("Here", parts=[PHOTO])]
+)
+def test_a_tools_file_reaches_the_model_after_a_resume_and_is_never_text(project, value):
+    look, pay = tool(lambda: value), tool(lambda: "Paid", needs_approval=True)
+    look.name, pay.name = "look", "pay"
+    model = ScriptedModel([call("look"), call("pay"), "Done."])
+    agent = Agent("support", model=model, tools=[look, pay])
+
+    async def talk():
+        async with Flux(project.root, store=project.home, secrets=SECRETS) as host:
+            parked = await Runner.run(agent, "Go", host=host)
+            await Runner.resume(agent, parked.session, host=host, approve=True)
+        return parked.session
+
+    session = asyncio.run(talk())
+    result = model.requests[-1].messages[2]
+    assert result.parts == [PHOTO] and len(result.content) < 100
+    assert ENCODED[:100] not in project.flux("show", session, "--json").stdout
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def tracker(folder: Path) -> MCPServer:
 
     @server.tool(structured_output=False)
     def chart(size: int):
-        return ["x" * size, Image(data=b"png", format="png")]
+        return ["x" * size, Image(data=b"png", format="png"), Image(data=b"GIF89a", format="gif")]
 
     @server.tool()
     def refuse() -> str:

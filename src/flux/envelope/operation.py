@@ -46,6 +46,8 @@ class ValueWithNote(Struct, frozen=True):
 
     value: Json
     note: str
+    parts: list[Object] | None = None
+    """Images and PDFs for the model that made the call, as `flux.media.to_recorded` gives them."""
 
 
 class Aborted(CancelledError):

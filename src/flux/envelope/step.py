@@ -78,7 +78,9 @@ class Step:
             self._journal.append(self.started, sync=not operation.container)
 
     def succeed(self, result: Json | ValueWithNote) -> Json:
-        value, note = astuple(result) if isinstance(result, ValueWithNote) else (result, None)
+        value, note, parts = (
+            astuple(result) if isinstance(result, ValueWithNote) else (result, None, None)
+        )
         if self._skips_record:
             return self._as_recorded(value) if self.finished else result
         redact, render = self._secrets.redact, self._operation.view
@@ -90,7 +92,9 @@ class Step:
         if view is not None and view == to_text(value):
             view = None
         note = "; ".join(filter(None, [note, self._changes_made()])) or None
-        self._finish(value=value, note=note and redact(note), view=view)
+        self._finish(
+            value=value, note=note and redact(note), view=view, parts=parts and redact(parts)
+        )
         return value
 
     def fail(self, error: RunError) -> RunError:

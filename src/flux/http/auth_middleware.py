@@ -104,6 +104,7 @@ class AuthMiddleware:
 
     async def _read(self, incoming: RequestBody) -> bytes:
         most, seconds = self.limits.body_bytes, self.limits.read_seconds
+        seconds *= max(1, min(incoming.stated_bytes, most) / 2**20)
         try:
             async with asyncio.timeout(seconds):
                 body = await incoming.read(most)

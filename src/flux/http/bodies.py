@@ -21,9 +21,13 @@ class RequestBody:
     def __init__(self, headers: Mapping[str, str], receive: Receive) -> None:
         self._headers, self._receive, self._has_more = headers, receive, True
 
+    @property
+    def stated_bytes(self) -> int:
+        return int(self._headers.get("content-length", 0))
+
     async def read(self, most_bytes: int) -> bytes | None:
         """None if it is larger, or says that it will be. Raises `ClientDisconnect`."""
-        if int(self._headers.get("content-length", 0)) > most_bytes:
+        if self.stated_bytes > most_bytes:
             return None
         return await read_bounded(self, most_bytes)
 

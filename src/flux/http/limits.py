@@ -11,7 +11,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     """Requests of one principal."""
     total_at_once: int = 1024
     read_seconds: float = 10
-    """For a request's head, and again for its body."""
+    """For a request's head, and again for each MiB of its body."""
     write_seconds: float = 30
     """For a client to take more of a reply that is waiting for it."""
     message_bytes: int = 0

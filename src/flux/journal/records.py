@@ -340,6 +340,7 @@ class Finished(Stamped, frozen=True, tag="step.end"):
     view: str | None = None  # What the calling model was shown, if that was not `value`.
     ms: int = 0
     cancelled: bool = False  # Whether its arm was cancelled, so that nothing received `error`.
+    parts: list[Object] | None = None  # The images and PDFs that the calling model was shown.
 
     @property
     def was_interrupted(self) -> bool:

@@ -109,13 +109,18 @@ class Conversation:
         self.messages += map(_not_run, calls)
         return len(self.messages) - len(calls)
 
-    def answer(self, index: int, text: str, *, is_error: bool | None) -> None:
-        """Replace a result. With no `is_error`, it stays a failure or a success as it was."""
+    def answer(
+        self, index: int, text: str, *, is_error: bool | None, parts: list[File] | None = None
+    ) -> None:
+        """Replace a result. With no `is_error`, only its text changes."""
         if index < self._measured:
             self._measured = self._tokens = 0
         old = self.messages[index]
-        is_error = old.is_error if is_error is None else is_error
-        self.messages[index] = Message("tool", text, old.tool_call_id, old.name, is_error=is_error)
+        if is_error is None:
+            is_error, parts = old.is_error, old.parts
+        self.messages[index] = Message(
+            "tool", text, old.tool_call_id, old.name, is_error=is_error, parts=parts
+        )
 
     def _unused(self, given: str) -> str:
         """Some servers give no id, or repeat one."""
@@ -271,12 +276,16 @@ class HistoryState:
             self.tools |= dict.fromkeys(finished.value.get("tools", ()))
         if finished.use:
             text = result_text(finished)
-            result = self._results.get(finished.use)
+            result, parts = self._results.get(finished.use), files_in(finished.parts)
             note = self._mode_note() if result and result[0] is self.threads[""] else ""
             self._answer(
-                finished.use, f"{text}\n{note}" if note else text, is_error=bool(finished.error)
+                finished.use,
+                f"{text}\n{note}" if note else text,
+                is_error=bool(finished.error),
+                parts=parts,
             )
-            times = self._result_hashes[hash(text)] = self._result_hashes.get(hash(text), 0) + 1
+            key = hash((text, *parts) if parts else text)
+            times = self._result_hashes[key] = self._result_hashes.get(key, 0) + 1
             self.most_equal_results = max(self.most_equal_results, times)
 
     def _take_offer(self, tools: list[str], error: Failure | None) -> None:
@@ -289,11 +298,18 @@ class HistoryState:
         else:  # The latest request sets the order, since one reply's intents finish in any.
             self.tools = dict.fromkeys(tools) | self.tools
 
-    def _answer(self, use: ToolUse, text: str, *, is_error: bool | None = None) -> None:
+    def _answer(
+        self,
+        use: ToolUse,
+        text: str,
+        *,
+        is_error: bool | None = None,
+        parts: list[File] | None = None,
+    ) -> None:
         self._waiting.discard(use)
         if result := self._results.get(use):
             conversation, index = result
-            conversation.answer(index, text, is_error=is_error)
+            conversation.answer(index, text, is_error=is_error, parts=parts)
 
 
 def result_texts(journal: Journal) -> Iterator[str]:

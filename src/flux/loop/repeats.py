@@ -18,6 +18,7 @@ from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Decided, Finished, Replied, Started
 from flux.loop.history import History, result_text
 from flux.loop.intent import OWN_TOOLS
+from flux.media import files_in
 from flux.ops.ai.model_call import client_at
 from flux.values import Object, excerpt
 
@@ -105,7 +106,7 @@ class _Counts:
                     continue
             key = _Key(
                 hash((finished.op, encode(input, order="sorted"))),
-                hash(result_text(finished)),
+                hash((result_text(finished), *(files_in(finished.parts) or ()))),
                 is_read=bool(operation and operation.is_read),
                 changes_files=bool(operation and operation.files),
             )

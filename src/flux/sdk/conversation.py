@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import ValidationError, convert, to_builtins
 
 from flux.exceptions import UserError
 from flux.journal.records import Opened
-from flux.media import check_files, text_and_files, to_recorded
+from flux.media import File, check_files, text_and_files, to_recorded
 from flux.models.base import Message
 from flux.sdk.agents import maybe_await
 from flux.values import Object, to_json
 
 if TYPE_CHECKING:
     from flux.sessions.base import Session
+
+Input: TypeAlias = str | Sequence[Message] | Sequence[str | File]
+"""A prompt, a conversation, or the text and files of one message."""
 
 
 def messages_of(given: str | Iterable[Any], what: str = "the input") -> list[Object]:

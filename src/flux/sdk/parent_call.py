@@ -6,19 +6,19 @@ The tool's code finds it in a context variable, which follows it into tasks and 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
 from flux.context import ToolContext
 from flux.exceptions import UserError
+from flux.sdk.conversation import Input
 from flux.sdk.results import RunResult, StreamResult
 from flux.streaming.events import StreamEvent, TextDeltaEvent
 
 if TYPE_CHECKING:
     from flux.agent import Agent
     from flux.envelope.operation import Call
-    from flux.models.base import Message
     from flux.sdk.agents import ResolvedAgent
     from flux.sdk.state import AgentRunState
 
@@ -41,9 +41,7 @@ class ParentCall:
         """What children raised that stops the whole run, such as `Parked`."""
         self.has_ended = False
 
-    async def run_child(
-        self, agent: Agent, input: str | Sequence[Message], options: Any = None
-    ) -> RunResult:
+    async def run_child(self, agent: Agent, input: Input, options: Any = None) -> RunResult:
         """Run the agent under this call, from any thread. `options` are those of `Runner.run`."""
         if asyncio.get_running_loop() is not self.loop and not self.has_ended:
             on_our_loop = self.run_child(agent, input, options)
@@ -65,9 +63,7 @@ class ParentCall:
         self.children.append(task := asyncio.create_task(child.run(), context=context))
         return await task
 
-    def stream_child(
-        self, agent: Agent, input: str | Sequence[Message], options: Any
-    ) -> StreamResult:
+    def stream_child(self, agent: Agent, input: Input, options: Any) -> StreamResult:
         """The answer comes as one event. The child's calls are reported with its parent's."""
 
         async def events() -> AsyncIterator[StreamEvent]:

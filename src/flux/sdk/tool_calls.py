@@ -10,7 +10,7 @@ from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from flux.context import ToolContext
-from flux.envelope.operation import Call, Operation
+from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.services import RunServices
 from flux.envelope.validation import check_schema
 from flux.exceptions import Denied, Interrupted, InvalidValue, RunError, ToolTimeoutError, UserError
@@ -22,7 +22,7 @@ from flux.journal.records import Finished, ToolUse
 from flux.loop.agents import HANDOFFS
 from flux.loop.history import History
 from flux.loop.subagents import effects_of
-from flux.media import to_recorded
+from flux.media import File, check_files, to_recorded
 from flux.models.base import Message
 from flux.schemas import declared
 from flux.sdk.agents import ResolvedAgent, is_own_tool, maybe_await
@@ -30,8 +30,9 @@ from flux.sdk.parent_call import ParentCall, current_call
 from flux.sdk.state import AgentRunState
 from flux.secrets.registry import Secrets
 from flux.tools.agent_tool import AgentTool
+from flux.tools.base import ToolResult
 from flux.tools.builtins import GuardedTool
-from flux.tools.decorator import may_ask, output_text
+from flux.tools.decorator import may_ask, tool_result
 from flux.values import Json, Object, well_formed
 
 _UNSURE = "It may still take effect; check before you repeat it."
@@ -68,7 +69,7 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
 
     is_agent, needs_approval = isinstance(tool, AgentTool), getattr(tool, "needs_approval", None)
 
-    async def perform(call: Call) -> str:
+    async def perform(call: Call) -> str | ValueWithNote:
         assert call.site.use
         if is_agent and (finished := call.run.journal.find(Finished, call.site.step)):
             if finished.error:  # A container is entered again, and this one has nothing to do.
@@ -83,7 +84,7 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
             parent.has_ended = True
             current_call.reset(token)
 
-    async def execute(context: ToolContext[Any]) -> str:
+    async def execute(context: ToolContext[Any]) -> str | ValueWithNote:
         arguments = context.tool_arguments
         deadline = None if seconds is None or is_agent else asyncio.timeout(seconds)
         try:
@@ -100,10 +101,13 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
                     f"Error: {ToolTimeoutError(tool.name, seconds)}. {_UNSURE}"
                 ) from None
             raise RunError(f"Error: {str(error) or type(error).__name__}") from error
-        output = well_formed(output_text(getattr(result, "output", result)))
+        given = tool_result(getattr(result, "output", result))
+        output = well_formed(given.output)
         if not getattr(result, "success", True):
             raise RunError(output or "Error: the tool failed")
-        return output
+        own = result.parts if isinstance(result, ToolResult) else None
+        files = [*(given.parts or ()), *(own or ())]
+        return _with_files(output, files) if files else output
 
     effects, risk, idempotent = (getattr(tool, name, None) for name in _DECLARED)
     operation = Operation(
@@ -119,7 +123,18 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
     return _with_approval_function(state, operation, needs_approval)
 
 
-async def _with_children(parent: ParentCall, executing: Awaitable[str]) -> str:
+def _with_files(output: str, files: list[File]) -> ValueWithNote:
+    """The tool has run, so files that cannot be sent do not make its call a failure."""
+    try:
+        check_files(files)
+    except UserError as error:
+        return ValueWithNote(output, f"its files were left out: {error}")
+    return ValueWithNote(output, "", to_recorded(files))
+
+
+async def _with_children(
+    parent: ParentCall, executing: Awaitable[str | ValueWithNote]
+) -> str | ValueWithNote:
     """The tool's result, once its child runs have ended. If one has parked, so does the call."""
     try:
         result = await executing

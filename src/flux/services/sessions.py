@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from traceback import format_exception
 from typing import TYPE_CHECKING, TypeAlias
@@ -23,6 +23,7 @@ from flux.host.options import RunOptions
 from flux.host.run import Run
 from flux.journal.journal import unanswered
 from flux.journal.store import Owned, Repeated, RunInfo
+from flux.media import File, files_in
 from flux.values import digest
 
 if TYPE_CHECKING:
@@ -91,10 +92,12 @@ class Sessions:
             _log.error("the input of %s could not be checked:\n%s", principal.name, problem)
             raise FluxError("the agent could not check the input; see the server's log") from None
 
-    async def starter(self, principal: Principal, text: str) -> Start:
+    async def starter(self, principal: Principal, text: str, parts: Sequence[File] = ()) -> Start:
         """What starts the principal's turn on this text, with nothing more to await."""
         options = await self.screened(principal, text)
-        return lambda _, text, session: self.host.start_turn(text, options=options, session=session)
+        return lambda _, text, session: self.host.start_turn(
+            text, options=options, session=session, parts=parts
+        )
 
     async def prepare(self) -> None:
         """Requests share a preparation, but only one that began after they arrived."""
@@ -109,19 +112,29 @@ class Sessions:
                     raise
 
     async def send_message(
-        self, principal: Principal, session: str | None, text: str, start: Start | None = None
+        self,
+        principal: Principal,
+        session: str | None,
+        text: str,
+        start: Start | None = None,
+        parts: Sequence[File] = (),
     ) -> RunHandle:
-        """Answer the question that the session is parked on, or else start a turn."""
-        if not text.strip():
+        """Answer the question that the session is parked on, or else start a turn.
+
+        A `start` that is given must hold the `parts` itself.
+        """
+        if not (text.strip() or parts):
             raise UserError("the input is empty")
         await self.prepare()
-        begin = start or await self.starter(principal, text)
+        begin = start or await self.starter(principal, text, parts)
         runs = [] if session is None else self.owned(principal, session)
         # Even one that was interrupted, since a restart may be about to resume it.
         if any(info.status == "running" for info in runs):
             raise Busy(runs[0].session)
         try:
             if runs and runs[-1].status == "awaiting":
+                if parts:
+                    raise UserError("the session waits for an answer, which cannot hold a file")
                 first, *_ = unanswered(self.store.records(runs[-1].session, runs[-1].run))
                 return await self.answer(principal, runs[-1], Value(text, True), first.step)
             run = await after_clean_up(lambda: begin(principal, text, session), self.driver.cancel)
@@ -135,18 +148,25 @@ class Sessions:
         key = digest([place, self.driver.origin, principal.name, *chosen])
         return key[-_KEY_LENGTH:]
 
-    async def deliver(self, principal: Principal, key: str, text: str) -> RunHandle:
+    async def deliver(
+        self, principal: Principal, key: str, text: str, parts: Sequence[File] = ()
+    ) -> RunHandle:
         """Start a turn in a new session. That is named for the key, so that a repeat finds it."""
         if not key:
-            return await self.send_message(principal, None, text)
+            return await self.send_message(principal, None, text, parts=parts)
         await self.prepare()
         session = self.key_of(principal, "webhook", key)
         options = await self.screened(principal, text)
         with suppress(Repeated):
-            run = self.host.start_turn(text, options=options, session=session, event="webhook")
+            run = self.host.start_turn(
+                text, options=options, session=session, event="webhook", parts=parts
+            )
             return await self.submit(run)
         first = self.store.opened(session, 1).inputs  # What a guardrail refused is not there.
-        if "refused" not in first and first["input"] != self.host.secrets.redact(text):
+        held = files_in((first.get("messages") or [first])[-1].get("parts")) or ()
+        is_same = [file.data for file in held] == [file.data for file in parts]
+        is_same = is_same and first["input"] == self.host.secrets.redact(text)
+        if "refused" not in first and not is_same:
             raise Mismatch("that Idempotency-Key was used with another input")
         return session, 1, 0
 

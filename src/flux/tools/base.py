@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from flux.context import ToolContext
+from flux.media import File
 
 __all__ = ["Tool", "ToolResult"]
 
@@ -19,6 +20,8 @@ class ToolResult:
     output: str
     success: bool = True
     metadata: dict[str, Any] = field(default_factory=dict)
+    parts: list[File] | None = None
+    """Images and PDFs, which the model sees with the output of a call that succeeded."""
 
 
 @runtime_checkable

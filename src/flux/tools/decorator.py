@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from inspect import signature
 from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
@@ -10,6 +10,7 @@ import msgspec
 
 from flux.context import ToolContext
 from flux.exceptions import UserError
+from flux.media import File
 from flux.schemas import Function, declared
 from flux.tools.base import NeedsApproval, ToolResult
 
@@ -38,6 +39,30 @@ def output_text(value: object) -> str:
         with suppress(TypeError, ValueError, RecursionError):
             return msgspec.json.encode(value, enc_hook=_encodable).decode()
     return str(value)
+
+
+def tool_result(value: object) -> ToolResult:
+    """A tool's value as a result. A `File` in it becomes a part, and the text only names it."""
+    text, files = output_text(value), list[File]()
+    if isinstance(value, str) or not ('"media_type":' in text or "<File " in text):
+        return ToolResult(text)
+    named = _with_files_named(value, files)
+    return ToolResult(output_text(named), parts=files) if files else ToolResult(text)
+
+
+def _with_files_named(value: Any, files: list[File]) -> object:
+    if isinstance(value, File):
+        files.append(value)
+        return f"[attached: {value}]"
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: _with_files_named(item, files) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_files_named(item, files) for item in value]
+    return value
 
 
 def _encodable(value: Any) -> object:
@@ -78,21 +103,21 @@ class FunctionTool:
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UserError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        fields = declared(effects, risk, idempotent, may_ask(needs_approval))
+        traits = declared(effects, risk, idempotent, may_ask(needs_approval))
         self._function = function = Function(func)
         self.func = func
         self.name = function.name = name or function.name
         self.description = description or function.description
         self.parameters_schema = function.schema
-        self.effects: frozenset[str] = fields["effects"]
-        self.risk: str = fields["risk"]
-        self.idempotent: bool = fields["idempotency"] == "idempotent"
+        self.effects: frozenset[str] = traits["effects"]
+        self.risk: str = traits["risk"]
+        self.idempotent: bool = traits["idempotency"] == "idempotent"
         self.needs_approval, self.timeout, self.polls = needs_approval, timeout, polls
 
     async def execute(self, ctx: ToolContext[Any] | None, args: dict[str, Any]) -> ToolResult:
         try:
             value = await self._function.call(args, ctx)
-            return value if isinstance(value, ToolResult) else ToolResult(output_text(value))
+            return value if isinstance(value, ToolResult) else tool_result(value)
         except Exception as error:
             return ToolResult(f"Error: {str(error) or type(error).__name__}", success=False)
 

@@ -7,7 +7,7 @@ offered no sampling, roots or elicitation.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 from mcp import Client, MCPError, types
@@ -15,8 +15,9 @@ from mcp.shared.exceptions import ConnectionClosedError
 from msgspec import Struct
 
 from flux import __version__
-from flux.exceptions import Interrupted, RunError
+from flux.exceptions import Interrupted, RunError, UserError
 from flux.integrations.mcp.transports import Remarks, Streams
+from flux.media import File, check_files, from_base64
 from flux.values import Json, Object
 
 _MOST_TOOLS = 500
@@ -41,6 +42,7 @@ class Result(Struct, frozen=True):
     others: list[str]
     """Names the content that is not text."""
     is_error: bool
+    files: list[File] = []
 
 
 class _Connection:
@@ -105,8 +107,10 @@ class Server:
         """Raises `Interrupted` if the call may have happened and there is no answer."""
         async with self._client(is_call=True) as client:
             result = await client.call_tool(name, arguments)
-        texts, others = _sorted_out(result.content)
-        return Result("\n".join(texts), result.structured_content, others, result.is_error)
+        files: list[File] = []
+        content = [it for it in result.content if result.is_error or not _take_file(it, files)]
+        texts, others = _sorted_out(content)
+        return Result("\n".join(texts), result.structured_content, others, result.is_error, files)
 
     async def aclose(self) -> None:
         connections, self._connections = self._connections, []
@@ -167,6 +171,20 @@ class Server:
             case MCPError() | RunError() | OSError():
                 return str(error)
         return f"its answer is not valid MCP ({type(error).__name__})"
+
+
+def _take_file(block: types.ContentBlock, files: list[File]) -> bool:
+    """Add the block to the files, if it is an image or a PDF that is within the limits."""
+    match block:
+        case (
+            types.ImageContent(data=data)
+            | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
+        ):
+            with suppress(UserError):
+                check_files([*files, file := from_base64(data)])
+                files.append(file)
+                return True
+    return False
 
 
 def _sorted_out(content: Sequence[types.ContentBlock]) -> tuple[list[str], list[str]]:

@@ -26,6 +26,7 @@ from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserErro
 from flux.extras import from_extra
 from flux.journal.records import MODEL_CALL
 from flux.lang.grammar.statements import KEYWORDS
+from flux.media import to_recorded
 from flux.models.credentials import SHORTEST_SECRET
 from flux.secrets.registry import Secrets
 from flux.settings.config import Config
@@ -197,7 +198,9 @@ class Plugins:
             raise InvalidValue(
                 "; ".join([f"{op} failed: {to_text(value) or 'no reason given'}", *notes])
             )
-        return ValueWithNote(value, "; ".join(notes)) if notes else value
+        notes += (f"attached: {file}" for file in result.files)
+        parts = to_recorded(result.files) or None
+        return ValueWithNote(value, "; ".join(notes), parts) if notes else value
 
     def _server(self, name: str) -> Server:
         if name not in self._servers:

@@ -39,7 +39,15 @@ def routes(
 
     async def card(request: Request) -> JSONResponse:
         here = url or str(request.base_url)
-        return JSONResponse(agent_card(name=name, description=description, url=here, bearer=bearer))
+        return JSONResponse(
+            agent_card(
+                name=name,
+                description=description,
+                url=here,
+                bearer=bearer,
+                takes_files=start is None,
+            )
+        )
 
     for logger in _SDK_LOGGERS:
         logging.getLogger(logger).addFilter(_is_our_fault)

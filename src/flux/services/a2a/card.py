@@ -1,13 +1,16 @@
 """The agent card: one document that clients of A2A 1.0 and of 0.3 both read. It needs no SDK."""
 
 from flux import __version__
+from flux.media import MEDIA_TYPES
 from flux.values import Object
 
 CARD_PATH = "/.well-known/agent-card.json"
 RPC_PATH = "/a2a"
 
 
-def agent_card(*, name: str, description: str, url: str, bearer: bool) -> Object:
+def agent_card(
+    *, name: str, description: str, url: str, bearer: bool, takes_files: bool = False
+) -> Object:
     """`url` is the server's own, without the endpoint's path."""
     endpoint = url.rstrip("/") + RPC_PATH
     card: Object = {
@@ -15,7 +18,11 @@ def agent_card(*, name: str, description: str, url: str, bearer: bool) -> Object
         "description": description,
         "version": __version__,
         "capabilities": {"streaming": True, "pushNotifications": False},
-        "defaultInputModes": ["text/plain", "application/json"],
+        "defaultInputModes": [
+            "text/plain",
+            "application/json",
+            *(MEDIA_TYPES if takes_files else ()),
+        ],
         "defaultOutputModes": ["text/plain"],
         "skills": [{"id": "chat", "name": name, "description": description, "tags": ["chat"]}],
         "supportedInterfaces": [

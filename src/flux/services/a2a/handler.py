@@ -21,6 +21,7 @@ from flux.host.run import Run
 from flux.http import Principal
 from flux.journal.records import ENDED, Decided
 from flux.journal.store import Owned, RunInfo
+from flux.media import NO_URLS, File, from_base64
 from flux.services.a2a.tasks import WAITS, TaskView, Update
 from flux.services.sessions import Busy, NotFound, RunHandle, Sessions, Start
 from flux.values import Json, to_text
@@ -126,11 +127,13 @@ class Handler(RequestHandler):
     async def _take(self, params: a2a.SendMessageRequest, principal: Principal) -> TaskView:
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
-        text = "\n".join(map(_text_of, params.message.parts))
+        parts = params.message.parts
+        files = [self._file_of(part) for part in parts if _is_file(part)]
+        text = "\n".join(_text_of(part) for part in parts if not _is_file(part))
         await self._sessions.prepare()
         try:
-            start = self._start or await self._sessions.starter(principal, text)
-            return await self._deliver(principal, params.message, text, start)
+            start = self._start or await self._sessions.starter(principal, text, files)
+            return await self._deliver(principal, params.message, text, start, files)
         except NotFound:
             raise errors.InvalidParamsError(
                 "there is no such context; leave contextId out to begin one"
@@ -143,7 +146,7 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError(self._driver.host.secrets.redact(str(error))) from None
 
     async def _deliver(
-        self, principal: Principal, message: a2a.Message, text: str, start: Start
+        self, principal: Principal, message: a2a.Message, text: str, start: Start, files: list[File]
     ) -> TaskView:
         task = self._find(principal, message.task_id) if message.task_id else None
         if task and message.context_id not in ("", task.session):
@@ -165,8 +168,22 @@ class Handler(RequestHandler):
             None if is_new else session,
             text,
             lambda *_: start(principal, text, session),
+            files,
         )
         return TaskView(self._driver, session, run)
+
+    def _file_of(self, part: a2a.Part) -> File:
+        if self._start:
+            raise errors.ContentTypeNotSupportedError("this agent takes only text and data parts")
+        try:
+            if part.HasField("url"):
+                if not part.url.startswith("data:"):
+                    raise UserError(NO_URLS)
+                return from_base64(part.url, part.media_type, part.filename)
+            return File(part.raw, part.media_type, part.filename)
+        except UserError as error:
+            problem = self._driver.host.secrets.redact(str(error))
+            raise errors.ContentTypeNotSupportedError(problem) from None
 
     def _find(self, principal: Principal, task: str) -> RunInfo:
         session, _, number = task.rpartition(".")
@@ -180,17 +197,17 @@ class Handler(RequestHandler):
         return TaskView(self._driver, info.session, info.run)
 
 
+def _is_file(part: a2a.Part) -> bool:
+    return part.WhichOneof("content") in ("raw", "url")
+
+
 def _text_of(part: a2a.Part) -> str:
     match part.WhichOneof("content"):
         case "text":
             return part.text
         case "data":
             return to_text(_with_integers(MessageToDict(part.data)))
-        case kind:
-            what = f"file ({kind})" if kind else "blank"
-            raise errors.ContentTypeNotSupportedError(
-                f"a {what} part is not taken; send text or data parts"
-            )
+    raise errors.ContentTypeNotSupportedError("a blank part is not taken")
 
 
 def _with_integers(value: Json) -> Json:

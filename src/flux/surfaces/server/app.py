@@ -142,7 +142,7 @@ def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:
     @app.get(CARD_PATH, openapi_extra={"security": []})
     async def get_agent_card(request: Request) -> Object:
         """It describes the A2A endpoint, `POST /a2a`, which speaks JSON-RPC."""
-        return agent_card(url=url or str(request.base_url), **card)
+        return agent_card(url=url or str(request.base_url), takes_files=True, **card)
 
     try:
         app.router.routes += a2a.routes(sessions.driver, None, url=url, **card)

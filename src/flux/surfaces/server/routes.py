@@ -111,24 +111,26 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.post("/sessions/{id}/messages", response_model=schemas.Result)
     async def send_message(caller: Caller, id: str, body: schemas.Message) -> Object:
         """Run a turn, or answer the session's question, until the run ends or parks."""
-        return await result_of(driver, await sessions.send_message(caller, id, body.input))
+        handle = await sessions.send_message(caller, id, body.input, parts=body.files())
+        return await result_of(driver, handle)
 
     @app.get("/sessions/{id}/stream", **streaming)
     async def stream_by_query(caller: Caller, id: str, input: str) -> StreamingResponse:
-        events = stream_of(driver, await sessions.send_message(caller, id, input))
-        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(events, 200, headers, _EVENTS)
+        return await stream(caller, id, schemas.Message(input=input, parts=[]))
 
     @app.post("/sessions/{id}/stream", **streaming)
     async def stream(caller: Caller, id: str, body: schemas.Message) -> StreamingResponse:
-        return await stream_by_query(caller, id, body.input)
+        handle = await sessions.send_message(caller, id, body.input, parts=body.files())
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        return StreamingResponse(stream_of(driver, handle), 200, headers, _EVENTS)
 
     @app.post("/webhook", response_model=schemas.Result)
     async def webhook(
         caller: Caller, body: schemas.Message, idempotency_key: Annotated[str, Header()] = ""
     ) -> Object:
         """Run a turn in a new session. A key that the caller has used gets that turn's result."""
-        return await result_of(driver, await sessions.deliver(caller, idempotency_key, body.input))
+        handle = await sessions.deliver(caller, idempotency_key, body.input, body.files())
+        return await result_of(driver, handle)
 
     @app.post("/sessions/{id}/resume", response_model=schemas.Result)
     async def resume(caller: Caller, id: str) -> Object:

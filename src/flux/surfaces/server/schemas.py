@@ -8,10 +8,25 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from flux.envelope.recovery import Settled
+from flux.media import File, from_base64
+
+
+class Part(BaseModel):
+    """A PNG, JPEG, GIF, WebP or PDF. The server fetches no URL."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    data: str = Field(description="The file's bytes in base64, or as a `data:` URL.")
+    media_type: str = Field("", description="If given, it must agree with the first bytes.")
+    name: str = ""
 
 
 class Message(BaseModel):
     input: str = Field(description="A prompt, or the answer to the session's open question.")
+    parts: list[Part] = Field([], description="Images and PDFs. With one, `input` may be empty.")
+
+    def files(self) -> list[File]:
+        return [from_base64(part.data, part.media_type, part.name) for part in self.parts]
 
 
 class NewSession(BaseModel):

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from flux import http
 
-USUAL_LIMITS = http.Limits()
+USUAL_LIMITS = http.Limits(body_bytes=16 * 1024 * 1024)
+"""A body has room for a phone's photo in base64."""
 
 
 class ServerSettings(Struct, frozen=True, kw_only=True):
