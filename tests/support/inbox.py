@@ -29,9 +29,11 @@ def support_server(project, *replies, prefix="", environ=(), **settings):
     loop, stopping, made = asyncio.new_event_loop(), asyncio.Event(), {}
 
     @tool(needs_approval=True)
-    def refund(order: int, note: str) -> str:
+    async def refund(order: int, note: str) -> str:
         """Refund an order."""
         paid.append(order)
+        if note == "hang":
+            await asyncio.Event().wait()
         return "refunded"
 
     async def serve():

@@ -90,8 +90,7 @@ def files_of(messages: list[Message]) -> list[File]:
 def _action(action: Action) -> Object:
     if action.op == CONFIRM:
         return {"title": _text(action.input["message"]), "note": f"{action.risk} risk"}
-    why = why_irreversible(action)
-    warnings = (caution_of(action), f"This cannot be undone: {why}." if why else "")
+    warnings = (caution_of(action), "This cannot be undone." if why_irreversible(action) else "")
     return {
         "title": _text(title_of(action)),
         "note": _text(note_of(action)),

@@ -6,7 +6,7 @@ import json
 import queue
 import threading
 from base64 import b64decode, b64encode
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -37,26 +37,27 @@ def an_hour_passes(monkeypatch):
 
 
 @contextmanager
-def receiver():
-    """Gives a server that answers with its `status`, and queues each post in `posts`."""
+def receiver(status):
+    """Gives a server that answers with that status, and queues each post in `posts`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, status = self.rfile.read(int(self.headers["content-length"])), server.status
-            self.send_response(status)
-            self.send_header("content-length", "0")
-            self.end_headers()
-            server.posts.put((status, self.headers, body))
+            server.posts.put((self.headers, self.rfile.read(int(self.headers["content-length"]))))
+            with suppress(ConnectionError):  # The sender may have stopped.
+                self.send_response(status)
+                self.send_header("content-length", "0")
+                self.end_headers()
 
         def log_message(self, *_):
             """Tests read the queue."""
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status = queue.Queue(), 204
-        server.url = f"http://127.0.0.1:{server.server_port}/hook"
+        server.posts, server.url = queue.Queue(), f"http://127.0.0.1:{server.server_port}/hook"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def ended(http, request):
@@ -102,28 +103,26 @@ def test_no_command_approves_an_expired_request(project, flag):
 
 def test_the_webhook_is_signed_retried_and_sent_once_over_restarts(project, monkeypatch):
     monkeypatch.setattr(request_webhook, "FIRST_RETRY_SECONDS", 0.01)
-    with receiver() as hook:
+
+    def posting_to(hook):
         settings = {"approval_webhook": hook.url, "public_url": "https://help.example/agent/"}
-        hook.status = 503
-        with support_server(project, environ=WITH_SECRET, **settings) as http:
-            request = ask(http)
-            tries = [hook.posts.get(timeout=30) for _ in range(2)]
-        hook.status = 204
-        with support_server(project, environ=WITH_SECRET, **settings) as http:
-            while (taken := hook.posts.get(timeout=30))[0] != 204:
-                pass
-            with closing(SQLiteStore(project.home)) as store:
-                until(lambda: request["id"] in (info.title for info in store.runs()))
-        with support_server(project, environ=WITH_SECRET, **settings) as http:
-            second = ask(http)
-            later = hook.posts.get(timeout=30)
-    assert later[1]["webhook-id"] == second["id"]
-    for _, headers, body in (*tries, taken):
+        return support_server(project, environ=WITH_SECRET, **settings)
+
+    with receiver(503) as hook, posting_to(hook) as http:
+        request = ask(http)
+        tries = [hook.posts.get(timeout=30) for _ in range(2)]
+    with receiver(204) as hook, posting_to(hook), closing(SQLiteStore(project.home)) as store:
+        taken = hook.posts.get(timeout=30)
+        until(lambda: request["id"] in (info.title for info in store.runs()))
+    with receiver(204) as hook, posting_to(hook) as http:
+        second = ask(http)
+        assert hook.posts.get(timeout=30)[0]["webhook-id"] == second["id"]
+    for headers, body in (*tries, taken):
         signed = f"{request['id']}.{headers['webhook-timestamp']}.".encode() + body
         signature = hmac.digest(b64decode(SECRET[6:]), signed, "sha256")
         assert headers["webhook-signature"] == f"v1,{b64encode(signature).decode()}"
         assert headers["webhook-id"] == request["id"]
-    assert json.loads(taken[2])["data"] == {
+    assert json.loads(taken[1])["data"] == {
         **{name: request[name] for name in ("id", "session_id")},
         "kind": "approval",
         "caller": "tester",

@@ -4,11 +4,13 @@ from playwright.sync_api import expect
 
 from flux.http import Oidc
 from tests.support.guarded import bearer
-from tests.support.inbox import ORDER, TOKEN, ask, press, sign_in, support_server
+from tests.support.inbox import ORDER, TOKEN, ask, decide, press, sign_in, support_server
 from tests.support.oidc import AUDIENCE, Issuer
+from tests.support.project import call, reply
 from tests.support.serving import started, until
 
 PHONE = {"viewport": {"width": 375, "height": 740}}
+GIF = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"  # One pixel, in base64.
 FLOWS = {
     "note": 'flow note\n  write(path: "a.txt", content: "new\\n")\n',
     "pick": 'flow pick\n  await n: Number = "How many?"\n  return n\n',
@@ -57,6 +59,7 @@ def test_a_manager_signs_in_at_the_issuer_and_follows_a_link(project, browser):
         expect(card).to_contain_text("customer")
         card.get_by_text("Conversation").click()
         expect(card.locator(".said")).to_contain_text("It arrived broken")
+        expect(card.get_by_role("img")).to_have_js_property("naturalWidth", 1)
         press(card, "Approve")
         expect(card.get_by_role("status")).to_have_text("Approved.")
 
@@ -65,7 +68,8 @@ def test_a_manager_signs_in_at_the_issuer_and_follows_a_link(project, browser):
         with support_server(project, authenticator=oidc) as http:
             http.headers.update(bearer(issuer.token_for("customer")))
             ask(http)
-            request = ask(http, "It arrived broken")
+            message = {"input": "It arrived broken", "parts": [{"data": GIF}]}
+            (request,) = http.post("/webhook", json=message).json()["pending"]
             browser.drive(steps, http.origin, issuer.url, refusals=[401])
             assert until(lambda: http.paid) == [ORDER]
 
@@ -91,3 +95,19 @@ def test_a_diff_is_shown_and_a_question_is_answered_exactly(project, browser):
         _, picking = (server.http.post(f"/flows/{name}").json()["session_id"] for name in FLOWS)
         browser.drive(steps, server.url, refusals=[400, 401])
         assert until(lambda: server.http.get(f"/sessions/{picking}").json()["result"]) == ORDER
+
+
+def test_a_doubt_is_settled_and_the_call_is_not_repeated(project, browser):
+    def steps(page):
+        sign_in(page, http.url)
+        press(page, "It happened")
+        expect(page.get_by_role("status")).to_have_text("Taken as done.")
+
+    replies = reply(call("refund", order=7, note="hang")), "Done."
+    with support_server(project, *replies) as http:
+        decide(http, request := ask(http))
+        until(lambda: http.paid)
+    with support_server(project, *replies) as http:
+        browser.drive(steps, http.origin, refusals=[401])
+        until(lambda: http.get(f"/sessions/{request['session_id']}").json()["status"] == "done")
+        assert http.paid == []
