@@ -65,6 +65,22 @@ def test_a_stream_tells_of_the_request_and_its_resumption_of_the_result(tmp_path
         read(Runner.resume_streamed(agent, parked.session, approve=True, **options))
 
 
+def test_a_childs_request_is_streamed_and_its_words_and_results_are_not(tmp_path):
+    child = clerk(call("pay", amount=5), "Aside").as_tool()
+    boss = Agent("boss", tools=[child], model=ScriptedModel([call("clerk", input="Pay"), "Done"]))
+    host, tracer = Flux(store=tmp_path), FileTracer(tmp_path / "spans.jsonl")
+    (*_, complete, request), parked = read(
+        Runner.run_streamed(boss, "Go", host=host, tracer=tracer)
+    )
+    assert request.tool_call_ids == [complete.tool_calls[0].id]
+    events, _ = read(
+        Runner.resume_streamed(boss, parked.session, host=host, approve=True, tracer=tracer)
+    )
+    assert [each.name for each in events if isinstance(each, ToolResultEvent)] == ["clerk"]
+    assert "".join(getattr(each, "delta", "") for each in events) == "Done"
+    assert len({json.loads(line)["trace_id"] for line in tracer.path.read_text().splitlines()}) == 1
+
+
 def exported(root=ALWAYS_ON):
     exporter, provider = InMemorySpanExporter(), TracerProvider(ParentBased(root))
     provider.add_span_processor(SimpleSpanProcessor(exporter))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -19,6 +20,7 @@ from flux.models.base import StreamChunk
 from flux.sdk.hosting import register_agent
 from flux.surfaces.server.app import Server
 from flux.surfaces.server.settings import ServerSettings
+from tests.support.files import png
 from tests.support.project import INTENT, call, reply
 from tests.surfaces.server.test_http_api import (
     ASK,
@@ -216,6 +218,37 @@ async def test_a_python_agents_request_stays_and_its_interrupted_run_goes_on(pro
         assert (await client.run(resume=cancelled(interrupt)))["result"] == "Refunded."
         assert client.shown() == ["Refund", None, "Any news?", "Not yet.", "tool", "Refunded."]
         assert paid == [1]
+
+
+@on_a_loop
+async def test_a_photo_reaches_the_model_once_and_a_url_is_refused(project):
+    model = testing.ScriptedModel(["A square."])
+    photo = {"type": "data", "value": b64encode(png()).decode(), "mimeType": "image/png"}
+    async with served(project, agent=Agent("clerk", model=model)) as http:
+        client = Client(http)
+        link = {"type": "url", "value": str(http.base_url)}
+        assert "URL" in (await client.run([{"type": "image", "source": link}]))["message"]
+        await client.run([{"type": "image", "source": photo}])
+        client.messages.pop()
+        assert (await client.run())["result"] == "A square."
+        (request,) = model.requests
+        assert [file.data for file in request.messages[-1].parts] == [png()]
+
+
+@on_a_loop
+async def test_a_childs_request_interrupts_the_call_that_it_is_inside(project):
+    refund = tool(name="refund", needs_approval=True)(lambda: "sent")
+    model = testing.ScriptedModel([testing.call("refund"), "Aside."])
+    clerk = Agent("clerk", tools=[refund], model=model).as_tool()
+    model = testing.ScriptedModel([testing.call("clerk", input="Refund"), "Done."])
+    agent = Agent("boss", tools=[clerk], model=model)
+    async with served(project, agent=agent, approval_expiry_secs=3600) as http:
+        client = Client(http)
+        interrupt = await client.interrupt("Go")
+        assert interrupt["toolCallId"] == client.events[1]["toolCallId"]
+        assert interrupt["expiresAt"].endswith("+00:00")
+        await client.run(resume=resolved(interrupt, {"approved": True}))
+        assert client.shown() == ["Go", None, "tool", "Done."]
 
 
 class Discreet(OutputGuardrail):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ag_ui import core as ui
 
 from flux.envelope.approval import Review
+from flux.envelope.expiry import has_expired
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, UserError
 from flux.fairness import paced
@@ -19,6 +20,7 @@ from flux.host.run import Outcome, Run
 from flux.http import Principal
 from flux.journal.records import ENDED, Approval, Asked, Decided, Question
 from flux.journal.store import RunInfo
+from flux.media import NO_URLS, File, from_base64
 from flux.services import waiting
 from flux.services.ag_ui.events import Translator
 from flux.services.ag_ui.interrupts import answer_in, interrupt_of, is_on_record
@@ -66,7 +68,7 @@ class Thread:
     async def _act(self) -> AsyncIterator[ui.BaseEvent]:
         await self._read()
         message = self._new_message()
-        text = _text_of(message) if message else ""
+        text, files = _content_of(message) if message else ("", [])
         answers = [(each.interrupt_id, self._checked(each)) for each in self._input.resume or ()]
         for event in self._catch_up(message):
             yield event
@@ -74,7 +76,7 @@ class Thread:
             async for event in self._follow(self._answer(id, answer)):
                 yield event
         if message:
-            async for event in self._follow(self._start(message.id, text)):
+            async for event in self._follow(self._start(message.id, text, files)):
                 yield event
         elif self._outcome is None:
             async for event in self._follow(self._rejoin()):
@@ -158,14 +160,16 @@ class Thread:
             await self._sessions.driver.cancel(self._session, request.info.run)
             return self._session, request.info.run, 0
         if answer is None:
-            if not (isinstance(request.asked.request, Approval) and self._may_answer(request)):
+            opened = self._sessions.store.opened(self._session, request.info.run)
+            is_refusable = isinstance(request.asked.request, Approval) and self._may_answer(request)
+            if not is_refusable or has_expired(opened, request.asked):
                 return None
             answer = Review(False, self._principal.recorded_as, "the request was dismissed")
         fingerprint = request.listed.get("fingerprint")
         return await waiting.answer(self._sessions, self._principal, id, answer, fingerprint)
 
-    async def _start(self, message_id: str, text: str) -> RunHandle:
-        begin = await self._sessions.starter(self._principal, text)
+    async def _start(self, message_id: str, text: str, files: list[File]) -> RunHandle:
+        begin = await self._sessions.starter(self._principal, text, files)
         sessions, runs = self._sessions, self._runs()
         if runs and runs[-1].status == "awaiting":
             raise UserError("a question waits; answer or cancel its interrupt with `resume`")
@@ -182,7 +186,7 @@ class Thread:
             return run
 
         session = self._session if runs else None
-        return await sessions.send_message(self._principal, session, text, start)
+        return await sessions.send_message(self._principal, session, text, start, files)
 
     async def _rejoin(self) -> RunHandle | None:
         """The run that is under way, or else the last. One that was interrupted goes on."""
@@ -233,10 +237,17 @@ class Thread:
         return interrupt_of(request.asked, request.listed, calls, self._may_answer(request))
 
 
-def _text_of(message: ui.UserMessage) -> str:
+def _content_of(message: ui.UserMessage) -> tuple[str, list[File]]:
     if isinstance(message.content, str):
-        return message.content
-    texts = [part.text for part in message.content if isinstance(part, ui.TextPart)]
-    if len(texts) < len(message.content):
-        raise UserError("a message over AG-UI can hold only text")
-    return "\n".join(texts)
+        return message.content, []
+    texts, files = [], []
+    for part in message.content:
+        if isinstance(part, ui.TextPart):
+            texts.append(part.text)
+        elif isinstance(part.source, ui.DataSource):
+            files.append(from_base64(part.source.value, part.source.mime_type))
+        elif part.source.value.startswith("data:"):
+            files.append(from_base64(part.source.value))
+        else:
+            raise UserError(NO_URLS)
+    return "\n".join(texts), files

@@ -46,9 +46,9 @@ class Transcript:
         activity = self._activities.take(event)
         result = self.calls.take(activity)
         match event, activity:
-            case Opened(agent=agent), a.Began(is_turn=True, title=text):
+            case Opened(agent=agent, inputs=inputs), a.Began(is_turn=True, title=text):
                 self._is_reviewed = agent is not None
-                if text:
+                if "refused" not in inputs:
                     self.messages.append(ui.UserMessage(id=self.id_of(), content=text))
             case Decided(step=step, value=id), _ if step == MESSAGE_STEP and self.messages:
                 self.messages[0].id = id
