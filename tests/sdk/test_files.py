@@ -6,6 +6,7 @@ from base64 import b64encode
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from flux import (
     Agent,
@@ -19,8 +20,10 @@ from flux import (
     UserError,
     tool,
 )
+from flux.sdk.hosting import register_agent
 from flux.testing import ScriptedModel, call, replay, save_session
 from tests.support.files import PDF, png
+from tests.support.providers import StandIn
 
 PHOTO, INVOICE = File(png(), name="mug.png"), File(PDF, name="invoice.pdf")
 ENCODED = b64encode(PHOTO.data).decode()
@@ -74,7 +77,9 @@ def test_a_tools_file_reaches_the_model_after_a_resume_and_is_never_text(project
     session = asyncio.run(talk())
     result = model.requests[-1].messages[2]
     assert result.parts == [PHOTO] and len(result.content) < 100
-    assert ENCODED[:100] not in project.flux("show", session, "--json").stdout
+    project.flux("export", session, "-o", "report.html")
+    shown = project.flux("show", session, "--json").stdout + project.read("report.html")
+    assert ENCODED[:100] not in shown
 
 
 @pytest.mark.parametrize(
@@ -88,3 +93,20 @@ def test_a_tools_file_reaches_the_model_after_a_resume_and_is_never_text(project
 def test_files_that_no_message_can_hold_are_refused(given, problem):
     with pytest.raises(UserError, match=problem):
         Runner.run_sync(Agent("support", model=ScriptedModel([])), given)
+
+
+def test_a_hosted_agents_session_goes_on_after_its_model_refuses_a_file(project):
+    async def talk(api):
+        async with project.host(environ=project.env | api.env) as host:
+            name = register_agent(host, Agent("support", model=api.model))
+            options = replace(host.options, agent=name)
+            await host.prepare()
+            broken = File(png()[:100], name="broken.png")
+            first = await host.start_turn("", options=options, parts=[broken]).execute()
+            again = host.start_turn("Now?", options=options, session=first.session, parts=[PHOTO])
+            return first, await again.execute()
+
+    with StandIn("anthropic", ["A mug."]) as api:
+        first, second = asyncio.run(talk(api))
+    assert first.status == "failed" and "broken.png" in first.error
+    assert second.result == "A mug." and ENCODED in str(api.requests[-1])

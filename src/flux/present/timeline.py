@@ -11,6 +11,7 @@ from msgspec import Struct
 from flux.journal import records as r
 from flux.journal.views import queries
 from flux.journal.views.by_step import StepRecords, in_step_records, records_by_step, step_of
+from flux.media import without_data
 from flux.present import summaries
 from flux.present.subagents import SubAgents
 from flux.present.terminal import one_line
@@ -204,7 +205,9 @@ def parts_of(recorded: StepRecords) -> dict[str, Json]:
     if recorded.finished and recorded.finished.error:
         parts["error"] = recorded.finished.error.message
     elif recorded.finished:
-        parts["value"] = recorded.finished.value
+        parts["value"] = without_data(recorded.finished.value)
+        if files := recorded.finished.parts:
+            parts["files"] = without_data({"parts": files})["parts"]
     return parts
 
 

@@ -134,9 +134,7 @@ def _parts_of_step(recorded: StepRecords) -> dict[str, Json]:
             # A lone call that went ahead has a diff of its own.
             if not recorded.started and (shown := "".join(action.diff or "" for action in actions)):
                 parts["proposed diff"] = shown
-    return {
-        "result" if name == "value" else name: without_data(value) for name, value in parts.items()
-    }
+    return {"result" if name == "value" else name: value for name, value in parts.items()}
 
 
 def _parts_of_run(record: r.Record) -> dict[str, Json]:
