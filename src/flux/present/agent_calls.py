@@ -10,6 +10,11 @@ from flux.present.subagents import ancestors
 from flux.values import Object
 
 
+def bare_output(result: Object) -> str:
+    """What stands for a result's output, for a reader who may not see it."""
+    return "failed" if result["is_error"] else "succeeded"
+
+
 class AgentCalls:
     """A fold over one run's activities. It leaves out the calls of sub-agents and of flows."""
 

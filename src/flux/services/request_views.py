@@ -30,7 +30,13 @@ def request_view(sessions: Sessions, principal: Principal, found: Waiting) -> Ob
     view["prompt" if found.opened.mode == "turn" else "flow"] = _text(found.info.title)
     if not isinstance(request, Question):
         view["forbidden"] = waiting.why_forbidden(sessions, principal, found.info)
+    shows_details = sessions.shows_details(principal)
     match request:
+        case Approval(actions) if not shows_details:
+            names = [each.op for each in actions if not each.refusal]
+            return view | {"actions": [{"title": _text(name)} for name in names]}
+        case Doubt(op) if not shows_details:
+            return view | {"actions": [{"title": _text(op)}]}
         case Question(schema=schema):
             text, options = question_parts(request)
             is_text = schema.get("type", "string") == "string" and schema.keys() <= {"type"}

@@ -50,7 +50,8 @@ class Mismatch(UserError):
 
 
 class Sessions:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, show_tool_details: bool = False) -> None:
+        self._show_tool_details = show_tool_details
         self.driver, self.host, self.store = driver, driver.host, driver.host.store
         self.agent = driver.options.agent
         """The Python agent that is served, if it is not the coding agent."""
@@ -74,6 +75,10 @@ class Sessions:
         if not runs or self.owner(session) != principal.name:
             raise NotFound("there is no such session")
         return runs
+
+    def shows_details(self, principal: Principal) -> bool:
+        """Whether the principal may read tools' arguments and results, which no guardrail sees."""
+        return self.agent is None or principal.may_approve or self._show_tool_details
 
     def options_of(self, principal: Principal) -> RunOptions:
         return replace(self.driver.options, caller=principal.name, claims=principal.claims)

@@ -52,6 +52,15 @@ def pending(session: str, run: int, records: Sequence[Record]) -> list[Object]:
     return [_described(session, run, opened, *each) for each in _open_requests(records).items()]
 
 
+def shown_to(sessions: Sessions, principal: Principal, request: Object) -> Object:
+    """A described request. One who may not read its details learns only which tools wait."""
+    if sessions.shows_details(principal) or request["kind"] == "question":
+        return request
+    if request["kind"] == "doubt":
+        return request | {"input": {}, "why": ""}
+    return request | {"actions": [{"op": it["op"]} for it in request["actions"]], "subjects": []}
+
+
 async def visible(sessions: Sessions, principal: Principal) -> AsyncIterator[Waiting]:
     """The requests that the principal may see and that have not expired, oldest run first."""
     async for info in paced(sessions.store.unfinished()):
@@ -64,7 +73,7 @@ async def visible(sessions: Sessions, principal: Principal) -> AsyncIterator[Wai
 async def listed(sessions: Sessions, principal: Principal, kind: str) -> list[Object]:
     """The visible approvals, doubts or questions."""
     described = [each.described() async for each in visible(sessions, principal)]
-    return [request for request in described if request["kind"] == kind]
+    return [shown_to(sessions, principal, each) for each in described if each["kind"] == kind]
 
 
 async def answer(

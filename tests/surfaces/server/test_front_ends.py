@@ -367,3 +367,40 @@ async def test_only_a_named_origin_may_call_and_never_with_cookies(project):
 def test_what_is_no_origin_is_refused(origin):
     with pytest.raises(ConfigurationError, match="is not an origin"):
         with_cors(None, [origin])
+
+
+@pytest.mark.parametrize(("user", "opts_in"), [("ann", False), ("ann", True), ("boss", False)])
+@on_a_loop
+async def test_a_customer_gets_no_tools_arguments_or_results_unless_the_program_opts_in(
+    project, user, opts_in
+):
+    @tool
+    def look(note: str) -> str:
+        """Look."""
+        if note == "private twice":
+            raise ValueError("private failure")
+        return "private result"
+
+    @tool(needs_approval=True)
+    def refund(note: str) -> str:
+        """Pay."""
+        return "paid"
+
+    looks = [testing.call("look", note=note) for note in ("private", "private twice")]
+    model = testing.ScriptedModel([looks, testing.call("refund", note="private")] * 2)
+    agent, headers = Agent("clerk", tools=[look, refund], model=model), {"user": user}
+    async with served(project, agent=agent, show_tool_details=opts_in) as http:
+        client, reloaded = Client(http, user), Client(http, user)
+        await client.interrupt("Refund")
+        await reloaded.interrupt()
+        http.headers.update(headers)
+        session = await new_session(http)
+        stream = (await http.post(f"{session}/stream", json=GO)).text
+        paths = session, "/approvals", "/inbox/api/requests"
+        seen = [(await http.get(path)).text for path in paths]
+    seen += [stream, json.dumps(client.events), json.dumps(reloaded.events)]
+    is_shown = opts_in or user == "boss"
+    assert all("refund" in each and ("private" in each) == is_shown for each in seen), seen
+    for each in seen[3:]:
+        assert ("private result" in each, "private failure" in each) == (is_shown, is_shown)
+        assert is_shown or ('"succeeded"' in each and '"failed"' in each)

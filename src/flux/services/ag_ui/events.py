@@ -8,11 +8,17 @@ from flux.envelope.services import Event
 from flux.journal.records import Opened
 from flux.present import activities as a
 from flux.services.ag_ui.transcript import Transcript
+from flux.values import Object
 
 
 class Translator:
-    def __init__(self, transcript: Transcript, snapshot: Callable[[], ui.BaseEvent]) -> None:
-        self._transcript, self._snapshot = transcript, snapshot
+    def __init__(
+        self,
+        transcript: Transcript,
+        snapshot: Callable[[], ui.BaseEvent],
+        shown: Callable[[Object], Object],
+    ) -> None:
+        self._transcript, self._snapshot, self._shown = transcript, snapshot, shown
         self._open_id: str | None = None
         """That of the message whose text is being sent."""
         self._sent = ""
@@ -21,7 +27,9 @@ class Translator:
         transcript = self._transcript
         known = len(transcript.messages)
         if isinstance(event, Opened) and event.withdrew:
-            yield ui.CustomEvent(name="flux:withdrawn", value=list(event.withdrew))
+            yield ui.CustomEvent(
+                name="flux:withdrawn", value=list(map(self._shown, event.withdrew))
+            )
         match transcript.take(event):
             case a.Text(step=step, speaker="agent", text=text):
                 yield from self._text(transcript.id_of(step), text)

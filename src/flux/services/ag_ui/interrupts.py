@@ -32,8 +32,9 @@ def interrupt_of(asked: Asked, listed: Object, calls: list[str], may_answer: boo
         case Approval():
             reason, schema = "tool_call" if calls else "confirmation", _APPROVAL
             message = f"Approve {listed['tool']}?" if may_answer else "This waits for an approver."
-        case Doubt(op=op, why=why):
-            reason, schema, message = "flux:doubt", _DOUBT, f"Did {op} take effect? {why}"
+        case Doubt(op=op):
+            reason, schema = "flux:doubt", _DOUBT
+            message = f"Did {op} take effect? {listed['why']}".rstrip()
         case Question(source=source, schema=schema):
             question = source.get("question", source) if isinstance(source, dict) else source
             reason, message = "input_required", to_text(question)

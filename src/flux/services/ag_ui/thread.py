@@ -37,7 +37,7 @@ class _Open(NamedTuple):
     info: RunInfo
     asked: Asked
     listed: Object
-    """As the HTTP API lists it."""
+    """As the HTTP API lists it for this caller."""
 
 
 class Thread:
@@ -88,7 +88,8 @@ class Thread:
 
     def _transcript(self, run: int) -> Transcript:
         if run not in self._transcripts:
-            self._transcripts[run] = Transcript(self._session, run)
+            shows_details = self._sessions.shows_details(self._principal)
+            self._transcripts[run] = Transcript(self._session, run, shows_details)
         return self._transcripts[run]
 
     async def _read(self) -> None:
@@ -121,6 +122,9 @@ class Thread:
             if new:  # A client puts what it lacked after what it had, so this comes separately.
                 yield self._snapshot(new)
 
+    def _shown(self, request: Object) -> Object:
+        return waiting.shown_to(self._sessions, self._principal, request)
+
     def _open_requests(self) -> dict[str, _Open]:
         found = {}
         for info in (info for info in self._runs() if info.status not in ENDED):
@@ -128,7 +132,7 @@ class Thread:
             for listed in waiting.pending(self._session, info.run, records):
                 asked = records[int(listed["id"].rpartition("-")[2])]
                 assert isinstance(asked, Asked)
-                found[listed["id"]] = _Open(info, asked, listed)
+                found[listed["id"]] = _Open(info, asked, self._shown(listed))
         return found
 
     def _may_answer(self, request: _Open) -> bool:
@@ -209,7 +213,7 @@ class Thread:
         if (begun := await asyncio.shield(begin())) is None:
             return
         transcript, events = begun
-        translator = Translator(transcript, self._snapshot)
+        translator = Translator(transcript, self._snapshot, self._shown)
         async for event in events:
             for translated in translator.take(event):
                 yield translated

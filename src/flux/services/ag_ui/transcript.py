@@ -12,7 +12,7 @@ from flux.loop.agents import REVIEW
 from flux.loop.tools import ASK_USER
 from flux.ops.ai.model_call import ModelReply
 from flux.present import activities as a
-from flux.present.agent_calls import AgentCalls
+from flux.present.agent_calls import AgentCalls, bare_output
 from flux.values import digest
 
 MESSAGE_STEP = ":ag-ui"
@@ -23,7 +23,9 @@ _ID_LENGTH = 24
 
 
 class Transcript:
-    def __init__(self, session: str, run: int) -> None:
+    def __init__(self, session: str, run: int, shows_details: bool) -> None:
+        self._shows_details = shows_details
+        """If not, calls have no arguments, and a result says only whether it succeeded."""
         self.session, self.run = session, run
         self.records: list[Record] = []
         self.messages: list[ui.Message] = []
@@ -59,11 +61,12 @@ class Transcript:
                     self.messages.append(self._unreviewed)
                 self._unreviewed = None
             case _, a.ToolEnded(use=ToolUse() as use) if result and result["name"] not in _HIDDEN:
+                output = result["output"] if self._shows_details else bare_output(result)
                 message = ui.ToolMessage(
                     id=self.id_of(use.reply, use.index, "result"),
                     tool_call_id=self.call_id(use),
-                    content=result["output"],
-                    error=result["output"] if result["is_error"] else None,
+                    content=output,
+                    error=output if result["is_error"] else None,
                 )
                 self.messages.append(message)
         return activity
@@ -72,7 +75,9 @@ class Transcript:
         calls = [
             ui.ToolCall(
                 id=self.call_id(ToolUse(step, index)),
-                function=ui.FunctionCall(name=call.name, arguments=call.arguments or "{}"),
+                function=ui.FunctionCall(
+                    name=call.name, arguments=(self._shows_details and call.arguments) or "{}"
+                ),
             )
             for index, call in enumerate(reply.calls)
             if call.name not in _HIDDEN

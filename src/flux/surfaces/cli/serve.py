@@ -36,6 +36,7 @@ _limit_option = partial(click.option, type=click.IntRange(1))
 @click.option(
     "--cors-origin", "cors_origins", multiple=True, metavar="ORIGIN", help="Let its pages call."
 )
+@click.option("--show-tool-details", is_flag=True, help="Show any caller tools' input and output.")
 @_limit_option("--max-body-bytes", default=USUAL_LIMITS.body_bytes, help="Of a request.")
 @_limit_option("--max-per-second", default=USUAL_LIMITS.per_second, help="Requests of one caller.")
 @_limit_option("--max-at-once", default=USUAL_LIMITS.at_once, help="Requests of one caller.")

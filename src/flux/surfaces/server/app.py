@@ -62,7 +62,7 @@ class Server:
 
     def __init__(self, driver: Driver, settings: ServerSettings) -> None:
         self.driver, self.settings = driver, settings
-        self.sessions = sessions = Sessions(driver)
+        self.sessions = sessions = Sessions(driver, settings.show_tool_details)
         name = sessions.agent or "flux"
         about = settings.description or (f"The agent {name}." if sessions.agent else _ABOUT)
         self.app = app = _new_app(sessions.agent or "Flux", about, driver.host.secrets.redact)

@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from flux.envelope.services import Event
 from flux.exceptions import FluxError
-from flux.host.driver import Driver
+from flux.http import Principal
 from flux.journal.records import DECLARE, Asked, Closed, Opened, Record, ToolUse
 from flux.journal.views import queries
 from flux.loop.tools import ASK_USER
 from flux.present import activities as a
-from flux.present.agent_calls import AgentCalls
-from flux.services.sessions import RunHandle
-from flux.services.waiting import pending
+from flux.present.agent_calls import AgentCalls, bare_output
+from flux.services.sessions import RunHandle, Sessions
+from flux.services.waiting import pending, shown_to
 from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
 from flux.values import Object, to_json, to_text
@@ -65,7 +65,10 @@ class SseEncoder:
 class DetailEncoder:
     """The events of `SseEncoder`, and as JSON each tool's result and each request."""
 
-    def __init__(self, handle: RunHandle, earlier: Sequence[Record]) -> None:
+    def __init__(
+        self, sessions: Sessions, caller: Principal, handle: RunHandle, earlier: Sequence[Record]
+    ) -> None:
+        self._sessions, self._caller = sessions, caller
         self._handle, self._records = handle, list(earlier)
         self._plain, self._activities = SseEncoder(earlier), a.Activities(earlier)
         self._calls = AgentCalls(earlier)
@@ -78,10 +81,13 @@ class DetailEncoder:
         self._records.append(event)
         result = self._calls.take(self._activities.take(event))
         if result and result["name"] not in (ASK_USER.name, DECLARE):
+            if not self._sessions.shows_details(self._caller):
+                result |= {"output": bare_output(result)}
             yield "tool_result", to_json(result)
         if isinstance(event, Asked):
             waiting = pending(*self._handle[:2], self._records)
             request = next(each for each in waiting if each["step"] == event.step)
+            request = shown_to(self._sessions, self._caller, request)
             ids = [call.id for call in self._calls.waiting_for(event).values()]
             yield "request", to_json(request | {"tool_call_ids": ids})
 
@@ -96,20 +102,22 @@ def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> 
     return {"status": status, "text": text, "result": result, "error": error, "pending": waiting}
 
 
-async def result_of(driver: Driver, handle: RunHandle) -> Object:
+async def result_of(sessions: Sessions, caller: Principal, handle: RunHandle) -> Object:
     """Once the run has ended or parked."""
     session, run, skip = handle
-    outcome = await driver.outcome(session, run)
-    records = driver.host.store.records(session, run)
+    outcome = await sessions.driver.outcome(session, run)
+    records = sessions.store.records(session, run)
     if outcome.status == "failed" and not isinstance(records[-1], Closed):
         raise FluxError(
             f"session {session} was interrupted, and goes on when the server next starts"
             f" ({outcome.error})"
         )
     encoded = filter(None, map(SseEncoder(records[:skip]).encode, records[skip:]))
-    return state_of(session, run, outcome.status, records) | {
+    state = state_of(session, run, outcome.status, records)
+    return state | {
+        "pending": [shown_to(sessions, caller, each) for each in state["pending"]],
         "error": outcome.error,
-        "withdrawn": [] if skip else outcome.withdrawn,
+        "withdrawn": [] if skip else [shown_to(sessions, caller, it) for it in outcome.withdrawn],
         "session_id": session,
         "run": run,
         "tool_calls": [text for name, text in encoded if name == "tool"],
@@ -117,23 +125,28 @@ async def result_of(driver: Driver, handle: RunHandle) -> Object:
     }
 
 
-def stream_of(driver: Driver, handle: RunHandle) -> AsyncIterator[str]:
+def stream_of(sessions: Sessions, caller: Principal, handle: RunHandle) -> AsyncIterator[str]:
     """Server-sent events. Call it before the run makes a step, so that no text is missed."""
     session, run, skip = handle
-    encoder = DetailEncoder(handle, driver.host.store.records(session, run)[:skip] if skip else ())
-    return kept_alive(_frames(driver, handle, encoder, driver.follow(*handle)))
+    earlier = sessions.store.records(session, run)[:skip] if skip else ()
+    encoder = DetailEncoder(sessions, caller, handle, earlier)
+    return kept_alive(_frames(sessions, caller, handle, encoder, sessions.driver.follow(*handle)))
 
 
 async def _frames(
-    driver: Driver, handle: RunHandle, encoder: DetailEncoder, events: AsyncIterator[Event]
+    sessions: Sessions,
+    caller: Principal,
+    handle: RunHandle,
+    encoder: DetailEncoder,
+    events: AsyncIterator[Event],
 ) -> AsyncIterator[str]:
     try:
         async for event in events:
             for encoded in encoder.encode(event):
                 yield _frame(*encoded)
-        result = Result.model_validate(await result_of(driver, handle))
+        result = Result.model_validate(await result_of(sessions, caller, handle))
     except FluxError as error:  # The status line is long gone.
-        result = Result.model_validate(_cut_off(handle, driver.host.secrets.redact(str(error))))
+        result = Result.model_validate(_cut_off(handle, sessions.host.secrets.redact(str(error))))
     if result.error:
         yield _frame("error", result.error)
     yield _frame("done", result.model_dump_json(by_alias=True))

@@ -58,7 +58,7 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
         is_stalled = info.status == "running" and not sessions.is_running(info)
         state = state_of(id, info.run, "interrupted" if is_stalled else info.status, records)
         state["pending"] = [
-            request
+            waiting.shown_to(sessions, caller, request)
             for each in runs
             if each.status not in ENDED
             for request in waiting.pending(id, each.run, store.records(id, each.run))
@@ -99,7 +99,6 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
 
 
 def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
-    driver = sessions.driver
     event = {"itemSchema": {"type": "object", "required": ["event", "data"]}}
     streaming: dict[str, Any] = {
         "response_class": StreamingResponse,
@@ -112,7 +111,7 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     async def send_message(caller: Caller, id: str, body: schemas.Message) -> Object:
         """Run a turn, or answer the session's question, until the run ends or parks."""
         handle = await sessions.send_message(caller, id, body.input, parts=body.files())
-        return await result_of(driver, handle)
+        return await result_of(sessions, caller, handle)
 
     @app.get("/sessions/{id}/stream", **streaming)
     async def stream_by_query(caller: Caller, id: str, input: str) -> StreamingResponse:
@@ -122,7 +121,7 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     async def stream(caller: Caller, id: str, body: schemas.Message) -> StreamingResponse:
         handle = await sessions.send_message(caller, id, body.input, parts=body.files())
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(stream_of(driver, handle), 200, headers, _EVENTS)
+        return StreamingResponse(stream_of(sessions, caller, handle), 200, headers, _EVENTS)
 
     @app.post("/webhook", response_model=schemas.Result)
     async def webhook(
@@ -130,12 +129,12 @@ def add_work_routes(app: FastAPI, sessions: Sessions) -> None:
     ) -> Object:
         """Run a turn in a new session. A key that the caller has used gets that turn's result."""
         handle = await sessions.deliver(caller, idempotency_key, body.input, body.files())
-        return await result_of(driver, handle)
+        return await result_of(sessions, caller, handle)
 
     @app.post("/sessions/{id}/resume", response_model=schemas.Result)
     async def resume(caller: Caller, id: str) -> Object:
         """Go on with the session's interrupted run, until it ends or parks. 409 if it has none."""
-        return await result_of(driver, await sessions.resume(caller, id))
+        return await result_of(sessions, caller, await sessions.resume(caller, id))
 
 
 def add_flow_route(app: FastAPI, sessions: Sessions) -> None:
@@ -151,7 +150,7 @@ def add_flow_route(app: FastAPI, sessions: Sessions) -> None:
         program = host.load(read_text(saved[name]), str(saved[name]))
         inputs = as_json("the inputs", body.inputs if body else {})
         run = host.start_flow(program, inputs, options=sessions.options_of(caller))
-        return await result_of(sessions.driver, await sessions.submit(run))
+        return await result_of(sessions, caller, await sessions.submit(run))
 
 
 def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
@@ -159,7 +158,7 @@ def add_answer_routes(app: FastAPI, sessions: Sessions) -> None:
     async def answer_question(caller: Caller, id: str, body: schemas.Reply) -> Object:
         """Answer an `await`, and wait until its run ends or parks again."""
         value = Value(as_json("the value", body.value))
-        return await result_of(sessions.driver, await waiting.answer(sessions, caller, id, value))
+        return await result_of(sessions, caller, await waiting.answer(sessions, caller, id, value))
 
     @app.get("/approvals", response_model=schemas.Approvals)
     async def list_approvals(caller: Caller) -> Object:

@@ -22,6 +22,8 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """What the agent card, which anyone may read, says of the agent."""
     cors_origins: tuple[str, ...] = ()
     """The origins, such as `https://shop.example`, whose pages may call the API."""
+    show_tool_details: bool = False
+    """Whether a Python agent's callers who are no approvers see tools' arguments and results."""
     oidc_client_id: str | None = None
     """The client that the approvals page signs in as. If None, it is the audience."""
     second_approver: bool = False
