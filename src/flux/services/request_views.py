@@ -4,22 +4,23 @@ Every value is text by now, so a browser rounds no number, and no control charac
 """
 
 from itertools import count
+from typing import cast
 
 import msgspec
 
 from flux.fairness import paced
 from flux.http import Principal
-from flux.journal.records import CONFIRM, Action, Approval, Doubt, Question
+from flux.journal.records import CONFIRM, Action, Approval, Closed, Doubt, Opened, Question
 from flux.journal.views.irreversible import why_irreversible
 from flux.loop.history import HistoryState
-from flux.media import File
+from flux.media import File, files_in
 from flux.models.base import Message
 from flux.present.requests import caution_of, note_of, question_parts, title_of
 from flux.present.terminal import escape_control
 from flux.services import waiting
 from flux.services.sessions import Sessions
 from flux.services.waiting import Waiting
-from flux.values import Json, Object, to_json
+from flux.values import Json, Object, to_json, to_text
 
 
 def request_view(sessions: Sessions, principal: Principal, found: Waiting) -> Object:
@@ -56,6 +57,8 @@ async def conversation(sessions: Sessions, principal: Principal, found: Waiting)
 
     Only an approver gets the tools' calls and results.
     """
+    if sessions.agent and not principal.may_approve:
+        return await _inputs_and_answers(sessions, found)
     state, store, session = HistoryState(), sessions.store, found.info.session
     for run in range(1, found.info.run + 1):
         async for record in paced(store.records(session, run)):
@@ -67,6 +70,20 @@ async def conversation(sessions: Sessions, principal: Principal, found: Waiting)
         return [each for each in messages if each.role != "system"]
     spoken = (each for each in messages if each.role in ("user", "assistant"))
     return [Message(each.role, each.content, parts=each.parts) for each in spoken]
+
+
+async def _inputs_and_answers(sessions: Sessions, found: Waiting) -> list[Message]:
+    """Not the model's history, which has refused answers and notes about earlier calls."""
+    messages = []
+    async for run in paced(range(1, found.info.run + 1)):
+        records = sessions.store.records(found.info.session, run)
+        inputs, last = cast(Opened, records[0]).inputs, records[-1]
+        if inputs.get("messages") and "refused" not in inputs:
+            parts = files_in(inputs["messages"][-1].get("parts"))
+            messages.append(Message("user", inputs["input"], parts=parts))
+        if isinstance(last, Closed) and last.status == "done" and last.result is not None:
+            messages.append(Message("assistant", to_text(last.result)))
+    return messages
 
 
 def conversation_view(messages: list[Message]) -> list[Object]:

@@ -404,3 +404,32 @@ async def test_a_customer_gets_no_tools_arguments_or_results_unless_the_program_
     for each in seen[3:]:
         assert ("private result" in each, "private failure" in each) == (is_shown, is_shown)
         assert is_shown or ('"succeeded"' in each and '"failed"' in each)
+
+
+@on_a_loop
+async def test_a_customer_is_shown_the_outcome_and_not_the_models_own_history(project):
+    class NoSecrets:
+        name = "secrets"
+
+        async def check(self, text, context=None):
+            return GuardrailResult(passed="private" not in text)
+
+    refund = tool(name="refund", needs_approval=True)(lambda: "private receipt")
+    pay = testing.call("refund")
+    model = testing.ScriptedModel(["private", pay, "Not yet.", "Refunded.", pay])
+    agent = Agent("clerk", tools=[refund], model=model, guardrails=[NoSecrets()])
+    async with served(project, agent=agent) as http:
+        http.headers["user"] = "ann"
+        session = await new_session(http)
+        await post(http, f"{session}/messages", {"input": "Hi"})
+        photo = {"input": "Refund", "parts": [{"data": b64encode(png()).decode()}]}
+        (first,) = (await post(http, f"{session}/messages", photo))["pending"]
+        await post(http, f"{session}/messages", {"input": "News?"})
+        await http.post(f"/approvals/{first['id']}", json=allowing(first), headers={"user": "boss"})
+        assert (await settled(http, session))["text"] == "Refunded."
+        (second,) = (await post(http, f"{session}/messages", {"input": "Again"}))["pending"]
+        about = {"request": second["id"]}
+        lines = (await http.get("/inbox/api/conversation", params=about)).json()["lines"]
+        assert (await http.get("/inbox/api/file", params=about)).content == png()
+    said = [line["text"] for line in lines]
+    assert said == ["Hi", "Refund", "Refunded.", "News?", "Not yet.", "Again"]

@@ -137,7 +137,7 @@ class State(BaseModel):
 
 
 class Session(State):
-    """Its state is that of its last unfinished run, or else of its last. `pending` covers all."""
+    """The state of its last unfinished run, or else of the last to end. `pending` covers all."""
 
     id: str
     model: str | None
