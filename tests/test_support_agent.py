@@ -152,7 +152,9 @@ def test_a_refund_survives_a_kill_and_is_paid_once(
         assert payments.requests == []
         browser.drive(approve, server.url, issuer, STYLES, refusals=[401])
         until(lambda: state()["status"] == "done")
-        assert say("Has it been paid?")["text"] == "It is paid: see receipt R-5071."
+        outcome = "It is paid: see receipt R-5071."
+        assert state()["text"] == outcome
+        assert say("Has it been paid?")["text"] == outcome
 
     paid = [(each.method, each.path, each.body) for each in payments.requests]
     assert paid == [("POST", "/v1/refunds", {"order": 1042, "cents": 4800})]

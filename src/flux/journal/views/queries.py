@@ -175,8 +175,12 @@ def find_session(store: Store, name: str, workspace: str) -> list[RunInfo]:
 
 
 def current(runs: Sequence[RunInfo]) -> RunInfo:
-    """The run that a session is at: its last unfinished one, or else its last."""
-    return next((info for info in reversed(runs) if info.status not in ENDED), runs[-1])
+    """The run that a session is at: its last unfinished one, or else the last to end.
+
+    A Python agent's turn that waited for approval may end after later turns.
+    """
+    unfinished = [info for info in runs if info.status not in ENDED]
+    return unfinished[-1] if unfinished else max(runs, key=lambda info: (info.updated, info.run))
 
 
 def live_status(store: Store, info: RunInfo) -> str:
