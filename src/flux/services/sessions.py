@@ -33,6 +33,10 @@ Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
 RunHandle: TypeAlias = tuple[str, int, int]
 """A session, a run, and how many of its records came before this request."""
 _KEY_LENGTH = 24
+_BARE_ERRORS = {
+    "failed": "the agent failed; its operator can read why in the session's records",
+    "interrupted": "the agent was interrupted; resume the session to go on",
+}
 _log = logging.getLogger("flux")
 
 
@@ -79,6 +83,12 @@ class Sessions:
     def shows_details(self, principal: Principal) -> bool:
         """Whether the principal may read tools' arguments and results, which no guardrail sees."""
         return self.agent is None or principal.may_approve or self._show_tool_details
+
+    def error_for(self, principal: Principal, status: str, error: str | None) -> str | None:
+        """A run's error for the principal. A failure may quote the program or its provider."""
+        if error and self.agent and not principal.may_approve:
+            return _BARE_ERRORS.get(status, error)
+        return error
 
     def options_of(self, principal: Principal) -> RunOptions:
         return replace(self.driver.options, caller=principal.name, claims=principal.claims)

@@ -433,3 +433,19 @@ async def test_a_customer_is_shown_the_outcome_and_not_the_models_own_history(pr
         assert (await http.get("/inbox/api/file", params=about)).content == png()
     said = [line["text"] for line in lines]
     assert said == ["Hi", "Refund", "Refunded.", "News?", "Not yet.", "Again"]
+
+
+@pytest.mark.parametrize(("user", "status"), [("ann", 400), ("ann", 503), ("boss", 400)])
+@on_a_loop
+async def test_only_an_approver_is_told_why_an_agent_failed(project, user, status):
+    model = testing.ScriptedModel([ProviderError("mock", "private", status_code=status)] * 3)
+    message = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "Hello"}]}
+    rpc = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
+    async with served(project, agent=Agent("clerk", model=model)) as http:
+        http.headers["user"] = user
+        session = await new_session(http)
+        replies = [await http.post(f"{session}/stream", json=GO), await http.post("/a2a", json=rpc)]
+        replies += [await http.get(path) for path in (session, f"{session}/records")]
+        seen = [each.text for each in replies] + [(await Client(http, user).run("Go"))["message"]]
+    assert all(("private" if user == "boss" else "the agent ") in each for each in seen), seen
+    assert user == "boss" or "private" not in "".join(seen)

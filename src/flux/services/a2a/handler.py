@@ -87,7 +87,7 @@ class Handler(RequestHandler):
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         info = self._find(context.state["principal"], params.id)
-        return self._view(info).snapshot(_history_length(params))
+        return self._view(context.state["principal"], info).snapshot(_history_length(params))
 
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
@@ -99,7 +99,7 @@ class Handler(RequestHandler):
             await self._driver.cancel(info.session, info.run)
         except Owned as error:
             raise errors.TaskNotCancelableError(str(error)) from None
-        return self._view(info).snapshot()
+        return self._view(context.state["principal"], info).snapshot()
 
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
@@ -107,7 +107,7 @@ class Handler(RequestHandler):
         info = self._find(context.state["principal"], params.id)
         if info.status in ENDED:
             raise errors.UnsupportedOperationError("the task has ended; get it instead")
-        async for update in self._view(info).updates():
+        async for update in self._view(context.state["principal"], info).updates():
             yield update
 
     async def on_list_tasks(self, params: object, context: ServerCallContext) -> NoReturn:
@@ -158,7 +158,7 @@ class Handler(RequestHandler):
         runs = [] if is_new else self._sessions.owned(principal, session)
         delivery = _Delivery(self._driver, key)
         if earlier := delivery.taken_by(runs):
-            return self._view(earlier)
+            return self._view(principal, earlier)
         if task and task.status in ENDED:
             raise errors.UnsupportedOperationError("the task has ended; send to its context")
         if task and (task.status != "awaiting" or task != runs[-1]):
@@ -170,7 +170,7 @@ class Handler(RequestHandler):
             lambda *_: start(principal, text, session),
             files,
         )
-        return TaskView(self._driver, session, run)
+        return TaskView(self._sessions, principal, session, run)
 
     def _file_of(self, part: a2a.Part) -> File:
         if self._start:
@@ -193,8 +193,8 @@ class Handler(RequestHandler):
                     return info
         raise errors.TaskNotFoundError
 
-    def _view(self, info: RunInfo) -> TaskView:
-        return TaskView(self._driver, info.session, info.run)
+    def _view(self, principal: Principal, info: RunInfo) -> TaskView:
+        return TaskView(self._sessions, principal, info.session, info.run)
 
 
 def _is_file(part: a2a.Part) -> bool:

@@ -5,11 +5,12 @@ from typing import TypeAlias
 
 from a2a.types import a2a_pb2 as a2a
 
-from flux.host.driver import Driver
+from flux.http import Principal
 from flux.journal.journal import unanswered
 from flux.journal.records import Asked, Closed, Opened, Question, Record
 from flux.present import activities as a
 from flux.present.requests import question_parts
+from flux.services.sessions import Sessions
 from flux.values import to_text
 
 Update: TypeAlias = a2a.Task | a2a.TaskArtifactUpdateEvent | a2a.TaskStatusUpdateEvent
@@ -33,8 +34,9 @@ WAITS = {
 class TaskView:
     """One run as an A2A task, whose context is the run's session."""
 
-    def __init__(self, driver: Driver, session: str, run: int) -> None:
-        self._driver, self.session, self.run = driver, session, run
+    def __init__(self, sessions: Sessions, principal: Principal, session: str, run: int) -> None:
+        self._sessions, self._principal = sessions, principal
+        self._driver, self.session, self.run = sessions.driver, session, run
         self.id = f"{session}.{run}"
 
     def snapshot(self, history_length: int | None = None) -> a2a.Task:
@@ -86,7 +88,8 @@ class TaskView:
         last, state = records[-1], a2a.TASK_STATE_WORKING
         if isinstance(last, Closed):
             questions = "\n\n".join(filter(None, map(_question, unanswered(records))))
-            state, words = _STATES[last.status], last.error or WAITS.get(last.status, questions)
+            error = self._sessions.error_for(self._principal, last.status, last.error)
+            state, words = _STATES[last.status], error or WAITS.get(last.status, questions)
         elif self._driver.is_under_way(self.session, self.run):
             words = ""
         else:

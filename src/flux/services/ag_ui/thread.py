@@ -224,7 +224,8 @@ class Thread:
     def _ending(self) -> ui.BaseEvent:
         outcome = self._outcome
         if outcome and outcome.status in ("failed", "denied"):
-            return ui.RunErrorEvent(message=outcome.error or outcome.status, code=outcome.status)
+            error = self._sessions.error_for(self._principal, outcome.status, outcome.error)
+            return ui.RunErrorEvent(message=error or outcome.status, code=outcome.status)
         finished = ui.RunFinishedEvent(thread_id=self._input.thread_id, run_id=self._input.run_id)
         if interrupts := [self._interrupt(each) for each in self._open_requests().values()]:
             finished.outcome = ui.RunFinishedInterruptOutcome(interrupts=interrupts)

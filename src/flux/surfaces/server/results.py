@@ -108,15 +108,15 @@ async def result_of(sessions: Sessions, caller: Principal, handle: RunHandle) ->
     outcome = await sessions.driver.outcome(session, run)
     records = sessions.store.records(session, run)
     if outcome.status == "failed" and not isinstance(records[-1], Closed):
+        why = sessions.error_for(caller, outcome.status, outcome.error)
         raise FluxError(
-            f"session {session} was interrupted, and goes on when the server next starts"
-            f" ({outcome.error})"
+            f"session {session} was interrupted, and goes on when the server next starts ({why})"
         )
     encoded = filter(None, map(SseEncoder(records[:skip]).encode, records[skip:]))
     state = state_of(session, run, outcome.status, records)
     return state | {
         "pending": [shown_to(sessions, caller, each) for each in state["pending"]],
-        "error": outcome.error,
+        "error": sessions.error_for(caller, outcome.status, outcome.error),
         "withdrawn": [] if skip else [shown_to(sessions, caller, it) for it in outcome.withdrawn],
         "session_id": session,
         "run": run,

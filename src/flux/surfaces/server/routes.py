@@ -31,14 +31,19 @@ Caller = Annotated[Principal, Depends(_principal)]
 _EVENTS = "text/event-stream"
 
 
-def _for_a_user(record: Object) -> Object | None:
+def _for_a_user(sessions: Sessions, caller: Principal, record: Object) -> Object | None:
     """A record without the agent's instructions, its tools or a reply that was refused."""
     common = {name: record[name] for name in ("kind", "at", "run")}
     match record["kind"]:
         case "run.start":
             return common | {"inputs": {"input": record["inputs"].get("input", "")}}
         case "run.end":
-            return common | {name: record.get(name) for name in ("status", "result", "error")}
+            error = sessions.error_for(caller, record["status"], record.get("error"))
+            return common | {
+                "status": record["status"],
+                "result": record.get("result"),
+                "error": error,
+            }
     return None
 
 
@@ -59,6 +64,7 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
         records = store.records(id, info.run)
         is_stalled = info.status == "running" and not sessions.is_running(info)
         state = state_of(id, info.run, "interrupted" if is_stalled else info.status, records)
+        state["error"] = sessions.error_for(caller, info.status, state["error"])
         state["pending"] = [
             waiting.shown_to(sessions, caller, request)
             for each in runs
@@ -79,7 +85,9 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
             async for record in paced(store.records(id, info.run))
         ]
         if sessions.agent and not caller.may_approve:
-            records = [shown for record in records if (shown := _for_a_user(record))]
+            records = [
+                shown for record in records if (shown := _for_a_user(sessions, caller, record))
+            ]
         return {"records": records}
 
     @app.post("/sessions/{id}/cancel", response_model=schemas.Session)
