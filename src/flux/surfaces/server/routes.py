@@ -59,8 +59,6 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
     async def get_session(caller: Caller, id: str) -> Object:
         runs = sessions.owned(caller, id)
         info = queries.current(runs)
-        if sessions.agent and info.status in ENDED:  # An approved turn ends after later ones.
-            info = max(reversed(runs), key=lambda each: each.updated)
         records = store.records(id, info.run)
         is_stalled = info.status == "running" and not sessions.is_running(info)
         state = state_of(id, info.run, "interrupted" if is_stalled else info.status, records)
