@@ -66,6 +66,17 @@ def test_a_refused_file_is_an_error_once_and_spares_the_others(wire):
     assert "broken.png" in reply.warnings[-1]
 
 
+@each_wire
+def test_a_refused_file_is_not_sent_to_that_model_again(wire):
+    history = [Message("user", "One", parts=[PHOTO]), Message("assistant", "A mug.")]
+    history += [Message("user", "Two", parts=[BROKEN]), Message("user", "Never mind.")]
+    with StandIn(wire, ["Fine.", "Nothing."]) as api:
+        history.append(Message("assistant", "Fine.", reasoning=ask(api, *history).reasoning))
+        assert ask(api, *history, Message("user", "So?")).content == "Nothing."
+    assert len(api.rejections) == 1
+    assert times_sent(api, PHOTO) == 1
+
+
 def test_a_wires_limits_refuse_a_new_file_and_leave_out_the_oldest():
     large = Message("user", "Look", parts=[File(png(1200), name="large.png")])
     with StandIn("aws", ["Yes."]) as api:

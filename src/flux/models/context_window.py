@@ -11,6 +11,7 @@ from flux.media import File
 from flux.models.base import Message, Model, ModelRequest
 from flux.models.errors import OVERFLOW_CODES
 from flux.models.prices import full_name, listed_window
+from flux.regexes import lazy_regex
 from flux.values import to_json
 
 if TYPE_CHECKING:
@@ -24,12 +25,12 @@ _REPLY_ROOM = 4096
 _USUAL = 128_000
 _BY_PREFIX = {"anthropic": 200_000, "claude": 200_000, "codex": 272_000, "ollama": 32_000}
 _BY_PREFIX["ollama-anthropic"] = _BY_PREFIX["ollama"]
-_TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,3}|\s{2,16}|[^ ]")
+_TOKEN = lazy_regex(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,3}|\s{2,16}|[^ ]")
 _TOKENS_A_MESSAGE = 5
 _TOKENS_A_PICTURE = 1500
 """For an image, or a page of a PDF. Providers scale both down to about this."""
 _OTHER_CODES = {"rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "model_not_found"}
-_OVERFLOW_WORDS = re.compile(
+_OVERFLOW_WORDS = lazy_regex(
     r"context.(length|window|size|limit)|(prompt|input) is too long|request_too_large"
     r"|too many (input )?tokens(?!,? (please|per))|maximum number of (input )?tokens",
     re.IGNORECASE,

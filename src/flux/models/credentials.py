@@ -1,6 +1,5 @@
 """Providers' credentials and endpoints. No error here shows a value, which may be a secret."""
 
-import re
 from collections.abc import Mapping
 from typing import Protocol
 from urllib.parse import SplitResult, urlsplit
@@ -8,9 +7,10 @@ from urllib.parse import SplitResult, urlsplit
 import msgspec
 
 from flux.exceptions import ConfigurationError
+from flux.regexes import lazy_regex
 
-_VISIBLE_ASCII = re.compile(r"[!-~]+")
-_HOST = re.compile(r"[\w.:-]+")
+_VISIBLE_ASCII = lazy_regex(r"[!-~]+")
+_HOST = lazy_regex(r"[\w.:-]+")
 SHORTEST_SECRET = 8
 """Local servers take placeholders such as "x", which would match all over a message."""
 

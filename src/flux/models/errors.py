@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from flux.regexes import lazy_regex
 from flux.values import Json, Object, to_text
 
-_CODE = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
+_CODE = lazy_regex(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
 _GENERIC_CODES = {"error", "invalid_request_error", "invalid_request", "api_error", "server_error"}
 _MOST_CAUSES = 3
 

@@ -1,7 +1,8 @@
 """Decides which of a conversation's files a request carries.
 
 A file that the model is being asked about now is sent, or the call fails. An earlier one that
-cannot be sent gives way to a note, so that one bad file does not fail every later turn.
+cannot be sent gives way to a note, so that one bad file does not fail every later turn. What a
+model refused is stored among its next reply's reasoning, and is not sent to that model again.
 """
 
 import re
@@ -13,11 +14,14 @@ import msgspec
 
 from flux.exceptions import ProviderError
 from flux.media import MAX_BYTES, File
-from flux.models.base import Message
+from flux.models.base import Message, Reasoning
+from flux.models.codecs.attachments import attachment_key
 from flux.models.context_window import is_overflow
 from flux.models.retries import Failure
+from flux.values import hash_bytes
 
 _ABOUT_FILES = r"(?i)image|pdf|document|vision|multi-?modal|media.type"
+_REFUSED = "the model refused it"
 
 
 class FileLimits(NamedTuple):
@@ -56,14 +60,26 @@ _LIMITS = {
 class RequestFiles:
     """Fits the files of one model call, newest first, by replacing items of its `messages`."""
 
-    def __init__(self, messages: list[Message], provider: str) -> None:
+    def __init__(self, messages: list[Message], provider: str, model: str) -> None:
         self.messages = messages
         self.warnings: list[str] = []
         """What was left out, in words for the user."""
         self._new = _new_messages(messages)
+        self._key = attachment_key(f"{provider}/{model} refused files")
+        self._refused: list[str] = []
+        """The hashes of those that this call has had to leave out."""
+        known = {
+            digest: index
+            for index, message in enumerate(messages)
+            for each in message.reasoning or ()
+            if each.provider == self._key
+            for digest in each.block["sha256"]
+        }
         limits, kept = _LIMITS.get(provider, FileLimits()), list[File]()
 
         def problem(index: int, file: File) -> str | None:
+            if known and index < known.get(hash_bytes(file.data), 0):
+                return _REFUSED
             found = limits.problem(file, kept)
             if found and index in self._new:
                 raise ProviderError(provider, f"the model cannot be sent {file}: {found}")
@@ -82,8 +98,14 @@ class RequestFiles:
             return False
         earlier = {i for i, each in enumerate(self.messages) if each.parts and i not in self._new}
         suspects = {i for i in earlier if not _has_reply(self.messages, i)} or earlier
-        self._leave_out(lambda index, _: "the model refused it" if index in suspects else None)
+        files = (file for index in sorted(suspects) for file in self.messages[index].parts or ())
+        self._refused += [hash_bytes(file.data) for file in files]
+        self._leave_out(lambda index, _: _REFUSED if index in suspects else None)
         return bool(suspects)
+
+    def refusal(self, host: str) -> Reasoning | None:
+        """What to store with a reply that came only once files were left out."""
+        return Reasoning(self._key, {"sha256": self._refused}, host) if self._refused else None
 
     def explained(self, failure: Failure) -> Failure:
         """The failure, naming the files that may have caused it."""

@@ -59,7 +59,7 @@ class Provider:
         host = self.endpoint.base.hostname or ""
         request = replace(request, messages=[for_host(each, host) for each in request.messages])
         has_files = any(each.parts for each in request.messages)
-        files = RequestFiles(request.messages, self.prefix) if has_files else None
+        files = RequestFiles(request.messages, self.prefix, self.codec.model) if has_files else None
         await self._refuse_what_would_be_cut(request)
         while True:
             encoded = self._encode(request)  # Each attempt needs a decoder of its own.
@@ -76,6 +76,8 @@ class Provider:
                                     self._refuse_if_cut(chunk.usage.input_tokens)
                                 if chunk.done and files:
                                     chunk.warnings += tuple(files.warnings)
+                                    if refusal := files.refusal(host):
+                                        yield StreamChunk(reasoning=refusal)
                                 yield chunk
                         return
                     failure = await _refusal(response)

@@ -30,23 +30,23 @@ _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 class AnthropicMessages:
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
-        self._model = model
+        self.model = model
         self._author = f"{provider}/{model} (messages)"
         self._version = claude_version(model)
         self._enforces = not self._version or self._version >= _ENFORCES_SINCE
 
     def encode(self, request: ModelRequest) -> Encoded:
-        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        fitted = FittedRequest(request, self._provider, self.model, _LACKS)
         output = self._format(fitted, request.output_schema) if request.output_schema else {}
         history, max_tokens = fitted.history, fitted.required_output_limit()
-        thinking, effort = thinking_for(self._provider, self._model, fitted.settings, max_tokens)
+        thinking, effort = thinking_for(self._provider, self.model, fitted.settings, max_tokens)
         if thinking:
             fitted.leave_out(*SAMPLING)
         system = [fitted.instructions, *(m.content for m in history if m.role == "system")]
         prompt = "\n\n".join(text for text in system if text and text.strip())
         settings = fitted.settings
         body = {
-            "model": self._model,
+            "model": self.model,
             "stream": True,
             "max_tokens": max_tokens,
             "system": [{"type": "text", "text": prompt, **_BREAKPOINT}] if prompt else None,

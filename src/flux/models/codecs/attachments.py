@@ -4,11 +4,11 @@ They are stored among the reply's reasoning, so they are journaled with it and r
 same model, on the same wire and host.
 """
 
-import re
 from collections.abc import Container
 from typing import NamedTuple
 
 from flux.models.base import Message, Reasoning
+from flux.regexes import lazy_regex
 from flux.values import Json, Object
 
 _OUTPUT_ONLY = {
@@ -16,8 +16,8 @@ _OUTPUT_ONLY = {
     *("index", "logprobs", "obfuscation", "status", "token_id", "token_ids"),
 }
 """Fields that describe the stream or are for the reader. Servers refuse them in a request."""
-_LABEL = re.compile(r"(?:.*_)?(?:type|id|format|role|name|model|status)")
-_PROSE = re.compile(r"(?:.*_)?(?:text|content|reasoning|thinking|thought|summary)")
+_LABEL = lazy_regex(r"(?:.*_)?(?:type|id|format|role|name|model|status)")
+_PROSE = lazy_regex(r"(?:.*_)?(?:text|content|reasoning|thinking|thought|summary)")
 
 
 class Attached(NamedTuple):
@@ -29,12 +29,16 @@ class Attached(NamedTuple):
 
     def stored(self, owner: str) -> Reasoning | None:
         """They have no checksum: a server that needs them takes them redacted, too."""
-        return Reasoning(_key(owner), self._asdict()) if self.message or any(self.calls) else None
+        return (
+            Reasoning(attachment_key(owner), self._asdict())
+            if self.message or any(self.calls)
+            else None
+        )
 
 
 def attached_to(message: Message, owner: str, refused: Container[str] = ()) -> Attached:
     """What `owner` attached to a message, without the fields that it has `refused`."""
-    count, key = len(message.tool_calls or ()), _key(owner)
+    count, key = len(message.tool_calls or ()), attachment_key(owner)
     stored = next((each.block for each in message.reasoning or () if each.provider == key), {})
     calls: list[Object] = [*stored.get("calls", ()), *[{}] * count][:count]
     first, *rest = (
@@ -46,7 +50,7 @@ def attached_to(message: Message, owner: str, refused: Container[str] = ()) -> A
 
 def attachments_of(message: Message) -> list[Reasoning]:
     """The part of a message's reasoning that must stay when the history before it changes."""
-    return [each for each in message.reasoning or () if each.provider.endswith(_key(""))]
+    return [each for each in message.reasoning or () if each.provider.endswith(attachment_key(""))]
 
 
 def unknown_fields(fields: Object, known: Container[str]) -> Object:
@@ -88,5 +92,5 @@ def continues(block: Json, piece: Json) -> bool:
     return same_id and any(key == "signature" or _PROSE.fullmatch(key) for key in piece)
 
 
-def _key(owner: str) -> str:
+def attachment_key(owner: str) -> str:
     return f"{owner} (fields)"

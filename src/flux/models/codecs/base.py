@@ -55,6 +55,8 @@ class Encoded(msgspec.Struct, frozen=True):
 
 
 class Codec(Protocol):
+    model: str
+
     def encode(self, request: ModelRequest) -> Encoded: ...
 
 

@@ -48,14 +48,14 @@ _TRANSIENT = re.compile(
 class Bedrock:
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
-        self._model = model
+        self.model = model
         self._signer = f"{provider}/{model}"
         self._path = f"/model/{quote(model, safe='')}/converse-stream"
         self._recent_claude = bool(_RECENT_CLAUDE.search(model))
         self._rich_results = bool(_RICH_RESULTS.search(model))
 
     def encode(self, request: ModelRequest) -> Encoded:
-        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        fitted = FittedRequest(request, self._provider, self.model, _LACKS)
         history, tools, schema = fitted.history, _tool_config(fitted), request.output_schema
         if not tools and any(message.tool_calls for message in history):
             history = [_in_prose(message) for message in history]
@@ -65,7 +65,7 @@ class Bedrock:
         output, native = self._effort(fitted.settings, limit)
         if "thinking" in native:
             fitted.leave_out(*SAMPLING)
-        enforces = schema and _ENFORCES_SCHEMAS.search(self._model)
+        enforces = schema and _ENFORCES_SCHEMAS.search(self.model)
         if schema and enforces and (strict := enforceable(schema, CLAUDE)):
             structure = {"jsonSchema": {"name": "output", "schema": to_json(strict)}}
             output["textFormat"] = {"type": "json_schema", "structure": structure}
@@ -98,15 +98,15 @@ class Bedrock:
     def _effort(self, settings: ModelSettings, limit: int | None) -> tuple[Object, Object]:
         """The wire's own output settings, and those in the model's native spelling."""
         if self._recent_claude and limit:
-            thinking, effort = thinking_for("aws", self._model, settings, limit)
+            thinking, effort = thinking_for("aws", self.model, settings, limit)
             betas = [BINDING_BETA] if thinking and "block_binding" in thinking else None
             native = {"thinking": thinking, "anthropic_beta": betas}
             return without_nulls({"effort": effort}), without_nulls(native)
         if not (effort := settings.effort):
             return {}, {}
-        if "amazon.nova-2" in self._model:
+        if "amazon.nova-2" in self.model:
             return {}, {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
-        if "openai.gpt-oss" in self._model:
+        if "openai.gpt-oss" in self.model:
             return {}, {"reasoning_effort": effort}
         return {"effort": effort}, {}
 
@@ -140,7 +140,7 @@ class Bedrock:
 
     def _mark_for_cache(self, system: list[Object], turns: list[Object]) -> None:
         # Nova refuses a cache point among tools or after a result.
-        if system and (self._recent_claude or _CACHING_NOVA.search(self._model)):
+        if system and (self._recent_claude or _CACHING_NOVA.search(self.model)):
             system.append(_CACHE_POINT)
         if self._recent_claude:
             # The last point writes the cache, and the one before reads what the last call wrote.

@@ -32,7 +32,7 @@ _UNWANTED = re.compile(
 
 class OpenAIChat:
     def __init__(self, model: str, provider: str = "openai") -> None:
-        self._model = model
+        self.model = model
         self._provider = provider
         self._author = f"{provider}/{model}"
         self._sent_fields: set[str] = set()
@@ -40,7 +40,7 @@ class OpenAIChat:
         self._refused_fields: set[str] = set()
 
     def encode(self, request: ModelRequest) -> Encoded:
-        fitted = FittedRequest(request, self._provider, self._model)
+        fitted = FittedRequest(request, self._provider, self.model)
         self._check_tool_count(len(fitted.tools.offered))
         output = openai_format(request.output_schema) if request.output_schema else None
         if request.output_schema and not output:
@@ -49,7 +49,7 @@ class OpenAIChat:
         messages = [Message("system", prompt)] if prompt.strip() else []
         messages += with_files_after_results(fitted.history)
         body = {
-            "model": self._model,
+            "model": self.model,
             "stream": True,
             "stream_options": {"include_usage": True},
             "messages": [self._message(message) for message in messages],
@@ -80,7 +80,7 @@ class OpenAIChat:
         return True
 
     def _check_tool_count(self, count: int) -> None:
-        routed_elsewhere = self._provider == "openrouter" and not is_openai(self._model)
+        routed_elsewhere = self._provider == "openrouter" and not is_openai(self.model)
         if count > _MAX_TOOLS and self._provider != "ollama" and not routed_elsewhere:
             raise ProviderError(
                 self._provider,
@@ -101,7 +101,7 @@ class OpenAIChat:
                 }
             case "openrouter":
                 # Its other makers cache unasked.
-                asks = self._model.startswith("anthropic/")
+                asks = self.model.startswith("anthropic/")
                 return {
                     "max_tokens": limit,
                     "reasoning": {"effort": effort} if effort else None,

@@ -30,18 +30,18 @@ _LACKS = ("stop", "seed", "frequency_penalty", "presence_penalty")
 class OpenAIResponses:
     def __init__(self, provider: str, model: str) -> None:
         self._provider = provider
-        self._model = model
+        self.model = model
         self._author = f"{provider}/{model} (responses)"
 
     def encode(self, request: ModelRequest) -> Encoded:
-        fitted = FittedRequest(request, self._provider, self._model, _LACKS)
+        fitted = FittedRequest(request, self._provider, self.model, _LACKS)
         output = self._format(fitted, request.output_schema) if request.output_schema else None
         settings, limit = fitted.settings, fitted.settings.max_tokens
         body = {
-            "model": self._model,
+            "model": self.model,
             "stream": True,
             "store": False,
-            "include": None if never_reasons(self._model) else ["reasoning.encrypted_content"],
+            "include": None if never_reasons(self.model) else ["reasoning.encrypted_content"],
             "instructions": fitted.instructions,
             "input": [item for message in fitted.history for item in self._items(message)],
             "prompt_cache_key": cache_key(request),
@@ -61,7 +61,7 @@ class OpenAIResponses:
         """Other servers on this wire ignore the format, so their models get it in the prompt."""
         found = openai_format(schema)
         as_given = found and found["schema"] == schema and self._provider in ("openai", "codex")
-        if not found or not (is_openai(self._model) or as_given):
+        if not found or not (is_openai(self.model) or as_given):
             fitted.describe_output()
         return found and {"format": {"type": "json_schema", **found}}
 

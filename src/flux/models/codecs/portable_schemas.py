@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from flux.regexes import lazy_regex
 from flux.schemas.walking import resolve
 from flux.values import Json, Object, to_json
 
 _MAX_NAME = 64
-_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_.-]")
+_ILLEGAL_IN_NAME = lazy_regex(r"[^A-Za-z0-9_.-]")
 _MAX_INLINED = 2_000
 """How many parts a schema may grow to when its references are replaced by their targets."""
 _MAX_REPEATS = 1_000
@@ -33,7 +34,7 @@ _DESCRIBED = {
     *("pattern", *_COUNTS, *_BOUNDS, "not", "if", "then", "else", "contains", "propertyNames"),
     *("patternProperties", "dependencies", "dependentRequired", "dependentSchemas"),
 }
-_PLAIN_PATTERN = re.compile(
+_PLAIN_PATTERN = lazy_regex(
     r"\^(?:(?:[A-Za-z0-9_@:/ -]|\\\.|\[[A-Za-z0-9_.@:/ +-]+\])(?:[*+?]|\{\d\d?(?:,\d{0,2})?\})?)+\$"
 )
 """Anchored literals and classes. llama-server refuses a pattern without anchors, and fails on or
