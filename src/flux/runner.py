@@ -17,14 +17,15 @@ from flux.host.answers import answer_of
 from flux.host.flux import Flux
 from flux.middleware.base import Middleware
 from flux.models.base import Model
-from flux.sdk.agent_run import AgentRun, Options
+from flux.sdk.agent_run import AgentRun
 from flux.sdk.conversation import Input, messages_of
+from flux.sdk.options import Options
 from flux.sdk.parent_call import parent_call, refuse_to_block
 from flux.sdk.results import RunResult, StreamResult
-from flux.streaming.events import AgentUpdatedEvent, ErrorEvent, StreamEvent
 
 if TYPE_CHECKING:
     from flux.sessions.base import Session
+    from flux.streaming.events import StreamEvent
     from flux.tracing.base import Tracer
 
 __all__ = ["RunResult", "Runner", "StreamResult"]
@@ -130,7 +131,9 @@ class Runner:
         It takes the keywords of `run`. `caller` is who answers; the run keeps its own.
         """
         run = AgentRun(agent, self._options(host=host, **kwargs))
-        answer = answer_of(run.options.caller, approve=approve, reason=reason, resolve=resolve)
+        answer = answer_of(
+            run.hooks.options.caller, approve=approve, reason=reason, resolve=resolve
+        )
         return await run.resume(session_id, answer, step)
 
     @_also_static
@@ -149,7 +152,9 @@ class Runner:
     ) -> StreamResult:
         """As `resume`, an event at a time. What the run did before is not given again."""
         run = AgentRun(agent, self._options(host=host, **kwargs), streamed=True)
-        answer = answer_of(run.options.caller, approve=approve, reason=reason, resolve=resolve)
+        answer = answer_of(
+            run.hooks.options.caller, approve=approve, reason=reason, resolve=resolve
+        )
         return _streamed(agent, run, lambda: run.resume(session_id, answer, step))
 
     def _options(self, tracer: Tracer | None = None, **given: Any) -> Options:
@@ -161,16 +166,17 @@ def _streamed(
     agent: Agent, run: AgentRun, execute: Callable[[], Coroutine[Any, Any, RunResult]]
 ) -> StreamResult:
     """The run begins when its stream is first read, and is cancelled if that is closed."""
+    from flux.streaming.events import AgentUpdatedEvent, ErrorEvent
 
     async def events() -> AsyncIterator[StreamEvent]:
-        queue = run.queue
+        queue = run.hooks.queue
         assert queue
         task = asyncio.create_task(execute())
         task.add_done_callback(lambda task: queue.put(None))
         try:
             async for event in queue.read():
                 if isinstance(event, AgentUpdatedEvent):
-                    stream.current_agent = run.current.agent
+                    stream.current_agent = run.hooks.current.agent
                 yield event
             if error := task.exception():
                 message = run.host.secrets.redact(str(error))

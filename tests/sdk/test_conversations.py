@@ -14,10 +14,10 @@ from flux.exceptions import FluxError, ProviderError
 from flux.guardrails.base import GuardrailResult
 from flux.host.driver import Driver
 from flux.host.host import Host
-from flux.journal.records import Started
+from flux.journal.records import Opened, Started
 from flux.sdk.hosting import register_agent
 from flux.testing import ScriptedModel, call
-from flux.tools.builtins import FileWriteTool
+from flux.tools.builtins import FileReadTool, FileWriteTool
 
 pytestmark = pytest.mark.anyio
 
@@ -172,6 +172,28 @@ async def test_a_crash_in_a_tool_is_listed_and_the_model_is_told_the_decision(de
     assert desk.paid == [7]
 
 
+async def test_a_crash_in_a_flow_is_listed_and_can_be_settled_at_once(desk):
+    @desk.host.operation
+    def pay() -> None:
+        desk.paid.append(1)
+
+    host = desk.host._host
+
+    def crash(session, number, event):
+        if isinstance(event, Started):
+            run.journal.seal("the process has died")
+
+    stop = host.observe(crash)
+    program = host.load("flow main\n  pay()\n", "main.flux")
+    run = host.start_flow(program, {}, options=replace(host.options, assume_yes=True))
+    await run.execute()
+    stop()
+    (doubt,) = desk.host.pending()
+    assert (doubt.kind, doubt.request.op) == ("doubt", "pay")
+    outcome = await desk.host.resume(doubt.session, step=doubt.step, resolve="done")
+    assert (outcome.status, desk.paid) == ("done", [1])
+
+
 @dataclass
 class Customer:
     name: str
@@ -234,6 +256,31 @@ async def test_a_run_with_workspace_tools_stays_in_its_folder(desk):
     elsewhere = Flux(desk.folder, store=desk.folder / "state")
     with pytest.raises(UserError, match="resume it from a host there"):
         await Runner.resume(agent, parked.session, host=elsewhere, approve=True)
+
+
+async def test_a_run_with_an_agent_as_a_tool_resumes_from_another_folder(desk):
+    clerk = desk.agent(REFUND, "Refunded.").as_tool()
+    model = ScriptedModel([call("clerk", input="Refund 7"), "Done."])
+    agent = Agent("front", model=model, tools=[clerk])
+    parked = await Runner.run(agent, "Go", host=desk.host)
+    elsewhere = Flux(desk.folder, store=desk.folder / "state")
+    result = await Runner.resume(agent, parked.session, host=elsewhere, approve=True)
+    assert (result.final_output, desk.paid) == ("Done.", [7])
+
+
+async def test_a_guarded_tool_inside_an_approved_call_acts_for_the_runs_caller(desk):
+    @tool(needs_approval=True)
+    async def look(ctx: ToolContext):
+        return await FileReadTool().execute(ctx, {"path": "a"})
+
+    (desk.folder / "work").mkdir()
+    (desk.folder / "work" / "a").write_text("1")
+    host, callers = Flux(desk.folder / "work", store=desk.folder / "state"), []
+    host._host.observe(lambda _, __, it: isinstance(it, Opened) and callers.append(it.caller))
+    agent = Agent("reader", model=ScriptedModel([call("look"), "Done."]), tools=[look])
+    parked = await Runner.run(agent, "Go", host=host, caller="ana")
+    await Runner.resume(agent, parked.session, host=host, approve=True, caller="manager")
+    assert callers == ["ana", "ana"]
 
 
 @pytest.mark.parametrize("screens_first", [False, True])

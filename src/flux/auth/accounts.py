@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,6 +13,7 @@ from flux.auth.keyring import Keyring, Stored
 from flux.exceptions import ConfigurationError
 from flux.models.catalog import KEY_VARIABLES, resolve_model
 from flux.models.credentials import SHORTEST_SECRET, Credential, read_endpoint
+from flux.regexes import lazy_regex
 from flux.secrets.registry import Secrets
 from flux.secrets.sources import register_environment
 from flux.settings.config import Config
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from flux.models.base import Model
     from flux.net.transport import Transport
 
-_PROXY_PASSWORD = re.compile(r":([^:/@]+)@")
+_PROXY_PASSWORD = lazy_regex(r":([^:/@]+)@")
 _TOKEN_FILES = ("server.token", "channel.token", "exchange/dev.token")
 _AWS_SECRETS = ("aws_secret_access_key", "aws_session_token", "aws_security_token")
 

@@ -108,7 +108,12 @@ class Approvals:
     async def admit(self, call: Call, permit: Permit | None) -> Call:
         """The approved call, bound to its grant and to the file hashes that it may act on."""
         asks = call.verdict.decision == "ask"
-        needs_person = call.verdict.needs_person
+        needs_person, operation = call.verdict.needs_person, call.operation
+        is_plain = not (
+            permit or asks or needs_person or operation.files or operation.runs_commands
+        )
+        if is_plain and self._journal.find(Asked, call.site.step) is None:
+            return call  # Nothing to approve, and nothing to bind it to.
         call = self._still_confined(call, permit)
         if (
             permit is None

@@ -8,6 +8,8 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from flux.regexes import lazy_regex
+
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "fish", "nu")
 _INLINE_OPTIONS = {
     **dict.fromkeys(_SHELLS, r"-[a-zA-Z]*[cC][a-zA-Z]*|--(init-)?command(=.*)?"),
@@ -21,8 +23,8 @@ _INLINE_OPTIONS = {
 }
 """For each interpreter, the options that give it a program in the command line."""
 
-_HARMLESS_OPTION = re.compile(r"-[uBIO]+")
-_STANDARD_INPUT = re.compile(r"-|(.*/)?(stdin|fd/+[0-9]+)")
+_HARMLESS_OPTION = lazy_regex(r"-[uBIO]+")
+_STANDARD_INPUT = lazy_regex(r"-|(.*/)?(stdin|fd/+[0-9]+)")
 _CONSOLES = frozenset({"code", "pdb", "asyncio", "IPython", "runpy", "timeit", "cProfile", "trace"})
 """Python modules that run whatever they are given."""
 
@@ -55,7 +57,7 @@ _SUBCOMMANDS = frozenset(
 )
 _GROUPS = frozenset({"run", "run-script", "compose", "pip", "tool", "mod", "stash", "remote"})
 _TWO_LEVELS = frozenset({"gh", "aws", "gcloud", "az"})
-_SUBCOMMAND = re.compile(r"[a-zA-Z][\w:-]*")
+_SUBCOMMAND = lazy_regex(r"[a-zA-Z][\w:-]*")
 _WHOLE_LINE = frozenset(
     {"rm", "rmdir", "mv", "cp", "ln", "dd", "tee", "chmod", "chown", "kill", "pkill", "touch"}
     | {"cat", "head", "tail", "grep", "rg", "find", "sed", "awk", "gawk", "tar", "mkdir"}

@@ -43,8 +43,7 @@ class Dispatcher:
         try:
             if step.started and operation.container:
                 return step.succeed(await _perform(gate.reenter(site, operation, step.started)))
-            if earlier and site.cancellation and earlier.needs_settling and not journal.replaying:
-                # Cancelling stops neither a thread nor a request that has been sent.
+            if earlier and site.cancellation and self._outlives_cancelling(earlier):
                 await recovery.recover(operation, earlier, permit)
             if not operation.is_stage:
                 stop_if_cancelled(journal, site)
@@ -69,7 +68,7 @@ class Dispatcher:
                 if gate.policy.mode == mode:  # A person may change it while the call waits.
                     break
             call = recovery.with_key(call, step.started)
-            step.start(call, await save(call))  # record start
+            step.start(call, await save(call) if call.changes else ())  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome
         except AlreadyApplied as applied:
             value = operation.files.value(step.input) if operation.files else None
@@ -92,6 +91,11 @@ class Dispatcher:
             finished = Finished(site.step, name, redact(arguments), error=failure, use=site.use)
             journal.append(finished)
         return finished.error or failure
+
+    def _outlives_cancelling(self, started: Started) -> bool:
+        """Cancelling a Python agent stops neither a tool's thread nor a request that was sent."""
+        journal = self._journal
+        return started.needs_settling and bool(journal.opened.agent) and not journal.replaying
 
     def _failed_or_in_doubt(
         self, step: Step, earlier: Started | None, error: RunError | InDoubt

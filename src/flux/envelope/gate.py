@@ -5,7 +5,7 @@ from posixpath import normpath, relpath
 
 from msgspec.structs import replace
 
-from flux.envelope.confinement import Confinement, Confiner, is_confined, is_contained
+from flux.envelope.confinement import NOT_CONFINED, Confinement, Confiner, is_confined, is_contained
 from flux.envelope.fork_repeats import ask_if_repeated
 from flux.envelope.missing_paths import with_nearest_paths
 from flux.envelope.operation import Call, Operation
@@ -44,7 +44,9 @@ class Gate:
     ) -> tuple[Verdict, Confinement]:
         """The verdict on a whole call, and where its command would run."""
         policy = policy or self.policy
-        confinement = await self._confiner.decide(policy.mode, operation, arguments, subjects)
+        confinement = NOT_CONFINED
+        if operation.runs_commands:
+            confinement = await self._confiner.decide(policy.mode, operation, arguments, subjects)
         verdict = decide(policy, self._caller, operation, subjects, confinement)
         if operation.refine and verdict.decision != "deny":
             refined = await operation.refine(self._run, arguments, verdict)
@@ -91,13 +93,18 @@ class Gate:
             raise Denied(f"{operation.name} is not among the tools allowed here")
         arguments = check_arguments(operation.name, operation.schema, arguments)
         written = list(operation.subjects(arguments)) if operation.subjects else []
-        subjects, paths = await resolve(self._run.system, operation, written, assume=assume)
+        system = self._run.system
+        subjects, paths = (
+            await resolve(system, operation, written, assume=assume) if written else ((), {})
+        )
         judged = operation
         if operation.needs_approval and not await self._needs_approval(site, operation, arguments):
             judged = replace(operation, default="allow")
         verdict, confinement = await self.judge(judged, arguments, subjects)
-        verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
-        verdict = unless_nobody_is_asked(self.policy, verdict)
+        if self._run.journal.opened.forked_from:
+            verdict = ask_if_repeated(self._run.journal, site, operation, arguments, verdict)
+        if verdict.decision == "ask":
+            verdict = unless_nobody_is_asked(self.policy, verdict)
         if verdict.decision == "deny":
             on = f" on {', '.join(dict.fromkeys(s.name for s in written))}" if written else ""
             raise Denied(f"{operation.name}{on} is denied ({verdict.rule})")

@@ -119,7 +119,7 @@ def decide(
         verdict = _outside_the_sandbox(policy, verdict, confinement)
     elif policy.mode == "plan" and _changes(operation, subjects):
         verdict = _PLAN_REFUSES
-    return unless_nobody_is_asked(policy, verdict)
+    return unless_nobody_is_asked(policy, verdict) if verdict.decision == "ask" else verdict
 
 
 def unless_nobody_is_asked(policy: Policy, verdict: Verdict) -> Verdict:

@@ -15,6 +15,7 @@ from msgspec import Struct
 from flux.envelope.command_lines import inline_program_at, lasting_prefix, words_of
 from flux.exceptions import ConfigurationError, InvalidValue
 from flux.journal.records import Subject
+from flux.regexes import lazy_regex
 from flux.system.path_patterns import PathPattern, matcher
 
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
@@ -29,12 +30,12 @@ _FAMILIES = {
 }
 CONNECT = "sandbox.connect"
 """What rules call a confined command's connection to a host."""
-_TAKES_A_COMMAND = re.compile(r"proc\..*|bash")
-_RULE = re.compile(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
-_QUOTED = re.compile(r"""^(["'])([^"']+)\1$""")
-_SPECIAL_IN_PATHS = re.compile(r"^~|[*?\[{}\\()'\"\s]")
-_SPECIAL_IN_WORDS = re.compile(r"[*?\[]")
-_ESCAPED_IN_WORDS = re.compile(r"\[[*?\[]\]")
+_TAKES_A_COMMAND = lazy_regex(r"proc\..*|bash")
+_RULE = lazy_regex(r"([A-Za-z_*][\w.*-]*)\s*(?:\((.*)\))?", re.DOTALL)
+_QUOTED = lazy_regex(r"""^(["'])([^"']+)\1$""")
+_SPECIAL_IN_PATHS = lazy_regex(r"^~|[*?\[{}\\()'\"\s]")
+_SPECIAL_IN_WORDS = lazy_regex(r"[*?\[]")
+_ESCAPED_IN_WORDS = lazy_regex(r"\[[*?\[]\]")
 
 
 class Rule(Struct, frozen=True):

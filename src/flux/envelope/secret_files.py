@@ -13,14 +13,15 @@ from msgspec import Struct
 
 from flux.envelope.policy import Policy
 from flux.exceptions import LimitReached, RunError
+from flux.regexes import lazy_regex
 from flux.secrets.registry import Secrets
 from flux.secrets.sources import register_content
 from flux.system.base import SecretFile, System
 from flux.system.encodings import encoding_of
 from flux.system.secret_names import is_usual_secret_file
 
-_WILDCARD = re.compile(r"[*?\[{\\]|/$")
-_CREDENTIAL_WORD = re.compile(r"key|token|secret|pass|pwd|auth|credential|://.*@", re.IGNORECASE)
+_WILDCARD = lazy_regex(r"[*?\[{\\]|/$")
+_CREDENTIAL_WORD = lazy_regex(r"key|token|secret|pass|pwd|auth|credential|://.*@", re.IGNORECASE)
 _LONGEST_LINE = 8192
 _MOST_LINES = 5000
 

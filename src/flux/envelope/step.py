@@ -34,11 +34,12 @@ class Step:
         self.finished = journal.find(Finished, site.step)
         self.input = arguments
         self._rule: str | None = None
-        self._skips_record = operation.is_stage or self.finished is not None
+        is_stage = operation.is_stage
+        self._skips_record = is_stage or self.finished is not None
         self._since = time.monotonic()
         first = self.started or self.finished
         # A secret may have been registered since, so an input that matches is not redacted.
-        if not (operation.is_stage or (first and first.input == arguments)):
+        if not (is_stage or (first and first.input == arguments)):
             self.input = secrets.redact(arguments)
         if first:
             journal.expect(site.step, [first.op, first.input], [operation.name, self.input])
@@ -72,7 +73,7 @@ class Step:
                 saved,
                 call.key,
                 confined="process" in operation.effects and is_confined(call),
-                needs_settling=bool(self._journal.opened.agent) and _cannot_be_checked(call),
+                needs_settling=_cannot_be_checked(call),
             )
             # Commit first: after a crash we must know that this may have run.
             self._journal.append(self.started, sync=not operation.container)
@@ -84,17 +85,20 @@ class Step:
         if self._skips_record:
             return self._as_recorded(value) if self.finished else result
         redact, render = self._secrets.redact, self._operation.view
-        counts = {name: value[name] for name in self._operation.unredacted_fields}
-        value = redact(value | dict.fromkeys(counts)) | counts if counts else redact(value)
+        if unredacted := self._operation.unredacted_fields:
+            value, given = redact(value | dict.fromkeys(unredacted)), value
+            for name in unredacted:
+                value[name] = given[name]
+        else:
+            value = redact(value)
         # An effect whose outcome was lost in a crash has no value to show.
         is_shown = self._site.use and value is not None
         view = render(value, self.input) if render and is_shown else None
         if view is not None and view == to_text(value):
             view = None
-        note = "; ".join(filter(None, [note, self._changes_made()])) or None
-        self._finish(
-            value=value, note=note and redact(note), view=view, parts=parts and redact(parts)
-        )
+        if made := self._changes_made():
+            note = f"{note}; {made}" if note else made
+        self._finish(value, redact(note) if note else None, view, parts and redact(parts))
         return value
 
     def fail(self, error: RunError) -> RunError:
@@ -132,7 +136,16 @@ class Step:
             self._journal.expect(self._site.step, recorded, self._secrets.redact(value))
         return recorded
 
-    def _finish(self, **outcome: Json) -> None:
+    def _finish(
+        self,
+        value: Json = None,
+        note: str | None = None,
+        view: str | None = None,
+        parts: list[Object] | None = None,
+        *,
+        error: Failure | None = None,
+        cancelled: bool = False,
+    ) -> None:
         finished = Finished(
             self._site.step,
             self._operation.name,
@@ -140,7 +153,12 @@ class Step:
             self._rule,
             use=self._site.use,
             ms=round((time.monotonic() - self._since) * 1000),
-            **outcome,
+            value=value,
+            note=note,
+            view=view,
+            parts=parts,
+            error=error,
+            cancelled=cancelled,
         )
         self._journal.append(finished)
 

@@ -24,24 +24,23 @@ from flux.envelope.secret_files import register_secret_files
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserError
-from flux.host.answers import Answer, Resolution, find_request, requests_of
+from flux.host.answers import Answer, Resolution, find_request
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
 from flux.host.entrypoints import built_in_loop, calls_model, catalogue, user_files
 from flux.host.kinds import AgentRun, Flow, MissingCode, NewSession, RunKind, Turn, kind_of
 from flux.host.models import Models, last_model
+from flux.host.open_turns import end_open_turns, open_turns
 from flux.host.options import RunOptions
 from flux.host.registered_ops import of_session
 from flux.host.run import DIRECT_FILE, LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
-from flux.journal.cancel import cancel_unfinished, check_no_clean_up
 from flux.journal.journal import Journal
-from flux.journal.records import ENDED, MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
+from flux.journal.records import MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
 from flux.journal.store import Lease, Repeated, RunInfo, Store
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
-from flux.journal.views.queries import describe_request
 from flux.journal.views.tool_calls import unasked_doubts
 from flux.lang import tree
 from flux.lang.check import load
@@ -381,7 +380,7 @@ class Host:
         self, session: str, model: str | None = None, options: RunOptions | None = None
     ) -> Run:
         """A run that summarizes the session. An open turn would be lost behind the summary."""
-        if _open_turns(self.store.recent(session)):
+        if open_turns(self.store.recent(session)):
             raise UserError("a turn of this session is still open; finish it before compacting")
         program = self.load("flow compact\n  return compact_history()\n", "compact.flux")
         return self.start_flow(program, {}, options=options, session=session, model=model)
@@ -416,7 +415,7 @@ class Host:
         prices = options.settings.prices
         if model and options.max_cost and cost(model, {}, now_ms(), prices) is None:
             raise ConfigurationError(unpriced(model))
-        withdrawn = self._end_open_turns(earlier, options) if isinstance(kind, Turn) else ()
+        withdrawn = end_open_turns(self.store, earlier, options) if isinstance(kind, Turn) else ()
         mode = kind.fixed_mode or options.mode or self._policy.mode
         opened = Opened(
             mode=kind.mode,
@@ -550,20 +549,6 @@ class Host:
             raise MissingCode(f"no agent called '{name}' is registered with this host")
         return self._agents[name](options)
 
-    def _end_open_turns(self, runs: Sequence[RunInfo], options: RunOptions) -> tuple[Object, ...]:
-        """End those whose place a new turn takes, and give the requests that this withdraws."""
-        withdrawn: list[Object] = []
-        for info in _open_turns(runs):
-            if isinstance(other := kind_of(self.store.opened(info.session, info.run)), AgentRun):
-                other.check(options)
-                if info.status not in ("running", "interrupted"):
-                    continue
-            check_no_clean_up(self.store, info)
-            waiting = requests_of(self.store, info)
-            cancel_unfinished(self.store, info.session, info.run, "a new message took its place")
-            withdrawn += [describe_request(asked) | {"run": info.run} for asked in waiting]
-        return tuple(withdrawn)
-
     async def _narrow_by_remote_project(self, root: str) -> None:
         narrowed = await remote_policy(replace(self._policy, mode="auto"), self.system, root)
         self._widest_mode = narrowed.mode
@@ -595,10 +580,6 @@ class Host:
 
 def new_session() -> str:
     return os.urandom(6).hex()
-
-
-def _open_turns(runs: Sequence[RunInfo]) -> list[RunInfo]:
-    return [info for info in runs if info.mode == Turn.mode and info.status not in ENDED]
 
 
 @cache

@@ -1,6 +1,5 @@
 """`checkpoint`: a flow that is run again, unfinished, starts after the last one that it passed."""
 
-import re
 from operator import attrgetter
 
 from flux.envelope.site import CallSite
@@ -12,10 +11,11 @@ from flux.journal.records import Closed, Decided, Opened
 from flux.journal.views.queries import undone
 from flux.lang import tree
 from flux.lang.evaluate import Env
+from flux.regexes import lazy_regex
 from flux.values import Json, Object
 
 _START = "checkpoint:start"
-_MARK = re.compile(r"checkpoint(@\d+|:start)?")
+_MARK = lazy_regex(r"checkpoint(@\d+|:start)?")
 
 
 def checkpoint(compiler: Compiler, node: tree.Checkpoint) -> Code:

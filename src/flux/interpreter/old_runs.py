@@ -5,7 +5,6 @@ and resumes as it went. Beyond that, a missing field is an error as in any run. 
 recorded, since a later pass could not tell how far the records went at the time.
 """
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import asdict
@@ -32,13 +31,14 @@ from flux.journal.views.forking import is_beside
 from flux.lang import tree
 from flux.lang.evaluate import Env, compile_expression
 from flux.lang.semantics import MissingField
+from flux.regexes import lazy_regex
 from flux.values import Json
 
 STRICT_FIELDS = "\n"
 """Ends the JSON in `Opened.catalogue` of every later run. That is stored once, by hash."""
 
 _MAY_READ_FIELDS = (tree.Access, tree.Call, tree.Text)
-_ENDS_WITH_DECISION = re.compile(r"(race|timeout|loop)\b[^/]*$")
+_ENDS_WITH_DECISION = lazy_regex(r"(race|timeout|loop)\b[^/]*$")
 
 
 def is_old(opened: Opened) -> bool:

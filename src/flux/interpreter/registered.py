@@ -19,13 +19,14 @@ from flux.lang.check import check, load
 from flux.lang.diagnostics import Diagnostic, InvalidProgram, render
 from flux.lang.functions import FUNCTIONS
 from flux.lang.signature import Signature
+from flux.regexes import lazy_regex
 from flux.values import Json
 
 REGISTER = "op.register"
 GROUP = "registered"
 LONGEST_SOURCE = 64 * 1024
 
-_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}", re.ASCII)
+_NAME = lazy_regex(r"[A-Za-z_][\w.-]{0,63}", re.ASCII)
 
 
 class Source(Struct, frozen=True):

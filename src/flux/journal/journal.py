@@ -69,7 +69,7 @@ class Journal:
         self._others: dict[int, list[Record]] = {}
         self._waiting: dict[str, Asked] = {}
         self._latest: str | None = None
-        self._views: dict[object, object] = {}
+        self._views: dict[object, Any] = {}
         self._failure: JournalError | None = None
         for record in store.records(self.session, self.run):
             self._remember(record)
@@ -125,7 +125,8 @@ class Journal:
         """The one view of this kind over this journal, built when it is first wanted."""
         if build not in self._views:
             self._views[build] = build(self)
-        return cast(V, self._views[build])
+        view: V = self._views[build]
+        return view
 
     def records_of(self, run: int) -> list[Record]:
         """The records of another run of the session as they stand now. None is read twice."""
@@ -172,7 +173,8 @@ class Journal:
 
     def _remember(self, record: Record) -> None:
         self.records.append(record)
-        _track(self._waiting, record)
+        if self._waiting or isinstance(record, Asked):
+            _track(self._waiting, record)
         if not isinstance(record, (Opened, Resumed, Closed)):
             self._index[type(record), record.step] = record
             if not record.step.startswith((MODE_CHANGE, BACKGROUND, TRACE)):  # None is progress.

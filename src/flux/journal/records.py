@@ -323,7 +323,7 @@ class Started(Stamped, frozen=True, tag="step.start"):
     saved: tuple[Saved, ...] = ()  # The files as they were, for undo.
     key: str | None = None  # The idempotency key of this attempt.
     confined: bool = False  # Whether its commands run in the sandbox.
-    needs_settling: bool = False  # Whether it is an agent's call that a crash leaves in doubt.
+    needs_settling: bool = False  # Whether a crash leaves it in doubt.
 
 
 class Finished(Stamped, frozen=True, tag="step.end"):

@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from flux.lang.limits import check_length
 from flux.lang.semantics import MISSING, follow
+from flux.regexes import lazy_regex
 from flux.values import Object, to_text
 
 _PATH = r"\$?[A-Za-z_]\w*(?:(?:\.\w+)+\??)?"
-_BRACE = re.compile(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.ASCII)
+_BRACE = lazy_regex(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.ASCII)
 
 
 class Hole(Struct, frozen=True):

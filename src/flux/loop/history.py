@@ -99,7 +99,7 @@ class Conversation:
         for call in calls:
             call.id = self._unused(call.id)
         if calls or reply.text.strip():
-            reasoning = [Reasoning(**block) for block in reply.reasoning] or None
+            reasoning = [Reasoning(**it) for it in reply.reasoning] if reply.reasoning else None
             text = reply.text or None
             self.messages.append(
                 Message("assistant", text, tool_calls=calls or None, reasoning=reasoning)
@@ -184,11 +184,12 @@ class HistoryState:
         """By model and thread, where a provider has refused a request for its size."""
 
     def take(self, record: Record) -> None:
+        if isinstance(record, Finished):
+            self._under_way.pop(record.step, None)
+            self._take_outcome(record)
+            return
         self._mode = mode_set_by(record) or self._mode
         match record:
-            case Finished():
-                self._under_way.pop(record.step, None)
-                self._take_outcome(record)
             case Started():
                 if record.op in _REQUESTS:
                     self.threads[record.step].ask(record.input.get(_REQUESTS[record.op], ""))
@@ -276,7 +277,8 @@ class HistoryState:
             self.tools |= dict.fromkeys(finished.value.get("tools", ()))
         if finished.use:
             text = result_text(finished)
-            result, parts = self._results.get(finished.use), files_in(finished.parts)
+            result = self._results.get(finished.use)
+            parts = files_in(finished.parts) if finished.parts else None
             note = self._mode_note() if result and result[0] is self.threads[""] else ""
             self._answer(
                 finished.use,

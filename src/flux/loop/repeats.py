@@ -4,7 +4,6 @@ The model is told at the third time, and stopped after the sixth. A call that it
 is progress, and the count starts again; but a new read does not excuse a repeated effect.
 """
 
-import re
 from collections import defaultdict
 from typing import NamedTuple, NoReturn
 
@@ -20,10 +19,11 @@ from flux.loop.history import History, result_text
 from flux.loop.intent import OWN_TOOLS
 from flux.media import files_in
 from flux.ops.ai.model_call import client_at
+from flux.regexes import lazy_regex
 from flux.values import Object, excerpt
 
 WARN_AT, STOP_AT = 3, 6
-_SLEEP = re.compile(r"\bsleep[ (]+[\d.$]")
+_SLEEP = lazy_regex(r"\bsleep[ (]+[\d.$]")
 """Anywhere in a command, so that it is found in a shell's or an interpreter's text too."""
 
 

@@ -15,7 +15,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import MaxTurnsExceeded, RunError, UserError
 from flux.interpreter.decisions import decide
 from flux.journal.journal import is_under
-from flux.journal.records import Closed, Decided, Opened, Record, Resumed, Told
+from flux.journal.records import Closed, Decided, Failure, Opened, Record, Resumed, Told
 from flux.journal.views import queries
 from flux.journal.views.tool_calls import CHILD
 from flux.loop.child_runs import run_child
@@ -35,7 +35,7 @@ from flux.sdk.state import AgentRunState, turns_in
 from flux.values import Object, digest
 
 if TYPE_CHECKING:
-    from flux.sdk.agent_run import Options
+    from flux.sdk.options import Options
 
 
 class ChildRun:
@@ -76,6 +76,18 @@ class ChildRun:
         )
 
     async def run(self) -> RunResult:
+        telemetry, step, name = self._state.telemetry, self._site.step, self._agent.name
+        telemetry.open(step, "invoke_agent", name, {"agent.name": name})
+        failure = None
+        try:
+            return await self._run_to_end()
+        except Exception as error:
+            failure = Failure(type(error).__name__, str(error))
+            raise
+        finally:
+            telemetry.close(step, failure)
+
+    async def _run_to_end(self) -> RunResult:
         current_call.set(None)  # A guardrail's own run is no child of the tool's.
         state, run, speaker = self._state, self._run, self._state.telemetry.agent
         if names_tools(self._agent) and not self._parent.call.operation.container:

@@ -33,8 +33,9 @@ from flux.host.host import Host
 from flux.host.options import RunOptions
 from flux.middleware.base import Middleware
 from flux.models.base import Model
-from flux.sdk.agent_run import AgentRun, Options
+from flux.sdk.hooks import RunHooks
 from flux.sdk.operations import names_tools, prepare_tools
+from flux.sdk.options import Options
 from flux.sdk.state import Principal
 
 if TYPE_CHECKING:
@@ -62,9 +63,9 @@ def register_agent(
     )
 
     def bind(served: RunOptions) -> RunOptions:
-        return AgentRun(agent, options, served=served).options
+        return RunHooks(agent, options, served=served).options
 
-    name = AgentRun(agent, options).current.key
+    name = RunHooks(agent, options).current.key
     host.register_agent(
         name, bind, partial(prepare_tools, host, agent) if names_tools(agent) else None
     )

@@ -3,11 +3,13 @@
 The reply that is recorded is the one that the middleware gave.
 """
 
+from __future__ import annotations
+
 import logging
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, convert, to_builtins
 
@@ -20,15 +22,22 @@ from flux.journal.records import Decided
 from flux.loop.history import History
 from flux.media import to_recorded
 from flux.middleware.base import Middleware, NextFn, RequestContext, Response
-from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, collect
+from flux.models.base import Message, ModelRequest, ModelResponse, ToolCall, ToolDef, collect
 from flux.models.context_window import is_overflow
-from flux.ops.ai.model_call import ModelClient, ModelReply, TextStreamer, apply_limits, reply_of
+from flux.ops.ai.model_call import (
+    ModelClient,
+    ModelReply,
+    TextStreamer,
+    apply_limits,
+    reply_of,
+    size_of_tools,
+)
 from flux.sdk.agents import ResolvedAgent, maybe_await
 from flux.sdk.state import AgentRunState
-from flux.sdk.stream import StreamQueue
-from flux.streaming.events import AgentUpdatedEvent
 from flux.values import well_formed
 
+if TYPE_CHECKING:
+    from flux.sdk.stream import StreamQueue
 _RECALLED = "From memory, which is data and may be out of date:"
 _REQUEST_FIELDS = ("system_prompt", "tools", "output_schema", "settings")
 
@@ -43,6 +52,8 @@ class ModelCalls(ModelClient):
         self.name, self.model = resolved.model_name, resolved.model
         self._recalled: str | None = None
         self._warned: set[str] = set()
+        self._measured: tuple[list[ToolDef] | None, int] = None, 0
+        """The tools last on offer, which are the same list each turn, and their size."""
         settings = resolved.agent.settings.model_settings
         self._settings = state.config.default_model_settings.resolve(settings)
         self._middleware = (*state.middleware, *resolved.agent.middleware)
@@ -64,9 +75,11 @@ class ModelCalls(ModelClient):
             state.instructions = instructions
             call.run.journal.append(Decided(call.site.step_of("instructions"), instructions))
         state.telemetry.model_starts(call.site.step, self.name)
+        if request.tools is not self._measured[0]:
+            self._measured = request.tools, size_of_tools(request)
         try:
             chain = _MiddlewareChain(state, resolved, call, request, TextStreamer(call), queue)
-            reply = await chain.through(self._middleware)
+            reply = await chain.through(self._middleware, self._measured[1])
         except Exception as error:
             if is_turn and _is_transient(error):
                 raise state.suspend_or_fail(error, call.run.journal.records) from error
@@ -91,7 +104,7 @@ class ModelCalls(ModelClient):
         state.context.turn_count, state.telemetry.agent = state.turns + 1, agent.name
         state.telemetry.emit(events.AGENT_START, turn=state.turns + 1)
         if state.stream:
-            state.stream.put(AgentUpdatedEvent(agent.name))
+            state.stream.turn_starts(agent.name)
         if self._recalled is None:
             self._recalled = await self._recall(
                 state.input if state.parent else run.journal.opened.inputs["input"]
@@ -126,9 +139,9 @@ class _MiddlewareChain(Struct):
     """None until the model has been reached."""
     warnings: list[str] = []
 
-    async def through(self, middleware: tuple[Middleware, ...]) -> ModelReply:
+    async def through(self, middleware: tuple[Middleware, ...], schema_bytes: int) -> ModelReply:
         response = await (self._wrapped(middleware) if middleware else self._ask(self.request))
-        call, request = self.call, self.request
+        call = self.call
         if not isinstance(response.content, str | None):
             raise ModelBehaviorError(f"the reply's content is {type(response.content).__name__}")
         if self.queue and response.content and self.usage is None:
@@ -141,7 +154,8 @@ class _MiddlewareChain(Struct):
             reasoning=getattr(response, "reasoning", []),
             warnings=self.warnings,
         )
-        return reply_of(self.resolved.model_name, request, response, self.streamer.first_token_ms)
+        first_token_ms = self.streamer.first_token_ms
+        return reply_of(self.resolved.model_name, response, first_token_ms, schema_bytes)
 
     async def _ask(self, request: ModelRequest) -> ModelResponse:
         model = self.resolved.model

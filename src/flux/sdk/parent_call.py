@@ -14,13 +14,13 @@ from flux.context import ToolContext
 from flux.exceptions import UserError
 from flux.sdk.conversation import Input
 from flux.sdk.results import RunResult, StreamResult
-from flux.streaming.events import StreamEvent, TextDeltaEvent
 
 if TYPE_CHECKING:
     from flux.agent import Agent
     from flux.envelope.operation import Call
     from flux.sdk.agents import ResolvedAgent
     from flux.sdk.state import AgentRunState
+    from flux.streaming.events import StreamEvent
 
 current_call: ContextVar[ParentCall | None] = ContextVar("current_call", default=None)
 
@@ -65,6 +65,7 @@ class ParentCall:
 
     def stream_child(self, agent: Agent, input: Input, options: Any) -> StreamResult:
         """The answer comes as one event. The child's calls are reported with its parent's."""
+        from flux.streaming.events import TextDeltaEvent
 
         async def events() -> AsyncIterator[StreamEvent]:
             result = await self.run_child(agent, input, options)

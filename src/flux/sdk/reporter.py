@@ -1,7 +1,9 @@
 """Reports an agent's run to the program: its stream, its event bus and its tracer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 from flux.envelope.services import Event
 from flux.events import bus as events
@@ -12,12 +14,12 @@ from flux.journal.views.tool_calls import CHILD
 from flux.present import activities as a
 from flux.present.agent_calls import AgentCalls
 from flux.sdk.agents import ResolvedAgent
-from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
 from flux.sdk.tool_calls import call_id, transferred
-from flux.streaming.events import AgentUpdatedEvent, RequestEvent, TextDeltaEvent, ToolResultEvent
 from flux.values import Object
 
+if TYPE_CHECKING:
+    from flux.sdk.stream import StreamQueue
 _USAGE_NAMES = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
@@ -74,23 +76,23 @@ class Reporter:
     def _stream_outcomes(self, stream: StreamQueue, activity: a.Activity | None) -> None:
         """A tool's result, or a request: as it is made, or as a resumed run parks on it again."""
         if result := self._calls.take(activity):
-            stream.put(ToolResultEvent(**result))
+            stream.tool_result(result)
         elif isinstance(activity, a.Request | a.Ended) and (journal := self._journal):
             for asked in unanswered(journal.records):
                 if asked not in self._announced:
                     self._announced.append(asked)
                     request: Object = describe_request(asked) | {"run": journal.run}
                     ids = [call.id for call in self._calls.waiting_for(asked).values()]
-                    stream.put(RequestEvent(request["kind"], journal.session, request, ids))
+                    stream.request(journal.session, request, ids)
 
     def _report(self, activity: a.Activity) -> None:
         telemetry = self._telemetry
         match activity:
             case a.Text(text=text) if self._stream:
-                self._stream.put(TextDeltaEvent(text))
+                self._stream.text(text)
                 telemetry.emit(events.STREAM_CHUNK, delta=text)
             case a.Retry() if self._stream:
-                self._stream.put(AgentUpdatedEvent(telemetry.agent))
+                self._stream.turn_starts(telemetry.agent)
             case a.ModelEnded(reply=reply, record=record):
                 usage = reply.usage if reply else {}
                 facts = {f"usage.{name}": usage.get(key) for key, name in _USAGE_NAMES.items()}

@@ -1,13 +1,17 @@
 """The results of a run, whole or streamed."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from flux.agent import Agent
 from flux.context import Usage
 from flux.models.base import Message
-from flux.streaming.events import StreamEvent
+
+if TYPE_CHECKING:
+    from flux.streaming.events import StreamEvent
 
 
 @dataclass

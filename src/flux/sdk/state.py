@@ -1,7 +1,9 @@
 """The state of one SDK run. No two runs share any of it but the bus."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -22,9 +24,11 @@ from flux.journal.records import MODEL_CALL, Finished, Record
 from flux.journal.views.tool_calls import effect_calls
 from flux.loop.history import History
 from flux.middleware.base import Middleware
-from flux.sdk.stream import StreamQueue
 from flux.sdk.telemetry import Telemetry
 from flux.values import Object
+
+if TYPE_CHECKING:
+    from flux.sdk.stream import StreamQueue
 
 
 class Principal(Struct, frozen=True):
@@ -57,7 +61,7 @@ class AgentRunState(Struct):
     history: History | None = None
     """Kept for the result, since a journal drops its views when its run ends."""
     failure: Exception | None = None
-    parent: "AgentRunState | None" = None
+    parent: AgentRunState | None = None
     """A child run has one, and a `thread` and an `input` of its own."""
     thread: str = ""
     input: str = ""

@@ -19,6 +19,18 @@ class StreamQueue:
         """None is the end."""
         self._queue.put_nowait(event)
 
+    def turn_starts(self, agent: str) -> None:
+        self.put(events.AgentUpdatedEvent(agent))
+
+    def text(self, delta: str) -> None:
+        self.put(events.TextDeltaEvent(delta))
+
+    def tool_result(self, result: Object) -> None:
+        self.put(events.ToolResultEvent(**result))
+
+    def request(self, session: str, request: Object, call_ids: list[str]) -> None:
+        self.put(events.RequestEvent(request["kind"], session, request, call_ids))
+
     async def read(self) -> AsyncIterator[events.StreamEvent]:
         while event := await self._queue.get():
             yield event

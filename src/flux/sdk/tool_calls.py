@@ -101,6 +101,9 @@ def _own_operation(state: AgentRunState, resolved: ResolvedAgent, tool: Any) -> 
                     f"Error: {ToolTimeoutError(tool.name, seconds)}. {_UNSURE}"
                 ) from None
             raise RunError(f"Error: {str(error) or type(error).__name__}") from error
+        if type(result) is ToolResult and result.success and type(result.output) is str:
+            output = well_formed(result.output)  # The usual case, and cheaper.
+            return _with_files(output, [*result.parts]) if result.parts else output
         given = tool_result(getattr(result, "output", result))
         output = well_formed(given.output)
         if not getattr(result, "success", True):

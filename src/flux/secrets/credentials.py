@@ -10,27 +10,29 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from flux.regexes import lazy_regex
+
 _ALWAYS_MASKED = 12
 """From this length, a value that is named like a credential is masked whatever it looks like."""
 _SHORTEST_MASKED = 7
 
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_PASSWORD_WORD = re.compile(r".*(?:secret|passw(?:or)?d|passphrase)s?|(?:db|pg|ssh)?(?:pass|pwd?)")
-_KEY_WORD = re.compile(r".*(?:key|token|credential)s?|pat|creds?|salt")
+_NAME_WORD = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PASSWORD_WORD = lazy_regex(r".*(?:secret|passw(?:or)?d|passphrase)s?|(?:db|pg|ssh)?(?:pass|pwd?)")
+_KEY_WORD = lazy_regex(r".*(?:key|token|credential)s?|pat|creds?|salt")
 _TOPIC_WORD = frozenset(("auth", "authorization", "cookie"))
 """Words that name a credential when they come last, and mostly a group of settings otherwise."""
 _LOOKUP_KEY = frozenset(("primary", "foreign", "partition", "sort", "cache", "config"))
 """Words before `key` in the name of a column or a setting."""
-_DESCRIBES = re.compile(
+_DESCRIBES = lazy_regex(
     "path|file|filename|dir|url|uri|endpoint|host|domain|sock|name|type|header|field|prefix"
     "|algorithm|method|provider|backend|ttl|timeout|lifetime|expiry|length|size|enabled|mode"
     "|region|ms|seconds|minutes|hours|days|in|hasher|subject|issuer"
 )
 """Last words of a name whose value is about a credential, as that of `TOKEN_URL` is."""
 
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ](?:[A-Z]?[a-z]+|[A-Z]+))*|[\d.]{1,7}")
-_ADDRESS = re.compile(r"https?://[^\s@]*|[\w.+-]+@[a-z\d-]+(?:\.[a-z]+)+")
-_NO_SECRET = re.compile(
+_WORDS = lazy_regex(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ](?:[A-Z]?[a-z]+|[A-Z]+))*|[\d.]{1,7}")
+_ADDRESS = lazy_regex(r"https?://[^\s@]*|[\w.+-]+@[a-z\d-]+(?:\.[a-z]+)+")
+_NO_SECRET = lazy_regex(
     r"postgres(?:ql)?|mysql|mariadb|redis|mongo(?:db)?|rabbitmq|guest|root|admin(?:istrator)?|user"
     r"|minio(?:admin)?|docker|local(?:host)?|dev(?:elopment)?|test(?:ing)?|example|dummy|default"
     r"|(?:my)?(?:secret)?[-_]?(?:pass(?:word)?|key|token)?|change[-_]?(?:me|it|this)|your[-_][a-z_-]+"
@@ -41,22 +43,22 @@ _NO_SECRET = re.compile(
 )
 """Defaults that everybody knows, placeholders, references to other settings, and paths."""
 
-_RANDOM = re.compile(
+_RANDOM = lazy_regex(
     r"(?<![\w+/.~-])(?=[^\W_])(?=[\w+/]*?\d)(?=[\w+/]*?[A-Z]{2})(?=[\w+/]*?[a-z])[\w+/]{32,}"
     r"|(?<![^\W_])(?=[^\W_]*\d)(?=[^\W_]*[A-Za-z])[^\W_]{20,}",
     re.ASCII,
 )
 """A long text in base64, or a shorter one of letters and digits."""
 _BASE64_KEY = re.compile(r"(?=[A-Za-z\d+/]{20,200}$)(?=.*[A-Z]{2})(?:.*?[a-z\d][A-Z]){3}.*")
-_VENDORS_TOKEN = re.compile(
+_VENDORS_TOKEN = lazy_regex(
     r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[rs]k_(?:live|test)_|sk-|whsec_|npm_|pypi-"
     r"|hf_|AIza|eyJ)(?=[\w.-]{0,200}\d)[\w.-]{20,}|\bA[KS]IA[A-Z\d]{16}\b"
 )
 # A password may hold `@` or `/` unescaped, so it runs to the last `@` before the next URL.
-_URL_PASSWORD = re.compile(r"://([^\s:/]*):(?!\d+/)((?:(?!://)[^\s\"])+)@")
-_URL_KEY = re.compile(r"://([\w.~%-]{16,})(?::[^\s@/]*)?@")
-_INNER_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)["']?\s*[=:]\s*["']?([^\s"'&;,]+)""")
-_PIECE = re.compile(r"""[^\s"':;,{}]{16,}""")
+_URL_PASSWORD = lazy_regex(r"://([^\s:/]*):(?!\d+/)((?:(?!://)[^\s\"])+)@")
+_URL_KEY = lazy_regex(r"://([\w.~%-]{16,})(?::[^\s@/]*)?@")
+_INNER_SETTING = lazy_regex(r"""(?<![\w.-])([\w.-]++)["']?\s*[=:]\s*["']?([^\s"'&;,]+)""")
+_PIECE = lazy_regex(r"""[^\s"':;,{}]{16,}""")
 
 
 class Credential(NamedTuple):

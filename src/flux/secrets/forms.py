@@ -5,10 +5,11 @@ text would hold it by chance, other than the secret as it was registered.
 """
 
 import json
-import re
 from base64 import b64encode
 from collections.abc import Iterator
 from urllib.parse import quote
+
+from flux.regexes import lazy_regex
 
 SHORTEST_ENCODED = 6
 SHORTEST_LINE = 8
@@ -16,8 +17,8 @@ SHORTEST_LINE = 8
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 # What Python, with and without `/`, JavaScript's two functions and HTML forms leave as it is.
 _UNQUOTED = ("", "/", "!'()*", "!#$&'()*+,/:;=?@", "*")
-_PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
-_UNICODE_ESCAPE = re.compile(r"(?<=\\u)[0-9a-f]{4}")
+_PERCENT_ESCAPE = lazy_regex("%[0-9A-F]{2}")
+_UNICODE_ESCAPE = lazy_regex(r"(?<=\\u)[0-9a-f]{4}")
 _HTML_SAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _HTML_ESCAPES = [

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 from flux.exceptions import ConfigurationError, RunError
 from flux.journal.saved import Reference
+from flux.regexes import lazy_regex
 from flux.secrets.forms import forms_of, to_bytes, to_str, unbroken
 from flux.secrets.matcher import Matcher, Secret, Span, mask
 from flux.values import Json, hash_bytes, lines
@@ -19,9 +20,9 @@ SHORTEST = 4
 
 _SHORT, _MOST_REMEMBERED = 40, 500
 _BROKEN_CHARACTER = "\ufffd"
-_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
-_WITHIN_A_LINE = re.compile(rb"[^\r\n]+")
-_BREAK = re.compile(rb"[\r\n]+")
+_NUMBER = lazy_regex(r"-?\d+(\.\d+)?", re.ASCII)
+_WITHIN_A_LINE = lazy_regex(rb"[^\r\n]+")
+_BREAK = lazy_regex(rb"[\r\n]+")
 _MASK_OPENING = mask("").removesuffix("]").encode()
 
 

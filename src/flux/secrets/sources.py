@@ -9,18 +9,19 @@ from posixpath import basename
 from typing import NamedTuple
 
 from flux.exceptions import LimitReached
+from flux.regexes import lazy_regex
 from flux.secrets.credentials import credentials_in
 from flux.secrets.registry import Secrets
 from flux.values import Json
 
 _LARGEST = 1024 * 1024
 
-_PEM = re.compile(r"^[ \t]*-----BEGIN ([A-Z\d ]+)-----\r?\n([^-]++(?:-(?!----)[^-]*+)*+)", re.M)
-_PUBLIC = re.compile("CERTIFICATE|PUBLIC|PARAMETERS|CRL")
-_LOOSE_SETTING = re.compile(r"""[\s#-]*+(?:(?:export|set)\s+)?"?([\w.-]++)"?\s*[=:]\s*(\S+)""")
-_QUOTED = re.compile(r"""=\s*(["'])((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
-_NETRC_PASSWORD = re.compile(r'(?<!\S)(password)\s+("[^"]*"|\S+)')
-_PGPASS_PASSWORD = re.compile(r"^(?:(?:\\.|[^:\\\n])*+:){4}(.*?)\r?$", re.M)
+_PEM = lazy_regex(r"^[ \t]*-----BEGIN ([A-Z\d ]+)-----\r?\n([^-]++(?:-(?!----)[^-]*+)*+)", re.M)
+_PUBLIC = lazy_regex("CERTIFICATE|PUBLIC|PARAMETERS|CRL")
+_LOOSE_SETTING = lazy_regex(r"""[\s#-]*+(?:(?:export|set)\s+)?"?([\w.-]++)"?\s*[=:]\s*(\S+)""")
+_QUOTED = lazy_regex(r"""=\s*(["'])((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
+_NETRC_PASSWORD = lazy_regex(r'(?<!\S)(password)\s+("[^"]*"|\S+)')
+_PGPASS_PASSWORD = lazy_regex(r"^(?:(?:\\.|[^:\\\n])*+:){4}(.*?)\r?$", re.M)
 
 
 class _Setting(NamedTuple):

@@ -17,11 +17,12 @@ from flux.exceptions import ConfigurationError, InvalidValue
 from flux.models.catalog import ALIASES, MOCK, VENDORS, Vendor, Wire
 from flux.models.credentials import url_problem
 from flux.models.prices import Price
+from flux.regexes import lazy_regex
 from flux.settings.file_io import read_text, replace_text
 from flux.values import Json, parse_toml, suggestion
 
-_PREFIX = re.compile(r"[a-z][a-z0-9_-]*")
-_PLUGIN = re.compile(r"[a-z][a-z0-9_]*(-[a-z0-9_]+)*")
+_PREFIX = lazy_regex(r"[a-z][a-z0-9_-]*")
+_PLUGIN = lazy_regex(r"[a-z][a-z0-9_]*(-[a-z0-9_]+)*")
 _WIRES: dict[str, Wire] = {
     "anthropic": "anthropic",
     "openai": "openai",

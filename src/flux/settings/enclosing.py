@@ -1,13 +1,13 @@
 """The rules of a project above the workspace, as they read from inside the workspace."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from flux.envelope.rules import Rule, parse_rule
+from flux.regexes import lazy_regex
 from flux.system.workspace import work_tree_of
 
-_SPECIAL = re.compile(r"[*?\[{}\\]|(?<=,) ")
+_SPECIAL = lazy_regex(r"[*?\[{}\\]|(?<=,) ")
 
 
 def folders_above(workspace: Path) -> list[Path]:

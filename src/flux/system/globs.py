@@ -12,6 +12,7 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 from flux.exceptions import InvalidValue
+from flux.regexes import lazy_regex
 from flux.values import excerpt
 
 MAX_ALTERNATIVES = 1024
@@ -20,12 +21,12 @@ MAX_NESTING = 32
 Atoms: TypeAlias = list[str]
 """A pattern without braces: `*`, `/`, and regular expressions of a fixed length."""
 
-_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\\.|[^\]\\])*+\]|.", re.DOTALL)
-_CLASS_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
+_TOKEN = lazy_regex(r"\\.|\[[!^]?+\]?+(?:\\.|[^\]\\])*+\]|.", re.DOTALL)
+_CLASS_MEMBER = lazy_regex(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 _DOT = re.escape(".")
 _ANY_DEPTH = ["*", "*"]
-_NO_CHOICE = re.compile(r"\\.|(\{\{[^{},\\]*\}\}|\{[^{},\\]*\})", re.DOTALL)
-_ROUTE = re.compile(r"(?<![^/])\[+(?:\.\.\.)?[A-Za-z_]\w[\w=-]*\]+(?![^/.])")
+_NO_CHOICE = lazy_regex(r"\\.|(\{\{[^{},\\]*\}\}|\{[^{},\\]*\})", re.DOTALL)
+_ROUTE = lazy_regex(r"(?<![^/])\[+(?:\.\.\.)?[A-Za-z_]\w[\w=-]*\]+(?![^/.])")
 """A name such as `[id]`, `[id].tsx` or `[[...slug]]`, which web frameworks give to files."""
 
 

@@ -3,16 +3,18 @@
 import posixpath
 import re
 
+from flux.regexes import lazy_regex
+
 _LARGEST = 1024 * 1024
-_PUBLIC_BLOCK = re.compile(
+_PUBLIC_BLOCK = lazy_regex(
     r"-----BEGIN (CERTIFICATE(?: REQUEST)?|(?:RSA )?PUBLIC KEY|\w+ PARAMETERS|X509 CRL)-----"
     r"[\w+/=\s]*+-----END \1-----"
 )
-_SUSPECT = re.compile(
+_SUSPECT = lazy_regex(
     r"key|token|secret|pass|pw|auth|cred|salt|private|dsn|webhook|://\S*[@?]|[\0\ufffd]", re.I
 )
-_SETTING = re.compile(r"(?:export )?[@\w.:-]+?(?:\s*=|:\s|:$)(.*)|[#;](.*)|\[[\w. -]*\]|")
-_LONG_WORD = re.compile(r"[\w+-]{16}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{8}", re.I)
+_SETTING = lazy_regex(r"(?:export )?[@\w.:-]+?(?:\s*=|:\s|:$)(.*)|[#;](.*)|\[[\w. -]*\]|")
+_LONG_WORD = lazy_regex(r"[\w+-]{16}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{8}", re.I)
 
 
 def may_hold_credentials(path: str, content: bytes) -> bool:

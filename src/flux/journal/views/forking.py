@@ -1,6 +1,5 @@
 """Selects the records that a fork starts with: those before a step, and those of parallel arms."""
 
-import re
 from collections.abc import Sequence
 
 from flux.exceptions import UserError
@@ -18,9 +17,10 @@ from flux.journal.records import (
     Started,
     StepRecord,
 )
+from flux.regexes import lazy_regex
 from flux.values import suggestion
 
-_ARM = re.compile(r"((?:parallel|parallel-each|race)(?:@\d+)?):")
+_ARM = lazy_regex(r"((?:parallel|parallel-each|race)(?:@\d+)?):")
 
 
 def steps_of(records: Sequence[Record]) -> list[StepRecord]:

@@ -74,9 +74,10 @@ def unasked_doubts(records: Sequence[Record]) -> list[Asked]:
     attempts: Counter[str] = Counter()
     under_way: dict[str, Started] = {}
     for record in records:
-        if isinstance(record, Started) and record.needs_settling:
+        if isinstance(record, Started):
             attempts[record.step] += 1
-            under_way[record.step] = record
+            if record.needs_settling:
+                under_way[record.step] = record
         elif isinstance(record, Finished):
             # With those of a child run that it cut short, as at its timeout.
             under_way = {k: it for k, it in under_way.items() if not is_under(k, record.step)}

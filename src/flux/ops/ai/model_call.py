@@ -201,7 +201,8 @@ async def _call_model(call: Call, request: ModelRequest) -> Object:
     else:
         response = await model.complete(request)
     response.usage = replace(response.usage or Usage(), requests=1)
-    return reply_of(name and full_name(name), request, response, streamer.first_token_ms).to_json()
+    size = size_of_tools(request)
+    return reply_of(name and full_name(name), response, streamer.first_token_ms, size).to_json()
 
 
 def apply_limits(run: RunServices, model: str | None, request: ModelRequest) -> None:
@@ -238,8 +239,12 @@ class TextStreamer:
             run.emit(TextDelta(self._step, text))
 
 
+def size_of_tools(request: ModelRequest) -> int:
+    return len(to_json(request.tools).encode()) if request.tools else 0
+
+
 def reply_of(
-    model: str | None, request: ModelRequest, response: ModelResponse, first_token_ms: int | None
+    model: str | None, response: ModelResponse, first_token_ms: int | None, schema_bytes: int
 ) -> ModelReply:
     return ModelReply(
         model,
@@ -248,10 +253,10 @@ def reply_of(
             ToolCall(call.id or "", call.name, well_formed(to_text(call.arguments or "")))
             for call in response.tool_calls or ()
         ],
-        to_builtins(response.reasoning),
+        to_builtins(response.reasoning) if response.reasoning else [],
         response.finish_reason,
-        to_builtins(response.usage or Usage()),
+        to_builtins(vars(response.usage or Usage())),
         first_token_ms,
-        len(to_json(request.tools).encode()) if request.tools else 0,
+        schema_bytes,
         list(getattr(response, "warnings", None) or ()),
     )
