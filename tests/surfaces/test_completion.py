@@ -26,7 +26,7 @@ def offered(project, line):
     [
         ("flux flow f", ["fmt"]),
         ("flux run --effort m", ["medium", "max"]),
-        ("flux -m mock --cont", ["--continue"]),
+        ("flux -m mock --conti", ["--continue"]),
         ("flux nonsense x", []),
         ("flux show --store postgresql://127.0.0.1:1/flux ", ["last"]),
     ],

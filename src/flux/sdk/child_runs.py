@@ -95,9 +95,12 @@ class ChildRun:
             await prepare_tools(state.host, self._agent)
         catalogue = agent_operations(state, self._agents, _ChildModelCalls)
         await self._open_thread()
+        name, failure = self._agent.name, None
+        state.telemetry.open(self._site.step, "invoke_agent", name, {"agent.name": name})
         try:
             answer = await run_child(run, self._site, next(iter(self._agents)), catalogue)
         except RunError as error:
+            failure = Failure.of(error)
             raise state.failure or error from None
         except Exception as stop:
             self._parent.stops.append(stop)
@@ -105,6 +108,7 @@ class ChildRun:
             raise ChildStopped from None
         finally:
             state.telemetry.agent = speaker
+            state.telemetry.close(self._site.step, failure)
         await self._keep(answer)
         return self._result(answer)
 
