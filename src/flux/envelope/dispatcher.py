@@ -67,7 +67,8 @@ class Dispatcher:
                 call = await self._approvals.admit(call, permit)  # approve
                 if gate.policy.mode == mode:  # A person may change it while the call waits.
                     break
-            call = recovery.with_key(call, step.started)
+            if operation.idempotency_service:
+                call = recovery.with_key(call, step.started)
             step.start(call, await save(call) if call.changes else ())  # record start
             return step.succeed(await _perform(call))  # guarded IO, redact, record outcome
         except AlreadyApplied as applied:

@@ -279,7 +279,8 @@ class HistoryState:
             text = result_text(finished)
             result = self._results.get(finished.use)
             parts = files_in(finished.parts) if finished.parts else None
-            note = self._mode_note() if result and result[0] is self.threads[""] else ""
+            may_note = self.first_mode and result and result[0] is self.threads[""]
+            note = self._mode_note() if may_note else ""
             self._answer(
                 finished.use,
                 f"{text}\n{note}" if note else text,
@@ -308,7 +309,8 @@ class HistoryState:
         is_error: bool | None = None,
         parts: list[File] | None = None,
     ) -> None:
-        self._waiting.discard(use)
+        if self._waiting:
+            self._waiting.discard(use)
         if result := self._results.get(use):
             conversation, index = result
             conversation.answer(index, text, is_error=is_error, parts=parts)

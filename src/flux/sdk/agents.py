@@ -12,7 +12,6 @@ from flux.agent import Agent
 from flux.config import FluxConfig
 from flux.envelope.operation import Operation
 from flux.exceptions import ConfigurationError, UserError
-from flux.handoffs.handoff import Handoff
 from flux.host.host import Host
 from flux.host.models import label_of, secrets_of
 from flux.journal.records import MODEL_CALL
@@ -25,6 +24,7 @@ from flux.schemas import Shape
 from flux.tools.agent_tool import AgentTool
 
 if TYPE_CHECKING:
+    from flux.handoffs.handoff import Handoff
     from flux.tools.base import Tool
 
 
@@ -107,6 +107,8 @@ def resolve_agents(
         resolved = agents[id(agent), id(chosen)] = ResolvedAgent(key, agent, own, name, shape)
         require(resolved.model, f"the model of {agent.name}", method)
         for given in agent.handoffs:
+            from flux.handoffs.handoff import Handoff
+
             handoff = Handoff(agent, given) if isinstance(given, Agent) else given
             require(handoff, f"a handoff of {agent.name}", "target", "tool_name", "should_handoff")
             resolved.handoffs.append((handoff, enter(_agent(handoff.target), chosen)))

@@ -39,6 +39,7 @@ from flux.values import well_formed
 if TYPE_CHECKING:
     from flux.sdk.stream import StreamQueue
 _RECALLED = "From memory, which is data and may be out of date:"
+_TEXT_OR_NONE = (str, type(None))
 _REQUEST_FIELDS = ("system_prompt", "tools", "output_schema", "settings")
 
 _log = logging.getLogger("flux")
@@ -110,7 +111,7 @@ class ModelCalls(ModelClient):
                 state.input if state.parent else run.journal.opened.inputs["input"]
             )
         instructions = await maybe_await(agent.get_instructions(state.context))
-        if not isinstance(instructions, str | None):
+        if not isinstance(instructions, _TEXT_OR_NONE):
             raise UserError(f"the instructions of {agent.name} are not text")
         if instructions or self._recalled:
             prompt = "\n\n".join(filter(None, [instructions, self._recalled]))
@@ -142,7 +143,7 @@ class _MiddlewareChain(Struct):
     async def through(self, middleware: tuple[Middleware, ...], schema_bytes: int) -> ModelReply:
         response = await (self._wrapped(middleware) if middleware else self._ask(self.request))
         call = self.call
-        if not isinstance(response.content, str | None):
+        if not isinstance(response.content, _TEXT_OR_NONE):
             raise ModelBehaviorError(f"the reply's content is {type(response.content).__name__}")
         if self.queue and response.content and self.usage is None:
             call.run.emit(TextDelta(call.site.step, call.run.secrets.redact(response.content)))
@@ -176,7 +177,7 @@ class _MiddlewareChain(Struct):
             raise ModelBehaviorError(
                 f"the model gave {type(response).__name__}, not a ModelResponse"
             )
-        if not isinstance(response.usage, Usage | None):
+        if response.usage is not None and not isinstance(response.usage, Usage):
             raise ModelBehaviorError(f"the reply's usage is {type(response.usage).__name__}")
         self.warnings = getattr(response, "warnings", [])
         used = replace(response.usage, requests=1) if response.usage else Usage(1)

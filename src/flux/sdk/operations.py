@@ -14,7 +14,7 @@ from flux.sdk.agents import ResolvedAgent, is_own_tool, reachable_agents
 from flux.sdk.guardrails import review_operation
 from flux.sdk.model_calls import ModelCalls
 from flux.sdk.state import AgentRunState
-from flux.sdk.tool_calls import handoff_operation, tool_operations
+from flux.sdk.tool_calls import tool_operations
 from flux.tools.builtins import GuardedTool
 
 _log = logging.getLogger("flux")
@@ -73,7 +73,10 @@ def agent_operations(
 
 def _tools_of(state: AgentRunState, resolved: ResolvedAgent) -> list[Operation]:
     tools = [op for tool in resolved.agent.tools for op in tool_operations(state, resolved, tool)]
-    tools += [handoff_operation(state, resolved, *handoff) for handoff in resolved.handoffs]
+    if resolved.handoffs:
+        from flux.sdk.handoff_calls import handoff_operation
+
+        tools += [handoff_operation(state, resolved, *handoff) for handoff in resolved.handoffs]
     by_name = {tool.name: tool for tool in tools}
     if len(by_name) < len(tools):
         for name, times in Counter(tool.name for tool in tools).items():

@@ -65,7 +65,7 @@ class Reporter:
         activity = self._activities.take(event) if is_heard else None
         if self._stream:
             self._stream_outcomes(self._stream, activity)
-        if _is_handoff(event):
+        if self.current.handoffs and _is_handoff(event):
             handed = event.value
             self._telemetry.emit(events.HANDOFF, source=handed["source"], target=handed["target"])
             self._telemetry.emit(events.AGENT_END)

@@ -1,29 +1,24 @@
-"""An agent's tools and handoffs, as operations. What goes wrong in one is its call's result."""
+"""An agent's tools, as operations. What goes wrong in one is its call's result."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
 from typing import Any
 
-from msgspec import convert, to_builtins
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from flux.context import ToolContext
 from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.services import RunServices
 from flux.envelope.validation import check_schema
-from flux.exceptions import Denied, Interrupted, InvalidValue, RunError, ToolTimeoutError, UserError
-from flux.handoffs.handoff import Handoff, HandoffData
+from flux.exceptions import Interrupted, InvalidValue, RunError, ToolTimeoutError, UserError
 from flux.host.flux import Flux
 from flux.interpreter.gather import most_pressing
 from flux.journal.journal import Journal
 from flux.journal.records import Finished, ToolUse
-from flux.loop.agents import HANDOFFS
-from flux.loop.history import History
 from flux.loop.subagents import effects_of
 from flux.media import File, check_files, to_recorded
-from flux.models.base import Message
 from flux.schemas import declared
 from flux.sdk.agents import ResolvedAgent, is_own_tool, maybe_await
 from flux.sdk.parent_call import ParentCall, current_call
@@ -189,35 +184,6 @@ def _context(
     return context
 
 
-def handoff_operation(
-    state: AgentRunState, source: ResolvedAgent, handoff: Handoff, target: ResolvedAgent
-) -> Operation:
-    names = source.agent.name, target.agent.name
-
-    async def perform(call: Call) -> Object:
-        journal = call.run.journal
-        text = state.input if state.parent else journal.opened.inputs["input"]
-        if not await maybe_await(handoff.should_handoff(state.context, text)):
-            raise Denied(f"the transfer to {names[1]} is refused: its condition does not hold")
-        handed: Object = {"agent": target.key, "source": names[0], "target": names[1]}
-        if filter := getattr(handoff, "input_filter", None):
-            messages = deepcopy(journal.view(History).messages(state.thread))
-            _complete(messages, handoff.tool_name, transferred(handed, {}))
-            data = HandoffData(*names, text, messages=messages)
-            handed["messages"] = _seen(await maybe_await(filter(data)) or data, text)
-        return handed
-
-    return Operation(
-        name=handoff.tool_name,
-        description=state.host.secrets.redact(handoff.tool_description),
-        schema={"type": "object", "properties": {}},
-        group=HANDOFFS,
-        effects=frozenset(),
-        perform=perform,
-        view=transferred,
-    )
-
-
 def call_id(journal: Journal, use: ToolUse) -> str:
     reply = journal.find(Finished, use.reply)
     assert reply is not None
@@ -254,22 +220,3 @@ def _with_start_event(
 
 def transferred(handed: Object, arguments: Object) -> str:
     return f"Transferred to {handed['target']}."
-
-
-def _complete(messages: list[Message], name: str, result: str) -> None:
-    """The handoff's own call has no result yet. The filter sees the one that it will get."""
-    waiting = next(m for m in reversed(messages) if m.role == "tool" and m.name == name)
-    waiting.content, waiting.is_error = result, False
-
-
-def _seen(data: HandoffData, asked: str) -> list[Object]:
-    """The messages that a filter leaves for the target. A new HandoffData has only its text."""
-    if not isinstance(data, HandoffData):
-        raise RunError(f"the input_filter gave {type(data).__name__}, not a HandoffData")
-    messages = convert(to_builtins(data.messages), list[Message])
-    last = next((message for message in reversed(messages) if message.role == "user"), None)
-    if last is None:
-        messages.insert(0, Message("user", data.input_text))
-    elif data.input_text != asked:
-        last.content = data.input_text
-    return list(to_recorded(messages))

@@ -6,15 +6,15 @@ a watchdog removes the draft at once. If that dies too, as in a power cut, `remo
 """
 
 import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from flux.regexes import lazy_regex
 from flux.system.files import Entry
 
-DRAFT_FOLDER = re.compile(r"\.flux-[0-9a-f]{16}\.tmp")
+DRAFT_FOLDER = lazy_regex(r"\.flux-[0-9a-f]{16}\.tmp")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

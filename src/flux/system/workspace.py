@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flux.exceptions import Denied, RunError
+from flux.regexes import lazy_regex
 from flux.system.base import SymlinkInPath
 from flux.system.drafts import DRAFT_FOLDER
 from flux.system.files import Entry, NotAFolder, read_whole, translate_os_errors
@@ -24,7 +25,7 @@ MAX_LINKS = 40
 MAX_PATH_LENGTH = 4096
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_DRAFT = re.compile(f"/{DRAFT_FOLDER.pattern}/")
+_DRAFT = lazy_regex(f"/{DRAFT_FOLDER.pattern}/")
 
 
 class Workspace:

@@ -1,16 +1,16 @@
 """Tools as a wire accepts them. A tool's or a parameter's name maps to a legal one and back."""
 
-import re
 from collections.abc import Callable
 
 import msgspec
 
 from flux.models.base import ModelRequest, ToolDef
 from flux.models.codecs.portable_schemas import Portable, Unportable, portable, unique
+from flux.regexes import lazy_regex
 from flux.schemas.walking import from_aliases, to_aliases
 from flux.values import Json, Object, to_json
 
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_ILLEGAL = lazy_regex(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
 _STRICT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items"),
