@@ -76,18 +76,6 @@ class ChildRun:
         )
 
     async def run(self) -> RunResult:
-        telemetry, step, name = self._state.telemetry, self._site.step, self._agent.name
-        telemetry.open(step, "invoke_agent", name, {"agent.name": name})
-        failure = None
-        try:
-            return await self._run_to_end()
-        except Exception as error:
-            failure = Failure(type(error).__name__, str(error))
-            raise
-        finally:
-            telemetry.close(step, failure)
-
-    async def _run_to_end(self) -> RunResult:
         current_call.set(None)  # A guardrail's own run is no child of the tool's.
         state, run, speaker = self._state, self._run, self._state.telemetry.agent
         if names_tools(self._agent) and not self._parent.call.operation.container:
