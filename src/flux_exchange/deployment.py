@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from flux.auth.code_flow import Issuer
+from flux.auth.sign_in_settings import Issuer
 
 if TYPE_CHECKING:
     from flux.http import LocalTokens

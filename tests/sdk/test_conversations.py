@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from dataclasses import dataclass, field
 
+import httpx2
 import pytest
 from msgspec.structs import replace
 
@@ -209,6 +210,14 @@ async def test_a_run_is_resumed_only_with_its_own_context(desk):
     await desk.resume(parked, "Done.", approve=True, context=Customer("ana-4711"))
     assert [each.name for each in desk.paid] == ["ana-4711"]
     assert "ana-4711" not in repr(desk.host.records(parked.session))
+
+
+async def test_a_librarys_id_tells_two_contexts_apart(desk):
+    parked = await desk.say("Refund 7", REFUND, context={"of": httpx2.URL("/ana")})
+    with pytest.raises(UserError, match="another context"):
+        await desk.resume(parked, approve=True, context={"of": httpx2.URL("/bo")})
+    done = await desk.resume(parked, "Done.", approve=True, context={"of": httpx2.URL("/ana")})
+    assert done.status == "done"
 
 
 async def test_a_context_id_says_whose_a_changing_context_is(desk):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import httpx2
 
-from flux.auth.code_flow import Issuer
+from flux.auth.sign_in_settings import Issuer
 from flux_exchange.app import serving
 from flux_exchange.deployment import Deployment
 from flux_exchange.storage.keys import make_key_file

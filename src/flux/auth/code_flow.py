@@ -1,5 +1,6 @@
 """OAuth's authorization code flow with PKCE (RFC 7636), and the request to a token endpoint."""
 
+import asyncio
 import secrets
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import AsyncIterator, Mapping
@@ -22,14 +23,6 @@ def new_verifier() -> str:
 
 def challenge_of(verifier: str) -> str:
     return urlsafe_b64encode(sha256(verifier.encode()).digest()).decode().rstrip("=")
-
-
-class Issuer(Struct, frozen=True):
-    """An OIDC issuer, and the client that is registered with it."""
-
-    url: str
-    client_id: str
-    client_secret: str | None = None
 
 
 class CodeFlow(Struct, frozen=True):
@@ -68,8 +61,6 @@ async def request_tokens(
     extra_headers: Mapping[str, str] | None = None,
 ) -> tuple[int, bytes]:
     """The reply's status and body. The body may quote the request, and so its secrets."""
-    import asyncio  # Here, so that a command can name an `Issuer` and start quickly.
-
     form = {**grant, "client_id": endpoint.client_id}
     headers = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
     headers |= extra_headers or {}

@@ -9,9 +9,10 @@ from typing import Self
 import msgspec
 from msgspec import Struct, field
 
-from flux.auth.code_flow import CodeFlow, Issuer, request_tokens
+from flux.auth.code_flow import CodeFlow, request_tokens
 from flux.auth.issuers import Endpoints, discover_endpoints, is_granted
 from flux.auth.keyring import TokenEndpoint
+from flux.auth.sign_in_settings import Issuer
 from flux.auth.verifier import Verifier
 from flux.exceptions import Denied, FluxError
 from flux.net.http_transport import HttpTransport

@@ -6,7 +6,7 @@ The journal gets a salted hash of the context's data, and none of its content.
 import hashlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from pathlib import PurePath
@@ -63,24 +63,25 @@ def check_context(records: Sequence[Record], context: object, *, from_principal:
     raise UserError(f"that run began with {problem}")
 
 
-def _data(value: object, parents: tuple[int, ...]) -> object:
+def _data(value: object, parents: tuple[object, ...]) -> object:
     """What is the same in any process. A connection, a lock or a client counts for nothing."""
     if isinstance(value, Enum):
         return value.name
     if value is None or isinstance(value, str | bytes | int | float):
         return value
-    if isinstance(value, PurePath) or type(value).__module__ in _VALUE_MODULES:
+    if isinstance(value, PurePath) or type(value).__module__ in _VALUE_MODULES or _is_id(value):
         return str(value)
-    if id(value) in parents or len(parents) > _DEEPEST:
+    if any(value is parent for parent in parents) or len(parents) > _DEEPEST:
         return ...
-    inside = (*parents, id(value))
+    inside = (*parents, value)
     if isinstance(value, list | tuple):
         return [_data(each, inside) for each in value]
     if isinstance(value, set | frozenset):
         return sorted(ascii(_data(each, inside)) for each in value)
     if isinstance(value, Mapping):
         return sorted(ascii(_data(pair, inside)) for pair in list(value.items()))
-    if parents and not _holds_data(value):
+    # An installed program's classes lie where libraries do, and share its context's package.
+    if parents and not (_holds_data(value) or _package_of(value) == _package_of(parents[0])):
         return ...
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
     names = {*getattr(value, "__dict__", ()), *slots}
@@ -88,12 +89,22 @@ def _data(value: object, parents: tuple[int, ...]) -> object:
     return _data(fields, inside)
 
 
+def _package_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _is_id(value: object) -> bool:
+    """Whether it is a library's value with a text of its own, as a database's id is."""
+    own = {name for kind in type(value).__mro__[:-1] for name in vars(kind)}
+    return {"__eq__", "__str__"} <= own and isinstance(value, Hashable) and not _holds_data(value)
+
+
 def _holds_data(value: object) -> bool:
     """Whether it is a record, or of one of the program's own classes and not of a library's."""
     kind = type(value)
     if is_dataclass(kind) or isinstance(value, Struct) or hasattr(kind, "model_fields"):
         return True
-    if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+    if _package_of(value) in sys.stdlib_module_names:
         return kind.__name__ == "SimpleNamespace"
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     return "site-packages" not in file and "dist-packages" not in file

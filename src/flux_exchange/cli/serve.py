@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from flux import http
-from flux.auth.code_flow import Issuer
+from flux.auth.sign_in_settings import Issuer
 from flux.exceptions import ConfigurationError
 from flux.extras import from_extra
 from flux.present.terminal import err

@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from flux.auth.code_flow import Issuer
 from flux.auth.identity import Identity, IssuerError, LoginState
+from flux.auth.sign_in_settings import Issuer
 from flux.auth.tickets import Tickets, digest
 from flux.exceptions import Denied
 from flux.host.host import Host
