@@ -37,6 +37,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
     total_per_minute: int = 2400
     at_once: int = 16
     drain_secs: int = 30
+    keep_days: int = 90
+    """How long an execution is kept."""
 
     @property
     def is_single_tenant(self) -> bool:

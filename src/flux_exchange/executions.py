@@ -1,7 +1,7 @@
 """The record of each invocation. It names who called what, and holds no input and no result.
 
 The exception is the answer to a call with an idempotency key, which is kept sealed for a day. The
-key itself is kept for good, so a repeat is never sent.
+key itself is kept for good, even once its execution is pruned, so a repeat is never sent.
 """
 
 import msgspec
@@ -16,7 +16,10 @@ from flux_exchange.storage.database import Transaction
 from flux_exchange.storage.tables import executions
 from flux_exchange.storage.vault import Vault
 
-KEPT_MS = 24 * 60 * 60 * 1000
+_DAY_MS = 24 * 60 * 60 * 1000
+KEPT_MS = _DAY_MS
+PRUNED = "pruned"
+"""The outcome of a row that is kept only for its key, and is no longer listed."""
 
 _c = executions.c
 _INSERT = executions.insert().returning(_c.id)
@@ -114,3 +117,11 @@ def mark_interrupted(db: Transaction) -> None:
 def forget_results(db: Transaction) -> None:
     expired = _c.sealed.is_not(None), _c.at_ms < now_ms() - KEPT_MS
     db.execute(executions.update().where(*expired).values(sealed=None))
+
+
+def prune(db: Transaction, days: int) -> None:
+    """Remove the executions that are older than that, leaving only who has used which key."""
+    old = _c.at_ms < now_ms() - days * _DAY_MS, _c.outcome.not_in(("started", PRUNED))
+    db.execute(executions.delete().where(*old, _c.key.is_(None)))
+    blank = dict.fromkeys(("connection", "status", "took_ms", "sealed"))
+    db.execute(executions.update().where(*old).values(outcome=PRUNED, operation="", **blank))

@@ -10,6 +10,7 @@ from contextlib import closing
 
 import httpx2
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from flux.http.rate_limit import RateLimiter, TooManyRequests
 from flux_exchange import executions
@@ -301,6 +302,26 @@ def test_a_key_whose_result_is_lost_is_never_sent_again(e, monkeypatch):
     monkeypatch.setattr(executions, "KEPT_MS", -1)
     assert said(invoke(e.agent, WRITE, FIRING, "expired"), "sent") == (502, "maybe")
     assert len(e.kiln.requests) == 2
+
+
+def test_old_executions_are_pruned_and_their_keys_are_never_sent_again(e):
+    connect(e.http)
+    for key in (None, "aged", "young"):
+        invoke(e.agent, WRITE, FIRING, key)
+    young, aged, plain = (each["id"] for each in recorded(e, 3))
+    with closing(
+        create_engine(f"sqlite:///{e.folder}/exchange.db", poolclass=NullPool).connect()
+    ) as db:
+        db.exec_driver_sql("UPDATE executions SET at_ms = 1 WHERE id < ?", (young,))
+        executions.prune(db, 90)
+        db.commit()
+        left = db.exec_driver_sql(
+            "SELECT id, operation, sealed FROM executions WHERE id IN (?, ?)", (aged, plain)
+        )
+        assert left.all() == [(aged, "", None)]
+    assert [each["id"] for each in recorded(e, 3)] == [young]
+    assert said(invoke(e.agent, WRITE, FIRING, "aged"), "sent") == (502, "maybe")
+    assert len(e.kiln.requests) == 3
 
 
 def test_verify_needs_an_operator_and_no_grant_and_executions_come_in_pages(e):

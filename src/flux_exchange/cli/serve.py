@@ -96,6 +96,12 @@ def missing(flag: str, advice: str = "") -> ConfigurationError:
 @_limit("total_per_minute", "Calls of everyone.")
 @_limit("at_once", "Calls of everyone.")
 @_limit("drain_secs", "How long requests under way may take after SIGTERM.")
+@_option(
+    "--keep-days",
+    "How long an execution is kept.",
+    type=click.IntRange(1, 36_500),
+    default=_DEFAULTS.keep_days,
+)
 @_option("--log-requests", "Log each request's method, path and status.", is_flag=True)
 def serve(
     dev: bool,

@@ -23,22 +23,26 @@ from flux_exchange.workflows.store import fail_cut_runs
 router = APIRouter()
 
 _SWEEP_SECONDS = 3600
-_SWEEPS = (executions.forget_results, expire)
 _CHANGE = ("id", "at_ms", "principal", "action", "target")
 _EXECUTION = ("id", "principal", "operation", "connection", "outcome", "status", "at_ms", "took_ms")
 
 
 @asynccontextmanager
 async def running(exchange: Exchange) -> AsyncIterator[None]:
+    def prune(db: Transaction) -> None:
+        executions.prune(db, exchange.deployment.keep_days)
+
+    sweeps = (executions.forget_results, prune, expire)
+
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            for each in _SWEEPS:
+            for each in sweeps:
                 with suppress(Problem):
                     await exchange.database.run(each)
 
     exchange.database.prepare(fail_cut_runs, exchange.vault)
-    for each in (executions.mark_interrupted, *_SWEEPS):
+    for each in (executions.mark_interrupted, *sweeps):
         exchange.database.prepare(each)
     sweeping = asyncio.create_task(sweep())
     try:
@@ -84,4 +88,6 @@ def _newest(
 ) -> list[Object]:
     query = select(*log.c[tuple(shown)]).filter_by(tenant=by.tenant).order_by(log.c.id.desc())
     query = query if before is None else query.where(log.c.id < before)
+    if log is tables.executions:
+        query = query.where(log.c.outcome != executions.PRUNED)
     return [row._asdict() for row in db.execute(query.limit(limit))]
