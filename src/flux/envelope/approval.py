@@ -197,6 +197,7 @@ class Approvals:
             policy=gate.policy.digest(),
             waited_ms=now_ms() - asked.at if asked else 0,
             reason=self._secrets.redact(review.reason),
+            question=None if asked else _question_of(actions),
         )
         journal.append(receipt, sync=asked is not None)
         return receipt
@@ -318,6 +319,10 @@ class Approvals:
             parse_rule(it, "allow", "an earlier approval") for it in dict.fromkeys(texts) if it
         ]
         return [] if await self._asking(site, actions, gate.policy.adding(rules)) else rules
+
+
+def _question_of(actions: Sequence[Action]) -> str | None:
+    return next((each.input.get("message") for each in actions if each.op == CONFIRM), None)
 
 
 def _is_by_a_person(permit: Permit) -> bool:

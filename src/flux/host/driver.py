@@ -138,15 +138,16 @@ class Driver:
             return outcome_of(session, run, records)
         return Outcome(session, "failed", error="the run was interrupted, and can be resumed")
 
-    async def cancel(self, session: str, run: int) -> None:
+    async def cancel(self, session: str, run: int, by: str | None = None) -> None:
         """End it after its clean-up, which may park. Raises `Owned` if another process has it."""
         if live := self._live.get((session, run)):
+            live.run.cancelled_by = by
             live.task.cancel()
             await asyncio.wait([live.task])
             last = live.run.journal.records[-1]
             if isinstance(last, Closed) and last.status == "in_doubt" and live.run.options.hooks:
                 return  # It ends once a person has said what became of its call.
-        due = record_cancel(self.host.store, session, run, self.host.caller, CANCELLED)
+        due = record_cancel(self.host.store, session, run, by or self.host.caller, CANCELLED)
         if due and due.status == "running":
             await self._clean_up(due)
 

@@ -278,7 +278,9 @@ class Flux:
         await self._await_clean_ups()
         info = run_to_cancel(self._host.store, session, run)
         if now:
-            cancel_unfinished(self._host.store, session, info.run, cancelling.CANCELLED)
+            cancel_unfinished(
+                self._host.store, session, info.run, self._host.caller, cancelling.CANCELLED
+            )
         return await cancelling.cancel(self._host, session, info.run)
 
     def cancel(self, session: str, *, run: int | None = None, now: bool = False) -> None:
@@ -290,7 +292,7 @@ class Flux:
         host = self._host
         number = run_to_cancel(host.store, session, run).run
         if now:
-            cancel_unfinished(host.store, session, number, cancelling.CANCELLED)
+            cancel_unfinished(host.store, session, number, host.caller, cancelling.CANCELLED)
         elif record_cancel(host.store, session, number, host.caller, cancelling.CANCELLED):
             if loop := asyncio._get_running_loop():
                 self._clean_ups |= {loop.create_task(self._clean_up(session, number))}

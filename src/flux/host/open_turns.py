@@ -28,6 +28,8 @@ def end_open_turns(
                 continue
         check_no_clean_up(store, info)
         waiting = requests_of(store, info)
-        cancel_unfinished(store, info.session, info.run, "a new message took its place")
+        cancel_unfinished(
+            store, info.session, info.run, options.caller, "a new message took its place"
+        )
         withdrawn += [describe_request(asked) | {"run": info.run} for asked in waiting]
     return tuple(withdrawn)

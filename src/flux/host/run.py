@@ -96,6 +96,8 @@ class Run:
     ) -> None:
         self._host, self._flow, self._model = host, flow, model
         self._has_stopped = False
+        self.cancelled_by = None if options.origin else options.caller
+        """Who is on record if its task is cancelled. A service says who, as it cancels."""
         self.kind, self.options, self.program = kind, options, program
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self.registry = RunRegistry(self, host.catalogue_of(options))
@@ -186,6 +188,8 @@ class Run:
         return await self.interpret()
 
     async def _close(self, closed: Closed) -> None:
+        if closed.status == "cancelled" and (decided := self.journal.find(Decided, CANCELLED)):
+            closed = replace(closed, by=decided.by)
         if self.options.hooks:
             await self.options.hooks.closing(self, closed)
         self.journal.append(closed)
@@ -193,7 +197,7 @@ class Run:
     async def _cancel(self, running: asyncio.Task[Closed], watch: Stopwatch) -> None:
         """Recorded first, as a timeout is, so that a crash in the clean-up resumes just that."""
         try:
-            self.journal.append(Decided(CANCELLED, round(watch.elapsed())))
+            self.journal.append(Decided(CANCELLED, round(watch.elapsed()), self.cancelled_by))
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)

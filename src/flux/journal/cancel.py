@@ -31,12 +31,12 @@ def check_no_clean_up(store: Store, info: RunInfo) -> None:
         raise Owned(info.session) if store.is_owned(info.session, info.run) else CleanUpDue(info)
 
 
-def cancel_unfinished(store: Store, session: str, number: int, why: str) -> None:
+def cancel_unfinished(store: Store, session: str, number: int, by: str, why: str) -> None:
     """End a run that is parked or interrupted. Raises `Owned` if it is live."""
     lease = store.claim(session, number)
     try:
         if lease.info.status not in r.ENDED:
-            lease.append(r.Closed("cancelled", error=why), sync=True)
+            lease.append(r.Closed("cancelled", error=why, by=by), sync=True)
     finally:
         lease.release()
 
@@ -52,13 +52,13 @@ def record_cancel(store: Store, session: str, run: int, by: str, why: str) -> Ru
         if info.status in r.ENDED:
             return None
         if not _may_clean_up(info, records):
-            lease.append(r.Closed("cancelled", error=why), sync=True)
+            lease.append(r.Closed("cancelled", error=why, by=by), sync=True)
             return None
         if not is_cancelled(records):
             model = [each.model for each in records if isinstance(each, r.Opened | r.Resumed)][-1]
             with store.atomically():
                 lease.append(r.Resumed(by, info.workspace, model), sync=True)
-                lease.append(r.Decided(r.CANCELLED, _replay_time_ms(records)), sync=True)
+                lease.append(r.Decided(r.CANCELLED, _replay_time_ms(records), by), sync=True)
                 for asked in unanswered(records):
                     if ":finally/" not in asked.step:
                         lease.append(r.Withdrawn(asked.step), sync=True)

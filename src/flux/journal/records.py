@@ -307,6 +307,7 @@ class Closed(Stamped, frozen=True, tag="run.end"):
     too_large: tuple[str, ...] = ()  # The names left out of `symbols`.
     failed_at: str | None = None  # The `step` of the error that ended the run.
     unwound: tuple[str, ...] = ()  # The steps and clean-ups that the error passed through.
+    by: str | None = None  # Who cancelled it.
 
 
 class Started(Stamped, frozen=True, tag="step.start"):
@@ -373,6 +374,7 @@ class Decided(Stamped, frozen=True, tag="decision"):
 
     step: str
     value: Json
+    by: str | None = None  # Who cancelled the run, at the step `CANCELLED`.
 
 
 class Charged(Stamped, frozen=True, tag="charge"):
@@ -434,6 +436,7 @@ class Receipt(Stamped, frozen=True, tag="approval"):
     policy: str  # The digest of the rules.
     waited_ms: int
     reason: str | None = None
+    question: str | None = None  # That of a `confirm` which was put to nobody.
 
 
 class Spent(Stamped, frozen=True, tag="receipt.spent"):

@@ -1,6 +1,7 @@
 """Records in a few words, for progress lines and timelines."""
 
 import time
+from collections.abc import Sequence
 
 from flux.journal import records as r
 from flux.journal.views import queries
@@ -93,6 +94,15 @@ def receipt(record: r.Receipt) -> str:
     )
 
 
+def request(actions: Sequence[r.Action]) -> str:
+    """The question that an approval of these actions answers."""
+    return one_line(f"approve {_calls(actions)}?", 300)
+
+
+def _calls(actions: Sequence[r.Action]) -> str:
+    return one_line("; ".join(call(action.op, action.input) for action in actions), 300)
+
+
 def summary(record: r.Record) -> str:
     """Any one record, on its own."""
     match record:
@@ -106,7 +116,10 @@ def summary(record: r.Record) -> str:
             return f"resumed by {record.by} in {record.workspace}"
         case r.Closed():
             ending = record.error or (record.result is not None and excerpt(record.result))
-            return one_line(f"{record.status}: {ending}", 400) if ending else record.status
+            status = f"{record.status} by {record.by}" if record.by else record.status
+            return one_line(f"{status}: {ending}" if ending else status, 400)
+        case r.Decided(step=r.CANCELLED, by=str(by)):
+            return one_line(f"cancelled by {by}")
         case r.Started():
             by = f", approved by {record.by}" if record.by else ""
             return f"{call(record.op, record.input)}  [{record.rule}{by}]"
@@ -116,8 +129,7 @@ def summary(record: r.Record) -> str:
             called = record.op if record.input is None else call(record.op, record.input)
             return f"{called} → {result(record)}"
         case r.Asked(request=r.Approval(actions)) | r.Frozen(actions=actions):
-            calls = "; ".join(call(action.op, action.input) for action in actions)
-            return one_line(f"approve {calls}?" if isinstance(record, r.Asked) else calls, 300)
+            return request(actions) if isinstance(record, r.Asked) else _calls(actions)
         case r.Asked(request=r.Question({"question": question} | question)):
             return f"ask {excerpt(to_text(question))}"
         case r.Changed():
@@ -126,6 +138,8 @@ def summary(record: r.Record) -> str:
             return one_line("; ".join(filter(None, [made, put_back])) or "nothing", 400)
         case r.Answered():
             return answer(record)
+        case r.Receipt(question=str(question)):
+            return f"{request([r.Action(r.CONFIRM, {'message': question})])} → {receipt(record)}"
         case r.Receipt():
             return receipt(record)
         case r.Executed():

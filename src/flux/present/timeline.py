@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from textwrap import dedent
 from typing import TypeAlias
 
@@ -15,7 +16,7 @@ from flux.media import without_data
 from flux.present import summaries
 from flux.present.subagents import SubAgents
 from flux.present.terminal import one_line
-from flux.values import Json, to_json
+from flux.values import Json, digest, to_json
 
 Line: TypeAlias = tuple[str, str | None]
 """Text and its colour."""
@@ -59,6 +60,8 @@ class Timeline:
             elif in_step_records(record) and not wanted.kinds:
                 if record is self.anchors[step]:
                     yield from self._step(record, step, wanted, everything)
+            elif self.is_only_sign_of_cancelling(record) and not wanted.kinds:
+                yield _line(record, *of_the_run(record))
             elif everything or wanted.kinds or self._is_only_sign_of_changes(record):
                 text = f"{step}  {queries.kind_of(record)}: {summaries.summary(record)}"
                 yield _line(record, "·", text)
@@ -66,7 +69,7 @@ class Timeline:
     def outcome(self, step: str) -> tuple[str, str]:
         """A step's mark, and what became of it."""
         recorded = self.steps[step]
-        return self._call(step, recorded) if recorded.call else _request(recorded)
+        return self._call(step, recorded) if recorded.call else self._request(recorded)
 
     def is_routine(self, step: str, *, with_set_up: bool = False) -> bool:
         """Whether it is a rule's approval of a batch, or a sub-agent's uneventful set-up."""
@@ -80,6 +83,10 @@ class Timeline:
         """A step's input and its outcome, each cut short."""
         parts = (text for text, _ in _whole(self.steps[step]))
         return dedent("\n".join(text[:longest] + "…" * (len(text) > longest) for text in parts))
+
+    def is_only_sign_of_cancelling(self, record: r.Record) -> bool:
+        """Whether it says who cancelled a run that has not ended as cancelled, or not yet."""
+        return isinstance(record, r.Decided) and bool(record.by) and self.status != "cancelled"
 
     def _is_only_sign_of_changes(self, record: r.Record) -> bool:
         """Whether it holds a command's changes that no step's outcome names."""
@@ -128,7 +135,7 @@ class Timeline:
     def _call(self, step: str, recorded: StepRecords) -> tuple[str, str]:
         assert recorded.call is not None
         finished, called = recorded.finished, summaries.call(*recorded.call)
-        notes = [self.approval(step, recorded)]
+        notes = [self._approval_note(step, recorded)]
         if recorded.answered:
             notes.append(f"was in doubt; {summaries.answer(recorded.answered)}")
         aside = "".join(f"  [{note}]" for note in notes if note)
@@ -143,26 +150,59 @@ class Timeline:
             return mark, summaries.reply(finished)
         return mark, f"{called} → {summaries.result(finished)}{aside}"
 
-    def approval(self, step: str, recorded: StepRecords) -> str | None:
-        """An action of a batch runs on the receipt that the step above it spent."""
-        if recorded.receipt:
-            return summaries.receipt(recorded.receipt)
-        if not (recorded.started and recorded.started.by):
-            return None
+    def _approval_note(self, step: str, recorded: StepRecords) -> str | None:
+        """A batch's approval has a line of its own, so its actions only name who gave it."""
+        receipt, started = recorded.receipt, recorded.started
+        if receipt is None:
+            return f"approved by {started.by}" if started and started.by else None
+        is_earlier = self.anchors[step].at - receipt.at >= 1000
+        given = summaries.moment(receipt.at, "%Y-%m-%d %H:%M:%S")
+        return summaries.receipt(receipt) + f", at {given}" * is_earlier
+
+    def _request(self, recorded: StepRecords) -> tuple[str, str]:
+        asked = summaries.summary(recorded.asked) if recorded.asked else None
+        if receipt := recorded.receipt:
+            mark = "✓" if receipt.approved else "✗"
+            if receipt.question is not None:
+                return mark, summaries.summary(receipt)
+            return mark, f"{asked or self._batch_of(receipt)} → {summaries.receipt(receipt)}"
+        if recorded.answered:
+            return "✓", f"{asked} → {summaries.answer(recorded.answered)}"
+        if recorded.withdrawn or self.status == "cancelled":
+            return "·", f"{asked} → withdrawn"
+        return "?", f"{asked} → no answer yet"
+
+    def _batch_of(self, receipt: r.Receipt) -> str:
+        """What was approved with nobody asked. 0.1.0 kept no question for such a `confirm`."""
+        actions = self._batches.get(receipt.batch)
+        return summaries.request(actions) if actions else "a request"
+
+    @cached_property
+    def _batches(self) -> dict[str, tuple[r.Action, ...]]:
+        frozen = (each.actions for each in self.records if isinstance(each, r.Frozen))
+        return {digest(actions): actions for actions in frozen}
+
+    def batch_receipt(self, step: str) -> r.Receipt | None:
+        """The receipt that an action of a batch ran on, which the step above it spent."""
         review = self.steps.get(self._spent.get(step.rpartition("/")[0], ""))
-        if review and review.receipt and review.receipt.by == recorded.started.by:
-            return summaries.receipt(review.receipt)
-        return f"approved by {recorded.started.by}"
+        receipt, started = review.receipt if review else None, self.steps[step].started
+        return receipt if receipt and started and receipt.by == started.by else None
+
+    def approval(self, step: str, recorded: StepRecords) -> str | None:
+        receipt = recorded.receipt or self.batch_receipt(step)
+        return summaries.receipt(receipt) if receipt else self._approval_note(step, recorded)
 
 
 def _anchors(records: Sequence[r.Record]) -> dict[str, r.Record]:
-    """The record at which each step is shown: its first, or where a call that waited ran."""
+    """The record at which each step is shown: its first, its answer, or where its call ran."""
     anchors: dict[str, r.Record] = {}
     waiting = set[str]()
     for record in records:
         match record:
             case r.Asked(step):
                 waiting.add(step)
+            case r.Receipt(step) | r.Answered(step) if isinstance(anchors.get(step), r.Asked):
+                anchors[step] = record
             case r.Started(step) | r.Finished(step, input=dict()) if step in waiting:
                 waiting.remove(step)
                 anchors[step] = record
@@ -181,18 +221,6 @@ def _line(record: r.Record, mark: str, text: str) -> Line:
     return one_line(f"  {clock} {mark} {text}"), _COLOURS.get(mark)
 
 
-def _request(recorded: StepRecords) -> tuple[str, str]:
-    asked = summaries.summary(recorded.asked) if recorded.asked else "a batch"
-    if recorded.receipt:
-        mark = "✓" if recorded.receipt.approved else "✗"
-        return mark, f"{asked} → {summaries.receipt(recorded.receipt)}"
-    if recorded.answered:
-        return "✓", f"{asked} → {summaries.answer(recorded.answered)}"
-    if recorded.withdrawn:
-        return "·", f"{asked} → withdrawn"
-    return "?", f"{asked} → no answer yet"
-
-
 def parts_of(recorded: StepRecords) -> dict[str, Json]:
     """What went into a step and what came of it, by name."""
     parts: dict[str, Json] = {}
@@ -200,6 +228,8 @@ def parts_of(recorded: StepRecords) -> dict[str, Json]:
         parts["input"] = recorded.call[1]
     elif recorded.asked:
         parts["request"] = queries.describe_request(recorded.asked)
+    elif recorded.receipt and recorded.receipt.question is not None:
+        parts["question"] = recorded.receipt.question
     if recorded.answered:
         parts["answer"] = recorded.answered.value
     if recorded.finished and recorded.finished.error:

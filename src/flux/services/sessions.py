@@ -10,6 +10,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from traceback import format_exception
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -152,7 +153,8 @@ class Sessions:
                     raise UserError("the session waits for an answer, which cannot hold a file")
                 first, *_ = unanswered(self.store.records(runs[-1].session, runs[-1].run))
                 return await self.answer(principal, runs[-1], Value(text, True), first.step)
-            run = await after_clean_up(lambda: begin(principal, text, session), self.driver.cancel)
+            cancel = partial(self.driver.cancel, by=principal.recorded_as)
+            run = await after_clean_up(lambda: begin(principal, text, session), cancel)
         except Owned:
             raise Busy(str(session)) from None
         return await self.submit(run)

@@ -92,7 +92,9 @@ async def _execute(run: RunServices, site: CallSite, plan: Plan, number: int) ->
     receipt = await run.batches.approve(site.at("approve_batch"), batch)
     if receipt["approved"] and not run.journal.starts:
         why = "it was undone, and cannot go on from the restored files"
-        cancel_unfinished(run.journal.store, run.journal.session, number, why)
+        cancel_unfinished(
+            run.journal.store, run.journal.session, number, run.journal.opened.caller, why
+        )
     report = await run.batches.execute(site.at("execute_batch"), batch, receipt)
     return list(report["actions"])
 

@@ -96,7 +96,9 @@ class Handler(RequestHandler):
         if info.status in ENDED:
             raise errors.TaskNotCancelableError("the task has ended")
         try:
-            await self._driver.cancel(info.session, info.run)
+            await self._driver.cancel(
+                info.session, info.run, context.state["principal"].recorded_as
+            )
         except Owned as error:
             raise errors.TaskNotCancelableError(str(error)) from None
         return self._view(context.state["principal"], info).snapshot()

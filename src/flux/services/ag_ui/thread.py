@@ -161,7 +161,8 @@ class Thread:
         if (request := self._open_requests().get(id)) is None:
             return None
         if answer is None and isinstance(request.asked.request, Question):
-            await self._sessions.driver.cancel(self._session, request.info.run)
+            by = self._principal.recorded_as
+            await self._sessions.driver.cancel(self._session, request.info.run, by)
             return self._session, request.info.run, 0
         if answer is None:
             opened = self._sessions.store.opened(self._session, request.info.run)

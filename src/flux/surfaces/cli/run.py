@@ -157,7 +157,7 @@ def cancel(flags: RunFlags, session: str, number: int | None, now: bool) -> int:
     store, session = flags.context.store, flags.context.session(session)[0].session
     number = run_to_cancel(store, session, number).run
     if now:
-        cancel_unfinished(store, session, number, CANCELLED)
+        cancel_unfinished(store, session, number, flags.context.caller, CANCELLED)
     if due := record_cancel(store, session, number, flags.context.caller, CANCELLED):
         if not Path(due.workspace).is_dir():
             raise UserError(f"its workspace {due.workspace} is gone; skip its clean-up with --now")

@@ -36,13 +36,13 @@ def rows(run: Timeline, diffs: Mapping[str, str], prices: Mapping[str, Price]) -
     echoes = _echoes(run)
     for index, record in enumerate(run.records):
         step, time = step_of(record), summaries.moment(record.at, "%H:%M:%S")
-        if step is None:
+        if step is None or run.is_only_sign_of_cancelling(record):
             row = Row(f"{run.number}@{index}", time, *of_the_run(record))
             parts = _parts_of_run(record)
         elif record is run.anchors.get(step) and not run.is_routine(step):
             recorded, agent = run.steps[step], run.agents.tag(step).strip("[] ")
             row = Row(f"{run.number}/{step}", time, *run.outcome(step), step, agent)
-            row.tags = _tags(recorded, is_container=step in containers)
+            row.tags = _tags(run, step, is_container=step in containers)
             row.facts = _facts(run, step, prices)
             parts = _parts_of_step(recorded)
             if step in diffs:
@@ -89,12 +89,13 @@ def _echoes(run: Timeline) -> set[int]:
     }
 
 
-def _tags(recorded: StepRecords, *, is_container: bool) -> list[str]:
+def _tags(run: Timeline, step: str, *, is_container: bool) -> list[str]:
+    recorded = run.steps[step]
     tags = {
         "effects": recorded.started and not is_container,
         "approvals": recorded.asked
         or recorded.receipt
-        or (recorded.started and recorded.started.unattended),
+        or (recorded.started and recorded.started.unattended and not run.batch_receipt(step)),
         "models": recorded.finished and queries.is_model_call(recorded.finished),
     }
     return [name for name, applies in tags.items() if applies]

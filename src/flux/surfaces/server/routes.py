@@ -93,7 +93,7 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
         """End for good whatever is running or parked in the session."""
         for info in sessions.owned(caller, id):
             if info.status not in ENDED:
-                await driver.cancel(id, info.run)
+                await driver.cancel(id, info.run, caller.recorded_as)
         return await get_session(caller, id)
 
     @app.get("/sessions/{id}/usage", response_model=schemas.Usage)

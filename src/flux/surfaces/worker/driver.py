@@ -51,10 +51,12 @@ class TemporalDriver(Driver):
     async def resume(self, info: RunInfo) -> None:
         await self._wake(info.session, info.run)
 
-    async def cancel(self, session: str, run: int) -> None:
+    async def cancel(self, session: str, run: int, by: str | None = None) -> None:
         """A worker cleans up. With none, the workflow would never close."""
         with suppress(Owned):  # A workflow that is cancelled would give no worker the clean-up.
-            if due := record_cancel(self.host.store, session, run, self.host.caller, CANCELLED):
+            if due := record_cancel(
+                self.host.store, session, run, by or self.host.caller, CANCELLED
+            ):
                 return await self._clean_up(due) if due.status == "running" else None
         handle = self.client.get_workflow_handle(_id(session, run))
         with _reaching():

@@ -103,7 +103,8 @@ class RunProcess:
             run = resumed
         why = "cancelled while it waited"
         await cancel(host, session, number, why)
-        cancel_unfinished(host.store, session, number, why)  # Nobody is left to answer a clean-up.
+        # Nobody is left to answer a clean-up.
+        cancel_unfinished(host.store, session, number, host.caller, why)
         return outcome_of(session, number, host.store.records(session, number))
 
     def _start(self, host: ScratchHost) -> Run:
