@@ -33,7 +33,13 @@ def start_undo(host: Host, target: RunInfo, options: RunOptions | None = None) -
         if info.run == target.run:  # Its clean-up may change files, so it comes before the plan.
             check_no_clean_up(store, info)
         if info.mode == Undo.mode:
-            cancel_unfinished(store, session, info.run, options.caller, "a new undo took its place")
+            cancel_unfinished(
+                store,
+                session,
+                info.run,
+                (options or host.options).caller,
+                "a new undo took its place",
+            )
     program = host.load(_SOURCE, "undo.flux")
     flow = entry_of(program, None, ("flow",))
     return host.start(Undo(), program, flow, {"run": target.run}, options, session)
