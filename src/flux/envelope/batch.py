@@ -7,6 +7,7 @@ if they equal the journal's records.
 import time
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from flux.journal.records import (
     Frozen,
     Grant,
     Receipt,
+    Record,
     Spent,
     Started,
     ToolUse,
@@ -46,6 +48,10 @@ class Proposal(Struct, frozen=True):
     refusal: Failure | None = None  # Set if the call is already known to be invalid.
 
 
+def _spends_a_batch(record: Record) -> bool:
+    return isinstance(record, Spent) and not record.refusal
+
+
 class Batches:
     def __init__(
         self,
@@ -59,7 +65,12 @@ class Batches:
         self._approvals, self._dispatcher = approvals, dispatcher
         self._operations: dict[str, Mapping[str, Operation]] = {}
         """The operations that were in scope where each batch was frozen, by its step."""
-        self._spent = {r.batch for r in journal.records if isinstance(r, Spent) and not r.refusal}
+        self._spent = {cast(Spent, each).batch for each in journal.filtered(_spends_a_batch)}
+
+    @property
+    def unspent(self) -> list[str]:
+        """The steps of the batches that this pass has frozen, and that may yet run."""
+        return [step for step in self._operations if step not in self._spent]
 
     async def freeze(
         self, site: CallSite, proposals: Sequence[Proposal], *, independent: bool = False

@@ -123,9 +123,14 @@ async def record_interrupted(run: RunServices, journal: Journal) -> None:
 
     Nothing is put back, since the user may have made the file after the crash.
     """
+    has_any = journal.filtered(_is_snapshot)
     # The latest first, or a background process's snapshot would claim a later command's changes.
-    for snapshot in reversed(open_snapshots(journal.records)):
+    for snapshot in reversed(open_snapshots(journal.records) if has_any else ()):
         await _compare(run, journal, snapshot, snapshot.step, ())
+
+
+def _is_snapshot(record: object) -> bool:
+    return isinstance(record, Snapshotted)
 
 
 def _processes_of(run: RunServices) -> dict[str, _Process]:

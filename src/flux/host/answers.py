@@ -186,7 +186,7 @@ def find_request(journal: Journal, answer: Answer, step: str | None) -> tuple[As
 
     Raises `UserError` unless there is exactly one.
     """
-    if not (pending := unanswered(journal.records)):
+    if not (pending := journal.waiting):
         raise UserError("this run waits for no answer; resume it without one")
     named = [asked for asked in pending if step in (None, asked.step)]
     fitting = [asked for asked in named if isinstance(answer, _ANSWERS[type(asked.request)])]

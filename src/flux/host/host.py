@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from flux.built_in import BUILT_IN, WITH_SHELL
 from flux.envelope.approval import Approver
-from flux.envelope.modes import MODES, Mode, checked_mode, recorded_mode
+from flux.envelope.modes import MODES, Mode, checked_mode, mode_set_by, recorded_mode
 from flux.envelope.operation import Operation
 from flux.envelope.policy import Caller, Policy, decide
 from flux.envelope.rules import Rule
@@ -42,6 +42,7 @@ from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
 from flux.journal.views.tool_calls import unasked_doubts
+from flux.journal.warm_journals import WarmJournals
 from flux.lang import tree
 from flux.lang.check import load
 from flux.lang.entries import entry_of
@@ -132,6 +133,7 @@ class Host:
             self.secrets.register("FLUX_STORE", password)
         self.secrets.register_all(secrets or {})
         self.default_model = self.register_model(model) or config.model
+        self.warm_journals = WarmJournals()
         self._is_described = False
         self._observers: list[Observer] = []
         self._kinds: dict[str, RunOptions] = {}
@@ -557,7 +559,7 @@ class Host:
 
     def _mode_to_resume_in(self, journal: Journal) -> Mode:
         """A new fork may leave out the change that narrowed its parent's mode, and is no wider."""
-        mode, parent = recorded_mode(journal.records), journal.opened.forked_from
+        mode, parent = recorded_mode(journal.filtered(mode_set_by)), journal.opened.forked_from
         if parent is None or any(isinstance(record, Resumed) for record in journal.records):
             return mode
         last = recorded_mode(self.store.records(parent.session, parent.run))
@@ -572,7 +574,8 @@ class Host:
         """The run's journal. The lease is kept, unless the block fails."""
         try:
             emit = partial(self.emit, options, lease.info.session, lease.info.run)
-            yield Journal(self.store, lease, emit)
+            earlier = self.warm_journals.take(lease.info.session, lease.info.run)
+            yield Journal(self.store, lease, emit, earlier=earlier)
         except BaseException:
             lease.release()
             raise

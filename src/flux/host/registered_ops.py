@@ -30,6 +30,8 @@ class RunRegistry:
         registered = run.journal.opened.registered
         self._entries = {entry.name: entry for entry in registered}
         self.operations = catalogue.with_registered(registered)
+        self.installed_at: list[str] = []
+        """The steps that have installed an op."""
 
     @property
     def can_save(self) -> bool:
@@ -49,6 +51,7 @@ class RunRegistry:
     def install(self, entry: Registered, site: CallSite) -> None:
         self.operations.update(self._assembled(entry).operations)
         self._entries[entry.name] = entry
+        self.installed_at.append(site.step)
         journal = self._run.journal
         # A saved op is noted too, since it takes the place of the session's own of that name.
         if entry.scope != "turn" and journal.find(Kept, site.step) is None:

@@ -15,7 +15,7 @@ from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.current_caller import acting_for
 from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
-from flux.envelope.modes import Mode, checked_mode, recorded_mode
+from flux.envelope.modes import Mode, checked_mode, mode_set_by, recorded_mode
 from flux.envelope.policy import Caller
 from flux.envelope.recording import recorded_run
 from flux.envelope.rules import Rule
@@ -81,6 +81,10 @@ def outcome_of(session: str, run: int, records: Sequence[Record]) -> Outcome:
     return Outcome(session, status, closed.result, closed.error, pending, usage, withdrawn)
 
 
+def _is_kept(record: Record) -> bool:
+    return isinstance(record, Kept)
+
+
 class Run:
     """A run in this process. It implements `RunServices`, and is owned until `execute` returns."""
 
@@ -105,7 +109,7 @@ class Run:
         self._site = kind.site(program, journal.opened)
         for name, operation in kind.operations(self, self._site).items():
             self.catalogue.setdefault(name, operation)
-        policy = replace(host.policy, mode=recorded_mode(journal.records))
+        policy = replace(host.policy, mode=recorded_mode(journal.filtered(mode_set_by)))
         if options.unattended and not (options.approver or options.assume_yes):
             policy = replace(policy, unattended=options.unattended)
         self._interpreter = Interpreter(self, program, self.catalogue)
@@ -171,12 +175,21 @@ class Run:
         finally:
             self._has_stopped = True
             self.journal.release()
+            self._keep_warm()
             if self.options.hooks:
                 await self.options.hooks.stopped(self)
         return self.outcome()
 
     def outcome(self) -> Outcome:
-        return outcome_of(self.journal.session, self.journal.run, self.journal.records)
+        journal = self.journal
+        replies = journal.filtered(queries.is_model_call)
+        telling = [journal.opened, *replies, *journal.waiting, journal.records[-1]]
+        return outcome_of(journal.session, journal.run, telling)
+
+    def _keep_warm(self) -> None:
+        # These steps leave something in this object, which the next one will lack.
+        self.journal.parked_rounds.must_replay([*self.registry.installed_at, *self.batches.unspent])
+        self._host.warm_journals.keep(self.journal)
 
     async def _begin(self) -> Closed:
         try:
@@ -218,7 +231,7 @@ class Run:
         except Suspended as error:
             closed = Closed("interrupted", error=self.secrets.redact(str(error)))
         except Parked:
-            if pending := unanswered(self.journal.records):
+            if pending := self.journal.waiting:
                 closed = Closed(queries.parked_status(pending))
             elif self.journal.unrecorded:
                 closed = Closed("awaiting")
@@ -256,7 +269,7 @@ class Run:
         return result
 
     def _progress(self) -> int:
-        return sum(isinstance(record, Kept) for record in self.journal.records)
+        return len(self.journal.filtered(_is_kept))
 
     def _save_rules(self, rules: Sequence[Rule]) -> None:
         self._host.save_rules(rules)

@@ -3,15 +3,18 @@
 import asyncio
 import math
 import time
+from copy import copy
 
 from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import InvalidValue, LimitReached
+from flux.interpreter import old_runs
 from flux.interpreter.code import Code, bound_to
-from flux.interpreter.compiler import Compiler
+from flux.interpreter.compiler import Compiler, makes_steps
 from flux.interpreter.concurrency import each_at_once
 from flux.interpreter.decisions import decide_after
-from flux.journal.journal import Journal
+from flux.journal.journal import Journal, Parked
+from flux.journal.parked_rounds import ParkedRounds, Round
 from flux.journal.records import Decided
 from flux.lang import tree
 from flux.lang.evaluate import Env
@@ -43,12 +46,18 @@ def loop(compiler: Compiler, node: tree.Loop) -> Code:
     until = node.until and compiler.inner().compile(node.until)
 
     async def run(env: Env, site: CallSite) -> Json:
-        watch, index = Stopwatch(), 0
+        rounds, step = _parked_rounds(journal, site), site.step_of(name)
+        index, _, elapsed = rounds.restore(step, env) or (0, env, 0)
+        watch = Stopwatch(elapsed)
         while True:
-            here = site.at(f"{name}:{index}").watched(watch)
-            result = await body.run(env, here)
-            if until and truthy(await until.run(env, here.at("until"))):
-                return result
+            here, before = site.at(f"{name}:{index}").watched(watch), dict(env)
+            try:
+                result = await body.run(env, here)
+                if until and truthy(await until.run(env, here.at("until"))):
+                    return result
+            except Parked:
+                rounds.save(step, Round(index, before, elapsed))
+                raise
             wait = max(0, min(node.every, node.duration - watch.elapsed()))
             elapsed = await decide_after(journal, here, wait, lambda: math.ceil(watch.elapsed()))
             if elapsed >= node.duration:
@@ -57,6 +66,13 @@ def loop(compiler: Compiler, node: tree.Loop) -> Code:
             index += 1
 
     return bound_to(node.into, Code(run))
+
+
+def _parked_rounds(journal: Journal, site: CallSite) -> ParkedRounds:
+    """The run's, or an empty one where every round must be gone through again."""
+    opened = journal.opened
+    may_skip = opened.mode == "flow" and not (site.cancellation or old_runs.is_old(opened))
+    return journal.parked_rounds if may_skip else ParkedRounds()
 
 
 def as_rounds(count: Json) -> range:
@@ -92,7 +108,7 @@ def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
     # A `repeat` that binds nothing keeps only its last result, however many rounds it has.
     keeps = is_each or node.into is not None
 
-    journal = compiler.run.journal
+    journal, may_park = compiler.run.journal, makes_steps(node)
 
     async def run(env: Env, site: CallSite) -> Json:
         results: list[Json] = []
@@ -100,18 +116,31 @@ def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
         result, function, tally = None, body.plain, Tally()
         time_slice = TimeSlice(journal, site, name)
         last = time_slice.last
-        for index, item in enumerate(items):
+        rounds, first, before = _parked_rounds(journal, site), 0, env
+        if may_park and (parked := rounds.restore(site.step_of(name), env)):
+            first, (results, tally) = parked.number, parked.state
+        counted = tally
+        for index, item in enumerate(items[first:] if first else items, first):
             if symbol:
                 env[symbol] = item
-            result = function(env) if function else await body.run(env, site.at(f"{name}:{index}"))
-            if keeps:
-                results.append(tally.add(result))
-            if until and truthy(
-                until.plain(env)
-                if until.plain
-                else await until.run(env, site.at(f"{name}:{index}/until"))
-            ):
-                break
+            if may_park:
+                before, counted = dict(env), copy(tally) if keeps and until else tally
+            try:
+                result = (
+                    function(env) if function else await body.run(env, site.at(f"{name}:{index}"))
+                )
+                if keeps:
+                    results.append(tally.add(result))
+                if until and truthy(
+                    until.plain(env)
+                    if until.plain
+                    else await until.run(env, site.at(f"{name}:{index}/until"))
+                ):
+                    break
+            except Parked:
+                del results[index:]
+                rounds.save(site.step_of(name), Round(index, before, (results, counted)))
+                raise
             if last is not None and index >= last:
                 raise ReplayEnded
             if not (function and index % _ROUNDS_PER_CHECK) and time.monotonic() > time_slice.due:

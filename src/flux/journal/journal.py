@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from flux.exceptions import Divergence, JournalError
+from flux.journal.parked_rounds import ParkedRounds
 from flux.journal.records import (
     BACKGROUND,
     ENDED,
@@ -44,6 +45,11 @@ MODE_CHANGE = ":mode:"
 TRACE = ":trace:"
 """How the step of a `Decided` record begins if it holds the ids of the run's first span."""
 
+RECOVERY = ":recovery:"
+"""How the step of a `Decided` record begins if it tells how a resumption after a crash went."""
+
+_NO_PROGRESS = (MODE_CHANGE, BACKGROUND, TRACE, RECOVERY)
+
 
 class Journal:
     def __init__(
@@ -53,7 +59,9 @@ class Journal:
         listener: Callable[[Record], None],
         *,
         replaying: bool = False,
+        earlier: "Journal | None" = None,
     ) -> None:
+        """`earlier` is a released journal of the run, whose records need not be read again."""
         self.replaying = replaying
         """Whether this is a replay, which does nothing that has no record."""
         self.unrecorded: list[str] = []
@@ -71,7 +79,11 @@ class Journal:
         self._latest: str | None = None
         self._views: dict[object, Any] = {}
         self._failure: JournalError | None = None
-        for record in store.records(self.session, self.run):
+        self._filtered: dict[object, tuple[int, list[Record]]] = {}
+        self.parked_rounds = ParkedRounds()
+        self.measured = 0, 0
+        """How many of the records a cache has weighed, and their bytes."""
+        for record in self._unread(earlier):
             self._remember(record)
         self.opened = cast(Opened, self.records[0])
 
@@ -82,6 +94,18 @@ class Journal:
     @property
     def has_failed(self) -> bool:
         return self._failure is not None
+
+    @property
+    def waiting(self) -> list[Asked]:
+        """The requests that still wait for a person."""
+        return list(self._waiting.values())
+
+    def filtered(self, test: Callable[[Record], object]) -> list[Record]:
+        """The records that pass a module-level test, which sees each record only once."""
+        tested, passed = self._filtered.get(test) or (0, [])
+        passed += filter(test, self.records[tested:])
+        self._filtered[test] = len(self.records), passed
+        return passed
 
     def append(self, record: Record, *, sync: bool = False) -> None:
         """Add a record. Requests, answers and ends are always synced. A failure is permanent."""
@@ -171,13 +195,27 @@ class Journal:
         self._others.clear()
         self._views.clear()
 
+    def _unread(self, earlier: "Journal | None") -> list[Record]:
+        """Take over what `earlier` knows, if the store agrees, and give the records after that."""
+        if earlier:
+            tail = self.store.records(self.session, self.run, len(earlier.records) - 1)
+            last = earlier.records[-1]
+            if tail and (type(tail[0]), tail[0].at) == (type(last), last.at):
+                self.records, self.starts = earlier.records.copy(), earlier.starts
+                self._index, self._waiting = earlier._index, earlier._waiting.copy()
+                self._interrupted, self._latest = earlier._interrupted, earlier._latest
+                self._filtered, earlier._filtered = earlier._filtered, {}
+                self.parked_rounds, self.measured = earlier.parked_rounds, earlier.measured
+                return tail[1:]
+        return self.store.records(self.session, self.run)
+
     def _remember(self, record: Record) -> None:
         self.records.append(record)
         if self._waiting or isinstance(record, Asked):
-            _track(self._waiting, record)
+            track_requests(self._waiting, record)
         if not isinstance(record, (Opened, Resumed, Closed)):
             self._index[type(record), record.step] = record
-            if not record.step.startswith((MODE_CHANGE, BACKGROUND, TRACE)):  # None is progress.
+            if not record.step.startswith(_NO_PROGRESS):
                 self._latest = record.step
             if isinstance(record, Started):
                 self.starts[record.step] += 1
@@ -193,11 +231,12 @@ def unanswered(records: Iterable[Record]) -> list[Asked]:
     """The requests among one run's records that still wait for a person."""
     waiting: dict[str, Asked] = {}
     for record in records:
-        _track(waiting, record)
+        track_requests(waiting, record)
     return list(waiting.values())
 
 
-def _track(waiting: dict[str, Asked], record: Record) -> None:
+def track_requests(waiting: dict[str, Asked], record: Record) -> None:
+    """Bring the requests that wait, by step, up to date with this record."""
     if isinstance(record, Asked):
         waiting[record.step] = record
     elif waiting and isinstance(record, Answered | Receipt | Withdrawn | Finished):
