@@ -7,27 +7,31 @@ resumed one at a time, each on trial, and a death counts against a run only duri
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from flux.exceptions import JournalError
+from flux.exceptions import FluxError, JournalError
 from flux.journal.journal import RECOVERY, Journal
 from flux.journal.records import Answered, Closed, Decided, Finished, Receipt, Record, Resumed
+from flux.journal.store import Owned, RunInfo
 
 if TYPE_CHECKING:
     from flux.envelope.services import Event
+    from flux.host.driver import Driver
 
 MOST_DEATHS = 3
 TRIAL_SECONDS = 10.0
 """It doubles with each trial that a run survives without progress, for one that kills slowly."""
+_MOST_DOUBLINGS = 6
 _SET_ASIDE = "set aside: "
 REASON = (
     f"{_SET_ASIDE}its process died {MOST_DEATHS} times in a row soon after resuming it, and it"
     " made no progress. It is not resumed at start; resume it or cancel it by hand"
 )
 
-Mark = Literal["trial", "survived", "stopped"]
+Key: TypeAlias = tuple[str, int]
+Mark: TypeAlias = Literal["trial", "survived", "stopped"]
 """Its trial began; the process outlived the trial; or the process stopped in good order."""
 
 
@@ -77,32 +81,115 @@ def suspicion_of(records: Sequence[Record]) -> Suspicion:
 
 def mark(journal: Journal, what: Mark) -> None:
     with suppress(JournalError):  # The run meets the failure at its next record.
-        journal.append(Decided(f"{RECOVERY}{len(journal.records)}", what))
+        journal.append(Decided(f"{RECOVERY}{len(journal.records)}", what), sync=True)
 
 
-class Trials:
-    """The resumed runs of one process that have yet to make progress."""
+class CrashLoops:
+    """Resumes a driver's runs at its start, so that a death can be laid to one of them."""
 
-    def __init__(self) -> None:
-        self._unproven: dict[tuple[str, int], asyncio.Event] = {}
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._host = driver, driver.host
+        self.suspects: dict[Key, tuple[RunInfo, Suspicion]] = {}
+        """Those that wait for their trial."""
+        self._unproven: dict[Key, asyncio.Event] = {}
+        """The resumed runs that have yet to make progress."""
+        self._trials: asyncio.Task[None] | None = None
 
-    def __contains__(self, key: tuple[str, int]) -> bool:
-        return key in self._unproven
+    async def recover(self, info: RunInfo) -> None:
+        """Resume the run, keep it for a trial, or set it aside."""
+        with self._reporting(info):
+            records = self._host.store.records(info.session, info.run)
+            if is_set_aside(records[-1]):
+                return
+            suspicion = suspicion_of(records)
+            if suspicion.deaths >= MOST_DEATHS:
+                self._set_aside(info, len(records))
+            elif suspicion.resumptions and self._driver.is_local:
+                self.suspects[info.session, info.run] = info, suspicion
+            else:
+                await self._resume(info)
 
-    def watch(self, key: tuple[str, int]) -> None:
-        self._unproven.setdefault(key, asyncio.Event())
+    def start_trials(self) -> None:
+        if self.suspects:
+            self._trials = asyncio.create_task(self._try_suspects())
 
-    def clear(self, key: tuple[str, int]) -> None:
+    async def stop_trials(self) -> None:
+        self.suspects.clear()
+        if self._trials:
+            self._trials.cancel()
+            await asyncio.wait([self._trials])
+
+    def observe(self, key: Key, event: Event) -> None:
+        if key in self._unproven and is_progress(event):
+            self.clear(key)
+
+    def clear(self, key: Key) -> None:
         """The run has made progress, or has stopped."""
         if cleared := self._unproven.pop(key, None):
             cleared.set()
 
-    async def wait(self, keys: Sequence[tuple[str, int]], survived: int = 0) -> bool:
-        """Whether all these were cleared within a trial's time."""
+    def stopping(self, journal: Journal) -> None:
+        """Call it before a run is abandoned in good order."""
+        if (journal.session, journal.run) in self._unproven:
+            mark(journal, "stopped")
+
+    async def _try_suspects(self) -> None:
+        """A trial that brings neither progress nor death is the last: the rest wait no longer."""
+        await self._wait_for(list(self._unproven), TRIAL_SECONDS)
+        is_trial = True
+        while self.suspects:
+            key = min(self.suspects, key=lambda key: self.suspects[key][1].rank)
+            info, suspicion = self.suspects[key]
+            with self._reporting(info):
+                if not is_trial:
+                    await self._resume(info)
+                    continue
+                journal = await self._resume_on_trial(info)
+                seconds = TRIAL_SECONDS * 2 ** min(suspicion.survived, _MOST_DOUBLINGS)
+                if not await self._wait_for([key], seconds):
+                    mark(journal, "survived")
+                    is_trial = False
+
+    async def _resume(self, info: RunInfo) -> None:
+        if self._driver.is_local:
+            self._unproven[info.session, info.run] = asyncio.Event()
+        await self._driver.resume(info)
+
+    async def _resume_on_trial(self, info: RunInfo) -> Journal:
+        await self._host.prepare()
+        run = self._host.resume(info)
+        mark(run.journal, "trial")
+        self._unproven[info.session, info.run] = asyncio.Event()
+        await self._driver.submit(run)
+        return run.journal
+
+    async def _wait_for(self, keys: Sequence[Key], seconds: float) -> bool:
+        """Whether all these runs were cleared in that time."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(TRIAL_SECONDS * 2 ** min(survived, 6)):
+            async with asyncio.timeout(seconds):
                 for key in keys:
                     if cleared := self._unproven.get(key):
                         await cleared.wait()
                 return True
         return False
+
+    def _set_aside(self, info: RunInfo, count: int) -> None:
+        store = self._host.store
+        lease = store.claim(info.session, info.run)
+        try:
+            if not store.records(info.session, info.run, count):
+                lease.append(Closed("interrupted", error=REASON), sync=True)
+                self._driver.give_up(info.session, REASON)
+        finally:
+            lease.release()
+
+    @contextmanager
+    def _reporting(self, info: RunInfo) -> Iterator[None]:
+        """One run that cannot be resumed does not hold up the others."""
+        try:
+            yield
+        except FluxError as error:
+            self.suspects.pop((info.session, info.run), None)
+            self.clear((info.session, info.run))
+            if not isinstance(error, Owned):
+                self._driver.give_up(info.session, str(error))

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, JournalError
 from flux.host.cancel import CANCELLED
+from flux.host.crash_loops import CrashLoops
 from flux.host.host import Host
 from flux.host.run import Outcome, Run, outcome_of
 from flux.journal.cancel import record_cancel
@@ -61,6 +62,7 @@ class Driver:
         """The runs that the store has failed, until they are resumed."""
         self._failures: Counter[tuple[str, int]] = Counter()
         self._retrying: asyncio.Task[None] | None = None
+        self._crash_loops = CrashLoops(self)
         host.observe(self._pass_on)
 
     @property
@@ -72,10 +74,12 @@ class Driver:
         key = run.journal.session, run.journal.run
         live = self._live[key] = RunTask(run)
         self._failed.discard(key)
+        self._crash_loops.suspects.pop(key, None)
 
         def ended(task: asyncio.Task[Outcome]) -> None:
             if self._live.get(key) is live:
                 del self._live[key]
+                self._crash_loops.clear(key)
                 if run.journal.has_failed and not live.is_abandoned:
                     self._mark_failed(key)
                 else:
@@ -92,17 +96,15 @@ class Driver:
     async def recover(self) -> None:
         """Resume the runs of this origin and workspace that a former process left under way.
 
-        So are those that were interrupted because their model was unavailable.
+        So are those that were interrupted because their model was unavailable. One that keeps
+        taking its process down is set aside.
         """
         store = self.host.store
         for info in store.unfinished():
             is_here = info.status in ("running", "interrupted") and self.host.works_here(info)
             if is_here and store.opened(info.session, info.run).origin == self.origin:
-                try:
-                    with suppress(Owned):
-                        await self.resume(info)
-                except FluxError as error:
-                    self._give_up(info.session, str(error))
+                await self._crash_loops.recover(info)
+        self._crash_loops.start_trials()
 
     async def schedule(self, name: str, cron: str, spec: Object) -> bool:
         """Hand a schedule to the workers. Gives False if this process must keep it itself."""
@@ -147,6 +149,7 @@ class Driver:
             last = live.run.journal.records[-1]
             if isinstance(last, Closed) and last.status == "in_doubt" and live.run.options.hooks:
                 return  # It ends once a person has said what became of its call.
+        self._crash_loops.suspects.pop((session, run), None)
         due = record_cancel(self.host.store, session, run, by or self.host.caller, CANCELLED)
         if due and due.status == "running":
             await self._clean_up(due)
@@ -158,6 +161,7 @@ class Driver:
 
     async def drain(self, seconds: float) -> None:
         """Give the runs so long to end or park, and then abandon the rest."""
+        await self._crash_loops.stop_trials()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._live:
@@ -167,12 +171,14 @@ class Driver:
         self._failed.clear()
         tasks = [live.task for live in self._live.values()]
         for live in self._live.values():
+            self._crash_loops.stopping(live.run.journal)
             live.abandon()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def is_under_way(self, session: str, run: int) -> bool:
         """Whether a run that has not ended or parked will get further by itself."""
-        return (session, run) in self._failed or self.host.store.is_owned(session, run)
+        is_due = (session, run) in self._failed or (session, run) in self._crash_loops.suspects
+        return is_due or self.host.store.is_owned(session, run)
 
     def running_info(self, session: str, run: int) -> RunInfo | None:
         """Its row, unless it has ended, parked or gone."""
@@ -184,7 +190,7 @@ class Driver:
         self._failures[key] += 1
         if self._failures[key] > _MOST_FAILURES:
             del self._failures[key]
-            self._give_up(key[0], "the store keeps failing it; it can be resumed")
+            self.give_up(key[0], "the store keeps failing it; it can be resumed")
             return
         _log.warning("the store has failed session %s, which goes on when it can", key[0])
         self._failed.add(key)
@@ -207,11 +213,11 @@ class Driver:
                 except JournalError:
                     break
                 except FluxError as error:
-                    self._give_up(key[0], str(error))
+                    self.give_up(key[0], str(error))
                 self._failed.discard(key)
                 del self._failures[key]
 
-    def _give_up(self, session: str, problem: str) -> None:
+    def give_up(self, session: str, problem: str) -> None:
         _log.error("session %s cannot go on: %s", session, self.host.secrets.redact(problem))
 
     async def _between_polls(self, session: str, run: int, polls: int) -> None:
@@ -232,6 +238,7 @@ class Driver:
             await self._between_polls(session, run, polls)
 
     def _pass_on(self, session: str, run: int, event: Event) -> None:
+        self._crash_loops.observe((session, run), event)
         if live := self._live.get((session, run)):
             for follower in live.followers:
                 if follower.qsize() < _MOST_BEHIND or isinstance(event, Record):

@@ -572,12 +572,16 @@ class Host:
     @contextmanager
     def _owning(self, lease: Lease, options: RunOptions) -> Iterator[Journal]:
         """The run's journal. The lease is kept, unless the block fails."""
+        journal = None
         try:
             emit = partial(self.emit, options, lease.info.session, lease.info.run)
             earlier = self.warm_journals.take(lease.info.session, lease.info.run)
-            yield Journal(self.store, lease, emit, earlier=earlier)
+            journal = Journal(self.store, lease, emit, earlier=earlier)
+            yield journal
         except BaseException:
             lease.release()
+            if journal:
+                self.warm_journals.keep(journal)
             raise
 
 

@@ -199,8 +199,7 @@ class Journal:
         """Take over what `earlier` knows, if the store agrees, and give the records after that."""
         if earlier:
             tail = self.store.records(self.session, self.run, len(earlier.records) - 1)
-            last = earlier.records[-1]
-            if tail and (type(tail[0]), tail[0].at) == (type(last), last.at):
+            if tail[:1] == earlier.records[-1:]:
                 self.records, self.starts = earlier.records.copy(), earlier.starts
                 self._index, self._waiting = earlier._index, earlier._waiting.copy()
                 self._interrupted, self._latest = earlier._interrupted, earlier._latest

@@ -29,10 +29,11 @@ class WarmJournals:
         self._lock = threading.RLock()
 
     def keep(self, journal: Journal) -> None:
-        """Keep a journal that has been released, if its run is long and has parked."""
+        """Keep a journal that has been released, if its run is long and has not ended."""
         records, last = journal.records, journal.records[-1]
-        is_parked = isinstance(last, Closed) and not (ends_run(last) or last.too_large)
-        if not is_parked or journal.has_failed or len(records) < FEWEST_RECORDS:
+        if ends_run(last) or journal.has_failed or len(records) < FEWEST_RECORDS:
+            return
+        if isinstance(last, Closed) and last.too_large:  # Its bindings cannot be weighed.
             return
         counted, size = journal.measured
         size += len(msgspec.json.encode(records[counted:]))

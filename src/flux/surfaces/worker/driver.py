@@ -46,6 +46,7 @@ class TemporalDriver(Driver):
 
     async def submit(self, run: Run) -> None:
         run.journal.release()
+        self.host.warm_journals.keep(run.journal)
         await self._wake(run.journal.session, run.journal.run)
 
     async def resume(self, info: RunInfo) -> None:
