@@ -17,11 +17,13 @@ from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
+from google.protobuf.json_format import ParseDict
 from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from flux.exceptions import JournalError
 from flux.host.driver import Driver
 from flux.http import AuthMiddleware, Listener, Principal
 from flux.journal.stores.sqlite import SQLiteStore
@@ -202,8 +204,20 @@ async def test_what_is_not_served_gets_the_protocols_own_error(project, caplog):
     def message(*parts):
         return {"message": {"messageId": "m", "role": "ROLE_USER", "parts": parts}}
 
+    pictures_only = {"configuration": {"acceptedOutputModes": ["image/png"]}}
     cases = [
-        ("1.0", "ListTasks", {}, -32004),
+        ("1.0", "ListTasks", {"pageSize": 0}, -32602),
+        ("1.0", "ListTasks", {"pageSize": 101}, -32602),
+        ("1.0", "ListTasks", {"pageToken": "é"}, -32602),
+        ("1.0", "ListTasks", {"pageToken": "WzFd"}, -32602),
+        ("1.0", "ListTasks", {"historyLength": -1}, -32602),
+        ("1.0", "ListTasks", {"status": "TASK_STATE_RUNNING"}, -32602),
+        ("1.0", "SendMessage", message({"text": "x", "mediaType": "image/png"}), -32005),
+        ("1.0", "SendMessage", message({"raw": "/w==", "mediaType": "text/plain"}), -32005),
+        ("1.0", "SendMessage", message({"text": "x"}) | pictures_only, -32005),
+        ("1.0.7", "GetTask", {"id": "t"}, -32001),
+        ("1.1", "GetTask", {"id": "t"}, -32009),
+        ("0.2", "tasks/get", {"id": "t"}, -32009),
         ("1.0", "GetExtendedAgentCard", {}, -32004),
         ("1.0", "ListTaskPushNotificationConfigs", {"taskId": "t"}, -32003),
         ("1.0", "SendMessage", message({"raw": "eA=="}), -32005),
@@ -223,12 +237,105 @@ async def test_what_is_not_served_gets_the_protocols_own_error(project, caplog):
             body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
             response = await http.post(f"{url}/a2a", json=body, headers=headers)
             assert response.json()["error"]["code"] == code, method
-        response = await http.post(f"{url}/a2a", content="{", headers=headers)
-        assert (response.status_code, response.json()["error"]["code"]) == (400, -32700)
+        for content in ("{", '{"id": NaN}', '{"id": "\\ud800"}'):
+            response = await http.post(f"{url}/a2a", content=content, headers=headers)
+            assert (response.status_code, response.json()["error"]["code"]) == (400, -32700)
+        as_text = headers | {"content-type": "text/plain"}
+        response = await http.post(f"{url}/a2a", json=body, headers=as_text)
+        assert (response.status_code, response.json()["error"]["code"]) == (415, -32005)
         for body in ([], [1], {}, 1, "text", {"jsonrpc": "2.0", "method": 1}):
             response = await http.post(f"{url}/a2a", json=body, headers=headers)
             assert response.json()["error"]["code"] == -32600, body
     assert (project.store.runs(), "Traceback" in caplog.text) == ([], False)
+
+
+@in_a_loop
+async def test_a_caller_lists_its_own_tasks_newest_first_by_cursor(project):
+    async def listed(client, **filters):
+        page = await client.list_tasks(a2a.ListTasksRequest(**filters))
+        return [task.id for task in page.tasks], page
+
+    async with (
+        served(project, project.script("One.", ASK)) as url,
+        official(url, "1.0", streaming=False) as client,
+        official(url, "1.0", "eve", streaming=False) as other,
+    ):
+        tasks = [(await say(client, word))[0].task for word in "abc"]
+        asking = (await say(client, "More", context_id=tasks[0].context_id))[0].task
+        theirs = (await say(other, "Hi"))[0].task
+
+        ids, whole = await listed(client)
+        assert sorted(ids) == sorted(task.id for task in (*tasks, asking))
+        times = [task.status.timestamp.ToMilliseconds() for task in whole.tasks]
+        assert times == sorted(times, reverse=True)
+        assert (whole.page_size, whole.total_size, whole.next_page_token) == (50, 4, "")
+        assert not any(task.artifacts for task in whole.tasks)
+
+        first, page = await listed(client, page_size=3)
+        assert (await listed(client, status=a2a.TASK_STATE_INPUT_REQUIRED))[0] == [asking.id]
+        since = whole.tasks[1].status.timestamp
+        recent = [id for id, at in zip(ids, times, strict=True) if at >= times[1]]
+        assert (await listed(client, status_timestamp_after=since))[0] == recent
+        await say(client, "One that comes between pages")
+        rest, page = await listed(client, page_size=3, page_token=page.next_page_token)
+        assert (first + rest, page.next_page_token) == (ids, "")
+
+        one = {"context_id": tasks[1].context_id}
+        (task,) = (await listed(client, **one, include_artifacts=True, history_length=0))[1].tasks
+        assert (task.artifacts[0].parts[0].text, len(task.history)) == ("One.", 0)
+        assert ((await listed(other))[0], (await listed(other, **one))[0]) == ([theirs.id], [])
+
+
+@in_a_loop
+async def test_a_client_with_a_base_url_sends_a_text_file_and_its_version_in_the_query(project):
+    (gate := asyncio.Event()).set()
+    part = {"raw": "77u/Y2Fmw6k=", "mediaType": "Text/Plain; charset=utf-8"}
+    params = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [part]}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
+    headers = {"authorization": "Bearer ada", "content-type": "application/a2a+json"}
+    async with (
+        served(project, gate=gate) as url,
+        httpx.AsyncClient(base_url=f"{url}/a2a", verify=False, trust_env=False) as http,
+    ):
+        sent = await http.post("", json=body, headers=headers, params={"A2A-Version": "1.0"})
+    assert sent.url.path == "/a2a/"
+    assert sent.json()["result"]["task"]["artifacts"][0]["parts"] == [{"text": "café"}]
+
+
+@in_a_loop
+async def test_the_card_has_only_the_fields_of_the_version_that_asks(project):
+    async with served(project) as url, httpx.AsyncClient(verify=False, trust_env=False) as http:
+        new = await http.get(url + CARD_PATH, headers={"a2a-version": "1.0"})
+        cached = {"if-none-match": new.headers["etag"]}
+        same = await http.get(url + CARD_PATH, headers=cached | {"a2a-version": "1.0"})
+        old = await http.get(url + CARD_PATH, headers=cached)
+    strictly_read = ParseDict(new.json(), a2a.AgentCard())
+    assert strictly_read.supported_interfaces[0].url == old.json()["url"] == f"{url}/a2a"
+    assert old.json()["securitySchemes"]["bearer"]["type"] == "http"
+    assert (same.status_code, new.headers["vary"]) == (304, "A2A-Version")
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "said"),
+    [(JournalError, 503, "cannot use"), (KeyError, 500, "its log has the cause")],
+)
+@in_a_loop
+async def test_a_failure_reaches_the_client_with_no_secret(project, caplog, failure, status, said):
+    def start(*_):
+        raise failure("cannot use hunter2-hunter2")
+
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Go"}]}
+    async with project.host() as host, httpx.AsyncClient(verify=False, trust_env=False) as http:
+        host.secrets.register("PASSWORD", "hunter2-hunter2")
+        card = {"name": "N", "description": "D", "url": "", "bearer": True}
+        app = Starlette(routes=routes(Driver(host, "test"), start, **card))
+        async with Listener(AuthMiddleware(app, ByName()), "127.0.0.1:0") as listener:
+            for method in ("SendMessage", "SendStreamingMessage"):
+                body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}}
+                headers = {"authorization": "Bearer ada", "a2a-version": "1.0"}
+                sent = await http.post(f"{listener.url}/a2a", json=body, headers=headers)
+                assert (sent.status_code, sent.json()["error"]["code"]) == (status, -32603)
+                assert said in sent.text and "hunter2" not in sent.text + caplog.text
 
 
 class Asking(AgentExecutor):

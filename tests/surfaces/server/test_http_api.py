@@ -320,7 +320,7 @@ async def test_bad_input_is_refused_by_name_and_nothing_is_recorded(project):
 async def test_without_the_a2a_extra_the_card_is_served_and_the_endpoint_explains(
     project, monkeypatch
 ):
-    monkeypatch.setitem(sys.modules, "a2a.server.routes", None)
+    monkeypatch.setitem(sys.modules, "flux.services.a2a.endpoint", None)
     async with served(project) as http:
         card = (await http.get("/.well-known/agent-card.json")).json()
         response = await http.post(card["url"], json={})

@@ -195,7 +195,7 @@ async def send(call: Call) -> Object:
     url = parse_url(call.arguments["url"])
     is_card = url.path.endswith(".json")
     at = url if is_card else replace(url, path=url.path.rstrip("/") + _CARD_PATH)
-    response = await _request(call, at, _SHORT_TIMEOUT, {})
+    response = await _request(call, at, _SHORT_TIMEOUT, {"a2a-version": _NEW})
     if response.status == 200:
         return await _endpoint(call, at, _read(at, response.body, _Card)).send()
     if is_card or response.status >= 500:

@@ -9,11 +9,8 @@ from typing import NoReturn
 
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
-from a2a.server.routes import DefaultServerCallContextBuilder
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
-from google.protobuf.json_format import MessageToDict
-from starlette.requests import Request
 
 from flux.exceptions import UserError
 from flux.host.driver import Driver
@@ -22,18 +19,12 @@ from flux.http import Principal
 from flux.journal.records import ENDED, Decided
 from flux.journal.store import Owned, RunInfo
 from flux.media import NO_URLS, File, from_base64
+from flux.services.a2a.listing import page_of
+from flux.services.a2a.parts import check_output_modes, is_file, text_of
 from flux.services.a2a.tasks import WAITS, TaskView, Update
 from flux.services.sessions import Busy, NotFound, RunHandle, Sessions, Start
-from flux.values import Json, to_text
 
 _MESSAGE = ":message"
-
-
-class WithPrincipal(DefaultServerCallContextBuilder):
-    def build(self, request: Request) -> ServerCallContext:
-        context = super().build(request)
-        context.state["principal"] = request.state.principal
-        return context
 
 
 class _Delivery(Sessions):
@@ -112,8 +103,17 @@ class Handler(RequestHandler):
         async for update in self._view(context.state["principal"], info).updates():
             yield update
 
-    async def on_list_tasks(self, params: object, context: ServerCallContext) -> NoReturn:
-        raise errors.UnsupportedOperationError("tasks are not listed")
+    async def on_list_tasks(
+        self, params: a2a.ListTasksRequest, context: ServerCallContext
+    ) -> a2a.ListTasksResponse:
+        principal, length = context.state["principal"], _history_length(params)
+        page = page_of(self._runs_of(principal, params.context_id), params)
+        return a2a.ListTasksResponse(
+            tasks=[self._view(principal, info).snapshot(length) for info in page.runs],
+            next_page_token=page.next_token,
+            page_size=page.size,
+            total_size=page.total,
+        )
 
     async def on_get_extended_agent_card(
         self, params: object, context: ServerCallContext
@@ -129,9 +129,10 @@ class Handler(RequestHandler):
     async def _take(self, params: a2a.SendMessageRequest, principal: Principal) -> TaskView:
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
+        check_output_modes(params.configuration.accepted_output_modes)
         parts = params.message.parts
-        files = [self._file_of(part) for part in parts if _is_file(part)]
-        text = "\n".join(_text_of(part) for part in parts if not _is_file(part))
+        files = [self._file_of(part) for part in parts if is_file(part)]
+        text = "\n".join(text_of(part) for part in parts if not is_file(part))
         await self._sessions.prepare()
         try:
             start = self._start or await self._sessions.starter(principal, text, files)
@@ -195,36 +196,20 @@ class Handler(RequestHandler):
                     return info
         raise errors.TaskNotFoundError
 
+    def _runs_of(self, principal: Principal, session: str) -> list[RunInfo]:
+        """The runs of the principal's sessions, or of that one if it is named and theirs."""
+        runs = self._sessions.runs(session) if session else self._sessions.store.runs()
+        sessions = {info.session for info in runs if info.mode == "turn"}
+        owned = {each for each in sessions if self._sessions.owner(each) == principal.name}
+        return [info for info in runs if info.session in owned]
+
     def _view(self, principal: Principal, info: RunInfo) -> TaskView:
         return TaskView(self._sessions, principal, info.session, info.run)
 
 
-def _is_file(part: a2a.Part) -> bool:
-    return part.WhichOneof("content") in ("raw", "url")
-
-
-def _text_of(part: a2a.Part) -> str:
-    match part.WhichOneof("content"):
-        case "text":
-            return part.text
-        case "data":
-            return to_text(_with_integers(MessageToDict(part.data)))
-    raise errors.ContentTypeNotSupportedError("a blank part is not taken")
-
-
-def _with_integers(value: Json) -> Json:
-    """Protobuf reads every number as a float, and order 7 would become order 7.0."""
-    match value:
-        case dict():
-            return {key: _with_integers(value[key]) for key in sorted(value)}
-        case list():
-            return [_with_integers(item) for item in value]
-        case float() if value.is_integer() and abs(value) <= 2**53:
-            return int(value)
-    return value
-
-
-def _history_length(params: a2a.SendMessageConfiguration | a2a.GetTaskRequest) -> int | None:
+def _history_length(
+    params: a2a.SendMessageConfiguration | a2a.GetTaskRequest | a2a.ListTasksRequest,
+) -> int | None:
     if params.history_length < 0:
         raise errors.InvalidParamsError("historyLength cannot be negative")
     return params.history_length if params.HasField("history_length") else None

@@ -7,7 +7,7 @@ from a2a.types import a2a_pb2 as a2a
 
 from flux.http import Principal
 from flux.journal.journal import unanswered
-from flux.journal.records import Asked, Closed, Opened, Question, Record
+from flux.journal.records import Asked, Closed, Opened, Question, Record, Resumed
 from flux.present import activities as a
 from flux.present.requests import question_parts
 from flux.services.sessions import Sessions
@@ -29,6 +29,11 @@ WAITS = {
     "awaiting_approval": "It waits for an operator's approval, which no A2A message can give.",
     "in_doubt": "An effect is in doubt. An operator must settle it, which no A2A message can do.",
 }
+
+
+def state_of(status: str) -> a2a.TaskState:
+    """The state of a task whose run has this status."""
+    return a2a.TASK_STATE_WORKING if status == "running" else _STATES[status]
 
 
 class TaskView:
@@ -96,7 +101,10 @@ class TaskView:
             words = "It was interrupted, and goes on when it is resumed."
         message = self._message(len(records), a2a.ROLE_AGENT, words) if words else None
         status = a2a.TaskStatus(state=state, message=message)
-        status.timestamp.FromMilliseconds(last.at)
+        changes = (
+            each for each in reversed(records) if isinstance(each, Opened | Resumed | Closed)
+        )
+        status.timestamp.FromMilliseconds(next(changes).at)
         return status
 
     def _history(self, records: Sequence[Record]) -> list[a2a.Message]:

@@ -18,7 +18,7 @@ from flux.http import AuthMiddleware, OpenOnLoopback
 from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.journal.store import Owned
 from flux.services import a2a
-from flux.services.a2a.card import CARD_PATH, RPC_PATH, agent_card
+from flux.services.a2a.card import CARD_PATH, RPC_PATHS, card_response
 from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
 from flux.services.waiting import Forbidden
 from flux.surfaces.server import routes, schemas
@@ -139,10 +139,10 @@ def _document_bearer(app: FastAPI) -> None:
 
 
 def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:
-    @app.get(CARD_PATH, openapi_extra={"security": []})
-    async def get_agent_card(request: Request) -> Object:
+    @app.get(CARD_PATH, response_model=Object, openapi_extra={"security": []})
+    async def get_agent_card(request: Request) -> Response:
         """It describes the A2A endpoint, `POST /a2a`, which speaks JSON-RPC."""
-        return agent_card(url=url or str(request.base_url), takes_files=True, **card)
+        return card_response(request, url, takes_files=True, **card)
 
     try:
         app.router.routes += a2a.routes(sessions.driver, None, url=url, **card)
@@ -152,7 +152,8 @@ def _add_a2a(app: FastAPI, sessions: Sessions, url: str, **card: Any) -> None:
         async def missing(request: Request) -> Response:
             raise HTTPException(501, advice)
 
-        app.add_route(RPC_PATH, missing, ["POST"])
+        for path in RPC_PATHS:
+            app.add_route(path, missing, ["POST"])
 
 
 def _explain_errors(app: FastAPI, redact: Callable[[str], str]) -> None:
