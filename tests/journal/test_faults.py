@@ -35,7 +35,7 @@ SPOILERS = {
     "corrupt": rewritten(lambda data: data[:20480] + b"\xff" * 8192 + data[28672:]),
     "record": altered("UPDATE records SET body = '{' WHERE position = 1"),
     "value": altered("DELETE FROM strings"),
-    "newer": altered("PRAGMA user_version = 2"),
+    "newer": altered("PRAGMA user_version = 3"),
 }
 
 
@@ -54,17 +54,17 @@ def test_a_spoilt_store_is_refused_by_name_and_left_untouched(project, how):
         done = project.flux(*command)
         assert done.returncode == 2
         assert str(file) in done.stderr
-        assert ("format 2" if how == "newer" else "is damaged") in done.stderr
+        assert ("format 3" if how == "newer" else "is damaged") in done.stderr
         assert contents(project.home) == before
 
 
 def test_the_log_that_a_newer_flux_left_in_a_crash_is_not_folded_in(project):
     project.run('flow f\n  await "go"')
-    altered("PRAGMA user_version = 2")(project.home / "journal.sqlite")
+    altered("PRAGMA user_version = 3")(project.home / "journal.sqlite")
     crashed = shutil.copytree(project.home, project.folder / "crashed")
     kept = [crashed / "journal.sqlite", crashed / "journal.sqlite-wal"]
     before = [file.read_bytes() for file in kept]
-    assert "format 2" in project.flux("sessions", "--store", str(crashed)).stderr
+    assert "format 3" in project.flux("sessions", "--store", str(crashed)).stderr
     assert [file.read_bytes() for file in kept] == before
 
 

@@ -14,6 +14,7 @@ from flux.exceptions import ConfigurationError, JournalError
 from flux.host.driver import Driver
 from flux.journal.records import Closed, Decided, Opened
 from flux.journal.store import Owned
+from flux.journal.stores.keys import Keys
 from flux.journal.stores.open_store import open_store
 from flux.journal.stores.postgres.connection import Connection, without_password
 from tests.support.postgres import PASSWORD, free_port
@@ -136,17 +137,19 @@ def test_a_store_that_is_unreachable_or_newer_is_refused_by_name(project, databa
     assert "cannot open the store postgresql://flux@127.0.0.1" in refused.stderr
     open_store(database).close()
     with psycopg.connect(database) as db:
-        db.execute("UPDATE flux.format SET version = 2")
+        db.execute("UPDATE flux.format SET version = 3")
     with pytest.raises(JournalError, match="upgrade Flux"):
         open_store(database)
 
 
-def test_a_role_needs_only_its_schema_and_its_defaults_weaken_nothing(database):
+def test_a_role_needs_only_its_schema_and_its_defaults_weaken_nothing(database, tmp_path):
     with psycopg.connect(database, autocommit=True) as db:
         db.execute("CREATE ROLE modest LOGIN; CREATE SCHEMA flux AUTHORIZATION modest")
         db.execute("ALTER ROLE modest SET synchronous_commit = off")
         db.execute("ALTER ROLE modest SET default_transaction_isolation = serializable")
-    with closing(Connection(database.replace("//flux:", "//modest:")).db) as db:
+    with closing(
+        Connection(database.replace("//flux:", "//modest:"), Keys(tmp_path, "s")).db
+    ) as db:
         asked = (
             "SELECT current_setting(unnest('{synchronous_commit,transaction_isolation}'::text[]))"
         )

@@ -125,9 +125,8 @@ def test_a_resumed_run_is_served_what_it_saw(project):
 def test_a_step_whose_input_differs_from_its_record_is_a_loud_divergence(project):
     project.write("a", "")
     parked = project.run('flow f\n  read("a")\n  await "go"')
-    with closing(sqlite3.connect(project.home / "journal.sqlite")) as db, db:
-        db.execute("""UPDATE records SET body = replace(body, '"path":"a"', '"path":"b"')""")
-    outcome = project.resume(parked.session, Value(None))
+    altered = project.rewritten(parked.session, '"path":"a"', '"path":"b"')
+    outcome = project.resume(altered, Value(None))
     assert outcome.status == "failed"
     assert all(part in outcome.error for part in ("step read", '"path":"a"', '"path":"b"'))
 

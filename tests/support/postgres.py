@@ -69,6 +69,7 @@ def postgres():
 
 
 @pytest.fixture
-def database(postgres):
-    """The URL of an empty one."""
+def database(postgres, project, monkeypatch):
+    """The URL of an empty one. This process and the project's commands share its key."""
+    monkeypatch.setenv("FLUX_HOME", str(project.home))
     return postgres.new_database()

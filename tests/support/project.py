@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
+import msgspec
+
 from flux.host.flux import Flux
 from flux.host.host import Host
 from flux.journal.stores.sqlite import SQLiteStore
@@ -59,6 +61,16 @@ class Project:
             "FLUX_MAX_RETRIES": "0",
         }
         self.store = SQLiteStore(self.home)
+
+    def rewritten(self, session, old, new):
+        """A sealed copy of a session's first run, with this change to its later records' JSON."""
+        opened, *rest = self.store.records(session, 1)
+        lease = self.store.begin("rewritten", opened)
+        for record in rest:
+            text = msgspec.json.encode(record).decode().replace(old, new)
+            lease.append(msgspec.json.decode(text, type=type(record)), sync=False)
+        lease.release()
+        return "rewritten"
 
     def write(self, path, content):
         file = self.root / path

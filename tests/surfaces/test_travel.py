@@ -1,8 +1,6 @@
 import asyncio
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from textwrap import dedent
 
@@ -103,9 +101,8 @@ def test_a_divergence_names_the_step_and_both_sides(project, edited, words):
 
 def test_an_altered_record_diverges(project):
     project.flux("flow", "run", project.flow_file('flow f\n  path_exists(cwd() + "/a")'))
-    with closing(sqlite3.connect(project.home / "journal.sqlite")) as db, db:
-        db.execute("UPDATE records SET body = replace(body, '/a\"', '/b\"') WHERE position > 0")
-    assert "step path_exists" in project.json("replay", "last")["error"]
+    altered = project.rewritten(project.store.runs()[0].session, '/a"', '/b"')
+    assert "step path_exists" in project.json("replay", altered)["error"]
 
 
 @pytest.mark.parametrize("at", [[], ["--at", "parallel:a/read"]])

@@ -18,7 +18,6 @@ from flux.envelope.operation import Operation
 from flux.envelope.site import dotted
 from flux.exceptions import RunError, UserError
 from flux.host.entrypoints import signatures, user_files
-from flux.interpreter.old_runs import STRICT_FIELDS
 from flux.interpreter.registered import REGISTER, Assembly, assemble
 from flux.journal.records import MODEL_CALL, Lifetime, Registered
 from flux.lang.analysis.callees import APP_OPERATIONS
@@ -151,7 +150,7 @@ class FixedOperations:
     def schemas(self) -> str:
         """As JSON, by name, for a new run's first record."""
         schemas = {name: operation.schema for name, operation in self.operations.items()}
-        return to_json(schemas) + STRICT_FIELDS
+        return to_json(schemas)
 
     @cached_property
     def unexposed(self) -> tuple[str, ...]:

@@ -429,6 +429,7 @@ class Host:
             caller=options.caller,
             workspace=self.workspace,
             catalogue=self.secrets.redact(catalogue.fixed.schemas),
+            strict_fields=True,
             unexposed=catalogue.fixed.unexposed,
             registered=registered,
             remote=self.remote,

@@ -34,15 +34,12 @@ from flux.lang.semantics import MissingField
 from flux.regexes import lazy_regex
 from flux.values import Json
 
-STRICT_FIELDS = "\n"
-"""Ends the JSON in `Opened.catalogue` of every later run. That is stored once, by hash."""
-
 _MAY_READ_FIELDS = (tree.Access, tree.Call, tree.Text)
 _ENDS_WITH_DECISION = lazy_regex(r"(race|timeout|loop)\b[^/]*$")
 
 
 def is_old(opened: Opened) -> bool:
-    return not opened.catalogue.endswith(STRICT_FIELDS)
+    return not opened.strict_fields
 
 
 class _TracedSite(CallSite, frozen=True):

@@ -45,7 +45,7 @@ __all__ = [
     "Withdrawn",
 ]
 
-FORMAT = 1
+FORMAT = 2
 
 Status: TypeAlias = Literal[
     "done",
@@ -283,6 +283,8 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     """The requests of the parked turn whose place it took."""
     approval_ms: int | None = None
     """How long each of its requests for approval may wait before it expires."""
+    strict_fields: bool = False
+    """Whether reading a missing field is an error. In a run that 0.1.0 began, it gives null."""
 
     @property
     def title(self) -> str:

@@ -14,8 +14,9 @@ UNFINISHED = f"status NOT IN ({', '.join(map(repr, sorted(ENDED)))})"
 RECENT = f"""id IN (
     WITH last AS (SELECT session AS name, run AS number, started AS since
         FROM runs WHERE session = {{}} ORDER BY run DESC LIMIT 1)
-    SELECT id FROM last JOIN runs ON session = name
-    WHERE run = number OR updated >= since OR {UNFINISHED}
+    SELECT id FROM last JOIN runs ON session = name AND run = number
+    UNION SELECT id FROM last JOIN runs ON session = name AND updated >= since
+    UNION SELECT id FROM last JOIN runs ON session = name WHERE {UNFINISHED}
 )"""
 """Conditions on the table `runs`. `RECENT` is formatted with the placeholder for its session."""
 
@@ -33,6 +34,7 @@ class RunInfo(Struct, frozen=True):
     status: str  # That of its last `Closed` record, or "running" even if its owner has died.
     started: int
     updated: int
+    caller: str = ""
 
     def after(self, record: Resumed | Closed) -> "RunInfo":
         if isinstance(record, Resumed):
@@ -59,7 +61,9 @@ def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInf
         raise Owned(session)
     title, at = opened.title[:_TITLE_LENGTH], opened.at
     run = earlier[-1].run + 1 if earlier else 1
-    return RunInfo(session, run, opened.mode, title, opened.workspace, "running", at, at)
+    return RunInfo(
+        session, run, opened.mode, title, opened.workspace, "running", at, at, opened.caller
+    )
 
 
 class Lease(Protocol):

@@ -99,6 +99,8 @@ def place_undo_secrets(store: Store, home: Path) -> tuple[Path, ...]:
     if hasattr(store, "name"):  # A shared store may have been pruned from another machine.
         with suppress(OSError):
             secrets.remove(cache(lambda session: not store.recent(session)))
+    if keys := getattr(store, "keys", None):
+        paths = (*paths, *keys.paths)
     if folder.is_relative_to(home):
         return (home, *paths)
     with suppress(OSError):  # Made now, or a command that is already running would see it appear.

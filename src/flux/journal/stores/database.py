@@ -6,31 +6,34 @@ larger it is, the less of it is checked on opening; damage to the rest is found 
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 
 from flux.exceptions import JournalError
 from flux.journal.records import FORMAT
+from flux.journal.stores import migration
+from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Damaged, unpack
+from flux.journal.stores.tables import Row
 from flux.journal.stores.wal import file_size
 
 FAULTS = (sqlite3.Error, OSError, Damaged)
 BUSY_SECONDS = 60
-PACKED = "CAST(body AS BLOB), refs"
+PACKED = "CAST(body AS BLOB), CAST(refs AS BLOB)"
 """The columns that `unpack` takes. As bytes, a body that is not UTF-8 is found damaged there."""
 
 _APPLICATION = int.from_bytes(b"Flux")
 _PAGE = 4096
 _PAGES_CHECKED_UP_TO = 16 * 1024 * 1024
 _RECORDS_CHECKED_UP_TO = 2 * 1024 * 1024
-_SCHEMA = f"""
+_FORMAT_1 = f"""
 PRAGMA page_size = {_PAGE};
 PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, epoch INTEGER NOT NULL,
     session TEXT NOT NULL, run INTEGER NOT NULL, mode TEXT NOT NULL, title TEXT NOT NULL,
@@ -48,9 +51,36 @@ CREATE TABLE terms (
     PRIMARY KEY (kind, term, run)
 ) WITHOUT ROWID;
 CREATE TABLE texts (run INTEGER NOT NULL, text TEXT NOT NULL);
-COMMIT;
-PRAGMA journal_mode = WAL;
 """
+
+
+class SQLiteTables:
+    """`Tables` over a SQLite connection."""
+
+    packed = PACKED
+    index = "SELECT run, kind, term FROM terms UNION ALL SELECT run, 'text', text FROM texts"
+
+    def __init__(self, db: sqlite3.Connection, keys: Keys) -> None:
+        self._db, self.keys = db, keys
+
+    def rows(self, query: str, *values: object) -> list[Row]:
+        return self._db.execute(query, values).fetchall()
+
+    def stream(self, query: str, *values: object) -> Iterator[Row]:
+        return self._db.execute(query, values)
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self._db.executemany(statement, rows)
+
+    def strings(self, hashes: Collection[str]) -> dict[str, bytes]:
+        query = "SELECT hash, CAST(text AS BLOB) FROM strings WHERE hash = ? AND text NOT NULL"
+        return dict(row for name in hashes for row in self.rows(query, name))
+
+    def storable(self, text: str) -> str:
+        return text
+
+    def lock_ledger(self, shard: int) -> None:
+        """A transaction that writes has the whole file to itself."""
 
 
 def files(file: Path) -> list[Path]:
@@ -62,10 +92,10 @@ def size_on_disk(file: Path) -> int:
     return file_size(file) + file_size(_log(file))
 
 
-def connect(file: Path) -> sqlite3.Connection:
-    """A connection to a store that has passed its checks, made first if there is none."""
+def connect(file: Path, keys: Keys, *, checked: bool) -> sqlite3.Connection:
+    """A connection to a store that has passed its checks, made or migrated if need be."""
     if not file.exists():
-        _create(file)
+        _create(file, keys)
     # Its size is read twice, since another process may be moving its log into it.
     size = file_size(file)
     if not size or (size % _PAGE and not file_size(_log(file)) and file_size(file) == size):
@@ -73,19 +103,26 @@ def connect(file: Path) -> sqlite3.Connection:
     # Closing a writer would fold the log into the file, and a reader would leave a new log behind.
     mode = "ro" if _log(file).exists() else "rw"
     with closing(_open(file, mode)) as db:
-        _check(db, file)
+        version = _check(db, file, checked=checked)
     db = _open(file, "rw")
     db.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the drive's cache.
+    try:
+        if version != FORMAT:
+            _migrate(db, keys)
+    except BaseException:
+        db.close()
+        raise
+    keys.mark_sealed()
     return db
 
 
-def check_pages(db: sqlite3.Connection) -> None:
-    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+def check_pages(db: sqlite3.Connection, check: str = "quick_check") -> None:
+    (verdict,) = db.execute(f"PRAGMA {check}(1)").fetchone()
     if verdict != "ok":
         raise Damaged(f"a page is corrupt ({verdict.splitlines()[-1]})")
 
 
-def string_reader(db: sqlite3.Connection) -> Callable[[str], str]:
+def _string_reader(db: sqlite3.Connection) -> Callable[[str], str]:
     """A function from a hash to the large value that is stored under it."""
 
     @cache
@@ -122,13 +159,28 @@ def explain(error: Exception, verb: str, file: Path) -> JournalError:
     return JournalError(message)
 
 
-def _check(db: sqlite3.Connection, file: Path) -> None:
+def _migrate(db: sqlite3.Connection, keys: Keys) -> None:
+    db.execute("PRAGMA wal_autocheckpoint = 0")  # `wal` says why.
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        if db.execute("PRAGMA user_version").fetchone() == (1,):  # Another may have been first.
+            keys.refuse_downgrade()
+            _add_seals(db, keys)
+
+
+def _add_seals(db: sqlite3.Connection, keys: Keys) -> None:
+    migration.migrate(SQLiteTables(db, keys), migration.SQLITE)
+    db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _check(db: sqlite3.Connection, file: Path, *, checked: bool) -> int:
+    """Gives the store's format."""
     with snapshot(db):
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if application != _APPLICATION:
             raise JournalError(f"{file} is not a Flux store")
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise JournalError(
                 f"{file} has format {version}, and this Flux reads format {FORMAT};"
                 " upgrade Flux to open it"
@@ -136,10 +188,11 @@ def _check(db: sqlite3.Connection, file: Path) -> None:
         (pages,) = db.execute("PRAGMA page_count").fetchone()
         if pages * _PAGE <= _PAGES_CHECKED_UP_TO:
             check_pages(db)
-        if pages * _PAGE <= _RECORDS_CHECKED_UP_TO:
-            fetch = string_reader(db)
+        if checked and pages * _PAGE <= _RECORDS_CHECKED_UP_TO:
+            fetch = _string_reader(db)
             for body, references in db.execute(f"SELECT {PACKED} FROM records").fetchall():
                 unpack(body, references, fetch)
+    return int(version)
 
 
 def _open(file: Path, mode: str) -> sqlite3.Connection:
@@ -152,13 +205,16 @@ def _open(file: Path, mode: str) -> sqlite3.Connection:
     )
 
 
-def _create(file: Path) -> None:
+def _create(file: Path, keys: Keys) -> None:
     """Build the store under another name and link it in, so that nobody sees it half made."""
     draft = file.with_name(f"{file.name}.{os.urandom(6).hex()}")
     draft.touch(mode=0o600)
     try:
-        with closing(sqlite3.connect(draft)) as db:
-            db.executescript(_SCHEMA)
+        with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+            db.executescript(_FORMAT_1)
+            _add_seals(db, keys)
+            db.commit()
+            db.execute("PRAGMA journal_mode = WAL")
         os.link(draft, file)
     except FileExistsError:
         pass  # Another process made it first.

@@ -16,6 +16,9 @@ from flux.values import to_text
 
 Term: TypeAlias = tuple[Literal["op", "path"], str]
 
+WITH_TEXT = (Opened, Closed, Answered)
+"""The records for which `text_of` may give a text."""
+
 _LONGEST_PATH = 4096
 _BY_TERM = "terms JOIN runs ON id = terms.run WHERE kind = '{}' AND ({})"
 

@@ -71,7 +71,7 @@ def pack(record: Record) -> Packed:
     return (to_json(tree), to_json(references), strings) if references else (body, None, {})
 
 
-def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> Record:
+def unpack(body: bytes, references: bytes | None, fetch: Callable[[str], str]) -> Record:
     try:
         record = _record.decode(body) if references is None else _fill(body, references, fetch)
     except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
@@ -82,12 +82,20 @@ def unpack(body: bytes, references: str | None, fetch: Callable[[str], str]) -> 
     return record
 
 
+def hashes_in(references: bytes) -> list[str]:
+    """The hashes of the large values that a record refers to."""
+    try:
+        return [name for _, name, _ in _references.decode(references)]
+    except ValueError as error:
+        raise Damaged(f"a record does not decode ({error})") from error
+
+
 def _implied(started: Started, append: AppendChange) -> AppendChange:
     path, content = str(started.input.get("path")), str(started.input.get("content")).encode()
     return AppendChange(append.path or path, append.offset, len(content), hash_bytes(content))
 
 
-def _fill(body: bytes, references: str, fetch: Callable[[str], str]) -> Record:
+def _fill(body: bytes, references: bytes, fetch: Callable[[str], str]) -> Record:
     tree = msgspec.json.decode(body)
     for (*path, last), name, is_json in reversed(_references.decode(references)):
         holder = tree

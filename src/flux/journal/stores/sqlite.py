@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -15,27 +15,34 @@ from msgspec.structs import astuple
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
-from flux.journal.stores import database, index, locks, pruning
-from flux.journal.stores.serialization import Packed, pack, unpack
+from flux.journal.stores import chain, database, index, ledger, locks, pruning
+from flux.journal.stores.keys import Keys
+from flux.journal.stores.serialization import Packed, pack
 from flux.journal.stores.wal import WriteAheadLog
 
-_INFO = ", ".join(RunInfo.__struct_fields__)
+if TYPE_CHECKING:
+    from flux.journal.stores.verification import Verdict
+
 _ID = "(SELECT id FROM runs WHERE session = ? AND run = ?)"
-_FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
+_FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
+_KEEP_STRING = "INSERT OR IGNORE INTO strings VALUES (?, ?)"
+_SET_HEAD = "UPDATE runs SET length = ?, last = ?, seal = ? WHERE id = ?"
 _ALWAYS_INDEXED = (Resumed, Closed, Answered)
 _READERS_WAIT_SECONDS = 2
 
 
 class SQLiteStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, checked: bool = True) -> None:
         self._file = folder / "journal.sqlite"
+        self.keys, self._checked = Keys(folder, str(self._file)), checked
         self._locks = folder / "locks"
         self._synced: bool | None = None
         self._mutex = threading.RLock()
         """Threads share the one connection, and so its transaction."""
         with self._translating_errors("open"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._db = database.connect(self._file)
+            self._db = database.connect(self._file, self.keys, checked=checked)
+            self._tables = database.SQLiteTables(self._db, self.keys)
             self._log = WriteAheadLog(self._db)
             self._locks.mkdir(mode=0o700, exist_ok=True)
 
@@ -48,13 +55,15 @@ class SQLiteStore:
         with self._translating_errors("write to"), ExitStack() as on_failure:
             with self._transaction(sync=opened.origin is not None):
                 info = next_run(session, self.recent(session), opened)
+                entry = ledger.add(self._tables, "run", session, info.run)
                 row = self._db.execute(
-                    f"INSERT INTO runs (epoch, {_INFO}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    astuple(info),
+                    f"INSERT INTO runs (epoch, entry, {chain.INFO}) VALUES (1{', ?' * 10})",
+                    (entry, *astuple(info)),
                 ).lastrowid
                 assert row is not None
-                lease = _Lease(self, self._lock(session, info.run, on_failure), row, 1, 0, info)
-                lease.write(opened, pack(opened), [])
+                lock = self._lock(session, info.run, on_failure)
+                lease = _Lease(self, lock, 1, chain.Head(row, info, entry))
+                lease.write(opened, pack(opened), [], sync=True)
             on_failure.pop_all()
         return lease
 
@@ -67,16 +76,13 @@ class SQLiteStore:
                 self._db.execute(
                     f"UPDATE runs SET epoch = epoch + 1 WHERE id = {_ID}", (session, run)
                 )
-                found = self._db.execute(
-                    "SELECT id, epoch, (SELECT max(position) + 1 FROM records WHERE run = id),"
-                    f" {_INFO} FROM runs WHERE id = {_ID}",
-                    (session, run),
-                ).fetchone()
-            if found is None:
-                raise UserError(f"session {session} has no run {run}; it may have been pruned")
+                query = f"SELECT epoch, {chain.HEAD} FROM runs WHERE id = {_ID}"
+                found = self._db.execute(query, (session, run)).fetchone()
+                if found is None:
+                    raise UserError(f"session {session} has no run {run}; it may have been pruned")
+                head = chain.end_of(self._tables, found[1:])
             on_failure.pop_all()
-        row, epoch, count, *info = found
-        return _Lease(self, lock, row, epoch, count, RunInfo(*info))
+        return _Lease(self, lock, found[0], head)
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -88,7 +94,7 @@ class SQLiteStore:
             return locks.is_held(self._locks / f"{session}.{run}")
 
     def records(self, session: str, run: int, skip: int = 0) -> list[Record]:
-        return self._records(session, run, skip, -1)
+        return self._records(session, run, skip, None)
 
     def opened(self, session: str, run: int) -> Opened:
         return cast(Opened, self._records(session, run, 0, 1)[0])
@@ -96,15 +102,9 @@ class SQLiteStore:
     def unfinished(self) -> list[RunInfo]:
         return self._runs(UNFINISHED, order="id")
 
-    def _records(self, session: str, run: int, skip: int, most: int) -> list[Record]:
+    def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
         with self._translating_errors("read"), database.snapshot(self._db):
-            rows = self._db.execute(
-                f"SELECT {database.PACKED} FROM records WHERE run = {_ID} AND position >= ?"
-                " ORDER BY position LIMIT ?",
-                (session, run, skip, most),
-            ).fetchall()
-            fetch = database.string_reader(self._db)
-            return [unpack(body, references, fetch) for body, references in rows]
+            return chain.read(self._tables, session, run, skip, most, checked=self._checked)
 
     def runs(self, prefix: str = "") -> list[RunInfo]:
         return self._runs("session BETWEEN ? AND ?", prefix, prefix + "\U0010ffff")
@@ -114,8 +114,32 @@ class SQLiteStore:
 
     def _runs(self, where: str, *values: str, order: str = "session, run") -> list[RunInfo]:
         with self._translating_errors("read"):
-            query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
+            query = f"SELECT {chain.INFO} FROM runs WHERE {where} ORDER BY {order}"
             return [RunInfo(*row) for row in self._db.execute(query, values)]
+
+    def runs_of(self, caller: str) -> list[RunInfo]:
+        """The runs that this caller began, by session and then in order."""
+        return self._runs("caller = ?", caller)
+
+    def verify(self, session: str | None = None) -> "Verdict":
+        """Check one session, or all, against the seals."""
+        from flux.journal.stores.verification import verify
+
+        with self._translating_errors("read"), database.snapshot(self._db):
+            if session is None:
+                database.check_pages(self._db, "integrity_check")
+            return verify(self._tables, session)
+
+    def deletions(self) -> list[ledger.Entry]:
+        """Who deleted which session, and when, oldest first."""
+        with self._translating_errors("read"):
+            return ledger.deletions(self._tables)
+
+    def rotate_key(self, by: str) -> None:
+        """Seal with a new key from now on. Other processes follow when they next begin a run."""
+        with self.atomically():
+            self.keys.rotate()
+            ledger.add_rotation(self._tables, by)
 
     def search(self, query: index.Query) -> set[str]:
         """The ids of the sessions that meet the query."""
@@ -134,6 +158,9 @@ class SQLiteStore:
                 if dry_run or not choice.rows:
                     freed = pruning.weigh(db, choice) if choice.rows else 0
                     return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+                for session in choice.sessions:
+                    runs = self.recent(session)[-1].run
+                    ledger.add(self._tables, "deleted", session, runs, reason="pruned")
                 pruning.remove(db, choice, self._file.parent)
             # This gives the free pages back, and needs no second copy of the store.
             db.executescript("PRAGMA incremental_vacuum")
@@ -181,50 +208,60 @@ class SQLiteStore:
 class _Lease(Struct, eq=False):
     store: SQLiteStore
     lock: ExitStack | None
-    row: int
     epoch: int
-    count: int
-    info: RunInfo
+    head: chain.Head
     indexed: set[index.Term] = set()
+
+    @property
+    def info(self) -> RunInfo:
+        return self.head.info
 
     def append(self, record: Record, *, sync: bool) -> None:
         body, references, strings = packed = pack(record)
         terms = index.terms_of(record)
         self.store._mutex.acquire()
         try:  # Not `_translating_errors`, whose generator every step would pay for.
-            if strings or isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms):
+            sync = sync or self.store._db.in_transaction
+            is_indexed = isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms)
+            if sync or strings or is_indexed:
                 with self.store._transaction(sync=sync):
-                    self.write(record, packed, terms)
+                    self.write(record, packed, terms, sync=sync)
                 self.indexed.update(terms)
             else:  # One statement, which commits itself.
                 self.store._set_sync(sync)
                 self.store._log.checkpoint_if_due()
-                self._insert(body, references)
+                self.head = self._insert(self.info, body, references)
         except database.FAULTS as error:
             raise database.explain(error, "write to", self.store._file) from error
         finally:
             self.store._mutex.release()
 
-    def write(self, record: Record, packed: Packed, terms: list[index.Term]) -> None:
+    def write(self, record: Record, packed: Packed, terms: list[index.Term], *, sync: bool) -> None:
         """The record and all that goes with it, in the caller's transaction."""
-        body, references, strings = packed
-        self._insert(body, references)
-        self.store._db.executemany("INSERT OR IGNORE INTO strings VALUES (?, ?)", strings.items())
-        fresh = [term for term in terms if term not in self.indexed]
-        index.add(self.store._db, self.row, self.info, record, fresh)
-        if isinstance(record, Resumed | Closed):
-            info = self.info = self.info.after(record)
-            self.store._db.execute(
+        db, (body, references, strings) = self.store._db, packed
+        info = self.info.after(record) if isinstance(record, Resumed | Closed) else self.info
+        head = self._insert(info, body, references)
+        if strings:
+            db.executemany(_KEEP_STRING, strings.items())
+        index.add(db, head.row, info, record, [term for term in terms if term not in self.indexed])
+        if info is not self.info:
+            self.indexed.clear()  # A path is indexed by its place in the workspace, which may move.
+            db.execute(
                 "UPDATE runs SET status = ?, workspace = ?, updated = ? WHERE id = ?",
-                (info.status, info.workspace, info.updated, self.row),
+                (info.status, info.workspace, info.updated, head.row),
             )
+        if sync or info is not self.info:
+            db.execute(_SET_HEAD, (head.length, head.last, head.seal(self.store.keys), head.row))
+        self.head = head
 
     def release(self) -> None:
         if self.lock:
             self.lock.close()
 
-    def _insert(self, body: str, references: str | None) -> None:
-        row = (self.count, body, references, self.row, self.epoch)
+    def _insert(self, info: RunInfo, body: str, references: str | None) -> chain.Head:
+        encoded = references.encode() if references else None
+        head = self.head.after(self.store.keys, info, body.encode(), encoded)
+        row = (self.head.length, body, references, head.last, head.row, self.epoch)
         if not self.store._db.execute(_FENCED_INSERT, row).rowcount:
-            raise JournalError(f"another process has taken over session {self.info.session}")
-        self.count += 1
+            raise JournalError(f"another process has taken over session {info.session}")
+        return head

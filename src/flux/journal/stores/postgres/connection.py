@@ -6,6 +6,7 @@ The server drops the lock when the process dies, and so lets go of all its runs 
 
 import re
 import secrets
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -14,6 +15,9 @@ from flux.exceptions import ConfigurationError, JournalError
 from flux.extras import from_extra
 from flux.journal.records import FORMAT
 from flux.journal.store import UNFINISHED
+from flux.journal.stores import ledger, migration
+from flux.journal.stores.keys import Keys
+from flux.journal.stores.tables import PAGE, Row
 from flux.values import well_formed
 
 with from_extra("postgres", "a PostgreSQL store", "psycopg"):
@@ -37,8 +41,8 @@ SET tcp_user_timeout = '25s'; SET default_transaction_isolation = 'read committe
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off'
 """
-_SCHEMA = f"""
-CREATE TABLE format AS SELECT {FORMAT} AS version;
+_FORMAT_1 = f"""
+CREATE TABLE format AS SELECT 1 AS version;
 CREATE TABLE runs (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, epoch bigint NOT NULL, owner bigint,
     session text COLLATE "C" NOT NULL, run integer NOT NULL, mode text NOT NULL,
@@ -62,7 +66,13 @@ CREATE INDEX ON terms (run);
 
 
 class Connection:
-    def __init__(self, url: str) -> None:
+    """It is also the `Tables` of the code that the stores share."""
+
+    packed = "convert_to(body, 'UTF8'), convert_to(refs, 'UTF8')"
+    index = "SELECT run, kind, term FROM terms"
+
+    def __init__(self, url: str, keys: Keys) -> None:
+        self.keys = keys
         settings: dict[str, Any] = _CLIENT | settings_of(url)
         self.db: psycopg.Connection[TupleRow] = psycopg.connect(url, autocommit=True, **settings)
         self.owner = secrets.randbits(63)
@@ -76,23 +86,53 @@ class Connection:
 
     def hold_session(self, session: str) -> None:
         """Until the transaction ends, nobody else adds a run to it or removes it."""
-        self.db.execute("SELECT pg_advisory_xact_lock(hashtext(%s), 1)", [session])
+        self.lock_ledger(ledger.shard_of(session))
+
+    def lock_ledger(self, shard: int) -> None:
+        self.db.execute("SELECT pg_advisory_xact_lock(%s, 2)", [shard])
+
+    def rows(self, query: str, *values: object) -> list[Row]:
+        cursor = self.db.execute(query.replace("?", "%s"), values, binary=True)
+        return cursor.fetchall() if cursor.description else []
+
+    def stream(self, query: str, *values: object) -> Iterator[Row]:
+        with self.db.cursor(f"rows_{secrets.token_hex(4)}", binary=True) as cursor:
+            cursor.itersize = PAGE
+            yield from cursor.execute(query.replace("?", "%s"), values)
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self.db.cursor().executemany(statement.replace("?", "%s"), rows)
+
+    def strings(self, hashes: Collection[str]) -> dict[str, bytes]:
+        return dict(self.rows("SELECT hash, data FROM strings WHERE hash = ANY(?)", list(hashes)))
+
+    def storable(self, text: str) -> str:
+        return storable(text)
 
     def _check_format(self, name: str) -> None:
         with self.db.transaction():
             self.db.execute("SELECT pg_advisory_xact_lock(hashtext('flux'), 0)")
             made = "SELECT FROM pg_tables WHERE schemaname = 'flux' AND tablename = 'format'"
-            if not self.db.execute(made).rowcount:
+            if is_new := not self.db.execute(made).rowcount:
                 # IF NOT EXISTS would need the right to make one, even where it exists.
                 if not self.db.execute("SELECT FROM pg_namespace WHERE nspname = 'flux'").rowcount:
                     self.db.execute("CREATE SCHEMA flux")
-                self.db.execute(_SCHEMA)
+                self.db.execute(_FORMAT_1)
             ((version,),) = self.db.execute("SELECT version FROM format")
-        if version != FORMAT:
+            if version == 1:
+                if not is_new:
+                    self.keys.refuse_downgrade()
+                self.db.execute("SET LOCAL statement_timeout = 0")
+                self.db.execute("LOCK TABLE runs, records")
+                migration.migrate(self, migration.POSTGRES)
+                self.db.execute("ALTER TABLE records ALTER seal SET NOT NULL")
+                self.db.execute("UPDATE format SET version = %s", [FORMAT])
+        if version not in (1, FORMAT):
             raise JournalError(
                 f"{name} has format {version}, and this Flux reads format {FORMAT};"
                 " upgrade Flux to open it"
             )
+        self.keys.mark_sealed()
 
 
 def without_password(url: str) -> str:

@@ -4,9 +4,12 @@ An append is one fenced statement, so a process that is paused holds no lock aga
 A connection that is lost takes its runs' leases with it, and the next call makes a new one.
 """
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -14,7 +17,8 @@ from msgspec.structs import astuple, replace
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
-from flux.journal.stores import index
+from flux.journal.stores import chain, index, ledger
+from flux.journal.stores.keys import Keys
 from flux.journal.stores.postgres import upkeep
 from flux.journal.stores.postgres.connection import (
     Connection,
@@ -24,15 +28,18 @@ from flux.journal.stores.postgres.connection import (
     without_password,
 )
 from flux.journal.stores.pruning import Pruned
-from flux.journal.stores.serialization import Damaged, pack, unpack
+from flux.journal.stores.serialization import Damaged, pack
 
-_INFO = ", ".join(RunInfo.__struct_fields__)
+if TYPE_CHECKING:
+    from flux.journal.stores.verification import Verdict
+
 _IS_OWNED = "(owner = %(me)s OR NOT pg_try_advisory_xact_lock_shared(owner)) IS TRUE"
 _THE_RUN = "session = %(session)s AND runs.run = %(run)s"
 _FENCE = "id = %(id)s AND epoch = %(epoch)s"
 _KEEP = f"SELECT id FROM runs WHERE {_FENCE} FOR SHARE"
-_UPDATE = f"""UPDATE runs SET status = %(status)s, workspace = %(workspace)s, updated = %(updated)s
-    WHERE {_FENCE} RETURNING id"""
+_UPDATE = f"""UPDATE runs SET status = %(status)s, workspace = %(workspace)s, updated = %(updated)s,
+    length = %(position)s + 1, last = %(seal)s, seal = %(head)s WHERE {_FENCE} RETURNING id"""
+_RELEASE = f"UPDATE runs SET owner = NULL WHERE {_FENCE}"
 _APPEND = """
 WITH fenced AS ({}), values_ AS (
     INSERT INTO strings SELECT * FROM unnest(%(hashes)s::text[], %(data)s::bytea[])
@@ -40,15 +47,18 @@ WITH fenced AS ({}), values_ AS (
 ), terms_ AS (
     INSERT INTO terms SELECT * FROM fenced, unnest(%(kinds)s::text[], %(terms)s::text[])
 )
-INSERT INTO records SELECT id, %(position)s, %(body)s, %(refs)s, %(hashes)s::text[] FROM fenced
+INSERT INTO records SELECT id, %(position)s, %(body)s, %(refs)s, %(hashes)s::text[], %(seal)s
+FROM fenced
 WHERE CASE WHEN %(sync)s THEN true ELSE set_config('synchronous_commit', 'off', true) = 'off' END
 """
 
 
 class PostgresStore:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, checked: bool = True) -> None:
         self._url, self.password = url, settings_of(url).get("password") or None
         self.name = without_password(url)
+        home = Path(os.environ.get("FLUX_HOME") or "~/.flux").expanduser().resolve()
+        self.keys, self._checked = Keys(home, self.name), checked
         self._mutex = threading.RLock()
         self._connection: Connection | None = None
         self._is_atomic = False
@@ -59,12 +69,14 @@ class PostgresStore:
         with self._using("write to") as connection, (db := connection.db).transaction():
             connection.hold_session(session)
             info = next_run(session, self.recent(session), opened)
-            info = replace(info, title=storable(info.title))
+            info = replace(info, title=storable(info.title), caller=storable(info.caller))
+            entry = ledger.add(connection, "run", session, info.run)
             ((row,),) = db.execute(
-                f"INSERT INTO runs (epoch, owner, {_INFO}) VALUES (1{', %s' * 9}) RETURNING id",
-                [connection.owner, *astuple(info)],
+                f"INSERT INTO runs (epoch, owner, entry, {chain.INFO})"
+                f" VALUES (1{', %s' * 11}) RETURNING id",
+                [connection.owner, entry, *astuple(info)],
             )
-            lease = _Lease(self, connection, {"id": row, "epoch": 1}, 0, info)
+            lease = _Lease(self, connection, {"id": row, "epoch": 1}, chain.Head(row, info, entry))
             lease.append(opened, sync=opened.origin is not None)
         return lease
 
@@ -73,18 +85,19 @@ class PostgresStore:
             given = {"session": session, "run": run, "me": connection.owner, "force": force}
             found = connection.db.execute(
                 f"UPDATE runs SET epoch = epoch + 1, owner = %(me)s WHERE {_THE_RUN}"
-                f" AND (%(force)s OR NOT {_IS_OWNED}) RETURNING id, epoch, {_INFO}",
+                f" AND (%(force)s OR NOT {_IS_OWNED}) RETURNING epoch, {chain.HEAD}",
                 given,
             ).fetchone()
             if found is None:
                 if self._runs("session = %s AND run = %s", session, run):
                     raise Owned(session)
                 raise UserError(f"session {session} has no run {run}; it may have been pruned")
-            row, epoch, *info = found
-            # Only now: an append that the claim waited for is not in that statement's snapshot.
-            query = "SELECT max(position) + 1 FROM records WHERE run = %s"
-            ((count,),) = connection.db.execute(query, [row])
-        return _Lease(self, connection, {"id": row, "epoch": epoch}, count, RunInfo(*info))
+            fence = {"id": found[1], "epoch": found[0]}
+            try:  # Only now: an append that the claim waited for is not in its snapshot.
+                return _Lease(self, connection, fence, chain.end_of(connection, found[1:]))
+            except JournalError:
+                connection.db.execute(_RELEASE, fence)
+                raise
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -119,6 +132,31 @@ class PostgresStore:
     def recent(self, session: str) -> list[RunInfo]:
         return self._runs(RECENT.format("%s"), storable(session))
 
+    def runs_of(self, caller: str) -> list[RunInfo]:
+        """The runs that this caller began, by session and then in order."""
+        return self._runs("caller = %s", storable(caller))
+
+    def verify(self, session: str | None = None) -> "Verdict":
+        """Check one session, or all, against the seals."""
+        from flux.journal.stores.verification import verify
+
+        with self._using("read") as connection, connection.db.transaction():
+            connection.db.execute(
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL statement_timeout = 0"
+            )
+            return verify(connection, session)
+
+    def deletions(self) -> list[ledger.Entry]:
+        """Who deleted which session, and when, oldest first."""
+        with self._using("read") as connection:
+            return ledger.deletions(connection)
+
+    def rotate_key(self, by: str) -> None:
+        """Seal with a new key from now on. Other processes follow when they next begin a run."""
+        with self._using("write to") as connection, connection.db.transaction():
+            self.keys.rotate()
+            ledger.add_rotation(connection, by)
+
     def search(self, query: index.Query) -> set[str]:
         """The ids of the sessions that meet the query."""
         with self._using("read") as connection:
@@ -136,29 +174,18 @@ class PostgresStore:
 
     def _runs(self, where: str, *values: object, order: str = "session, run") -> list[RunInfo]:
         with self._using("read") as connection:
-            query = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY {order}"
+            query = f"SELECT {chain.INFO} FROM runs WHERE {where} ORDER BY {order}"
             return [RunInfo(*row) for row in connection.db.execute(query, values)]
 
     def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
         with self._using("read") as connection:
-            rows = connection.db.execute(
-                "SELECT body, refs, hashes FROM records JOIN runs ON id = records.run"
-                f" WHERE {_THE_RUN} AND position >= %(skip)s ORDER BY position LIMIT %(most)s",
-                {"session": session, "run": run, "skip": skip, "most": most},
-            ).fetchall()
-            strings: dict[str, str] = {}
-            if hashes := list({name for *_, names in rows for name in names}):
-                query = "SELECT hash, data FROM strings WHERE hash = ANY(%s)"
-                found = connection.db.execute(query, [hashes], binary=True)
-                strings = {name: data.decode() for name, data in found}
-        with self._translating_errors("read"):  # Other threads need not wait for this.
-            return [unpack(body.encode(), refs, strings.__getitem__) for body, refs, _ in rows]
+            return chain.read(connection, session, run, skip, most, checked=self._checked)
 
     @contextmanager
     def _using(self, verb: str, leased: Connection | None = None) -> Iterator[Connection]:
         with self._translating_errors(verb), self._mutex:
             if not leased and (self._connection is None or self._connection.db.closed):
-                self._connection = Connection(self._url)
+                self._connection = Connection(self._url, self.keys)
             assert self._connection
             yield leased or self._connection
 
@@ -175,10 +202,13 @@ class _Lease(Struct, eq=False):
     store: PostgresStore
     connection: Connection
     fence: dict[str, object]  # The values for `_FENCE`.
-    count: int
-    info: RunInfo
+    head: chain.Head
     indexed: set[index.Term] = set()
     is_released: bool = False
+
+    @property
+    def info(self) -> RunInfo:
+        return self.head.info
 
     def append(self, record: Record, *, sync: bool) -> None:
         body, references, strings = pack(record)
@@ -188,29 +218,36 @@ class _Lease(Struct, eq=False):
         if text := index.text_of(record, self.info):
             found_by.append(("text", text.casefold()))
         info = self.info.after(record) if isinstance(record, Resumed | Closed) else self.info
+        keys, sync = self.store.keys, sync or self.store._is_atomic
+        encoded = references.encode() if references else None
+        head = self.head.after(keys, info, body.encode(), encoded)
         given = self.fence | {
-            "position": self.count,
+            "position": self.head.length,
+            "seal": head.last,
+            "head": head.seal(keys),
             "body": body,
             "refs": references,
             "hashes": list(strings),
             "data": [text.encode() for text in strings.values()],
             "kinds": [kind for kind, _ in found_by],
             "terms": [storable(term) for _, term in found_by],
-            "sync": sync or self.store._is_atomic,
+            "sync": sync,
             "status": info.status,
             "workspace": info.workspace,
             "updated": info.updated,
         }
-        statement = _APPEND.format(_KEEP if info is self.info else _UPDATE)
+        moves_head = sync or isinstance(record, Opened | Resumed | Closed)
+        statement = _APPEND.format(_UPDATE if moves_head else _KEEP)
         with self.store._using("write to", self.connection) as connection:
             if not connection.db.execute(statement, given).rowcount:
                 raise JournalError(f"another process has taken over session {info.session}")
-        self.info, self.count = info, self.count + 1
-        self.indexed |= fresh
+        # A path is indexed by its place in the workspace, which may move.
+        self.indexed = self.indexed | fresh if info is self.info else set()
+        self.head = head
 
     def release(self) -> None:
         """If the connection is lost, the run has no owner anyway."""
         if not self.is_released:
             self.is_released = True
             with suppress(JournalError), self.store._using("write to", self.connection) as held:
-                held.db.execute(f"UPDATE runs SET owner = NULL WHERE {_FENCE}", self.fence)
+                held.db.execute(_RELEASE, self.fence)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from posixpath import isabs, normpath
 
-from flux.journal.stores import index, pruning
+from flux.journal.stores import index, ledger, pruning
 from flux.journal.stores.postgres.connection import Connection, LockNotAvailable, sql, storable
 
 _TERMS = "terms JOIN runs ON id = terms.run WHERE kind = %s"
@@ -76,7 +76,10 @@ def _remove(connection: Connection, session: str, last: int) -> bool:
     """It stays if it has had a run since the row `last`."""
     with connection.db.transaction():
         connection.hold_session(session)
-        return connection.db.execute(_REMOVE, {"session": session, "last": last}).rowcount > 0
+        runs = connection.db.execute(_REMOVE, {"session": session, "last": last}).rowcount
+        if runs:
+            ledger.add(connection, "deleted", session, runs, reason="pruned")
+        return runs > 0
 
 
 def _sweep(connection: Connection, hashes: list[str]) -> None:
