@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -374,6 +374,64 @@ def test_a_call_that_meets_a_gateways_error_is_not_retried(project):
         server.shutdown()
     assert "HTTP 504; the call may have taken effect" in outcome.error
     assert heard.count("tools/call") == 1
+
+
+@pytest.mark.parametrize("stop", ["timeout", "cancel"])
+def test_a_call_over_http_that_is_given_up_is_cancelled_before_the_session_ends(
+    project, monkeypatch, stop
+):
+    from flux.integrations.mcp import client, transports
+
+    info = {"name": "slow", "version": "1"}
+    results = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info},
+        "tools/list": {"tools": [tool("pay")]},
+    }
+    heard, called, ended, timers = {}, threading.Event(), threading.Event(), []
+
+    class Slow(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            heard[method := request["method"]] = request
+            if method == "tools/call":
+                called.set()
+                ended.wait()
+                return
+            self.send_response(200 if method in results else 404 if "id" in request else 202)
+            self.send_header("content-type", "application/json")
+            self.send_header("mcp-session-id", "s")
+            self.end_headers()
+            if method in results:
+                answer = {"jsonrpc": "2.0", "id": request["id"], "result": results[method]}
+                self.wfile.write(json.dumps(answer).encode())
+
+        def do_DELETE(self):
+            heard["the end"] = None
+            self.send_error(405)
+
+    def timeout(seconds, real=asyncio.timeout):
+        timer = real(seconds)
+        timers.extend([timer] * (seconds == 777))
+        return timer
+
+    async def main():
+        async with project.host() as host:
+            running = asyncio.create_task(host.run_flow("flow f\n  tracker.pay()\n"))
+            await asyncio.to_thread(called.wait, 30)
+            timers[-1].reschedule(0) if stop == "timeout" else running.cancel()
+            await asyncio.wait([running])
+
+    monkeypatch.setattr(asyncio, "timeout", timeout)
+    monkeypatch.setattr(transports, "_FLUSH_SECONDS", 30)
+    monkeypatch.setattr(client, "_GOODBYE_SECONDS", 30)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server, ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        stack.callback(server.shutdown)
+        stack.callback(ended.set)
+        configure(project, url=f"http://127.0.0.1:{server.server_port}/mcp", timeout_secs=777)
+        asyncio.run(main())
+    assert list(heard)[-2:] == ["notifications/cancelled", "the end"]
+    assert heard["notifications/cancelled"]["params"]["requestId"] == heard["tools/call"]["id"]
 
 
 @needs_sandbox

@@ -11,7 +11,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
 from io import FileIO
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import anyio
 import httpx2
@@ -37,6 +37,7 @@ LARGEST = 16 * 1024 * 1024
 _TOO_LARGE = "it sent a message of more than 16 MiB"
 _KEPT_BYTES = 16 * 1024
 _GRACE_SECONDS = 1
+_FLUSH_SECONDS = 2
 
 Streams: TypeAlias = tuple[Any, Any]
 """Messages in and messages out. The library keeps their types private."""
@@ -203,7 +204,24 @@ async def over_http(
             url, http_client=client, max_sse_event_size=LARGEST, keep_open_on_network_error=True
         ) as streams,
     ):
-        yield streams
+        incoming, outgoing = streams
+        async with cast(Any, incoming).clone() as rest:  # The client closes the one that it gets.
+            try:
+                yield streams
+            finally:
+                await _flush(outgoing, rest)
+
+
+async def _flush(outgoing: Any, incoming: Any) -> None:
+    """Wait for the last notification to be posted, which the library would cut short.
+
+    It may cancel a call, and a server from before 2026 does not take a closed connection for that.
+    The library ends `incoming` once it has posted all of `outgoing`.
+    """
+    await outgoing.aclose()
+    with anyio.move_on_after(_FLUSH_SECONDS):
+        async for _ in incoming:
+            pass
 
 
 class _Guarded(httpx2.AsyncBaseTransport):
