@@ -25,6 +25,7 @@ _ASYMMETRIC = {
     *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
 }
 _CLOCK_SKEW_SECONDS = 30
+_LEAST_RSA_BITS = 2048
 _PROBLEMS: Mapping[type[Exception], str] = {
     jwt.ExpiredSignatureError: "the token has expired",
     jwt.ImmatureSignatureError: "the token is not valid yet",
@@ -134,6 +135,9 @@ class Verifier:
             raise Denied(f"the token has no `{error.claim}` claim") from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             raise Denied(_PROBLEMS.get(type(error), "the token is malformed")) from None
+        # A logout token has an ID token's issuer, audience and subject, and need not have a `typ`.
+        if isinstance(events := claims.get("events"), dict) and any(":" in name for name in events):
+            raise Denied("the token tells of an event, such as a logout, and signs nobody in")
         if not (claims["sub"] and claims["sub"].isprintable()):
             raise Denied("the token's subject is not a name")
         return claims
@@ -148,5 +152,12 @@ def _signing_keys(published: _KeySet, declared: list[str]) -> Iterator[jwt.PyJWK
         for algorithm in for_rsa if is_open else [None]:
             with suppress(jwt.PyJWTError, ValueError, TypeError, KeyError, NotImplementedError):
                 key = jwt.PyJWK(fields, algorithm)
-                if key.algorithm_name in _ASYMMETRIC and key.public_key_use in (None, "sig"):
+                if key.algorithm_name in _ASYMMETRIC and _may_verify(key, fields):
                     yield key
+
+
+def _may_verify(key: jwt.PyJWK, fields: Mapping[str, Any]) -> bool:
+    """Whether the issuer means the key for signatures, and it is as long as RFC 7518 requires."""
+    is_weak = key.key_type == "RSA" and key.key.key_size < _LEAST_RSA_BITS
+    is_meant = key.public_key_use in (None, "sig") and "verify" in fields.get("key_ops", ["verify"])
+    return is_meant and not is_weak

@@ -13,6 +13,7 @@ from tests.support.guarded import bearer, served
 from tests.support.oidc import AUDIENCE, Issuer, needs_oidc, real_issuer, real_token
 
 pytestmark = pytest.mark.anyio
+LOGOUT = "http://schemas.openid.net/event/backchannel-logout"
 
 
 @pytest.fixture
@@ -103,6 +104,7 @@ async def test_a_bad_token_is_told_why(issuer):
         (issuer.token_for(7), "malformed"),
         (issuer.token_for(""), "not a name"),
         (issuer.token_for("a\nb"), "not a name"),
+        (issuer.token_for("ada", events={LOGOUT: {}}), "signs nobody in"),
         (forged, "not signed by"),
         (jwt.encode(claims, None, "none"), "asymmetric"),
         (jwt.encode(claims, "k" * 32, "HS256", {"kid": "first"}), "asymmetric"),
@@ -180,3 +182,15 @@ async def test_an_rsa_key_that_names_no_algorithm_has_those_that_the_issuer_decl
         assert await verifier.verify(jwt.encode(claims, key, algorithm)) == claims
     with pytest.raises(Denied, match="not signed by"):
         await verifier.verify(jwt.encode(claims, key, "RS512"))
+
+
+async def test_a_key_that_is_too_short_or_not_for_signatures_is_not_used(issuer):
+    short = rsa.generate_private_key(65537, 1024).public_key()
+    (good,) = issuer.key_set()["keys"]
+    keys = [jwt.algorithms.RSAAlgorithm.to_jwk(short, as_dict=True)]
+    keys += [good | {"key_ops": ["deriveKey"]}, good | {"use": "enc"}]
+    issuer.key_set = lambda: {"keys": keys}
+    with pytest.raises(UserError, match="no public key for signatures"):
+        await Verifier(issuer.url, AUDIENCE).fetch_keys()
+    keys.append(good | {"key_ops": ["verify"]})
+    assert await Verifier(issuer.url, AUDIENCE).verify(issuer.token_for("ada"))
