@@ -8,10 +8,13 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from datetime import timedelta
 
 import httpx2
 import pytest
 from msgspec.structs import replace
+from temporalio import activity
+from temporalio.worker import Worker
 
 from flux.exceptions import UserError
 from flux.journal.records import Resumed, Started
@@ -19,7 +22,7 @@ from flux.journal.stores.open_store import open_store
 from flux.services.apps import fire
 from flux.surfaces.worker.driver import TemporalDriver
 from flux.surfaces.worker.worker import worker_for
-from flux.surfaces.worker.workflows import connect
+from flux.surfaces.worker.workflows import DRIVE, RunWorkflow, Ticket, connect
 from tests.support import forking, shop
 from tests.support.serving import until
 
@@ -259,3 +262,51 @@ def test_a_paused_schedule_stays_paused_and_one_that_temporal_cannot_keep_is_ref
             await driver.schedule("tick", "0 9 * * 1#2", {})
 
     asyncio.run(main())
+
+
+def test_an_answer_that_comes_while_a_cancelled_workflow_closes_is_not_lost(cluster):
+    async def main():
+        driver, drives = await cluster.driver(), asyncio.Queue()
+        (run := begin(driver)).journal.release()
+        (info,) = cluster.store.runs()
+
+        @activity.defn(name=DRIVE)
+        async def drive(ticket: Ticket) -> None:
+            drives.put_nowait(ticket)
+            try:
+                while drives.qsize() < 2:
+                    begun.set()
+                    activity.heartbeat()
+                    await asyncio.sleep(0.02)
+            except asyncio.CancelledError:
+                await driver.resume(info)
+                raise
+
+        begun, quickly = asyncio.Event(), timedelta(milliseconds=20)
+        work = {"workflows": [RunWorkflow], "activities": [drive]}
+        async with Worker(
+            driver.client, task_queue=driver.queue, max_heartbeat_throttle_interval=quickly, **work
+        ):
+            driver._failover_secs = 30
+            await driver.resume(info)
+            await begun.wait()
+            handle = driver.client.get_workflow_handle(f"flux/{run.journal.session}/1")
+            await handle.cancel()
+            await handle.result()
+        return drives.qsize()
+
+    assert asyncio.run(main()) == 2
+
+
+def test_ticks_that_temporal_dropped_are_reported_at_the_next_start(cluster, caplog):
+    async def main():
+        driver = await cluster.driver()
+        await driver.schedule("tick", "0 0 29 2 *", {})
+        handle = driver.client.get_schedule_handle(*driver._schedules)
+        while not (await handle.describe()).info.num_actions_skipped_overlap:
+            await handle.trigger()  # No worker takes the first, so the next is skipped.
+            await asyncio.sleep(0.05)
+        await driver.schedule("tick", "0 0 29 2 *", {})
+
+    asyncio.run(main())
+    assert "channel tick has missed ticks" in caplog.text

@@ -1,11 +1,13 @@
 """A driver that hands its runs to workers. One that Temporal cannot take is never run here."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
@@ -105,23 +107,20 @@ class TemporalDriver(Driver):
         )
         with _reaching():
             try:
-                await self.client.create_schedule(id, schedule)
+                await self.client.create_schedule(id, schedule, rpc_timeout=_RPC_TIMEOUT)
             except temporal.ScheduleAlreadyRunningError:
                 handle = self.client.get_schedule_handle(id)
-                # An update replaces all of it, and an operator may have paused it.
-                await handle.update(
-                    lambda old: temporal.ScheduleUpdate(
-                        replace(schedule, state=old.description.schedule.state)
-                    )
-                )
+                await handle.update(partial(_updated, name, schedule), rpc_timeout=_RPC_TIMEOUT)
         return True
 
     async def forget_old_schedules(self) -> None:
         with _reaching():
-            async for old in await self.client.list_schedules():
+            async for old in await self.client.list_schedules(rpc_timeout=_RPC_TIMEOUT):
                 if old.id.startswith(self._prefix) and old.id not in self._schedules:
                     with _reaching():
-                        await self.client.get_schedule_handle(old.id).delete()
+                        await self.client.get_schedule_handle(old.id).delete(
+                            rpc_timeout=_RPC_TIMEOUT
+                        )
 
     async def _wake(self, session: str, run: int) -> None:
         with _reaching(f"; session {session} is recorded, and goes on at the next start"):
@@ -140,6 +139,21 @@ class TemporalDriver(Driver):
 
 def _id(session: str, run: int) -> str:
     return f"flux/{session}/{run}"
+
+
+def _updated(
+    name: str, schedule: temporal.Schedule, old: temporal.ScheduleUpdateInput
+) -> temporal.ScheduleUpdate:
+    """An update replaces all of a schedule, and an operator may have paused it."""
+    info = old.description.info
+    if missed := info.num_actions_missed_catchup_window + info.num_actions_skipped_overlap:
+        logging.getLogger("flux").warning(
+            "channel %s has missed ticks while Temporal or the workers were away: %d since %s",
+            name,
+            missed,
+            info.created_at.date(),
+        )
+    return temporal.ScheduleUpdate(replace(schedule, state=old.description.schedule.state))
 
 
 def _lines(cron: str) -> list[str]:

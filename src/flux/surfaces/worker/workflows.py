@@ -12,6 +12,7 @@ with from_extra("temporal", "--temporal", "temporalio"):
     from temporalio.client import Client
     from temporalio.common import RetryPolicy, SearchAttributeKey
     from temporalio.envconfig import ClientConfig
+    from temporalio.exceptions import ActivityError
 
 DRIVE, FIRE = "flux.drive", "flux.fire"
 
@@ -34,25 +35,31 @@ class RunWorkflow:
     """Lasts while its run is under way. A parked run has none, and its answer starts another."""
 
     def __init__(self) -> None:
-        self._is_woken = False
+        self._is_woken = self._is_woken_after_cancel = False
 
     @workflow.signal
     def wake(self) -> None:
         """An answer can come after its run has parked, and before this has closed."""
         self._is_woken = True
+        self._is_woken_after_cancel = workflow.cancellation_reason() is not None
 
     @workflow.run
     async def run(self, ticket: Ticket) -> None:
         while self._is_woken:
-            self._is_woken = False
-            await workflow.execute_activity(
-                DRIVE,
-                ticket,
-                start_to_close_timeout=_NO_LIMIT,
-                heartbeat_timeout=timedelta(seconds=ticket.patience_secs),
-                retry_policy=_RETRIES,
-                cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            )
+            self._is_woken = self._is_woken_after_cancel = False
+            try:
+                await workflow.execute_activity(
+                    DRIVE,
+                    ticket,
+                    start_to_close_timeout=_NO_LIMIT,
+                    heartbeat_timeout=timedelta(seconds=ticket.patience_secs),
+                    retry_policy=_RETRIES,
+                    cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+                )
+            except ActivityError:
+                # A cancelled run's clean-up may park, and its answer must not end with this.
+                if not self._is_woken_after_cancel:
+                    raise
 
 
 @workflow.defn(name="flux.tick", sandboxed=False)
