@@ -67,7 +67,7 @@ class FakeSlack:
         if request.headers.get("Authorization") != f"Bearer {token}":
             return _refusal("invalid_auth")
         if method == "auth.test":
-            return web.json_response({"ok": True, "user_id": BOT})
+            return web.json_response({"ok": True, "user_id": BOT, "team_id": "T1"})
         if method == "apps.connections.open":
             self.tickets.add(ticket := f"ticket-{next(self._numbers)}")
             url = self.socket_url or f"ws://127.0.0.1:{self.port}/link"

@@ -88,7 +88,7 @@ def test_the_override_grants_its_own_host_and_no_other(host):
     async def scenario(fake, _):
         api = f"http://slack.test:{fake.port}/api/"
         slack = Slack(BOT_TOKEN, APP_TOKEN, api, Network(loopback))
-        assert await slack.identify() == "UBOT"
+        assert (await slack.identify()).user == "UBOT"
         fake.socket_url = f"ws://{host}:{fake.port}/link"
         with pytest.raises(ConfigurationError, match="is not a public address"):
             async with slack.listening(ignore):

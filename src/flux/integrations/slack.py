@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from msgspec import Struct
 from msgspec.structs import replace
 from slack_sdk.errors import SlackApiError
 from slack_sdk.http_retry.builtin_async_handlers import AsyncRateLimitErrorRetryHandler
@@ -35,6 +36,13 @@ _UNSURE = (None, "fatal_error", "internal_error")
 _QUERY = re.compile(r"\?\S+")
 
 
+class Bot(Struct, frozen=True):
+    """The ids of the bot's own user and of its workspace."""
+
+    user: str
+    team: str
+
+
 class Slack:
     """A Slack client. `api_url` replaces Slack's own address, and its host may be private."""
 
@@ -53,10 +61,10 @@ class Slack:
         self._log = logging.Logger("slack", logging.WARNING)
         self._log.addHandler(_RedactingHandler(self._bot_token, self._app_token))
 
-    async def identify(self) -> str:
-        """The bot's own user id."""
+    async def identify(self) -> Bot:
         async with self._web() as web, _starting("bot_token"):
-            return str((await web.auth_test())["user_id"])
+            found = await web.auth_test()
+            return Bot(found["user_id"], found["team_id"])
 
     @asynccontextmanager
     async def listening(self, take: Callable[[Object], Awaitable[None]]) -> AsyncIterator[None]:

@@ -159,7 +159,9 @@ def test_slack_asks_in_the_thread_and_only_a_new_allowed_message_there_answers(p
                 await asyncio.to_thread(stack.enter_context, starting)
                 await slack.connected()
                 await slack.deliver(message("tea", "0.1", channel="C2"))
-                await slack.deliver(message("coffee", "1.0"))
+                await slack.deliver(message("cocoa", "0.2", user="U9", user_team="T2"))
+                await slack.deliver(message("a reminder", "0.3", user="USLACKBOT"))
+                await slack.deliver(message("coffee", "1.0", user_team="T1"))
                 question = await soon(slack.posts)
                 for edit in ({"subtype": "message_changed"}, {"type": "app_mention", "edited": {}}):
                     await slack.deliver(message("small", "1.5", thread_ts="1.0", **edit))
@@ -171,7 +173,8 @@ def test_slack_asks_in_the_thread_and_only_a_new_allowed_message_there_answers(p
 
 
 def test_a_message_too_long_for_slack_arrives_whole_in_several_posts(project):
-    source = 'channel slack\n  bot_token secret "BOT"\n  app_token secret "APP"\n\n'
+    source = 'channel slack\n  bot_token secret "BOT"\n  app_token secret "APP"\n'
+    source += '  allow_users ["*"]\n\n'
     source += 'trigger said\n  on "slack"\n  run report\n\njourney report\n  flow\n'
     source += '    send(channel: "slack", message: repeat("a & b\\n", 5000) + "end")\n'
 
@@ -191,3 +194,17 @@ def test_a_message_too_long_for_slack_arrives_whole_in_several_posts(project):
     texts = asyncio.run(talk())
     assert "".join(texts) == "a &amp; b\n" * 5000 + "end"
     assert all(len(text) <= 40_000 and text.startswith("a ") for text in texts)
+
+
+def test_a_slack_channel_does_not_start_until_it_says_who_may_use_it(project):
+    project.env |= {"BOT": BOT_TOKEN, "APP": APP_TOKEN}
+    file = project.write("app.flux", SLACK.replace('  allow_users ["U1"]\n', ""))
+
+    async def start():
+        async with FakeSlack() as slack:
+            project.env["SLACK_API_URL"] = slack.url
+            done = await asyncio.to_thread(project.flux, "app", "run", file, "-m", "mock")
+            return done.stderr, slack.sockets.empty()
+
+    said, is_unconnected = asyncio.run(start())
+    assert ("channel slack: say who may use it" in said, is_unconnected) == (True, True)

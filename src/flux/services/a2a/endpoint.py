@@ -81,7 +81,7 @@ class _WithSafeErrors:
             return await work
 
     async def _stream(
-        self, work: AsyncGenerator[object], context: ServerCallContext
+        self, work: AsyncGenerator[object, Any], context: ServerCallContext
     ) -> AsyncGenerator[object]:
         with self._translating(context):
             async with aclosing(work):
