@@ -113,6 +113,9 @@ class Store(Protocol):
     def runs(self, prefix: str = "") -> list[RunInfo]:
         """The runs of the sessions whose ids start with `prefix`, by session and then in order."""
 
+    def runs_of(self, caller: str) -> list[RunInfo]:
+        """The runs that this caller began, by session and then in order."""
+
     def recent(self, session: str) -> list[RunInfo]:
         """In order: the last run, unfinished runs, and runs updated since the last began."""
 

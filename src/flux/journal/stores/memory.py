@@ -73,6 +73,9 @@ class MemoryStore:
         sessions = sorted(session for session in self._sessions if session.startswith(prefix))
         return [run.info for session in sessions for run in self._sessions[session]]
 
+    def runs_of(self, caller: str) -> list[RunInfo]:
+        return [info for info in self.runs() if info.caller == caller]
+
     def recent(self, session: str) -> list[RunInfo]:
         infos = [run.info for run in self._sessions.get(session, ())]
         return [

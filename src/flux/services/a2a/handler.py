@@ -198,7 +198,8 @@ class Handler(RequestHandler):
 
     def _runs_of(self, principal: Principal, session: str) -> list[RunInfo]:
         """The runs of the principal's sessions, or of that one if it is named and theirs."""
-        runs = self._sessions.runs(session) if session else self._sessions.store.runs()
+        store = self._sessions.store
+        runs = self._sessions.runs(session) if session else store.runs_of(principal.name)
         sessions = {info.session for info in runs if info.mode == "turn"}
         owned = {each for each in sessions if self._sessions.owner(each) == principal.name}
         return [info for info in runs if info.session in owned]
