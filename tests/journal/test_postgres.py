@@ -28,6 +28,20 @@ flow note
 """
 
 
+def test_a_database_that_cannot_hold_every_character_is_refused(postgres, database):
+    with pytest.raises(ConfigurationError, match="is in LATIN1; create the database with"):
+        open_store(postgres.new_database("ENCODING 'LATIN1' TEMPLATE template0"))
+
+
+def test_of_several_hosts_the_primary_is_used(postgres, database):
+    with (
+        postgres.standby(database.rpartition("/")[2]) as port,
+        closing(open_store(database.replace("@", f"@127.0.0.1:{port},"))) as store,
+    ):
+        store.begin("s", OPENED).release()
+        assert [info.session for info in store.runs()] == ["s"]
+
+
 def test_the_commands_work_on_a_url_and_never_show_its_password(project, database):
     project.env["FLUX_STORE"] = database
     parked = project.flux("flow", "run", project.flow_file(FLOW))

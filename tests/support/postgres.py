@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ class Postgres:
     def __init__(self, programs):
         self._programs, self._numbers = programs, itertools.count()
         self._folder, self.port = Path(tempfile.mkdtemp(prefix="flux-pg-")), free_port()
+        self._url = f"postgresql://flux:{PASSWORD}@127.0.0.1:{self.port}"
         self._user = "postgres" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self._folder, self._user)
@@ -45,13 +47,29 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    @contextmanager
+    def standby(self, name):
+        """The port of another server, which has a database of that name and is in recovery."""
+        other = Postgres(self._programs)
+        try:
+            other.execute(f"CREATE DATABASE {name}")
+            other.stop()
+            (other._folder / "data/standby.signal").touch()
+            other.start()
+            yield other.port
+        finally:
+            other.remove()
+
+    def execute(self, statement):
         import psycopg
 
-        server, name = f"postgresql://flux:{PASSWORD}@127.0.0.1:{self.port}", next(self._numbers)
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
-            db.execute(f"CREATE DATABASE test_{name}")
-        return f"{server}/test_{name}"
+        with psycopg.connect(f"{self._url}/postgres", autocommit=True) as db:
+            db.execute(statement)
+
+    def new_database(self, options=""):
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return f"{self._url}/{name}"
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "-D", self._folder / "data", *arguments]

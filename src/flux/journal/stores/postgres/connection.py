@@ -4,6 +4,7 @@ A connection holds an advisory lock on a random number, its `owner`, and runs ar
 The server drops the lock when the process dies, and so lets go of all its runs at once.
 """
 
+import os
 import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -74,6 +75,9 @@ class Connection:
     def __init__(self, url: str, keys: Keys) -> None:
         self.keys = keys
         settings: dict[str, Any] = _CLIENT | settings_of(url)
+        if "," in settings.get("host", "") and "PGTARGETSESSIONATTRS" not in os.environ:
+            # libpq takes the first that answers, which after a failover may be a standby.
+            settings.setdefault("target_session_attrs", "primary")
         self.db: psycopg.Connection[TupleRow] = psycopg.connect(url, autocommit=True, **settings)
         self.owner = secrets.randbits(63)
         try:
@@ -109,11 +113,20 @@ class Connection:
     def storable(self, text: str) -> str:
         return storable(text)
 
+    def _check_encoding(self, name: str) -> None:
+        """In another encoding, a run would fail at the first character that it cannot hold."""
+        encoding = self.db.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):  # The second keeps any bytes as they are.
+            raise ConfigurationError(
+                f"{name} is in {encoding}; create the database with ENCODING 'UTF8'"
+            )
+
     def _check_format(self, name: str) -> None:
         with self.db.transaction():
             self.db.execute("SELECT pg_advisory_xact_lock(hashtext('flux'), 0)")
             made = "SELECT FROM pg_tables WHERE schemaname = 'flux' AND tablename = 'format'"
             if is_new := not self.db.execute(made).rowcount:
+                self._check_encoding(name)
                 # IF NOT EXISTS would need the right to make one, even where it exists.
                 if not self.db.execute("SELECT FROM pg_namespace WHERE nspname = 'flux'").rowcount:
                     self.db.execute("CREATE SCHEMA flux")
