@@ -16,6 +16,7 @@ MAX_VALUE_BYTES = 64 * 1024 * 1024
 MAX_SOURCE_BYTES = 8 * 1024 * 1024
 DEEPEST = 64
 """How far a value that comes in a request may nest."""
+_LONGEST_MISSPELLING = 200  # Comparing two words takes quadratic time.
 # tomllib's time and memory grow with the square of a key's parts.
 _LONG_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){100}"""
 
@@ -107,6 +108,8 @@ def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """The tail of a message about an unknown name: the nearest known one, if any is near."""
     from difflib import get_close_matches
 
+    if len(word) > _LONGEST_MISSPELLING:
+        return ""
     spellings = {name.casefold(): name for name in known}
     nearest = get_close_matches(word.casefold(), spellings, n=1, cutoff=likeness)
     return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""

@@ -15,7 +15,8 @@ Waiting: TypeAlias = Callable[[Env, CallSite], Coroutine[Any, Any, Json]]
 
 class Code(Struct, frozen=True):
     run: Waiting
-    plain: Plain | None = None  # A much faster form, for code that never waits.
+    plain: Plain | None = None
+    """A much faster form, for code that makes no step. It may give up, and raise `TooSlow`."""
 
 
 class Returned(Exception):
@@ -26,6 +27,8 @@ class Returned(Exception):
 
 
 def plain(function: Plain) -> Code:
+    """Code that is always quick."""
+
     async def run(env: Env, site: CallSite) -> Json:
         return function(env)
 
@@ -34,29 +37,28 @@ def plain(function: Plain) -> Code:
 
 def then(code: Code, follow: Callable[[Json, Env], Json]) -> Code:
     """Code whose result is `follow` of this code's."""
-    if first := code.plain:
-        return plain(lambda env: follow(first(env), env))
+    first = code.plain
 
     async def run(env: Env, site: CallSite) -> Json:
         return follow(await code.run(env, site), env)
 
-    return Code(run)
+    return Code(run, first and (lambda env: follow(first(env), env)))
 
 
 def bound_to(name: str | None, code: Code) -> Code:
     """Code that also binds its result, if it is given a name."""
     if name is None:
         return code
-    if value_of := code.plain:
-
-        def bind_plain(env: Env) -> Json:
-            value = env[name] = value_of(env)
-            return value
-
-        return plain(bind_plain)
 
     async def bind(env: Env, site: CallSite) -> Json:
         value = env[name] = await code.run(env, site)
         return value
 
-    return Code(bind)
+    if not (value_of := code.plain):
+        return Code(bind)
+
+    def bind_plain(env: Env) -> Json:
+        value = env[name] = value_of(env)
+        return value
+
+    return Code(bind, bind_plain)

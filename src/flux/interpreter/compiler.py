@@ -17,9 +17,10 @@ from flux.envelope.operation import Operation
 from flux.envelope.services import RunServices
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.interpreter.code import Code, plain
+from flux.interpreter.code import Code
 from flux.lang import tree
 from flux.lang.effects import Effect, effects_of
+from flux.lang.effort import TooSlow
 from flux.lang.evaluate import Env
 from flux.lang.functions import FUNCTIONS
 from flux.values import Json
@@ -90,6 +91,9 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
         except RunError as error:
             error.where = error.where or location
             raise
+        except TooSlow as slow:
+            slow.rest = slow.rest or tuple(lines)
+            raise
 
     def run_plain(env: Env) -> Json:
         result = None
@@ -99,13 +103,23 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
         except RunError as error:
             error.where = error.where or where
             raise
+        except TooSlow as slow:
+            # If it came out of a block in this line, the rest of that block stands for the line.
+            slow.rest += tuple(lines[functions.index((function, where)) + bool(slow.rest) :])
+            raise
         return result
 
     async def run(env: Env, site: CallSite) -> Json:
         result = None
         try:
             for code, where in lines:  # noqa: B007
-                result = code.plain(env) if code.plain else await code.run(env, site)
+                if not code.plain or site.cancellation:
+                    result = await code.run(env, site)
+                    continue
+                try:
+                    result = code.plain(env)
+                except TooSlow as slow:
+                    result = await remainder(code, slow).run(env, site)
         except RunError as error:
             error.where = error.where or where
             raise
@@ -113,8 +127,13 @@ def sequence(lines: list[tuple[Code, str]]) -> Code:
 
     if len(functions) == len(lines) == 1:
         ((only, location),) = functions
-        return plain(run_one)
-    return plain(run_plain) if len(functions) == len(lines) else Code(run)
+        return Code(run, run_one)
+    return Code(run, run_plain if len(functions) == len(lines) else None)
+
+
+def remainder(code: Code, slow: TooSlow) -> Code:
+    """What is left to run of code whose plain form gave up."""
+    return sequence(list(slow.rest)) if slow.rest else code
 
 
 def is_dispatch(node: tree.Node) -> bool:

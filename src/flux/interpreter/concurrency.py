@@ -1,18 +1,22 @@
 """`parallel`, `each … parallel`, `race` and `timeout`. Each arm has bindings of its own."""
 
+import time
+from collections.abc import Awaitable, Callable
+
 from flux.envelope.cancellation import ReplayEnded
 from flux.envelope.site import CallSite
-from flux.exceptions import InvalidValue, RunError
+from flux.exceptions import RunError
 from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler, makes_steps
 from flux.interpreter.errors import is_final
 from flux.interpreter.gather import most_pressing, together
 from flux.interpreter.race import ALL_FAILED, Arm, Race
+from flux.interpreter.time_slice import TimeSlice
 from flux.journal.journal import Parked
 from flux.lang import tree
 from flux.lang.evaluate import Env
 from flux.lang.limits import Tally, bounded
-from flux.values import Json, excerpt
+from flux.values import Json
 
 
 def parallel(compiler: Compiler, node: tree.Parallel) -> Code:
@@ -29,24 +33,29 @@ def parallel(compiler: Compiler, node: tree.Parallel) -> Code:
 
 
 async def each_at_once(
-    body: Code, symbol: str, items: list[Json], width: Json, env: Env, site: CallSite, name: str
+    run_item: Callable[[int], Awaitable[Json]], count: int, width: int, time_slice: TimeSlice
 ) -> list[Json]:
     """Every item runs, whatever becomes of the others: which ran must not depend on timing."""
-    if type(width) is not int or width < 1:
-        raise InvalidValue(f"parallel needs a whole number of at least 1, not {excerpt(width)}")
-    results: list[Json] = [None] * len(items)
+    results: list[Json] = [None] * count
     raised: dict[int, BaseException] = {}
-    waiting, tally = enumerate(items), Tally()
+    started, tally = 0, Tally()
 
     async def worker() -> None:
-        for index, item in waiting:
+        nonlocal started
+        while (index := started) < count:
+            if time_slice.last is not None and index > time_slice.last:
+                raised[index] = ReplayEnded()
+                return
+            time_slice.round, started = index, index + 1
             try:
-                results[index] = await body.run(env | {symbol: item}, site.at(f"{name}:{index}"))
+                results[index] = await run_item(index)
                 tally.add(results[index])
             except (RunError, Parked, ReplayEnded) as error:
                 results[index], raised[index] = None, error
+            if time.monotonic() > time_slice.due:
+                await time_slice.give_way()
 
-    await together([worker() for _ in range(min(width, len(items)))])
+    await together([worker() for _ in range(min(width, count))])
     if raised:
         raise most_pressing(raised[index] for index in sorted(raised))
     return results

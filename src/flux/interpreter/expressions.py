@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from flux.envelope.operation import Operation
 from flux.envelope.site import CallSite
 from flux.interpreter import old_runs
-from flux.interpreter.code import Code, bound_to, plain
+from flux.interpreter.code import Code, bound_to
 from flux.interpreter.compiler import Compiler, is_dispatch, makes_steps
+from flux.interpreter.pure import pure
 from flux.lang import tree
 from flux.lang.arguments import bind_arguments, pipe_slot
-from flux.lang.evaluate import Env, compile_expression
+from flux.lang.evaluate import Env
 from flux.lang.functions import FUNCTIONS
 from flux.lang.semantics import check_size
 from flux.values import Json, Object
@@ -49,7 +50,7 @@ def _pure(compiler: Compiler, node: tree.Expression) -> Code:
     journal = compiler.run.journal
     if old_runs.is_old(journal.opened):
         return old_runs.expression(journal, node)
-    return plain(compile_expression(node))
+    return pure(journal, node)
 
 
 def arguments(compiler: Compiler, node: tree.Call) -> Code:
@@ -59,10 +60,9 @@ def arguments(compiler: Compiler, node: tree.Call) -> Code:
     codes = {name: compiler.compile(value) for name, value in bound.items()}
 
     async def run(env: Env, site: CallSite) -> Object:
-        values = {
-            name: code.plain(env) if code.plain else await code.run(env, site)
-            for name, code in codes.items()
-        }
+        values = {}
+        for name, code in codes.items():
+            values[name] = await code.run(env, site)
         check_size(values)
         return values
 
@@ -88,9 +88,9 @@ def pipe(compiler: Compiler, node: tree.Pipe) -> Code:
 
 def _piped(compiler: Compiler, call: tree.Call) -> tree.Call:
     """The call with every argument named, and the last result as one more."""
-    pure = not is_dispatch(call)
-    signature = (FUNCTIONS if pure else compiler.operations)[call.name].signature
-    bound = bind_arguments(call, signature, pure=pure)
+    is_pure = not is_dispatch(call)
+    signature = (FUNCTIONS if is_pure else compiler.operations)[call.name].signature
+    bound = bind_arguments(call, signature, pure=is_pure)
     bound[str(pipe_slot(call, signature))] = tree.Symbol(_PIPED, at=call.at)
     return with_arguments(call, bound)
 

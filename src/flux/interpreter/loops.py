@@ -1,8 +1,8 @@
 """`repeat`, `each` and `loop`."""
 
-import asyncio
 import math
 import time
+from collections.abc import Awaitable
 from copy import copy
 
 from flux.envelope.cancellation import ReplayEnded
@@ -10,20 +10,20 @@ from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import InvalidValue, LimitReached
 from flux.interpreter import old_runs
 from flux.interpreter.code import Code, bound_to
-from flux.interpreter.compiler import Compiler, makes_steps
+from flux.interpreter.compiler import Compiler, makes_steps, remainder
 from flux.interpreter.concurrency import each_at_once
 from flux.interpreter.decisions import decide_after
+from flux.interpreter.time_slice import TimeSlice
 from flux.journal.journal import Journal, Parked
 from flux.journal.parked_rounds import ParkedRounds, Round
-from flux.journal.records import Decided
 from flux.lang import tree
+from flux.lang.effort import TooSlow
 from flux.lang.evaluate import Env
 from flux.lang.limits import MAX_ROUNDS, Tally
 from flux.lang.semantics import check_size, truthy, type_name
 from flux.values import Json, excerpt
 
 _ROUNDS_PER_CHECK = 16
-_SLICE_SECONDS = 0.005
 
 
 def each(compiler: Compiler, node: tree.Each) -> Code:
@@ -31,10 +31,19 @@ def each(compiler: Compiler, node: tree.Each) -> Code:
         return in_turn(compiler, node)
     items, width = compiler.compile(node.items), compiler.compile(node.parallel)
     name, body = compiler.name("parallel-each", node), compiler.block(node.body)
+    journal, has_steps = compiler.run.journal, any(map(makes_steps, node.body))
 
     async def run(env: Env, site: CallSite) -> Json:
         every, most = as_list(await items.run(env, site)), await width.run(env, site)
-        results = await each_at_once(body, node.name, every, most, env, site, name)
+        if type(most) is not int or most < 1:
+            raise InvalidValue(f"parallel needs a whole number of at least 1, not {excerpt(most)}")
+
+        def run_item(index: int) -> Awaitable[Json]:
+            return body.run(env | {node.name: every[index]}, site.at(f"{name}:{index}"))
+
+        # Items that make no step have nothing to wait for together.
+        time_slice = TimeSlice(journal, site, name, may_give_up=not has_steps)
+        results = await each_at_once(run_item, len(every), most if has_steps else 1, time_slice)
         return collected(results, flat=node.flat)
 
     return bound_to(node.into, Code(run))
@@ -99,7 +108,8 @@ def collected(results: list[Json], *, flat: bool) -> list[Json]:
 def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
     """A `repeat`, or an `each` that is not parallel."""
     is_each = isinstance(node, tree.Each)
-    source = compiler.compile(node.items if isinstance(node, tree.Each) else node.count)
+    over = node.items if isinstance(node, tree.Each) else node.count
+    source = compiler.compile(over)
     name = compiler.name("each" if is_each else "repeat", node)
     symbol, flat = (node.name, node.flat) if isinstance(node, tree.Each) else (None, False)
     ending = node.until if isinstance(node, tree.Repeat) else None
@@ -107,13 +117,16 @@ def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
     until = ending and compiler.inner().compile(ending)
     # A `repeat` that binds nothing keeps only its last result, however many rounds it has.
     keeps = is_each or node.into is not None
-
     journal, may_park = compiler.run.journal, makes_steps(node)
+    # A round that calls a function may take milliseconds.
+    calls = any(isinstance(part, tree.Call) for part in tree.walk(node) if part is not over)
+    stride = _ROUNDS_PER_CHECK if body.plain and not calls else 1
 
     async def run(env: Env, site: CallSite) -> Json:
         results: list[Json] = []
         items = (as_list if is_each else as_rounds)(await source.run(env, site))
-        result, function, tally = None, body.plain, Tally()
+        result, tally = None, Tally()
+        function, test = body.plain, until.plain if until else None
         time_slice = TimeSlice(journal, site, name)
         last = time_slice.last
         rounds, first, before = _parked_rounds(journal, site), 0, env
@@ -125,62 +138,43 @@ def in_turn(compiler: Compiler, node: tree.Repeat | tree.Each) -> Code:
                 env[symbol] = item
             if may_park:
                 before, counted = dict(env), copy(tally) if keeps and until else tally
+            if (
+                last is not None and index == last
+            ):  # Only the slower form stops where the round was cancelled.
+                function = test = None
             try:
-                result = (
-                    function(env) if function else await body.run(env, site.at(f"{name}:{index}"))
-                )
+                try:
+                    result = (
+                        function(env)
+                        if function
+                        else await body.run(env, site.at(f"{name}:{index}"))
+                    )
+                except TooSlow as slow:
+                    rest = remainder(body, slow).run(env, site.at(f"{name}:{index}"))
+                    result = await time_slice.finish(index, rest)
                 if keeps:
                     results.append(tally.add(result))
-                if until and truthy(
-                    until.plain(env)
-                    if until.plain
-                    else await until.run(env, site.at(f"{name}:{index}/until"))
-                ):
-                    break
+                if until:
+                    try:
+                        ends = (
+                            test(env)
+                            if test
+                            else await until.run(env, site.at(f"{name}:{index}/until"))
+                        )
+                    except TooSlow:
+                        rest = until.run(env, site.at(f"{name}:{index}/until"))
+                        ends = await time_slice.finish(index, rest)
+                    if truthy(ends):
+                        break
             except Parked:
                 del results[index:]
                 rounds.save(site.step_of(name), Round(index, before, (results, counted)))
                 raise
             if last is not None and index >= last:
                 raise ReplayEnded
-            if not (function and index % _ROUNDS_PER_CHECK) and time.monotonic() > time_slice.due:
-                await time_slice.give_way(index)
+            if not index % stride and time.monotonic() > time_slice.due:
+                time_slice.round = index
+                await time_slice.give_way()
         return collected(results, flat=flat) if keeps else result
 
     return bound_to(node.into, Code(run))
-
-
-class TimeSlice:
-    """Makes a loop that never waits yield to the event loop, so that it can be cancelled.
-
-    The round in which it was cancelled is recorded. The cancellation replay stops at that round, so
-    its `finally` sees the same bindings every time.
-    """
-
-    def __init__(self, journal: Journal, site: CallSite, name: str) -> None:
-        self._journal, self._site, self._name = journal, site, name
-        self._since = time.monotonic()
-        self.due = self._since + _SLICE_SECONDS
-        stopped = site.cancellation and journal.find(Decided, self._step())
-        self.last: int | None = stopped.value if stopped else None
-        """The round after which the loop must stop, if one was recorded."""
-
-    async def give_way(self, round: int) -> None:
-        try:
-            await asyncio.sleep(0)
-        except asyncio.CancelledError:
-            self._stop(round)
-            raise
-        now, replay = time.monotonic(), self._site.cancellation
-        # It has run for longer than the whole arm did, so the arm never got through it.
-        if replay and self.last is None and (now - self._since) * 1000 > replay.patience_ms:
-            self._stop(round)
-            raise ReplayEnded
-        self.due = now + _SLICE_SECONDS
-
-    def _stop(self, round: int) -> None:
-        if self.last is None:
-            self._journal.append(Decided(self._step(), round))
-
-    def _step(self) -> str:
-        return self._site.at(f"{self._name}:stopped").step

@@ -11,7 +11,8 @@ from msgspec.structs import asdict
 
 from flux.envelope.site import CallSite
 from flux.exceptions import RunError
-from flux.interpreter.code import Code, plain
+from flux.interpreter.code import Code
+from flux.interpreter.pure import pure
 from flux.journal.journal import Journal, is_under, unanswered
 from flux.journal.records import (
     Answered,
@@ -29,7 +30,7 @@ from flux.journal.records import (
 )
 from flux.journal.views.forking import is_beside
 from flux.lang import tree
-from flux.lang.evaluate import Env, compile_expression
+from flux.lang.evaluate import Env
 from flux.lang.semantics import MissingField
 from flux.regexes import lazy_regex
 from flux.values import Json
@@ -61,13 +62,13 @@ def expression(journal: Journal, node: tree.Expression) -> Code:
     """A pure expression of an old run."""
     readers = (part for part in tree.walk(node) if isinstance(part, _MAY_READ_FIELDS))
     if (first := next(readers, None)) is None:
-        return plain(compile_expression(node))
-    strict, lenient = compile_expression(node), compile_expression(node, lenient=True)
+        return pure(journal, node)
+    strict, lenient = pure(journal, node), pure(journal, node, lenient=True)
     name = f"missing-field:{first.at.line}:{first.at.column}"
 
     async def run(env: Env, site: CallSite) -> Json:
         try:
-            strict(env)
+            await strict.run(env, site)
         except MissingField:
             step = site.at(name).step
             if journal.find(Decided, step):
@@ -79,7 +80,7 @@ def expression(journal: Journal, node: tree.Expression) -> Code:
                 raise
         except RunError:
             pass  # The old meaning has the last word, and raises it again if it holds there.
-        return lenient(env)
+        return await lenient.run(env, site)
 
     return Code(run)
 

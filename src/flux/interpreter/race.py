@@ -92,7 +92,7 @@ class Race:
     async def _run_and_decide(self, index: int) -> None:
         await self._run_arm(index)
         if not self._arms[index].makes_steps and self._elapsed() > self._limit:
-            self._decide(TIMED_OUT)  # One long pure call gives the timer no turn.
+            self._decide(TIMED_OUT)  # Quick pure code gives the timer no turn.
         elif self._errors_win or self.results[index].error is None:
             self._decide(index)
 

@@ -22,7 +22,8 @@ def block(compiler: Compiler, node: tree.Seq | tree.WithTools | tree.Budget) -> 
             here = here.metered(Meter(here.step, node.calls, refusal))
         return await body.run(env, here)
 
-    return bound_to(node.into, body if body.plain else Code(run))
+    # What is left of a plain block that gave up would not bind the result.
+    return body if body.plain and node.into is None else bound_to(node.into, Code(run))
 
 
 def throttle(compiler: Compiler, node: tree.Throttle) -> Code:

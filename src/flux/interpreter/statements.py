@@ -82,9 +82,12 @@ def when(compiler: Compiler, node: tree.When) -> Code:
     if node.negated:
         arms.reverse()
     test, no, yes = condition.plain, arms[0][1].plain, arms[1][1].plain
+    code = branch(condition, truthy, arms)
     if test and no and yes:  # The common case in a loop, spared a call for each part.
-        return plain(lambda env: yes(env) if (v := test(env)) is True or truthy(v) else no(env))
-    return branch(condition, truthy, arms)
+        return Code(
+            code.run, lambda env: yes(env) if (v := test(env)) is True or truthy(v) else no(env)
+        )
+    return code
 
 
 def match(compiler: Compiler, node: tree.Match) -> Code:
@@ -128,11 +131,10 @@ def branch(
 ) -> Code:
     """Code that runs the arm that `select` picks, under that arm's name if it has one."""
     functions = [code.plain for _, code in arms if code.plain]
-    if (value_of := subject.plain) and len(functions) == len(arms):
-        return plain(lambda env: functions[select(value_of(env))](env))
+    value_of = subject.plain if len(functions) == len(arms) else None
 
     async def run(env: Env, site: CallSite) -> Json:
         name, code = arms[select(await subject.run(env, site))]
-        return await code.run(env, site.at(name) if name else site)
+        return await code.run(env, site.at(name) if name and not value_of else site)
 
-    return Code(run)
+    return Code(run, value_of and (lambda env: functions[select(value_of(env))](env)))

@@ -6,7 +6,7 @@ leaves symbols such as `%0` in their place. Every fast path gives what `semantic
 
 import operator
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeAlias, assert_never
 
 from msgspec import Struct
@@ -14,19 +14,24 @@ from msgspec import Struct
 from flux.exceptions import InvalidValue, RunError
 from flux.lang import tree
 from flux.lang.arguments import fit_arguments
+from flux.lang.effort import TooSlow, is_large, is_large_container, timed
 from flux.lang.functions import FUNCTIONS
+from flux.lang.functions.costs import LONGEST_QUICK_FORMULA, is_timed, slow_test
 from flux.lang.functions.function import Input
-from flux.lang.interpolation import compile_template
-from flux.lang.limits import SAFE_BITS, bounded
+from flux.lang.interpolation import Hole, compile_template, split_template
+from flux.lang.limits import SAFE_BITS, Extent, bounded, measured
 from flux.lang.semantics import (
     NUMBERS,
     OPERATORS,
     ORDERINGS,
     Operator,
     access,
+    add,
+    equal,
     lookup,
     negate,
     optional_path,
+    quickly,
     truthy,
 )
 from flux.lang.suggestions import Suggester
@@ -47,22 +52,45 @@ _ON_NUMBERS: dict[str, Operator] = {"==": operator.eq, "!=": operator.ne, **ORDE
 _PATH_PARAMETERS = ("path", "by")
 
 
-def compile_expression(node: tree.Expression, *, lenient: bool = False) -> Compiled:
-    return _Compiler(in_formula=False, lenient=lenient).compile(node)
+def compile_expression(
+    node: tree.Expression, *, lenient: bool = False, quick: bool = False
+) -> Compiled:
+    return _Compiler(in_formula=False, lenient=lenient, quick=quick).compile(node)
 
 
 @lru_cache(maxsize=256)
-def compile_formula(text: str, lenient: bool = False) -> Compiled:
+def compile_formula(text: str, lenient: bool = False, quick: bool = False) -> Compiled:
     """A `where`, `expr` or `until` string, in which only `fmt` interpolates."""
     from flux.lang.parser import parse_expression
 
-    return _Compiler(in_formula=True, lenient=lenient).compile(parse_expression(text))
+    if quick and len(text) > LONGEST_QUICK_FORMULA:
+        raise TooSlow
+    return _Compiler(in_formula=True, lenient=lenient, quick=quick).compile(parse_expression(text))
+
+
+def evaluate_measured(node: tree.Expression, lenient: bool, env: Env) -> tuple[Json, Extent | None]:
+    """An expression's value, however long that takes, and its extent."""
+    value = compile_expression(node, lenient=lenient)(env)
+    return value, measured(value)
+
+
+def symbols_read(node: tree.Expression) -> set[str]:
+    """Every symbol that the expression may read, those in its strings too."""
+    names = set()
+    for part in tree.walk(node):
+        if isinstance(part, tree.Symbol):
+            names.add(part.name)
+        elif isinstance(part, tree.Text):
+            names |= {h.symbol for h in split_template(part.template) if isinstance(h, Hole)}
+    return names
 
 
 class _Compiler(Struct, frozen=True):
     in_formula: bool
     lenient: bool
     """For a run that 0.1.0 began: in an operand, a formula or a path, a missing field is null."""
+    quick: bool
+    """Whether the code raises `TooSlow` in place of slow work."""
 
     def compile(self, node: tree.Expression) -> Compiled:
         match node:
@@ -71,7 +99,7 @@ class _Compiler(Struct, frozen=True):
             case tree.Text(template):
                 if self.in_formula:
                     return lambda env: template
-                return compile_template(template, lenient=self.lenient)
+                return compile_template(template, lenient=self.lenient, quick=self.quick)
             case tree.Symbol(name):
                 return _symbol(name)
             case tree.ListOf():
@@ -111,6 +139,8 @@ class _Compiler(Struct, frozen=True):
         optional = optional or node.optional
         target = self.or_null(node.target) if optional else self.compile(node.target)
         read: Operator = lookup if optional else access
+        if self.quick:
+            read = quickly(read)
         if not (isinstance(node.key, tree.Constant) and isinstance(name := node.key.value, str)):
             key = self.compile(node.key)
             return lambda env: read(target(env), key(env))
@@ -134,9 +164,9 @@ class _Compiler(Struct, frozen=True):
             return lambda env: truthy(left(env)) and truthy(right(env))
         if node.operator == "||":
             return lambda env: truthy(left(env)) or truthy(right(env))
+        general = (_QUICK_OPERATORS if self.quick else OPERATORS)[node.operator]
         if node.operator in _ON_INTEGERS:
-            return _integers_first(node, left, right)
-        general = OPERATORS[node.operator]
+            return _integers_first(node, general, left, right)
         if node.operator in _ON_NUMBERS:
             return _numbers_first(_ON_NUMBERS[node.operator], general, left, right)
         return _division(general, left, right)
@@ -155,27 +185,37 @@ class _Compiler(Struct, frozen=True):
             for name, value in fit.bound.items()
         ]
 
+        is_slow = slow_test(function) if self.quick else None
+        apply: Callable[[list[Json]], Json] = function.apply
+        if self.quick and is_timed(function):
+            apply = partial(timed, apply)
+
         def call(env: Env) -> Json:
             values = defaults.copy()
             for position, argument in arguments:
                 values[position] = argument(env)
-            return function.apply(values)
+            if is_slow and is_slow(*values):
+                raise TooSlow
+            return apply(values)
 
         return call
 
     def argument(self, wanted: Input, node: tree.Expression) -> Compiled:
-        lenient = self.lenient
+        lenient, quick = self.lenient, self.quick
         if isinstance(node, tree.Text):
             if wanted.formula:
-                return lambda env: compile_formula(node.template, lenient)
+                return lambda env: compile_formula(node.template, lenient, quick)
             if wanted.function == "fmt":
+                optional = lenient and self.in_formula
                 return compile_template(
-                    node.template, lenient=lenient, optional=lenient and self.in_formula
+                    node.template, lenient=lenient, optional=optional, quick=quick
                 )
         value, admit = self.compile(node), wanted.admit
         if wanted.formula:
             return lambda env: (
-                None if (text := admit(value(env))) is None else compile_formula(text, lenient)
+                None
+                if (text := admit(value(env))) is None
+                else compile_formula(text, lenient, quick)
             )
         if lenient and wanted.slot.name in _PATH_PARAMETERS:
             return lambda env: (path := admit(value(env))) and optional_path(path)
@@ -200,6 +240,25 @@ def _refusal(message: str) -> Compiled:
     return refuse
 
 
+def _quick_add(a: Json, b: Json) -> Json:
+    if (type(a) is str) is not (type(b) is str) and is_large(b if type(a) is str else a):
+        raise TooSlow
+    return add(a, b)
+
+
+def _quick_equal(a: Json, b: Json) -> bool:
+    if isinstance(a, (list, dict)) and is_large_container(b) and is_large(a):
+        raise TooSlow
+    return equal(a, b)
+
+
+_QUICK_OPERATORS: dict[str, Operator] = OPERATORS | {
+    "+": _quick_add,
+    "==": _quick_equal,
+    "!=": lambda a, b: not _quick_equal(a, b),
+}
+
+
 def _division(general: Operator, left: Compiled, right: Compiled) -> Compiled:
     def divide(env: Env) -> Json:
         a, b = left(env), right(env)
@@ -220,9 +279,11 @@ def _numbers_first(
     return compare
 
 
-def _integers_first(node: tree.Binary, left: Compiled, right: Compiled) -> Compiled:
+def _integers_first(
+    node: tree.Binary, general: Operator, left: Compiled, right: Compiled
+) -> Compiled:
     """An operator that spares two integers every call it can, since loops are made of these."""
-    native, general = _ON_INTEGERS[node.operator], OPERATORS[node.operator]
+    native = _ON_INTEGERS[node.operator]
     name = node.left.name if isinstance(node.left, tree.Symbol) else ""
     constant = node.right.value if isinstance(node.right, tree.Constant) else None
 

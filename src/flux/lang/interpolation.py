@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable
+from functools import reduce
 
 from msgspec import Struct
 
+from flux.lang.effort import TooSlow, is_large
 from flux.lang.limits import check_length
-from flux.lang.semantics import MISSING, follow
+from flux.lang.semantics import MISSING, follow, lookup, quickly
 from flux.regexes import lazy_regex
 from flux.values import Object, to_text
 
 _PATH = r"\$?[A-Za-z_]\w*(?:(?:\.\w+)+\??)?"
 _BRACE = lazy_regex(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.ASCII)
+_quick_lookup = quickly(lookup)
 
 
 class Hole(Struct, frozen=True):
@@ -60,11 +63,12 @@ def split_template(template: str) -> list[str | Hole]:
 
 
 def compile_template(
-    template: str, *, lenient: bool = False, optional: bool = False
+    template: str, *, lenient: bool = False, optional: bool = False, quick: bool = False
 ) -> Callable[[Object], str]:
     """If `lenient`, a path that leads nowhere from other than a list or an object stays as written.
 
     If `optional`, every path reads as though it ended in `?`. Both are for runs that 0.1.0 began.
+    If `quick`, it raises `TooSlow` in place of slow work.
     """
     parts = split_template(template)
     if len(parts) == 1 and isinstance(whole := parts[0], str):
@@ -74,6 +78,8 @@ def compile_template(
     def fill(env: Object) -> str:
         pieces, size = [], 0
         for part in parts:
+            if quick and type(part) is Hole:
+                _check_effort(part, env)
             piece = part if isinstance(part, str) else _filled(part, env, lenient, optional)
             pieces.append(piece)
             size += len(piece)
@@ -81,6 +87,14 @@ def compile_template(
         return "".join(pieces)
 
     return fill
+
+
+def _check_effort(hole: Hole, env: Object) -> None:
+    value = env.get(hole.symbol)
+    if hole.path:
+        value = reduce(_quick_lookup, hole.path.split("."), value)
+    if isinstance(value, (list, dict)) and is_large(value):
+        raise TooSlow
 
 
 def _filled(hole: Hole, env: Object, lenient: bool, optional: bool) -> str:

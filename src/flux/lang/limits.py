@@ -24,7 +24,7 @@ _TOO_LOW = -_TOO_HIGH // 10  # JSON decoding counts a minus sign among the digit
 _BYTES_PER_CHARACTER = 6  # As in \u0000.
 _SURELY_SHORT = 1024 * 1024
 
-_Extent: TypeAlias = tuple[int, int]
+Extent: TypeAlias = tuple[int, int]
 """A container's characters as JSON, and its levels of nesting."""
 
 Container = TypeVar("Container", bound=list[Json] | Object)
@@ -54,7 +54,12 @@ def check_size(value: Json) -> None:
     """Refuses a value that is too large or too deep, however much structure it shares."""
     if isinstance(value, str) and len(value) < _SURELY_SHORT:
         return
-    size, _ = _measure(value) if isinstance(value, list | dict) else _weigh([value], _measure)
+    if known_size(value) * _BYTES_PER_CHARACTER <= MAX_VALUE_BYTES:
+        return
+    is_container = isinstance(value, list | dict)
+    size, depth = _weigh(value if is_container else [value], _recent.extent)
+    if is_container and (size > MAX_VALUE_BYTES or depth > MAX_DEPTH):
+        size, _ = _measure(value)  # An inherited extent may be too high.
     if size * _BYTES_PER_CHARACTER > MAX_VALUE_BYTES:
         check_length(len(msgspec.json.encode(value)))
 
@@ -71,6 +76,22 @@ def bounded(value: Container) -> Container:
 def size_of(value: Json) -> int:
     """About how many characters it has as JSON."""
     return _weigh([value], _recent.extent)[0] - 2
+
+
+def known_size(value: Json) -> int:
+    """At least a container's characters as JSON. It is past the limit if it was not measured."""
+    extent = _recent.recall(value)
+    return extent[0] if extent else MAX_VALUE_BYTES + 1
+
+
+def measured(value: Json) -> Extent | None:
+    """A container's extent, for another process to give to `remember_extent` with its copy."""
+    return _recent.extent(value) if isinstance(value, list | dict) else None
+
+
+def remember_extent(value: Json, extent: Extent | None) -> None:
+    if extent:
+        _recent.keep(value, *extent)
 
 
 class Tally:
@@ -95,7 +116,7 @@ def inherit_extent(part: Json, whole: Json) -> None:
         _recent.keep(part, *extent)
 
 
-def _weigh(value: list[Json] | Object, extent_of: Callable[[Json], _Extent]) -> _Extent:
+def _weigh(value: list[Json] | Object, extent_of: Callable[[Json], Extent]) -> Extent:
     size, depth = len(value) + 1, 0
     items: Iterable[Json] = value
     if isinstance(value, dict):
@@ -116,12 +137,12 @@ def _weigh(value: list[Json] | Object, extent_of: Callable[[Json], _Extent]) -> 
     return size, depth + 1
 
 
-def _measure(value: Json) -> _Extent:
+def _measure(value: Json) -> Extent:
     """Visits each container once, and raises at the first that passes a limit."""
-    seen: dict[int, _Extent] = {}
+    seen: dict[int, Extent] = {}
     level = 0
 
-    def extent_of(container: Json) -> _Extent:
+    def extent_of(container: Json) -> Extent:
         nonlocal level
         if extent := seen.get(id(container)):
             return extent
@@ -149,11 +170,11 @@ class _ExtentCache:
     GENERATION = 128
 
     def __init__(self) -> None:
-        self._young: dict[int, tuple[Json, _Extent]] = {}
-        self._old: dict[int, tuple[Json, _Extent]] = {}
+        self._young: dict[int, tuple[Json, Extent]] = {}
+        self._old: dict[int, tuple[Json, Extent]] = {}
         self._young_size = 0
 
-    def recall(self, container: Json) -> _Extent | None:
+    def recall(self, container: Json) -> Extent | None:
         if entry := self._young.get(id(container)):
             return entry[1]
         if entry := self._old.get(id(container)):
@@ -161,7 +182,7 @@ class _ExtentCache:
             return entry[1]
         return None
 
-    def extent(self, container: Json) -> _Extent:
+    def extent(self, container: Json) -> Extent:
         if (extent := self.recall(container)) is None:
             extent = _measure(container)
             self.keep(container, *extent)

@@ -13,6 +13,7 @@ from typing import Final, TypeAlias
 import msgspec
 
 from flux.exceptions import InvalidValue, RunError
+from flux.lang.effort import LONG_TEXT, TooSlow
 from flux.lang.limits import MAX_DEPTH, bounded, check_digits, check_length, too_deep
 from flux.lang.limits import check_size as check_size
 from flux.lang.tree import Type
@@ -119,10 +120,17 @@ def _type_mismatch(value: Json, type: Type) -> tuple[str, Json] | None:
     if json_type(value) != _JSON_TYPES[type.name]:
         return "", value
     if type.item and type.item.name in _JSON_TYPES and isinstance(value, list):
+        if not type.item.item and _are_all(value, _JSON_TYPES[type.item.name]):
+            return None
         for index, item in enumerate(value):
             if mismatch := _type_mismatch(item, type.item):
                 return f"[{index}]{mismatch[0]}", mismatch[1]
     return None
+
+
+def _are_all(items: list[Json], name: str) -> bool:
+    """Whether each is of this JSON Schema type, at the speed of C."""
+    return all(_CLASSES.get(kind) == name for kind in set(map(type, items)))
 
 
 # Numbers and JSON text
@@ -271,6 +279,17 @@ def follow(value: Json, path: str, default: Json = None) -> Json:
     *parents, last = path.split(".")
     parent = reduce(lookup, parents, value)
     return lookup(parent, last, lookup(parent, last[:-1], default))
+
+
+def quickly(read: Operator) -> Operator:
+    """`lookup` or `access`, which raises `TooSlow` in place of parsing a long String."""
+
+    def quick(target: Json, key: Json) -> Json:
+        if type(target) is str and len(target) > LONG_TEXT:
+            raise TooSlow
+        return read(target, key)
+
+    return quick
 
 
 def optional_path(path: str) -> str:

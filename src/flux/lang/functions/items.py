@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from flux.exceptions import InvalidValue, RunError
+from flux.lang.effort import check_time
 from flux.lang.functions.function import Formula
 from flux.lang.semantics import describe, describe_types, is_number, json_type, normalise
 from flux.values import Json, Object, excerpt
@@ -25,6 +26,7 @@ def check_count(function: str, parameter: str, number: int) -> None:
 def results(name: str, formula: Formula, items: list[Json], vars: Object | None) -> Iterator[Json]:
     """What a `where` or `expr` string gives for each item. An error names its item."""
     for index, item in enumerate(items):
+        check_time()
         try:
             result = formula({**vars, "it": item} if vars else {"it": item})
         except RunError as error:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from flux.exceptions import InvalidValue
+from flux.lang.effort import check_time
 from flux.lang.functions.function import pure
 from flux.regexes import bad_pattern, re2_options
 from flux.values import Json, count, excerpt
@@ -45,6 +46,7 @@ def _matches(regex: Any, text: str) -> Iterator[Any]:
     found, previous = 0, None
     # The binding is slow to turn positions in bytes into characters, and in ASCII they are equal.
     for match in regex.finditer(text.encode() if text.isascii() else text):
+        check_time()  # Each search may read to the end of the text.
         # The binding yields an empty match twice if it had to move forward to find it.
         if (span := match.span()) == previous:
             continue

@@ -1,10 +1,10 @@
 """A response's body as text, Markdown or a value. One that is binary is an error."""
 
-import asyncio
 import codecs
 from email.message import Message
 
 from flux.exceptions import InvalidValue
+from flux.lang.functions.costs import LONGEST_QUICK_HTML
 from flux.lang.semantics import from_json
 from flux.net.messages import Fetched
 from flux.secrets.registry import Secrets
@@ -37,10 +37,13 @@ async def as_page(response: Fetched, secrets: Secrets) -> str:
     if _content_type(response)[0] not in _HTML:
         return text
     from flux.lang.functions.markup import to_markdown
+    from flux.offload import offload
 
     try:
         # Markdown's escapes would hide a secret from the redaction that comes after.
-        return await asyncio.to_thread(to_markdown, secrets.redact(text))
+        html = secrets.redact(text)
+        is_slow = len(html) > LONGEST_QUICK_HTML
+        return await offload(to_markdown, html) if is_slow else to_markdown(html)
     except InvalidValue as error:
         raise InvalidValue(f"{error}; pass `raw: true` to get the page as it is") from None
 

@@ -27,6 +27,7 @@ from flux.journal.cancel import cancel_unfinished
 from flux.journal.journal import unanswered
 from flux.journal.views.by_step import in_step_records, step_of
 from flux.lang.entries import entry_of
+from flux.offload import use_no_helpers
 from flux.present import summaries
 from flux.present.timeline import Timeline
 from flux.surfaces.docs.workbench.graph import RUNNABLE, Graph, likeliest
@@ -57,6 +58,7 @@ class RunProcess:
     def main(self) -> NoReturn:
         limits = self._job.limits
         signal.signal(signal.SIGXCPU, lambda *_: self._stop("cpu"))
+        use_no_helpers()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (limits.cpu_seconds, limits.cpu_seconds + 1))
         resource.setrlimit(resource.RLIMIT_FSIZE, (limits.scratch_mib * MIB,) * 2)
