@@ -67,6 +67,7 @@ OTHERS: Benchmarks = {
     "repl": interfaces.measure,
     "tui": tui.measure,
     "serve-streams": server.measure_streams,
+    "serve-slow-work": server.measure_slow_work,
     "serve-turns": server.measure_turns,
     "serve-agent": server.measure_agent_turns,
     "serve-parked": server.measure_parked,

@@ -22,6 +22,17 @@ STREAMS, TOKENS, SECONDS_A_TOKEN = 200, 100, 0.05
 TURNS, CLIENTS = 1200, 16
 PARKED = 10_000
 TOKEN = "Word "
+_ITEMS = 'items = split(repeat("x", 1500000), "")'
+SLOW_WORK = {
+    "a quadratic `regex_extract`": (
+        'timeout 1s\n    regex_extract(s: repeat("a", 400000), pattern: "a*b|a", all: true)'
+    ),
+    "`html_to_markdown` of 1.75 MB": (
+        'timeout 1s\n    html_to_markdown(repeat("<p>Some <b>bold</b> text, and more.</p>", 45000))'
+    ),
+    "a `map` that times out": f'{_ITEMS}\n  timeout 1s\n    map(items, expr: "upper(it) + it")',
+    "a whole `map` of 1,500,000 items": f'{_ITEMS}\n  len(map(items, expr: "it + 1"))',
+}
 AGENT = """\
 from flux import Agent, tool
 
@@ -103,6 +114,31 @@ def measure_streams(bench: Bench) -> list[Row]:
             Row("`/health` meanwhile, at worst", "ms", max(waits)),
         ]
 
+    return asyncio.run(load())
+
+
+def measure_slow_work(bench: Bench) -> list[Row]:
+    """Each flow runs for a second under its `timeout`, and the last one to its end."""
+
+    async def load() -> list[Row]:
+        rows = []
+        async with _served(bench, Provider(1, 0)) as server:
+            for index, (work, body) in enumerate(SLOW_WORK.items()):
+                (flows / f"slow{index}.flux").write_text(f"flow slow{index}\n  {body}\n")
+                run, waits = asyncio.create_task(server.http.post(f"/flows/slow{index}")), []
+                while not run.done():
+                    since = time.perf_counter()
+                    async with server.http.get("/health") as response:
+                        expect("/health", response.status, 200)
+                    waits.append((time.perf_counter() - since) * 1000)
+                    await asyncio.sleep(0.005)
+                ending = "timed out" if "timeout" in body else "1500000"
+                expect(f"the end of {work}", ending in await (await run).text(), True)
+                slow = quantiles(waits, n=100, method="inclusive")[98]
+                rows.append(Row(f"`/health` at p99 during {work}", "ms", slow, target=Target(100)))
+        return rows
+
+    (flows := bench.workspace / ".flux/flows").mkdir(parents=True, exist_ok=True)
     return asyncio.run(load())
 
 

@@ -9,6 +9,7 @@ from textwrap import dedent, indent
 import pytest
 
 from flux import offload
+from flux.envelope.diffs import diff, diff_off_loop
 from flux.exceptions import Suspended
 from flux.host.answers import Value
 from flux.interpreter import pure
@@ -16,6 +17,8 @@ from flux.lang import effort
 from flux.lang.effort import TooSlow
 from flux.lang.evaluate import compile_expression
 from flux.lang.parser import parse_expression
+from flux.secrets.registry import Secrets
+from flux.system.base import Contents
 from tests.support.guarded import bearer
 from tests.support.serving import started, until
 
@@ -146,6 +149,19 @@ def test_a_helper_has_no_secrets_and_its_death_is_no_error_of_the_flow(monkeypat
     monkeypatch.setenv("SOME_API_KEY", "a-secret-value")
     offload._pool.close()
     asyncio.run(main())
+
+
+def test_a_diff_that_is_slow_to_make_lets_the_loop_run_and_is_the_same():
+    before = [f"line {n}\n" for n in range(400)]
+    after = [line.upper() if n % 2 else line for n, line in enumerate(before)]
+    files = [Contents("a.txt", "".join(before).encode(), "".join(after).encode())]
+
+    async def main():
+        asyncio.get_running_loop().call_soon(turns.append, "other work")
+        return await diff_off_loop(files, Secrets()), list(turns)
+
+    turns = []
+    assert asyncio.run(main()) == (diff(files, Secrets()), ["other work"])
 
 
 def helpers_of(pid):

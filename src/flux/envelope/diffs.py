@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import unified_diff
+from typing import NamedTuple
 
 from flux.secrets.registry import Secrets
 from flux.system.base import Contents
@@ -9,14 +10,33 @@ from flux.values import lines
 
 # difflib is quadratic at worst, so past this the changed part is shown as replaced whole.
 _MOST_LINES_COMPARED = 5000
+_MOST_LINES_COMPARED_QUICKLY = 300
+_MOST_LINES_LISTED_QUICKLY = 50_000
 _CONTEXT = 3
 
 
+class _Sides(NamedTuple):
+    """A file's redacted text before and after a change, under the header of its diff."""
+
+    header: str
+    before: str
+    after: str
+
+
 def diff(files: Sequence[Contents], secrets: Secrets) -> str:
-    match files:
-        case [Contents(source, moved, None), Contents(target, None, arrived)] if moved == arrived:
-            return f"rename from {source}\nrename to {target}\n"
-    return "".join(_diff(file, secrets) for file in files)
+    return _rename(files) or _render([_redacted(file, secrets) for file in files])
+
+
+async def diff_off_loop(files: Sequence[Contents], secrets: Secrets) -> str:
+    """As `diff`, but files that are slow to compare are compared in a helper process."""
+    if renamed := _rename(files):
+        return renamed
+    sides = [_redacted(file, secrets) for file in files]
+    if not any(map(_is_slow, sides)):
+        return _render(sides)
+    from flux.offload import offload
+
+    return await offload(_render, sides)
 
 
 def with_renames_paired(files: Sequence[Contents]) -> list[list[Contents]]:
@@ -35,7 +55,14 @@ def with_renames_paired(files: Sequence[Contents]) -> list[list[Contents]]:
     ]
 
 
-def _diff(file: Contents, secrets: Secrets) -> str:
+def _rename(files: Sequence[Contents]) -> str | None:
+    match files:
+        case [Contents(source, moved, None), Contents(target, None, arrived)] if moved == arrived:
+            return f"rename from {source}\nrename to {target}\n"
+    return None
+
+
+def _redacted(file: Contents, secrets: Secrets) -> _Sides:
     header = (
         f"--- {'/dev/null' if file.before is None else 'a/' + file.path}\n"
         f"+++ {'/dev/null' if file.after is None else 'b/' + file.path}\n"
@@ -45,12 +72,24 @@ def _diff(file: Contents, secrets: Secrets) -> str:
         file = Contents(file.path, b"", file.after)
     # Redacted first: a diff's line marks would hide a secret that spans lines.
     before, after = (
-        lines(secrets.redact((side or b"").decode(errors="replace")))
-        for side in (file.before, file.after)
+        secrets.redact((side or b"").decode(errors="replace")) for side in (file.before, file.after)
     )
-    return header + "".join(
+    return _Sides(header, before, after)
+
+
+def _is_slow(sides: _Sides) -> bool:
+    if sides.before.count("\n") + sides.after.count("\n") > _MOST_LINES_LISTED_QUICKLY:
+        return True
+    before, after = lines(sides.before), lines(sides.after)
+    unchanged = _common(before, after) + _common(before[::-1], after[::-1])
+    return min(len(before), len(after)) - unchanged > _MOST_LINES_COMPARED_QUICKLY
+
+
+def _render(files: Sequence[_Sides]) -> str:
+    return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for line in _hunks(before, after)
+        for header, before, after in files
+        for line in (header, *_hunks(lines(before), lines(after)))
     )
 
 

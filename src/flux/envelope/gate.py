@@ -210,9 +210,10 @@ class Gate:
                 return replace(action, refusal=Failure("denied", problem))
         if not shown:
             return replace(action, changes=dry_run.changes)
-        from flux.envelope.diffs import diff
+        from flux.envelope.diffs import diff_off_loop
 
-        return replace(action, changes=dry_run.changes, diff=diff(dry_run.contents, secrets))
+        diff = await diff_off_loop(dry_run.contents, secrets)
+        return replace(action, changes=dry_run.changes, diff=diff)
 
 
 async def resolve(
