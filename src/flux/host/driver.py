@@ -126,8 +126,11 @@ class Driver:
         live.followers.append(queue)
         return _drained(queue, live.followers)
 
-    async def outcome(self, session: str, run: int) -> Outcome:
-        """Once it has ended or parked. Giving up on waiting does not cancel it."""
+    async def outcome(self, session: str, run: int, skip: int = 0) -> Outcome:
+        """Once it has ended or parked. Giving up on waiting does not cancel it.
+
+        Its usage and its requests may leave out those of the first `skip` records.
+        """
         if live := self._live.get((session, run)):
             await asyncio.wait([live.task])
             if (session, run) in self._failed and not live.task.cancelled():
@@ -135,9 +138,10 @@ class Driver:
                 return Outcome(session, "failed", error=problem)
             if not live.task.cancelled():
                 return live.task.result()
-        records = [record async for record in self._polled(session, run, 0)]
-        if isinstance(records[-1], Closed):
-            return outcome_of(session, run, records)
+        records = [record async for record in self._polled(session, run, skip)]
+        if records and isinstance(records[-1], Closed):
+            first = [self.host.store.opened(session, run)] if skip else []
+            return outcome_of(session, run, [*first, *records])
         return Outcome(session, "failed", error="the run was interrupted, and can be resumed")
 
     async def cancel(self, session: str, run: int, by: str | None = None) -> None:
@@ -182,7 +186,7 @@ class Driver:
 
     def running_info(self, session: str, run: int) -> RunInfo | None:
         """Its row, unless it has ended, parked or gone."""
-        runs = self.host.store.runs(session)
+        runs = self.host.store.recent(session)
         wanted = session, run, "running"
         return next((i for i in runs if (i.session, i.run, i.status) == wanted), None)
 

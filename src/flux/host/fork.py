@@ -176,7 +176,10 @@ def _ended(records: list[r.Record]) -> list[r.Record]:
 
 
 def _copy(host: Host, session: str, records: Sequence[r.Record]) -> RunInfo:
-    opened, *rest = records
+    """Without their idempotency keys, which go on naming the parent's runs."""
+    opened, *rest = (
+        replace(it, request=None) if isinstance(it, r.Opened | r.Resumed) else it for it in records
+    )
     assert isinstance(opened, r.Opened)
     lease = host.store.begin(session, opened)
     try:

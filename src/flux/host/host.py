@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
@@ -37,7 +37,7 @@ from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
-from flux.journal.store import Lease, Repeated, RunInfo, Store
+from flux.journal.store import Lease, Repeated, RunInfo, Store, check_unused
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
 from flux.journal.undo_secrets import place_undo_secrets
@@ -406,6 +406,8 @@ class Host:
         earlier = self.store.recent(session) if session else []
         if earlier and kind.event:
             raise Repeated(earlier[0].session)
+        if earlier:  # Or a late copy of a request would withdraw the turn that the first began.
+            check_unused(self.store, options.request)
         catalogue = self.catalogue_of(options)
         registered: Entries = ()
         if not kind.is_self_contained:
@@ -439,6 +441,7 @@ class Host:
             permission_mode=None if mode == "ask" else mode,
             withdrew=withdrawn,
             approval_ms=options.approval_ms,
+            request=options.request,
         )
         opened = kind.record(opened, options)
         with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
@@ -469,6 +472,7 @@ class Host:
         lease = self.store.claim(info.session, info.run, force=force)
         with self._owning(lease, options) as journal:
             opened, kind = journal.opened, kind_of(journal.opened)
+            check_unused(self.store, options.request)
             if journal.has_ended:
                 raise UserError(f"session {info.session} has nothing to resume: its run has ended")
             self.check_system(opened)
@@ -491,11 +495,13 @@ class Host:
             if given and step is None and given_at is not None and given[0].at > given_at:
                 raise UserError("someone else answered first, and the run now asks something new")
             mode = options.mode or self._mode_to_resume_in(journal)
-            journal.append(Resumed(options.caller, self.workspace, model))
-            run = Run(self, kind, options, journal, program, flow, model)
-            run.set_mode(mode)
-            if given:
-                run.answer(*given)
+            # A key must never be on record without the answer that came with it.
+            with self.store.atomically() if options.request else nullcontext():
+                journal.append(Resumed(options.caller, self.workspace, model, options.request))
+                run = Run(self, kind, options, journal, program, flow, model)
+                run.set_mode(mode)
+                if given:
+                    run.answer(*given)
             return run
 
     def works_here(self, info: RunInfo) -> bool:

@@ -12,6 +12,7 @@ from flux.envelope.modes import Mode
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
 from flux.host.catalogue import Catalogue
+from flux.journal.records import RequestKey
 from flux.media import File
 from flux.ops.apps import AppBus
 from flux.values import Object
@@ -74,6 +75,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """Those of one run of a Python agent, whose operations are in `catalogue`."""
     origin: str | None = None
     """The service that accepts the run, and resumes it after a restart."""
+    request: RequestKey | None = None
+    """The idempotency key of the request that starts or resumes the run."""
     approval_ms: int | None = None
     """How long each request for approval may wait. A resumed run keeps the limit that it had."""
     effort: str | None = None

@@ -212,6 +212,13 @@ class Cause(Part, frozen=True):
         return self.channel, self.conversation
 
 
+class RequestKey(Part, frozen=True):
+    """The idempotency key of the request that started or resumed a run."""
+
+    key: str  # A digest of the key, its caller and its route.
+    body: str  # A digest of the request's body, salted with the key.
+
+
 class Persona(Part, frozen=True):
     """The settings that an app's agent took from files and the environment."""
 
@@ -285,6 +292,7 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     """How long each of its requests for approval may wait before it expires."""
     strict_fields: bool = False
     """Whether reading a missing field is an error. In a run that 0.1.0 began, it gives null."""
+    request: RequestKey | None = None
 
     @property
     def title(self) -> str:
@@ -297,6 +305,7 @@ class Resumed(Stamped, frozen=True, tag="run.resume"):
     by: str
     workspace: str
     model: str | None = None
+    request: RequestKey | None = None
 
 
 class Closed(Stamped, frozen=True, tag="run.end"):

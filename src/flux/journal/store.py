@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flux.exceptions import UserError
-from flux.journal.records import ENDED, Closed, Opened, Record, Resumed
+from flux.journal.records import ENDED, Closed, Opened, Record, RequestKey, Resumed
 
 UNFINISHED = f"status NOT IN ({', '.join(map(repr, sorted(ENDED)))})"
 RECENT = f"""id IN (
@@ -52,6 +52,17 @@ class Repeated(UserError):
         super().__init__(f"that event has been delivered before, and has session {session}")
 
 
+class KeyUsed(UserError):
+    def __init__(self) -> None:
+        super().__init__("a request with that idempotency key has been taken before")
+
+
+def check_unused(store: "Store", request: RequestKey | None) -> None:
+    """Raises `KeyUsed`. Call it where no other process can record the key meanwhile."""
+    if request and store.runs_with_key(request.key):
+        raise KeyUsed
+
+
 def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInfo:
     """The row of a run that begins after these, which are the session's `recent` ones."""
     if opened.event is not None and earlier:
@@ -88,7 +99,8 @@ class Store(Protocol):
         Turns never overlap: raises `Owned` for one in a session whose last turn has not ended,
         though a Python agent's turn may begin beside those that are parked.
         Raises `Repeated` for an event's run in a session that exists. A run with an `origin` has
-        been promised to someone, so it is on disk when this returns.
+        been promised to someone, so it is on disk when this returns. Raises `KeyUsed` for one
+        whose request's key is on record.
         """
 
     def claim(self, session: str, run: int, *, force: bool = False) -> Lease:
@@ -118,5 +130,8 @@ class Store(Protocol):
 
     def recent(self, session: str) -> list[RunInfo]:
         """In order: the last run, unfinished runs, and runs updated since the last began."""
+
+    def runs_with_key(self, key: str) -> list[RunInfo]:
+        """The runs that were started or resumed with this `RequestKey.key`, oldest first."""
 
     def close(self) -> None: ...

@@ -98,8 +98,7 @@ class RequestWatcher:
         is_ours = sessions.owner(info.session) is not None
         if not (is_ours and (self._webhook or self._is_limited(info))):
             return []
-        records = sessions.store.records(info.session, info.run)
-        return waiting.pending(info.session, info.run, records)
+        return waiting.pending(info.session, info.run, sessions.state(info.session, info.run))
 
     def _is_limited(self, info: RunInfo) -> bool:
         return self._sessions.store.opened(info.session, info.run).approval_ms is not None
@@ -108,8 +107,8 @@ class RequestWatcher:
         sessions = self._sessions
         try:
             await sessions.prepare()
-            records = sessions.store.records(info.session, info.run)
-            for request in waiting.pending(info.session, info.run, records):
+            state = sessions.state(info.session, info.run)
+            for request in waiting.pending(info.session, info.run, state):
                 if request["id"] == id:
                     await sessions.answer(_EXPIRY, info, Review(False, EXPIRED_BY), request["step"])
         except Owned:

@@ -22,15 +22,18 @@ from flux.host.cancel import after_clean_up
 from flux.host.driver import Driver
 from flux.host.options import RunOptions
 from flux.host.run import Run
-from flux.journal.journal import unanswered
+from flux.journal.records import RequestKey
 from flux.journal.store import Owned, Repeated, RunInfo
+from flux.journal.views.run_state import RunState
 from flux.media import File, files_in
+from flux.services.run_states import RunStates
 from flux.values import digest
 
 if TYPE_CHECKING:
     from flux.http import Principal
 
-Start: TypeAlias = Callable[["Principal", str, str | None], "Run"]
+Start: TypeAlias = Callable[["Principal", str, str | None, RequestKey | None], "Run"]
+"""Starts a turn, given the principal, the text, the session and the request's key."""
 RunHandle: TypeAlias = tuple[str, int, int]
 """A session, a run, and how many of its records came before this request."""
 _KEY_LENGTH = 24
@@ -54,10 +57,19 @@ class Mismatch(UserError):
     """The request names one thing, and describes another."""
 
 
+class Unfinished(FluxError):
+    """The request has failed, but its run is on record and will go on."""
+
+    def __init__(self, session: str, run: int, problem: str) -> None:
+        super().__init__(problem)
+        self.session, self.run = session, run
+
+
 class Sessions:
     def __init__(self, driver: Driver, show_tool_details: bool = False) -> None:
         self._show_tool_details = show_tool_details
         self.driver, self.host, self.store = driver, driver.host, driver.host.store
+        self._states = RunStates()
         self.agent = driver.options.agent
         """The Python agent that is served, if it is not the coding agent."""
         self._preparing, self._preparations = asyncio.Lock(), 0
@@ -75,8 +87,16 @@ class Sessions:
         is_id = session.isprintable() and session
         return [i for i in self.store.runs(session) if i.session == session] if is_id else []
 
-    def owned(self, principal: Principal, session: str) -> list[RunInfo]:
-        runs = self.runs(session)
+    def recent(self, session: str) -> list[RunInfo]:
+        """Its last run, those that are unfinished, and those that have gone on since it began."""
+        return self.store.recent(session) if session and session.isprintable() else []
+
+    def state(self, session: str, run: int) -> RunState:
+        return self._states.read(self.store, session, run)
+
+    def owned(self, principal: Principal, session: str, *, every: bool = False) -> list[RunInfo]:
+        """The `recent` runs of a session of the principal's, or `every` one."""
+        runs = self.runs(session) if every else self.recent(session)
         if not runs or self.owner(session) != principal.name:
             raise NotFound("there is no such session")
         return runs
@@ -91,8 +111,9 @@ class Sessions:
             return _BARE_ERRORS.get(status, error)
         return error
 
-    def options_of(self, principal: Principal) -> RunOptions:
-        return replace(self.driver.options, caller=principal.name, claims=principal.claims)
+    def options_of(self, principal: Principal, key: RequestKey | None = None) -> RunOptions:
+        options = self.driver.options
+        return replace(options, caller=principal.name, claims=principal.claims, request=key)
 
     def is_running(self, info: RunInfo) -> bool:
         return info.status == "running" and self.driver.is_under_way(info.session, info.run)
@@ -111,8 +132,8 @@ class Sessions:
     async def starter(self, principal: Principal, text: str, parts: Sequence[File] = ()) -> Start:
         """What starts the principal's turn on this text, with nothing more to await."""
         options = await self.screened(principal, text)
-        return lambda _, text, session: self.host.start_turn(
-            text, options=options, session=session, parts=parts
+        return lambda _, text, session, key: self.host.start_turn(
+            text, options=replace(options, request=key), session=session, parts=parts
         )
 
     async def prepare(self) -> None:
@@ -134,6 +155,7 @@ class Sessions:
         text: str,
         start: Start | None = None,
         parts: Sequence[File] = (),
+        key: RequestKey | None = None,
     ) -> RunHandle:
         """Answer the question that the session is parked on, or else start a turn.
 
@@ -151,10 +173,10 @@ class Sessions:
             if runs and runs[-1].status == "awaiting":
                 if parts:
                     raise UserError("the session waits for an answer, which cannot hold a file")
-                first, *_ = unanswered(self.store.records(runs[-1].session, runs[-1].run))
-                return await self.answer(principal, runs[-1], Value(text, True), first.step)
+                first, *_ = self.state(runs[-1].session, runs[-1].run).requests.values()
+                return await self.answer(principal, runs[-1], Value(text, True), first.step, key)
             cancel = partial(self.driver.cancel, by=principal.recorded_as)
-            run = await after_clean_up(lambda: begin(principal, text, session), cancel)
+            run = await after_clean_up(lambda: begin(principal, text, session, key), cancel)
         except Owned:
             raise Busy(str(session)) from None
         return await self.submit(run)
@@ -188,29 +210,40 @@ class Sessions:
         return session, 1, 0
 
     async def answer(
-        self, principal: Principal, info: RunInfo, answer: Answer | None, step: str | None
+        self,
+        principal: Principal,
+        info: RunInfo,
+        answer: Answer | None,
+        step: str | None,
+        key: RequestKey | None = None,
     ) -> RunHandle:
         """Record the answer, if any, under the principal's name, and let the run go on."""
         self.host.check_workspace(info)
         # An agent's turn stays parked while later ones run, and must not go on beside one.
-        others = (other for other in self.runs(info.session) if other.run != info.run)
+        others = (other for other in self.recent(info.session) if other.run != info.run)
         if self.agent and any(map(self.is_running, others)):
             raise Owned(info.session)
         options = self.host.options_for(self.store.opened(info.session, info.run))
-        options = replace(options, caller=principal.recorded_as)
+        options = replace(options, caller=principal.recorded_as, request=key)
         run = self.host.resume(info, answer, options=options, step=step)
         return await self.submit(run, len(run.journal.records))
 
-    async def resume(self, principal: Principal, session: str) -> RunHandle:
+    async def resume(
+        self, principal: Principal, session: str, key: RequestKey | None = None
+    ) -> RunHandle:
         """Go on with the session's run that was interrupted, as by a model that was unavailable."""
         await self.prepare()
         for info in self.owned(principal, session):
             if self.is_running(info):
                 raise Busy(session)
             if info.status in ("interrupted", "running"):
-                return await self.answer(principal, info, None, None)
+                return await self.answer(principal, info, None, None, key)
         raise Mismatch(f"no run of session {session} was interrupted")
 
     async def submit(self, run: Run, skip: int = 0) -> RunHandle:
-        await self.driver.submit(run)
-        return run.journal.session, run.journal.run, skip
+        session, number = run.journal.session, run.journal.run
+        try:
+            await self.driver.submit(run)
+        except FluxError as error:
+            raise Unfinished(session, number, str(error)) from None
+        return session, number, skip

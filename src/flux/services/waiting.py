@@ -7,9 +7,8 @@ Every route answers through `answer`, so these rules hold on all of them.
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import cast
 
 from msgspec import Struct
 
@@ -19,10 +18,10 @@ from flux.exceptions import UserError
 from flux.fairness import paced
 from flux.host.answers import Answer, Resolution, Value
 from flux.http import Principal
-from flux.journal.journal import unanswered
-from flux.journal.records import Approval, Asked, Doubt, Opened, Question, Record
+from flux.journal.records import Approval, Asked, Doubt, Opened, Question, RequestKey
 from flux.journal.store import Owned, RunInfo
 from flux.journal.views.queries import describe_request
+from flux.journal.views.run_state import RunState
 from flux.services.sessions import Busy, Mismatch, NotFound, RunHandle, Sessions
 from flux.values import Object, digest
 
@@ -44,12 +43,11 @@ class Waiting(Struct, frozen=True):
     asked: Asked
 
     def described(self) -> Object:
-        return _described(self.info.session, self.info.run, self.opened, self.index, self.asked)
+        return described(self.info.session, self.info.run, self.opened, self.index, self.asked)
 
 
-def pending(session: str, run: int, records: Sequence[Record]) -> list[Object]:
-    opened = cast(Opened, records[0])
-    return [_described(session, run, opened, *each) for each in _open_requests(records).items()]
+def pending(session: str, run: int, state: RunState) -> list[Object]:
+    return [described(session, run, state.opened, *each) for each in state.requests.items()]
 
 
 def shown_to(sessions: Sessions, principal: Principal, request: Object) -> Object:
@@ -72,12 +70,17 @@ async def visible(sessions: Sessions, principal: Principal) -> AsyncIterator[Wai
 
 async def listed(sessions: Sessions, principal: Principal, kind: str) -> list[Object]:
     """The visible approvals, doubts or questions."""
-    described = [each.described() async for each in visible(sessions, principal)]
-    return [shown_to(sessions, principal, each) for each in described if each["kind"] == kind]
+    every = [each.described() async for each in visible(sessions, principal)]
+    return [shown_to(sessions, principal, each) for each in every if each["kind"] == kind]
 
 
 async def answer(
-    sessions: Sessions, principal: Principal, id: str, given: Answer, fingerprint: str | None = None
+    sessions: Sessions,
+    principal: Principal,
+    id: str,
+    given: Answer,
+    fingerprint: str | None = None,
+    key: RequestKey | None = None,
 ) -> RunHandle:
     """A run can ask while its other arms still work, so this waits a while for it to park."""
     await sessions.prepare()
@@ -90,7 +93,7 @@ async def answer(
             raise Mismatch("that is not the fingerprint of this approval; nothing was decided")
         if not sessions.is_running(info):
             with suppress(Owned):
-                return await sessions.answer(principal, info, given, asked.step)
+                return await sessions.answer(principal, info, given, asked.step, key)
         await asyncio.sleep(_POLL_SECONDS)
     raise Busy(info.session)
 
@@ -102,7 +105,7 @@ def find(sessions: Sessions, principal: Principal, id: str, kind: type | None = 
     if not (parts := _ID.fullmatch(id)):
         raise missing
     session, run, index = parts[1], int(parts[2]), int(parts[3])
-    info = next((info for info in sessions.runs(session) if info.run == run), None)
+    info = next((info for info in sessions.recent(session) if info.run == run), None)
     if info is None or not _sees(sessions, principal, session):
         raise missing
     for each in _waiting_in(sessions, principal, info):
@@ -115,11 +118,11 @@ def find(sessions: Sessions, principal: Principal, id: str, kind: type | None = 
 
 def _waiting_in(sessions: Sessions, principal: Principal, info: RunInfo) -> list[Waiting]:
     """Of a run that the principal sees. Only its owner sees its questions."""
-    records = sessions.store.records(info.session, info.run)
+    state = sessions.state(info.session, info.run)
     is_owner = sessions.owner(info.session) == principal.name
     return [
-        Waiting(info, cast(Opened, records[0]), index, asked)
-        for index, asked in _open_requests(records).items()
+        Waiting(info, state.opened, index, asked)
+        for index, asked in state.requests.items()
         if is_owner or not isinstance(asked.request, Question)
     ]
 
@@ -141,21 +144,15 @@ def _sees(
     return owner == principal.name or (owner is not None and as_approver and principal.may_approve)
 
 
-def _open_requests(records: Sequence[Record]) -> dict[int, Asked]:
-    """By their indexes among the records."""
-    waiting = {id(asked): asked for asked in unanswered(records)}
-    return {index: waiting[id(each)] for index, each in enumerate(records) if id(each) in waiting}
-
-
-def _described(session: str, run: int, opened: Opened, index: int, asked: Asked) -> Object:
+def described(session: str, run: int, opened: Opened, index: int, asked: Asked) -> Object:
     common = {"id": f"{session}-{run}-{index}", "session_id": session, "caller": opened.caller}
-    described = common | describe_request(asked)
+    fields = common | describe_request(asked)
     if not isinstance(asked.request, Approval):
-        return described
+        return fields
     if (deadline := expires_at(opened, asked)) is not None:
-        described["expires_at"] = deadline
+        fields["expires_at"] = deadline
     actions = asked.request.actions
-    return described | {
+    return fields | {
         "fingerprint": digest(actions),
         "tool": ", ".join(dict.fromkeys(action.op for action in actions)),
         "subjects": list(dict.fromkeys(s.name for action in actions for s in action.subjects)),

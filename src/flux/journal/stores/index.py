@@ -10,14 +10,26 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from flux.journal.records import Answered, Changed, Closed, Finished, Opened, Record, Started
+from flux.journal.records import (
+    Answered,
+    Changed,
+    Closed,
+    Finished,
+    Opened,
+    Record,
+    Resumed,
+    Started,
+)
 from flux.journal.store import RunInfo
 from flux.values import to_text
 
-Term: TypeAlias = tuple[Literal["op", "path"], str]
+Term: TypeAlias = tuple[Literal["op", "path", "request"], str]
 
 WITH_TEXT = (Opened, Closed, Answered)
 """The records for which `text_of` may give a text."""
+
+WITH_KEY = "id IN (SELECT run FROM terms WHERE kind = 'request' AND term = {})"
+"""A condition on the table `runs`, to be formatted with the placeholder for the key."""
 
 _LONGEST_PATH = 4096
 _BY_TERM = "terms JOIN runs ON id = terms.run WHERE kind = '{}' AND ({})"
@@ -32,11 +44,15 @@ class Query(Struct, frozen=True):
 
 
 def terms_of(record: Record) -> list[Term]:
-    """A step's operation, and its paths as they are spelt. A refused call touched none."""
+    """A step's operation, and its paths as they are spelt. A refused call touched none.
+
+    Of a record that starts or resumes a run, its request's idempotency key.
+    """
     if isinstance(record, Changed):
         return [("path", change.path) for change in record.changes]
     if not isinstance(record, Started | Finished) or record.input is None:
-        return []
+        request = record.request if isinstance(record, Opened | Resumed) else None
+        return [("request", request.key)] if request else []
     terms: list[Term] = [("op", record.op)]
     if isinstance(record, Started) and record.changes:
         for change in record.changes:

@@ -5,13 +5,14 @@ from typing import cast
 
 from flux.exceptions import JournalError
 from flux.journal.records import ENDED, Closed, Opened, Record, Resumed
-from flux.journal.store import Lease, Owned, RunInfo, next_run
+from flux.journal.store import Lease, Owned, RunInfo, check_unused, next_run
 
 
 class _Run:
     def __init__(self, info: RunInfo, opened: Opened) -> None:
         self.info = info
         self.records: list[Record] = [opened]
+        self.keys = {opened.request.key} if opened.request else set()
         self.owner: _Lease | None = None
 
 
@@ -31,6 +32,8 @@ class _Lease:
         run.records.append(record)
         if isinstance(record, (Resumed, Closed)):
             run.info = run.info.after(record)
+        if isinstance(record, Resumed) and record.request:
+            run.keys.add(record.request.key)
 
     def release(self) -> None:
         if self._run.owner is self:
@@ -42,6 +45,7 @@ class MemoryStore:
         self._sessions: dict[str, list[_Run]] = {}
 
     def begin(self, session: str, opened: Opened) -> Lease:
+        check_unused(self, opened.request)
         runs = self._sessions.setdefault(session, [])
         runs.append(_Run(next_run(session, self.recent(session), opened), opened))
         return _Lease(runs[-1])
@@ -83,6 +87,9 @@ class MemoryStore:
             for info in infos
             if info is infos[-1] or info.updated >= infos[-1].started or info.status not in ENDED
         ]
+
+    def runs_with_key(self, key: str) -> list[RunInfo]:
+        return [run.info for runs in self._sessions.values() for run in runs if key in run.keys]
 
     def close(self) -> None:
         """There is nothing to give back."""

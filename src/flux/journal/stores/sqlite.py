@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
-from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
+from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
 from flux.journal.stores import chain, database, index, ledger, locks, pruning
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Packed, pack
@@ -54,6 +54,7 @@ class SQLiteStore:
     def begin(self, session: str, opened: Opened) -> Lease:
         with self._translating_errors("write to"), ExitStack() as on_failure:
             with self._transaction(sync=opened.origin is not None):
+                check_unused(self, opened.request)
                 info = next_run(session, self.recent(session), opened)
                 entry = ledger.add(self._tables, "run", session, info.run)
                 row = self._db.execute(
@@ -63,7 +64,7 @@ class SQLiteStore:
                 assert row is not None
                 lock = self._lock(session, info.run, on_failure)
                 lease = _Lease(self, lock, 1, chain.Head(row, info, entry))
-                lease.write(opened, pack(opened), [], sync=True)
+                lease.write(opened, pack(opened), index.terms_of(opened), sync=True)
             on_failure.pop_all()
         return lease
 
@@ -116,6 +117,9 @@ class SQLiteStore:
         with self._translating_errors("read"):
             query = f"SELECT {chain.INFO} FROM runs WHERE {where} ORDER BY {order}"
             return [RunInfo(*row) for row in self._db.execute(query, values)]
+
+    def runs_with_key(self, key: str) -> list[RunInfo]:
+        return self._runs(index.WITH_KEY.format("?"), key, order="id")
 
     def runs_of(self, caller: str) -> list[RunInfo]:
         """The runs that this caller began, by session and then in order."""

@@ -3,6 +3,7 @@
 A run records the id of each message that it takes, so one that is sent again changes nothing.
 """
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import NoReturn
@@ -11,46 +12,20 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
+from msgspec.structs import replace
 
 from flux.exceptions import UserError
 from flux.host.driver import Driver
-from flux.host.run import Run
 from flux.http import Principal
-from flux.journal.records import ENDED, Decided
-from flux.journal.store import Owned, RunInfo
+from flux.journal.records import ENDED, Closed, Decided, RequestKey
+from flux.journal.store import Owned, RunInfo, next_run
 from flux.media import NO_URLS, File, from_base64
 from flux.services.a2a.listing import page_of
 from flux.services.a2a.parts import check_output_modes, is_file, text_of
 from flux.services.a2a.tasks import WAITS, TaskView, Update
+from flux.services.idempotency import once, request_key
 from flux.services.sessions import Busy, NotFound, RunHandle, Sessions, Start
-
-_MESSAGE = ":message"
-
-
-class _Delivery(Sessions):
-    """The sessions as one message meets them: the run that takes it is marked with its key."""
-
-    def __init__(self, driver: Driver, key: str) -> None:
-        super().__init__(driver)
-        self._step = f"{_MESSAGE}:{key}"
-
-    def taken_by(self, runs: list[RunInfo]) -> RunInfo | None:
-        for info in reversed(runs):
-            records = self.store.records(info.session, info.run)
-            if any(isinstance(each, Decided) and each.step == self._step for each in records):
-                return info
-        return None
-
-    async def prepare(self) -> None:
-        """Done already. To wait here would let a second copy of the message slip by the first."""
-
-    async def submit(self, run: Run, skip: int = 0) -> RunHandle:
-        try:
-            run.journal.append(Decided(self._step, None))
-        except BaseException:
-            run.journal.release()
-            raise
-        return await super().submit(run, skip)
+from flux.values import hash_bytes
 
 
 class Handler(RequestHandler):
@@ -157,23 +132,41 @@ class Handler(RequestHandler):
         key = self._sessions.key_of(principal, message.message_id)
         # A new context is named for its first message, so that a repeat of that one finds it.
         session = task.session if task else message.context_id or key
-        is_new = not (message.context_id or self._sessions.runs(session))
-        runs = [] if is_new else self._sessions.owned(principal, session)
-        delivery = _Delivery(self._driver, key)
-        if earlier := delivery.taken_by(runs):
-            return self._view(principal, earlier)
-        if task and task.status in ENDED:
-            raise errors.UnsupportedOperationError("the task has ended; send to its context")
-        if task and (task.status != "awaiting" or task != runs[-1]):
-            raise errors.UnsupportedOperationError(WAITS.get(task.status, "the task asks nothing"))
-        _, run, _ = await delivery.send_message(
-            principal,
-            None if is_new else session,
-            text,
-            lambda *_: start(principal, text, session),
-            files,
-        )
+        body = [text, [hash_bytes(file.data) for file in files]]
+        request = request_key(self._sessions, principal, key, ["a2a", session], body)
+
+        async def send(request: RequestKey | None) -> RunHandle:
+            is_new = not (message.context_id or self._sessions.recent(session))
+            runs = [] if is_new else self._sessions.owned(principal, session)
+            if runs and (run := self._taken_unindexed(session, key)):
+                return session, run, 0
+            if task and task.status in ENDED:
+                raise errors.UnsupportedOperationError("the task has ended; send to its context")
+            if task and (task.status != "awaiting" or task != runs[-1]):
+                why = WAITS.get(task.status, "the task asks nothing")
+                raise errors.UnsupportedOperationError(why)
+            return await self._sessions.send_message(
+                principal,
+                None if is_new else session,
+                text,
+                lambda *_: start(principal, text, session, request),
+                files,
+                request,
+            )
+
+        _, run, _ = await once(self._sessions, request, send)
         return TaskView(self._sessions, principal, session, run)
+
+    def _taken_unindexed(self, session: str, key: str) -> int | None:
+        """The run that took the message under 0.1.0, which marked it with a `Decided` record."""
+        store = self._sessions.store
+        if store.opened(session, 1).strict_fields:
+            return None
+        for info in self._sessions.runs(session):
+            records = store.records(session, info.run)
+            if any(isinstance(it, Decided) and it.step == f":message:{key}" for it in records):
+                return info.run
+        return None
 
     def _file_of(self, part: a2a.Part) -> File:
         if self._start:
@@ -191,10 +184,18 @@ class Handler(RequestHandler):
     def _find(self, principal: Principal, task: str) -> RunInfo:
         session, _, number = task.rpartition(".")
         with suppress(NotFound):
-            for info in self._sessions.owned(principal, session):
-                if str(info.run) == number and info.mode == "turn":
+            recent = self._sessions.owned(principal, session)
+            run = int(number) if re.fullmatch("[1-9][0-9]{0,8}", number) else 0
+            if 0 < run <= recent[-1].run:
+                info = next((it for it in recent if it.run == run), None)
+                if (info := info or self._ended(session, run)).mode == "turn":
                     return info
         raise errors.TaskNotFoundError
+
+    def _ended(self, session: str, run: int) -> RunInfo:
+        state = self._sessions.state(session, run)
+        assert isinstance(state.last, Closed)
+        return replace(next_run(session, [], state.opened), run=run).after(state.last)
 
     def _runs_of(self, principal: Principal, session: str) -> list[RunInfo]:
         """The runs of the principal's sessions, or of that one if it is named and theirs."""

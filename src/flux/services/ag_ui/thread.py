@@ -6,6 +6,7 @@ client sends reach no model: the conversation is the journal's.
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ag_ui import core as ui
@@ -16,15 +17,17 @@ from flux.envelope.services import Event
 from flux.exceptions import FluxError, UserError
 from flux.fairness import paced
 from flux.host.answers import Answer
+from flux.host.crash_loops import is_set_aside
 from flux.host.run import Outcome, Run
 from flux.http import Principal
-from flux.journal.records import ENDED, Approval, Asked, Decided, Question
+from flux.journal.records import ENDED, Approval, Asked, Decided, Question, RequestKey
 from flux.journal.store import RunInfo
 from flux.media import NO_URLS, File, from_base64
 from flux.services import waiting
 from flux.services.ag_ui.events import Translator
 from flux.services.ag_ui.interrupts import answer_in, interrupt_of, is_on_record
 from flux.services.ag_ui.transcript import MESSAGE_STEP, Transcript
+from flux.services.idempotency import once, request_key
 from flux.services.sessions import Busy, NotFound, RunHandle, Sessions
 from flux.values import Object
 
@@ -82,9 +85,9 @@ class Thread:
             async for event in self._follow(self._rejoin()):
                 yield event
 
-    def _runs(self) -> list[RunInfo]:
-        exists = self._sessions.runs(self._session)
-        return self._sessions.owned(self._principal, self._session) if exists else []
+    def _runs(self, *, every: bool = False) -> list[RunInfo]:
+        exists = self._sessions.recent(self._session)
+        return self._sessions.owned(self._principal, self._session, every=every) if exists else []
 
     def _transcript(self, run: int) -> Transcript:
         if run not in self._transcripts:
@@ -93,7 +96,7 @@ class Thread:
         return self._transcripts[run]
 
     async def _read(self) -> None:
-        async for info in paced(self._runs()):
+        async for info in paced(self._runs(every=True)):
             transcript = self._transcript(info.run)
             async for record in paced(self._sessions.store.records(self._session, info.run)):
                 transcript.take(record)
@@ -128,10 +131,9 @@ class Thread:
     def _open_requests(self) -> dict[str, _Open]:
         found = {}
         for info in (info for info in self._runs() if info.status not in ENDED):
-            records = self._sessions.store.records(self._session, info.run)
-            for listed in waiting.pending(self._session, info.run, records):
-                asked = records[int(listed["id"].rpartition("-")[2])]
-                assert isinstance(asked, Asked)
+            state = self._sessions.state(self._session, info.run)
+            for index, asked in state.requests.items():
+                listed = waiting.described(self._session, info.run, state.opened, index, asked)
                 found[listed["id"]] = _Open(info, asked, self._shown(listed))
         return found
 
@@ -174,15 +176,24 @@ class Thread:
         return await waiting.answer(self._sessions, self._principal, id, answer, fingerprint)
 
     async def _start(self, message_id: str, text: str, files: list[File]) -> RunHandle:
+        sessions, target = self._sessions, ["ag-ui", self._session]
+        key = request_key(sessions, self._principal, message_id, target, None)
+        return await once(sessions, key, partial(self._begin, message_id, text, files))
+
+    async def _begin(
+        self, message_id: str, text: str, files: list[File], key: RequestKey | None
+    ) -> RunHandle:
         begin = await self._sessions.starter(self._principal, text, files)
         sessions, runs = self._sessions, self._runs()
         if runs and runs[-1].status == "awaiting":
             raise UserError("a question waits; answer or cancel its interrupt with `resume`")
 
-        def start(principal: Principal, text: str, session: str | None) -> Run:
+        def start(
+            principal: Principal, text: str, session: str | None, key: RequestKey | None
+        ) -> Run:
             if any(info.run not in self._transcripts for info in self._runs()):
-                raise Busy(self._session)  # Another request came first, perhaps a copy of this.
-            run = begin(principal, text, self._session)
+                raise Busy(self._session)  # Another request came first.
+            run = begin(principal, text, self._session, key)
             try:
                 run.journal.append(Decided(MESSAGE_STEP, sessions.host.secrets.redact(message_id)))
             except BaseException:
@@ -191,13 +202,15 @@ class Thread:
             return run
 
         session = self._session if runs else None
-        return await sessions.send_message(self._principal, session, text, start, files)
+        return await sessions.send_message(self._principal, session, text, start, files, key)
 
     async def _rejoin(self) -> RunHandle | None:
         """The run that is under way, or else the last. One that was interrupted goes on."""
         runs = self._runs()
         running = [info for info in runs if info.status == "running"]
-        if not running and any(info.status == "interrupted" for info in runs):
+        stopped = (info.run for info in runs if info.status == "interrupted")
+        lasts = (self._sessions.state(self._session, run).last for run in stopped)
+        if not running and not all(map(is_set_aside, lasts)):
             return await self._sessions.resume(self._principal, self._session)
         return (self._session, (running or runs)[-1].run, 0) if runs else None
 

@@ -20,7 +20,7 @@ from flux.host.host import Host, new_session
 from flux.host.options import RunOptions
 from flux.host.run import Outcome, Run
 from flux.journal.cancel import CleanUpDue, record_cancel
-from flux.journal.records import Cause, Closed
+from flux.journal.records import Cause, Closed, RequestKey
 from flux.journal.store import Owned, RunInfo
 from flux.lang.semantics import check_size
 from flux.ops.apps import fields_of
@@ -143,10 +143,17 @@ class App:
         runs = self.host.store.runs(self._deliveries.root_id(channel, id))
         return self.host.store.opened(runs[-1].session, runs[-1].run).inputs if runs else None
 
-    def start_turn(self, agent: str, principal: Principal, text: str, session: str | None) -> Run:
+    def start_turn(
+        self,
+        agent: str,
+        principal: Principal,
+        text: str,
+        session: str | None,
+        key: RequestKey | None,
+    ) -> Run:
         """For a channel whose protocol has sessions, and carries the answer itself."""
         cause = Cause(self._deliveries.root_id(None, new_session()), "message")
-        options = replace(self.options, caller=principal.name)
+        options = replace(self.options, caller=principal.name, request=key)
         return self._deliveries.turn(options, agent, text, cause, session or new_session())
 
     async def settled(self, matters: Callable[[Cause], bool] = lambda cause: True) -> None:

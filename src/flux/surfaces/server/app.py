@@ -19,14 +19,14 @@ from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
 from flux.journal.store import Owned
 from flux.services import a2a
 from flux.services.a2a.card import CARD_PATH, RPC_PATHS, card_response
-from flux.services.sessions import Busy, Mismatch, NotFound, Sessions
+from flux.services.sessions import Busy, Mismatch, NotFound, Sessions, Unfinished
 from flux.services.waiting import Forbidden
 from flux.surfaces.server import routes, schemas
 from flux.surfaces.server.ag_ui import add_ag_ui_route
 from flux.surfaces.server.approvals import add_approvals
 from flux.surfaces.server.metrics import Metrics
 from flux.surfaces.server.settings import ServerSettings
-from flux.values import Object
+from flux.values import Object, to_json, well_formed
 
 _ABOUT = "An agent whose every effect is authorized, approved and recorded."
 _STATUSES: dict[type, int] = {
@@ -164,6 +164,12 @@ def _explain_errors(app: FastAPI, redact: Callable[[str], str]) -> None:
     async def refused(request: Request, error: FluxError) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         return reply(status, str(error))
+
+    @app.exception_handler(Unfinished)
+    async def unfinished(request: Request, error: Unfinished) -> Response:
+        problem = well_formed(redact(str(error)))
+        body = {"error": problem, "session_id": error.session, "run": error.run}
+        return Response(to_json(body), 503, media_type="application/json")
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:

@@ -8,15 +8,16 @@ import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from flux.envelope.services import Event
-from flux.exceptions import FluxError
+from flux.exceptions import FluxError, JournalError
 from flux.http import Principal
 from flux.journal.records import DECLARE, Asked, Closed, Opened, Record, ToolUse
 from flux.journal.views import queries
+from flux.journal.views.run_state import RunState
 from flux.loop.tools import ASK_USER
 from flux.present import activities as a
 from flux.present.agent_calls import AgentCalls, bare_output
-from flux.services.sessions import RunHandle, Sessions
-from flux.services.waiting import pending, shown_to
+from flux.services.sessions import RunHandle, Sessions, Unfinished
+from flux.services.waiting import described, pending, shown_to
 from flux.surfaces.server.schemas import Result
 from flux.surfaces.server.usage import tokens
 from flux.values import Object, to_json, to_text
@@ -69,7 +70,8 @@ class DetailEncoder:
         self, sessions: Sessions, caller: Principal, handle: RunHandle, earlier: Sequence[Record]
     ) -> None:
         self._sessions, self._caller = sessions, caller
-        self._handle, self._records = handle, list(earlier)
+        self._session, self._run, self._count = handle
+        self._opened = next((each for each in earlier if isinstance(each, Opened)), None)
         self._plain, self._activities = SseEncoder(earlier), a.Activities(earlier)
         self._calls = AgentCalls(earlier)
 
@@ -78,22 +80,24 @@ class DetailEncoder:
             yield plain
         if not isinstance(event, Record):
             return
-        self._records.append(event)
+        self._count += 1
+        if isinstance(event, Opened):
+            self._opened = event
         result = self._calls.take(self._activities.take(event))
         if result and result["name"] not in (ASK_USER.name, DECLARE):
             if not self._sessions.shows_details(self._caller):
                 result |= {"output": bare_output(result)}
             yield "tool_result", to_json(result)
         if isinstance(event, Asked):
-            waiting = pending(*self._handle[:2], self._records)
-            request = next(each for each in waiting if each["step"] == event.step)
+            assert self._opened
+            request = described(self._session, self._run, self._opened, self._count - 1, event)
             request = shown_to(self._sessions, self._caller, request)
             ids = [call.id for call in self._calls.waiting_for(event).values()]
             yield "request", to_json(request | {"tool_call_ids": ids})
 
 
-def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> Object:
-    last, waiting = records[-1], pending(session, run, records)
+def state_of(session: str, run: int, status: str, state: RunState) -> Object:
+    last, waiting = state.last, pending(session, run, state)
     result, error = (last.result, last.error) if isinstance(last, Closed) else (None, None)
     text = "" if result is None else to_text(result)
     match waiting:
@@ -105,15 +109,19 @@ def state_of(session: str, run: int, status: str, records: Sequence[Record]) -> 
 async def result_of(sessions: Sessions, caller: Principal, handle: RunHandle) -> Object:
     """Once the run has ended or parked."""
     session, run, skip = handle
-    outcome = await sessions.driver.outcome(session, run)
-    records = sessions.store.records(session, run)
-    if outcome.status == "failed" and not isinstance(records[-1], Closed):
+    try:
+        outcome = await sessions.driver.outcome(session, run, skip)
+        now = sessions.state(session, run)
+        earlier, records = _earlier(sessions, handle, now), sessions.store.records(*handle)
+    except JournalError as error:
+        problem = f"run {run} of session {session} is on record, and goes on when it can ({error})"
+        raise Unfinished(session, run, problem) from None
+    if outcome.status == "failed" and not isinstance(now.last, Closed):
         why = sessions.error_for(caller, outcome.status, outcome.error)
-        raise FluxError(
-            f"session {session} was interrupted, and goes on when the server next starts ({why})"
-        )
-    encoded = filter(None, map(SseEncoder(records[:skip]).encode, records[skip:]))
-    state = state_of(session, run, outcome.status, records)
+        problem = f"run {run} of session {session} was interrupted, and goes on when it can ({why})"
+        raise Unfinished(session, run, problem)
+    encoded = filter(None, map(SseEncoder(earlier).encode, records))
+    state = state_of(session, run, outcome.status, now)
     return state | {
         "pending": [shown_to(sessions, caller, each) for each in state["pending"]],
         "error": sessions.error_for(caller, outcome.status, outcome.error),
@@ -121,14 +129,21 @@ async def result_of(sessions: Sessions, caller: Principal, handle: RunHandle) ->
         "session_id": session,
         "run": run,
         "tool_calls": [text for name, text in encoded if name == "tool"],
-        "usage": tokens(queries.usage(records[skip:]) or {}),
+        "usage": tokens(queries.usage(records) or {}),
     }
+
+
+def _earlier(sessions: Sessions, handle: RunHandle, state: RunState) -> list[Record]:
+    """Those of the records before the request that an encoder needs."""
+    session, run, skip = handle
+    context = state.context(skip)
+    return sessions.store.records(session, run)[:skip] if context is None else context
 
 
 def stream_of(sessions: Sessions, caller: Principal, handle: RunHandle) -> AsyncIterator[str]:
     """Server-sent events. Call it before the run makes a step, so that no text is missed."""
     session, run, skip = handle
-    earlier = sessions.store.records(session, run)[:skip] if skip else ()
+    earlier = _earlier(sessions, handle, sessions.state(session, run)) if skip else ()
     encoder = DetailEncoder(sessions, caller, handle, earlier)
     return kept_alive(_frames(sessions, caller, handle, encoder, sessions.driver.follow(*handle)))
 

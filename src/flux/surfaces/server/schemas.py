@@ -55,6 +55,8 @@ class Settlement(BaseModel):
 
 class Problem(BaseModel):
     error: str
+    session_id: str | None = Field(None, description="In a 503, that of a run which will go on.")
+    run: int | None = None
 
 
 class Health(BaseModel):

@@ -16,7 +16,7 @@ from msgspec.structs import astuple, replace
 
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Closed, Opened, Record, Resumed
-from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, next_run
+from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
 from flux.journal.stores import chain, index, ledger
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.postgres import upkeep
@@ -71,6 +71,7 @@ class PostgresStore:
             info = next_run(session, self.recent(session), opened)
             info = replace(info, title=storable(info.title), caller=storable(info.caller))
             entry = ledger.add(connection, "run", session, info.run)
+            check_unused(self, opened.request)  # Under the ledger's lock, which every start takes.
             ((row,),) = db.execute(
                 f"INSERT INTO runs (epoch, owner, entry, {chain.INFO})"
                 f" VALUES (1{', %s' * 11}) RETURNING id",
@@ -131,6 +132,9 @@ class PostgresStore:
 
     def recent(self, session: str) -> list[RunInfo]:
         return self._runs(RECENT.format("%s"), storable(session))
+
+    def runs_with_key(self, key: str) -> list[RunInfo]:
+        return self._runs(index.WITH_KEY.format("%s"), key, order="id")
 
     def runs_of(self, caller: str) -> list[RunInfo]:
         """The runs that this caller began, by session and then in order."""
