@@ -71,6 +71,7 @@ OTHERS: Benchmarks = {
     "serve-turns": server.measure_turns,
     "serve-agent": server.measure_agent_turns,
     "serve-parked": server.measure_parked,
+    "serve-answers": server.measure_answers,
     "connectors": connectors.measure,
     "exchange": exchange.measure,
     "docs": docs.measure,

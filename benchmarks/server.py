@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 
 import aiohttp
 from aiohttp import web
@@ -21,6 +21,7 @@ from flux.journal.stores.sqlite import SQLiteStore
 STREAMS, TOKENS, SECONDS_A_TOKEN = 200, 100, 0.05
 TURNS, CLIENTS = 1200, 16
 PARKED = 10_000
+ANSWERS = (50, 250, 500)
 TOKEN = "Word "
 _ITEMS = 'items = split(repeat("x", 1500000), "")'
 SLOW_WORK = {
@@ -168,6 +169,27 @@ def _turns(bench: Bench, rate_title: str, cpu_title: str, *flags: str) -> list[R
     return [
         Row(rate_title, "a second", rate, target=Target(100, at_least=True)),
         Row(cpu_title, "ms", cpu),
+    ]
+
+
+def measure_answers(bench: Bench) -> list[Row]:
+    (flows := bench.workspace / ".flux/flows").mkdir(parents=True)
+    calls = '    observe(kind: "answer", data: answer)\n' * 10
+    (flows / "ask.flux").write_text(f'flow ask\n  repeat 1000\n    await answer = "Next?"\n{calls}')
+
+    async def load() -> list[float]:
+        async with _served(bench, Provider(1, 0)) as server:
+            result, times = await server.post("/flows/ask"), []
+            for _ in range(ANSWERS[-1] + 10):
+                since = time.perf_counter()
+                result = await server.post(f"/questions/{result['pending'][0]['id']}", value="Go")
+                times.append((time.perf_counter() - since) * 1000)
+        return times
+
+    times = asyncio.run(load())
+    return [
+        Row(f"The {n}th answer to a flow that loops", "ms", median(times[n - 10 : n + 10]))
+        for n in ANSWERS
     ]
 
 

@@ -63,9 +63,9 @@ async def served(project, model=None, gate=None):
         async def wait() -> None:
             await gate.wait()
 
-        def start(principal, text, session):
+        def start(principal, text, session, key):
             loop = gate and host.load(WAITING, "loop.flux")
-            options = replace(driver.options, caller=principal.name)
+            options = replace(driver.options, caller=principal.name, request=key)
             return host.start_turn(text, options=options, session=session, loop=loop)
 
         driver = Driver(host, "test")

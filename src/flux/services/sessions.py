@@ -65,6 +65,11 @@ class Unfinished(FluxError):
         self.session, self.run = session, run
 
 
+def _check_not_empty(text: str, parts: Sequence[File]) -> None:
+    if not (text.strip() or parts):
+        raise UserError("the input is empty")
+
+
 class Sessions:
     def __init__(self, driver: Driver, show_tool_details: bool = False) -> None:
         self._show_tool_details = show_tool_details
@@ -161,10 +166,22 @@ class Sessions:
 
         A `start` that is given must hold the `parts` itself.
         """
-        if not (text.strip() or parts):
-            raise UserError("the input is empty")
+        _check_not_empty(text, parts)
         await self.prepare()
         begin = start or await self.starter(principal, text, parts)
+        return await self.send_prepared(principal, session, text, begin, parts, key)
+
+    async def send_prepared(
+        self,
+        principal: Principal,
+        session: str | None,
+        text: str,
+        begin: Start,
+        parts: Sequence[File],
+        key: RequestKey | None,
+    ) -> RunHandle:
+        """As `send_message` after `prepare`. It acts on the session as the caller last saw it."""
+        _check_not_empty(text, parts)
         runs = [] if session is None else self.owned(principal, session)
         # Even one that was interrupted, since a restart may be about to resume it.
         if any(info.status == "running" for info in runs):

@@ -158,7 +158,7 @@ async def test_a_stream_that_shutdown_cuts_says_so_and_its_turn_goes_on_later(pr
         async with http.stream("POST", f"{session}/stream", json=GO) as response:
             await http.driver.drain(0)
             *_, (name, error), (_, done) = events_in((await response.aread()).decode())
-        assert (name, "goes on when the server next starts" in error) == ("error", True)
+        assert (name, "goes on when it can" in error) == ("error", True)
         assert json.loads(done)["status"] == "interrupted"
         model.release.set()
         await http.driver.recover()

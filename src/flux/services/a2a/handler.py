@@ -145,7 +145,7 @@ class Handler(RequestHandler):
             if task and (task.status != "awaiting" or task != runs[-1]):
                 why = WAITS.get(task.status, "the task asks nothing")
                 raise errors.UnsupportedOperationError(why)
-            return await self._sessions.send_message(
+            return await self._sessions.send_prepared(
                 principal,
                 None if is_new else session,
                 text,
