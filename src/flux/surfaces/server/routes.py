@@ -32,7 +32,7 @@ Caller = Annotated[Principal, Depends(_principal)]
 Key = Annotated[
     str,
     Header(
-        alias="Idempotency-Key",
+        alias="idempotency-key",
         description="A repeat starts nothing, and gets the first one's result as it now stands.",
     ),
 ]
