@@ -26,7 +26,11 @@ async def give_way() -> None:
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """For a long reading of the store, which is read on the loop."""
+    """For a long reading of the store, which a request has to itself until it awaits."""
+    since = time.monotonic()
     for item in items:
         yield item
+        if time.monotonic() - since > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            since = time.monotonic()
         await give_way()

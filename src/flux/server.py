@@ -18,6 +18,7 @@ from flux.host.flux import Flux
 from flux.http.bodies import error_response
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.sqlite import SQLiteStore
+from flux.journal.suspending import suspendable
 from flux.sdk.agents import maybe_await
 from flux.sdk.state import Principal
 from flux.services.served_agent import ServedAgent
@@ -97,10 +98,11 @@ class AgentServer:
             if self._token:
                 host.secrets.register("FLUX_SERVER_TOKEN", self._token)
             name = await self._agent.register(host)
+            await stack.enter_async_context(host.serving())
             server = Server(await new_driver(host, "serve", self._temporal, name), settings)
             if isinstance(settings.authenticator, http.Oidc):
                 await settings.authenticator.prepare()
-            await stack.enter_async_context(server.running(self._drain_secs))
+            await suspendable(stack.enter_async_context(server.running(self._drain_secs)))
             self._app = server.asgi
             try:
                 yield
@@ -116,7 +118,7 @@ class AgentServer:
             # Starlette makes URLs from the outermost application's root and routes, unless told.
             own = {"app_root_path": scope.get("root_path", ""), "state": {**scope.get("state", {})}}
             inner = {key: value for key, value in scope.items() if key not in ("router", "route")}
-            await self._app(inner | own, receive, send)
+            await suspendable(self._app(inner | own, receive, send))
 
 
 class _ByFunction:

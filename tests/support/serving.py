@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
+from flux.journal.served_store import BLOCKED
 from tests.support import forking
 
 
@@ -32,4 +33,4 @@ def started(project, *command, ready=r"http://[\d.:]+"):
     finally:
         process.kill()
         said = process.communicate()[1]
-        assert "Traceback" not in said, said
+        assert "Traceback" not in said and BLOCKED not in said, said

@@ -20,7 +20,9 @@ from flux.host.host import Host
 from flux.host.run import Outcome, Run, outcome_of
 from flux.journal.cancel import record_cancel
 from flux.journal.records import Closed, Record
+from flux.journal.served_store import ServedStore
 from flux.journal.store import Owned, RunInfo
+from flux.journal.suspending import pause
 from flux.values import Object
 
 _POLL_SECONDS = 0.1
@@ -36,6 +38,7 @@ class RunTask:
 
     def __init__(self, run: Run) -> None:
         self.run, self.task = run, asyncio.create_task(run.execute())
+        pause(run.tasks)  # So that whoever submitted it can read the store, and then follow it.
         self.followers: list[asyncio.Queue[Event | None]] = []
         self.is_abandoned = False
         # One that is cancelled before it begins does not let go by itself.
@@ -43,7 +46,7 @@ class RunTask:
 
     def abandon(self) -> None:
         """Stop working on it and record nothing more, as a crash would. It can be resumed."""
-        self.is_abandoned = True
+        self.is_abandoned = self.run.tasks.has_deadline = True
         self.run.journal.seal("this process has stopped; the run can be resumed")
         self.task.cancel()
 
@@ -63,7 +66,15 @@ class Driver:
         self._failures: Counter[tuple[str, int]] = Counter()
         self._retrying: asyncio.Task[None] | None = None
         self._crash_loops = CrashLoops(self)
+        self._is_draining = False
         host.observe(self._pass_on)
+        self._served = host.store if isinstance(host.store, ServedStore) else None
+        if self._served:
+            self._served.on_orphan = self._adopt
+
+    @property
+    def is_store_healthy(self) -> bool:
+        return self._served is None or self._served.is_healthy
 
     @property
     def running(self) -> int:
@@ -132,7 +143,7 @@ class Driver:
         Its usage and its requests may leave out those of the first `skip` records.
         """
         if live := self._live.get((session, run)):
-            await asyncio.wait([live.task])
+            await self._stopped(live)
             if (session, run) in self._failed and not live.task.cancelled():
                 problem = f"{live.task.result().error}; the run will go on when it can"
                 return Outcome(session, "failed", error=problem)
@@ -149,7 +160,7 @@ class Driver:
         if live := self._live.get((session, run)):
             live.run.cancelled_by = by
             live.task.cancel()
-            await asyncio.wait([live.task])
+            await self._stopped(live)
             last = live.run.journal.records[-1]
             if isinstance(last, Closed) and last.status == "in_doubt" and live.run.options.hooks:
                 return  # It ends once a person has said what became of its call.
@@ -157,6 +168,15 @@ class Driver:
         due = record_cancel(self.host.store, session, run, by or self.host.caller, CANCELLED)
         if due and due.status == "running":
             await self._clean_up(due)
+
+    async def _stopped(self, live: RunTask) -> None:
+        """Wait for its task. Raises `JournalError` if the store stalls, which the run outlasts."""
+        if self._served:
+            journal = live.run.journal
+            goes_on = f"; run {journal.run} of session {journal.session} goes on when it does"
+            await self._served.wait_for(live.task, goes_on)
+        else:
+            await asyncio.wait([live.task])
 
     async def _clean_up(self, info: RunInfo) -> None:
         self.host.check_workspace(info)
@@ -166,6 +186,7 @@ class Driver:
     async def drain(self, seconds: float) -> None:
         """Give the runs so long to end or park, and then abandon the rest."""
         await self._crash_loops.stop_trials()
+        self._is_draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._live:
@@ -190,6 +211,11 @@ class Driver:
         wanted = session, run, "running"
         return next((i for i in runs if (i.session, i.run, i.status) == wanted), None)
 
+    def _adopt(self, key: tuple[str, int]) -> None:
+        """Go on with a run that was recorded too late for its request."""
+        if not (self._is_draining or key in self._live or key in self._failed):
+            self._mark_failed(key)
+
     def _mark_failed(self, key: tuple[str, int]) -> None:
         self._failures[key] += 1
         if self._failures[key] > _MOST_FAILURES:
@@ -202,7 +228,7 @@ class Driver:
             self._retrying = asyncio.create_task(self._retry_failed())
 
     async def _retry_failed(self) -> None:
-        """One task for them all, since each try at a store that is away holds up the loop."""
+        """One task for them all, so that a store that is away is tried once in each round."""
         delay = _RETRY_SECONDS
         while self._failed:
             await asyncio.sleep(delay)

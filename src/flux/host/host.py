@@ -6,11 +6,19 @@ Whatever can be wrong with a request is found before its run is recorded, and ra
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, cast
 
 from msgspec.structs import replace
 
@@ -115,7 +123,7 @@ class Host:
             *given_rules("deny", deny, root),
         ]
         self._owns_store = isinstance(store, str | os.PathLike)
-        self.store = _open_store(store)
+        self._store = _open_store(store)
         hidden = place_undo_secrets(self.store, config.home or flux_home(environ))
         self.system = system or LocalSystem(Path(root), hidden, environ)
         self._widest_mode: Mode = "auto"
@@ -183,6 +191,27 @@ class Host:
             for part in (self.system, self._models, self._plugins, self._exchange):
                 if part:
                     closing.push_async_callback(part.aclose)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Keep the store off the event loop meanwhile, for the tasks that start from now on."""
+        from flux.journal.served_store import ServedStore
+
+        if isinstance(self.store, MemoryStore | ServedStore):
+            yield
+            return
+        served = ServedStore(self._store)
+        self._store = cast(Store, served)
+        try:
+            async with served.serving():
+                yield
+        finally:
+            if not served.is_stalled:  # Or closing the host would wait for the store.
+                self._store = served.direct
+
+    @property
+    def store(self) -> Store:
+        return self._store
 
     @property
     def caller(self) -> str:

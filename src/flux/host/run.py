@@ -44,6 +44,7 @@ from flux.journal.records import (
     Status,
     now_ms,
 )
+from flux.journal.task_group import Group
 from flux.journal.views import queries
 from flux.lang import tree
 from flux.lang.limits import size_of
@@ -100,6 +101,7 @@ class Run:
     ) -> None:
         self._host, self._flow, self._model = host, flow, model
         self._has_stopped = False
+        self.tasks = Group()
         self.cancelled_by = None if options.origin else options.caller
         """Who is on record if its task is cancelled. A service says who, as it cancels."""
         self.kind, self.options, self.program = kind, options, program
@@ -156,7 +158,7 @@ class Run:
 
     async def execute(self) -> Outcome:
         """Run from the top until the run ends or parks. Cancelling it ends it for good."""
-        with acting_for(self.journal.opened.caller):
+        with acting_for(self.journal.opened.caller), self.tasks.entered():
             return await self._execute()
 
     async def _execute(self) -> Outcome:

@@ -5,6 +5,8 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from flux.journal.suspending import suspendable
+
 T = TypeVar("T")
 
 
@@ -25,7 +27,7 @@ def run_service(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
         return await main(stopping)
 
     with asyncio.Runner(loop_factory=_new_loop) as runner:
-        return runner.run(until_signalled())
+        return runner.run(suspendable(until_signalled()))
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -12,6 +12,7 @@ import httpx2
 from flux.host.driver import Driver
 from flux.http import Listener, Oidc, OpenOnLoopback
 from flux.journal.records import Receipt
+from flux.journal.suspending import suspendable
 from flux.models.base import StreamChunk
 from flux.surfaces.server import results
 from flux.surfaces.server.app import Server
@@ -34,12 +35,17 @@ flow wait
 
 
 def on_a_loop(test):
-    return wraps(test)(lambda **fixtures: asyncio.run(asyncio.wait_for(test(**fixtures), 30)))
+    return wraps(test)(
+        lambda **fixtures: asyncio.run(asyncio.wait_for(suspendable(test(**fixtures)), 30))
+    )
 
 
 @asynccontextmanager
 async def served(project, *replies, authenticator=None, model=None, **options):
-    async with project.host(model=model or project.script(*replies), **options) as host:
+    async with (
+        project.host(model=model or project.script(*replies), **options) as host,
+        host.serving(),
+    ):
         driver = Driver(host, "serve")
         settings = ServerSettings(authenticator=authenticator or OpenOnLoopback("tester"))
         app = Server(driver, settings).asgi

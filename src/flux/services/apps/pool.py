@@ -10,6 +10,7 @@ from flux.host.driver import Driver
 from flux.host.run import Outcome, Run
 from flux.journal.records import ENDED, Cause
 from flux.journal.store import Owned, RunInfo
+from flux.journal.task_group import Group
 
 MOST_AT_ONCE = 32
 
@@ -26,6 +27,8 @@ class Pool:
         self._tasks: dict[Key, tuple[Cause, asyncio.Task[None]]] = {}
         self._unwoken: dict[Key, Cause] = {}
         self._is_closed = False
+        self._group = Group()
+        """That of the tasks which follow runs. Like a run, they outlast a stalled store."""
 
     def __contains__(self, key: Key) -> bool:
         return key in self._tasks
@@ -87,7 +90,7 @@ class Pool:
 
     async def close(self, seconds: float) -> None:
         """Start no more, and give those under way so long. All the rest can be resumed."""
-        self._is_closed = True
+        self._is_closed = self._group.has_deadline = True
         await self._driver.drain(seconds)
         await asyncio.sleep(0)  # So that one which has just ended is told of.
         tasks = [task for _, task in self._tasks.values()]
@@ -114,10 +117,11 @@ class Pool:
         if self._driver.is_local and not is_begun:
             await self._slots.acquire()
         try:
-            goes_on = is_begun or await self._resume(key)
-            outcome = await self._driver.outcome(*key) if goes_on else None
-            if self._is_cut_off(key):
-                return
+            with self._group.entered():
+                goes_on = is_begun or await self._resume(key)
+                outcome = await self._driver.outcome(*key) if goes_on else None
+                if self._is_cut_off(key):
+                    return
         except FluxError as error:
             outcome = Outcome(key[0], "failed", error=self._driver.host.secrets.redact(str(error)))
         finally:

@@ -50,7 +50,7 @@ def run_app(service: Service, file: Path, no_auth: bool) -> int:
 
 async def _serve(service: Service, file: Path, no_auth: bool, stopping: asyncio.Event) -> int:
     flags = service.flags
-    async with service.host() as host:
+    async with service.host() as host, host.serving():
         report = _Report(flags)
         with redacting(host):
             await host.prepare()

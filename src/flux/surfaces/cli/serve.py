@@ -66,7 +66,7 @@ def serve(
     limits = limits_of(max_body_bytes, max_per_second, max_at_once)
 
     async def main(stopping: asyncio.Event) -> None:
-        async with service.host() as host:
+        async with service.host() as host, host.serving():
             authenticator = _chosen(host, no_auth, oidc_issuer, oidc_audience, approvers)
             tokens = None
             if authenticator is None:

@@ -78,7 +78,7 @@ def worker(service: Service, max_runs: int) -> None:
         raise UserError("a worker needs --temporal HOST:PORT and --store URL")
 
     async def main(stopping: asyncio.Event) -> None:
-        async with service.host() as host:
+        async with service.host() as host, host.serving():
             await host.prepare()
             driver = await driver_for(service, host, "worker")
             from flux.surfaces.worker.worker import worker_for

@@ -75,6 +75,9 @@ class Server:
 
         @app.get("/health", openapi_extra={"security": []})
         async def health() -> schemas.Health:
+            """503 while the store fails or does not answer."""
+            if not driver.is_store_healthy:
+                raise HTTPException(503, "the store is unavailable")
             return schemas.Health()
 
         routes.add_work_routes(app, sessions)

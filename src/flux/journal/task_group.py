@@ -1,0 +1,37 @@
+"""The tasks of one run. They share its state, so all stand still while one waits for the store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flux.journal.suspending import Wait
+
+
+class Group:
+    def __init__(self) -> None:
+        self.has_deadline = False
+        """Whether it gives up on a stalled store. Giving up would leave an effect in doubt."""
+        self.suspended: list[Wait] | None = None
+        """While one task waits for the store: what wakes each of the others that could go on."""
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """The calling task belongs to the group, and so do the tasks that it starts."""
+        former = current_group.get()
+        current_group.set(self)
+        try:
+            yield
+        finally:
+            current_group.set(former)
+
+    def resume(self) -> None:
+        others, self.suspended = self.suspended, None
+        for other in others or ():
+            other.wake()
+
+
+current_group: ContextVar[Group | None] = ContextVar("current_group", default=None)
