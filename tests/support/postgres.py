@@ -3,10 +3,11 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,27 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "-m", "fast", "-w", "stop")
+
+    @contextmanager
+    def paused(self):
+        """Stop the server and each process that serves a client, as a frozen machine would."""
+        import psycopg
+
+        main = int((self._folder / "data/postmaster.pid").read_text().split()[0])
+        with psycopg.connect(f"postgresql://flux@127.0.0.1:{self.port}/postgres") as db:
+            clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
+            processes = [main, *(pid for (pid,) in db.execute(clients))]
+
+        def send(number):
+            for process in processes:
+                with suppress(ProcessLookupError):
+                    os.kill(process, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
 
     def remove(self):
         self.stop()

@@ -19,6 +19,7 @@ from flux.journal.store import Owned, RunInfo
 if TYPE_CHECKING:
     from flux.envelope.services import Event
     from flux.host.driver import Driver
+    from flux.host.run import Run
 
 MOST_DEATHS = 3
 TRIAL_SECONDS = 10.0
@@ -144,10 +145,11 @@ class CrashLoops:
                 if not is_trial:
                     await self._resume(info)
                     continue
-                journal = await self._resume_on_trial(info)
+                run = await self._resume_on_trial(info)
                 seconds = TRIAL_SECONDS * 2 ** min(suspicion.survived, _MOST_DOUBLINGS)
                 if not await self._wait_for([key], seconds):
-                    mark(journal, "survived")
+                    async with run.tasks.joined():
+                        mark(run.journal, "survived")
                     is_trial = False
 
     async def _resume(self, info: RunInfo) -> None:
@@ -155,13 +157,13 @@ class CrashLoops:
             self._unproven[info.session, info.run] = asyncio.Event()
         await self._driver.resume(info)
 
-    async def _resume_on_trial(self, info: RunInfo) -> Journal:
+    async def _resume_on_trial(self, info: RunInfo) -> Run:
         await self._host.prepare()
         run = self._host.resume(info)
         mark(run.journal, "trial")
         self._unproven[info.session, info.run] = asyncio.Event()
         await self._driver.submit(run)
-        return run.journal
+        return run
 
     async def _wait_for(self, keys: Sequence[Key], seconds: float) -> bool:
         """Whether all these runs were cleared in that time."""

@@ -194,11 +194,15 @@ class Driver:
         if self._retrying:
             self._retrying.cancel()
         self._failed.clear()
-        tasks = [live.task for live in self._live.values()]
-        for live in self._live.values():
-            self._crash_loops.stopping(live.run.journal)
-            live.abandon()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*map(self._abandon, self._live.values()))
+
+    async def _abandon(self, live: RunTask) -> None:
+        live.run.tasks.has_deadline = True
+        async with live.run.tasks.joined():
+            if not live.task.done():
+                self._crash_loops.stopping(live.run.journal)
+                live.abandon()
+        await asyncio.wait([live.task])
 
     def is_under_way(self, session: str, run: int) -> bool:
         """Whether a run that has not ended or parked will get further by itself."""

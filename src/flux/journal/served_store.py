@@ -153,7 +153,7 @@ class ServedStore:
         commit, roll_back = Job(lambda: None), Job(lambda: None)
 
         def transact() -> None:
-            job = None
+            job = commit
             try:
                 with self.direct.atomically():
                     while (job := self._thread.next_of(jobs)) is not commit:
@@ -187,10 +187,15 @@ class ServedStore:
     def _lease(self, job: Job) -> Lease:
         self._hold()
         missed = self._missed_deadlines
+
+        def let_go() -> None:
+            if job.result:
+                self._release(job.result, missed)
+
         try:
             return _Lease(self, self._call(job), missed)
         except Stalled:
-            self._thread.jobs.put(Job(lambda: job.result and self._release(job.result, missed)))
+            self._thread.jobs.put(Job(let_go))
             raise
 
     def _release(self, lease: Lease, missed: int) -> None:

@@ -94,8 +94,8 @@ def suspendable_tasks() -> Iterator[None]:
     former: Any = loop.get_task_factory()
 
     def new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        outer = suspendable(coroutine)
-        outer.__qualname__ = getattr(coroutine, "__qualname__", outer.__qualname__)
+        outer: Any = suspendable(coroutine)
+        outer.__qualname__ = getattr(coroutine, "__qualname__", "task")
         task = (
             former(loop, outer, **options) if former else asyncio.Task(outer, loop=loop, **options)
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,13 @@ class Group:
             yield
         finally:
             current_group.set(former)
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        """As `entered`, for a task that comes from outside: it waits until no other is mid-step."""
+        with self.entered():
+            await asyncio.sleep(0)
+            yield
 
     def resume(self) -> None:
         others, self.suspended = self.suspended, None
