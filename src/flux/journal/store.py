@@ -83,8 +83,11 @@ class Lease(Protocol):
     @property
     def info(self) -> RunInfo: ...
 
-    def append(self, record: Record, *, sync: bool) -> None:
-        """With `sync`, this record and all before it are on disk when the call returns."""
+    def append(self, record: Record, *, sync: bool, later: bool = False) -> None:
+        """With `sync`, this record and all before it are on disk when the call returns.
+
+        With `later` too, it is written alike, and the store's next sync takes it to disk.
+        """
 
     def release(self) -> None: ...
 

@@ -44,11 +44,14 @@ class Writer:
         self.lease = lease
         self.failure: JournalError | None = None
 
-    def append(self, record: Record, sync: bool) -> None:
+    def append(self, record: Record, sync: bool, later: bool) -> None:
         if self.failure:
             raise self.failure
         try:
-            self.lease.append(record, sync=sync)
+            if later:
+                self.lease.append(record, sync=sync, later=True)
+            else:
+                self.lease.append(record, sync=sync)
         except JournalError as error:
             self.failure = error
             raise
@@ -59,7 +62,7 @@ class Writer:
 
 class Append(Job):
     def __init__(self, writer: Writer, record: Record, sync: bool) -> None:
-        super().__init__(lambda: writer.append(record, self.syncs))
+        super().__init__(lambda: writer.append(record, sync, sync and not self.syncs))
         self.needs_sync = sync
         self.syncs = sync
         """Whether it makes a sync itself, and does not count on a later append's."""

@@ -162,9 +162,9 @@ def test_runs_share_a_sync_and_one_that_is_fenced_off_fails_alone(project):
         def __init__(self, lease):
             self.lease = lease
 
-        def append(self, record, *, sync):
-            self.lease.append(record, sync=sync)
-            syncs.append(sync)
+        def append(self, record, *, sync, later=False):
+            self.lease.append(record, sync=sync, later=later)
+            syncs.append(not later)
 
     sessions = [
         project.run('flow ask\n  await "Go?"\n', store=project.home).session for _ in "abcde"
@@ -185,3 +185,7 @@ def test_runs_share_a_sync_and_one_that_is_fenced_off_fails_alone(project):
         assert [type(store.records(it, 1)[-1]) for it in sessions] == [Decided] * 4 + [Closed]
         for lease in leases:
             lease.release()
+        with closing(sqlite3.connect(project.home / "journal.sqlite")) as db, db:
+            db.execute("DELETE FROM records WHERE run = 1 AND body LIKE '%\"x\"%'")
+        with pytest.raises(JournalError):  # A record that shared a sync is sealed like any other.
+            store.claim(sessions[0], 1)

@@ -25,7 +25,7 @@ class _Lease:
     def info(self) -> RunInfo:
         return self._run.info
 
-    def append(self, record: Record, *, sync: bool) -> None:
+    def append(self, record: Record, *, sync: bool, later: bool = False) -> None:
         run = self._run
         if run.owner is not self:
             raise JournalError(f"this is no longer the owner of session {run.info.session}")

@@ -220,7 +220,7 @@ class _Lease(Struct, eq=False):
     def info(self) -> RunInfo:
         return self.head.info
 
-    def append(self, record: Record, *, sync: bool) -> None:
+    def append(self, record: Record, *, sync: bool, later: bool = False) -> None:
         body, references, strings = packed = pack(record)
         terms = index.terms_of(record)
         self.store._mutex.acquire()
@@ -228,7 +228,7 @@ class _Lease(Struct, eq=False):
             sync = sync or self.store._db.in_transaction
             is_indexed = isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms)
             if sync or strings or is_indexed:
-                with self.store._transaction(sync=sync):
+                with self.store._transaction(sync=sync and not later):
                     self.write(record, packed, terms, sync=sync)
                 self.indexed.update(terms)
             else:  # One statement, which commits itself.

@@ -214,7 +214,7 @@ class _Lease(Struct, eq=False):
     def info(self) -> RunInfo:
         return self.head.info
 
-    def append(self, record: Record, *, sync: bool) -> None:
+    def append(self, record: Record, *, sync: bool, later: bool = False) -> None:
         body, references, strings = pack(record)
         fresh = set(index.terms_of(record)) - self.indexed
         terms = [(kind, index.name_of(kind, term, self.info)) for kind, term in fresh]
@@ -235,7 +235,7 @@ class _Lease(Struct, eq=False):
             "data": [text.encode() for text in strings.values()],
             "kinds": [kind for kind, _ in found_by],
             "terms": [storable(term) for _, term in found_by],
-            "sync": sync,
+            "sync": sync and not later,
             "status": info.status,
             "workspace": info.workspace,
             "updated": info.updated,
