@@ -299,6 +299,16 @@ class Flux:
             else:
                 asyncio.run(self._clean_up(session, number))
 
+    def delete(self, session: str) -> list[str]:
+        """Erase a session for good, and give the ids of its forks, which keep their copies.
+
+        Raises `UserError` if it is running, or has a `finally` due.
+        """
+        host = self._host
+        host.erase((), host.caller)  # This finishes an erasure that was cut short.
+        check_session(host.store, session)
+        return host.erase([session], host.caller)
+
     def records(self, session: str) -> list[Record]:
         """Those of each of its runs, in order."""
         runs = runs_of(self._host.store, session)

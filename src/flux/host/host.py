@@ -124,7 +124,8 @@ class Host:
         ]
         self._owns_store = isinstance(store, str | os.PathLike)
         self._store = _open_store(store)
-        hidden = place_undo_secrets(self.store, config.home or flux_home(environ))
+        self._home = config.home or flux_home(environ)
+        hidden = place_undo_secrets(self.store, self._home)
         self.system = system or LocalSystem(Path(root), hidden, environ)
         self._widest_mode: Mode = "auto"
         self.workspace, self.remote, self.environ = root, remote, environ
@@ -212,6 +213,14 @@ class Host:
     @property
     def store(self) -> Store:
         return self._store
+
+    def erase(self, sessions: Sequence[str], by: str) -> list[str]:
+        """Delete the sessions for good, and give the forks that still hold copies."""
+        from flux.host.deletion import delete
+
+        for session in sessions:
+            self.warm_journals.forget(session)
+        return delete(self.store, self._home, sessions, by)
 
     @property
     def caller(self) -> str:

@@ -30,7 +30,7 @@ def with_cors(app: ASGIApp, origins: Collection[str]) -> ASGIApp:
     return CORSMiddleware(
         marked,
         allow_origins=named,
-        allow_methods=("GET", "POST"),
+        allow_methods=("GET", "POST", "DELETE"),
         allow_headers=("*",),
         allow_private_network=True,
         expose_headers=("retry-after", "www-authenticate"),

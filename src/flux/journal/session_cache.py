@@ -5,6 +5,7 @@ It is kept pickled, and each reader gets a copy that it is free to change.
 """
 
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain, takewhile
 from typing import NamedTuple, Protocol, TypeVar
@@ -59,6 +60,13 @@ def folded(journal: Journal, kind: type[F]) -> F:
             _keep(store, (session, kind), snapshot)
     _feed(fold, runs[len(ended) :])
     return fold
+
+
+def forget(store: Store, sessions: Collection[str]) -> None:
+    with _lock:
+        kept = _snapshots.get(store, {})
+        for key in [key for key in kept if key[0] in sessions]:
+            del kept[key]
 
 
 def _feed(fold: Fold, runs: list[list[Record]]) -> None:

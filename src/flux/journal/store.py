@@ -63,6 +63,11 @@ def check_unused(store: "Store", request: RequestKey | None) -> None:
         raise KeyUsed
 
 
+class Deleted(UserError):
+    def __init__(self) -> None:
+        super().__init__("that has been delivered before, and its session has been deleted")
+
+
 def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInfo:
     """The row of a run that begins after these, which are the session's `recent` ones."""
     if opened.event is not None and earlier:

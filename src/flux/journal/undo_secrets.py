@@ -22,13 +22,18 @@ FOLDER = "undo-secrets"
 
 class InMemory:
     def __init__(self) -> None:
-        self._spellings: dict[str, bytes] = {}
+        self._by_session: dict[str, dict[str, bytes]] = {}
 
     def keep(self, session: str, spellings: Mapping[str, bytes]) -> None:
-        self._spellings |= spellings
+        self._by_session.setdefault(session, {}).update(spellings)
 
     def find(self, labels: Collection[str]) -> dict[str, bytes]:
-        return {label: self._spellings[label] for label in labels if label in self._spellings}
+        every = self._by_session.values()
+        return {label: kept[label] for kept in every for label in labels if label in kept}
+
+    def remove(self, is_gone: Callable[[str], bool]) -> None:
+        for session in [*filter(is_gone, self._by_session)]:
+            del self._by_session[session]
 
 
 class OnDisk:

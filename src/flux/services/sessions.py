@@ -22,7 +22,7 @@ from flux.host.cancel import after_clean_up
 from flux.host.driver import Driver
 from flux.host.options import RunOptions
 from flux.host.run import Run
-from flux.journal.records import RequestKey
+from flux.journal.records import ENDED, RequestKey
 from flux.journal.store import Owned, Repeated, RunInfo
 from flux.journal.views.run_state import RunState
 from flux.media import File, files_in
@@ -256,6 +256,20 @@ class Sessions:
             if info.status in ("interrupted", "running"):
                 return await self.answer(principal, info, None, None, key)
         raise Mismatch(f"no run of session {session} was interrupted")
+
+    async def delete(self, principal: Principal, session: str) -> None:
+        """Erase the principal's session. A run that is parked is cancelled first, to clean up."""
+        by = principal.recorded_as
+        self.host.erase((), by)  # This finishes an erasure that was cut short.
+        unfinished = [info for info in self.owned(principal, session) if info.status not in ENDED]
+        if any(map(self.is_running, unfinished)):
+            raise Busy(session)
+        for info in unfinished:
+            await self.driver.cancel(session, info.run, by)
+        if any(info.status not in ENDED for info in self.owned(principal, session)):
+            raise Busy(session)
+        self._states.forget(session)
+        self.host.erase([session], by)
 
     async def submit(self, run: Run, skip: int = 0) -> RunHandle:
         session, number = run.journal.session, run.journal.run

@@ -33,6 +33,8 @@ from flux.values import suggestion
 PROJECT_FILE = ".flux/config.toml"
 _SECRET_FILES = (".env", ".env.local")
 """Among the usual ones, which always count. Stored approvals hold a digest of this default."""
+PROMPT_HISTORY = "history.json"
+"""The file in the Flux home with what was typed in the REPL and the TUI."""
 
 
 class Config(Struct, frozen=True):

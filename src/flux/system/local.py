@@ -71,9 +71,10 @@ class LocalSystem:
 
     @cached_property
     def _snapshots(self) -> Snapshots:
+        from flux.system.snapshot_pack import FOLDER
         from flux.system.snapshots import Snapshots
 
-        folder = self._hidden[0] / "snapshots" if self._hidden else None
+        folder = self._hidden[0] / FOLDER if self._hidden else None
         return Snapshots(self._workspace, folder)
 
     async def describe(self) -> Machine:

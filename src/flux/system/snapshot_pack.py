@@ -17,6 +17,8 @@ from typing import BinaryIO, Self, TypeAlias
 
 from msgspec import Struct, msgpack
 
+FOLDER = "snapshots"
+"""Where packs are kept, in the Flux home."""
 KEPT_DAYS = 7
 """How long the pack of a process that crashed is kept."""
 

@@ -95,6 +95,19 @@ def test_a_repeat_neither_runs_again_nor_answers_its_own_question(project):
     assert outbox == [("t", "Who?"), ("u", "Who?"), ("t", "Ada")]
 
 
+def test_a_repeat_does_not_run_again_once_its_session_is_deleted(project):
+    async def main():
+        app = app_of(project, on("chat", "one", "1"))
+        async with app.running():
+            ((session, _),) = await app.deliver("chat", "said", {}, id="1")
+            await app.settled()
+            app.host.erase([session], "dpo")
+            assert await app.deliver("chat", "said", {}, id="1") == []
+
+    asyncio.run(main())
+    assert project.store.runs() == []
+
+
 def test_messages_that_arrive_during_a_turn_outlive_it_and_keep_their_order(project):
     outbox, model = Outbox(), Echo()
 

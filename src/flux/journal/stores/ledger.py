@@ -19,6 +19,9 @@ from flux.journal.stores.tables import Row, Tables
 Kind: TypeAlias = Literal["created", "run", "deleted", "key", "broken"]
 """A "key" entry follows a rotation, and a "broken" one an end of the ledger that had no seal."""
 
+REQUEST = "request"
+"""The `reason` of a "deleted" entry whose `session` is an idempotency key of a deleted session."""
+
 SHARDS = 64
 _SPAN = 1 << 40
 """How many positions each shard has."""
@@ -70,8 +73,8 @@ def add_rotation(tables: Tables, caller: str) -> None:
 
 def deletions(tables: Tables) -> list[Entry]:
     """Who deleted which session, and when, oldest first."""
-    query = f"SELECT {_COLUMNS} FROM ledger WHERE kind = 'deleted' ORDER BY at, position"
-    return [Entry(*row) for row in tables.rows(query)]
+    query = f"SELECT {_COLUMNS} FROM ledger WHERE kind = 'deleted' AND reason <> ?"
+    return [Entry(*row) for row in tables.rows(f"{query} ORDER BY at, position", REQUEST)]
 
 
 def first_problem(tables: Tables, shard: int) -> str | None:

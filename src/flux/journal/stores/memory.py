@@ -1,11 +1,12 @@
 """A store that lasts as long as its process, for embedded runs and tests."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import cast
 
 from flux.exceptions import JournalError
 from flux.journal.records import ENDED, Closed, Opened, Record, Resumed
-from flux.journal.store import Lease, Owned, RunInfo, check_unused, next_run
+from flux.journal.store import Deleted, Lease, Owned, RunInfo, check_unused, next_run
 
 
 class _Run:
@@ -43,9 +44,13 @@ class _Lease:
 class MemoryStore:
     def __init__(self) -> None:
         self._sessions: dict[str, list[_Run]] = {}
+        self._deleted: set[str] = set()
+        """The ids of the deleted sessions, and their requests' keys."""
 
     def begin(self, session: str, opened: Opened) -> Lease:
         check_unused(self, opened.request)
+        if self._deleted & {opened.event and session, opened.request and opened.request.key}:
+            raise Deleted
         runs = self._sessions.setdefault(session, [])
         runs.append(_Run(next_run(session, self.recent(session), opened), opened))
         return _Lease(runs[-1])
@@ -90,6 +95,24 @@ class MemoryStore:
 
     def runs_with_key(self, key: str) -> list[RunInfo]:
         return [run.info for runs in self._sessions.values() for run in runs if key in run.keys]
+
+    def has_deleted(self, prefix: str) -> bool:
+        """Whether a session whose id starts with `prefix` has been deleted."""
+        return any(name.startswith(prefix) for name in self._deleted)
+
+    def forks(self) -> list[tuple[str, str]]:
+        infos = (run.info for runs in self._sessions.values() for run in runs)
+        origins = ((i.session, self.opened(i.session, i.run).forked_from) for i in infos)
+        return [(session, origin.session) for session, origin in origins if origin]
+
+    def delete(self, sessions: Collection[str], by: str) -> None:
+        runs = [run for session in sessions for run in self._sessions.get(session, ())]
+        if live := next((run for run in runs if run.owner), None):
+            raise Owned(live.info.session)
+        for run in runs:
+            self._sessions.pop(run.info.session, None)
+            starts = (each for each in run.records if isinstance(each, Opened | Resumed))
+            self._deleted |= {run.info.session, *(it.request.key for it in starts if it.request)}
 
     def close(self) -> None:
         """There is nothing to give back."""

@@ -1,4 +1,4 @@
-"""Deletes old sessions from a SQLite store: whole sessions, and only if all their runs ended."""
+"""Chooses the sessions to prune, and erases whole sessions from a SQLite store's files."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -7,7 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from flux.exceptions import JournalError
 from flux.journal.records import ENDED
+from flux.journal.stores.wal import WriteAheadLog
 from flux.journal.undo_secrets import FOLDER, OnDisk
 from flux.values import to_json
 
@@ -15,6 +17,7 @@ OLD = """SELECT id, session, run, status FROM runs WHERE session IN
     (SELECT session FROM runs GROUP BY session HAVING max(updated) <= {})"""
 """The runs of the sessions in which nothing has begun or ended since a given time."""
 
+_READERS_WAIT_SECONDS = 2
 _CHOSEN = "(SELECT value FROM json_each(:runs))"
 _UNUSED = f"""hash NOT IN (
     SELECT json_extract(value, '$[1]') FROM records, json_each(refs)
@@ -68,3 +71,26 @@ def remove(db: sqlite3.Connection, choice: Choice, folder: Path) -> None:
     OnDisk(folder / FOLDER).remove(set(choice.sessions).__contains__)
     for table, (_, where) in _TO_DELETE.items():
         db.execute(f"DELETE FROM {table} WHERE {where}", {"runs": to_json(choice.rows)})
+
+
+def erase_remains(db: sqlite3.Connection, log: WriteAheadLog, due: Path, *, surely: bool) -> None:
+    """Rewrite the file and empty its log, if `surely` or if the marker `due` exists.
+
+    `secure_delete` would not do: a row that has moved leaves a copy in a page that is still in use.
+    """
+    if not (surely or due.exists()):
+        return
+    try:
+        # This first gives the free pages back, even on a disk with no room for the rewrite.
+        db.executescript("PRAGMA incremental_vacuum")
+        log.empty()
+        db.execute("VACUUM")
+        problem = None if log.empty(_READERS_WAIT_SECONDS) else "another program is reading it"
+    except sqlite3.OperationalError as error:
+        problem = str(error)
+    if problem:
+        raise JournalError(
+            f"the sessions are deleted, but their text may remain in the store's files: {problem}."
+            " The next delete or prune erases it"
+        )
+    due.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ A record, its large values and its entries in the index are written together or 
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
-from flux.journal.stores import chain, database, index, ledger, locks, pruning
+from flux.journal.stores import chain, database, deletions, index, ledger, locks, pruning
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Packed, pack
 from flux.journal.stores.wal import WriteAheadLog
@@ -28,7 +28,6 @@ _FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ?, ? FROM runs WHERE id =
 _KEEP_STRING = "INSERT OR IGNORE INTO strings VALUES (?, ?)"
 _SET_HEAD = "UPDATE runs SET length = ?, last = ?, seal = ? WHERE id = ?"
 _ALWAYS_INDEXED = (Resumed, Closed, Answered)
-_READERS_WAIT_SECONDS = 2
 
 
 class SQLiteStore:
@@ -36,6 +35,8 @@ class SQLiteStore:
         self._file = folder / "journal.sqlite"
         self.keys, self._checked = Keys(folder, str(self._file)), checked
         self._locks = folder / "locks"
+        self._erasure_due = self._locks / "erasure-due"
+        """It exists while deleted text may remain in the store's files."""
         self._synced: bool | None = None
         self._mutex = threading.RLock()
         """Threads share the one connection, and so its transaction."""
@@ -56,6 +57,7 @@ class SQLiteStore:
             with self._transaction(sync=opened.origin is not None):
                 check_unused(self, opened.request)
                 info = next_run(session, self.recent(session), opened)
+                deletions.check_not_repeated(self._tables, session, opened)
                 entry = ledger.add(self._tables, "run", session, info.run)
                 row = self._db.execute(
                     f"INSERT INTO runs (epoch, entry, {chain.INFO}) VALUES (1{', ?' * 10})",
@@ -80,7 +82,7 @@ class SQLiteStore:
                 query = f"SELECT epoch, {chain.HEAD} FROM runs WHERE id = {_ID}"
                 found = self._db.execute(query, (session, run)).fetchone()
                 if found is None:
-                    raise UserError(f"session {session} has no run {run}; it may have been pruned")
+                    raise UserError(f"session {session} has no run {run}; it may have been deleted")
                 head = chain.end_of(self._tables, found[1:])
             on_failure.pop_all()
         return _Lease(self, lock, found[0], head)
@@ -150,8 +152,28 @@ class SQLiteStore:
         with self._translating_errors("read"):
             return index.search(self._db, query)
 
-    def prune(self, before: int, *, dry_run: bool = False) -> pruning.Pruned:
-        """Remove the finished sessions that were last used at or before this time."""
+    def has_deleted(self, prefix: str) -> bool:
+        """Whether a session whose id starts with `prefix` has been deleted."""
+        with self._translating_errors("read"):
+            return deletions.any_under(self._tables, prefix)
+
+    def forks(self) -> list[tuple[str, str]]:
+        """Each session that was forked from another, with that other."""
+        with self._translating_errors("read"):
+            return deletions.forks(self._tables)
+
+    def delete(self, sessions: Collection[str], by: str) -> None:
+        """Erase the sessions, unless one is live. With none, finish an erasure that is due."""
+        with self._translating_errors("delete from"):
+            if sessions:
+                with self._transaction(sync=True):
+                    rows = deletions.rows_of(self._tables, sessions, self.is_owned)
+                    found = sorted({session for _, session, _ in rows})
+                    self._remove(pruning.Choice(found, [row[0] for row in rows], 0), by, "deleted")
+            pruning.erase_remains(self._db, self._log, self._erasure_due, surely=bool(sessions))
+
+    def prune(self, before: int, *, by: str = "", dry_run: bool = False) -> pruning.Pruned:
+        """Erase the finished sessions that were last used at or before this time."""
         db = self._db
         with self._translating_errors("prune"):
             database.check_pages(db)
@@ -159,18 +181,19 @@ class SQLiteStore:
             with database.snapshot(db) if dry_run else self._transaction(sync=True):
                 old = db.execute(pruning.OLD.format("?"), (before,)).fetchall()
                 choice = pruning.choose(old, self.is_owned)
-                if dry_run or not choice.rows:
+                if dry_run:
                     freed = pruning.weigh(db, choice) if choice.rows else 0
                     return pruning.Pruned(choice.sessions, freed, choice.unfinished)
-                for session in choice.sessions:
-                    runs = self.recent(session)[-1].run
-                    ledger.add(self._tables, "deleted", session, runs, reason="pruned")
-                pruning.remove(db, choice, self._file.parent)
-            # This gives the free pages back, and needs no second copy of the store.
-            db.executescript("PRAGMA incremental_vacuum")
-            self._log.empty(_READERS_WAIT_SECONDS)
+                self._remove(choice, by, "pruned")
+            pruning.erase_remains(db, self._log, self._erasure_due, surely=bool(choice.rows))
             freed = max(0, size - database.size_on_disk(self._file))
             return pruning.Pruned(choice.sessions, freed, choice.unfinished)
+
+    def _remove(self, choice: pruning.Choice, by: str, reason: str) -> None:
+        if choice.rows:
+            self._erasure_due.touch(mode=0o600)
+            deletions.record(self._tables, choice.sessions, by, reason)
+            pruning.remove(self._db, choice, self._file.parent)
 
     def close(self) -> None:
         with self._mutex:

@@ -36,8 +36,8 @@ class WriteAheadLog:
         if file_size(self._log) > LOG_BYTES and not self._db.in_transaction:
             self._checkpoint()
 
-    def empty(self, wait_seconds: float = 0) -> None:
-        """Leave only the database's first page in the log, unless readers outlast the wait."""
+    def empty(self, wait_seconds: float = 0) -> bool:
+        """Leave only the database's first page in the log. False if readers outlast the wait."""
         (page,) = self._db.execute("PRAGMA page_size").fetchone()
         deadline = time.monotonic() + wait_seconds
         self._db.execute("PRAGMA journal_size_limit = 0")
@@ -45,9 +45,12 @@ class WriteAheadLog:
             while file_size(self._log) >= 2 * page:
                 self._checkpoint()
                 self._reset()
-                if time.monotonic() >= deadline:
+                if file_size(self._log) < 2 * page:
                     break
+                if time.monotonic() >= deadline:
+                    return False
                 time.sleep(0.01)
+            return True
         finally:
             self._db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
 

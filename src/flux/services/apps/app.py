@@ -118,6 +118,9 @@ class App:
         root = self._deliveries.root_id(channel, new_session() if id is None else id)
         if known := await self._repeat(root):
             return known
+        has_deleted = getattr(self.host.store, "has_deleted", None)
+        if id is not None and has_deleted and has_deleted(root):
+            return []  # It has run, and its sessions are gone.
         if event == "tick" and channel in self._schedules and self._is_busy_with(channel):
             self.warn(f"channel {channel} skips {id}: the run of an earlier tick is still going")
             return []

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from flux.present.terminal import escape_control
+from flux.settings.config import PROMPT_HISTORY
 from flux.settings.file_io import replace_text
 from flux.values import to_json
 
@@ -14,7 +15,7 @@ _LONGEST = 10_000
 
 class History:
     def __init__(self, home: Path) -> None:
-        self._file = home / "history.json"
+        self._file = home / PROMPT_HISTORY
 
     def read(self) -> list[str]:
         """Oldest first. A file that is missing or damaged holds nothing."""

@@ -1,4 +1,4 @@
-"""`flux sessions`: finds sessions through the store's index, and prunes the old ones."""
+"""`flux sessions`: finds sessions through the store's index, deletes them, and prunes old ones."""
 
 import re
 from typing import Any, get_args
@@ -20,7 +20,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class _Sessions(click.Command):
-    """`prune` is a command only as the first word, so that it can also be searched for."""
+    """A subcommand is one only as the first word, so that its name can also be searched for."""
 
     def make_context(
         self,
@@ -29,15 +29,17 @@ class _Sessions(click.Command):
         parent: click.Context | None = None,
         **extra: object,
     ) -> click.Context:
-        if args[:1] == ["prune"]:
-            return prune.make_context(f"{info_name} prune", args[1:], parent, **extra)
+        if args and (command := _SUBCOMMANDS.get(args[0])):
+            return command.make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_quoted = "--" in args
         rest = super().parse_args(ctx, args)
-        if ctx.params.get("text") == "prune" and not is_quoted:
-            ctx.fail("to prune, put `prune` before the options; to search for it, put `--` first")
+        if (word := ctx.params.get("text")) in _SUBCOMMANDS and not is_quoted:
+            ctx.fail(
+                f"to {word}, put `{word}` before the options; to search for it, put `--` first"
+            )
         return rest
 
 
@@ -47,18 +49,30 @@ class _Sessions(click.Command):
 @click.option("--op", metavar="OP", help="Only those that called this, such as write or 'git_*'.")
 @click.option("--path", metavar="PATH", help="Only those that touched this file, folder or glob.")
 @click.option("--here", is_flag=True, help="Only those of this workspace.")
+@click.option("--of", metavar="CALLER", help="Only those that this caller began.")
+@click.option("--deleted", is_flag=True, help="List who deleted which session, and when.")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
 @json_flag
 @context_options
-def sessions(context: CliContext, here: bool, limit: int, as_json: bool, **filters: Any) -> None:
+def sessions(
+    context: CliContext, here: bool, deleted: bool, limit: int, as_json: bool, **filters: Any
+) -> None:
     """List sessions, the latest first. TEXT searches their prompts, answers and flow names.
 
-    `flux sessions prune` removes old ones, and `flux sessions -- prune` searches for that word.
+    `flux sessions delete` erases some, and `flux sessions prune` the old ones. To search for
+    either word, put `--` before it.
     """
-    statuses, query = filters.pop("statuses"), Query(**filters)
+    if deleted:
+        if here or any(filters.values()):
+            raise UserError("--deleted takes no filter, since nothing else of a session is kept")
+        _list_deletions(context, limit, as_json)
+        return
+    statuses, caller, query = filters.pop("statuses"), filters.pop("of"), Query(**filters)
     if "" in (query.op, query.path):
         raise UserError("--op and --path each need a name or a pattern")
     matching = context.existing_store.search(query)
+    if caller is not None:
+        matching &= set(_sessions_of(context, caller))
     found = [
         row
         for row in session_rows(context.store, str(context.workspace) if here else None)
@@ -70,7 +84,9 @@ def sessions(context: CliContext, here: bool, limit: int, as_json: bool, **filte
     elif rows:
         out_table(("SESSION", "STATUS", "UPDATED", "WORKSPACE", "TITLE"), [*map(_row, rows)])
     else:
-        err("No session matches." if statuses or any(filters.values()) else "No sessions.")
+        err(
+            "No session matches." if statuses or caller or any(filters.values()) else "No sessions."
+        )
     if len(found) > limit:
         err(f"{len(found) - limit} more; raise --limit to see them")
 
@@ -78,6 +94,74 @@ def sessions(context: CliContext, here: bool, limit: int, as_json: bool, **filte
 def _row(session: Object) -> tuple[str, ...]:
     updated, title = summaries.moment(session["updated"]), one_line(session["title"], 60)
     return session["session"], session["status"], updated, session["workspace"], title
+
+
+def _sessions_of(context: CliContext, caller: str) -> list[str]:
+    if not caller.strip():
+        raise UserError("--of needs a caller's name")
+    return [info.session for info in context.existing_store.runs_of(caller) if info.run == 1]
+
+
+def _list_deletions(context: CliContext, limit: int, as_json: bool) -> None:
+    found = context.existing_store.deletions()[::-1]
+    if as_json:
+        out_json(
+            [
+                {
+                    "session": it.session,
+                    "runs": it.run,
+                    "by": it.caller,
+                    "at": it.at,
+                    "reason": it.reason,
+                }
+                for it in found[:limit]
+            ]
+        )
+    elif found:
+        rows: list[tuple[str, ...]] = [
+            (it.session, summaries.moment(it.at), one_line(it.caller), it.reason)
+            for it in found[:limit]
+        ]
+        out_table(("SESSION", "WHEN", "BY", "HOW"), rows)
+    else:
+        err("No session has been deleted.")
+    if len(found) > limit:
+        err(f"{len(found) - limit} more; raise --limit to see them")
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--of", metavar="CALLER", help="Every session that this caller began.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@json_flag
+@context_options
+def delete(
+    context: CliContext, session: str | None, of: str | None, dry_run: bool, as_json: bool
+) -> None:
+    """Erase a session for good, or all of a caller's. Only who did so, and when, is kept."""
+    from flux.host import deletion
+
+    if (session is None) == (of is None):
+        raise UserError("give a session, or --of CALLER")
+    store, forks = context.existing_store, []
+    if not dry_run:
+        store.delete((), context.caller)  # This finishes an erasure that was cut short.
+        place_undo_secrets(store, context.home)
+    if session is None:
+        chosen = _sessions_of(context, of or "")
+    else:
+        chosen = [context.session(session)[0].session]
+    if not dry_run:
+        forks = deletion.delete(store, context.home, chosen, context.caller)
+    if as_json:
+        out_json({"sessions": chosen, "forks": forks})
+    elif chosen:
+        verb = "Would delete" if dry_run else "Deleted"
+        out(f"{verb} {count(len(chosen), 'session')}: {', '.join(chosen)}")
+    else:
+        out(one_line(f"{of} has no session."))
+    if forks:
+        err(f"These forks still hold copies, until you delete them: {', '.join(forks)}", "yellow")
 
 
 @click.command()
@@ -89,13 +173,16 @@ def _row(session: Object) -> tuple[str, ...]:
 @context_options
 def prune(context: CliContext, age: str, dry_run: bool, as_json: bool) -> None:
     """Remove finished sessions, and free their space. Parked, interrupted and live ones stay."""
-    age_ms = _milliseconds(age)
+    from flux.host import deletion
+
+    age_ms, store = _milliseconds(age), context.existing_store
     # With no age, even a session that a clock set ahead has dated goes.
-    pruned = context.existing_store.prune(
-        now_ms() - age_ms if age_ms else 2**63 - 1, dry_run=dry_run
-    )
-    if context.store_url and not dry_run:  # A SQLite store removes the secrets beside it itself.
-        place_undo_secrets(context.store, context.home)
+    before = now_ms() - age_ms if age_ms else 2**63 - 1
+    if dry_run:
+        pruned = store.prune(before, dry_run=True)
+    else:
+        place_undo_secrets(store, context.home)
+        pruned = deletion.prune(store, context.home, before, context.caller)
     if as_json:
         out_json(pruned)
         return
@@ -110,6 +197,9 @@ def prune(context: CliContext, age: str, dry_run: bool, as_json: bool) -> None:
         out(f"Removed {removed}, and freed {freed}.")
     if pruned.unfinished:
         out(f"Kept {count(pruned.unfinished, 'session')} with a parked, interrupted or live run.")
+
+
+_SUBCOMMANDS = {"prune": prune, "delete": delete}
 
 
 def _milliseconds(age: str) -> int:

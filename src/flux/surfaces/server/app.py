@@ -16,7 +16,7 @@ from flux.exceptions import ConfigurationError, FluxError, UserError
 from flux.host.driver import Driver
 from flux.http import AuthMiddleware, OpenOnLoopback
 from flux.http.bodies import ERROR_HANDLERS, error_response, json_body
-from flux.journal.store import Owned
+from flux.journal.store import Deleted, Owned
 from flux.services import a2a
 from flux.services.a2a.card import CARD_PATH, RPC_PATHS, card_response
 from flux.services.sessions import Busy, Mismatch, NotFound, Sessions, Unfinished
@@ -35,6 +35,7 @@ _STATUSES: dict[type, int] = {
     Busy: 409,
     Mismatch: 409,
     Owned: 409,
+    Deleted: 410,
     ConfigurationError: 503,
     UserError: 400,
     FluxError: 503,

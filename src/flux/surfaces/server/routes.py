@@ -90,6 +90,11 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
         ]
         return state | {"id": id, "model": now.model, "created_at_ms": store.opened(id, 1).at}
 
+    @app.delete("/sessions/{id}", status_code=204)
+    async def delete_session(caller: Caller, id: str) -> None:
+        """Erase it for good. What is parked there is cancelled first. 409 while it runs."""
+        await sessions.delete(caller, id)
+
     @app.get("/sessions/{id}/records", response_model=schemas.Records)
     async def get_records(caller: Caller, id: str) -> Object:
         """Those of each of its runs, as `flux show --json` gives them.

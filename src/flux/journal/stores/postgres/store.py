@@ -6,7 +6,7 @@ A connection that is lost takes its runs' leases with it, and the next call make
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from msgspec.structs import astuple, replace
 from flux.exceptions import JournalError, UserError
 from flux.journal.records import Closed, Opened, Record, Resumed
 from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
-from flux.journal.stores import chain, index, ledger
+from flux.journal.stores import chain, deletions, index, ledger
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.postgres import upkeep
 from flux.journal.stores.postgres.connection import (
@@ -69,6 +69,7 @@ class PostgresStore:
         with self._using("write to") as connection, (db := connection.db).transaction():
             connection.hold_session(session)
             info = next_run(session, self.recent(session), opened)
+            deletions.check_not_repeated(connection, session, opened)
             info = replace(info, title=storable(info.title), caller=storable(info.caller))
             entry = ledger.add(connection, "run", session, info.run)
             check_unused(self, opened.request)  # Under the ledger's lock, which every start takes.
@@ -92,7 +93,7 @@ class PostgresStore:
             if found is None:
                 if self._runs("session = %s AND run = %s", session, run):
                     raise Owned(session)
-                raise UserError(f"session {session} has no run {run}; it may have been pruned")
+                raise UserError(f"session {session} has no run {run}; it may have been deleted")
             fence = {"id": found[1], "epoch": found[0]}
             try:  # Only now: an append that the claim waited for is not in its snapshot.
                 return _Lease(self, connection, fence, chain.end_of(connection, found[1:]))
@@ -166,10 +167,26 @@ class PostgresStore:
         with self._using("read") as connection:
             return upkeep.search(connection, query)
 
-    def prune(self, before: int, *, dry_run: bool = False) -> Pruned:
+    def has_deleted(self, prefix: str) -> bool:
+        """Whether a session whose id starts with `prefix` has been deleted."""
+        with self._using("read") as connection:
+            return deletions.any_under(connection, prefix)
+
+    def forks(self) -> list[tuple[str, str]]:
+        """Each session that was forked from another, with that other."""
+        with self._using("read") as connection:
+            return deletions.forks(connection)
+
+    def delete(self, sessions: Collection[str], by: str) -> None:
+        """Delete the sessions, and the large values that only they used, unless one is live."""
+        if sessions:
+            with self._using("delete from") as connection:
+                upkeep.delete(connection, sessions, by, self.is_owned)
+
+    def prune(self, before: int, *, by: str = "", dry_run: bool = False) -> Pruned:
         """Remove the finished sessions that were last used at or before this time."""
         with self._using("prune") as connection:
-            return upkeep.prune(connection, before, self.is_owned, dry_run=dry_run)
+            return upkeep.prune(connection, before, by, self.is_owned, dry_run=dry_run)
 
     def close(self) -> None:
         with self._mutex:

@@ -1,14 +1,14 @@
-"""Searching a PostgreSQL store, and removing its old sessions.
+"""Searching a PostgreSQL store, and deleting its sessions.
 
 An append waits on its process's event loop, so pruning stops appends only for moments.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from posixpath import isabs, normpath
 
-from flux.journal.stores import index, ledger, pruning
+from flux.journal.stores import deletions, index, pruning
 from flux.journal.stores.postgres.connection import Connection, LockNotAvailable, sql, storable
 
 _TERMS = "terms JOIN runs ON id = terms.run WHERE kind = %s"
@@ -18,8 +18,6 @@ _WEIGHT = """SELECT
 _UNUSED = """hash IN (
     SELECT hash FROM strings EXCEPT SELECT unnest(hashes) FROM records WHERE run <> ALL(%(rows)s)
 )"""
-_REMOVE = """DELETE FROM runs WHERE session = %(session)s
-    AND (SELECT max(id) FROM runs WHERE session = %(session)s) = %(last)s"""
 # Without the lock, a new record could refer to a value that is about to go. It is all one
 # message, and so one transaction that this process cannot be paused in.
 _SWEEP = sql.SQL("""
@@ -54,8 +52,30 @@ def search(connection: Connection, query: index.Query) -> set[str]:
     return found
 
 
+def delete(
+    connection: Connection, sessions: Collection[str], by: str, is_owned: Callable[[str, int], bool]
+) -> None:
+    db, names = connection.db, sorted(sessions)
+    with db.transaction():
+        for session in names:
+            connection.hold_session(session)
+        db.execute("SELECT FROM runs WHERE session = ANY(%s) FOR UPDATE", [names])  # Bars a claim.
+        rows = deletions.rows_of(connection, names, is_owned)
+        ids = [row[0] for row in rows]
+        used = db.execute("SELECT DISTINCT unnest(hashes) FROM records WHERE run = ANY(%s)", [ids])
+        hashes = [name for (name,) in used]
+        deletions.record(connection, {session for _, session, _ in rows}, by, "deleted")
+        db.execute("DELETE FROM runs WHERE id = ANY(%s)", [ids])
+    _sweep_all(connection, hashes)
+
+
 def prune(
-    connection: Connection, before: int, is_owned: Callable[[str, int], bool], *, dry_run: bool
+    connection: Connection,
+    before: int,
+    by: str,
+    is_owned: Callable[[str, int], bool],
+    *,
+    dry_run: bool,
 ) -> pruning.Pruned:
     db = connection.db
     old = db.execute(pruning.OLD.format("%s"), [before]).fetchall()
@@ -64,22 +84,27 @@ def prune(
     if dry_run:
         return pruning.Pruned(choice.sessions, int(freed), choice.unfinished)
     last = {session: row for row, session, _, _ in sorted(old)}
-    gone = [session for session in choice.sessions if _remove(connection, session, last[session])]
+    gone = [name for name in choice.sessions if _remove(connection, name, last[name], by)]
     found = db.execute(f"SELECT hash FROM strings WHERE {_UNUSED}", {"rows": []})
-    unused = [name for (name,) in found]
-    for start in range(0, len(unused), _SWEPT_AT_ONCE):
-        _sweep(connection, unused[start : start + _SWEPT_AT_ONCE])
+    _sweep_all(connection, [name for (name,) in found])
     return pruning.Pruned(gone, int(freed), choice.unfinished)
 
 
-def _remove(connection: Connection, session: str, last: int) -> bool:
+def _remove(connection: Connection, session: str, last: int, by: str) -> bool:
     """It stays if it has had a run since the row `last`."""
     with connection.db.transaction():
         connection.hold_session(session)
-        runs = connection.db.execute(_REMOVE, {"session": session, "last": last}).rowcount
-        if runs:
-            ledger.add(connection, "deleted", session, runs, reason="pruned")
-        return runs > 0
+        if connection.rows("SELECT max(id) FROM runs WHERE session = ?", session) != [(last,)]:
+            return False
+        deletions.record(connection, [session], by, "pruned")
+        connection.db.execute("DELETE FROM runs WHERE session = %s", [session])
+        return True
+
+
+def _sweep_all(connection: Connection, hashes: list[str]) -> None:
+    """Delete those of these large values that no record uses."""
+    for start in range(0, len(hashes), _SWEPT_AT_ONCE):
+        _sweep(connection, hashes[start : start + _SWEPT_AT_ONCE])
 
 
 def _sweep(connection: Connection, hashes: list[str]) -> None:

@@ -1,0 +1,129 @@
+"""Deleting sessions: what goes, what stays, and what is refused."""
+
+import asyncio
+import json
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from flux import Flux
+from flux.exceptions import JournalError, UserError
+from flux.journal.records import Closed, Finished, Opened, Snapshotted
+from flux.journal.stores import pruning
+from flux.journal.stores.open_store import open_store
+from flux.journal.undo_secrets import FOLDER, OnDisk
+from flux.services.chat.history import History
+from flux.system.snapshot_pack import Pack
+
+WORD = "zebrafinch"
+SHARED = "common " * 500
+
+
+def opened(prompt, caller):
+    return Opened("turn", "f.flux", "flow f", "f", {"input": prompt}, caller, "/w", "{}")
+
+
+def holders(project):
+    files = (file for file in project.home.rglob("*") if file.is_file())
+    # Closing a file drops this process's locks on it, so the store is not used after this.
+    return [file.name for file in files if WORD.encode() in file.read_bytes()]
+
+
+def fill(store):
+    """Two callers' sessions, written in turns so that their rows share pages and move."""
+    chance = random.Random(1)
+    words = {"a1": WORD, "b1": "other", "a2": WORD, "b2": "other"}
+    leases = {s: store.begin(s, opened(f"Hi {word}", s[0])) for s, word in words.items()}
+    for n in range(200):
+        session = chance.choice([*words])
+        value = f"{words[session]} " * chance.choice([1, 20, 80, 900])
+        step = Finished(f"read@{n}", "read", {"path": f"{words[session]}/{n}"}, value=value)
+        leases[session].append(step, sync=False)
+    for lease in leases.values():
+        lease.append(Finished("shared", "read", {}, value=SHARED), sync=False)
+    return leases
+
+
+def close(leases):
+    for lease in leases.values():
+        lease.append(Closed("done"), sync=True)
+        lease.release()
+
+
+@pytest.mark.parametrize("command", [["delete", "--of", "a"], ["prune", "--older-than", "0"]])
+def test_a_deleted_sessions_text_is_in_no_file(project, command):
+    project.store._db.execute("PRAGMA secure_delete = OFF")  # As most builds of SQLite have it.
+    leases = fill(project.store)
+    pack = Pack.create(project.home / "snapshots")
+    pack.add(WORD.encode())
+    pack.close(keep=True)
+    leases["a1"].append(Snapshotted("run", f"{pack.name}-0-0-0-0"), sync=False)
+    close({name: leases[name] for name in ("a1", "a2")})
+    OnDisk(project.home / FOLDER).keep("a1", {"label": WORD.encode()})
+    for prompt in ("Hi other", f"Hi {WORD}"):
+        History(project.home).add(prompt)
+
+    assert project.json("sessions", *command, "--caller", "dpo")["sessions"] == ["a1", "a2"]
+    assert project.records("b1", Finished)[-1].value == SHARED
+    assert History(project.home).read() == ["Hi other"]
+    trace = project.json("sessions", "--deleted")
+    assert {(row["session"], row["by"]) for row in trace} == {("a1", "dpo"), ("a2", "dpo")}
+    assert not project.store.verify().problems
+    assert holders(project) == []
+
+
+def test_postgres_deletes_a_callers_sessions_or_none(project, database, monkeypatch):
+    monkeypatch.setenv("FLUX_HOME", str(project.home))
+    project.env["FLUX_STORE"] = database
+    with closing(open_store(database)) as store:
+        leases = fill(store)
+        close({"a1": leases.pop("a1")})
+        with pytest.raises(UserError, match="a2 is running"):
+            store.delete(["a1", "a2"], "dpo")
+        close(leases)
+        assert {row["session"] for row in project.json("sessions", "--of", "a")} == {"a1", "a2"}
+        assert project.json("sessions", "delete", "--of", "a")["sessions"] == ["a1", "a2"]
+        assert [info.session for info in store.runs()] == ["b1", "b2"]
+        assert store.records("b1", 1)[-2].value == SHARED
+        assert sorted(entry.session for entry in store.deletions()) == ["a1", "a2"]
+        assert not store.verify().problems
+        for table in ("strings", "records", "terms", "runs"):
+            assert WORD not in str(store._connection.rows(f"SELECT * FROM {table}"))
+
+
+def test_a_live_session_or_a_clean_up_stops_it_and_forks_are_named(project):
+    live = project.store.begin("live", opened("Hi", "tester"))
+    parked = project.run('flow f\n  now()\n  await "go"').session
+    tidy = project.run('flow f\n  scope\n    await "go"\n  finally\n    now()').session
+    for wrong in (["live"], [tidy], ["--of", "tester"], [], ["--of", ""], [parked, "--of", "x"]):
+        assert project.flux("sessions", "delete", *wrong).returncode == 2
+    assert parked in project.flux("sessions", "delete", parked, "--dry-run").stdout
+    assert len(project.store.runs()) == 3
+    fork = project.json("fork", parked, "--at", "now")["session"]
+    assert project.json("sessions", "delete", parked) == {"sessions": [parked], "forks": [fork]}
+    assert project.store.runs(parked) == []
+    live.release()
+
+
+def test_a_reader_is_reported_and_the_next_delete_finishes(project, monkeypatch):
+    monkeypatch.setattr(pruning, "_READERS_WAIT_SECONDS", 0)
+    close(fill(project.store))
+    with closing(sqlite3.connect(project.home / "journal.sqlite")) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM runs").fetchall()
+        with pytest.raises(JournalError, match="another program is reading"):
+            project.store.delete(["a1", "a2"], "dpo")
+    assert project.flux("sessions", "delete", "--of", "a").returncode == 0
+    assert holders(project) == []
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_a_program_deletes_a_session(project, is_on_disk):
+    flux = Flux(project.root, store=project.store if is_on_disk else None, environ=project.env)
+    session = asyncio.run(flux.run_flow(f"flow f\n  return {json.dumps(WORD)}")).session
+    assert flux.delete(session) == []
+    for gone in (flux.records, flux.delete):
+        with pytest.raises(UserError, match="no session"):
+            gone(session)
+    assert holders(project) == []
