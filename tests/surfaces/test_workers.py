@@ -17,6 +17,7 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from flux.exceptions import UserError
+from flux.host import crash_loops
 from flux.journal.records import Resumed, Started
 from flux.journal.stores.open_store import open_store
 from flux.services.apps import fire
@@ -117,6 +118,21 @@ def test_another_worker_finishes_the_run_of_a_killed_one_and_repeats_nothing(clu
         answered = client.post(f"/questions/{question['id']}", json={"value": "yes"})
     assert (answered.json()["status"], cluster.log()) == ("done", "12345")
     assert len(cluster.records(Started)) == 5
+
+
+def test_a_run_that_has_killed_three_workers_on_trial_is_set_aside(cluster):
+    async def play():
+        driver = await cluster.driver()
+        host = driver.host
+        run = host.start_flow(host.load(FLOW, "count.flux"), {}, options=driver.options)
+        for _ in range(crash_loops.MOST_DEATHS):
+            run.journal.append(Resumed("worker", host.workspace))
+            crash_loops.mark(run.journal, "trial")
+        async with worker_for(driver, 1, 0):
+            await driver.submit(run)
+            return await driver.outcome(run.journal.session, 1)
+
+    assert (asyncio.run(play()).error, cluster.log()) == (crash_loops.REASON, "")
 
 
 def test_a_worker_in_another_folder_runs_a_served_agent_with_its_callers_context(cluster):

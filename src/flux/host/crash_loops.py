@@ -85,8 +85,14 @@ def mark(journal: Journal, what: Mark) -> None:
         journal.append(Decided(f"{RECOVERY}{len(journal.records)}", what), sync=True)
 
 
+def end_trial(journal: Journal) -> None:
+    """Call it when a run stops for a fault of its own, which the process has survived."""
+    if suspicion_of(journal.records).deaths:
+        mark(journal, "stopped")
+
+
 class CrashLoops:
-    """Resumes a driver's runs at its start, so that a death can be laid to one of them."""
+    """Resumes the runs that a former process left, so that a death can be laid to one of them."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._host = driver, driver.host
@@ -95,24 +101,50 @@ class CrashLoops:
         self._unproven: dict[Key, asyncio.Event] = {}
         """The resumed runs that have yet to make progress."""
         self._trials: asyncio.Task[None] | None = None
+        self._watching: asyncio.Task[bool] | None = None
+        """A worker's trial."""
 
     async def recover(self, info: RunInfo) -> None:
-        """Resume the run, keep it for a trial, or set it aside."""
+        """As `resume`, but a run that cannot be resumed is only reported."""
         with self._reporting(info):
-            records = self._host.store.records(info.session, info.run)
-            if is_set_aside(records[-1]):
-                return
-            suspicion = suspicion_of(records)
-            if suspicion.deaths >= MOST_DEATHS:
-                self._set_aside(info, len(records))
-            elif suspicion.resumptions and self._driver.is_local:
-                self.suspects[info.session, info.run] = info, suspicion
-            else:
-                await self._resume(info)
+            await self.resume(info)
+
+    async def resume(self, info: RunInfo) -> None:
+        """Resume the run, keep it until `start_trials`, or set it aside."""
+        records = self._host.store.records(info.session, info.run)
+        if is_set_aside(records[-1]):
+            return
+        suspicion = suspicion_of(records)
+        if not (suspicion.resumptions and self._driver.is_local):
+            await self._resume(info)
+        elif suspicion.deaths >= MOST_DEATHS:
+            self._set_aside(info, len(records))
+        else:
+            self.suspects[info.session, info.run] = info, suspicion
 
     def start_trials(self) -> None:
-        if self.suspects:
+        if self.suspects and (self._trials is None or self._trials.done()):
             self._trials = asyncio.create_task(self._try_suspects())
+
+    async def admit(self, run: Run) -> bool:
+        """For a worker that has taken the run over: wait until it may go on, or set it aside."""
+        journal = run.journal
+        key, suspicion = (journal.session, journal.run), suspicion_of(journal.records)
+        if suspicion.deaths >= MOST_DEATHS:
+            journal.append(Closed("interrupted", error=REASON))
+            self._driver.give_up(journal.session, REASON)
+            return False
+        if suspicion.resumptions < 2:  # One of them is this worker's.
+            return True
+        if suspicion.survived and not suspicion.deaths:  # A likelier culprit may be on its way.
+            await asyncio.sleep(TRIAL_SECONDS / 10)
+        while self._watching and not self._watching.done():
+            if not await asyncio.shield(self._watching) and not suspicion.deaths:
+                return True
+        self._unproven[key] = asyncio.Event()
+        self._watching = asyncio.create_task(self._watch(run, suspicion))
+        mark(journal, "trial")
+        return True
 
     async def stop_trials(self) -> None:
         self.suspects.clear()
@@ -145,17 +177,25 @@ class CrashLoops:
                 if not is_trial:
                     await self._resume(info)
                     continue
-                run = await self._resume_on_trial(info)
-                seconds = TRIAL_SECONDS * 2 ** min(suspicion.survived, _MOST_DOUBLINGS)
-                if not await self._wait_for([key], seconds):
-                    async with run.tasks.joined():
-                        mark(run.journal, "survived")
-                    is_trial = False
+                is_trial = await self._watch(await self._resume_on_trial(info), suspicion)
+
+    async def _watch(self, run: Run, suspicion: Suspicion) -> bool:
+        """Whether the run was cleared during its trial."""
+        seconds = TRIAL_SECONDS * 2 ** min(suspicion.survived, _MOST_DOUBLINGS)
+        if await self._wait_for([(run.journal.session, run.journal.run)], seconds):
+            return True
+        async with run.tasks.joined():
+            mark(run.journal, "survived")
+        return False
 
     async def _resume(self, info: RunInfo) -> None:
         if self._driver.is_local:
             self._unproven[info.session, info.run] = asyncio.Event()
-        await self._driver.resume(info)
+        try:
+            await self._driver.resume(info)
+        except BaseException:
+            self.clear((info.session, info.run))
+            raise
 
     async def _resume_on_trial(self, info: RunInfo) -> Run:
         await self._host.prepare()

@@ -65,7 +65,7 @@ class Driver:
         """The runs that the store has failed, until they are resumed."""
         self._failures: Counter[tuple[str, int]] = Counter()
         self._retrying: asyncio.Task[None] | None = None
-        self._crash_loops = CrashLoops(self)
+        self.crash_loops = CrashLoops(self)
         self._is_draining = False
         host.observe(self._pass_on)
         self._served = host.store if isinstance(host.store, ServedStore) else None
@@ -85,12 +85,12 @@ class Driver:
         key = run.journal.session, run.journal.run
         live = self._live[key] = RunTask(run)
         self._failed.discard(key)
-        self._crash_loops.suspects.pop(key, None)
+        self.crash_loops.suspects.pop(key, None)
 
         def ended(task: asyncio.Task[Outcome]) -> None:
             if self._live.get(key) is live:
                 del self._live[key]
-                self._crash_loops.clear(key)
+                self.crash_loops.clear(key)
                 if run.journal.has_failed and not live.is_abandoned:
                     self._mark_failed(key)
                 else:
@@ -114,8 +114,8 @@ class Driver:
         for info in store.unfinished():
             is_here = info.status in ("running", "interrupted") and self.host.works_here(info)
             if is_here and store.opened(info.session, info.run).origin == self.origin:
-                await self._crash_loops.recover(info)
-        self._crash_loops.start_trials()
+                await self.crash_loops.recover(info)
+        self.crash_loops.start_trials()
 
     async def schedule(self, name: str, cron: str, spec: Object) -> bool:
         """Hand a schedule to the workers. Gives False if this process must keep it itself."""
@@ -164,7 +164,7 @@ class Driver:
             last = live.run.journal.records[-1]
             if isinstance(last, Closed) and last.status == "in_doubt" and live.run.options.hooks:
                 return  # It ends once a person has said what became of its call.
-        self._crash_loops.suspects.pop((session, run), None)
+        self.crash_loops.suspects.pop((session, run), None)
         due = record_cancel(self.host.store, session, run, by or self.host.caller, CANCELLED)
         if due and due.status == "running":
             await self._clean_up(due)
@@ -185,7 +185,7 @@ class Driver:
 
     async def drain(self, seconds: float) -> None:
         """Give the runs so long to end or park, and then abandon the rest."""
-        await self._crash_loops.stop_trials()
+        await self.crash_loops.stop_trials()
         self._is_draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -200,13 +200,13 @@ class Driver:
         live.run.tasks.has_deadline = True
         async with live.run.tasks.joined():
             if not live.task.done():
-                self._crash_loops.stopping(live.run.journal)
+                self.crash_loops.stopping(live.run.journal)
                 live.abandon()
         await asyncio.wait([live.task])
 
     def is_under_way(self, session: str, run: int) -> bool:
         """Whether a run that has not ended or parked will get further by itself."""
-        is_due = (session, run) in self._failed or (session, run) in self._crash_loops.suspects
+        is_due = (session, run) in self._failed or (session, run) in self.crash_loops.suspects
         return is_due or self.host.store.is_owned(session, run)
 
     def running_info(self, session: str, run: int) -> RunInfo | None:
@@ -272,7 +272,7 @@ class Driver:
             await self._between_polls(session, run, polls)
 
     def _pass_on(self, session: str, run: int, event: Event) -> None:
-        self._crash_loops.observe((session, run), event)
+        self.crash_loops.observe((session, run), event)
         if live := self._live.get((session, run)):
             for follower in live.followers:
                 if follower.qsize() < _MOST_BEHIND or isinstance(event, Record):

@@ -24,6 +24,7 @@ from flux.envelope.site import CallSite, Stopwatch
 from flux.exceptions import Denied, FluxError, RunError, Suspended
 from flux.fairness import give_way
 from flux.host.answers import Answer
+from flux.host.crash_loops import end_trial
 from flux.host.kinds import RunKind, Turn
 from flux.host.options import RunOptions
 from flux.host.registered_ops import RunRegistry
@@ -173,6 +174,7 @@ class Run:
                 raise
         except FluxError as error:
             # The journal, the record or the set-up is at fault, so the run stays open to resume.
+            end_trial(self.journal)
             return Outcome(self.journal.session, "failed", error=self.secrets.redact(str(error)))
         finally:
             self._has_stopped = True

@@ -13,7 +13,6 @@ from flux.journal.records import RequestKey
 from flux.journal.store import KeyUsed
 from flux.journal.stores.sqlite import SQLiteStore
 from flux.services import run_states
-from tests.support.postgres import database, postgres  # noqa: F401
 from tests.support.project import INTENT
 from tests.support.serving import started, until
 from tests.surfaces.server.test_http_api import (
@@ -106,9 +105,7 @@ def test_a_store_takes_a_key_once_whatever_a_server_saw_before(tmp_path, request
 
 
 def test_a_retry_after_postgresql_restarts_joins_the_run_that_the_503_named(
-    project,
-    postgres,  # noqa: F811
-    database,  # noqa: F811
+    project, postgres, database
 ):
     project.write(".flux/flows/wait.flux", WAITING)
     command = ["serve", "--bind", "127.0.0.1:0", "--no-auth", "--allow", "append"]

@@ -69,7 +69,7 @@ def restarts(project, count, *, is_orderly):
                 else:
                     await driver.recover()
                 if not is_orderly:
-                    if trials := driver._crash_loops._trials:
+                    if trials := driver.crash_loops._trials:
                         await trials
                     driver._live[session, 1].abandon()
                 await driver.drain(0)
@@ -89,3 +89,22 @@ def test_a_run_that_survives_its_trials_is_not_blamed_for_later_deaths(project, 
     records = restarts(project, 6, is_orderly=False)
     assert sum(isinstance(each, Resumed) for each in records) == 6
     assert not any(isinstance(each, Closed) for each in records)
+
+
+def test_a_worker_tries_its_suspects_one_at_a_time(project):
+    async def play():
+        async with project.host() as host:
+            await host.prepare()
+            loops = Driver(host, "worker").crash_loops
+            runs = [host.start_flow(host.load(SLEEPING, "f.flux"), {}) for _ in range(2)]
+            for run in runs * 2:
+                run.journal.append(Resumed("worker", host.workspace))
+            await loops.admit(runs[0])
+            second = asyncio.create_task(loops.admit(runs[1]))
+            await asyncio.sleep(0)
+            deaths = [crash_loops.suspicion_of(run.journal.records).deaths for run in runs]
+            loops.clear((runs[0].journal.session, 1))
+            assert await second
+            return deaths, crash_loops.suspicion_of(runs[1].journal.records).deaths
+
+    assert asyncio.run(play()) == ([1, 0], 1)

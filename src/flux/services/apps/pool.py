@@ -138,7 +138,8 @@ class Pool:
         if self._is_closed or info.status in ENDED:
             return False
         try:
-            await self._driver.resume(info)
+            await self._driver.crash_loops.resume(info)
+            self._driver.crash_loops.start_trials()
         except Owned:
             return False
         return True

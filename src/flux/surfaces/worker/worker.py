@@ -73,9 +73,10 @@ def worker_for(driver: Driver, most: int, drain_secs: float) -> Worker:
 
 
 async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
-    if (run := await _take(driver, ticket)) is None:
+    if (run := await _take(driver, ticket)) is None or not await _admit(driver, run, ticket):
         return
-    running = RunTask(run)
+    running, key = RunTask(run), (ticket.session, ticket.run)
+    running.task.add_done_callback(lambda task: driver.crash_loops.clear(key))
     try:
         await _beat_until(running.task, ticket)
     except asyncio.CancelledError:
@@ -83,12 +84,27 @@ async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
         if details and details.cancel_requested:
             running.task.cancel()
         else:
+            driver.crash_loops.stopping(run.journal)
             running.abandon()
         await _beat_until(running.task, ticket)
         raise
     if not isinstance(running.run.journal.records[-1], Closed):
         problem = running.task.result().error
         raise (JournalError if running.run.journal.has_failed else Divergence)(problem)
+
+
+async def _admit(driver: TemporalDriver, run: Run, ticket: Ticket) -> bool:
+    """False if the run is set aside. Unless it is admitted, it is let go."""
+    admitting, is_admitted = asyncio.create_task(driver.crash_loops.admit(run)), False
+    try:
+        await _beat_until(admitting, ticket)
+        is_admitted = admitting.result()
+        return is_admitted
+    finally:
+        if not is_admitted:
+            admitting.cancel()
+            driver.crash_loops.clear((ticket.session, ticket.run))
+            run.journal.release()
 
 
 async def _take(driver: TemporalDriver, ticket: Ticket) -> Run | None:
