@@ -110,7 +110,7 @@ async def _admit(driver: TemporalDriver, run: Run, ticket: Ticket) -> bool:
 async def _take(driver: TemporalDriver, ticket: Ticket) -> Run | None:
     """None once it has ended or parked. Whoever has resumed it by hand may yet let it drop."""
     store, key, force = driver.host.store, (ticket.session, ticket.run), activity.info().attempt > 1
-    if not any((info.session, info.run) == key for info in store.runs(ticket.session)):
+    if not any(info.run >= ticket.run for info in store.recent(ticket.session)):
         raise UserError("it is not in this store")
     while info := driver.running_info(*key):
         driver.host.check_workspace(info)
