@@ -107,6 +107,13 @@ def test_a_live_session_or_a_clean_up_stops_it_and_forks_are_named(project):
     live.release()
 
 
+def test_a_session_that_was_tampered_with_can_be_deleted(project):
+    session = project.run('flow f\n  await "go"').session
+    History(project.home).add("Hi")
+    project.store._db.execute("UPDATE records SET body = replace(body, 'go', 'no')")
+    assert project.json("sessions", "delete", session)["sessions"] == [session]
+
+
 def test_a_reader_is_reported_and_the_next_delete_finishes(project, monkeypatch):
     monkeypatch.setattr(pruning, "_READERS_WAIT_SECONDS", 0)
     close(fill(project.store))

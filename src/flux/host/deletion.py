@@ -15,6 +15,7 @@ from flux.journal import session_cache
 from flux.journal.cancel import check_no_clean_up
 from flux.journal.records import ENDED, Answered, Opened, Record, Snapshotted
 from flux.journal.store import Owned, RunInfo, Store
+from flux.journal.stores.chain import Tampered
 from flux.journal.stores.pruning import Pruned
 from flux.journal.undo_secrets import undo_secrets_of
 from flux.settings.config import PROMPT_HISTORY
@@ -49,7 +50,8 @@ def delete(store: Store, home: Path, sessions: Collection[str], by: str) -> list
         if store.is_owned(info.session, info.run):
             raise Owned(info.session)
         if info.status not in ENDED:
-            check_no_clean_up(store, info)
+            with suppress(Tampered):  # Such a run is never resumed, so it cannot clean up.
+                check_no_clean_up(store, info)
     forks = _descendants(store.forks(), sessions) if sessions else []
     _remove_copies(store, home, set(sessions))
     store.delete(sessions, by)
@@ -112,4 +114,5 @@ def _packs(store: Store, runs: Sequence[RunInfo]) -> set[str]:
 
 def _records(store: Store, runs: Sequence[RunInfo]) -> Iterator[Record]:
     for info in runs:
-        yield from store.records(info.session, info.run)
+        with suppress(Tampered):  # It must still be possible to delete it.
+            yield from store.records(info.session, info.run)
