@@ -10,7 +10,7 @@ import pytest
 
 from flux import offload
 from flux.envelope.diffs import diff, diff_off_loop
-from flux.exceptions import Suspended
+from flux.exceptions import InvalidValue, Suspended
 from flux.host.answers import Value
 from flux.interpreter import pure
 from flux.lang import effort
@@ -58,6 +58,15 @@ def test_quick_code_refuses_slow_work(source):
 def test_a_glance_at_a_large_value_is_quick(source):
     node = parse_expression(source)
     assert compile_expression(node, quick=True)(LARGE) == compile_expression(node)(LARGE)
+
+
+def test_adding_to_a_large_list_that_was_measured_is_quick_and_still_bounded():
+    add = compile_expression(parse_expression("concat(pages, [page])"), quick=True)
+    env = {"pages": [], "page": "x" * 60_000}
+    with pytest.raises(InvalidValue, match="64 MiB"):
+        while True:
+            env["pages"] = add(env)
+    assert len(env["pages"]) == 64 * 2**20 // 60_003
 
 
 @pytest.mark.parametrize("source", ['map([1], expr: "it")', 'regex_extract("aa", "a", all: true)'])

@@ -21,6 +21,8 @@ LONG_TEXT = MOST_ITEMS * CHARACTERS_PER_ITEM
 """A longer text is slow to split, or to parse as JSON."""
 QUICK_SECONDS = 0.005
 
+_FEW = 8
+_WORD = 2**30 - 1
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
@@ -35,7 +37,9 @@ def is_large(value: Json) -> bool:
     """Whether visiting all of it is slow. Finding that out never is."""
     if type(value) is str:
         return len(value) > LONG_TEXT
-    if not isinstance(value, (list, dict)) or known_size(value) <= 2 * MOST_ITEMS:
+    if not isinstance(value, (list, dict)):
+        return False
+    if len(value) > _FEW and known_size(value) <= 2 * MOST_ITEMS:
         return False
     left, containers = MOST_ITEMS, [value]
     for container in containers:
@@ -45,7 +49,8 @@ def is_large(value: Json) -> bool:
             if type(item) is str:
                 left -= len(item) // CHARACTERS_PER_ITEM
             elif type(item) is int:
-                left -= item.bit_length() >> 5
+                if not -_WORD < item < _WORD:
+                    left -= item.bit_length() >> 5
             elif isinstance(item, (list, dict)):
                 containers.append(item)
     return left < 0

@@ -19,7 +19,7 @@ from flux.lang.functions import FUNCTIONS
 from flux.lang.functions.costs import LONGEST_QUICK_FORMULA, is_timed, slow_test
 from flux.lang.functions.function import Input
 from flux.lang.interpolation import Hole, compile_template, split_template
-from flux.lang.limits import SAFE_BITS, Extent, bounded, measured
+from flux.lang.limits import SAFE_BITS, Extent, bounded, check_length, measured
 from flux.lang.semantics import (
     NUMBERS,
     OPERATORS,
@@ -241,12 +241,17 @@ def _refusal(message: str) -> Compiled:
 
 
 def _quick_add(a: Json, b: Json) -> Json:
-    if (type(a) is str) is not (type(b) is str) and is_large(b if type(a) is str else a):
+    if type(a) is str is type(b):
+        check_length(len(a) + len(b))
+        return a + b
+    if (type(a) is str and is_large(b)) or (type(b) is str and is_large(a)):
         raise TooSlow
     return add(a, b)
 
 
 def _quick_equal(a: Json, b: Json) -> bool:
+    if type(a) is str:
+        return bool(a == b)
     if isinstance(a, (list, dict)) and is_large_container(b) and is_large(a):
         raise TooSlow
     return equal(a, b)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import reduce
 
 from msgspec import Struct
 
@@ -10,7 +9,7 @@ from flux.lang.effort import TooSlow, is_large
 from flux.lang.limits import check_length
 from flux.lang.semantics import MISSING, follow, lookup, quickly
 from flux.regexes import lazy_regex
-from flux.values import Object, to_text
+from flux.values import Json, Object, to_text
 
 _PATH = r"\$?[A-Za-z_]\w*(?:(?:\.\w+)+\??)?"
 _BRACE = lazy_regex(rf"\{{\{{({_PATH})\}}\}}|\{{({_PATH})\}}|\{{\{{?|\}}", re.ASCII)
@@ -78,9 +77,10 @@ def compile_template(
     def fill(env: Object) -> str:
         pieces, size = [], 0
         for part in parts:
-            if quick and type(part) is Hole:
-                _check_effort(part, env)
-            piece = part if isinstance(part, str) else _filled(part, env, lenient, optional)
+            if isinstance(part, str):
+                piece = part
+            elif not quick or (piece := _quick_text(part, env)) is MISSING:
+                piece = _filled(part, env, lenient, optional)
             pieces.append(piece)
             size += len(piece)
             check_length(size)
@@ -89,12 +89,16 @@ def compile_template(
     return fill
 
 
-def _check_effort(hole: Hole, env: Object) -> None:
+def _quick_text(hole: Hole, env: Object) -> Json:
+    """The hole's text, or `MISSING` if it is null or leads nowhere. It may raise `TooSlow`."""
     value = env.get(hole.symbol)
-    if hole.path:
-        value = reduce(_quick_lookup, hole.path.split("."), value)
-    if isinstance(value, (list, dict)) and is_large(value):
+    for key in hole.path.split(".") if hole.path else ():
+        value = value.get(key) if type(value) is dict else _quick_lookup(value, key)
+    if type(value) is str:
+        return value
+    if is_large(value):
         raise TooSlow
+    return MISSING if value is None else to_text(value)
 
 
 def _filled(hole: Hole, env: Object, lenient: bool, optional: bool) -> str:

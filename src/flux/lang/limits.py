@@ -4,7 +4,8 @@ Whatever exists can therefore be compared, encoded or shown. While a value is bu
 counted in characters, which is quick and never too high; `check_size` counts bytes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import TypeAlias, TypeVar
 
 import msgspec
@@ -108,6 +109,16 @@ class Tally:
 
 def gather(items: Iterable[Json]) -> list[Json]:
     return bounded(list(map(Tally().add, items)))
+
+
+def joined(lists: Sequence[list[Json]]) -> list[Json]:
+    """Their items in one list, whose extent follows from theirs."""
+    extents = [_recent.extent(each) for each in lists]
+    size, depth = sum(size for size, _ in extents), max(depth for _, depth in extents)
+    items = list(chain.from_iterable(lists))
+    if size <= MAX_VALUE_BYTES:
+        _recent.keep(items, size - len(lists) + 1, depth)
+    return items
 
 
 def inherit_extent(part: Json, whole: Json) -> None:

@@ -10,8 +10,9 @@ from typing import TypeAlias
 from flux.lang.effort import MOST_ITEMS, is_large, is_large_container
 from flux.lang.functions.function import Function
 from flux.lang.functions.patterns import compile_pattern
+from flux.lang.limits import known_size
 from flux.regexes import lazy_regex
-from flux.values import Json
+from flux.values import MAX_VALUE_BYTES, Json
 
 SlowTest: TypeAlias = Callable[..., bool]
 """Takes a value for each of a function's inputs."""
@@ -32,14 +33,14 @@ def slow_test(function: Function) -> SlowTest | None:
     name = function.signature.name
     if name in _TESTS:
         return _TESTS[name]
-    paths = [index for index, each in enumerate(function.inputs) if each in ("path", "by")]
+    path = next((at for at, each in enumerate(function.inputs) if each in ("path", "by")), None)
 
     def visits_all(*values: Json) -> bool:
         for value in values:
             if value and is_large(value):
                 return True
         # A path is followed once for each item.
-        return bool(paths) and len(values[paths[0]] or "") > _LONGEST_QUICK_PATH
+        return path is not None and len(values[path] or "") > _LONGEST_QUICK_PATH
 
     return visits_all
 
@@ -55,7 +56,11 @@ def _copies(value: Json, *others: Json) -> bool:
 
 
 def _concat(values: list[Json]) -> bool:
-    return any(map(is_large_container, values))
+    if not all(type(value) is list for value in values):
+        return any(map(is_large_container, values))
+    # Lists that have been measured are only copied.
+    unmeasured = (value for value in values if known_size(value) > MAX_VALUE_BYTES)
+    return sum(map(len, values)) > _MOST_COPIED or any(map(is_large, unmeasured))
 
 
 def _regex(text: str, pattern: str, group: Json = 0, every: bool = False) -> bool:

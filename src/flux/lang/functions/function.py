@@ -13,10 +13,10 @@ from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 from msgspec import Struct
 
 from flux.exceptions import InvalidValue
-from flux.lang.limits import bounded, check_length, inherit_extent
+from flux.lang.limits import bounded, check_length, inherit_extent, known_size
 from flux.lang.semantics import describe, describe_types, is_number, json_type, normalise
 from flux.lang.signature import Signature, Slot
-from flux.values import Json, Object
+from flux.values import MAX_VALUE_BYTES, Json, Object
 
 Formula: TypeAlias = Callable[[Object], Json]
 """A parameter of this type takes an expression in a String, and receives it compiled."""
@@ -78,7 +78,8 @@ class Function(Struct, frozen=True):
         elif isinstance(result, str):
             check_length(len(result))
         elif isinstance(result, (list, dict)):
-            bounded(result)
+            if known_size(result) > MAX_VALUE_BYTES:
+                bounded(result)
         elif is_number(result):
             return normalise(result)
         return result

@@ -1,11 +1,9 @@
 """Functions of text. One that can multiply its input works out the size before it builds."""
 
-from itertools import chain
-
 from flux.exceptions import InvalidValue
 from flux.lang.functions.function import pure
 from flux.lang.functions.items import check_count
-from flux.lang.limits import check_length
+from flux.lang.limits import check_length, joined
 from flux.lang.semantics import describe
 from flux.values import Json, to_text
 
@@ -74,7 +72,7 @@ def contains(s: str, sub: str) -> bool:
 def concat(*values: Json) -> Json:
     """The values joined as one text, or as one list if all of them are lists."""
     if values and all(isinstance(value, list) for value in values):
-        return list(chain.from_iterable(values))
+        return joined(values)
     return "".join(map(to_text, values))
 
 
