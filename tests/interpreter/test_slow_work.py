@@ -36,9 +36,10 @@ LARGE = {
 @pytest.mark.parametrize(
     "source",
     [
-        *(f"{name}(xs)" for name in ("sort", "dedupe", "sum", "min", "join", "all", "concat")),
+        *(f"{name}(xs)" for name in ("sort", "dedupe", "sum", "min", "join", "all")),
         *(f"{name}(text)" for name in ("split", "upper", "html_to_markdown", "url_segment")),
         *("flatten(nested)", "keys(object)", "has([1], xs)", 'parse(text, as: "json")'),
+        'concat(xs, "")',
         *("xs == ys", "xs != ys", '"" + xs', '"{xs}"', '"{holder.text.0}"', "holder.text[0]"),
         'map([1], expr: "sort(v)", vars: {v: repeat("x", 100000)})',
         "map([1], expr: \"split(repeat('x,', 100000))\")",
