@@ -45,6 +45,7 @@ from flux.integrations.mcp.plugins import Plugins
 from flux.interpreter.flows import check_inputs
 from flux.journal.journal import Journal
 from flux.journal.records import MODEL_CALL, Closed, Opened, Remote, Resumed, Subject, now_ms
+from flux.journal.run_states import RunStates
 from flux.journal.store import Lease, Repeated, RunInfo, Store, check_unused
 from flux.journal.stores.memory import MemoryStore
 from flux.journal.stores.open_store import open_store
@@ -142,7 +143,7 @@ class Host:
             self.secrets.register("FLUX_STORE", password)
         self.secrets.register_all(secrets or {})
         self.default_model = self.register_model(model) or config.model
-        self.warm_journals = WarmJournals()
+        self.warm_journals, self.run_states = WarmJournals(), RunStates()
         self._is_described = False
         self._observers: list[Observer] = []
         self._kinds: dict[str, RunOptions] = {}
@@ -220,6 +221,7 @@ class Host:
 
         for session in sessions:
             self.warm_journals.forget(session)
+            self.run_states.forget(session)
         return delete(self.store, self._home, sessions, by)
 
     @property

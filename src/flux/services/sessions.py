@@ -26,7 +26,6 @@ from flux.journal.records import ENDED, RequestKey
 from flux.journal.store import Owned, Repeated, RunInfo
 from flux.journal.views.run_state import RunState
 from flux.media import File, files_in
-from flux.services.run_states import RunStates
 from flux.values import digest
 
 if TYPE_CHECKING:
@@ -74,7 +73,6 @@ class Sessions:
     def __init__(self, driver: Driver, show_tool_details: bool = False) -> None:
         self._show_tool_details = show_tool_details
         self.driver, self.host, self.store = driver, driver.host, driver.host.store
-        self._states = RunStates()
         self.agent = driver.options.agent
         """The Python agent that is served, if it is not the coding agent."""
         self._preparing, self._preparations = asyncio.Lock(), 0
@@ -97,7 +95,7 @@ class Sessions:
         return self.store.recent(session) if session and session.isprintable() else []
 
     def state(self, session: str, run: int) -> RunState:
-        return self._states.read(self.store, session, run)
+        return self.host.run_states.read(self.store, session, run)
 
     def owned(self, principal: Principal, session: str, *, every: bool = False) -> list[RunInfo]:
         """The `recent` runs of a session of the principal's, or `every` one."""
@@ -268,7 +266,6 @@ class Sessions:
             await self.driver.cancel(session, info.run, by)
         if any(info.status not in ENDED for info in self.owned(principal, session)):
             raise Busy(session)
-        self._states.forget(session)
         self.host.erase([session], by)
 
     async def submit(self, run: Run, skip: int = 0) -> RunHandle:

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from flux.host.answers import Value
 from flux.host.host import Host
-from flux.journal import warm_journals
+from flux.journal import run_states, warm_journals
 from flux.journal.records import RequestKey
 from flux.journal.store import KeyUsed
 from flux.journal.stores.sqlite import SQLiteStore
-from flux.services import run_states
 from tests.support.project import INTENT
 from tests.support.serving import started, until
 from tests.surfaces.server.test_http_api import (

@@ -1,11 +1,15 @@
 """A bounded cache of runs' states, so that a request reads only the records that are new."""
 
-from typing import cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
 
 from flux.exceptions import UserError
 from flux.journal.records import Opened, ends_run
 from flux.journal.store import Store
-from flux.journal.views.run_state import RunState
+
+if TYPE_CHECKING:
+    from flux.journal.views.run_state import RunState
 
 FEWEST_RECORDS = 20
 """A shorter run is as quickly read whole."""
@@ -18,6 +22,8 @@ class RunStates:
 
     def read(self, store: Store, session: str, run: int) -> RunState:
         """The run's state as it stands in the store. It holds good until the caller next awaits."""
+        from flux.journal.views.run_state import RunState  # Only a service loads it.
+
         state = self._kept.pop((session, run), None)
         records = store.records(session, run, state.count - 1) if state else []
         if state is None or records[:1] != [state.last]:  # A deleted session's id may be reused.
