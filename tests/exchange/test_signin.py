@@ -4,9 +4,9 @@ from contextlib import aclosing
 
 import pytest
 
-from flux.auth.code_flow import Issuer as Client
 from flux.auth.code_flow import challenge_of
 from flux.auth.identity import Identity, LoginState
+from flux.auth.sign_in_settings import Issuer as Client
 from flux.auth.tickets import Tickets
 from flux.net.proxies import configured_network
 from tests.support.exchange import cookies_set_by, exchange
