@@ -63,3 +63,10 @@ def test_the_stores_hold_every_kind_of_record_and_replay(tmp_path):
 
     found = [asyncio.run(kinds(folder)) for folder in FORMATS.iterdir()]
     assert set().union(*found) == set(get_args(Record))
+
+
+def test_the_seals_of_format_2_still_verify(project):
+    """`2` is `1-commands`, migrated, with a rotated key and two copies of its session."""
+    project.env["FLUX_STORE"] = str(shutil.copytree(FORMATS / "2", project.folder / "sealed"))
+    verdict = project.json("verify")
+    assert (verdict["problems"], verdict["records"]) == ([], 3 * verdict["unsealed"])

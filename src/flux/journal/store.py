@@ -1,13 +1,15 @@
 """The `Store` protocol. A run has one owner at a time, and only its owner appends."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flux.exceptions import UserError
+from flux.exceptions import JournalError, UserError
 from flux.journal.records import ENDED, Closed, Opened, Record, RequestKey, Resumed
 
 UNFINISHED = f"status NOT IN ({', '.join(map(repr, sorted(ENDED)))})"
@@ -66,6 +68,24 @@ def check_unused(store: "Store", request: RequestKey | None) -> None:
 class Deleted(UserError):
     def __init__(self) -> None:
         super().__init__("that has been delivered before, and its session has been deleted")
+
+
+class Unverified(JournalError):
+    """What was read cannot be trusted: it differs from its seal, or the seal's key is missing."""
+
+
+@contextmanager
+def skipping_unverified() -> Iterator[None]:
+    """For work that goes through many runs: one that fails its seals must not stop the others."""
+    try:
+        yield
+    except Unverified as error:
+        _warn_once(str(error))
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(problem: str) -> None:
+    logging.getLogger("flux").warning("a run is left out, since it is not verified: %s", problem)
 
 
 def next_run(session: str, earlier: Sequence[RunInfo], opened: Opened) -> RunInfo:

@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from flux.journal.records import Record
-from flux.journal.store import RunInfo
-from flux.journal.stores.keys import Keys, Unverified
+from flux.journal.store import RunInfo, Unverified
+from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Damaged, hashes_in, unpack
 from flux.journal.stores.tables import PAGE, Row, Tables
 from flux.values import hash_bytes

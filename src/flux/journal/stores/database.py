@@ -19,7 +19,8 @@ from flux.journal.stores.serialization import Damaged, unpack
 from flux.journal.stores.tables import Row
 from flux.journal.stores.wal import file_size
 
-FAULTS = (sqlite3.Error, OSError, Damaged)
+FAULTS = (sqlite3.Error, OSError, Damaged, UnicodeDecodeError)
+"""The last comes from an error of SQLite's that quotes a damaged schema."""
 BUSY_SECONDS = 60
 PACKED = "CAST(body AS BLOB), CAST(refs AS BLOB)"
 """The columns that `unpack` takes. As bytes, a body that is not UTF-8 is found damaged there."""
@@ -148,7 +149,10 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
 
 def explain(error: Exception, verb: str, file: Path) -> JournalError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if isinstance(error, Damaged) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    if isinstance(error, Damaged | UnicodeDecodeError) or code in (
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_NOTADB,
+    ):
         return JournalError(
             f"cannot {verb} the store {file}, which is damaged: {error}."
             " Restore it from a backup, or move it away to start a new one"

@@ -9,14 +9,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from flux.exceptions import JournalError
+from flux.journal.store import Unverified
 from flux.values import hash_bytes
 
 _KEY_BYTES, _ID_BYTES, _MAC_BYTES = 32, 4, 16
-
-
-class Unverified(JournalError):
-    """What was read cannot be trusted: it differs from its seal, or the seal's key is missing."""
 
 
 class MissingKey(Unverified):

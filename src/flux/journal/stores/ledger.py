@@ -80,7 +80,7 @@ def deletions(tables: Tables) -> list[Entry]:
 def first_problem(tables: Tables, shard: int) -> str | None:
     previous, tip = b"", None
     query = f"SELECT seal, tip, {_COLUMNS} FROM ledger WHERE {_IN_SHARD} ORDER BY position"
-    for number, row in enumerate(tables.stream(query, *_bounds(shard))):
+    for number, row in enumerate(tables.stream(query, *bounds(shard))):
         seal, tip, entry = row[0], row[1], Entry(*row[2:])
         if entry.position != shard * _SPAN + number:
             return f"entry {number} was removed"
@@ -96,7 +96,7 @@ def _append(tables: Tables, shard: int, entry: Entry) -> int:
     tables.lock_ledger(shard)
     last = tables.rows(
         f"SELECT position, seal, tip FROM ledger WHERE {_IN_SHARD} ORDER BY position DESC LIMIT 1",
-        *_bounds(shard),
+        *bounds(shard),
     )
     position, seal, tip = last[0] if last else (shard * _SPAN, b"", None)
     try:
@@ -114,7 +114,8 @@ def _append(tables: Tables, shard: int, entry: Entry) -> int:
     return int(position + 1)
 
 
-def _bounds(shard: int) -> tuple[int, int]:
+def bounds(shard: int) -> tuple[int, int]:
+    """The shard's first position, and the one after its last."""
     return shard * _SPAN, (shard + 1) * _SPAN
 
 

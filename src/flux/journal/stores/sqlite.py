@@ -26,14 +26,22 @@ if TYPE_CHECKING:
 _ID = "(SELECT id FROM runs WHERE session = ? AND run = ?)"
 _FENCED_INSERT = "INSERT INTO records SELECT id, ?, ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
 _KEEP_STRING = "INSERT OR IGNORE INTO strings VALUES (?, ?)"
-_SET_HEAD = "UPDATE runs SET length = ?, last = ?, seal = ? WHERE id = ?"
+_INSERT_AND_MOVE_HEAD = "INSERT INTO appends VALUES (?, ?, ?, ?, ?, ?, ?)"
+_APPENDS = """
+CREATE TEMP VIEW appends (position, body, refs, seal, head, run, epoch) AS VALUES (0,0,0,0,0,0,0);
+CREATE TEMP TRIGGER append INSTEAD OF INSERT ON appends
+WHEN (SELECT epoch FROM runs WHERE id = NEW.run) = NEW.epoch BEGIN
+    INSERT INTO records VALUES (NEW.run, NEW.position, NEW.body, NEW.refs, NEW.seal);
+    UPDATE runs SET length = NEW.position + 1, last = NEW.seal, seal = NEW.head WHERE id = NEW.run;
+END"""
+"""Makes a record and its run's new head one statement, which is quicker than a transaction."""
 _ALWAYS_INDEXED = (Resumed, Closed, Answered)
 
 
 class SQLiteStore:
     def __init__(self, folder: Path, *, checked: bool = True) -> None:
         self._file = folder / "journal.sqlite"
-        self.keys, self._checked = Keys(folder, str(self._file)), checked
+        self.keys, self.checked = Keys(folder, str(self._file)), checked
         self._locks = folder / "locks"
         self._erasure_due = self._locks / "erasure-due"
         """It exists while deleted text may remain in the store's files."""
@@ -43,6 +51,7 @@ class SQLiteStore:
         with self._translating_errors("open"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._db = database.connect(self._file, self.keys, checked=checked)
+            self._db.executescript(_APPENDS)
             self._tables = database.SQLiteTables(self._db, self.keys)
             self._log = WriteAheadLog(self._db)
             self._locks.mkdir(mode=0o700, exist_ok=True)
@@ -66,7 +75,7 @@ class SQLiteStore:
                 assert row is not None
                 lock = self._lock(session, info.run, on_failure)
                 lease = _Lease(self, lock, 1, chain.Head(row, info, entry))
-                lease.write(opened, pack(opened), index.terms_of(opened), sync=True)
+                lease.write(opened, pack(opened), index.terms_of(opened))
             on_failure.pop_all()
         return lease
 
@@ -107,7 +116,7 @@ class SQLiteStore:
 
     def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
         with self._translating_errors("read"), database.snapshot(self._db):
-            return chain.read(self._tables, session, run, skip, most, checked=self._checked)
+            return chain.read(self._tables, session, run, skip, most, checked=self.checked)
 
     def runs(self, prefix: str = "") -> list[RunInfo]:
         return self._runs("session BETWEEN ? AND ?", prefix, prefix + "\U0010ffff")
@@ -248,26 +257,25 @@ class _Lease(Struct, eq=False):
         terms = index.terms_of(record)
         self.store._mutex.acquire()
         try:  # Not `_translating_errors`, whose generator every step would pay for.
-            sync = sync or self.store._db.in_transaction
-            is_indexed = isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms)
-            if sync or strings or is_indexed:
+            if strings or isinstance(record, _ALWAYS_INDEXED) or not self.indexed.issuperset(terms):
                 with self.store._transaction(sync=sync and not later):
-                    self.write(record, packed, terms, sync=sync)
+                    self.write(record, packed, terms)
                 self.indexed.update(terms)
             else:  # One statement, which commits itself.
-                self.store._set_sync(sync)
+                self.store._set_sync(sync and not later)
                 self.store._log.checkpoint_if_due()
-                self.head = self._insert(self.info, body, references)
+                moves_head = sync or self.store._db.in_transaction
+                self.head = self._insert(self.info, body, references, moves_head=moves_head)
         except database.FAULTS as error:
             raise database.explain(error, "write to", self.store._file) from error
         finally:
             self.store._mutex.release()
 
-    def write(self, record: Record, packed: Packed, terms: list[index.Term], *, sync: bool) -> None:
+    def write(self, record: Record, packed: Packed, terms: list[index.Term]) -> None:
         """The record and all that goes with it, in the caller's transaction."""
         db, (body, references, strings) = self.store._db, packed
         info = self.info.after(record) if isinstance(record, Resumed | Closed) else self.info
-        head = self._insert(info, body, references)
+        head = self._insert(info, body, references, moves_head=True)
         if strings:
             db.executemany(_KEEP_STRING, strings.items())
         index.add(db, head.row, info, record, [term for term in terms if term not in self.indexed])
@@ -277,18 +285,26 @@ class _Lease(Struct, eq=False):
                 "UPDATE runs SET status = ?, workspace = ?, updated = ? WHERE id = ?",
                 (info.status, info.workspace, info.updated, head.row),
             )
-        if sync or info is not self.info:
-            db.execute(_SET_HEAD, (head.length, head.last, head.seal(self.store.keys), head.row))
         self.head = head
 
     def release(self) -> None:
         if self.lock:
             self.lock.close()
 
-    def _insert(self, info: RunInfo, body: str, references: str | None) -> chain.Head:
+    def _insert(
+        self, info: RunInfo, body: str, references: str | None, *, moves_head: bool
+    ) -> chain.Head:
         encoded = references.encode() if references else None
         head = self.head.after(self.store.keys, info, body.encode(), encoded)
-        row = (self.head.length, body, references, head.last, head.row, self.epoch)
-        if not self.store._db.execute(_FENCED_INSERT, row).rowcount:
+        db, row = self.store._db, (self.head.length, body, references, head.last)
+        if moves_head:
+            before = db.total_changes  # An insert into a view has no count of rows.
+            db.execute(
+                _INSERT_AND_MOVE_HEAD, (*row, head.seal(self.store.keys), head.row, self.epoch)
+            )
+            is_owner = db.total_changes > before
+        else:
+            is_owner = db.execute(_FENCED_INSERT, (*row, head.row, self.epoch)).rowcount > 0
+        if not is_owner:
             raise JournalError(f"another process has taken over session {info.session}")
         return head

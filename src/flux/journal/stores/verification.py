@@ -1,23 +1,28 @@
 """Checks a store, or one session, against its seals. Memory does not grow with the store."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 
 from flux.journal.records import Opened, Resumed
+from flux.journal.store import Unverified
 from flux.journal.stores import chain, index, ledger
-from flux.journal.stores.keys import Unverified
 from flux.journal.stores.serialization import Damaged
 from flux.journal.stores.tables import Tables
 
 _MOST_PROBLEMS = 20
 _DELETED = """EXISTS (SELECT 1 FROM ledger AS later
     WHERE later.kind = 'deleted' AND later.session = {0}.session AND later.position > {0}.{1})"""
-_REMOVED = f"""SELECT session, run FROM ledger WHERE kind = 'run' AND NOT EXISTS (
+_REMOVED = f"""SELECT session, run FROM ledger
+WHERE position >= ? AND position < ? AND {{}} AND kind = 'run' AND NOT EXISTS (
     SELECT 1 FROM runs
     WHERE runs.session = ledger.session AND runs.run = ledger.run AND entry = ledger.position
-) AND NOT {_DELETED.format("ledger", "position")}"""
-_PUT_BACK = f"SELECT session, run FROM runs WHERE {_DELETED.format('runs', 'entry')}"
+) AND NOT {_DELETED.format("ledger", "position")} LIMIT {_MOST_PROBLEMS}"""
+_PUT_BACK = f"""SELECT session, run FROM runs
+WHERE {{}} AND {_DELETED.format("runs", "entry")} LIMIT {_MOST_PROBLEMS}"""
+_INDEXED = """SELECT DISTINCT run, kind, term FROM ({}) AS found
+WHERE run IN (SELECT id FROM runs WHERE unsealed = 0)"""
 
 
 class Verdict(Struct):
@@ -28,48 +33,40 @@ class Verdict(Struct):
     records: int = 0
     unsealed: int = 0  # How many of the records are older than the seals.
 
+    def report(self, problem: str) -> None:
+        if len(self.problems) < _MOST_PROBLEMS and problem not in self.problems:
+            self.problems.append(problem)
+
 
 def verify(tables: Tables, session: str | None) -> Verdict:
     """Call it in a transaction that sees one state of the store."""
-    verdict = Verdict()
+    verdict, index_sum = Verdict(), 0
     only, values = ("true", []) if session is None else ("session = ?", [session])
-
-    def report(problem: str) -> None:
-        if len(verdict.problems) < _MOST_PROBLEMS and problem not in verdict.problems:
-            verdict.problems.append(problem)
-
-    def attempt(check: Callable[[], int]) -> int:
-        try:
-            return check()
-        except Unverified as error:
-            report(str(error))
-            return 0
-
-    def check_run() -> int:
-        return _check_run(tables, chain.Head.of(row, tables.keys), verdict)
-
-    def check_ledger() -> int:
-        for shard in range(ledger.SHARDS) if session is None else [ledger.shard_of(session)]:
-            if problem := ledger.first_problem(tables, shard):
-                report(f"part {shard} of the ledger of runs: {problem}")
-        return 0
-
-    expected = 0
     query = f"SELECT {chain.HEAD} FROM runs WHERE {only} ORDER BY session, run"
-    for row in tables.stream(query, *values):  # noqa: B007
-        expected += attempt(check_run)
-    for query, what in ((_REMOVED, "was removed"), (_PUT_BACK, "was deleted, and put back")):
-        for name, run in tables.rows(f"{query} AND {only} LIMIT {_MOST_PROBLEMS}", *values):
-            report(f"session {name}, run {run}: the whole run {what}")
-    attempt(check_ledger)
-    indexed = tables.stream(
-        f"SELECT DISTINCT run, kind, term FROM ({tables.index}) AS found"
-        f" WHERE run IN (SELECT id FROM runs WHERE unsealed = 0 AND {only})",
-        *values,
-    )
-    if not verdict.problems and sum(map(hash, indexed)) != expected:
-        report("the search index differs from the records, so a search may miss a session")
+    for row in tables.stream(query, *values):
+        with _reporting(verdict):
+            index_sum += _check_run(tables, chain.Head.of(row, tables.keys), verdict)
+    for shard in range(ledger.SHARDS) if session is None else [ledger.shard_of(session)]:
+        for name, run in tables.rows(_REMOVED.format(only), *ledger.bounds(shard), *values):
+            verdict.report(f"session {name}, run {run}: the whole run was removed")
+        with _reporting(verdict):
+            if problem := ledger.first_problem(tables, shard):
+                verdict.report(f"part {shard} of the ledger of runs: {problem}")
+    for name, run in tables.rows(_PUT_BACK.format(only), *values):
+        verdict.report(f"session {name}, run {run}: the run was deleted, and has been put back")
+    if session is None and not verdict.problems:
+        rows = tables.stream(_INDEXED.format(tables.index))
+        if sum(map(hash, rows)) != index_sum:  # Python salts the hashes anew in each process.
+            verdict.report("the search index differs from the records, so a search may be wrong")
     return verdict
+
+
+@contextmanager
+def _reporting(verdict: Verdict) -> Iterator[None]:
+    try:
+        yield
+    except Unverified as error:
+        verdict.report(str(error))
 
 
 def _check_run(tables: Tables, head: chain.Head, verdict: Verdict) -> int:

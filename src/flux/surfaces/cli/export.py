@@ -9,17 +9,25 @@ from flux.envelope.secret_files import register_secret_files
 from flux.exceptions import UserError
 from flux.host.host import Host
 from flux.journal.records import Opened, Resumed
+from flux.journal.store import RunInfo
+from flux.journal.stores.verification import Verdict
 from flux.journal.views import queries
-from flux.present.terminal import err, escaped_json
+from flux.present.terminal import err
 from flux.secrets.registry import Secrets
 from flux.settings.config import load_config
 from flux.settings.file_io import replace_text
+from flux.surfaces.cli.audit import audited, summary
 from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import CliContext, context_options
 from flux.surfaces.report.page import page
-from flux.surfaces.report.redacting import redacted
+from flux.surfaces.report.public_chain import Chain, lines_of
 from flux.surfaces.report.summary import report
 from flux.system.local import LocalSystem
+
+_MASKED_AGAIN = (
+    "warning: secrets that were not known when it ran have been masked,"
+    " so the export does not match a head that `flux verify` printed"
+)
 
 
 @click.command()
@@ -37,22 +45,33 @@ def export(context: CliContext, session: str, output: Path) -> None:
     suffix = output.suffix.lower()
     if suffix not in (".html", ".jsonl"):
         raise UserError(f"cannot export to {output}: the name must end in .html or .jsonl")
-    store, infos = context.store, context.session(session)
+    with audited(context, session) as (infos, verdict):
+        replace_text(output, _text(context, infos, verdict, is_page=suffix == ".html"))
+        err(f"wrote {output}")
+
+
+def _text(context: CliContext, infos: list[RunInfo], verdict: Verdict, *, is_page: bool) -> str:
+    store = context.store
     runs = [
         (queries.live_status(store, info), store.records(info.session, info.run)) for info in infos
     ]
     starts = [each for _, records in runs for each in records if isinstance(each, Opened | Resumed)]
     secrets = asyncio.run(_secrets(context, starts))
-    if suffix == ".html":
-        text = page(report(infos[0].session, runs, secrets, context.config().settings.prices))
-    else:
-        text = "".join(
-            escaped_json(queries.describe(redacted(record, secrets)) | {"run": number}) + "\n"
-            for number, (_, records) in enumerate(runs, 1)
-            for record in records
-        )
-    replace_text(output, text)
-    err(f"wrote {output}")
+    if is_page:
+        shown = report(infos[0].session, runs, secrets, context.config().settings.prices)
+        shown["facts"]["Seals"] = summary(verdict)
+        if verdict.problems:
+            shown["statuses"] = [("failed", "not verified"), *shown["statuses"]]
+        return page(shown)
+    stored = [records for _, records in runs]
+    lines = list(lines_of(stored, secrets))
+    if not verdict.problems:  # A chain would vouch for a forgery.
+        if lines != list(lines_of(stored, Secrets())):
+            err(_MASKED_AGAIN, "yellow")
+        chain = Chain()
+        lines = [chain.add(line) for line in lines]
+        err(f"head: {chain.head()}", "dim")
+    return "".join(f"{line}\n" for line in lines)
 
 
 async def _secrets(context: CliContext, starts: list[Opened | Resumed]) -> Secrets:

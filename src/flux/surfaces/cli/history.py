@@ -4,12 +4,14 @@ import click
 
 from flux.exceptions import UserError
 from flux.journal import records as r
+from flux.journal.store import RunInfo, Store, skipping_unverified
 from flux.journal.views import queries
 from flux.journal.views.by_step import step_of
 from flux.present import summaries
 from flux.present.requests import open_requests, show_request
 from flux.present.terminal import err, one_line, out, out_json
 from flux.present.timeline import Filter, Timeline
+from flux.surfaces.cli.audit import audited
 from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import count, suggestion
@@ -39,7 +41,20 @@ def show(
     as_json: bool,
 ) -> None:
     """Show what happened in a session, a line for each step."""
-    store, runs = context.existing_store, context.session(session)
+    wanted = Filter(kinds, ops, step and step.rstrip("/"), errors)
+    with audited(context, session) as (runs, _):
+        _show(context.store, runs, number, wanted, everything=everything, as_json=as_json)
+
+
+def _show(
+    store: Store,
+    runs: list[RunInfo],
+    number: int | None,
+    wanted: Filter,
+    *,
+    everything: bool,
+    as_json: bool,
+) -> None:
     if number is not None and not 1 <= number <= len(runs):
         raise UserError(f"there is no run {number}: the session has {count(len(runs), 'run')}")
     timelines = [
@@ -47,7 +62,6 @@ def show(
         for info in runs
         if number in (None, info.run)
     ]
-    wanted = Filter(kinds, ops, step and step.rstrip("/"), errors)
     _check(wanted, [record for timeline in timelines for record in timeline.records])
     if as_json:
         out_json(
@@ -83,12 +97,11 @@ def _check(wanted: Filter, records: list[r.Record]) -> None:
 @context_options
 def approvals(context: CliContext, as_json: bool) -> None:
     """List all that waits for a person: approvals, questions and doubts."""
-    waiting = [
-        (info, number, asked)
-        for info in sorted(context.existing_store.runs(), key=lambda info: info.updated)
-        if info.status not in r.ENDED
-        for number, asked in open_requests(context.store.records(info.session, info.run)).items()
-    ]
+    waiting = []
+    for info in sorted(context.existing_store.unfinished(), key=lambda info: info.updated):
+        with skipping_unverified():
+            requests = open_requests(context.store.records(info.session, info.run))
+            waiting += [(info, number, asked) for number, asked in requests.items()]
     if as_json:
         out_json(
             [

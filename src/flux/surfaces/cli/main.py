@@ -22,6 +22,7 @@ _COMMANDS = {
     "sessions": "sessions.sessions",
     "show": "history.show",
     "export": "export.export",
+    "verify": "verify.verify",
     "approvals": "history.approvals",
     "ops": "ops_policy.ops",
     "policy": "ops_policy.policy",

@@ -74,6 +74,8 @@ class CliContext:
         if caller is not None and not caller.strip():
             raise UserError("--caller needs a name")
         self.caller = caller or os_user()
+        self.checks_seals = True
+        """False for a command that reports on the seals itself. Set it before using `store`."""
         try:
             self.workspace = Path.cwd()
             str(self.workspace).encode()
@@ -82,7 +84,7 @@ class CliContext:
 
     @cached_property
     def store(self) -> SQLiteStore | PostgresStore:
-        store = open_store(self.store_url or self.store_folder)
+        store = open_store(self.store_url or self.store_folder, checked=self.checks_seals)
         click.get_current_context().call_on_close(store.close)
         return store
 

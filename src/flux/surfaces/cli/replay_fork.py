@@ -23,6 +23,7 @@ from flux.present import summaries
 from flux.present.terminal import err
 from flux.settings.config import load_config
 from flux.settings.file_io import read_text
+from flux.surfaces.cli.audit import audit, summary, unsealed_note
 from flux.surfaces.cli.completion import session_argument
 from flux.surfaces.cli.options import (
     CliContext,
@@ -61,7 +62,13 @@ def replay(
 
     With --edit, it tells whether new source would have made the last run's very steps.
     """
-    runs = chosen_runs(context.session(session), number)
+    every, verdict = audit(context, session)
+    if verdict.problems:
+        refused = Outcome(every[0].session if every else session, "failed", error=summary(verdict))
+        return print_outcome(refused, as_json=as_json, is_turn=False)
+    if verdict.unsealed:
+        err(unsealed_note(verdict), "dim")
+    runs = chosen_runs(every, number)
     shown = [info for info in runs if info.mode != "undo"] or runs
     secrets = Accounts(load_config(context.home, context.workspace), os.environ).secrets
     for info in shown[-1:] if edit else runs:

@@ -58,7 +58,7 @@ class PostgresStore:
         self._url, self.password = url, settings_of(url).get("password") or None
         self.name = without_password(url)
         home = Path(os.environ.get("FLUX_HOME") or "~/.flux").expanduser().resolve()
-        self.keys, self._checked = Keys(home, self.name), checked
+        self.keys, self.checked = Keys(home, self.name), checked
         self._mutex = threading.RLock()
         self._connection: Connection | None = None
         self._is_atomic = False
@@ -72,7 +72,9 @@ class PostgresStore:
             deletions.check_not_repeated(connection, session, opened)
             info = replace(info, title=storable(info.title), caller=storable(info.caller))
             entry = ledger.add(connection, "run", session, info.run)
-            check_unused(self, opened.request)  # Under the ledger's lock, which every start takes.
+            if opened.request:  # Two starts with one key may be in different sessions.
+                db.execute("SELECT pg_advisory_xact_lock(hashtext(%s), 3)", [opened.request.key])
+            check_unused(self, opened.request)
             ((row,),) = db.execute(
                 f"INSERT INTO runs (epoch, owner, entry, {chain.INFO})"
                 f" VALUES (1{', %s' * 11}) RETURNING id",
@@ -200,7 +202,7 @@ class PostgresStore:
 
     def _records(self, session: str, run: int, skip: int, most: int | None) -> list[Record]:
         with self._using("read") as connection:
-            return chain.read(connection, session, run, skip, most, checked=self._checked)
+            return chain.read(connection, session, run, skip, most, checked=self.checked)
 
     @contextmanager
     def _using(self, verb: str, leased: Connection | None = None) -> Iterator[Connection]:
