@@ -25,6 +25,7 @@ from benchmarks import (
     redaction,
     remote,
     sdk,
+    seals,
     secret_files,
     server,
     streams,
@@ -77,6 +78,7 @@ OTHERS: Benchmarks = {
     "docs": docs.measure,
     "lsp": lsp.measure,
     "export": export.measure,
+    "verify": seals.measure,
 }
 BENCHMARKS = HEADLINE | OTHERS
 

@@ -88,7 +88,7 @@ def test_an_older_flux_that_has_the_store_open_can_add_nothing(old):
     location, connect = old
     with connect() as db, closing(open_store(location)) as store:
         hashes = ", '{}'" if "://" in str(location) else ""
-        with pytest.raises((sqlite3.Error, psycopg.Error), match="5 columns|not-null"):
+        with pytest.raises((sqlite3.Error, psycopg.Error), match=r"5 columns|not-null"):
             db.execute(f"INSERT INTO records SELECT id, 999, '', NULL{hashes} FROM runs")
         assert store.verify().problems == []
 

@@ -94,7 +94,7 @@ def test_each_kind_of_change_is_named(place):
 def test_a_new_run_does_not_cover_up_one_that_was_removed(place):
     place.sql(remove_run(3) + "DELETE FROM ledger WHERE session = 's2'")
     place.store.begin("s2", OPENED).release()
-    assert "could not be checked" in place.store.verify("s2").problems[0]
+    assert "could not be checked" in place.store.verify().problems[0]
 
 
 def test_a_synced_record_of_a_crashed_run_cannot_be_cut_off(place):
@@ -138,6 +138,14 @@ def test_a_rotated_key_checks_old_seals_and_a_missing_one_loses_nothing(place):
     file.write_bytes(f"\ufeff{old.upper()}\r\n\r\n {new} \r\n".encode())
     with closing(open_store(place.location)) as store:
         assert store.verify().problems == []
+
+
+def test_after_a_key_is_lost_a_new_one_seals_new_sessions(place):
+    place.store.keys.file.unlink()
+    with closing(open_store(place.location)) as store:
+        store.rotate_key("ann")
+        store.begin("s3", OPENED).release()
+        assert (store.verify("s3").problems, bool(store.verify("s1").problems)) == ([], True)
 
 
 def test_a_long_run_is_read_whole_from_any_record(tmp_path):

@@ -21,7 +21,7 @@ from flux.host.run import Outcome, Run, outcome_of
 from flux.journal.cancel import record_cancel
 from flux.journal.records import Closed, Record
 from flux.journal.served_store import ServedStore
-from flux.journal.store import Owned, RunInfo
+from flux.journal.store import Owned, RunInfo, skipping_unverified
 from flux.journal.suspending import pause
 from flux.values import Object
 
@@ -113,8 +113,9 @@ class Driver:
         store = self.host.store
         for info in store.unfinished():
             is_here = info.status in ("running", "interrupted") and self.host.works_here(info)
-            if is_here and store.opened(info.session, info.run).origin == self.origin:
-                await self.crash_loops.recover(info)
+            with skipping_unverified():
+                if is_here and store.opened(info.session, info.run).origin == self.origin:
+                    await self.crash_loops.recover(info)
         self.crash_loops.start_trials()
 
     async def schedule(self, name: str, cron: str, spec: Object) -> bool:

@@ -18,7 +18,7 @@ from flux.exceptions import FluxError
 from flux.fairness import paced
 from flux.http import Principal
 from flux.journal.records import Closed, now_ms
-from flux.journal.store import Owned, RunInfo
+from flux.journal.store import Owned, RunInfo, skipping_unverified
 from flux.services import waiting
 from flux.services.sessions import Sessions
 from flux.values import Object
@@ -77,11 +77,12 @@ class RequestWatcher:
         store, known, is_limited = self._sessions.store, self._requests, False
         parked: dict[RunInfo, list[Object]] = {}
         async for info in paced(store.unfinished()):
-            if info.status in _PARKED:
-                parked[info] = known[info] if info in known else self._read(info)
-                is_limited = is_limited or any("expires_at" in each for each in parked[info])
-            elif not is_limited:
-                is_limited = store.opened(info.session, info.run).approval_ms is not None
+            with skipping_unverified():
+                if info.status in _PARKED:
+                    parked[info] = known[info] if info in known else self._read(info)
+                    is_limited = is_limited or any("expires_at" in each for each in parked[info])
+                elif not is_limited:
+                    is_limited = store.opened(info.session, info.run).approval_ms is not None
         self._requests = parked
         live = []
         for info, requests in parked.items():

@@ -19,7 +19,7 @@ from flux.fairness import paced
 from flux.host.answers import Answer, Resolution, Value
 from flux.http import Principal
 from flux.journal.records import Approval, Asked, Doubt, Opened, Question, RequestKey
-from flux.journal.store import Owned, RunInfo
+from flux.journal.store import Owned, RunInfo, skipping_unverified
 from flux.journal.views.queries import describe_request
 from flux.journal.views.run_state import RunState
 from flux.services.sessions import Busy, Mismatch, NotFound, RunHandle, Sessions
@@ -62,10 +62,11 @@ def shown_to(sessions: Sessions, principal: Principal, request: Object) -> Objec
 async def visible(sessions: Sessions, principal: Principal) -> AsyncIterator[Waiting]:
     """The requests that the principal may see and that have not expired, oldest run first."""
     async for info in paced(sessions.store.unfinished()):
-        if _sees(sessions, principal, info.session, as_approver=info.status != "awaiting"):
-            for each in _waiting_in(sessions, principal, info):
-                if not has_expired(each.opened, each.asked):
-                    yield each
+        with skipping_unverified():
+            if _sees(sessions, principal, info.session, as_approver=info.status != "awaiting"):
+                for each in _waiting_in(sessions, principal, info):
+                    if not has_expired(each.opened, each.asked):
+                        yield each
 
 
 async def listed(sessions: Sessions, principal: Principal, kind: str) -> list[Object]:

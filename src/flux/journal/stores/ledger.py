@@ -77,12 +77,16 @@ def deletions(tables: Tables) -> list[Entry]:
     return [Entry(*row) for row in tables.rows(f"{query} ORDER BY at, position", REQUEST)]
 
 
-def first_problem(tables: Tables, shard: int) -> str | None:
-    previous, tip = b"", None
+def first_problem(tables: Tables, shard: int, since: int | None = None) -> str | None:
+    """What is wrong with the shard, or with its entries from the position `since` on."""
+    first, end = bounds(shard)
+    since = since or first
+    before = tables.rows("SELECT seal FROM ledger WHERE position = ?", since - 1)
+    previous, tip = before[0][0] if before else b"", None
     query = f"SELECT seal, tip, {_COLUMNS} FROM ledger WHERE {_IN_SHARD} ORDER BY position"
-    for number, row in enumerate(tables.stream(query, *bounds(shard))):
+    for number, row in enumerate(tables.stream(query, since, end), since - first):
         seal, tip, entry = row[0], row[1], Entry(*row[2:])
-        if entry.position != shard * _SPAN + number:
+        if entry.position != first + number:
             return f"entry {number} was removed"
         if not tables.keys.matches(seal, _message(entry, previous)):
             return f"entry {number} was changed or added"

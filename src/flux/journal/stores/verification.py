@@ -40,17 +40,20 @@ class Verdict(Struct):
 
 def verify(tables: Tables, session: str | None) -> Verdict:
     """Call it in a transaction that sees one state of the store."""
-    verdict, index_sum = Verdict(), 0
+    verdict, index_sum, since = Verdict(), 0, None
     only, values = ("true", []) if session is None else ("session = ?", [session])
     query = f"SELECT {chain.HEAD} FROM runs WHERE {only} ORDER BY session, run"
     for row in tables.stream(query, *values):
         with _reporting(verdict):
-            index_sum += _check_run(tables, chain.Head.of(row, tables.keys), verdict)
+            head = chain.Head.of(row, tables.keys)
+            if session is not None and head.info.run == 1:
+                since = head.entry  # What the ledger had before the session began is not about it.
+            index_sum += _check_run(tables, head, verdict)
     for shard in range(ledger.SHARDS) if session is None else [ledger.shard_of(session)]:
         for name, run in tables.rows(_REMOVED.format(only), *ledger.bounds(shard), *values):
             verdict.report(f"session {name}, run {run}: the whole run was removed")
         with _reporting(verdict):
-            if problem := ledger.first_problem(tables, shard):
+            if problem := ledger.first_problem(tables, shard, since):
                 verdict.report(f"part {shard} of the ledger of runs: {problem}")
     for name, run in tables.rows(_PUT_BACK.format(only), *values):
         verdict.report(f"session {name}, run {run}: the run was deleted, and has been put back")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flux.journal import records as r
-from flux.journal.store import Store
+from flux.journal.store import Store, skipping_unverified
 from flux.journal.views.queries import undone
 
 
@@ -32,8 +32,9 @@ def _family(store: Store, origin: r.Origin) -> list[str]:
     infos = {info.session: info for info in store.runs() if info.run == origin.run}
 
     def root_of(session: str) -> str:
-        while session in infos and (parent := store.opened(session, origin.run).forked_from):
-            session = parent.session
+        with skipping_unverified():
+            while session in infos and (parent := store.opened(session, origin.run).forked_from):
+                session = parent.session
         return session
 
     root = root_of(origin.session)

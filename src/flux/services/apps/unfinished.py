@@ -8,7 +8,7 @@ from flux.host.host import Host
 from flux.host.kinds import AppMessage
 from flux.journal.journal import unanswered
 from flux.journal.records import Asked, Cause, Question
-from flux.journal.store import RunInfo
+from flux.journal.store import RunInfo, skipping_unverified
 from flux.ops.apps import asked_on
 
 
@@ -61,6 +61,8 @@ class Waiting:
                     yield run, asked
 
     def _cause(self, session: str, run: int) -> Cause | None:
-        opened = self._host.store.opened(session, run)
-        is_ours = (opened.origin, opened.workspace) == (self._origin, self._host.workspace)
-        return opened.cause if is_ours else None
+        with skipping_unverified():
+            opened = self._host.store.opened(session, run)
+            is_ours = (opened.origin, opened.workspace) == (self._origin, self._host.workspace)
+            return opened.cause if is_ours else None
+        return None

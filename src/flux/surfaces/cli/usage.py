@@ -6,6 +6,7 @@ from datetime import datetime
 import click
 
 from flux.journal.records import MODEL_CALL, Finished
+from flux.journal.store import skipping_unverified
 from flux.journal.stores.index import Query
 from flux.journal.views.queries import paid_in_session
 from flux.present.terminal import err, out_json, out_table
@@ -51,5 +52,6 @@ def _calls(context: CliContext, session: str | None) -> Iterator[tuple[str, Fini
         else {context.session(session)[0].session}
     )
     for name in chosen:
-        runs = [store.records(info.session, info.run) for info in store.runs(name)]
-        yield from ((name, call) for call in paid_in_session(runs))
+        with skipping_unverified():
+            runs = [store.records(info.session, info.run) for info in store.runs(name)]
+            yield from ((name, call) for call in paid_in_session(runs))

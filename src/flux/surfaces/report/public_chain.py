@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from flux.exceptions import InvalidValue, UserError
 from flux.journal.records import ENDED, Record
 from flux.journal.views.queries import describe
+from flux.lang.semantics import from_json
 from flux.present.terminal import escaped_json
 from flux.secrets.registry import Secrets
 from flux.surfaces.report.redacting import redacted
-from flux.values import from_json, hash_bytes
+from flux.values import hash_bytes
 
 _LINE = re.compile(r'(\{.*),"chain":"([0-9a-f]{64})"\}')
 _HEAD = re.compile(r"(\d{1,9})((?:\.\d{1,9}-\d{1,9})*):[0-9a-f]{64}")
