@@ -209,7 +209,9 @@ def test_a_secret_that_was_cut_from_a_saved_file_is_a_mask_in_its_diff(project):
 def test_the_records_are_those_of_show_and_whole_where_the_page_cuts(project):
     project.run("flow f(text: String)\n  return text", {"text": "é\u2028" + "x" * 70_000})
     lines = export(project, "RUN.JSONL").read_text().splitlines()
-    assert list(map(json.loads, lines)) == project.json("show", "last")
+    records = list(map(json.loads, lines))
+    assert all(record.pop("chain") for record in records)
+    assert records == project.json("show", "last")
     result = rows(export(project))[-1]["parts"]["result"]
     assert result.endswith("x\n… cut at 64,000 of 70,002 characters") and len(result) < 64_100
 
