@@ -28,6 +28,7 @@ from benchmarks import (
     seals,
     secret_files,
     server,
+    server_store,
     streams,
     tui,
 )
@@ -71,6 +72,8 @@ OTHERS: Benchmarks = {
     "serve-slow-work": server.measure_slow_work,
     "serve-turns": server.measure_turns,
     "serve-agent": server.measure_agent_turns,
+    "serve-postgres": server_store.measure_postgres,
+    "serve-stalled": server_store.measure_stalled,
     "serve-parked": server.measure_parked,
     "serve-answers": server.measure_answers,
     "connectors": connectors.measure,

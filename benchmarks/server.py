@@ -233,7 +233,9 @@ def bearer(file: Path) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def _served(bench: Bench, provider: Provider, *flags: str) -> AsyncIterator[Server]:
+async def _served(
+    bench: Bench, provider: Provider, *flags: str, store: str = ""
+) -> AsyncIterator[Server]:
     site = web.Application()
     site.router.add_post("/chat/completions", provider.reply)
     runner = web.AppRunner(site)
@@ -242,6 +244,7 @@ async def _served(bench: Bench, provider: Provider, *flags: str) -> AsyncIterato
     environment = {
         "PATH": os.environ["PATH"],
         "FLUX_HOME": str(bench.home),
+        "FLUX_STORE": store,
         "OPENAI_API_KEY": "benchmark-key-0123456789",
         "OPENAI_BASE_URL": f"http://127.0.0.1:{runner.addresses[0][1]}",
     }
@@ -250,7 +253,7 @@ async def _served(bench: Bench, provider: Provider, *flags: str) -> AsyncIterato
         [*command, *flags], cwd=bench.workspace, env=environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            url = re.search(r"http://[\d.:]+", process.stderr.readline())[0]
+            url = re.search(r"http://[\d.:]+", await asyncio.to_thread(process.stderr.readline))[0]
             unlimited = aiohttp.TCPConnector(limit=0)
             headers = bearer(bench.home / "server.token")
             async with aiohttp.ClientSession(url, connector=unlimited, headers=headers) as http:

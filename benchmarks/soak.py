@@ -1,6 +1,7 @@
-"""`python -m benchmarks.soak MINUTES`: a server that is badly treated for long does not grow.
+"""`python -m benchmarks.soak MINUTES [postgres]`: a server that is badly treated for long does not grow.
 
 Each turn's input is a script for the stand-in provider, with a word for each call that it gets.
+The store is paused twice, and PostgreSQL is also restarted.
 """
 
 import asyncio
@@ -11,14 +12,18 @@ import re
 import sys
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
 from benchmarks.measuring import Bench, Sample, expect, scratch_bench
 from benchmarks.server import TOKEN, Provider, Server, _chunk, _served
-from flux.journal.stores.sqlite import SQLiteStore
+from benchmarks.server_store import postgres, write_lock
+from flux.journal.stores.open_store import open_store
+from tests.support.postgres import Postgres
 
 TURNS_A_SECOND, MOST_AT_ONCE, SAMPLES = 8, 32, 20
 WARM_UP = 6
@@ -28,6 +33,7 @@ STALL_SECONDS = 300
 """After which the server itself gives up on a silent provider."""
 COMMANDS = {"echo": "echo Hello", "sleep": "sleep 900 & sleep 900"}
 FAULTS = ("429", "500", "drop", "garbage")
+Outage = Callable[[], AbstractContextManager[None]]
 
 
 class Scripted(Provider):
@@ -117,6 +123,26 @@ class Clients:
     async def vanished(self) -> None:
         await self._ended(await self._leave("text"))
 
+    async def outage(self, outage: Outage) -> None:
+        """Turns are under way as the store goes away, and more arrive. Each that began ends."""
+
+        async def refused() -> None:
+            async with self._server.http.post("/webhook", json={"input": self._input()}) as reply:
+                expect("a request during an outage", reply.status, 503)
+
+        begun = await asyncio.gather(*(self._leave("text") for _ in range(8)))
+        with outage():
+            await asyncio.gather(self._health(503), *(refused() for _ in range(8)))
+        await self._health(200)
+        await asyncio.gather(*map(self._ended, begun))
+
+    async def _health(self, status: int) -> None:
+        while True:
+            async with self._server.http.get("/health") as response:
+                if response.status == status:
+                    return
+            await asyncio.sleep(0.1)
+
     def _input(self, *script: str) -> str:
         name = f"turn-{len(self._provider.scripts)}"
         self._provider.scripts[name] = list(script)
@@ -183,16 +209,18 @@ async def _load(clients: Clients, seconds: float) -> int:
     return turns
 
 
-async def _soak(bench: Bench, seconds: float) -> list[Sample]:
+async def _soak(bench: Bench, seconds: float, store: str, outages: list[Outage]) -> list[Sample]:
     """A sample is taken when the turns before it are over, so that it shows what they left."""
     provider, samples, turns = Scripted(), [], 0
-    async with _served(bench, provider) as server:
+    async with _served(bench, provider, store=store) as server:
         # Left unread, the pipe of the server's log would fill, and stop it.
         log = os.open(f"/proc/{server._pid}/fd/2", os.O_RDONLY | os.O_NONBLOCK)
         asyncio.get_running_loop().add_reader(log, lambda: os.write(2, os.read(log, 65536)))
         clients = Clients(server, provider)
         stalled = await clients._leave("stall" if seconds > STALL_SECONDS else "text")
-        for _ in range(SAMPLES):
+        for number in range(SAMPLES):
+            for outage in outages if number in (WARM_UP - 1, SAMPLES - WARM_UP) else ():
+                await asyncio.wait_for(clients.outage(outage), 60)
             turns += await _load(clients, seconds / SAMPLES)
             samples.append(_sample(server, bench.workspace.resolve()))
             print(f"{turns:6} turns", samples[-1], flush=True)
@@ -202,11 +230,25 @@ async def _soak(bench: Bench, seconds: float) -> list[Sample]:
     return samples
 
 
-def main(minutes: float) -> None:
+@contextmanager
+def _stopped(server: Postgres) -> Iterator[None]:
+    server.stop()
+    try:
+        yield
+    finally:
+        server.start()
+
+
+def main(minutes: float, on_postgres: bool) -> None:
     random.seed(0)
-    with scratch_bench(sys.executable) as bench:
-        samples = asyncio.run(_soak(bench, minutes * 60))[WARM_UP:]
-        with closing(SQLiteStore(bench.home)) as store:
+    with scratch_bench(sys.executable) as bench, ExitStack() as stack:
+        url, outages = "", [partial(write_lock, bench.home)]
+        if on_postgres:
+            server = stack.enter_context(postgres())
+            url, outages = server.new_database(), [server.paused, partial(_stopped, server)]
+        samples = asyncio.run(_soak(bench, minutes * 60, url, outages))[WARM_UP:]
+        os.environ["FLUX_HOME"] = str(bench.home)  # It holds the store's key.
+        with closing(open_store(url or bench.home)) as store:
             unfinished = Counter(info.status for info in store.unfinished())
     print("Unfinished runs:", dict(unfinished))
     expect("the runs that have neither ended nor parked", unfinished["running"], 0)
@@ -219,4 +261,4 @@ def main(minutes: float) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]))
+    main(float(sys.argv[1]), sys.argv[2:] == ["postgres"])
