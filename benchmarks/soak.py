@@ -1,4 +1,4 @@
-"""`python -m benchmarks.soak MINUTES [postgres]`: a server that is badly treated for long does not grow.
+"""`python -m benchmarks.soak MINUTES [postgres]`: a badly treated server does not grow.
 
 Each turn's input is a script for the stand-in provider, with a word for each call that it gets.
 The store is paused twice, and PostgreSQL is also restarted.

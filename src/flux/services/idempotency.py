@@ -46,7 +46,8 @@ async def once(sessions: Sessions, key: RequestKey | None, work: Work) -> RunHan
 async def rejoin(sessions: Sessions, handle: RunHandle) -> None:
     """Resume a run that nobody is working on, as when the server that took it has died."""
     driver, (session, run, _) = sessions.driver, handle
-    if (info := driver.running_info(session, run)) and not sessions.is_running(info):
+    # In this order: another server may end the run, and let it go, between the two reads.
+    if not driver.is_under_way(session, run) and (info := driver.running_info(session, run)):
         with suppress(Owned):
             sessions.host.check_workspace(info)
             await driver.resume(info)

@@ -1,7 +1,7 @@
 """The sessions of a service: each has one owner, and its turns never overlap.
 
-Nothing is awaited between looking at a session and recording its next step, so of two requests
-that race, the second sees what the first did.
+Nothing is awaited between looking at a session and recording its next step, and a request has
+the store to itself until it awaits. So of two that race, the second sees what the first did.
 """
 
 from __future__ import annotations
