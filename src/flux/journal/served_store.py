@@ -333,7 +333,7 @@ class _Lease:
     def info(self) -> RunInfo:
         return self._writer.lease.info
 
-    def append(self, record: Record, *, sync: bool) -> None:
+    def append(self, record: Record, *, sync: bool, later: bool = False) -> None:
         store, job = self._store, Append(self._writer, record, sync)
         if self._writer.failure:
             raise self._writer.failure
