@@ -4,13 +4,16 @@ import random
 import shutil
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import psycopg
 import pytest
+from msgspec.structs import replace
 
 from flux.exceptions import JournalError
-from flux.journal.records import Closed, Decided, Finished, Opened, now_ms
+from flux.journal.records import Closed, Decided, Finished, Opened, RequestKey, now_ms
+from flux.journal.store import KeyUsed
 from flux.journal.stores.index import Query
 from flux.journal.stores.keys import MissingKey
 from flux.journal.stores.open_store import open_store
@@ -146,6 +149,25 @@ def test_after_a_key_is_lost_a_new_one_seals_new_sessions(place):
         store.rotate_key("ann")
         store.begin("s3", OPENED).release()
         assert (store.verify("s3").problems, bool(store.verify("s1").problems)) == ([], True)
+
+
+def test_one_idempotency_key_begins_one_run_though_the_sessions_differ(database):
+    opened = replace(OPENED, request=RequestKey("key", "body"))
+    waiting = "SELECT FROM pg_locks WHERE NOT granted"
+    with (
+        closing(open_store(database)) as first,
+        closing(open_store(database)) as second,
+        psycopg.connect(database, autocommit=True) as db,
+        ThreadPoolExecutor() as pool,
+    ):
+        with first.atomically():
+            first.begin("s1", opened)
+            racing = pool.submit(second.begin, "s2", opened)
+            while not (racing.done() or db.execute(waiting).rowcount):
+                wait([racing], 0.01)
+        with pytest.raises(KeyUsed):
+            racing.result()
+        assert first.verify().problems == []
 
 
 def test_a_long_run_is_read_whole_from_any_record(tmp_path):

@@ -54,7 +54,9 @@ class Waiting:
             )
             if run.is_message or is_elsewhere or run.info.status == "running":
                 continue
-            records = self._host.store.records(*run.key)
+            records = []
+            with skipping_unverified():
+                records = self._host.store.records(*run.key)
             for asked in unanswered(records):
                 is_question = isinstance(asked.request, Question)
                 if is_question and asked_on(records[0], asked) == message.channel:
