@@ -167,7 +167,7 @@ def _turns(bench: Bench, rate_title: str, cpu_title: str, *flags: str) -> list[R
 
     rate, cpu = asyncio.run(load())
     return [
-        Row(rate_title, "a second", rate, target=Target(100, at_least=True)),
+        Row(rate_title, "a second", rate, target=Target(300, at_least=True)),
         Row(cpu_title, "ms", cpu),
     ]
 

@@ -138,6 +138,11 @@ class Driver:
         live.followers.append(queue)
         return _drained(queue, live.followers)
 
+    def live_records(self, session: str, run: int) -> list[Record]:
+        """Those of a run under way in this process, in a list that grows with it; or else none."""
+        live = self._live.get((session, run))
+        return live.run.journal.records if live else []
+
     async def outcome(self, session: str, run: int, skip: int = 0) -> Outcome:
         """Once it has ended or parked. Giving up on waiting does not cancel it.
 

@@ -6,6 +6,7 @@ Only the agent itself speaks. What a sub-agent or a summary says never passes fo
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import cast
 
 from flux.envelope.services import Event
 from flux.exceptions import FluxError, JournalError
@@ -110,9 +111,15 @@ async def result_of(sessions: Sessions, caller: Principal, handle: RunHandle) ->
     """Once the run has ended or parked."""
     session, run, skip = handle
     try:
+        records = sessions.driver.live_records(session, run)
         outcome = await sessions.driver.outcome(session, run, skip)
-        now = sessions.state(session, run)
-        earlier, records = _earlier(sessions, handle, now), sessions.store.records(*handle)
+        if records and not skip and isinstance(records[-1], Closed):  # No need to read it back.
+            now = RunState(cast(Opened, records[0]))
+            for record in records[1:]:
+                now.take(record)
+        else:
+            now, records = sessions.state(session, run), sessions.store.records(*handle)
+        earlier = _earlier(sessions, handle, now)
     except JournalError as error:
         problem = f"run {run} of session {session} is on record, and goes on when it can ({error})"
         raise Unfinished(session, run, problem) from None
