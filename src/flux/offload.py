@@ -2,7 +2,7 @@
 
 A thread would not do: it competes with the event loop for the GIL, and nothing can stop it. Here a
 thread only moves the pickled call and its result, and releases the GIL at each frame. A helper gets
-none of Flux's secrets from the environment, and ends when Flux does.
+none of Flux's secrets from the environment, imports only what is installed, and ends with Flux.
 """
 
 import asyncio
@@ -27,16 +27,14 @@ MAX_HELPERS = 16
 
 _MOST_IDLE = 2
 _INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
-_MAIN = (
-    "import sys; sys.path[:] = sys.argv[2:]; import flux.offload as o; o.serve(int(sys.argv[1]))"
-)
+_MAIN = "import sys; sys.path += sys.argv[2:]; import flux.offload as o; o.serve(int(sys.argv[1]))"
 
 _Helper = subprocess.Popen[bytes]
 
 
 async def offload(function: Callable[..., T], *arguments: object) -> T:
     """What a module's function returns for these arguments. A `FluxError` of its is raised here."""
-    if _pool.is_off:
+    if _pool.is_off or not _has_interpreter():
         return function(*arguments)
     job = _Job(function, arguments)
     try:
@@ -52,6 +50,22 @@ async def offload(function: Callable[..., T], *arguments: object) -> T:
 def use_no_helpers() -> None:
     """For a process that has one job, and limits on its time and memory that must cover it all."""
     _pool.is_off = True
+
+
+def _has_interpreter() -> bool:
+    """Not in a frozen or embedded program, where `sys.executable` would start that program."""
+    name = os.path.basename(sys.executable or "").lower()
+    return name.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
+
+
+def _package_folders() -> list[str]:
+    """Where packages are installed. The rest of `sys.path` may be the workspace."""
+    import msgspec
+
+    own = [os.path.dirname(__file__), *msgspec.__path__]
+    installed = [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    folders = map(os.path.abspath, [*map(os.path.dirname, own), *installed])
+    return list(dict.fromkeys(folders))
 
 
 class _Pool:
@@ -71,7 +85,7 @@ class _Pool:
                 _end(helper)
             return helper
         return subprocess.Popen(
-            [sys.executable, "-P", "-c", _MAIN, str(os.getpid()), *map(os.path.abspath, sys.path)],
+            [sys.executable, "-P", "-S", "-c", _MAIN, str(os.getpid()), *_package_folders()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

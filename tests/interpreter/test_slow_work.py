@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import dedent, indent
@@ -16,6 +17,7 @@ from flux.interpreter import pure
 from flux.lang import effort
 from flux.lang.effort import TooSlow
 from flux.lang.evaluate import compile_expression
+from flux.lang.functions.markup import to_markdown
 from flux.lang.parser import parse_expression
 from flux.secrets.registry import Secrets
 from flux.system.base import Contents
@@ -159,6 +161,24 @@ def test_a_helper_has_no_secrets_and_its_death_is_no_error_of_the_flow(monkeypat
     monkeypatch.setenv("SOME_API_KEY", "a-secret-value")
     offload._pool.close()
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("entry", ["", "{}"])
+def test_a_helper_imports_nothing_from_the_workspace(tmp_path, monkeypatch, entry):
+    for name in ("pickle", "msgspec", "markdownify", "lxml"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry.format(tmp_path), *sys.path])
+    offload._pool.close()
+    assert asyncio.run(offload.offload(to_markdown, "<b>a</b>")) == "**a**"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("frozen", True), ("executable", "/opt/uwsgi"), ("executable", None)]
+)
+def test_a_frozen_or_embedded_program_is_not_started_again_as_a_helper(monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    assert asyncio.run(offload.offload(os.getpid)) == os.getpid()
 
 
 def test_a_diff_that_is_slow_to_make_lets_the_loop_run_and_is_the_same():
