@@ -14,13 +14,17 @@ import httpx2
 import pytest
 from msgspec.structs import replace
 from temporalio import activity
+from temporalio.testing import ActivityEnvironment
 from temporalio.worker import Worker
 
 from flux.exceptions import UserError
 from flux.host import crash_loops
-from flux.journal.records import Resumed, Started
+from flux.host.driver import Driver
+from flux.journal.records import Closed, Resumed, Started
+from flux.journal.store_thread import Writer
 from flux.journal.stores.open_store import open_store
 from flux.services.apps import fire
+from flux.surfaces.worker import worker
 from flux.surfaces.worker.driver import TemporalDriver
 from flux.surfaces.worker.worker import worker_for
 from flux.surfaces.worker.workflows import DRIVE, RunWorkflow, Ticket, connect
@@ -167,7 +171,7 @@ def test_a_paused_worker_that_wakes_has_lost_its_run_and_repeats_nothing(cluster
 
 def test_a_schedule_fires_on_a_worker_and_a_cancellation_reaches_it(cluster):
     app = cluster.project.write("tick.flux", APP)
-    submitter, worker = cluster.start("app", "run", app), cluster.start("worker")
+    submitter, working = cluster.start("app", "run", app), cluster.start("worker")
     until(lambda: cluster.log())
     submitter.terminate()
     assert submitter.wait() == 0
@@ -175,15 +179,51 @@ def test_a_schedule_fires_on_a_worker_and_a_cancellation_reaches_it(cluster):
     async def cancel_one():
         driver = await cluster.driver()
         session = cluster.store.unfinished()[0].session
-        await driver.cancel(session, 1)
-        return cluster.store.runs(session)[0].status
+        await driver.cancel(session, 1, "ana")
+        return cluster.store.records(session, 1)[-1]
 
-    assert asyncio.run(cancel_one()) == "cancelled"
-    assert ("!" in cluster.log(), worker.poll()) == (True, None)
+    closed = asyncio.run(cancel_one())
+    assert (closed.status, closed.by) == ("cancelled", "ana")
+    assert ("!" in cluster.log(), working.poll()) == (True, None)
 
 
 def begin(driver, source='flow a\n  append(path: "log", content: "1")\n'):
     return driver.host.start_flow(driver.host.load(source, "a.flux"), {})
+
+
+def test_a_worker_that_stops_while_a_run_ends_records_nothing_after_the_end(project, monkeypatch):
+    is_ending, may_end, append = threading.Event(), threading.Event(), Writer.append
+
+    def held(writer, record, *how):
+        if isinstance(record, Closed):
+            is_ending.set()
+            may_end.wait()
+        append(writer, record, *how)
+
+    async def main():
+        async with project.host() as host, host.serving():
+            await host.prepare()
+            driver, environment = Driver(host, "worker"), ActivityEnvironment()
+
+            async def take(*_):
+                run = begin(driver, "flow a\n  1\n")
+                for _ in range(2):
+                    run.journal.append(Resumed("worker", host.workspace))
+                return run
+
+            monkeypatch.setattr(worker, "_take", take)
+            driving = asyncio.create_task(environment.run(worker._drive, driver, Ticket("", 1, 9)))
+            await asyncio.to_thread(is_ending.wait)
+            environment.cancel(activity.ActivityCancellationDetails(worker_shutdown=True))
+            for _ in range(20):
+                await asyncio.sleep(0)
+            may_end.set()
+            await asyncio.wait([driving])
+
+    monkeypatch.setattr(Writer, "append", held)
+    asyncio.run(main())
+    (info,) = project.store.runs()
+    assert isinstance(project.store.records(info.session, 1)[-1], Closed)
 
 
 def test_a_run_is_cancelled_with_no_worker(cluster):

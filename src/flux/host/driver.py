@@ -200,9 +200,10 @@ class Driver:
         if self._retrying:
             self._retrying.cancel()
         self._failed.clear()
-        await asyncio.gather(*map(self._abandon, self._live.values()))
+        await asyncio.gather(*map(self.abandon, self._live.values()))
 
-    async def _abandon(self, live: RunTask) -> None:
+    async def abandon(self, live: RunTask) -> None:
+        """Leave the run to another process, once none of its tasks waits for the store."""
         live.run.tasks.has_deadline = True
         async with live.run.tasks.joined():
             if not live.task.done():

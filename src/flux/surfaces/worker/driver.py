@@ -22,6 +22,7 @@ from flux.journal.store import Owned, RunInfo
 from flux.surfaces.worker.workflows import RunWorkflow, Ticket, TickWorkflow
 from flux.values import Object, digest
 
+_CANCELLED_BY = "cancelled by "
 _RPC_TIMEOUT = timedelta(seconds=10)
 _POLLS_PER_QUESTION = 10
 _STATUS = temporal.WorkflowExecutionStatus
@@ -56,21 +57,30 @@ class TemporalDriver(Driver):
 
     async def cancel(self, session: str, run: int, by: str | None = None) -> None:
         """A worker cleans up. With none, the workflow would never close."""
+        by = by or self.host.caller
         with suppress(Owned):  # A workflow that is cancelled would give no worker the clean-up.
-            if due := record_cancel(
-                self.host.store, session, run, by or self.host.caller, CANCELLED
-            ):
+            if due := record_cancel(self.host.store, session, run, by, CANCELLED):
                 return await self._clean_up(due) if due.status == "running" else None
         handle = self.client.get_workflow_handle(_id(session, run))
         with _reaching():
-            await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
+            await handle.cancel(reason=f"{_CANCELLED_BY}{by}", rpc_timeout=_RPC_TIMEOUT)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._failover_secs + _RPC_TIMEOUT.total_seconds()):
                 while True:
                     with suppress(Owned):
-                        return await super().cancel(session, run)
+                        return await super().cancel(session, run, by)
                     await asyncio.sleep(0.05)
         raise Owned(session)
+
+    async def canceller(self, workflow: str | None, execution: str | None) -> str:
+        """Who cancelled that workflow: the name that `cancel` gave, or else Temporal itself."""
+        handle = self.client.get_workflow_handle(workflow or "", run_id=execution)
+        with suppress(RPCError):
+            async for event in handle.fetch_history_events(rpc_timeout=_RPC_TIMEOUT):
+                reason = event.workflow_execution_cancel_requested_event_attributes.cause
+                if reason.startswith(_CANCELLED_BY):
+                    return reason.removeprefix(_CANCELLED_BY)
+        return "Temporal"
 
     async def _clean_up(self, info: RunInfo) -> None:
         """If no worker has done it in time, it stays due for the next."""

@@ -82,15 +82,23 @@ async def _drive(driver: TemporalDriver, ticket: Ticket) -> None:
     except asyncio.CancelledError:
         details = activity.cancellation_details()
         if details and details.cancel_requested:
-            running.task.cancel()
+            stopping = asyncio.create_task(_cancel(driver, running))
         else:
-            driver.crash_loops.stopping(run.journal)
-            running.abandon()
-        await _beat_until(running.task, ticket)
+            stopping = asyncio.create_task(driver.abandon(running))
+        await _beat_until(stopping, ticket)
         raise
     if not isinstance(running.run.journal.records[-1], Closed):
         problem = running.task.result().error
         raise (JournalError if running.run.journal.has_failed else Divergence)(problem)
+
+
+async def _cancel(driver: TemporalDriver, running: RunTask) -> None:
+    info = activity.info()
+    try:
+        running.run.cancelled_by = await driver.canceller(info.workflow_id, info.workflow_run_id)
+    finally:
+        running.task.cancel()
+    await asyncio.wait([running.task])
 
 
 async def _admit(driver: TemporalDriver, run: Run, ticket: Ticket) -> bool:
