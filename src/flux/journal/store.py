@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -68,6 +68,18 @@ def check_unused(store: "Store", request: RequestKey | None) -> None:
 class Deleted(UserError):
     def __init__(self) -> None:
         super().__init__("that has been delivered before, and its session has been deleted")
+
+
+class NoSuchRun(UserError):
+    def __init__(self, session: str, run: int) -> None:
+        super().__init__(f"session {session} has no run {run}; it may have been deleted")
+
+
+def opened_in(records: Sequence[Record], session: str, run: int) -> Opened:
+    """The first of a run's records. Raises `NoSuchRun` if there is none."""
+    if not records:
+        raise NoSuchRun(session, run)
+    return cast(Opened, records[0])
 
 
 class Unverified(JournalError):
@@ -145,7 +157,7 @@ class Store(Protocol):
     def records(self, session: str, run: int, skip: int = 0) -> list[Record]: ...
 
     def opened(self, session: str, run: int) -> Opened:
-        """The run's first record."""
+        """The run's first record. Raises `NoSuchRun`, as for one that has just been deleted."""
 
     def unfinished(self) -> list[RunInfo]:
         """The runs that have not ended, oldest first."""

@@ -23,7 +23,7 @@ from flux.host.driver import Driver
 from flux.host.options import RunOptions
 from flux.host.run import Run
 from flux.journal.records import ENDED, RequestKey
-from flux.journal.store import Owned, Repeated, RunInfo
+from flux.journal.store import NoSuchRun, Owned, Repeated, RunInfo
 from flux.journal.views.run_state import RunState
 from flux.media import File, files_in
 from flux.values import digest
@@ -79,7 +79,10 @@ class Sessions:
 
     def owner(self, session: str) -> str | None:
         """The caller of its first run, unless that was another workspace's or another service's."""
-        opened = self.store.opened(session, 1)
+        try:
+            opened = self.store.opened(session, 1)
+        except NoSuchRun:  # It was deleted after it was listed.
+            return None
         if self.agent:  # Its sessions outlive the folder of any one release.
             return opened.caller if opened.origin == self.driver.origin else None
         is_here = opened.workspace == self.host.workspace

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import cast
 
 from flux.exceptions import JournalError
 from flux.journal.records import ENDED, Closed, Opened, Record, Resumed
-from flux.journal.store import Deleted, Lease, Owned, RunInfo, check_unused, next_run
+from flux.journal.store import Deleted, Lease, Owned, RunInfo, check_unused, next_run, opened_in
 
 
 class _Run:
@@ -70,7 +69,8 @@ class MemoryStore:
         return self._sessions[session][run - 1].records[skip:]
 
     def opened(self, session: str, run: int) -> Opened:
-        return cast(Opened, self._sessions[session][run - 1].records[0])
+        found = self._sessions.get(session, [])[run - 1 : run]
+        return opened_in(found[0].records if found else [], session, run)
 
     def unfinished(self) -> list[RunInfo]:
         infos = (run.info for runs in self._sessions.values() for run in runs)

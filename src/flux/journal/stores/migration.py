@@ -33,7 +33,6 @@ CREATE INDEX terms_of_requests ON terms (term) WHERE kind = 'request'
 """A term of the kind "request" finds the run whose records hold an idempotency key's digest."""
 SQLITE = _CHANGES.format(bytes="BLOB", key="INTEGER", collation="")
 POSTGRES = _CHANGES.format(bytes="bytea", key="bigint", collation='COLLATE "C"')
-POSTGRES += "; CREATE INDEX terms_requests ON terms (term) WHERE kind = 'request'"
 
 
 class _Caller(msgspec.Struct):

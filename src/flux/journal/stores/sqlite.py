@@ -7,14 +7,24 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from flux.exceptions import JournalError, UserError
+from flux.exceptions import JournalError
 from flux.journal.records import Answered, Closed, Opened, Record, Resumed
-from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
+from flux.journal.store import (
+    RECENT,
+    UNFINISHED,
+    Lease,
+    NoSuchRun,
+    Owned,
+    RunInfo,
+    check_unused,
+    next_run,
+    opened_in,
+)
 from flux.journal.stores import chain, database, deletions, index, ledger, locks, pruning
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Packed, pack
@@ -91,7 +101,7 @@ class SQLiteStore:
                 query = f"SELECT epoch, {chain.HEAD} FROM runs WHERE id = {_ID}"
                 found = self._db.execute(query, (session, run)).fetchone()
                 if found is None:
-                    raise UserError(f"session {session} has no run {run}; it may have been deleted")
+                    raise NoSuchRun(session, run)
                 head = chain.end_of(self._tables, found[1:])
             on_failure.pop_all()
         return _Lease(self, lock, found[0], head)
@@ -109,7 +119,7 @@ class SQLiteStore:
         return self._records(session, run, skip, None)
 
     def opened(self, session: str, run: int) -> Opened:
-        return cast(Opened, self._records(session, run, 0, 1)[0])
+        return opened_in(self._records(session, run, 0, 1), session, run)
 
     def unfinished(self) -> list[RunInfo]:
         return self._runs(UNFINISHED, order="id")

@@ -1,6 +1,7 @@
 """An app's unfinished runs, as the store has them: whoever ran them, and before any restart."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -8,7 +9,7 @@ from flux.host.host import Host
 from flux.host.kinds import AppMessage
 from flux.journal.journal import unanswered
 from flux.journal.records import Asked, Cause, Question
-from flux.journal.store import RunInfo, skipping_unverified
+from flux.journal.store import NoSuchRun, RunInfo, skipping_unverified
 from flux.ops.apps import asked_on
 
 
@@ -63,7 +64,7 @@ class Waiting:
                     yield run, asked
 
     def _cause(self, session: str, run: int) -> Cause | None:
-        with skipping_unverified():
+        with skipping_unverified(), suppress(NoSuchRun):
             opened = self._host.store.opened(session, run)
             is_ours = (opened.origin, opened.workspace) == (self._origin, self._host.workspace)
             return opened.cause if is_ours else None

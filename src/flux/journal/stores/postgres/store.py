@@ -14,9 +14,19 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from flux.exceptions import JournalError, UserError
+from flux.exceptions import JournalError
 from flux.journal.records import Closed, Opened, Record, Resumed
-from flux.journal.store import RECENT, UNFINISHED, Lease, Owned, RunInfo, check_unused, next_run
+from flux.journal.store import (
+    RECENT,
+    UNFINISHED,
+    Lease,
+    NoSuchRun,
+    Owned,
+    RunInfo,
+    check_unused,
+    next_run,
+    opened_in,
+)
 from flux.journal.stores import chain, deletions, index, ledger
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.postgres import upkeep
@@ -95,7 +105,7 @@ class PostgresStore:
             if found is None:
                 if self._runs("session = %s AND run = %s", session, run):
                     raise Owned(session)
-                raise UserError(f"session {session} has no run {run}; it may have been deleted")
+                raise NoSuchRun(session, run)
             fence = {"id": found[1], "epoch": found[0]}
             try:  # Only now: an append that the claim waited for is not in its snapshot.
                 return _Lease(self, connection, fence, chain.end_of(connection, found[1:]))
@@ -122,9 +132,7 @@ class PostgresStore:
         return self._records(session, run, skip, None)
 
     def opened(self, session: str, run: int) -> Opened:
-        (opened,) = self._records(session, run, 0, 1)
-        assert isinstance(opened, Opened)
-        return opened
+        return opened_in(self._records(session, run, 0, 1), session, run)
 
     def unfinished(self) -> list[RunInfo]:
         return self._runs(UNFINISHED, order="id")
