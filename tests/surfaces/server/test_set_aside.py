@@ -47,6 +47,7 @@ def test_the_culprit_is_set_aside_and_can_be_resumed_by_hand(project):
         state = settled(server, session)
         assert (state["status"], state["error"]) == ("interrupted", crash_loops.REASON)
     assert "set aside: its process died 3 times" in project.flux("show", session).stdout
+    assert "interrupted (set aside)" in project.flux("sessions").stdout
     project.write("mended", "")
     with started(project, *SERVE) as server:
         assert server.http.get(f"/sessions/{session}").json() == state

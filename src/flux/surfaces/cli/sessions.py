@@ -93,7 +93,8 @@ def sessions(
 
 def _row(session: Object) -> tuple[str, ...]:
     updated, title = summaries.moment(session["updated"]), one_line(session["title"], 60)
-    return session["session"], session["status"], updated, session["workspace"], title
+    status = session["status"] + " (set aside)" * session["set_aside"]
+    return session["session"], status, updated, session["workspace"], title
 
 
 def _sessions_of(context: CliContext, caller: str) -> list[str]:
