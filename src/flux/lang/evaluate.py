@@ -16,7 +16,7 @@ from flux.lang import tree
 from flux.lang.arguments import fit_arguments
 from flux.lang.effort import TooSlow, is_large, is_large_container, timed
 from flux.lang.functions import FUNCTIONS
-from flux.lang.functions.costs import LONGEST_QUICK_FORMULA, is_timed, slow_test
+from flux.lang.functions.costs import LONGEST_QUICK_FORMULA, is_timed, longest_quick_text, slow_test
 from flux.lang.functions.function import Input
 from flux.lang.interpolation import Hole, compile_template, split_template
 from flux.lang.limits import SAFE_BITS, Extent, bounded, check_length, measured
@@ -194,11 +194,23 @@ class _Compiler(Struct, frozen=True):
             values = defaults.copy()
             for position, argument in arguments:
                 values[position] = argument(env)
-            if is_slow and is_slow(*values):
+            return apply(values)
+
+        if is_slow is None:
+            return call
+        short = longest_quick_text(function)
+
+        def call_if_quick(env: Env) -> Json:
+            values, may_be_slow = defaults.copy(), False
+            for position, argument in arguments:
+                value = values[position] = argument(env)
+                if (kind := type(value)) is not int and (kind is not str or len(value) > short):
+                    may_be_slow = True
+            if may_be_slow and is_slow(*values):
                 raise TooSlow
             return apply(values)
 
-        return call
+        return call_if_quick
 
     def argument(self, wanted: Input, node: tree.Expression) -> Compiled:
         lenient, quick = self.lenient, self.quick

@@ -45,6 +45,11 @@ def slow_test(function: Function) -> SlowTest | None:
     return visits_all
 
 
+def longest_quick_text(function: Function) -> int:
+    """A call with only integers and texts of up to this length needs no `slow_test`."""
+    return 0 if _TESTS.get(function.signature.name) is _regex else _LONGEST_QUICK_PATH
+
+
 def is_timed(function: Function) -> bool:
     """Whether it may turn out slow as it runs: it evaluates a formula, or searches repeatedly."""
     takes_formula = any(each.formula for each in function.inputs.values())
@@ -56,8 +61,10 @@ def _copies(value: Json, *others: Json) -> bool:
 
 
 def _concat(values: list[Json]) -> bool:
-    if not all(type(value) is list for value in values):
-        return any(map(is_large_container, values))
+    for value in values:
+        if type(value) is not list:
+            kinds = set(map(type, values))
+            return (list in kinds or dict in kinds) and any(map(is_large_container, values))
     # Lists that have been measured are only copied.
     unmeasured = (value for value in values if known_size(value) > MAX_VALUE_BYTES)
     return sum(map(len, values)) > _MOST_COPIED or any(map(is_large, unmeasured))
