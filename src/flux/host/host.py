@@ -6,15 +6,7 @@ Whatever can be wrong with a request is found before its run is recorded, and ra
 from __future__ import annotations
 
 import os
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -35,10 +27,11 @@ from flux.exceptions import ConfigurationError, InvalidValue, RunError, UserErro
 from flux.host.answers import Answer, Resolution, find_request
 from flux.host.catalogue import Catalogue, Entries, UserFiles, exchange_in, files_in
 from flux.host.entrypoints import built_in_loop, calls_model, catalogue, user_files
-from flux.host.kinds import AgentRun, Flow, MissingCode, NewSession, RunKind, Turn, kind_of
+from flux.host.kinds import AgentRun, Flow, NewSession, RunKind, Turn, kind_of
 from flux.host.models import Models, last_model
 from flux.host.open_turns import end_open_turns, open_turns
 from flux.host.options import RunOptions
+from flux.host.registered_code import RegisteredCode
 from flux.host.registered_ops import of_session
 from flux.host.run import DIRECT_FILE, LOOP_FILE, Run
 from flux.integrations.mcp.plugins import Plugins
@@ -146,9 +139,7 @@ class Host:
         self.warm_journals, self.run_states = WarmJournals(), RunStates()
         self._is_described = False
         self._observers: list[Observer] = []
-        self._kinds: dict[str, RunOptions] = {}
-        self._agents: dict[str, Callable[[RunOptions], RunOptions]] = {}
-        self._tool_finders: dict[str, Callable[[], Awaitable[None]]] = {}
+        self.code = RegisteredCode()
         self.options = RunOptions(  # Last, since it freezes the host.
             caller=caller or os_user(),
             settings=config.settings,
@@ -255,35 +246,17 @@ class Host:
             raise UserError(f"there is already an operation called '{operation.name}'")
         self._catalogue = self._catalogue.with_operations({operation.name: operation})
 
-    def register(self, name: str, options: RunOptions) -> None:
-        """Resume the runs of this app file with options that hold its code."""
-        self._kinds[name] = replace(options, caller=self.caller)
-
-    def register_agent(
-        self,
-        name: str,
-        bind: Callable[[RunOptions], RunOptions],
-        find_tools: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        """Run this Python agent's turns. `bind` adds its code to the options of one run.
-
-        `find_tools` is called whenever the host's own catalogue has been prepared.
-        """
-        if find_tools:
-            self._tool_finders[name] = find_tools
-        self._agents[name] = bind
-
     async def screen_input(self, prompt: str, options: RunOptions) -> RunOptions:
         """The options for one turn on this prompt, which an agent's input guardrails have seen."""
         if options.agent:
-            options = self._with_agent(options.agent, options)
+            options = self.code.with_agent(options.agent, options)
         if options.hooks:
             await options.hooks.screen(prompt, options)
         return options
 
     def options_for(self, opened: Opened) -> RunOptions:
         """The options that a recorded run is resumed with, unless it is given others."""
-        return self._kinds.get(kind_of(opened).name, self.options)
+        return self.code.app_options(opened) or self.options
 
     def register_model(self, model: str | Model | None) -> str | None:
         """The name that runs know a model by. A program's own model is given one."""
@@ -335,8 +308,8 @@ class Host:
 
         await catalogue.discover()
         await catalogue.read_saved(self.system, self.user_files, self.secrets, may_read)
-        for find_tools in self._tool_finders.values() if catalogue is self._catalogue else ():
-            await find_tools()
+        if catalogue is self._catalogue:
+            await self.code.find_tools()
 
     def catalogue_of(self, options: RunOptions | None) -> Catalogue:
         return (options and options.catalogue) or self._catalogue
@@ -388,7 +361,7 @@ class Host:
         if options and (name := options.agent):
             if loop or skills or model:
                 raise UserError(f"the agent '{name}' has its own model, and takes no loop or skill")
-            options = self._with_agent(name, options)
+            options = self.code.with_agent(name, options)
             assert options.hooks
             given = options.hooks.inputs(
                 prompt, parts, self.store.recent(session) if session else []
@@ -507,8 +480,8 @@ class Host:
         """
         options = options or self.options_for(self.store.opened(info.session, info.run))
         agent = self.store.opened(info.session, info.run).agent
-        if agent and (agent in self._agents or agent == options.agent):
-            options = self._with_agent(agent, options)
+        if agent and (self.code.has_agent(agent) or agent == options.agent):
+            options = self.code.with_agent(agent, options)
         lease = self.store.claim(info.session, info.run, force=force)
         with self._owning(lease, options) as journal:
             opened, kind = journal.opened, kind_of(journal.opened)
@@ -590,13 +563,6 @@ class Host:
         if is_needed:
             self.model(name)
         return name
-
-    def _with_agent(self, name: str, options: RunOptions) -> RunOptions:
-        if options.hooks:
-            return options
-        if name not in self._agents:
-            raise MissingCode(f"no agent called '{name}' is registered with this host")
-        return self._agents[name](options)
 
     async def _narrow_by_remote_project(self, root: str) -> None:
         narrowed = await remote_policy(replace(self._policy, mode="auto"), self.system, root)

@@ -66,7 +66,7 @@ def register_agent(
         return RunHooks(agent, options, served=served).options
 
     name = RunHooks(agent, options).current.key
-    host.register_agent(
+    host.code.add_agent(
         name, bind, partial(prepare_tools, host, agent) if names_tools(agent) else None
     )
     return name

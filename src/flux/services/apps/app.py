@@ -62,7 +62,7 @@ class App:
         self.host, self.driver, self.config, self._on_ended = host, driver, config, ended
         file, self.datasources = config.program.file, config.datasources
         self.options = replace(options or host.options, origin=origin_of(file), app=self)
-        host.register(file, self.options)
+        host.code.add_app(file, replace(self.options, caller=host.caller))
         if host.catalogue.exchange:
             host.catalogue.exchange.keep()
         self.pool, self.waiting = Pool(driver, self._ended), Waiting(host, origin_of(file))
