@@ -127,7 +127,8 @@ class Operation(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def usage(self) -> str:
         """Such as `read(path, [offset], [limit])`."""
-        names = (slot.name if slot.required else f"[{slot.name}]" for slot in self.signature.slots)
+        required, properties = self.schema.get("required", ()), self.schema.get("properties", {})
+        names = [name if name in required else f"[{name}]" for name in properties]
         return f"{self.name}({', '.join(names)})"
 
     @property

@@ -457,7 +457,8 @@ class Host:
             request=options.request,
         )
         opened = kind.record(opened, options)
-        with self._owning(self.store.begin(session or new_session(), opened), options) as journal:
+        lease = self.store.begin(session or new_session(), opened)
+        with self._owning(lease, options, opened) as journal:
             self.emit(options, journal.session, journal.run, opened)
             return Run(self, kind, options, journal, program, flow, model)
 
@@ -583,13 +584,15 @@ class Host:
         return self.catalogue_of(options).registered(own)
 
     @contextmanager
-    def _owning(self, lease: Lease, options: RunOptions) -> Iterator[Journal]:
+    def _owning(
+        self, lease: Lease, options: RunOptions, begun: Opened | None = None
+    ) -> Iterator[Journal]:
         """The run's journal. The lease is kept, unless the block fails."""
         journal = None
         try:
             emit = partial(self.emit, options, lease.info.session, lease.info.run)
             earlier = self.warm_journals.take(lease.info.session, lease.info.run)
-            journal = Journal(self.store, lease, emit, earlier=earlier)
+            journal = Journal(self.store, lease, emit, earlier=earlier, begun=begun)
             yield journal
         except BaseException:
             lease.release()

@@ -27,6 +27,7 @@ from flux.journal.records import (
     ends_run,
 )
 from flux.journal.store import Lease, Store
+from flux.journal.stores.serialization import as_stored
 from flux.values import Json, excerpt
 
 R = TypeVar("R", bound=StepRecord)
@@ -60,8 +61,14 @@ class Journal:
         *,
         replaying: bool = False,
         earlier: "Journal | None" = None,
+        begun: Opened | None = None,
     ) -> None:
-        """`earlier` is a released journal of the run, whose records need not be read again."""
+        """`earlier` is a released journal of the run, whose records need not be read again.
+
+        `begun` is the only record of a run that the lease has just begun, so nothing is read.
+        """
+        self.is_new = begun is not None
+        """Whether the run has had no other owner."""
         self.replaying = replaying
         """Whether this is a replay, which does nothing that has no record."""
         self.unrecorded: list[str] = []
@@ -83,7 +90,7 @@ class Journal:
         self.parked_rounds = ParkedRounds()
         self.measured = 0, 0
         """How many of the records a cache has weighed, and their bytes."""
-        for record in self._unread(earlier):
+        for record in [as_stored(begun)] if begun else self._unread(earlier):
             self._remember(record)
         self.opened = cast(Opened, self.records[0])
 

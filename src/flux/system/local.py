@@ -123,6 +123,8 @@ class LocalSystem:
             return FileStat(status.st_size, count_lines(file), int(status.st_mtime))
 
     async def exists(self, path: str) -> bool:
+        if self._workspace.root_lacks(path):
+            return False
         try:
             with self._workspace.entry(path) as entry:
                 return entry.status() is not None

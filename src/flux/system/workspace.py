@@ -75,6 +75,17 @@ class Workspace:
             return False
         return True
 
+    def root_lacks(self, path: str) -> bool:
+        """Whether it is a plain name that is surely not in the root. It takes one system call."""
+        if "/" in path or not path.isascii():
+            return False
+        self.check(path)
+        try:
+            os.lstat(self._prefix + path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def check_writable(self, path: str) -> None:
         self.check(path)
         if reason := write_protection(path) or self._protection_elsewhere(path):

@@ -55,19 +55,30 @@ def start(tables: Tables) -> None:
 
 
 def add(
-    tables: Tables, kind: Kind, session: str, run: int, caller: str = "", reason: str = ""
+    tables: Tables,
+    kind: Kind,
+    session: str,
+    run: int,
+    caller: str = "",
+    reason: str = "",
+    *,
+    is_locked: bool = False,
 ) -> int:
     """Add an entry in the caller's transaction, and give its position.
 
+    `is_locked` says that the transaction already holds the lock of the session's shard.
     Raises `MissingKey` in a process that lacks the store's key, whose seals no other could check.
     """
     entry = Entry(0, kind, now_ms(), session, run, caller, reason)
+    if not is_locked:
+        tables.lock_ledger(shard_of(session))
     return _append(tables, shard_of(session), entry)
 
 
 def add_rotation(tables: Tables, caller: str) -> None:
     """Put the newest key on each tip, where other processes will find it."""
     for shard in range(SHARDS):
+        tables.lock_ledger(shard)
         _append(tables, shard, Entry(0, "key", now_ms(), "", 0, caller, ""))
 
 
@@ -97,7 +108,6 @@ def first_problem(tables: Tables, shard: int, since: int | None = None) -> str |
 
 
 def _append(tables: Tables, shard: int, entry: Entry) -> int:
-    tables.lock_ledger(shard)
     last = tables.rows(
         f"SELECT position, seal, tip FROM ledger WHERE {_IN_SHARD} ORDER BY position DESC LIMIT 1",
         *bounds(shard),

@@ -5,13 +5,14 @@ user's can be mistaken for a reference.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from flux.changes import AppendChange
-from flux.journal.records import Record, Started
+from flux.journal.records import Opened, Record, Started
 from flux.values import Json, hash_bytes, to_json
 
 LARGE = 1024
@@ -42,11 +43,16 @@ def pack(record: Record) -> Packed:
         case Started(changes=[AppendChange() as append]) if append == _implied(record, append):
             path = "" if append.path == record.input.get("path") else append.path
             record = replace(record, changes=(AppendChange(path, append.offset),))
-    body = to_json(record)
-    if len(body) < LARGE:
-        return body, None, {}
     references: list[_Reference] = []
     strings: dict[str, str] = {}
+    if isinstance(record, Opened) and len(record.catalogue) >= LARGE:
+        name = _catalogue_hash(record.catalogue)
+        strings[name] = record.catalogue
+        references.append((["catalogue"], name, False))
+        record = replace(record, catalogue=None)
+    body = to_json(record)
+    if len(body) < LARGE:
+        return body, to_json(references) if references else None, strings
     # A file is stored once, however long the conversation that holds it.
     widest = len(body) if '"media_type":' in body else _WIDEST
 
@@ -82,12 +88,25 @@ def unpack(body: bytes, references: bytes | None, fetch: Callable[[str], str]) -
     return record
 
 
+def as_stored(opened: Opened) -> Opened:
+    """The record as a store would give it back, sharing nothing that its maker could change."""
+    copy = _record.decode(msgspec.json.encode(replace(opened, catalogue="")))
+    assert isinstance(copy, Opened)
+    return replace(copy, catalogue=opened.catalogue)
+
+
 def hashes_in(references: bytes) -> list[str]:
     """The hashes of the large values that a record refers to."""
     try:
         return [name for _, name, _ in _references.decode(references)]
     except ValueError as error:
         raise Damaged(f"a record does not decode ({error})") from error
+
+
+@lru_cache(maxsize=8)
+def _catalogue_hash(catalogue: str) -> str:
+    """A host's runs all begin with the same catalogue, which is most of their first record."""
+    return hash_bytes(catalogue.encode())
 
 
 def _implied(started: Started, append: AppendChange) -> AppendChange:

@@ -152,7 +152,9 @@ class _Tally:
         self.costs: list[float | None] = []
         """Of the run's calls that have been priced so far, in order."""
         calls = folded(journal, _Calls)
-        for record in chain(*journal.later_runs(), journal.records):
+        # No turn begins beside one that has never parked.
+        is_last = journal.is_new and journal.opened.mode == "turn"
+        for record in chain(*([] if is_last else journal.later_runs()), journal.records):
             calls.take(record)
         self.model, self.in_session = calls.model, calls.counts
 

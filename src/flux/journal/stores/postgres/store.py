@@ -7,7 +7,7 @@ A connection that is lost takes its runs' leases with it, and the next call make
 import os
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,15 +76,16 @@ class PostgresStore:
             pass
 
     def begin(self, session: str, opened: Opened) -> Lease:
-        with self._using("write to") as connection, (db := connection.db).transaction():
+        with self._using("write to") as connection, self._transaction(connection):
+            db = connection.db
             connection.hold_session(session)
             info = next_run(session, self.recent(session), opened)
             deletions.check_not_repeated(connection, session, opened)
             info = replace(info, title=storable(info.title), caller=storable(info.caller))
-            entry = ledger.add(connection, "run", session, info.run)
             if opened.request:  # Two starts with one key may be in different sessions.
                 db.execute("SELECT pg_advisory_xact_lock(hashtext(%s), 3)", [opened.request.key])
             check_unused(self, opened.request)
+            entry = ledger.add(connection, "run", session, info.run, is_locked=True)
             ((row,),) = db.execute(
                 f"INSERT INTO runs (epoch, owner, entry, {chain.INFO})"
                 f" VALUES (1{', %s' * 11}) RETURNING id",
@@ -202,6 +203,10 @@ class PostgresStore:
         with self._mutex:
             if self._connection:
                 self._connection.db.close()
+
+    def _transaction(self, connection: Connection) -> AbstractContextManager[object]:
+        """For work that writes nothing until it can no longer refuse, and so needs no savepoint."""
+        return nullcontext() if self._is_atomic else connection.db.transaction()
 
     def _runs(self, where: str, *values: object, order: str = "session, run") -> list[RunInfo]:
         with self._using("read") as connection:
