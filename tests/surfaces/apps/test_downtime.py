@@ -21,6 +21,17 @@ def app_of(host, project, source):
     return App(host, Driver(host, origin_of(file)), config)
 
 
+def test_a_tick_that_is_due_within_a_second_is_not_reported_as_missed(project, monkeypatch, capsys):
+    async def start_at(now):
+        monkeypatch.setattr(schedule, "_now", lambda: now)
+        async with project.host() as host, app_of(host, project, HOURLY).running():
+            pass
+
+    for second in (0, 59):
+        asyncio.run(start_at(datetime(2030, 1, 1, 0, 59, second, 500, tzinfo=UTC)))
+    assert "missed" not in capsys.readouterr().err
+
+
 def test_missed_ticks_are_reported_once_and_not_run(project, monkeypatch, capsys):
     def set_clock(hour, minute, day=1):
         now = datetime(2030, 1, day, hour, minute, 0, 500, tzinfo=UTC)

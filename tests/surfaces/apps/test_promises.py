@@ -11,7 +11,6 @@ import pytest
 
 from flux.exceptions import FluxError, JournalError, UserError
 from flux.host.driver import Driver
-from flux.journal.records import Opened
 from flux.journal.store import Owned
 from flux.models.base import ModelResponse
 from flux.services.apps import App, deliveries, fire, options_for
@@ -411,7 +410,6 @@ def test_a_schedule_fires_until_sigterm(project):
         line = process.stdout.readline()
         process.send_signal(signal.SIGTERM)
     assert (line, process.returncode, project.store.unfinished()) == (b"beat\n", 0, [])
-    assert project.records(project.store.runs()[0].session, Opened)[0].inputs.keys() == {
-        "at",
-        "name",
-    }
+    starts = [project.store.opened(info.session, info.run) for info in project.store.runs()]
+    ticks = [each.inputs.keys() for each in starts if each.cause.event == "tick"]
+    assert ticks[0] == {"at", "name"}

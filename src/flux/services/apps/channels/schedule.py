@@ -77,7 +77,8 @@ class Schedule:
 
     def _between(self, after: datetime, until: datetime) -> list[datetime]:
         """The moments after the one time and up to the other, the latest first."""
-        earlier = CronSim(self._cron, until + timedelta(seconds=1), reverse=True)
+        next_second = until.replace(microsecond=0) + timedelta(seconds=1)
+        earlier = CronSim(self._cron, next_second, reverse=True)
         return list(islice(takewhile(lambda moment: moment > after, earlier), _MOST_COUNTED))
 
     def _next(self, after: datetime) -> datetime | None:
