@@ -237,3 +237,38 @@ def test_any_change_is_found_or_the_store_reads_as_before(tmp_path, change):
         assert problems or after == before, seed
         found += bool(problems)
     assert found > 30
+
+
+def test_any_changed_row_of_postgresql_is_found_or_reads_as_before(database):
+    tables, found = ("runs", "records", "strings", "terms", "ledger"), 0
+    with (
+        closing(open_store(database, checked=False)) as store,
+        psycopg.connect(database, options="-c search_path=flux", autocommit=True) as db,
+    ):
+        fill(store)
+        before = reading(store)
+        for table in tables:
+            db.execute(f"CREATE TABLE old_{table} AS SELECT * FROM {table}")
+        for seed in range(60):
+            chance = random.Random(seed)
+            table = chance.choice(tables)
+            rows = db.execute(f"SELECT * FROM {table}")
+            column = chance.choice(rows.description).name
+            pick = f"FROM {table} ORDER BY ctid LIMIT 1 OFFSET"
+            row = f"ctid = (SELECT ctid {pick} {chance.randrange(rows.rowcount)})"
+            other = f'(SELECT "{column}" {pick} {chance.randrange(rows.rowcount)})'
+            updates = (f'UPDATE {table} SET "{column}" = {it}' for it in (other, "'3'", "NULL"))
+            try:
+                db.execute(f"{chance.choice([f'DELETE FROM {table}', *updates])} WHERE {row}")
+            except psycopg.Error:
+                continue
+            try:
+                problems = store.verify().problems
+            except JournalError as error:
+                problems = [error]
+            assert problems or reading(store) == before, seed
+            found += bool(problems)
+            for table in tables:
+                db.execute(f"DELETE FROM {table}")
+                db.execute(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE TABLE old_{table}")
+        assert (found > 20, store.verify().problems) == (True, [])

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import random
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +20,21 @@ from flux.services.chat.history import History
 from flux.system.snapshot_pack import Pack
 
 WORD = "zebrafinch"
+FORMAT_1 = Path(__file__).parents[1] / "journal/formats/1"
 SHARED = "common " * 500
+
+
+@pytest.fixture(autouse=True)
+def usual_sqlite(monkeypatch):
+    """Debian's build turns `secure_delete` on by default, and most others do not."""
+    connect = sqlite3.connect
+
+    def connect_as_usual(*arguments, **options):
+        db = connect(*arguments, **options)
+        db.execute("PRAGMA secure_delete = OFF")
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", connect_as_usual)
 
 
 def opened(prompt, caller):
@@ -31,12 +47,12 @@ def holders(project):
     return [file.name for file in files if WORD.encode() in file.read_bytes()]
 
 
-def fill(store):
+def fill(store, seed=1, steps=200):
     """Two callers' sessions, written in turns so that their rows share pages and move."""
-    chance = random.Random(1)
+    chance = random.Random(seed)
     words = {"a1": WORD, "b1": "other", "a2": WORD, "b2": "other"}
     leases = {s: store.begin(s, opened(f"Hi {word}", s[0])) for s, word in words.items()}
-    for n in range(200):
+    for n in range(steps):
         session = chance.choice([*words])
         value = f"{words[session]} " * chance.choice([1, 20, 80, 900])
         step = Finished(f"read@{n}", "read", {"path": f"{words[session]}/{n}"}, value=value)
@@ -54,7 +70,6 @@ def close(leases):
 
 @pytest.mark.parametrize("command", [["delete", "--of", "a"], ["prune", "--older-than", "0"]])
 def test_a_deleted_sessions_text_is_in_no_file(project, command):
-    project.store._db.execute("PRAGMA secure_delete = OFF")  # As most builds of SQLite have it.
     leases = fill(project.store)
     pack = Pack.create(project.home / "snapshots")
     pack.add(WORD.encode())
@@ -72,6 +87,40 @@ def test_a_deleted_sessions_text_is_in_no_file(project, command):
     assert {(row["session"], row["by"]) for row in trace} == {("a1", "dpo"), ("a2", "dpo")}
     assert not project.store.verify().problems
     assert holders(project) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_deleting_rewrites_no_file_and_no_cache_brings_the_text_back(project, seed):
+    store, statements = project.store, []
+    with closing(open_store(project.home)) as other:
+        leases = fill(store, seed, 600)
+        close({name: leases.pop(name) for name in ("a1", "a2")})
+        before = other.records("b1", 1)
+        store._db.set_trace_callback(statements.append)
+        store.delete(["a1", "a2"], "dpo")
+        assert "VACUUM" not in " ".join(statements)
+        assert (other.records("b1", 1), other.verify().problems) == (before, [])
+        close(leases)
+        store._db.execute("UPDATE records SET refs = coalesce(refs, '[]')")  # Writes each page.
+        assert holders(project) == []
+
+
+def test_what_format_1_left_in_the_file_is_erased_too(project):
+    file = shutil.copytree(FORMAT_1, project.folder / "old") / "journal.sqlite"
+    with closing(sqlite3.connect(file)) as db, db:
+        db.executemany("INSERT INTO texts VALUES (0, ?)", [(WORD * 9,), ("kept",)])
+        db.execute("DELETE FROM texts WHERE text = ?", (WORD * 9,))
+    assert WORD.encode() in file.read_bytes()
+    with closing(open_store(file.parent)) as store:
+        store.delete([store.runs()[0].session], "dpo")
+    assert WORD.encode() not in file.read_bytes()
+
+
+def test_a_file_without_pointer_maps_is_erased_too(project):
+    project.store._db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    close(fill(project.store, steps=600))
+    project.store.delete(["a1", "a2"], "dpo")
+    assert (project.store.verify().problems, holders(project)) == ([], [])
 
 
 def test_postgres_deletes_a_callers_sessions_or_none(project, database, monkeypatch):

@@ -14,6 +14,9 @@ from flux.values import DEEPEST, is_too_deep, to_json, well_formed
 
 T = TypeVar("T")
 
+MOST_VALUES = 50_000
+"""In one body's JSON. Each is checked, masked and recorded on the event loop."""
+
 
 class RequestBody:
     """The chunks of a request's body. Unlike Starlette's stream, it goes on after a timeout."""
@@ -45,8 +48,11 @@ class RequestBody:
 
 
 async def json_body(request: Request, type: type[T]) -> T:
-    """Raises an HTTP 400 that says what is wrong with it."""
+    """Raises an HTTP 400 or 413 that says what is wrong with it."""
     body = await request.body()
+    if _has_too_many_values(body):
+        problem = f"the body has more than {MOST_VALUES:,} JSON values; send bulk data as a string"
+        raise HTTPException(413, problem)
     try:
         # Decoding to a type skips unknown fields, so only this pass sees all of it.
         if not is_too_deep(msgspec.json.decode(body.decode())):
@@ -61,6 +67,16 @@ async def json_body(request: Request, type: type[T]) -> T:
     except RecursionError:
         pass
     raise HTTPException(400, f"the body is nested more than {DEEPEST} deep")
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Counts commas and opening brackets outside strings, since decoding is itself too slow."""
+    if len(body) <= MOST_VALUES:
+        return False
+    most_quotes = 4 * MOST_VALUES  # A value may be a string, and have a key.
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    outside = b"".join(pieces[::2])
+    return len(pieces) > most_quotes + 1 or sum(map(outside.count, b",[{")) > MOST_VALUES
 
 
 def error_response(error: Exception) -> Response:

@@ -17,7 +17,7 @@ from flux.journal.stores import migration
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Damaged, unpack
 from flux.journal.stores.tables import Row
-from flux.journal.stores.wal import file_size
+from flux.journal.stores.wal import WriteAheadLog, file_size
 
 FAULTS = (sqlite3.Error, OSError, Damaged, UnicodeDecodeError)
 """The last comes from an error of SQLite's that quotes a damaged schema."""
@@ -107,6 +107,7 @@ def connect(file: Path, keys: Keys, *, checked: bool) -> sqlite3.Connection:
         version = _check(db, file, checked=checked)
     db = _open(file, "rw")
     db.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the drive's cache.
+    db.execute("PRAGMA secure_delete = ON")  # Any write may free a copy of what is later erased.
     try:
         if version != FORMAT:
             _migrate(db, keys)
@@ -167,9 +168,23 @@ def _migrate(db: sqlite3.Connection, keys: Keys) -> None:
     db.execute("PRAGMA wal_autocheckpoint = 0")  # `wal` says why.
     db.execute("BEGIN IMMEDIATE")
     with db:
-        if db.execute("PRAGMA user_version").fetchone() == (1,):  # Another may have been first.
-            keys.refuse_downgrade()
+        if not _is_format_1(db, keys):
+            return
+    # Format 1 was written without `secure_delete`, so any part of the file may hold old copies.
+    db.execute("VACUUM")
+    WriteAheadLog(db).checkpoint_if_due()
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        if _is_format_1(db, keys):
             _add_seals(db, keys)
+
+
+def _is_format_1(db: sqlite3.Connection, keys: Keys) -> bool:
+    """False if another process has migrated it first. Refuses a store that has had seals."""
+    if db.execute("PRAGMA user_version").fetchone() != (1,):
+        return False
+    keys.refuse_downgrade()
+    return True
 
 
 def _add_seals(db: sqlite3.Connection, keys: Keys) -> None:

@@ -74,19 +74,18 @@ def remove(db: sqlite3.Connection, choice: Choice, folder: Path) -> None:
 
 
 def erase_remains(db: sqlite3.Connection, log: WriteAheadLog, due: Path, *, surely: bool) -> None:
-    """Rewrite the file and empty its log, if `surely` or if the marker `due` exists.
-
-    `secure_delete` would not do: a row that has moved leaves a copy in a page that is still in use.
-    """
+    """Clear what `secure_delete` leaves, and the log, if `surely` or if the marker `due` exists."""
     if not (surely or due.exists()):
         return
     try:
-        # This first gives the free pages back, even on a disk with no room for the rewrite.
+        if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):
+            # A file that another tool has rebuilt may lack the pointer maps, which this adds.
+            db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
         db.executescript("PRAGMA incremental_vacuum")
-        log.empty()
-        db.execute("VACUUM")
-        problem = None if log.empty(_READERS_WAIT_SECONDS) else "another program is reading it"
-    except sqlite3.OperationalError as error:
+        wait = _READERS_WAIT_SECONDS
+        is_erased = log.zero_unused_space(wait) and log.empty(wait)
+        problem = None if is_erased else "another program is reading it"
+    except (sqlite3.OperationalError, OSError) as error:
         problem = str(error)
     if problem:
         raise JournalError(

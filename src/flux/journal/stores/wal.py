@@ -13,6 +13,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from flux.journal.stores import unused_space
+
 LOG_BYTES = 4 * 1024 * 1024
 """The size past which the log is checkpointed, which is about SQLite's own."""
 _FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
@@ -54,21 +56,47 @@ class WriteAheadLog:
         finally:
             self._db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
 
+    def zero_unused_space(self, wait_seconds: float) -> bool:
+        """Checkpoint, and clear the file's unused space. False if readers outlast the wait."""
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db:
+                if is_whole := self._copy_to_file():
+                    (page_bytes,) = self._db.execute("PRAGMA page_size").fetchone()
+                    (pages,) = self._db.execute("PRAGMA page_count").fetchone()
+                    unused_space.zero(Path(self._file), page_bytes, pages)
+                    # A cached page would bring its old bytes back when it is next written.
+                    self._db.execute("PRAGMA shrink_memory")
+                    self._touch()  # Other connections drop their caches after any commit.
+            if is_whole or time.monotonic() >= deadline:
+                return is_whole
+            time.sleep(0.01)
+
     def _checkpoint(self) -> None:
         self._db.execute("BEGIN IMMEDIATE")
         # One that fails, as on a full disk, loses nothing, and the next write tries again.
         with self._db, suppress(sqlite3.OperationalError):
-            uri = f"{Path(self._file).as_uri()}?mode=rw"
-            with closing(sqlite3.connect(uri, uri=True)) as other:
-                other.execute("PRAGMA checkpoint_fullfsync = ON")
-                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            self._copy_to_file()
+
+    def _copy_to_file(self) -> bool:
+        """Whether the file now has all of the log. The caller has the write lock."""
+        uri = f"{Path(self._file).as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True)) as other:
+            other.execute("PRAGMA checkpoint_fullfsync = ON")
+            ((busy, frames, copied),) = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        return not busy and frames == copied
 
     def _reset(self) -> None:
-        """A write that changes nothing, since only a write resets the log."""
+        """Only a write resets the log."""
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            self._db.execute(f"PRAGMA user_version = {version}")
+            self._touch()
+
+    def _touch(self) -> None:
+        """A write that changes nothing."""
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        self._db.execute(f"PRAGMA user_version = {version}")
 
 
 def file_size(file: str | Path) -> int:

@@ -44,7 +44,7 @@ class Endpoint:
         try:
             body = await json_body(request, object)
         except HTTPException as error:
-            return _refusal(None, JSONParseError(message=error.detail), 400)
+            return _refusal(None, JSONParseError(message=error.detail), error.status_code)
         if isinstance(body, dict) and (problem := _problem(version_of(request), body)):
             return _refusal(body.get("id"), problem, 200)
         response: Response = await self._dispatch(request)
