@@ -101,3 +101,19 @@ def test_no_operation_reads_the_key_wherever_it_is(project):
     done = project.flux("flow", "run", flow, "--yes", "--store", str(project.folder / "other"))
     assert done.returncode != 0
     assert project.read("seals").strip() not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_without_the_stores_key_nothing_serves_or_rotates_by_mistake(project, request, kind):
+    if kind == "postgres":
+        project.env["FLUX_STORE"] = request.getfixturevalue("database")
+    project.write("f.flux", "flow f\n  return 1")
+    project.json("flow", "run", "f.flux")
+    project.env["FLUX_JOURNAL_KEY"] = str(other := project.folder / "other.key")
+    for command in (["verify", "--rotate-key"], ["serve", "-m", "mock", "--bind", "127.0.0.1:0"]):
+        refused = project.flux(*command)
+        assert (refused.returncode, "which is not in" in refused.stderr) == (2, True)
+    assert not other.exists()
+    assert project.flux("verify", "--replace-lost-key").returncode == 0
+    assert project.json("verify", project.json("flow", "run", "f.flux")["session"])["verified"]
+    assert project.flux("verify", "--rotate-key").returncode == 0

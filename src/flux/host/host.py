@@ -193,6 +193,8 @@ class Host:
         if isinstance(self.store, MemoryStore | ServedStore):
             yield
             return
+        if check_key := getattr(self._store, "check_key", None):
+            check_key()  # Or the service would look healthy, and refuse all work.
         served = ServedStore(self._store)
         self._store = cast(Store, served)
         try:

@@ -23,7 +23,7 @@ from flux.host.driver import Driver
 from flux.host.options import RunOptions
 from flux.host.run import Run
 from flux.journal.records import ENDED, RequestKey
-from flux.journal.store import NoSuchRun, Owned, Repeated, RunInfo
+from flux.journal.store import NoSuchRun, Owned, Repeated, RunInfo, Unverified
 from flux.journal.views.run_state import RunState
 from flux.media import File, files_in
 from flux.values import digest
@@ -265,9 +265,17 @@ class Sessions:
         unfinished = [info for info in self.owned(principal, session) if info.status not in ENDED]
         if any(map(self.is_running, unfinished)):
             raise Busy(session)
+        forged = set()  # Such a run is never resumed, so it cannot clean up.
         for info in unfinished:
-            await self.driver.cancel(session, info.run, by)
-        if any(info.status not in ENDED for info in self.owned(principal, session)):
+            try:
+                self.store.records(session, info.run)
+            except Unverified:
+                forged.add(info.run)
+            else:
+                await self.driver.cancel(session, info.run, by)
+        if any(
+            i.status not in ENDED and i.run not in forged for i in self.owned(principal, session)
+        ):
             raise Busy(session)
         self.host.erase([session], by)
 

@@ -53,7 +53,7 @@ class Keys:
             raise MissingKey(
                 f"a seal in {self._store} names the key {name.hex()}, which is not in {self.file}."
                 " Restore that file, or name the store's key file in FLUX_JOURNAL_KEY."
-                " If the key is lost, `flux verify --rotate-key` lets new sessions begin"
+                " If no machine has it, `flux verify --replace-lost-key` lets new sessions begin"
             )
         mac = keyed.copy()
         mac.update(message)

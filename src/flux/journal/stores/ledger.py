@@ -82,6 +82,19 @@ def add_rotation(tables: Tables, caller: str) -> None:
         _append(tables, shard, Entry(0, "key", now_ms(), "", 0, caller, ""))
 
 
+def check_key(tables: Tables) -> None:
+    """Raises `MissingKey` if this process could begin no run. One forged tip does not count."""
+    missing = None
+    for shard in range(SHARDS):
+        try:
+            tables.keys.matches(_last(tables, shard)[2], b"")
+            return
+        except MissingKey as error:
+            missing = error
+    if missing:
+        raise missing
+
+
 def deletions(tables: Tables) -> list[Entry]:
     """Who deleted which session, and when, oldest first."""
     query = f"SELECT {_COLUMNS} FROM ledger WHERE kind = 'deleted' AND reason <> ?"
@@ -107,12 +120,17 @@ def first_problem(tables: Tables, shard: int, since: int | None = None) -> str |
     return None if tables.keys.matches(tip, _tip(previous)) else "its last entries were removed"
 
 
-def _append(tables: Tables, shard: int, entry: Entry) -> int:
+def _last(tables: Tables, shard: int) -> Row:
+    """The position, seal and tip of the shard's last entry."""
     last = tables.rows(
         f"SELECT position, seal, tip FROM ledger WHERE {_IN_SHARD} ORDER BY position DESC LIMIT 1",
         *bounds(shard),
     )
-    position, seal, tip = last[0] if last else (shard * _SPAN, b"", None)
+    return last[0] if last else (shard * _SPAN, b"", None)
+
+
+def _append(tables: Tables, shard: int, entry: Entry) -> int:
+    position, seal, tip = _last(tables, shard)
     try:
         is_whole = tables.keys.matches(tip, _tip(seal))
     except MissingKey:

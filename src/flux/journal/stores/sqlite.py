@@ -160,6 +160,11 @@ class SQLiteStore:
         with self._translating_errors("read"):
             return ledger.deletions(self._tables)
 
+    def check_key(self) -> None:
+        """Raises `MissingKey` unless this process has the key that the store is sealed with."""
+        with self._translating_errors("read"):
+            ledger.check_key(self._tables)
+
     def rotate_key(self, by: str) -> None:
         """Seal with a new key from now on. Other processes follow when they next begin a run."""
         with self.atomically():

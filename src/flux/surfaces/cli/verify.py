@@ -27,6 +27,11 @@ from flux.values import count
     help="Check this exported .jsonl against the head. It needs no store and no key.",
 )
 @click.option("--rotate-key", is_flag=True, help="Add a key, which makes the seals from now on.")
+@click.option(
+    "--replace-lost-key",
+    is_flag=True,
+    help="Rotate without the store's key. The store as a whole will never verify again.",
+)
 @json_flag
 @context_options
 def verify(
@@ -36,13 +41,17 @@ def verify(
     against: str | None,
     file: Path | None,
     rotate_key: bool,
+    replace_lost_key: bool,
     as_json: bool,
 ) -> int:
     """Check that no record of a session, or of the store, was changed, removed, added or moved."""
     wants_chain = prints_head or against is not None
-    if rotate_key:
+    if rotate_key or replace_lost_key:
         if session is not None or file or wants_chain or as_json:
-            raise UserError("--rotate-key is for the whole store, and goes with no other option")
+            raise UserError("a new key is for the whole store, and goes with no other option")
+        if not replace_lost_key:
+            # From the wrong home, this would lock out every machine that has the right key.
+            context.existing_store.check_key()
         context.existing_store.rotate_key(context.caller)
         err(f"added a key to {context.store.keys.file}; copy the file to each machine of the store")
         return 0

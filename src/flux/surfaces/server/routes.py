@@ -127,7 +127,7 @@ def add_session_routes(app: FastAPI, sessions: Sessions) -> None:
     @app.get("/usage", response_model=schemas.Usage)
     async def get_usage(caller: Caller) -> Object:
         """That of all the caller's sessions."""
-        return await usage_of(sessions, caller.name, every_session(store))
+        return await usage_of(sessions, caller.name, every_session(store), skips_unverified=True)
 
 
 def add_work_routes(app: FastAPI, sessions: Sessions) -> None:

@@ -3,11 +3,12 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import groupby
 
 from flux.fairness import paced
-from flux.journal.store import RunInfo, Store
+from flux.journal.store import RunInfo, Store, skipping_unverified
 from flux.journal.views.queries import paid_in_session
 from flux.models.prices import cost_of_reply, full_name
 from flux.services.sessions import Sessions
@@ -26,7 +27,13 @@ def every_session(store: Store) -> Iterator[list[RunInfo]]:
             yield list(runs)
 
 
-async def usage_of(sessions: Sessions, owner: str, among: Iterable[list[RunInfo]]) -> Object:
+async def usage_of(
+    sessions: Sessions,
+    owner: str,
+    among: Iterable[list[RunInfo]],
+    *,
+    skips_unverified: bool = False,
+) -> Object:
     """By model, over those of these sessions that are the owner's."""
     await asyncio.to_thread(import_module, "genai_prices")  # It is slow to load.
     store, prices = sessions.store, sessions.driver.host.settings.prices
@@ -35,9 +42,10 @@ async def usage_of(sessions: Sessions, owner: str, among: Iterable[list[RunInfo]
     costs: dict[str, float] = defaultdict(float)
     unpriced = set()
     async for runs in paced(among):
-        if sessions.owner(runs[0].session) != owner:
-            continue
-        records = [store.records(info.session, info.run) async for info in paced(runs)]
+        records = []
+        with skipping_unverified() if skips_unverified else nullcontext():
+            if sessions.owner(runs[0].session) == owner:
+                records = [store.records(info.session, info.run) async for info in paced(runs)]
         async for call in paced(paid_in_session(records)):
             model, cost = full_name(call.value["model"]), cost_of_reply(call.value, call.at, prices)
             calls[model] += 1

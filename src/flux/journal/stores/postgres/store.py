@@ -167,6 +167,11 @@ class PostgresStore:
         with self._using("read") as connection:
             return ledger.deletions(connection)
 
+    def check_key(self) -> None:
+        """Raises `MissingKey` unless this process has the key that the store is sealed with."""
+        with self._using("read") as connection:
+            ledger.check_key(connection)
+
     def rotate_key(self, by: str) -> None:
         """Seal with a new key from now on. Other processes follow when they next begin a run."""
         with self._using("write to") as connection, connection.db.transaction():
