@@ -13,7 +13,6 @@ import re
 import runpy
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 from typing import get_args
 
@@ -28,6 +27,7 @@ from flux.journal.records import Record
 from flux.lang.formatting import format_source
 from flux.settings.config import load_config
 from flux.surfaces.cli.main import _command
+from tests.support import forking
 from tests.support.project import FLUX
 
 ROOT = Path(__file__).parents[1]
@@ -70,14 +70,8 @@ def test_a_snippet_shown_as_invalid_is_refused(project, source):
 def test_a_python_snippet_runs_and_prints_what_it_shows(project, source):
     program = project.folder / "snippet.py"
     program.write_text(source)
-    done = subprocess.run(
-        [sys.executable, program],
-        cwd=project.root,
-        env=project.env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    cold = source in PAGES["README.md"].read_text()  # Some prove the imports too.
+    done = forking.python(program, [], project.root, project.env, cold=cold)
     assert done.returncode == 0, done.stderr
     printed = map(str.strip, done.stdout.splitlines())
     for shown in re.findall(r"#=> (.*)", source):

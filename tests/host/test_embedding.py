@@ -1,8 +1,6 @@
 """`Flux` as a program holds it."""
 
 import asyncio
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,6 +11,7 @@ from flux.exceptions import FluxError, ToolError, UserError
 from flux.host import subscriptions as streams
 from flux.journal.records import Closed, Opened, Receipt
 from flux.models.scripted import ScriptFileModel
+from tests.support import forking
 from tests.support.project import call, reply
 
 ONE = "flow main\n  return 1"
@@ -42,11 +41,9 @@ def reading(path):
     return f'flow main\n  return read("{path}")'
 
 
-def python(project, source, *args):
-    command = [sys.executable, "-c", source, *args]
-    done = subprocess.run(
-        command, cwd=project.root, env=project.env, capture_output=True, text=True
-    )
+def python(project, source, *args, cold=False):
+    (program := project.folder / "program.py").write_text(source)
+    done = forking.python(program, args, project.root, project.env, cold=cold)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -57,7 +54,7 @@ def test_a_default_host_imports_nothing_heavy(project):
         f"asyncio.run(Flux().run_flow({ONE!r}))\n"
         "print({'sqlite3', 'httpx2', 'httpcore2', 'click'} & set(sys.modules))"
     )
-    assert python(project, source) == "set()"
+    assert python(project, source, cold=True) == "set()"
     assert list(project.root.iterdir()) == []
 
 

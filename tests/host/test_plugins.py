@@ -3,11 +3,10 @@
 import asyncio
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,8 +16,9 @@ from click.testing import CliRunner
 from flux.exceptions import FluxError
 from flux.settings.config import load_config
 from flux.surfaces.cli.main import flux
+from tests.support import forking
 from tests.support import tracker as tracker_module
-from tests.support.project import FLUX, call, reply
+from tests.support.project import call, reply
 from tests.support.sandbox import needs_sandbox
 from tests.support.tracker import serving, tracker
 
@@ -85,6 +85,12 @@ def is_gone(pid):
     except ProcessLookupError:
         return True
     return False
+
+
+def is_zombie(pid):
+    """An orphan that has ended stays until init reaps it, which a container's may be slow to do."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
 
 
 def approve_and_replay(project, stop_the_server):
@@ -225,10 +231,11 @@ def test_a_turn_survives_a_failed_call_and_the_server_gets_nothing_of_ours(proje
 def test_a_server_dies_with_a_flux_that_is_killed(project):
     bare(project)
     file = project.flow_file('flow f\n  tracker.act(do: "wedge")\n')
-    with subprocess.Popen([*FLUX, "flow", "run", file], cwd=project.root, env=project.env) as run:
+    with forking.start(["flow", "run", file], project.root, project.env) as run:
         eventually(lambda: project.files().get("pid") or run.poll() is not None)
         run.kill()
-    eventually(lambda: is_gone(int(project.read("pid"))))
+    pid = int(project.read("pid"))
+    eventually(lambda: is_gone(pid) or is_zombie(pid))
 
 
 def test_names_are_made_legal_and_unfit_tools_are_left_out(project, cli):

@@ -10,7 +10,8 @@ from flux.envelope.operation import Operation, parameters
 from flux.exceptions import UserError
 from flux.host.answers import Value
 from flux.journal.records import Finished
-from tests.support.project import FLUX, INTENT, call, reply
+from tests.support import forking
+from tests.support.project import INTENT, call, reply
 
 
 def steps(outcome):
@@ -172,11 +173,9 @@ def test_ctrl_c_runs_the_clean_up_and_ends_the_run(project):
           finally
             delete("started")
     """)
-    command = [*FLUX, "flow", "run", flow, "--yes"]
-    with subprocess.Popen(
-        command, cwd=project.root, env=project.env, stderr=subprocess.PIPE
-    ) as run:
-        assert b"write" in run.stderr.readline()
+    command = ["flow", "run", flow, "--yes"]
+    with forking.start(command, project.root, project.env, stderr=subprocess.PIPE) as run:
+        assert "write" in run.stderr.readline()
         run.send_signal(signal.SIGINT)
         assert run.wait(30) == 130
     assert (project.files(), project.json("sessions")[0]["status"]) == ({}, "cancelled")

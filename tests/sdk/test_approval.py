@@ -1,8 +1,6 @@
 """An agent's tools on the envelope: policy, approval, parking and crashes."""
 
 import asyncio
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +8,7 @@ import pytest
 from flux import Agent, FileReadTool, Flux, Runner, ShellTool, UserError, tool
 from flux.journal.records import Receipt, Started
 from flux.testing import ScriptedApprover, ScriptedModel, call
+from tests.support import forking
 
 PROGRAM = """\
 import asyncio, os, sys
@@ -83,13 +82,8 @@ def test_rules_judge_a_programs_own_tools_and_approval_overrides_no_denial(clerk
 
 
 def program(project, *arguments):
-    done = subprocess.run(
-        [sys.executable, "-c", PROGRAM, *arguments],
-        cwd=project.root,
-        env=project.env,
-        capture_output=True,
-        text=True,
-    )
+    (file := project.folder / "program.py").write_text(PROGRAM)
+    done = forking.python(file, arguments, project.root, project.env)
     assert done.stderr == ""
     return done.stdout.strip()
 

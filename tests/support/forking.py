@@ -1,4 +1,4 @@
-"""Runs the `flux` command in a process that is forked from one which has already imported it.
+"""Runs the `flux` command, or a program, in a fork of a process that has already imported Flux.
 
 Importing is most of a short command's time. Each command still gets a process of its own, with
 its own environment, folder and streams. Tests of start-up itself, of a terminal, or of what
@@ -9,6 +9,7 @@ import atexit
 import gc
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -42,6 +43,8 @@ _FOR_ANY = (
     "flux.net.network",
     "flux.journal.stores.sqlite",
     "flux.system.local",
+    "flux.system.processes",
+    "flux.system.snapshots",
     *(f"{_COMMANDS}.{name}" for name in ("main", "run", "flows", "history", "replay_fork")),
 )
 _FOR_SERVERS = (
@@ -50,6 +53,13 @@ _FOR_SERVERS = (
     "flux.surfaces.server.app",
     "flux.surfaces.system_server.app",
 )
+_FOR_CLUSTERS = (
+    *_FOR_ANY,
+    "flux.journal.stores.postgres.connection",
+    "flux.surfaces.worker.driver",
+    "flux.surfaces.worker.worker",
+)
+_PROGRAM = "<program>"  # In place of a command's name. A file and its arguments follow.
 _SERVERS = {"app", "exchange", "serve", "system"}
 
 
@@ -58,7 +68,8 @@ def start(arguments, cwd, env, *, stdin=subprocess.DEVNULL, stdout=None, stderr=
     arguments = [*map(os.fspath, arguments)]
     if any(name.startswith(_READ_AT_START) for name in env):
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-        return subprocess.Popen([*FLUX, *arguments], cwd=cwd, env=env, text=True, **streams)
+        cold = [sys.executable, *arguments[1:]] if _PROGRAM in arguments else [*FLUX, *arguments]
+        return subprocess.Popen(cold, cwd=cwd, env=env, text=True, **streams)
     return _Process(arguments, cwd, env, (stdin, stdout, stderr))
 
 
@@ -78,12 +89,25 @@ def run(arguments, cwd, env, input=None):
         )
 
 
+def python(file, arguments, cwd, env, *, cold=False):
+    """As `run`, for `python FILE ARGUMENTS`. A test of what it imports needs it `cold`."""
+    if cold:
+        env = env | {"PYTHONUTF8": "1"}  # Any variable that Python reads as it starts would do.
+    return run([_PROGRAM, file, *arguments], cwd, env)
+
+
+def _modules_for(arguments):
+    if _SERVERS.intersection(arguments[:1]):
+        return _FOR_SERVERS
+    return _FOR_CLUSTERS if "--temporal" in arguments else _FOR_ANY
+
+
 class _Process:
     """A forked command, with the part of `subprocess.Popen` that tests use."""
 
     def __init__(self, arguments, cwd, env, streams):
         self.args, self.returncode = arguments, None
-        parent = _parent(_FOR_SERVERS if _SERVERS.intersection(self.args[:1]) else _FOR_ANY)
+        parent = _parent(_modules_for(arguments))
         self._line, far = socket.socketpair()
         with far, ExitStack() as theirs:
             ends = [_ends(*each, theirs) for each in enumerate(streams)]
@@ -190,6 +214,11 @@ def _become(arguments, cwd, env, descriptors):
     codes = []
     atexit.register(_exit_early, codes)  # The first to be registered is the last to run.
     try:
+        if _PROGRAM in arguments:
+            sys.argv[:] = arguments[1:]
+            sys.path.insert(0, os.path.dirname(sys.argv[0]))
+            runpy.run_path(sys.argv[0], run_name="__main__")
+            sys.exit()
         import_module(f"{_COMMANDS}.main").main()
     except SystemExit as ending:
         codes.append(ending.code or 0)

@@ -227,8 +227,10 @@ def test_an_approval_says_what_cannot_be_undone(project):
     assert ["cannot be undone" in note for note in notes] == [True, False, True, False]
 
 
-def test_large_files_are_truncated_moved_back_or_listed(project):
-    size = MAX_VALUE_BYTES + 1
+def test_large_files_are_truncated_moved_back_or_listed(project, monkeypatch):
+    size = (limit := 2 << 20) + 1
+    for module in ("system.dry_run", "system.files", "envelope.undo_snapshots"):
+        monkeypatch.setattr(f"flux.{module}.MAX_VALUE_BYTES", limit)
     for name in ("log", "moved", "grown"):
         with project.write(name, "").open("wb") as file:
             file.truncate(size)

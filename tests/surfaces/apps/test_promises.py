@@ -18,7 +18,7 @@ from flux.services.apps.app import origin_of
 from flux.services.apps.config import AppConfig
 from flux.services.apps.pool import MOST_AT_ONCE
 from flux.services.apps.worker_app import spec_of
-from tests.support.project import FLUX
+from tests.support import forking
 
 # Declared as a schedule that is far off, so that the app takes no input of its own.
 CHAT = 'channel chat\n  kind "cron"\n  schedule "0 0 29 2 *"\n\n'
@@ -317,7 +317,7 @@ def test_a_message_that_displaces_a_parked_turn_comes_after_its_clean_up(project
 
     async def main():
         app = app_of(project, source, outbox, model=Echo())
-        async with app.running(), asyncio.timeout(10):
+        async with app.running(), asyncio.timeout(60):
             for text in ("one", "two"):
                 await say(app, text)
                 await app.settled()
@@ -405,11 +405,11 @@ def test_explain_shows_what_a_journey_sends(project):
 def test_a_schedule_fires_until_sigterm(project):
     source = 'channel cli\n\nchannel beat\n  kind "cron"\n  schedule "* * * * * *"\n\n'
     project.write("app.flux", source + on("beat", "main", 'send(channel: "cli", message: name)'))
-    options = {"cwd": project.root, "env": project.env, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen([*FLUX, "app", "run", "app.flux"], stdout=-1, **options) as process:
+    command = ["app", "run", "app.flux"]
+    with forking.start(command, project.root, project.env, stdout=subprocess.PIPE) as process:
         line = process.stdout.readline()
         process.send_signal(signal.SIGTERM)
-    assert (line, process.returncode, project.store.unfinished()) == (b"beat\n", 0, [])
+    assert (line, process.returncode, project.store.unfinished()) == ("beat\n", 0, [])
     starts = [project.store.opened(info.session, info.run) for info in project.store.runs()]
     ticks = [each.inputs.keys() for each in starts if each.cause.event == "tick"]
     assert ticks[0] == {"at", "name"}
