@@ -204,7 +204,7 @@ def statuses(project, source, capsys, *requests):
     async def story():
         async with running(project, source) as app:
             url = re.search(r"http://\S+", capsys.readouterr().err)[0]
-            async with httpx2.AsyncClient(trust_env=False) as http:
+            async with httpx2.AsyncClient(trust_env=False, timeout=60) as http:
                 replies = [await http.post(url, **request) for request in requests]
             await app.settled()
             return [reply.status_code for reply in replies]

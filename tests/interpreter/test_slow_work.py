@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent, indent
 
@@ -195,8 +196,12 @@ def test_a_diff_that_is_slow_to_make_lets_the_loop_run_and_is_the_same():
 
 
 def helpers_of(pid):
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for task in tasks for child in task.read_text().split()]
+    """Its children, less those that have ended and are yet to be reaped."""
+    children = set()
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):  # The thread has ended.
+            children.update(map(int, (task / "children").read_text().split()))
+    return [*filter(is_running, children)]
 
 
 def is_running(pid):
@@ -228,14 +233,14 @@ def test_a_server_answers_times_out_and_cancels_during_slow_work(project):
         until(lambda: not helpers_of(server.pid))
 
         running = threads.submit(http.post, "/flows/endless")
-        (helper,) = until(lambda: helpers_of(server.pid))
+        (run,) = until(project.store.unfinished)
+        helpers = until(lambda: helpers_of(server.pid))
         assert http.get("/health").status_code == 200
-        (run,) = project.store.unfinished()
         assert http.post(f"/sessions/{run.session}/cancel").status_code == 200
         assert running.result().json()["status"] == "cancelled"
-        until(lambda: not is_running(helper))
+        until(lambda: not any(map(is_running, helpers)))
 
         threads.submit(http.post, "/flows/endless")
-        (helper,) = until(lambda: helpers_of(server.pid))
+        helpers = until(lambda: helpers_of(server.pid))
         server.kill()
-        until(lambda: not is_running(helper))
+        until(lambda: not any(map(is_running, helpers)))

@@ -150,16 +150,24 @@ def test_the_bound_is_a_setting(waits):
 
 
 @pytest.mark.parametrize(("then", "reason"), [("drop", "broke"), ("stall", "stalled")])
-def test_a_reply_that_breaks_off_is_void(then, reason, waits):
+def test_a_reply_that_breaks_off_is_void(then, reason, monkeypatch):
     half = {"raw": b'data: {"choices":[{"index":0,"delta":{"content":"Half"}}]}\n\n', "then": then}
 
-    patience = 0.5 if then == "stall" else 60
+    def impatient_once():
+        """A network that soon gives up on the reply that stalls, and waits for the next."""
+
+        async def sleep(seconds):
+            network.stall_timeout = 60
+
+        network = Network(stall_timeout=0.5 if then == "stall" else 60)
+        monkeypatch.setattr(provider, "sleep", sleep)
+        return network
 
     async def main(api):
-        async with aclosing(HttpTransport(Network(stall_timeout=patience), {})) as transport:
+        async with aclosing(HttpTransport(impatient_once(), {})) as transport:
             return await resolve_model(api.model, api.env, transport).complete(HELLO)
 
-    assert reason in notices(half, network=Network(stall_timeout=patience))[0]
+    assert reason in notices(half, network=impatient_once())[0]
     with StandIn("openai", [half, "Whole"]) as api:
         assert asyncio.run(main(api)).content == "Whole"
 

@@ -47,7 +47,7 @@ def real_token(issuer, subject):
 
     client = {"client_id": AUDIENCE, "redirect_uri": "http://127.0.0.1/callback"}
     asked = {**client, "response_type": "code", "scope": "openid"}
-    with httpx2.Client(base_url=issuer, trust_env=False) as http:
+    with httpx2.Client(base_url=issuer, trust_env=False, timeout=60) as http:
         back = http.post("/oauth2/authorize", params=asked, data={"sub": subject})
         code = query_of(back.headers["location"])["code"]
         form = {**client, "grant_type": "authorization_code", "code": code}

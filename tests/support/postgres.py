@@ -13,12 +13,16 @@ from pathlib import Path
 import pytest
 
 PASSWORD = "a-password-that-must-not-show"
+# Below the ports that the kernel hands out, and apart from those of the other test processes.
+_ports = itertools.count(10_000 + os.getpid() % 400 * 50)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free while its server starts, or is down."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_ports)))
+            return port
 
 
 def missing(what):

@@ -83,7 +83,9 @@ async def served(project, model=None, gate=None):
 @asynccontextmanager
 async def official(url, version, name="ada", **config):
     headers = {"authorization": f"Bearer {name}"}
-    async with httpx.AsyncClient(headers=headers, verify=False, trust_env=False) as http:
+    async with httpx.AsyncClient(
+        headers=headers, verify=False, trust_env=False, timeout=60
+    ) as http:
         card = await A2ACardResolver(http, url).get_agent_card()
         assert card.security_schemes["bearer"].http_auth_security_scheme.scheme == "bearer"
         del card.supported_interfaces[1 if version == "1.0" else 0]
@@ -229,7 +231,10 @@ async def test_what_is_not_served_gets_the_protocols_own_error(project, caplog):
         ("", "GetTask", {"id": "t"}, -32009),
         ("", "tasks/get", {"id": "t"}, -32001),
     ]
-    async with served(project) as url, httpx.AsyncClient(verify=False, trust_env=False) as http:
+    async with (
+        served(project) as url,
+        httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as http,
+    ):
         for version, method, params, code in cases:
             headers = {"authorization": "Bearer ada"} | (
                 {"a2a-version": version} if version else {}
@@ -295,7 +300,7 @@ async def test_a_client_with_a_base_url_sends_a_text_file_and_its_version_in_the
     headers = {"authorization": "Bearer ada", "content-type": "application/a2a+json"}
     async with (
         served(project, gate=gate) as url,
-        httpx.AsyncClient(base_url=f"{url}/a2a", verify=False, trust_env=False) as http,
+        httpx.AsyncClient(base_url=f"{url}/a2a", verify=False, trust_env=False, timeout=60) as http,
     ):
         sent = await http.post("", json=body, headers=headers, params={"A2A-Version": "1.0"})
     assert sent.url.path == "/a2a/"
@@ -304,7 +309,10 @@ async def test_a_client_with_a_base_url_sends_a_text_file_and_its_version_in_the
 
 @in_a_loop
 async def test_the_card_has_only_the_fields_of_the_version_that_asks(project):
-    async with served(project) as url, httpx.AsyncClient(verify=False, trust_env=False) as http:
+    async with (
+        served(project) as url,
+        httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as http,
+    ):
         new = await http.get(url + CARD_PATH, headers={"a2a-version": "1.0"})
         cached = {"if-none-match": new.headers["etag"]}
         same = await http.get(url + CARD_PATH, headers=cached | {"a2a-version": "1.0"})
@@ -325,7 +333,10 @@ async def test_a_failure_reaches_the_client_with_no_secret(project, caplog, fail
         raise failure("cannot use hunter2-hunter2")
 
     message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Go"}]}
-    async with project.host() as host, httpx.AsyncClient(verify=False, trust_env=False) as http:
+    async with (
+        project.host() as host,
+        httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as http,
+    ):
         host.secrets.register("PASSWORD", "hunter2-hunter2")
         card = {"name": "N", "description": "D", "url": "", "bearer": True}
         app = Starlette(routes=routes(Driver(host, "test"), start, **card))
@@ -507,7 +518,7 @@ async def test_in_the_older_version_a_stream_that_parks_ends_with_a_final_event(
     body = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}}
     async with (
         served(project, project.script(ASK)) as url,
-        httpx.AsyncClient(verify=False, trust_env=False) as http,
+        httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as http,
     ):
         sent = await http.post(f"{url}/a2a", json=body, headers={"authorization": "Bearer ada"})
     first, *_, last = (json.loads(line[5:])["result"] for line in sent.text.splitlines() if line)

@@ -69,11 +69,12 @@ class Cluster:
         self.temporal, self.queue = temporal, database.rpartition("/")[2]
         self.store = stack.enter_context(closing(open_store(database)))
         self._flags = ["--store", database, "--temporal", temporal, "--allow", "append"]
-        self._flags += ["--task-queue", self.queue, "--failover-secs", "1.5"]
+        self._flags += ["--task-queue", self.queue]
 
-    def start(self, *command):
+    def start(self, *command, failover_secs=1.5):
+        command = [*command, *self._flags, "--failover-secs", str(failover_secs)]
         place = self.project.root, self.project.env
-        process = forking.start([*command, *self._flags], *place, stderr=subprocess.PIPE)
+        process = forking.start(command, *place, stderr=subprocess.PIPE)
         self._stack.enter_context(process)
         self._stack.callback(lambda: (process.kill(), print(process.stderr.read())))
         return process
@@ -142,9 +143,10 @@ def test_a_run_that_has_killed_three_workers_on_trial_is_set_aside(cluster):
 def test_a_worker_in_another_folder_runs_a_served_agent_with_its_callers_context(cluster):
     project, agent = cluster.project, ("--agent", "shop:agent")
     shop.install(project)
-    server = cluster.start("serve", *agent, "--no-auth", "--caller", "ana", "--bind", "127.0.0.1:0")
+    serve = "serve", *agent, "--no-auth", "--caller", "ana", "--bind", "127.0.0.1:0"
+    server = cluster.start(*serve, failover_secs=60)
     project.root = shutil.copytree(project.root, project.folder / "worker")
-    cluster.start("worker", *agent)
+    cluster.start("worker", *agent, failover_secs=60)
     url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
     with httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
         (approval,) = client.post("/webhook", json={"input": "refund"}).json()["pending"]

@@ -140,12 +140,13 @@ def test_a_delivery_that_a_crash_cut_short_is_unknown(server):
 @pytest.mark.usefixtures("gives_up_soon")
 def test_a_client_that_vanishes_does_not_abort_its_effect(server):
     async def scenario(proxy):
-        command = sh("echo 1 > begun; sleep 0.5; echo 1 > ended")
+        command = sh("echo 1 > begun; until [ -e go ]; do sleep 0.01; done; echo 1 > ended")
         running = asyncio.create_task(server.client(proxy.url).run(command))
         await written(server.root / "begun")
         proxy.cut()
         with pytest.raises(InDoubt, match="was lost"):
             await running
+        (server.root / "go").touch()
         await written(server.root / "ended")
 
     with Proxy(server.url) as proxy:

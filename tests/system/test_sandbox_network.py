@@ -107,12 +107,14 @@ def test_a_port_of_the_hosts_loopback_opens_only_when_it_is_approved(system, int
     assert person.asked == [Destination("127.0.0.1", internet.port, True)]
 
 
-def test_the_timeout_stands_still_while_a_person_is_asked(root):
+def test_the_timeout_stands_still_while_a_person_is_asked(root, advance):
     async def main():
-        launch = supervised("/bin/sh", ["-c", "until [ -e go ]; do sleep 0.02; done"], {})
-        tree = ProcessTree(launch, str(root), b"", 0.5, ExitStack())
+        launch = supervised("/bin/sh", ["-c", "until [ -e go ]; do echo; sleep 0.02; done"], {})
+        tree = ProcessTree(launch, str(root), b"", 600, ExitStack())
         with tree.timeout_paused():
-            await asyncio.sleep(0.6)
+            advance(3600)
+            rounds = len(tree.exit().stdout.head)
+            await until(lambda: not tree.running or len(tree.exit().stdout.head) > rounds + 1)
             (root / "go").touch()
             return await tree.wait()
 

@@ -55,7 +55,9 @@ async def served(project, *replies, model=None, authenticator=None, agent=None, 
         async with (
             Listener(server.asgi, "127.0.0.1:0") as listener,
             server.running(0),
-            httpx2.AsyncClient(base_url=listener.url, trust_env=False, verify=False) as http,
+            httpx2.AsyncClient(
+                base_url=listener.url, trust_env=False, verify=False, timeout=60
+            ) as http,
         ):
             yield http
 

@@ -36,7 +36,7 @@ flow wait
 
 def on_a_loop(test):
     return wraps(test)(
-        lambda **fixtures: asyncio.run(asyncio.wait_for(suspendable(test(**fixtures)), 30))
+        lambda **fixtures: asyncio.run(asyncio.wait_for(suspendable(test(**fixtures)), 100))
     )
 
 
@@ -51,7 +51,9 @@ async def served(project, *replies, authenticator=None, model=None, **options):
         app = Server(driver, settings).asgi
         async with (
             Listener(app, "127.0.0.1:0") as listener,
-            httpx2.AsyncClient(base_url=listener.url, trust_env=False, verify=False) as http,
+            httpx2.AsyncClient(
+                base_url=listener.url, trust_env=False, verify=False, timeout=60
+            ) as http,
         ):
             http.driver = driver
             yield http

@@ -76,7 +76,7 @@ async def test_a_run_outlasts_a_stall_and_has_no_effect_during_it(project, stall
     project.write(".flux/flows/wait.flux", WAITING)
     async with served(project, store=store, assume_yes=True) as http:
         request = asyncio.create_task(http.post("/flows/wait"))
-        while not (project.root / "log").exists():
+        while not project.files().get("log"):
             await asyncio.sleep(0.01)
         (info,) = http.driver.host.store.runs()
         with stalled(), hasty():
@@ -149,7 +149,7 @@ def test_signals_end_a_server_that_is_stuck_in_its_store(project):
     command = "serve", "--bind", "127.0.0.1:0", "--no-auth", "--yes"
     with started(project, *command) as server, write_lock(project):
         with pytest.raises(httpx2.ReadTimeout):
-            server.http.post("/flows/wait", timeout=0.2)
+            server.http.post("/flows/wait", timeout=httpx2.Timeout(60, read=0.2))
         assert server.http.get("/health").status_code in (200, 503)
         until(lambda: server.terminate() or server.poll() is not None)
         assert server.returncode in (0, -signal.SIGTERM)

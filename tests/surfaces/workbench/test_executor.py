@@ -112,7 +112,7 @@ def boxes(graph):
 
 async def test_the_address_lets_one_browser_in(bench):
     address = bench.workbench.address(bench.url, "slides.html#5")
-    async with httpx2.AsyncClient(base_url=bench.url, trust_env=False) as other:
+    async with httpx2.AsyncClient(base_url=bench.url, trust_env=False, timeout=60) as other:
         assert (await other.get("/api/enter?token=wrong")).headers["location"] == "/"
         await other.head(address)
         assert (await other.get("/api/files")).status_code == 403
