@@ -67,7 +67,8 @@ class Gate:
 
     def may_offer(self, site: CallSite, operation: Operation) -> bool:
         """Whether some call of it could be permitted here, in some mode: the mode may change."""
-        verdict = decide(replace(self.policy, mode="ask"), self._caller, operation, ())
+        policy = self.policy if self.policy.mode == "ask" else replace(self.policy, mode="ask")
+        verdict = decide(policy, self._caller, operation, ())
         return site.permits(operation) and verdict.decision != "deny"
 
     async def authorize_unresolved_read(

@@ -445,7 +445,7 @@ class Host:
             inputs=self.secrets.redact(inputs),
             caller=options.caller,
             workspace=self.workspace,
-            catalogue=self.secrets.redact(catalogue.fixed.schemas),
+            catalogue=self.secrets.redact_constant(catalogue.fixed.schemas),
             strict_fields=True,
             unexposed=catalogue.fixed.unexposed,
             registered=registered,

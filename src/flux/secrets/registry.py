@@ -18,7 +18,7 @@ from flux.values import Json, hash_bytes, lines
 
 SHORTEST = 4
 
-_SHORT, _MOST_REMEMBERED = 40, 500
+_SHORT, _MOST_REMEMBERED, _MOST_CONSTANTS = 40, 500, 8
 _BROKEN_CHARACTER = "\ufffd"
 _NUMBER = lazy_regex(r"-?\d+(\.\d+)?", re.ASCII)
 _WITHIN_A_LINE = lazy_regex(rb"[^\r\n]+")
@@ -35,6 +35,8 @@ class Secrets:
         self._numbers: dict[float, str] = {}
         self._clean: set[str] = set()
         """Short texts that were found to hold no secret. Keys and names come again and again."""
+        self._constants: dict[str, str] = {}
+        """What `redact_constant` has given since the last secret was registered."""
 
     def register(self, name: str, value: str, *, is_value: bool = True) -> None:
         """Add a secret. Without `is_value` it is only masked, and `value_of` never gives it."""
@@ -51,6 +53,7 @@ class Secrets:
             self._secrets[value] = Secret(name, value)
             vars(self).pop("_matcher", None)
             self._clean.clear()
+            self._constants = {}
             if (number := _as_number(value)) is not None:
                 self._numbers.setdefault(number, name)
 
@@ -83,6 +86,15 @@ class Secrets:
         if self._numbers and isinstance(value, int | float) and value in self._numbers:
             return mask(self._numbers[value])
         return value
+
+    def redact_constant(self, text: str) -> str:
+        """For a long text that every run repeats and no user wrote, such as the catalogue."""
+        known = self._constants
+        if (redacted := known.get(text)) is None:
+            if len(known) >= _MOST_CONSTANTS:
+                known.clear()
+            redacted = known[text] = self.redact(text)
+        return redacted
 
     def redact_lines(self, text: str) -> list[str]:
         """The redacted lines. A secret leaves a mask on each of its lines, so numbers stay."""

@@ -16,7 +16,7 @@ from flux.journal.records import FORMAT
 from flux.journal.stores import migration
 from flux.journal.stores.keys import Keys
 from flux.journal.stores.serialization import Damaged, unpack
-from flux.journal.stores.tables import Row
+from flux.journal.stores.tables import Row, Statement
 from flux.journal.stores.wal import WriteAheadLog, file_size
 
 FAULTS = (sqlite3.Error, OSError, Damaged, UnicodeDecodeError)
@@ -72,6 +72,10 @@ class SQLiteTables:
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self._db.executemany(statement, rows)
+
+    def write_both(self, first: Statement, second: Statement) -> None:
+        for statement, values in (first, second):
+            self.rows(statement, *values)
 
     def strings(self, hashes: Collection[str]) -> dict[str, bytes]:
         query = "SELECT hash, CAST(text AS BLOB) FROM strings WHERE hash = ? AND text NOT NULL"

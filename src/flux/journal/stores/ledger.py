@@ -137,12 +137,13 @@ def _append(tables: Tables, shard: int, entry: Entry) -> int:
         if entry.kind != "key":
             raise
         is_whole = False
-    tables.rows("UPDATE ledger SET tip = NULL WHERE position = ?", position)
+    drop_tip = "UPDATE ledger SET tip = NULL WHERE position = ?", (position,)
     if not is_whole:  # A new tip must not cover up the loss of the old one.
         position += 1
         *fields, seal, _ = _row(tables, Entry(position, "broken", entry.at, "", 0, "", ""), seal)
         tables.rows(_INSERT, *fields, seal, None)
-    tables.rows(_INSERT, *_row(tables, replace(entry, position=position + 1), seal))
+    added = _row(tables, replace(entry, position=position + 1), seal)
+    tables.write_both(drop_tip, (_INSERT, added))
     return int(position + 1)
 
 

@@ -6,6 +6,8 @@ from typing import Any, Protocol, TypeAlias
 from flux.journal.stores.keys import Keys
 
 Row: TypeAlias = tuple[Any, ...]
+Statement: TypeAlias = tuple[str, Row]
+"""Its text and its values."""
 
 PAGE = 500
 """How many rows are read at once."""
@@ -26,6 +28,9 @@ class Tables(Protocol):
         """The rows, never all in memory at once. It needs a transaction."""
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def write_both(self, first: Statement, second: Statement) -> None:
+        """Two writes to different rows, in one round trip where there is one."""
 
     def strings(self, hashes: Collection[str]) -> dict[str, bytes]:
         """The large values that are stored under these hashes."""

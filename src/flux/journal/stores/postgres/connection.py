@@ -18,7 +18,7 @@ from flux.journal.records import FORMAT
 from flux.journal.store import UNFINISHED
 from flux.journal.stores import ledger, migration
 from flux.journal.stores.keys import Keys
-from flux.journal.stores.tables import PAGE, Row
+from flux.journal.stores.tables import PAGE, Row, Statement
 from flux.values import well_formed
 
 with from_extra("postgres", "a PostgreSQL store", "psycopg"):
@@ -106,6 +106,9 @@ class Connection:
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self.db.cursor().executemany(statement.replace("?", "%s"), rows)
+
+    def write_both(self, first: Statement, second: Statement) -> None:
+        self.rows(f"WITH first_ AS ({first[0]}) {second[0]}", *first[1], *second[1])
 
     def strings(self, hashes: Collection[str]) -> dict[str, bytes]:
         return dict(self.rows("SELECT hash, data FROM strings WHERE hash = ANY(?)", list(hashes)))

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from flux.exceptions import JournalError
-from flux.journal.records import Closed, Opened, Record, Resumed
+from flux.journal.records import Closed, Opened, Record, Resumed, ends_run
 from flux.journal.store import (
     RECENT,
     UNFINISHED,
@@ -48,7 +48,8 @@ _THE_RUN = "session = %(session)s AND runs.run = %(run)s"
 _FENCE = "id = %(id)s AND epoch = %(epoch)s"
 _KEEP = f"SELECT id FROM runs WHERE {_FENCE} FOR SHARE"
 _UPDATE = f"""UPDATE runs SET status = %(status)s, workspace = %(workspace)s, updated = %(updated)s,
-    length = %(position)s + 1, last = %(seal)s, seal = %(head)s WHERE {_FENCE} RETURNING id"""
+    length = %(position)s + 1, last = %(seal)s, seal = %(head)s,
+    owner = CASE WHEN %(releases)s THEN NULL ELSE owner END WHERE {_FENCE} RETURNING id"""
 _RELEASE = f"UPDATE runs SET owner = NULL WHERE {_FENCE}"
 _APPEND = """
 WITH fenced AS ({}), values_ AS (
@@ -117,11 +118,11 @@ class PostgresStore:
     @contextmanager
     def atomically(self) -> Iterator[None]:
         with self._using("write to") as connection, connection.db.transaction():
-            self._is_atomic = True
+            was_atomic, self._is_atomic = self._is_atomic, True
             try:
                 yield
             finally:
-                self._is_atomic = False
+                self._is_atomic = was_atomic
 
     def is_owned(self, session: str, run: int) -> bool:
         with self._using("read") as connection:
@@ -262,7 +263,10 @@ class _Lease(Struct, eq=False):
         keys, sync = self.store.keys, sync or self.store._is_atomic
         encoded = references.encode() if references else None
         head = self.head.after(keys, info, body.encode(), encoded)
+        # A run's end gives the run up too, unless a rollback could take that back.
+        releases = ends_run(record) and not self.store._is_atomic
         given = self.fence | {
+            "releases": releases,
             "position": self.head.length,
             "seal": head.last,
             "head": head.seal(keys),
@@ -284,7 +288,7 @@ class _Lease(Struct, eq=False):
                 raise JournalError(f"another process has taken over session {info.session}")
         # A path is indexed by its place in the workspace, which may move.
         self.indexed = self.indexed | fresh if info is self.info else set()
-        self.head = head
+        self.head, self.is_released = head, self.is_released or releases
 
     def release(self) -> None:
         """If the connection is lost, the run has no owner anyway."""
