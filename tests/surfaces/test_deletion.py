@@ -163,6 +163,19 @@ def test_a_session_that_was_tampered_with_can_be_deleted(project):
     assert project.json("sessions", "delete", session)["sessions"] == [session]
 
 
+def test_sessions_of_a_lost_key_can_be_erased_once_it_is_replaced(project):
+    parked = project.run('flow f\n  await "go"').session
+    ended = project.run("flow f\n  return 1").session
+    History(project.home).add("Hi")
+    OnDisk(project.home / FOLDER).keep(ended, {"label": WORD.encode()})
+    project.store.keys.file.unlink()
+    assert project.flux("sessions", "delete", ended).returncode == 2
+    assert any(file.is_file() for file in (project.home / FOLDER).rglob("*"))
+    project.flux("verify", "--replace-lost-key")
+    assert project.json("sessions", "delete", parked)["sessions"] == [parked]
+    assert project.json("sessions", "prune", "--older-than", "0")["sessions"] == [ended]
+
+
 def test_a_reader_is_reported_and_the_next_delete_finishes(project, monkeypatch):
     monkeypatch.setattr(pruning, "_READERS_WAIT_SECONDS", 0)
     close(fill(project.store))

@@ -14,8 +14,7 @@ from flux.exceptions import UserError
 from flux.journal import session_cache
 from flux.journal.cancel import check_no_clean_up
 from flux.journal.records import ENDED, Answered, Opened, Record, Snapshotted
-from flux.journal.store import Owned, RunInfo, Store
-from flux.journal.stores.chain import Tampered
+from flux.journal.store import Owned, RunInfo, Store, Unverified
 from flux.journal.stores.pruning import Pruned
 from flux.journal.undo_secrets import undo_secrets_of
 from flux.settings.config import PROMPT_HISTORY
@@ -50,7 +49,7 @@ def delete(store: Store, home: Path, sessions: Collection[str], by: str) -> list
         if store.is_owned(info.session, info.run):
             raise Owned(info.session)
         if info.status not in ENDED:
-            with suppress(Tampered):  # Such a run is never resumed, so it cannot clean up.
+            with suppress(Unverified):  # Such a run is never resumed, so it cannot clean up.
                 check_no_clean_up(store, info)
     forks = _descendants(store.forks(), sessions) if sessions else []
     _remove_copies(store, home, set(sessions))
@@ -75,6 +74,8 @@ def _remove_copies(store: Store, home: Path, sessions: set[str]) -> None:
     runs = [i for session in sessions for i in store.runs(session) if i.session == session]
     if not runs:
         return
+    if check_key := getattr(store, "check_key", None):
+        check_key()  # Without the key the store would refuse, after these copies had gone.
     _remove_prompts(store, home / PROMPT_HISTORY, runs)
     _remove_snapshots(store, home / FOLDER, runs)
     undo_secrets_of(store).remove(sessions.__contains__)
@@ -114,5 +115,5 @@ def _packs(store: Store, runs: Sequence[RunInfo]) -> set[str]:
 
 def _records(store: Store, runs: Sequence[RunInfo]) -> Iterator[Record]:
     for info in runs:
-        with suppress(Tampered):  # It must still be possible to delete it.
+        with suppress(Unverified):  # It must still be possible to delete it.
             yield from store.records(info.session, info.run)
