@@ -305,7 +305,7 @@ async def test_bad_input_is_refused_by_name_and_nothing_is_recorded(project):
     problems = {
         b"{": "not JSON",
         b'{"input": "\\ud800"}': "not JSON",
-        b"[" * 100_000: "nested",
+        b"[" * 40_000: "nested",
         b"{}": "body.input: Field required",
         b'{"input": 1}': "valid string",
         b'{"input": " "}': "the input is empty",

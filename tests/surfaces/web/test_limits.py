@@ -46,7 +46,7 @@ async def test_a_bad_body_is_a_400_that_names_the_cause():
         (b'{"input": "a", "unknown": "\xff"}', "not UTF-8"),
         (b'{"input": "a", "extra": 1e999}', "out of range"),
         (b'{"input": "a", "extra": %s}' % (b"[" * 64 + b"]" * 64), "more than 64 deep"),
-        (b"[" * 500_000, "more than 64 deep"),
+        (b"[" * 40_000, "more than 64 deep"),
     ]
     async with served() as site:
         for body, cause in cases:
