@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from posixpath import isabs, normpath
 
-from flux.journal.stores import deletions, index, pruning
+from flux.journal.stores import deletions, index, ledger, pruning
 from flux.journal.stores.postgres.connection import Connection, LockNotAvailable, sql, storable
 
 _TERMS = "terms JOIN runs ON id = terms.run WHERE kind = %s"
@@ -57,8 +57,8 @@ def delete(
 ) -> None:
     db, names = connection.db, sorted(sessions)
     with db.transaction():
-        for session in names:
-            connection.hold_session(session)
+        for shard in range(ledger.SHARDS):  # In one order, or two deletions could deadlock.
+            connection.lock_ledger(shard)
         db.execute("SELECT FROM runs WHERE session = ANY(%s) FOR UPDATE", [names])  # Bars a claim.
         rows = deletions.rows_of(connection, names, is_owned)
         ids = [row[0] for row in rows]
