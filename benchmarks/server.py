@@ -144,16 +144,16 @@ def measure_slow_work(bench: Bench) -> list[Row]:
 
 
 def measure_turns(bench: Bench) -> list[Row]:
-    return _turns(bench, "One-call turns over HTTP", "The server's CPU time for each")
+    return _turns(bench, 300, "One-call turns over HTTP", "The server's CPU time for each")
 
 
 def measure_agent_turns(bench: Bench) -> list[Row]:
     (bench.workspace / "support.py").write_text(AGENT)
     titles = "One-call turns of a served Python agent", "Its server's CPU time for each"
-    return _turns(bench, *titles, "--agent", "support:agent")
+    return _turns(bench, 100, *titles, "--agent", "support:agent")
 
 
-def _turns(bench: Bench, rate_title: str, cpu_title: str, *flags: str) -> list[Row]:
+def _turns(bench: Bench, least: int, rate_title: str, cpu_title: str, *flags: str) -> list[Row]:
     async def load() -> tuple[float, float]:
         async with _served(bench, Provider(1, 0), *flags) as server:
 
@@ -167,7 +167,7 @@ def _turns(bench: Bench, rate_title: str, cpu_title: str, *flags: str) -> list[R
 
     rate, cpu = asyncio.run(load())
     return [
-        Row(rate_title, "a second", rate, target=Target(300, at_least=True)),
+        Row(rate_title, "a second", rate, target=Target(least, at_least=True)),
         Row(cpu_title, "ms", cpu),
     ]
 

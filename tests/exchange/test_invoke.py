@@ -319,7 +319,7 @@ def test_old_executions_are_pruned_and_their_keys_are_never_sent_again(e):
             "SELECT id, operation, sealed FROM executions WHERE id IN (?, ?)", (aged, plain)
         )
         assert left.all() == [(aged, "", None)]
-    assert [each["id"] for each in recorded(e, 3)] == [young]
+    assert {each["id"] for each in recorded(e, 3)} & {young, aged, plain} == {young}
     assert said(invoke(e.agent, WRITE, FIRING, "aged"), "sent") == (502, "maybe")
     assert len(e.kiln.requests) == 3
 

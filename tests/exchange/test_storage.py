@@ -1,6 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -149,7 +150,7 @@ def test_accounts_are_kept_journalled_and_revoked(url, tmp_path):
         ]
         assert [reply.status_code for reply in made] == [409, 422, 422, 422, 422]
         assert agent.get("/api/session").json()["principal"]["kind"] == "service_account"
-        for file in tmp_path.iterdir():
+        for file in filter(Path.is_file, tmp_path.iterdir()):
             assert file.stat().st_mode & 0o777 == 0o600
             assert agent.token[5:].encode() not in file.read_bytes()
 
