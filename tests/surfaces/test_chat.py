@@ -9,6 +9,7 @@ from flux import Agent, ToolContext, testing, tool
 from flux.journal.records import Finished, Opened
 from flux.sdk.hosting import register_agent
 from flux.services.chat.chat import Chat, Options
+from flux.services.chat.commands import COMMANDS
 from flux.services.chat.view import Decision, Diff, Notice, Reply, Said, Step, Table
 from flux.testing import ScriptedModel
 from tests.support.project import INTENT, call, reply
@@ -173,7 +174,7 @@ def test_the_commands_that_only_show(project):
     model = project.script("Hello.", "A summary.", "Anew.")
     view = talk(project, "Hi", "/help", "/sessions", "/usage", "/evidence", "/compact", model=model)
     helped, sessions, usage, evidence = view.shown(Table)
-    assert len(helped.rows) == 12
+    assert len(helped.rows) == len(COMMANDS)
     assert sessions.rows[0][0] == f"{view.chat.session} *"
     assert usage.rows[0][:2] == (model, "1")
     assert evidence.rows[0][1] == "model.call"

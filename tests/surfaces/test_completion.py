@@ -28,6 +28,8 @@ def offered(project, line):
         ("flux run --effort m", ["medium", "max"]),
         ("flux -m mock --conti", ["--continue"]),
         ("flux nonsense x", []),
+        ("flux run -m so", ["sonnet"]),
+        ("flux policy explain proc.r", ["proc.run"]),
         ("flux show --store postgresql://127.0.0.1:1/flux ", ["last"]),
     ],
 )

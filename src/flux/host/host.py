@@ -352,10 +352,12 @@ class Host:
         skills: Sequence[str] = (),
         event: str | None = None,
         parts: Sequence[File] = (),
+        checks: Object | None = None,
     ) -> Run:
         """A turn that is still open in the session is ended: its calls will never run.
 
         A turn of the Python agent that the options name leaves those that are parked waiting.
+        `checks` holds the `check` and `output_schema` that the coding agent's answer must pass.
         """
         if not (prompt.strip() or parts):
             raise UserError("the prompt is empty")
@@ -372,6 +374,7 @@ class Host:
         program = loop or built_in_loop(LOOP_FILE)
         flow = entry_of(program, None, ("agent_loop", "flow"))
         inputs = {"input": prompt} | ({"skills": list(skills)} if skills else {})
+        inputs |= checks or {}
         if parts:
             inputs["parts"] = to_recorded(list(parts))
         return self.start(Turn(event=event), program, flow, inputs, options, session, model)

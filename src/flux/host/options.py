@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from flux.journal.store import RunInfo
 
 MAX_MODEL_CALLS = 50
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 class AgentHooks(Protocol):

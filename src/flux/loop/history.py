@@ -34,6 +34,7 @@ from flux.journal.records import (
 )
 from flux.journal.session_cache import folded
 from flux.loop.names import FILTERED, SEGMENT, TASK
+from flux.loop.user_notes import COMMAND_FILE, checks_note, command_note
 from flux.media import File, files_in
 from flux.models.base import Message, Reasoning, ToolCall
 from flux.models.context_window import tokens_of
@@ -165,6 +166,8 @@ class HistoryState:
         self.most_equal_results = 0
         """How often the commonest tool result of this run has come."""
         self._is_undo, self._undo_note = False, ""
+        self._command: str | None = None
+        """The line, if the current run is a `!command`."""
         self._agent_inputs: Object | None = None
         """Those of the current run, if it is a Python agent's."""
         self._waiting: set[ToolUse] = set()
@@ -208,6 +211,8 @@ class HistoryState:
                 self.model = record.model or self.model
             case Closed(status="done" | "denied") if self._is_undo:
                 self._undo_note += _UNDONE.format(record.result or record.error)
+            case Closed(status="done" | "failed" | "cancelled") if self._command:
+                self._undo_note += command_note(self._command, record)
             case Frozen() if self._agent_inputs:
                 for use in (it.use for it in record.actions if it.use and not it.refusal):
                     self._answer(use, WAITING, is_error=False)
@@ -241,12 +246,14 @@ class HistoryState:
         self._under_way.clear()
         self._result_hashes, self.most_equal_results = {}, 0
         self._is_undo = opened.mode == "undo"
+        self._command = opened.inputs.get("command") if opened.file == COMMAND_FILE else None
         self._agent_inputs, self._waiting = opened.inputs if opened.agent else None, set()
         if opened.agent:
             if "unscreened" not in opened.inputs:
                 self._take_input(opened.inputs)
         elif opened.mode == "turn":
             prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
+            prompt += checks_note(opened)
             self.first_mode = self.first_mode or self._mode
             note = self._mode_note()
             parts = files_in(opened.inputs.get("parts"))

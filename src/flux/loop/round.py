@@ -15,6 +15,7 @@ from flux.loop.model_request import may_try_again, request_reply
 from flux.loop.repeats import check_repeats
 from flux.loop.state import Answer, Batch, Continue, Failed, LoopState, Question, RoundOutcome
 from flux.loop.tools import ASK_USER
+from flux.loop.user_notes import checks_of
 from flux.ops.ai.model_call import ModelReply
 
 _ASK_ALONE = Failure("skipped", "not run: ask one question, in a reply with no other action")
@@ -44,6 +45,10 @@ async def _take_answer(
             return Answer(state, reply)
         return Continue(replace(state, repaired=True), reply)
     if reply.text.strip() and not reply.incomplete_reason:
+        if not state.thread and checks_of(run.journal.opened):
+            from flux.loop.answer_checks import checked_answer
+
+            return await checked_answer(run, site, state, reply)
         return Answer(state, reply)
     problem = reply.incomplete_reason or "the model gave an empty reply"
     if state.thread:

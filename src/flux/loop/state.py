@@ -30,6 +30,8 @@ class LoopState(Struct, frozen=True, omit_defaults=True):
     """Those of the last reply, which wait until its other calls have run."""
     repaired: bool = False
     """Whether the review has sent an answer back."""
+    failed_checks: int = 0
+    """How many answers have failed the turn's `--check` or `--output-schema`."""
 
 
 class Continue(Struct, frozen=True):

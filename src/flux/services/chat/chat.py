@@ -34,6 +34,7 @@ from flux.present.terminal import escape_control, one_line
 from flux.services.chat import commands, prompts
 from flux.services.chat.completion import Completer
 from flux.services.chat.history import History
+from flux.services.chat.images import Images
 from flux.services.chat.modes import Modes
 from flux.services.chat.status import SessionStatus
 from flux.services.chat.transcript import Transcript, notice, said
@@ -85,6 +86,7 @@ class Chat:
         self.chosen_model = options.model
         self._last_model: str | None = None
         self.history, self.completer = History(options.home), Completer(host)
+        self.images = Images()
         self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
         self._queue: deque[str] = deque()
         self._woken = asyncio.Event()
@@ -367,7 +369,11 @@ class Chat:
             self._show_error(error)
         if commands.is_command(text):
             await commands.carry_out(self, text)
-        elif not (self.model or self.agent):
+        else:
+            await self.take_turn(text)
+
+    async def take_turn(self, text: str) -> None:
+        if not (self.model or self.agent):
             self.view.show(notice(_NO_MODEL, "warning"))
         else:
             start = partial(
@@ -377,6 +383,7 @@ class Chat:
                 model=self.model,
                 options=await self.host.screen_input(text, self.run_options),
                 skills=self.options.skills,
+                parts=self.images.named_in(text),
             )
             run = await self.after_clean_up(start)
             self.session = run.journal.session

@@ -22,6 +22,7 @@ from flux.present import summaries, usage
 from flux.present.modes import ABOUT_MODES
 from flux.present.sessions import session_rows
 from flux.present.terminal import escape_control, one_line
+from flux.services.chat import session_commands
 from flux.services.chat.changes import changes_of
 from flux.services.chat.transcript import notice
 from flux.services.chat.view import Table
@@ -41,10 +42,13 @@ class Command(Struct, frozen=True):
 
 def is_command(text: str) -> bool:
     """A prompt may well start with a path, such as /etc/hosts."""
-    return re.match(r"/\w*(\s|\Z)", text) is not None
+    return session_commands.is_command_line(text) or re.match(r"/\w*(\s|\Z)", text) is not None
 
 
 async def carry_out(chat: Chat, text: str) -> None:
+    if session_commands.is_command_line(text):
+        await session_commands.run_command(chat, text[1:])
+        return
     name = text.split(maxsplit=1)[0]
     argument = text.removeprefix(name).strip()
     if name not in COMMANDS:
@@ -193,6 +197,10 @@ COMMANDS = {
     "/help": Command(_help, "List the commands"),
     "/model": Command(_model, "Show the model, or choose one", "[NAME]"),
     "/mode": Command(_mode, "Show the modes, or choose what runs unasked", "[NAME [always]]"),
+    "/effort": Command(session_commands.effort, "Show or set how hard the model thinks", "[LEVEL]"),
+    "/permissions": Command(session_commands.permissions, "Show the rules and the mode"),
+    "/init": Command(session_commands.init, "Have the agent write an AGENTS.md"),
+    "/review": Command(session_commands.review, "Have the agent review changes", "[WHAT]"),
     "/sessions": Command(_sessions, "List this workspace's latest sessions"),
     "/resume": Command(_resume, "Go on with an earlier session", "[SESSION]"),
     "/evidence": Command(_evidence, "Show model calls, approvals and batches", "[KIND]"),

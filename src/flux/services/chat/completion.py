@@ -5,6 +5,7 @@ from heapq import nsmallest
 
 from flux.exceptions import FluxError
 from flux.host.host import Host
+from flux.host.options import EFFORTS
 from flux.models.catalog import ALIASES
 from flux.present.modes import ABOUT_MODES
 from flux.present.terminal import escape_control, one_line
@@ -46,6 +47,8 @@ class Completer:
     def _arguments(self, command: str) -> dict[str, str]:
         if command == "/model":
             return {**ALIASES, "mock": "offline"}
+        if command == "/effort":
+            return dict.fromkeys((*EFFORTS, "default"), "")
         if command == "/mode":
             return {str(mode): about for mode, about in ABOUT_MODES.items()}
         if command == "/resume":

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from flux.envelope.services import Event
 from flux.journal import records as r
 from flux.journal.journal import unanswered
+from flux.loop.user_notes import COMMAND_FILE
 from flux.present import activities as a
 from flux.present import summaries
 from flux.present.subagents import SubAgent
@@ -36,11 +37,16 @@ class Transcript:
     def __init__(self) -> None:
         self._open: dict[str, Reply | Step] = {}
         self._activities = a.Activities()
+        self._command_runs: set[int] = set()
+        """The runs that are a `!command`, whose output is shown unfolded."""
 
     def stored_entries(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
         """A recorded run, with the words that the person gave it and how it ended."""
         opened, waiting = records[0], unanswered(records)
         is_undo = isinstance(opened, r.Opened) and opened.mode == "undo"
+        if isinstance(opened, r.Opened) and opened.file == COMMAND_FILE:
+            self._command_runs.add(run)
+            yield said(f"!{opened.inputs['command']}")
         for activity in map(self._activities.take, records):
             match activity:
                 case a.Began(title=text, is_turn=True) | a.Answer(text=text):
@@ -59,6 +65,8 @@ class Transcript:
                     yield from self._entries(run, activity)
 
     def entries(self, run: int, event: Event) -> Iterator[Entry]:
+        if isinstance(event, r.Opened) and event.file == COMMAND_FILE:
+            self._command_runs.add(run)
         if isinstance(activity := self._activities.take(event), a.AtStep):
             yield from self._entries(run, activity)
 
@@ -88,6 +96,12 @@ class Transcript:
             case a.ToolStarted() if not activity.step.startswith(_UNDO):
                 self._open[key] = _step(key, activity)
                 yield self._open[key]
+            case a.ToolEnded() if earlier and run in self._command_runs:
+                del self._open[key]
+                step = _ended(_step(key, activity), activity)
+                yield replace(step, output="")
+                if step.output:
+                    yield Notice(step.output)
             case a.ToolEnded() if earlier or (activity.use and not activity.is_answered_question):
                 self._open.pop(key, None)
                 yield _ended(_step(key, activity), activity)

@@ -104,6 +104,11 @@ class Status(Struct, frozen=True):
         return " · ".join(filter(None, (self.mode, self.model, self.context, self.cost)))
 
 
+def ends_long_wait(before: Status, after: Status, busy_seconds: float) -> bool:
+    """Whether to ring the bell: work has ended, and took long enough for a person to look away."""
+    return before.is_busy and not (after.is_busy or after.queued) and busy_seconds >= 10
+
+
 class Completion(Struct, frozen=True):
     """A suggestion, whose `text` stands for the last `replaces` characters."""
 

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from flux.exceptions import UserError
 from flux.surfaces.cli.options import Handler
 
-_CODING_AGENT_ONLY = ("loop", "skills", "effort", "max_model_calls")
+_CODING_AGENT_ONLY = ("loop", "skills", "effort", "max_model_calls", "check", "output_schema")
 
 
 def agent_options(handler: Handler) -> Handler:

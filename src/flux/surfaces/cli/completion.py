@@ -1,4 +1,4 @@
-"""What a shell offers for a session or a flow. It is silent on any fault, and connects nowhere."""
+"""What a shell offers for a session, model, operation or flow. It is silent, and stays offline."""
 
 import os
 import shlex
@@ -31,6 +31,23 @@ def session_ids(ctx: click.Context, _: click.Parameter, typed: str) -> list[Comp
 
 session_argument = click.argument("session", shell_complete=session_ids)
 session_option = partial(click.option, "--session", metavar="SESSION", shell_complete=session_ids)
+
+
+def model_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    from flux.models.catalog import ALIASES
+
+    known = {**ALIASES, **dict.fromkeys(ALIASES.values(), ""), "mock": "offline"}
+    return [CompletionItem(name, help=it) for name, it in known.items() if name.startswith(typed)]
+
+
+model_option = partial(click.option, "-m", "--model", shell_complete=model_names)
+
+
+def operation_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    """The built-in ones, since listing the rest may start a plugin."""
+    from flux.built_in import WITH_SHELL
+
+    return [CompletionItem(name) for name in sorted(WITH_SHELL) if name.startswith(typed)]
 
 
 def flow_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -8,6 +8,11 @@ from typing import Any
 import click
 
 
+def reads_as_prompt(argument: str) -> bool:
+    """One ASCII word does not, since it may be a mistyped command."""
+    return len(argument.split()) > 1 or not argument.isascii()
+
+
 class LazyGroup(click.Group):
     """`lazy` maps each command's name to `module.attribute` in this package.
 

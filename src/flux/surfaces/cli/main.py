@@ -11,7 +11,7 @@ import click
 from flux import __version__
 from flux.exceptions import FluxError
 from flux.present.terminal import err, is_interactive
-from flux.surfaces.cli.lazy import LazyGroup
+from flux.surfaces.cli.lazy import LazyGroup, reads_as_prompt
 
 _COMMANDS = {
     "tui": "chat.tui",
@@ -57,7 +57,8 @@ _COMMANDS = {
 def flux() -> None:
     """Run agents and flows. Every effect is authorized, approved and recorded.
 
-    With no command, talk to the agent here. That takes the options of `flux tui`.
+    With no command, talk to the agent here. That takes the options of `flux tui`, and a first
+    prompt in quotes: flux "fix the bug"
 
     Try: flux run -m mock "explain this repository"
     """
@@ -69,7 +70,8 @@ def _command(arguments: list[str]) -> click.Command:
         arguments = os.environ.get("COMP_WORDS", "").split()[1:] or [""]
     if not arguments and not is_interactive():
         return flux
-    if arguments and (arguments[0][:1] != "-" or arguments[0] in ("-h", "--help", "--version")):
+    first = arguments[0] if arguments else "-"
+    if first in ("-h", "--help", "--version") or not (first[:1] == "-" or reads_as_prompt(first)):
         return flux
     from flux.surfaces.cli.chat import repl
 

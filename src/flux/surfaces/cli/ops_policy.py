@@ -21,6 +21,7 @@ from flux.loop.resources import shipped
 from flux.present.terminal import err, one_line, out, out_json, out_result, out_table
 from flux.settings.config import Config
 from flux.surfaces.cli.catalogue import operations_at
+from flux.surfaces.cli.completion import operation_names
 from flux.surfaces.cli.options import CliContext, allow_flag, context_options, json_flag, mode_flag
 from flux.values import Object, suggestion
 
@@ -28,7 +29,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=operation_names)
 @json_flag
 @context_options
 def ops(context: CliContext, name: str | None, as_json: bool) -> None:
@@ -69,7 +70,7 @@ def policy() -> None:
 
 
 @policy.command()
-@click.argument("op")
+@click.argument("op", shell_complete=operation_names)
 @click.argument("subject", required=False)
 @mode_flag
 @allow_flag

@@ -1,18 +1,26 @@
 """A run's progress on the terminal: all of a turn, and of a flow only its effects and notes."""
 
 import sys
+from contextlib import suppress
 
 from flux.envelope.services import Event
 from flux.journal.journal import Journal
 from flux.loop.names import TASK
 from flux.present import activities as a
 from flux.present import summaries
-from flux.present.terminal import err, one_line, write
+from flux.present.terminal import err, one_line, out_json, write
+from flux.values import Object
+
+
+def _print_line(line: Object) -> None:
+    """A reader that has gone is no reason to stop a run between two of its records."""
+    with suppress(OSError):
+        out_json(line)
 
 
 class Progress:
-    def __init__(self, *, show_loop: bool, streams: bool) -> None:
-        self._show_loop = show_loop
+    def __init__(self, *, show_loop: bool, streams: bool, as_jsonl: bool = False) -> None:
+        self._show_loop, self._as_jsonl = show_loop, as_jsonl
         # Whether a reply is the answer is known only at its end, so a pipe gets none early.
         self._streams = streams and sys.stdout.isatty()
         self._mid_line = False
@@ -22,11 +30,21 @@ class Progress:
         """The last reply that was shown as it came, which need not be printed again."""
 
     def follow(self, journal: Journal) -> None:
-        self._streams &= journal.opened.mode == "turn"
+        self._streams &= (
+            journal.opened.mode == "turn" and "output_schema" not in journal.opened.inputs
+        )
         self._activities = a.Activities(journal.records)
+        if self._as_jsonl:
+            _print_line({"type": "start", "session": journal.session, "run": journal.run})
 
     def show(self, event: Event) -> None:
         activity = self._activities.take(event)
+        if self._as_jsonl:
+            from flux.present.jsonl import activity_line
+
+            if line := activity_line(activity):
+                _print_line(line)
+            return
         if isinstance(activity, a.AtStep):
             self._tag = self._activities.agents.tag(activity.step)
         match activity:

@@ -10,7 +10,8 @@ import click
 from msgspec.structs import replace
 
 from flux.envelope.recovery import Settled
-from flux.exceptions import UserError
+from flux.envelope.validation import check_schema
+from flux.exceptions import InvalidValue, UserError
 from flux.host.answers import NO_VALUE, Answer, Value, answer_of, run_to_cancel, unfinished
 from flux.host.cancel import CANCELLED, start_clean_up
 from flux.host.host import Host
@@ -20,6 +21,8 @@ from flux.host.run import Run, outcome_of
 from flux.journal.cancel import cancel_unfinished, record_cancel
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
+from flux.lang.semantics import from_json
+from flux.media import File
 from flux.present.requests import TURN_WITHDRAWN, open_requests
 from flux.present.terminal import err, has_piped_input, out_json
 from flux.settings.file_io import LARGEST, read_text
@@ -33,10 +36,13 @@ from flux.surfaces.cli.run_flags import (
     RunCommand,
     RunFlags,
     effort_flag,
+    image_flag,
+    jsonl_flag,
     max_model_calls_flag,
     run_options,
     workspace_option,
 )
+from flux.values import Object
 
 
 @click.command(cls=RunCommand)
@@ -44,6 +50,12 @@ from flux.surfaces.cli.run_flags import (
 @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session here.")
 @session_option(help="Continue this session.")
 @click.option("--loop", type=click.Path(path_type=Path), help="Drive the turn with this flow.")
+@click.option("--check", metavar="COMMAND", help="Go on until this passes, or else exit 1.")
+@click.option(
+    "--output-schema", type=click.Path(path_type=Path), help="The answer is JSON that fits this."
+)
+@image_flag
+@jsonl_flag
 @max_model_calls_flag
 @max_cost_flag
 @effort_flag
@@ -57,6 +69,9 @@ def run(
     session: str | None,
     loop: Path | None,
     skills: tuple[str, ...],
+    check: str | None,
+    output_schema: Path | None,
+    images: tuple[str, ...],
     **options: Any,
 ) -> int:
     """Run one turn of the agent. Piped input is added to the prompt.
@@ -68,9 +83,13 @@ def run(
     message = "\n\n".join(filter(None, [" ".join(prompt), _piped_input()]))
     if not message.strip():
         raise UserError('give a prompt, as in: flux run "explain this repository"')
+    checks, parts = _checks(check, output_schema), [File.read(path) for path in images]
+    if checks and loop:
+        raise UserError("--check and --output-schema go with the built-in loop, not with --loop")
     if runs and runs[-1].status == "awaiting":
-        if skills:
-            raise UserError("that session waits for an answer; give --skill with a later prompt")
+        given = {"skill": skills, "image": images, "check": check, "output-schema": output_schema}
+        if flag := next(filter(given.get, given), None):
+            raise UserError(f"that session waits for an answer; give --{flag} with a later prompt")
         return _resume(flags, runs[-1], Value(message, is_typed=True))
     if runs:
         flags.use_remote_of(runs[-1])
@@ -86,6 +105,8 @@ def run(
             loop=host.load(read_text(loop), str(loop)) if loop else None,
             options=await host.screen_input(message, chosen),
             skills=skills,
+            parts=parts,
+            checks=checks,
         )
         if started.journal.opened.withdrew:
             err(TURN_WITHDRAWN, "yellow")
@@ -105,6 +126,7 @@ def run(
 @click.option("--step", help="The request's step, as --json and `show` name it.")
 @click.option("--run", "number", type=int, help="Which run of the session the answer is for.")
 @workspace_option
+@jsonl_flag
 @agent_options
 @run_options
 def resume(
@@ -200,6 +222,23 @@ def _continue(
 
         return resume_in_app(flags, opened, start)
     return flags.run(start)
+
+
+def _checks(command: str | None, schema_file: Path | None) -> Object:
+    checks: Object = {}
+    if command is not None:
+        if not command.strip():  # As from a variable that is not set. It must not count as a pass.
+            raise UserError("--check needs a command")
+        checks["check"] = command
+    if schema_file is not None:
+        try:
+            schema = checks["output_schema"] = from_json(read_text(schema_file))
+            if not isinstance(schema, dict):
+                raise InvalidValue("a JSON Schema is an object")
+            check_schema(schema)
+        except InvalidValue as error:
+            raise UserError(f"{schema_file}: {error}") from None
+    return checks
 
 
 def _piped_input() -> str:

@@ -20,14 +20,17 @@ from flux.host.answers import HOW_TO_ANSWER, runs_of
 from flux.host.cancel import CANCELLED, after_clean_up, start_clean_up
 from flux.host.host import Host
 from flux.host.kinds import Turn, kind_of
-from flux.host.options import MAX_MODEL_CALLS
+from flux.host.options import EFFORTS, MAX_MODEL_CALLS
 from flux.host.run import Outcome, Run
 from flux.journal.cancel import record_cancel
 from flux.journal.records import ENDED, Remote
 from flux.journal.store import RunInfo
+from flux.lang.semantics import from_json
+from flux.loop.user_notes import checks_of
 from flux.models.names import GPT
 from flux.present import terminal
 from flux.present.requests import open_requests, show_request
+from flux.surfaces.cli.completion import model_option
 from flux.surfaces.cli.options import (
     CliContext,
     Handler,
@@ -50,11 +53,15 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 workspace_option = click.option("--workspace", type=_FOLDER, help="Move the run to this folder.")
 effort_flag = click.option(
     "--effort",
-    type=click.Choice(["low", "medium", "high", "xhigh", "max"], case_sensitive=False),
+    type=click.Choice(EFFORTS, case_sensitive=False),
     help="How hard the model should think.",
 )
 max_model_calls_flag = click.option(
     "--max-model-calls", type=click.IntRange(1, 100_000), default=MAX_MODEL_CALLS, show_default=True
+)
+jsonl_flag = click.option("--jsonl", "as_jsonl", is_flag=True, help="Print a JSON line per event.")
+image_flag = click.option(
+    "--image", "images", type=_FILE, multiple=True, help="Send this image with the prompt."
 )
 
 Start: TypeAlias = Callable[[Host], Run | Awaitable[Run]]
@@ -84,6 +91,7 @@ class RunFlags(Struct):
     remote: str | None
     remote_ca: str | None
     as_json: bool = False
+    as_jsonl: bool = False
     show_loop: bool = False
     agent: "ServedAgent | None" = None
 
@@ -111,7 +119,10 @@ class RunFlags(Struct):
 
     def run(self, start: Start) -> int:
         """Start a run, execute it, print its outcome, and give the exit code."""
-        progress = Progress(show_loop=self.show_loop, streams=not self.as_json)
+        if self.as_json and self.as_jsonl:
+            raise UserError("give --json or --jsonl, not both")
+        streams = not (self.as_json or self.as_jsonl)
+        progress = Progress(show_loop=self.show_loop, streams=streams, as_jsonl=self.as_jsonl)
         run, outcome = asyncio.run(_run_to_end(self.host(progress.show), start, progress))
         progress.end_line()
         return self.report(run, outcome, progress.streamed)
@@ -119,7 +130,14 @@ class RunFlags(Struct):
     def report(self, run: Run, outcome: Outcome, shown: str | None) -> int:
         """Print the outcome, and how to go on if the run has parked. Gives the exit code."""
         is_turn = isinstance(run.kind, Turn)
-        code = print_outcome(outcome, as_json=self.as_json, is_turn=is_turn, shown=shown)
+        if outcome.status == "done" and "output_schema" in checks_of(run.journal.opened):
+            if self.as_json or self.as_jsonl:
+                outcome = replace(outcome, result=from_json(outcome.result))
+            else:
+                outcome = replace(outcome, result=terminal.escaped_json(from_json(outcome.result)))
+        code = print_outcome(
+            outcome, as_json=self.as_json, as_jsonl=self.as_jsonl, is_turn=is_turn, shown=shown
+        )
         if outcome.pending:
             self.explain_park(run.journal.session, run.journal.run)
         return code
@@ -188,11 +206,16 @@ class RunFlags(Struct):
 
 
 def print_outcome(
-    outcome: Outcome, *, as_json: bool, is_turn: bool, shown: str | None = None
+    outcome: Outcome,
+    *,
+    as_json: bool,
+    is_turn: bool,
+    shown: str | None = None,
+    as_jsonl: bool = False,
 ) -> int:
     """Print how a run went, but for a result that has been `shown`, and give the exit code."""
-    if as_json:
-        terminal.out_json(outcome)
+    if as_json or as_jsonl:
+        _print_json(outcome, as_jsonl)
     elif outcome.result is not None and outcome.result != shown:
         text = to_text(outcome.result)
         # A model's words are made safe even for a pipe, which often ends at a terminal.
@@ -202,6 +225,15 @@ def print_outcome(
     elif outcome.status == "cancelled":
         terminal.err("\ncancelled", "yellow")
     return EXIT_CODES[outcome.status]
+
+
+def _print_json(outcome: Outcome, as_jsonl: bool) -> None:
+    if as_jsonl:
+        from flux.present.jsonl import result_line
+
+        terminal.out_json(result_line(outcome))
+    else:
+        terminal.out_json(outcome)
 
 
 @contextmanager
@@ -235,20 +267,21 @@ class RunCommand(click.Command):
     """A command that starts a run. With `--json` it prints its object even if nothing could run."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        as_json = "--json" in args
+        as_json, as_jsonl = "--json" in args, "--jsonl" in args
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            if as_json:
-                terminal.out_json(Outcome(None, "invalid", error=error.format_message()))
+            if as_json or as_jsonl:
+                _print_json(Outcome(None, "invalid", error=error.format_message()), as_jsonl)
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except FluxError as error:
-            if ctx.params["as_json"]:
-                terminal.out_json(Outcome(None, "invalid", error=str(error)))
+            as_jsonl = ctx.params.get("as_jsonl", False)
+            if ctx.params["as_json"] or as_jsonl:
+                _print_json(Outcome(None, "invalid", error=str(error)), as_jsonl)
             raise
 
 
@@ -261,7 +294,7 @@ def run_options(handler: Handler) -> Handler:
 def host_options(handler: Handler) -> Handler:
     """As `run_options`, but for the flags that say how a run is printed."""
 
-    @click.option("-m", "--model", help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
+    @model_option(help=f"Such as sonnet, openai/{GPT}, or mock to stay offline.")
     @mode_flag
     @click.option("-y", "--yes", is_flag=True, help="Approve what asks, and confine commands.")
     @allow_flag

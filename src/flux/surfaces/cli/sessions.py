@@ -12,6 +12,7 @@ from flux.journal.undo_secrets import place_undo_secrets
 from flux.present import summaries
 from flux.present.sessions import session_rows
 from flux.present.terminal import err, one_line, out, out_json, out_table
+from flux.surfaces.cli.completion import operation_names
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object, count
 
@@ -46,7 +47,12 @@ class _Sessions(click.Command):
 @click.command(cls=_Sessions)
 @click.argument("text", default="")
 @click.option("--status", "statuses", type=click.Choice(_STATUSES), multiple=True)
-@click.option("--op", metavar="OP", help="Only those that called this, such as write or 'git_*'.")
+@click.option(
+    "--op",
+    metavar="OP",
+    shell_complete=operation_names,
+    help="Only those that called this, such as write or 'git_*'.",
+)
 @click.option("--path", metavar="PATH", help="Only those that touched this file, folder or glob.")
 @click.option("--here", is_flag=True, help="Only those of this workspace.")
 @click.option("--of", metavar="CALLER", help="Only those that this caller began.")

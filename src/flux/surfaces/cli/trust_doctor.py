@@ -23,6 +23,7 @@ from flux.present.terminal import err, one_line, out, out_json
 from flux.settings import trust as trusted
 from flux.settings.config import PROJECT_FILE, Config, load_config, read_project, widenings
 from flux.settings.saved_modes import SavedMode
+from flux.surfaces.cli.completion import model_option
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.surfaces.cli.plugins import plugins_of, state_of
 from flux.values import count
@@ -57,7 +58,7 @@ def trust(context: CliContext, yes: bool, revoke: bool) -> int:
 
 
 @click.command()
-@click.option("-m", "--model", help="Check this model instead, with a short real exchange.")
+@model_option(help="Check this model instead, with a short real exchange.")
 @json_flag
 @context_options
 def doctor(context: CliContext, model: str | None, as_json: bool) -> int:

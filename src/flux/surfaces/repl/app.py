@@ -38,11 +38,12 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from flux import __version__
 from flux.envelope.recovery import Settled
+from flux.exceptions import UserError
 from flux.present.terminal import escape_control, spinner
 from flux.services.chat import answers, commands
 from flux.services.chat.chat import Chat
 from flux.services.chat.pastes import Pastes
-from flux.services.chat.view import Decision, Entry, Notice, Proposal, Said, Status
+from flux.services.chat.view import Decision, Entry, Notice, Proposal, Said, Status, ends_long_wait
 
 if TYPE_CHECKING:
     from flux.surfaces.repl.page import Page
@@ -55,7 +56,7 @@ _LONGEST_SHOWN = 1000
 _KEYS = (
     "Enter sends; Alt-Enter, or \\ and Enter, starts a line. @ names a file, and Tab completes.\n"
     "Ctrl-C or Esc cancels, Ctrl-O unfolds output, Ctrl-R searches history, Ctrl-D quits.\n"
-    "Shift-Tab changes the mode."
+    "Shift-Tab changes the mode, Ctrl-V pastes an image, and !COMMAND runs a command."
 )
 _STYLES = {
     "mark": "ansicyan bold",
@@ -142,6 +143,8 @@ class Repl:
         """What was printed belongs to the terminal, and stays."""
 
     def show_status(self, status: Status) -> None:
+        if ends_long_wait(self._status, status, time.monotonic() - self._busy_since):
+            self._app.output.bell()
         if not self._status.is_busy:
             self._busy_since = time.monotonic()
         self._status = status
@@ -213,6 +216,7 @@ class Repl:
             await asyncio.sleep(wait)
 
     async def _ask(self, label: str, hint: str, read: Callable[[str], T | None]) -> T:
+        self._app.output.bell()
         await self._wait_for_quiet()
         draft, since = self._buffer.document, time.monotonic()
         self._hint = [("class:asking", f"{label} "), ("", hint)]
@@ -328,6 +332,12 @@ class Repl:
         elif self._status.is_busy:
             self._chat.cancel()
 
+    def _paste_image(self, event: KeyPressEvent) -> None:
+        try:
+            self._buffer.insert_text(self._chat.images.attach_clipboard())
+        except UserError as error:
+            self.show(Notice(str(error), "warning"))
+
     def _bindings(self) -> KeyBindings:
         keys, buffer = KeyBindings(), self._buffer
         in_draft = Condition(lambda: self._app.current_buffer is buffer)
@@ -342,6 +352,9 @@ class Repl:
         keys.add("c-o")(lambda event: self._page.unfold())
         keys.add("c-z")(lambda event: self._app.suspend_to_background())
         keys.add(Keys.BracketedPaste, filter=in_draft)(
-            lambda event: buffer.insert_text(self._pastes.stand_in(event.data))
+            lambda event: buffer.insert_text(
+                self._pastes.take(event.data, buffer.text, self._chat.images)
+            )
         )
+        keys.add("c-v", filter=in_draft)(self._paste_image)
         return keys

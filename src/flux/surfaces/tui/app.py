@@ -11,11 +11,12 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from flux.envelope.recovery import Settled
+from flux.exceptions import UserError
 from flux.present.terminal import one_line, spinner
 from flux.services.chat import answers
 from flux.services.chat.chat import Chat
 from flux.services.chat.transcript import said
-from flux.services.chat.view import Decision, Entry, Proposal, Status
+from flux.services.chat.view import Decision, Entry, Notice, Proposal, Status, ends_long_wait
 from flux.surfaces.tui.drawing import Asked
 from flux.surfaces.tui.menus import Choices, Completions
 from flux.surfaces.tui.prompt import Prompt
@@ -37,7 +38,7 @@ class Tui(App[None], inherit_bindings=False):
         self.conversation: asyncio.Task[None] | None = None
         self._chat, self._status, self._busy_since = chat, chat.status, monotonic()
         self._transcript = Transcript()
-        self._prompt = Prompt(self._take, chat.history.read)
+        self._prompt = Prompt(self._take, chat.history.read, chat.images)
         self._choices, self._completions = Choices(self._prompt), Completions(self._prompt)
         self._activity, self._standing = Static(id="activity"), Static(id="status")
 
@@ -66,6 +67,8 @@ class Tui(App[None], inherit_bindings=False):
         self._transcript.clear()
 
     def show_status(self, status: Status) -> None:
+        if ends_long_wait(self._status, status, monotonic() - self._busy_since):
+            self.bell()
         if not self._status.is_busy:
             self._busy_since = monotonic()
         self._status = status
@@ -111,6 +114,8 @@ class Tui(App[None], inherit_bindings=False):
         is_optional: bool = False,
     ) -> str:
         """The line that was typed, or the key of the label that was chosen."""
+        if not is_optional:
+            self.bell()
         self._transcript.hold(request)
         try:
             answer = await self._choices.ask(labels, in_words, is_optional)
@@ -143,6 +148,8 @@ class Tui(App[None], inherit_bindings=False):
                 self._chat.quit()
             case "shift+tab":
                 self._chat.modes.cycle()
+            case "ctrl+v":
+                self._paste_image()
             case "ctrl+o":
                 self._transcript.fold_all()
             case "pageup" | "pagedown":
@@ -154,6 +161,12 @@ class Tui(App[None], inherit_bindings=False):
             case _:
                 return key.key == "tab"
         return True
+
+    def _paste_image(self) -> None:
+        try:
+            self._prompt.complete(self._chat.images.attach_clipboard(), 0)
+        except UserError as error:
+            self.show(Notice(str(error), "warning"))
 
     def _submit(self) -> None:
         if (text := self._prompt.pop()).strip():

@@ -6,6 +6,7 @@ from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
+from flux.services.chat.images import Images
 from flux.services.chat.pastes import Pastes
 
 INVITATION = "Ask for anything; @ names a file, and / a command"
@@ -17,10 +18,12 @@ class Prompt(TextArea):
 
     BINDINGS = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]  # noqa: RUF012
 
-    def __init__(self, take: Callable[[events.Key], bool], history: Callable[[], list[str]]):
+    def __init__(
+        self, take: Callable[[events.Key], bool], history: Callable[[], list[str]], images: Images
+    ):
         super().__init__(compact=True, highlight_cursor_line=False, placeholder=INVITATION)
         self.cursor_blink = False
-        self._take, self._submitted = take, history
+        self._take, self._submitted, self._images = take, history, images
         self._pastes = Pastes(_LONGEST_SHOWN)
         self._steps_back, self._draft, self._recalled = 0, "", ""
 
@@ -60,7 +63,7 @@ class Prompt(TextArea):
     def on_paste(self, paste: events.Paste) -> None:
         paste.stop()
         paste.prevent_default()
-        self._type(self._pastes.stand_in(paste.text))
+        self._type(self._pastes.take(paste.text, self.text, self._images))
 
     def _type(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)
