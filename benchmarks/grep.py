@@ -1,4 +1,4 @@
-"""The `grep` operation on 100 MB of Python source, beside the system's grep."""
+"""The `grep` operation on 100 MB of Python source, beside ripgrep."""
 
 import re
 import sysconfig
@@ -30,11 +30,11 @@ def measure(bench: Bench) -> list[Row]:
     pattern, expected = _choose_pattern(bench.workspace, files)
     ours, theirs = medians(
         partial(_flux, bench, pattern, expected),
-        partial(_system_grep, bench, pattern, expected),
+        partial(_ripgrep, bench, pattern, expected),
         rounds=5,
     )
     work = f"`grep` of 100 MB ({len(files):,} files, {len(expected):,} matches)"
-    row = partial(Row, unit="ms", peer="`grep -rnE`", theirs=theirs["wall_ms"], target=Target(1000))
+    row = partial(Row, unit="ms", peer="`rg -n`", theirs=theirs["wall_ms"], target=Target(1000))
     return [
         row(f"{work}, the step", ours=ours["step_ms"]),
         row("The same, as a whole process", ours=ours["wall_ms"]),
@@ -84,9 +84,9 @@ def _flux(bench: Bench, pattern: str, expected: list[Line]) -> Sample:
     return {"step_ms": step.ms, "wall_ms": run.process.wall_ms}
 
 
-def _system_grep(bench: Bench, pattern: str, expected: list[Line]) -> Sample:
-    process = bench.run("grep", "-rnE", pattern, ".")
+def _ripgrep(bench: Bench, pattern: str, expected: list[Line]) -> Sample:
+    process = bench.run("rg", "-n", pattern, ".")
     places = re.findall(r"^\./(.+?):(\d+):", process.output, re.MULTILINE)
     found = sorted(Line(path, int(number)) for path, number in places)
-    expect("the lines that grep found", found, expected)
+    expect("the lines that ripgrep found", found, expected)
     return {"wall_ms": process.wall_ms}

@@ -63,7 +63,23 @@ class Gate:
             subjects = [Subject("read", name) for name in names]
             return decide(policy, self._caller, call.operation, subjects).decision == "allow"
 
-        return [path for path in paths if path == real or allowed(path)]
+        operation = call.operation
+        on_paths = (it for it in policy.rules if it.pattern is not None)
+        if (
+            aliases
+            or operation.alias_of
+            or any(it.may_judge_reads(operation.name) for it in on_paths)
+        ):
+            return [path for path in paths if path == real or allowed(path)]
+        verdicts: dict[tuple[str, bool], bool] = {}
+
+        def allowed_like_its_siblings(path: str) -> bool:
+            key = path.rpartition("/")[0], policy.is_secret_file(path)
+            if key not in verdicts:
+                verdicts[key] = allowed(path)
+            return verdicts[key]
+
+        return [path for path in paths if path == real or allowed_like_its_siblings(path)]
 
     def may_offer(self, site: CallSite, operation: Operation) -> bool:
         """Whether some call of it could be permitted here, in some mode: the mode may change."""

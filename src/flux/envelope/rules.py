@@ -61,6 +61,10 @@ class Rule(Struct, frozen=True):
     def names(self, op: str) -> bool:
         return fnmatchcase(op.lower(), self.op)
 
+    def may_judge_reads(self, op: str) -> bool:
+        """Whether it can match a path that this operation reads."""
+        return self.names(op) or _FAMILIES.get(self.op) == "read"
+
     def matches(self, op: str, subject: Subject | None) -> bool:
         named, allows = self.names(op), self.decision == "allow"
         if subject is None:

@@ -1,20 +1,26 @@
 """The cutting of large results, and the tool that reads the rest. The journal has all of it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from itertools import chain
 
 from flux.envelope.operation import Call, Operation, parameters, typed
 from flux.exceptions import InvalidValue
+from flux.journal.journal import Journal
+from flux.journal.records import Decided, Finished
 from flux.loop.history import Conversation, result_texts
 from flux.loop.window import look_up_window, window_at
 from flux.models.base import Message
 from flux.models.context_window import BYTES_A_TOKEN
-from flux.values import hash_bytes
+from flux.ops.views import how_to_read, result_id
 
 _LONG = 2000
 """No result that is shorter than this is ever cut."""
 _MOST_CHARACTERS = 60_000
 _NOTE_ROOM = 200
+_CUT_OUTPUT = 24_000
+"""A command's output that was cut is still longer than this."""
+_CUT_NOTE = "characters not shown; read_result("
 
 
 def fitted(messages: list[Message], window: int) -> list[Message]:
@@ -30,11 +36,14 @@ def fitted(messages: list[Message], window: int) -> list[Message]:
 
 
 def fitted_messages(conversation: Conversation, window: int) -> list[Message]:
-    """As `fitted`, with no pass over a conversation that has no large result."""
+    """As `fitted`, but a new list also if a command's output came cut, and so can be read on."""
     _, longest = conversation.size()
-    if longest <= _LONG or longest <= _room_in(window):
-        return conversation.messages
-    return fitted(conversation.messages, window)
+    messages = conversation.messages
+    if longest > _LONG and longest > _room_in(window):
+        return fitted(messages, window)
+    if longest > _CUT_OUTPUT and any(_CUT_NOTE in (it.content or "") for it in messages):
+        return list(messages)
+    return messages
 
 
 def _room_in(window: int) -> int:
@@ -45,18 +54,23 @@ def _room_in(window: int) -> int:
 def _cut(text: str, room: int) -> str:
     head, tail = room * 2 // 3, room // 3 - _NOTE_ROOM
     left = len(text) - head - tail
-    note = f'{left:,} characters cut; read_result(id: "{_id(text)}", offset: {head}) gives them'
-    return f"{text[:head]}\n[{note}]\n{text[-tail:]}"
+    return f"{text[:head]}\n[{left:,} characters cut; {how_to_read(text, head)}]\n{text[-tail:]}"
 
 
-@lru_cache(maxsize=64)
-def _id(text: str) -> str:
-    return hash_bytes(text.encode())[:10]
+def _command_outputs(journal: Journal) -> Iterator[str]:
+    """The whole of each output in the session, of which a model may have seen only the ends."""
+    for records in chain([journal.records], journal.earlier_runs()):
+        for record in reversed(records):
+            if isinstance(record, Decided) or (isinstance(record, Finished) and record.use):
+                value = record.value
+                texts = map(value.get, ("stdout", "stderr")) if isinstance(value, dict) else [value]
+                yield from (text for text in texts if isinstance(text, str))
 
 
 async def _read(call: Call) -> str:
-    id, texts = call.arguments["id"], result_texts(call.run.journal)
-    text = next((text for text in texts if len(text) > _LONG and _id(text) == id), None)
+    id, journal = call.arguments["id"], call.run.journal
+    texts = chain(result_texts(journal), _command_outputs(journal))
+    text = next((text for text in texts if len(text) > _LONG and result_id(text) == id), None)
     if text is None:
         raise InvalidValue(f"no result has the id '{id}'")
     await look_up_window(call.run, call.site)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
-from flux.values import Json, Object, count, lines, to_text
+from flux.values import Json, Object, count, hash_bytes, lines, to_text
 
 _LINE_ENDS = "\r\n"
 MOST_CHARACTERS = 50_000
@@ -37,6 +38,16 @@ def truncated(advice: str, value: Json, arguments: Object) -> str:
     return f"{text[:MOST_CHARACTERS]}\n[{rest}; {advice}]"
 
 
+@lru_cache(maxsize=64)
+def result_id(text: str) -> str:
+    """The id by which `read_result` finds a text in the journal."""
+    return hash_bytes(text.encode())[:10]
+
+
+def how_to_read(text: str, offset: int) -> str:
+    return f'read_result(id: "{result_id(text)}", offset: {offset}) gives them'
+
+
 def listing(paths: list[str], arguments: Object) -> str:
     shown = [count(len(paths), "file"), *paths[:_MOST_PATHS]]
     if len(paths) > _MOST_PATHS:
@@ -47,12 +58,20 @@ def listing(paths: list[str], arguments: Object) -> str:
     return "\n".join(shown)
 
 
-def matches(found: list[Object], arguments: Object) -> str:
-    shown = _fitting(
-        f"{match['path']}:{match['line']}:{_shortened(match['text'], _LONGEST_MATCH)}"
-        for match in found[:_MOST_MATCHES]
-    )
-    if rest := len(found) - len(shown):
+def matches(found: list[Json], arguments: Object) -> str:
+    if arguments.get("files_only") and found:
+        return listing(found, arguments)
+    rows: dict[tuple[str, int], str] = {}
+    for match in found[:_MOST_MATCHES]:
+        path, before = match["path"], match.get("before", [])
+        around = [*before, match["text"], *match.get("after", [])]
+        for line, text in enumerate(around, match["line"] - len(before)):
+            rows.setdefault((path, line), f"{path}-{line}-{_shortened(text, _LONGEST_MATCH)}")
+        text = _shortened(match["text"], _LONGEST_MATCH)
+        rows[path, match["line"]] = f"{path}:{match['line']}:{text}"
+    shown = _fitting(rows.values())
+    places = set(list(rows)[: len(shown)])
+    if rest := sum((match["path"], match["line"]) not in places for match in found):
         shown.append(f"[{count(rest, 'more line')}; narrow the pattern, the path or the glob]")
     return "\n".join(shown) or "no matches"
 

@@ -236,9 +236,15 @@ class System(Protocol):
         """The files at or under `path` that match, sorted; with `ignored`, also those git skips."""
 
     async def grep(
-        self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
+        self,
+        paths: Sequence[str],
+        pattern: str,
+        *,
+        literal: bool,
+        limit: int | None,
+        first_only: bool = False,
     ) -> Matches:
-        """The first `limit` matching lines of text in those files, in order."""
+        """The first `limit` matching lines in those files, in order; or only the first of each."""
 
     async def secret_files(
         self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
@@ -284,8 +290,11 @@ class System(Protocol):
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         """A background process's status and output so far, or None for an unknown id."""
 
-    async def serves(self, session: str, port: int) -> bool:
-        """Whether one of the session's confined commands listens on this loopback port."""
+    async def serves(self, session: str, port: int, *, on_host: bool = False) -> bool:
+        """Whether one of the session's confined commands listens on this loopback port.
+
+        With `on_host`, whether any program outside the sandbox does.
+        """
 
     async def fetch(self, request: Fetch) -> Fetched:
         """Make one HTTP request, bounded in time and size. No redirect is followed."""

@@ -133,6 +133,22 @@ class Entry(NamedTuple):
             raise NotAFile(self.path, _KINDS.get(stat.S_IFMT(status.st_mode), "a device"))
 
 
+def read_if_small(folder: int, name: str) -> bytes | None:
+    """A regular file of at most one chunk, opened as `Entry.open` does but faster. Else None."""
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > CHUNK_BYTES:
+            return None
+        descriptor = os.open(name, os.O_RDONLY | _SAFELY, dir_fd=folder)
+        try:
+            data = os.pread(descriptor, status.st_size + 1, 0)  # A pipe refuses `pread`.
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if len(data) == status.st_size else None
+
+
 def size_of(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
 

@@ -137,12 +137,24 @@ class LocalSystem:
         return await asyncio.to_thread(glob, self._workspace, path, pattern, ignored, self._environ)
 
     async def grep(
-        self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
+        self,
+        paths: Sequence[str],
+        pattern: str,
+        *,
+        literal: bool,
+        limit: int | None,
+        first_only: bool = False,
     ) -> Matches:
         from flux.system.searching import grep
 
         return await asyncio.to_thread(
-            grep, self._workspace, paths, pattern, literal=literal, limit=limit
+            grep,
+            self._workspace,
+            paths,
+            pattern,
+            literal=literal,
+            limit=limit,
+            first_only=first_only,
         )
 
     async def secret_files(
@@ -191,7 +203,11 @@ class LocalSystem:
     async def poll(self, id: str, *, stop: bool) -> Exit | None:
         return await self._processes.poll(id, stop=stop)
 
-    async def serves(self, session: str, port: int) -> bool:
+    async def serves(self, session: str, port: int, *, on_host: bool = False) -> bool:
+        if on_host:
+            from flux.system.tcp_table import is_taken_on_host
+
+            return is_taken_on_host(port)
         network = self._processes.network_of(session)
         return bool(network and network.served_at(port))
 

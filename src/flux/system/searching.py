@@ -7,17 +7,18 @@ the next line, which is ten times as fast.
 import posixpath
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from io import TextIOWrapper
 from itertools import groupby, islice
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from flux.exceptions import RunError
 from flux.regexes import bad_pattern, re2_options
 from flux.system.base import Match, Matches, SymlinkInPath
 from flux.system.encodings import encoding_of
 from flux.system.files import CHUNK_BYTES, Entry
+from flux.system.prefilter import Finder, candidates
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES
 
@@ -28,26 +29,39 @@ _UNREADABLE = "that could not be read"
 
 _NULS = re.compile(rb"\0+")
 _NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
-Finder: TypeAlias = Callable[[bytes, int], int | None]
-"""Where the first match in some lines starts, from a position on."""
 
 _ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.", re.DOTALL)
 _WITHIN_A_LINE = {r"\A": "^", r"\z": "$", r"\C": "."}
 
 
 def grep(
-    workspace: Workspace, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
+    workspace: Workspace,
+    paths: Sequence[str],
+    pattern: str,
+    *,
+    literal: bool,
+    limit: int | None,
+    first_only: bool = False,
 ) -> Matches:
     find = _line_finder(pattern, literal=literal)
     for path in paths:
         workspace.check(path)
     skipped: dict[str, str] = {}
-    with closing(_search_files(workspace, paths, find, skipped)) as matches:
+    with (
+        closing(candidates(workspace, paths, find)) as likely,
+        closing(
+            _search_files(workspace, likely, find, skipped, 1 if first_only else None)
+        ) as matches,
+    ):
         return Matches(list(islice(matches, limit)), skipped)
 
 
 def _search_files(
-    workspace: Workspace, paths: Sequence[str], find: Finder, skipped: dict[str, str]
+    workspace: Workspace,
+    paths: Iterable[str],
+    find: Finder,
+    skipped: dict[str, str],
+    per_file: int | None,
 ) -> Generator[Match, None, None]:
     for parent, group in groupby(paths, posixpath.dirname):
         siblings = list(group)
@@ -55,8 +69,11 @@ def _search_files(
             with workspace.folder(parent or ".") as folder:
                 for path in siblings:
                     try:
-                        with Entry(folder, posixpath.basename(path), path).open() as file:
-                            yield from _search_file(file, path, find, skipped)
+                        with (
+                            Entry(folder, posixpath.basename(path), path).open() as file,
+                            closing(_search_file(file, path, find, skipped)) as matches,
+                        ):
+                            yield from islice(matches, per_file)
                     except SymlinkInPath:
                         skipped[path] = _LINK
                     except (RunError, OSError):
@@ -67,7 +84,7 @@ def _search_files(
 
 def _search_file(
     file: BinaryIO, path: str, find: Finder, skipped: dict[str, str]
-) -> Iterator[Match]:
+) -> Generator[Match, None, None]:
     """A run of NULs counts as a space. From the first on, a line that is not text is skipped."""
     first_line, block, has_nul = 1, b"", False
     for following in _blocks(file):

@@ -1,5 +1,6 @@
 """The kernel's table of TCP sockets, and the loopback ports that listen in it."""
 
+import errno
 import os
 import socket
 import struct
@@ -60,6 +61,20 @@ def listening_on_host() -> dict[int, str]:
             with open(path) as table:
                 entries += read(table.fileno())
         return listening(entries)
+
+
+def is_taken_on_host(port: int) -> bool:
+    """Whether a program listens on this loopback port. No connection is made."""
+    if PATHS:
+        return port in listening_on_host()
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:  # Without a table, as on macOS, a port that cannot be bound is taken.
+            with socket.socket(family) as probe:
+                probe.bind((address, port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return True
+    return False
 
 
 def _listeners(family: int, address_bytes: int) -> Iterator[Entry]:

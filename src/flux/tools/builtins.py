@@ -113,7 +113,8 @@ async def _run_words(call: Call) -> Json | ValueWithNote:
     result = await running.run_program(call, _words(call.arguments["command"]))
     value, note = (result.value, result.note) if isinstance(result, ValueWithNote) else (result, "")
     if value["exit_code"]:
-        report = outputs.view(value, call.arguments)
+        printed = (f"\n{name}:\n{value[name]}" for name in ("stdout", "stderr") if value[name])
+        report = f"exit code {value['exit_code']}{outputs.for_error(call, ''.join(printed))}"
         raise RunError(f"the command ended with {report}" + (f"\n({note})" if note else ""))
     stdout, stderr = value["stdout"], value["stderr"]
     text = stdout.removesuffix("\n") + f"\n{stderr}" if stdout and stderr else stdout + stderr

@@ -1,26 +1,37 @@
 """Operations that read the workspace. Values are never truncated, only a model's view of them."""
 
 import codecs
+import re
 import time
 from functools import partial
-from posixpath import normpath
+from posixpath import basename, normpath
 
 from msgspec.structs import asdict
 
 from flux.envelope.operation import Call, Operation, ValueWithNote, optional, parameters, typed
 from flux.envelope.secret_files import register_file, register_remaining
 from flux.envelope.seen_files import note_read
-from flux.exceptions import LimitReached, RunError
+from flux.exceptions import LimitReached, RunError, UserError
 from flux.journal.records import Subject
+from flux.media import MEDIA_TYPES, File, to_recorded
 from flux.ops import views
 from flux.ops.files import search
 from flux.system.base import missing_message
+from flux.system.files import NotAFile
 from flux.values import MAX_VALUE_BYTES, Object, hash_bytes
 
 GROUP = "workspace.read"
 PATH = typed("string", "Relative to the workspace.", minLength=1)
 _FOLDER = optional("string", "Where to look; the whole workspace by default.", minLength=1)
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class _NotText(RunError):
+    """A file cannot be read as text. `data` is its content."""
+
+    def __init__(self, message: str, data: bytes) -> None:
+        super().__init__(message)
+        self.data = data
 
 
 def reads_path(arguments: Object) -> list[Subject]:
@@ -50,7 +61,7 @@ def _decoded(path: str, data: bytes, utf_8: str = "utf-8") -> str:
     except UnicodeDecodeError as error:
         if b"\0" not in data:
             problem = f"{path} is binary, or text that is not {encoding} (at byte {error.start})"
-    raise RunError(problem)
+    raise _NotText(problem, data)
 
 
 async def _load(call: Call, path: str) -> tuple[bytes, str]:
@@ -70,19 +81,42 @@ async def _load(call: Call, path: str) -> tuple[bytes, str]:
 
 
 async def _read(call: Call) -> str | ValueWithNote:
-    data, text = await _load(call, call.arguments["path"])
-    is_whole = True
-    offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
-    if offset or limit is not None:
-        every = call.run.secrets.redact_lines(text)
-        wanted = every[offset:][:limit]
-        text, is_whole = "".join(wanted), len(wanted) == len(every)
+    try:
+        data, text = await _load(call, call.arguments["path"])
+    except _NotText as error:
+        if call.site.use and any(re.match(start, error.data) for start in MEDIA_TYPES.values()):
+            return _as_media(call.arguments["path"], error.data)
+        raise RunError(str(error)) from None
+    except RunError as error:
+        if str(error) != str(NotAFile(call.path(), "a folder")):  # It may be a remote system's.
+            raise
+        listing, note = await search.list_folder(call)
+        return ValueWithNote(_wanted_lines(call, listing)[0], note)
+    text, is_whole = _wanted_lines(call, text)
     if call.site.use:
         found = {call.path(): hash_bytes(data)}
         note_read(call, found if is_whole else {}, {} if is_whole else found)
     if data.startswith(_UTF_16):
         return ValueWithNote(text, "the file is UTF-16; a write would save it as UTF-8")
     return text
+
+
+def _wanted_lines(call: Call, text: str) -> tuple[str, bool]:
+    """The lines that `offset` and `limit` select, and whether they are all."""
+    offset, limit = call.arguments.get("offset", 0), call.arguments.get("limit")
+    if not offset and limit is None:
+        return text, True
+    every = call.run.secrets.redact_lines(text)
+    wanted = every[offset:][:limit]
+    return "".join(wanted), len(wanted) == len(every)
+
+
+def _as_media(path: str, data: bytes) -> ValueWithNote:
+    try:
+        file = File(data, name=basename(path))
+    except UserError as error:
+        raise RunError(str(error)) from None
+    return ValueWithNote(None, str(file), to_recorded([file]))
 
 
 async def _read_many(call: Call) -> str:
@@ -131,7 +165,7 @@ _reader = partial(Operation, group=GROUP, opens_paths=True, effects=frozenset({"
 OPERATIONS = (
     _reader(
         name="read",
-        description="Read a text file, or some of its lines.",
+        description="Read a text file or some of its lines, see an image, or list a folder.",
         schema=parameters(
             path=PATH,
             offset=optional("integer", "How many lines to skip.", minimum=0),
@@ -174,6 +208,9 @@ OPERATIONS = (
             max_results=optional(
                 "integer", "Stop after this many lines.", minimum=1, maximum=10**9
             ),
+            ignore_case=optional("boolean", "Match either case."),
+            context=optional("integer", "Lines to give around each.", minimum=0, maximum=100),
+            files_only=optional("boolean", "Give only the paths."),
         ),
         returns="array",
         subjects=reads_path,

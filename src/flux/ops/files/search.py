@@ -1,14 +1,16 @@
-"""The `glob` and `grep` operations. They show only the files that policy lets them read."""
+"""`glob`, `grep` and the listing of a folder. They show only what policy lets them read."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from posixpath import join, normpath
 
 from flux.envelope.operation import Call, ValueWithNote
 from flux.envelope.secret_files import register_changed, register_paths
 from flux.exceptions import RunError
 from flux.system.base import Match
 from flux.system.encodings import encoding_of
-from flux.values import Json, count, lines
+from flux.values import Json, Object, count, lines
 
 _MOST_NAMED = 5
 
@@ -37,22 +39,41 @@ async def grep(call: Call) -> Json | ValueWithNote:
     secret_files = [path for path in paths if run.gate.policy.is_secret_file(path)]
     await register_paths(run.system, run.secrets, secret_files)
     await register_changed(run.system, run.gate.policy, run.secrets)
+    pattern, literal = arguments["pattern"], arguments.get("literal", False)
+    if arguments.get("ignore_case"):
+        pattern, literal = f"(?i){_quoted(pattern) if literal else pattern}", False
+    files_only = arguments.get("files_only", False)
     matches = await run.system.grep(
-        paths,
-        arguments["pattern"],
-        literal=arguments.get("literal", False),
-        limit=most and most + 1,
+        paths, pattern, literal=literal, limit=most and most + 1, first_only=files_only
     )
     found = matches.lines
     notes += _skipped(matches.skipped)
     if most and len(found) > most:
         notes.append(f"stopped at max_results ({most}); there are more matches")
-    shown = [
-        {"path": path, "line": line, "text": text}
-        for path, in_file in groupby(found[:most], lambda match: match.path)
-        for line, text in (await _redacted_in_place(call, path, list(in_file))).items()
-    ]
+    if files_only:
+        return _noted([match.path for match in found[:most]], notes)
+    shown = []
+    for path, in_file in groupby(found[:most], lambda match: match.path):
+        shown += await _redacted_in_place(call, path, list(in_file))
     return _noted(shown, notes)
+
+
+def _quoted(text: str) -> str:
+    """An RE2 pattern that matches just this text."""
+    return r"\Q" + text.replace(r"\E", r"\E\\E\Q") + r"\E"
+
+
+async def list_folder(call: Call) -> tuple[str, str]:
+    """A folder's files, and its folders with how many files each holds; and a note."""
+    paths, notes = await _find(call, None)
+    root = (await call.run.system.describe()).workspace
+    prefix = normpath(join(root, call.path())).rstrip("/") + "/"
+    steps = [normpath(join(root, path)).removeprefix(prefix).partition("/") for path in paths]
+    folders = Counter(name for name, slash, _ in steps if slash)
+    rows = [f"{name}/ ({count(files, 'file')})" for name, files in folders.items()]
+    rows += [name for name, slash, _ in steps if not slash]
+    note = "it is a folder, listed without what git ignores and empty folders"
+    return "".join(f"{row}\n" for row in rows or ["(no files)"]), "; ".join([note, *notes])
 
 
 def _skipped(reasons: Mapping[str, str]) -> list[str]:
@@ -65,22 +86,27 @@ def _skipped(reasons: Mapping[str, str]) -> list[str]:
     return notes
 
 
-async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> dict[int, str]:
-    """One file's matches by line, without their parts of secrets that run over several lines."""
-    secrets, texts = call.run.secrets, {match.line: match.text for match in matches}
-    doubtful = [line for line, text in texts.items() if secrets.may_run_over(text)]
-    if not doubtful:
-        return texts
+async def _redacted_in_place(call: Call, path: str, matches: list[Match]) -> list[Object]:
+    """One file's matches and their context, without parts of secrets that span several lines."""
+    secrets, context = call.run.secrets, int(call.arguments.get("context", 0))
+    shown: list[Object] = [{"path": path, "line": it.line, "text": it.text} for it in matches]
+    if not context and not any(secrets.may_run_over(match.text) for match in matches):
+        return shown
     try:
         data = await call.run.system.read(path)
     except RunError:
         data = b""
     whole = data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff")
     whole = whole.replace("\r\n", "\n")
-    plain, redacted = lines(whole), secrets.redact_lines(whole)
-    for line in doubtful:
-        if line <= len(plain) and plain[line - 1].removesuffix("\n") == texts[line]:
-            texts[line] = redacted[line - 1].removesuffix("\n")
-        else:  # The file has changed since the search, or is too large to hold.
-            texts[line] = "[left out: it may hold part of a secret]"
-    return texts
+    plain = lines(whole)
+    redacted = [line.removesuffix("\n") for line in secrets.redact_lines(whole)]
+    for match in shown:
+        at, before, after = match["line"] - 1, [], []
+        if at < len(plain) and plain[at].removesuffix("\n") == match["text"]:
+            match["text"] = redacted[at]
+            before, after = redacted[max(0, at - context) : at], redacted[at + 1 : at + 1 + context]
+        elif secrets.may_run_over(match["text"]):  # The file has changed, or is too large to hold.
+            match["text"] = "[left out: it may hold part of a secret]"
+        if context:
+            match |= {"before": before, "after": after}
+    return shown

@@ -30,15 +30,17 @@ TIMEOUT = optional(
     "number", "Seconds after which it is killed.", exclusiveMinimum=0, maximum=7 * 24 * 3600
 )
 UNCONFINED = optional("string", "Why it must leave the sandbox. A person decides.")
-_COMMAND = parameters(
-    program=typed("string", "A name on the PATH, or a path. No shell reads it.", minLength=1),
-    args=ARGS,
-    cwd=CWD,
-    env=optional("object", "More environment variables.", additionalProperties={"type": "string"}),
-    stdin=optional("string", "Its input, which is otherwise closed."),
-    timeout_secs=TIMEOUT,
-    unconfined=UNCONFINED,
-)
+_COMMAND = {
+    "program": typed("string", "A name on the PATH, or a path. No shell reads it.", minLength=1),
+    "args": ARGS,
+    "cwd": CWD,
+    "env": optional(
+        "object", "More environment variables.", additionalProperties={"type": "string"}
+    ),
+    "stdin": optional("string", "Its input, which is otherwise closed."),
+    "timeout_secs": TIMEOUT,
+    "unconfined": UNCONFINED,
+}
 _ID = parameters(id=typed("string", "The id that starting it gave."))
 
 
@@ -87,7 +89,15 @@ async def _run(call: Call) -> Json | ValueWithNote:
 
 
 async def _start(call: Call) -> str | ValueWithNote:
-    return await running.start_program(call, _argv(call.arguments))
+    from flux.ops.process import background
+
+    return await background.start(call, _argv(call.arguments))
+
+
+async def _output(call: Call, *, stop: bool) -> Json | ValueWithNote:
+    from flux.ops.process import background
+
+    return await background.output(call, stop=stop)
 
 
 def _shell_subjects(arguments: Object) -> list[Subject]:
@@ -105,7 +115,7 @@ def _background_operation(name: str, description: str, *, stop: bool) -> Operati
         returns="object",
         group=GROUP,
         effects=frozenset({"read"}),
-        perform=lambda call: running.poll(call, stop=stop),
+        perform=partial(_output, stop=stop),
         polls=not stop,
         view=outputs.view,
     )
@@ -115,7 +125,7 @@ OPERATIONS = (
     process_operation(
         name="proc.run",
         description="Run a program, with no shell, and give {exit_code, stdout, stderr}.",
-        schema=_COMMAND,
+        schema=parameters(**_COMMAND),
         returns="object",
         subjects=_subjects,
         perform=_run,
@@ -124,13 +134,20 @@ OPERATIONS = (
     process_operation(
         name="proc.start",
         description="Start a program in the background, such as a server, and give its id.",
-        schema=_COMMAND,
+        schema=parameters(
+            **_COMMAND,
+            wait_for_port=optional("integer", "Wait until it listens.", minimum=1, maximum=65535),
+            wait_for_line=optional("string", "Wait until it prints this text.", minLength=1),
+            wait_secs=optional("number", "For how long; 60 by default.", exclusiveMinimum=0),
+        ),
         returns="string",
         subjects=_subjects,
         perform=_start,
     ),
     _background_operation(
-        "proc.output", "All that a background process has printed so far", stop=False
+        "proc.output",
+        "What a background process has printed (for a model, what is new)",
+        stop=False,
     ),
     _background_operation(
         "proc.stop", "End a background process, and give what it printed", stop=True

@@ -1,7 +1,9 @@
 """Process output as redacted text. A truncation is marked, and leaves no part of a secret."""
 
-from flux.envelope.operation import ValueWithNote
+from flux.envelope.operation import Call, ValueWithNote
+from flux.journal.records import DURING, Decided
 from flux.ops.process.hosts import refused_hosts
+from flux.ops.views import how_to_read
 from flux.secrets.registry import Secrets
 from flux.system.commands import Exit, Output
 from flux.values import Json, Object
@@ -38,13 +40,39 @@ def noted(value: Json, exit: Exit, *notes: str) -> Json | ValueWithNote:
     return ValueWithNote(value, note) if note else value
 
 
-def shortened(text: str) -> str:
-    """Both ends of text that is already redacted, short enough for a model or an error."""
+def shortened(text: str, *, is_recorded: bool = True) -> str:
+    """Both ends of redacted text. If the journal has all of it, `read_result` gives the rest."""
     rest = len(text) - _SHOWN_HEAD - _SHOWN_TAIL
     if rest <= 0:
         return text
-    marker = f"[{rest:,} characters not shown; to see them, make the command print less]"
-    return f"{text[:_SHOWN_HEAD]}\n{marker}\n{text[-_SHOWN_TAIL:]}"
+    how = (
+        how_to_read(text, _SHOWN_HEAD)
+        if is_recorded
+        else "to see them, make the command print less"
+    )
+    return f"{text[:_SHOWN_HEAD]}\n[{rest:,} characters not shown; {how}]\n{text[-_SHOWN_TAIL:]}"
+
+
+def for_error(call: Call, text: str) -> str:
+    """Redacted output, shortened for an error. For a model, what is cut is recorded first."""
+    short = shortened(text, is_recorded=call.site.use is not None)
+    if call.site.use and short != text:
+        call.run.journal.append(Decided(call.site.step_of(f"{DURING}/output"), {"stdout": text}))
+    return short
+
+
+def lines_after(position: int, output: Output, text: str) -> str:
+    """The lines of a stream's redacted `text` that have grown since that byte.
+
+    The stream is redacted whole and then cut, so a secret that spans the position stays masked.
+    """
+    new = len(output.head) + output.omitted + len(output.tail) - position
+    if new <= 0:
+        return ""
+    line_ends = output.head.count(b"\n", position) + output.tail[-new:].count(b"\n")
+    if output.omitted and new > len(output.tail):
+        line_ends += 2  # Those around the count of the bytes cut.
+    return "\n".join(text.split("\n")[-line_ends - 1 :])
 
 
 def view(value: Object, arguments: Object) -> str:

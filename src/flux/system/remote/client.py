@@ -89,9 +89,17 @@ class RemoteSystem:
         return await self._ask(System.glob, path, pattern, ignored=ignored)
 
     async def grep(
-        self, paths: Sequence[str], pattern: str, *, literal: bool, limit: int | None
+        self,
+        paths: Sequence[str],
+        pattern: str,
+        *,
+        literal: bool,
+        limit: int | None,
+        first_only: bool = False,
     ) -> Matches:
-        return await self._ask(System.grep, paths, pattern, literal=literal, limit=limit)
+        return await self._ask(
+            System.grep, paths, pattern, literal=literal, limit=limit, first_only=first_only
+        )
 
     async def secret_files(
         self, patterns: Sequence[str], known: Collection[bytes], *, quick: bool
@@ -162,8 +170,8 @@ class RemoteSystem:
                 return
             await asyncio.sleep(_RESEND_PAUSE)
 
-    async def serves(self, session: str, port: int) -> bool:
-        return await self._ask(System.serves, session, port)
+    async def serves(self, session: str, port: int, *, on_host: bool = False) -> bool:
+        return await self._ask(System.serves, session, port, on_host=on_host)
 
     async def start(self, command: Command) -> str:
         self._has_processes = True
