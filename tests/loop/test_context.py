@@ -228,9 +228,9 @@ def test_skills_are_found_in_each_place_and_the_projects_hide_the_users(project)
     [
         (SKILL, "depoly", "there is no skill 'depoly'; did you mean 'deploy'?"),
         (SKILL, "../skills/deploy", "there is no skill '../skills/deploy'"),
-        ("---\nname: x\ndescription: a: b\n---\nGo", "deploy", "deploy/SKILL.md:3: not valid YAML"),
+        ("---\n\njust words\n---\nGo", "deploy", "deploy/SKILL.md:3: expected `key: value` lines"),
         ("---\ndescription: a\n---\n", "deploy", "deploy/SKILL.md:3: the skill has no instruct"),
-        ("x" * 64_001, "deploy", "deploy/SKILL.md:1: a skill has 64,000 characters at most"),
+        ("x" * 64_001, "deploy", "SKILL.md:1: a skill in the system prompt has 64,000 characters"),
         (b"\xff", "deploy", "deploy/SKILL.md is binary, or text that is not UTF-8"),
     ],
     ids=["misspelt", "path", "yaml", "empty", "long", "binary"],

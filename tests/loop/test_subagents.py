@@ -243,16 +243,17 @@ def test_only_the_worker_of_the_shipped_roles_can_write(project, name):
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("model: sonnet", "bad.md:3: a sub-agent stays with its parent's provider"),
+        (
+            "model: anthropic/claude-sonnet-4-6",
+            "bad.md:3: a sub-agent stays with its parent's provider",
+        ),
         ("model: mock/../script.json", "outside the workspace"),
         ("model: mock/private.json", "is denied"),
         ("model: mock/.flux/agents/bad.md", "not valid JSON"),
         ("effort: huge", 'bad.md:3: effort: "huge" is not one of'),
-        ("tools: raed", "bad.md:3: there is no tool or capability 'raed'; did you mean 'read'?"),
         ("tools: {a: b}", "bad.md:3: tools: Expected"),
         ("tool: read", "bad.md:3: unknown key 'tool'; did you mean 'tools'?"),
         ("description: Again", "bad.md:3: 'description' is given twice"),
-        ("colour: a: b", "bad.md:3: not valid YAML"),
     ],
 )
 def test_a_broken_role_fails_before_any_request(project, line, problem):

@@ -38,7 +38,16 @@ def loop_of(program: tree.Program, name: str) -> tree.Flow:
 
 def user_files(home: Path, pattern: str) -> dict[str, Callable[[], str]]:
     found = sorted(file for file in home.glob(pattern) if file.is_file())
+    found = [file for file in found if not _leaves_its_skill(home, file)]
     return {str(file.relative_to(home)): partial(read_text, file) for file in found}
+
+
+def _leaves_its_skill(home: Path, file: Path) -> bool:
+    """A model chooses which of a skill's other files to read, so no link among them leads out."""
+    parts = file.relative_to(home).parts
+    if parts[0] != "skills" or parts[2:] == ("SKILL.md",):
+        return False
+    return not file.resolve().is_relative_to(home.joinpath(*parts[:2]).resolve())
 
 
 def saved_flows(home: Path, workspace: Path) -> dict[str, Path]:

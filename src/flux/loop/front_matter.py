@@ -1,10 +1,12 @@
-"""Reads the YAML at the top of a role's or a skill's file. Every error names its line.
+"""Reads the YAML at the top of a role, a skill or a command. Every error names its line.
 
-Keys that Flux does not know are passed over, since other tools' files have more.
+Files written for other tools have more keys, which are passed over, and often a value that is not
+valid YAML, which is read as text.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 import msgspec
@@ -23,7 +25,7 @@ _KEY = re.compile(r"^([\w-]+)\s*:\s*")
 def read_front_matter(text: str, file: str, fields: type[Fields]) -> tuple[Fields, str]:
     """The fields, and the body that follows them. A key with no value counts as absent."""
     head, body = _split(_lines(text), file)
-    known = {field.encode_name: field for field in msgspec.structs.fields(fields)}
+    known = {field.encode_name.lower(): field for field in msgspec.structs.fields(fields)}
     given, strangers = {}, {}
     for line, key, value in _entries(head, file):
         if key not in known:
@@ -66,33 +68,53 @@ def _split(lines: list[str], file: str) -> tuple[str, str]:
 
 
 def _entries(head: str, file: str) -> Iterator[tuple[int, str, Json]]:
-    """Scalars stay as they were written, so that `description: no` is text."""
+    """The line, key and value of each entry. If the whole is not YAML, each is read by itself."""
+    if (whole := _yaml_entries(head, file)) is not None:
+        yield from whole
+        return
+    lines = head.split("\n")
+    starts = [number for number, line in enumerate(lines) if _KEY.match(line)]
+    before = lines[: starts[0]] if starts else lines
+    for number, line in enumerate(before, 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            raise InvalidValue(f"{file}:{number}: expected `key: value` lines")
+    for start, end in pairwise([*starts, len(lines)]):
+        entry = "\n".join(lines[start:end])
+        key, _, text = entry.partition(":")
+        parsed = _yaml_entries(entry, file)
+        yield start + 1, key.lower(), parsed[0][2] if parsed else _unquoted(text.strip())
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text[:1] in "\"'" and text[:1] == text[-1:] else text
+
+
+def _yaml_entries(head: str, file: str) -> list[tuple[int, str, Json]] | None:
+    """None unless it is a YAML mapping. Scalars stay as written: `description: no` is text."""
     import yaml
 
     try:
         root = yaml.compose(head, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = "put a value that has `: ` or other punctuation in quotes"
-        raise InvalidValue(f"{file}:{line}: not valid YAML: {error.problem}; {advice}") from None
+    except yaml.MarkedYAMLError:
+        return None
     except yaml.reader.ReaderError as error:
         line = head.count("\n", 0, error.position) + 1
         raise InvalidValue(f"{file}:{line}: it has a control character") from None
     except RecursionError:
         raise InvalidValue(f"{file}:1: the front matter is nested too deeply") from None
-    if root is None:
-        return
     if not isinstance(root, yaml.MappingNode):
-        raise InvalidValue(f"{file}:{root.start_mark.line + 1}: expected `key: value` lines")
+        return None
 
     def text(node: yaml.Node) -> Json:
         if not isinstance(node, yaml.ScalarNode):
             return {}
         return None if node.tag.endswith(":null") else well_formed(node.value).strip()
 
+    entries = []
     for key, node in root.value:
         value = list(map(text, node.value)) if isinstance(node, yaml.SequenceNode) else text(node)
-        yield key.start_mark.line + 1, str(text(key)).lower(), value
+        entries.append((key.start_mark.line + 1, str(text(key)).lower(), value))
+    return entries
 
 
 def _converted(value: Json, field: msgspec.structs.FieldInfo, where: str) -> Json:
@@ -100,6 +122,10 @@ def _converted(value: Json, field: msgspec.structs.FieldInfo, where: str) -> Jso
     kind = msgspec.inspect.type_info(field.type)
     kinds = kind.types if isinstance(kind, msgspec.inspect.UnionType) else (kind,)
     words = [w for k in kinds if isinstance(k, msgspec.inspect.LiteralType) for w in k.values]
+    if field.type is str and isinstance(value, list):  # Text in brackets, such as `[file]`.
+        value = f"[{', '.join(item for item in value if isinstance(item, str))}]"
+    elif field.type is bool and isinstance(value, str):
+        value = {"yes": "true", "no": "false"}.get(value.lower(), value)
     try:
         return msgspec.convert(str(value).lower() if words else value, field.type, strict=False)
     except msgspec.ValidationError as error:

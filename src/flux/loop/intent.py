@@ -15,6 +15,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
+from flux.loop.skill_tool import READ_SKILL
 from flux.loop.state import LoopState
 from flux.loop.tools import ASK_USER, on_offer, shown_name
 from flux.loop.truncation import READ_RESULT
@@ -46,6 +47,7 @@ def opening_offer(
     held = {read.GROUP, *(site.operations[name].group for name in kept if name not in OWN_TOOLS)}
     granted = [operation for operation in available if everything or operation.group in held]
     own = [name for name in OWN_TOOLS if not (everything and name == DECLARE)]
+    own.remove(READ_SKILL.name)  # The system prompt adds it, with the list of skills.
     return {
         "capabilities": _groups(granted),
         "tools": list(dict.fromkeys([*kept, *own, *(operation.name for operation in granted)])),
@@ -151,5 +153,5 @@ DECLARE_INTENT = Operation(
     view=_describe,
 )
 
-OWN_TOOLS = {tool.name: tool for tool in (READ_RESULT, DECLARE_INTENT, ASK_USER)}
+OWN_TOOLS = {tool.name: tool for tool in (READ_RESULT, READ_SKILL, DECLARE_INTENT, ASK_USER)}
 """The tools that belong to the loop itself, and to no capability."""

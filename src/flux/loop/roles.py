@@ -4,25 +4,27 @@ A project's role is read through `System`, under the rules on reading, and grant
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import lru_cache
 from posixpath import basename
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from flux.envelope.operation import Call, Operation
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.loop.front_matter import line_of, read_front_matter
+from flux.loop.project_files import files_under
 from flux.loop.prompt_reads import HOME, quote
 from flux.loop.resources import shipped
 from flux.loop.stages import internal_step
 from flux.ops.files.read import text_of
 from flux.values import Json, Object, suggestion
 
-FOLDER = ".flux/agents"
-
+_FOLDERS = (".flux/agents", ".claude/agents")
+"""The first that has a name wins."""
 _SHIPPED_IN = "prompts/roles"
 _SHIPPED = ("planner", "reviewer", "scout", "worker")
 _LONGEST = 100_000
@@ -31,8 +33,10 @@ _LONGEST_DESCRIPTION = 400
 
 class Fields(Struct, frozen=True):
     description: str
+    name: str = ""
     model: str = "inherit"
     tools: str | list[str] | None = None
+    disallowed_tools: str | list[str] | None = field(default=None, name="disallowedTools")
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
 
 
@@ -42,14 +46,19 @@ class Role:
             raise InvalidValue(f"{file}:1: a role has {_LONGEST:,} characters at most")
         fields, self.instructions = read_front_matter(source, file, Fields)
         self._file, self._source = file, source
-        self.is_the_projects = file.startswith(FOLDER)
+        self.is_the_projects = file.startswith(_FOLDERS)
+        self.name = fields.name
         self.description, self.effort = " ".join(fields.description.split()), fields.effort
         self.model = None if fields.model.lower() in ("inherit", "") else fields.model
-        listed = ",".join(fields.tools) if isinstance(fields.tools, list) else fields.tools
-        self.tools = None if listed is None else listed.replace(",", " ").split()
+        self.tools, self.disallowed_tools = _words(fields.tools), _words(fields.disallowed_tools)
 
     def where(self, key: str) -> str:
         return f"{self._file}:{line_of(self._source, key)}"
+
+
+def _words(value: str | list[str] | None) -> list[str] | None:
+    listed = ",".join(value) if isinstance(value, list) else value
+    return None if listed is None else listed.replace(",", " ").split()
 
 
 async def load_role(call: Call, name: str) -> Role:
@@ -77,7 +86,7 @@ async def describe_roles(call: Call) -> str:
     return "".join(lines)
 
 
-@lru_cache
+@lru_cache(maxsize=512)
 def _description(file: str, source: str) -> str:
     """Every turn asks for it before its first request, and YAML is slow to parse."""
     return Role(file, source).description
@@ -85,12 +94,11 @@ def _description(file: str, source: str) -> str:
 
 async def _files(call: Call) -> dict[str, str]:
     """The file of each role, by name."""
-    system = call.run.system
     files = [f"{_SHIPPED_IN}/{name}.md" for name in _SHIPPED]
     files += [HOME + path for path in call.run.user_files("agents/*.md")]
-    if await system.exists(folder := (await system.resolve(FOLDER))[-1]):
-        found = await system.glob(folder, "/*.md", ignored=True)
-        files += [f"{FOLDER}/{basename(path)}" for path in found]
+    for folder in reversed(_FOLDERS):
+        found = await files_under(call, folder, "*.md")
+        files += [f"{folder}/{path}" for path in found if basename(path) != "README.md"]
     return {basename(file).removesuffix(".md"): file for file in files}
 
 
@@ -101,10 +109,20 @@ async def _source(call: Call, file: str) -> str:
 async def _find(call: Call) -> Object:
     """A project's role is given by its path alone, so that reading it can ask."""
     name, files = call.arguments["name"], await _files(call)
-    if (file := files.get(name)) is None:
+    if (file := files.get(name) or await _file_named(call, name, files)) is None:
         hint = suggestion(name, files) or f"; the roles are {', '.join(sorted(files))}"
         raise InvalidValue(f"there is no role '{name}'{hint}")
-    return {"file": file, "source": None if file.startswith(FOLDER) else await _source(call, file)}
+    source = None if file.startswith(_FOLDERS) else await _source(call, file)
+    return {"file": file, "source": source}
+
+
+async def _file_named(call: Call, name: str, files: dict[str, str]) -> str | None:
+    """The file whose `name:` is that. Other tools' commands call a role by it."""
+    for file in files.values():
+        with suppress(RunError):
+            if name and Role(file, await _source(call, file)).name == name:
+                return file
+    return None
 
 
 def role_step(name: str, perform: Callable[[Call], Awaitable[Json]]) -> Operation:

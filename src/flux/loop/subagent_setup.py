@@ -3,40 +3,37 @@
 What depends on the host or on the policy is a recorded step, since either may differ on resume.
 """
 
+import logging
+from functools import partial
+
 from flux.envelope.operation import Call
 from flux.envelope.site import CallSite
 from flux.exceptions import ConfigurationError, Denied, InvalidValue
 from flux.interpreter.decisions import decide
+from flux.journal.journal import Journal
 from flux.loop.history import History
 from flux.loop.names import TASK
 from flux.loop.resources import shipped
+from flux.loop.role_tools import allowed_tools, disallowed_tools
 from flux.loop.roles import Role, describe_roles, load_role, reading_step, role_step
 from flux.loop.system_prompt import project_notes
-from flux.loop.tools import named_tools, on_offer
-from flux.models.catalog import MOCK, canonical_name
+from flux.loop.tools import on_offer
+from flux.models.catalog import ALIASES, MOCK, canonical_name
 from flux.models.prices import full_name
 from flux.ops.files.read import text_of
-from flux.values import Object
+from flux.values import Object, excerpt, suggestion
 
-_OTHER_NAMES = {
-    "Read": ("read", "read_many"),
-    "Grep": ("grep",),
-    "Glob": ("glob",),
-    "Edit": ("edit", "patch"),
-    "Write": ("write",),
-    "Bash": ("process",),
-    "WebFetch": ("web.fetch",),
-}
-"""What other tools' role files call them."""
+_log = logging.getLogger("flux")
 
 
 async def spawn(call: Call, name: str) -> tuple[CallSite, list[str]]:
     run, site, role = call.run, call.site, await load_role(call, name)
     model = await _model_of(call, role, role.model) if role.model else site.profile.model
     wanted = {"names": role.tools, "where": role.where("tools")}
-    offer = await run.dispatcher.dispatch(site.at(_TOOLS.name), _TOOLS, wanted)
+    step = role_step("tools", partial(_tools, role))
+    offer = await run.dispatcher.dispatch(site.at(step.name), step, wanted)
     notes = await project_notes(run, site)
-    if role.tools is not None:
+    if role.tools is not None or role.disallowed_tools:
         site = site.narrowed(offer["tools"])
     parts = [shipped("prompts/subagent.md"), role.instructions, offer["roles"], notes]
     instructions = "\n\n".join(part.strip() for part in parts if part)
@@ -45,22 +42,39 @@ async def spawn(call: Call, name: str) -> tuple[CallSite, list[str]]:
     return site, offer["tools"]
 
 
-async def _tools(call: Call) -> Object:
-    offered = [tool.name for tool in await on_offer(call)]
-    if (names := call.arguments.get("names")) is not None:
-        ours = [ours for name in names for ours in _OTHER_NAMES.get(name, (name,))]
-        named = named_tools(call.site, ours, call.arguments["where"])
+async def _tools(role: Role, call: Call) -> Object:
+    tools = [operation for operation in call.site.operations.values() if operation.group]
+    ruled_out = disallowed_tools(tools, role.disallowed_tools or ())
+    offered = [tool.name for tool in await on_offer(call) if tool.name not in ruled_out]
+    if role.tools is not None:
+        named, lacking = allowed_tools(tools, role.tools)
         offered = [tool.name for tool in named if tool.name in offered]
+        where, warned = role.where("tools"), call.run.journal.view(_warned)
+        if lacking and where not in warned:
+            warned.add(where)
+            hint = suggestion(lacking[0], [tool.name for tool in tools]) if not lacking[1:] else ""
+            names = ", ".join(map(excerpt, lacking))
+            _log.warning(
+                "warning: %s: left out, as Flux has no such tool: %s%s", where, names, hint
+            )
     roles = f"The roles for `task`:\n\n{await describe_roles(call)}" if TASK in offered else ""
     return {"tools": offered, "roles": roles}
 
 
-async def _model_of(call: Call, role: Role, name: str) -> str:
+def _warned(journal: Journal) -> set[str]:
+    """The roles whose missing tools this run has reported."""
+    return set()
+
+
+async def _model_of(call: Call, role: Role, name: str) -> str | None:
     run, site, where = call.run, call.site, role.where("model")
     history = run.journal.view(History).current()
     parent = decide(run.journal, site.at("parent"), lambda: site.profile.model or history.model)
+    name = name.lower() if name.lower() in ALIASES else name
     provider, _, script = full_name(name).partition("/")
     if provider != full_name(parent or "").partition("/")[0]:
+        if name in ALIASES:
+            return site.profile.model
         raise InvalidValue(
             f"{where}: a sub-agent stays with its parent's provider, and '{name}' is not of the"
             f" same one as '{parent or 'no model'}'; name one that is, or write `model: inherit`"
@@ -92,6 +106,5 @@ def _checked_model(call: Call, name: str) -> str:
     return name
 
 
-_TOOLS = role_step("tools", _tools)
 _MODEL = role_step("model", _model)
 _SCRIPT = reading_step("model", _script)

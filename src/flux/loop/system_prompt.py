@@ -23,7 +23,8 @@ from flux.loop.intent import opening_offer
 from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.loop.resources import shipped
 from flux.loop.roles import describe_roles
-from flux.loop.skills import skill_text
+from flux.loop.skill_tool import READ_SKILL
+from flux.loop.skills import describe_skills, skill_text
 from flux.loop.stages import internal_step
 from flux.loop.tools import on_offer, shown_name
 from flux.system.base import Machine
@@ -82,16 +83,20 @@ async def _gather(call: Call) -> Object:
         repository = earlier["repository"]
     else:
         repository = await _repository(call, machine.workspace) if machine.in_repository else ""
-    available = await on_offer(call)
+    available, to_load = await on_offer(call), await describe_skills(call, enabled)
+    offer = opening_offer(call, available)
+    if (to_load or enabled) and READ_SKILL.name not in offer["tools"]:
+        offer["tools"].append(READ_SKILL.name)
+    listing = _section("skill_list", ["\n".join(to_load)] if to_load else [])
     return {
         "workspace": machine.workspace,
         "enabled": enabled,
         "agent": await _agent(call, machine, available),
         "repository": repository,
         "notes": await _notes(call),
-        "skills": _section("skills", skills),
+        "skills": "\n".join(filter(None, [listing, _section("skills", skills)])),
         "conditions": _conditions(_modes(call), _confinement(call, machine)),
-        "offer": opening_offer(call, available),
+        "offer": offer,
     }
 
 

@@ -25,6 +25,7 @@ from flux.settings.config_file import (
     read_config,
 )
 from flux.settings.enclosing import folders_above, seen_from
+from flux.settings.mcp_json import MCP_FILE, JsonPlugin, read_mcp_file
 from flux.settings.trust import is_trusted
 from flux.system.base import System
 from flux.system.commands import Sandbox
@@ -53,6 +54,8 @@ class Config(Struct, frozen=True):
     plugins: dict[str, Plugin] = {}
     project_plugins: tuple[str, ...] = ()
     """The names of those that the project's file defines."""
+    warnings: tuple[str, ...] = ()
+    """Why servers of the project's `.mcp.json` are left out."""
     home: Path | None = None
     """Where credentials are stored. With none, only the environment has any."""
 
@@ -105,6 +108,10 @@ def load_config(home: Path, workspace: Path) -> Config:
     patterns = _SECRET_FILES if user.secret_files is None else user.secret_files
     secret_files = _secret_files((*patterns, *(project.secret_files or ())), str(workspace))
     settings = _settings(granting, project)
+    servers, warnings = _json_servers(home, workspace)
+    own_plugins = {name: plugin for f in granting for name, plugin in f.plugins.items()}
+    servers = {name: server for name, server in servers.items() if name not in own_plugins}
+    credentials = (name for server in servers.values() for name in server.credentials)
     return Config(
         Policy(tuple(rules), secret_files, mode=_mode(user, project, trusted=trusted)),
         settings,
@@ -114,9 +121,10 @@ def load_config(home: Path, workspace: Path) -> Config:
         untrusted=() if trusted else tuple(wider),
         vendors=VENDORS | {name: own.vendor for f in granting for name, own in f.providers.items()},
         oauth=user.oauth,
-        key_variables=(*_key_variables(user), *_key_variables(project)),
-        plugins={name: plugin for f in granting for name, plugin in f.plugins.items()},
-        project_plugins=tuple(project.plugins) if trusted else (),
+        key_variables=(*_key_variables(user), *_key_variables(project), *credentials),
+        plugins={**own_plugins, **servers},
+        project_plugins=(*(project.plugins if trusted else ()), *servers),
+        warnings=tuple(warnings),
         home=home,
     )
 
@@ -186,6 +194,14 @@ def unmatched_limits(config: Config) -> Iterator[str]:
             if prefix not in prefixes:
                 hint = suggestion(prefix, [*prefixes, *ALIASES]) or '; write "PROVIDER/MODEL"'
                 yield f"'{key}' under [{table}] has no effect, as it names no provider{hint}"
+
+
+def _json_servers(home: Path, workspace: Path) -> tuple[dict[str, JsonPlugin], list[str]]:
+    """Those of `.mcp.json`, if it is trusted, and the warnings about it."""
+    file = read_mcp_file(workspace)
+    if file.plugins and not is_trusted(home, workspace / MCP_FILE, file.text):
+        return {}, [f"until `flux trust`, the servers in {MCP_FILE} are left out"]
+    return file.plugins, file.problems
 
 
 def _mode(user: ConfigFile, project: ConfigFile, *, trusted: bool) -> Mode:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, get_args
 from urllib.parse import urlsplit
@@ -155,6 +155,15 @@ class Plugin(Struct, omit_defaults=True):
     @property
     def variables(self) -> list[str]:
         return [self.token_variable] if self.token_variable else self.env
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """Variables for its command or headers for its URL. Only `.mcp.json` gives any."""
+        return {}
+
+    def expanded(self, environ: Mapping[str, str]) -> "Plugin":
+        """The server as it is started. Raises `ConfigurationError` if a variable is missing."""
+        return self
 
 
 class ConfigFile(Struct):

@@ -209,9 +209,10 @@ class Plugins:
                 from flux.integrations.mcp.confinement import ServerSandbox
                 from flux.integrations.mcp.transports import over_http, over_stdio
 
-            plugin, environ = self._config.plugins[name], self._environ
+            environ = self._environ
+            plugin = self._config.plugins[name].expanded(environ)
             if plugin.url:
-                connect = partial(over_http, plugin.url, self._token(name), environ)
+                connect = partial(over_http, plugin.url, self._token(name), plugin.extras, environ)
             else:
                 root, sandbox = self._workspace, None
                 if self._config.settings.always_sandbox:
@@ -276,7 +277,9 @@ class Plugins:
         config, plugin = self._config, self._config.plugins[name]
         # The same words in two projects' files may well mean two programs.
         folder = self._workspace if name in config.project_plugins else None
-        key = digest([plugin.server, plugin.variables, plugin.workspace, folder])
+        key = digest(
+            [plugin.server, plugin.variables, plugin.workspace, folder, *plugin.extras.items()]
+        )
         return config.home and config.home / "plugins" / f"{name}-{key[:32]}.json"
 
 

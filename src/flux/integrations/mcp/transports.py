@@ -67,7 +67,7 @@ async def over_stdio(
     sandbox: ServerSandbox | None,
     remarks: Remarks,
 ) -> AsyncIterator[Streams]:
-    command = Command(tuple(plugin.command), inherit=tuple(plugin.env))
+    command = Command(tuple(plugin.command), env=plugin.extras, inherit=tuple(plugin.env))
     validate_command(command)
     # Without the project's folders, which must not supply the program of a user's plugin.
     path = os.pathsep.join(own_path(environ))
@@ -190,9 +190,13 @@ async def _overhear(process: _Process, remarks: Remarks) -> None:
 
 @asynccontextmanager
 async def over_http(
-    url: str, token: str | None, environ: Mapping[str, str], remarks: Remarks
+    url: str,
+    token: str | None,
+    extras: Mapping[str, str],
+    environ: Mapping[str, str],
+    remarks: Remarks,
 ) -> AsyncIterator[Streams]:
-    headers = {"user-agent": f"flux/{__version__}"}
+    headers = {"user-agent": f"flux/{__version__}", **extras}
     if token:
         headers["authorization"] = f"Bearer {token}"
     async with (

@@ -110,7 +110,7 @@ class CliContext:
         if config.untrusted:
             ignored = one_line("; ".join(config.untrusted), 200)
             err(f"warning: until `flux trust`, {PROJECT_FILE} cannot: {ignored}", "yellow")
-        for problem in unmatched_limits(config):
+        for problem in (*config.warnings, *unmatched_limits(config)):
             err(one_line(f"warning: {problem}"), "yellow")
         for rule in policy.rules:
             check_rule(rule, plugins=config.plugins)

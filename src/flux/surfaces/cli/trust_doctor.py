@@ -22,6 +22,7 @@ from flux.present.modes import ABOUT_MODES, without_sandbox
 from flux.present.terminal import err, one_line, out, out_json
 from flux.settings import trust as trusted
 from flux.settings.config import PROJECT_FILE, Config, load_config, read_project, widenings
+from flux.settings.mcp_json import MCP_FILE, read_mcp_file
 from flux.settings.saved_modes import SavedMode
 from flux.surfaces.cli.completion import model_option
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
@@ -39,21 +40,29 @@ def trust(context: CliContext, yes: bool, revoke: bool) -> int:
     """Let this project's config widen what is allowed, until that file changes."""
     if revoke:
         trusted.revoke(context.home, context.workspace)
+        trusted.revoke(context.home, context.workspace / MCP_FILE)
         out(f"{PROJECT_FILE} is not trusted.")
         return 0
     project, text = read_project(context.home, context.workspace)
-    if not (wider := widenings(project, context.workspace)):
+    servers = read_mcp_file(context.workspace)
+    files = [
+        (PROJECT_FILE, context.workspace, text, widenings(project, context.workspace)),
+        (MCP_FILE, context.workspace / MCP_FILE, servers.text, servers.widenings),
+    ]
+    if not (files := [(name, key, text, wider) for name, key, text, wider in files if wider]):
         out(f"There is nothing to trust: {PROJECT_FILE} widens nothing here.")
         return 0
-    err(f"{PROJECT_FILE} asks to:", "bold")
-    for words in wider:
-        err(f"  {one_line(words)}")
+    for name, _, _, wider in files:
+        err(f"{name} asks to:", "bold")
+        for words in wider:
+            err(f"  {one_line(words)}")
     if not yes and not (sys.stdin and sys.stdin.isatty()):
         raise UserError("there is no terminal to ask on; `flux trust --yes` trusts it unasked")
     if not (yes or click.confirm("Trust it?", err=True)):
         return 3
-    trusted.trust(context.home, context.workspace, text)
-    out(f"{PROJECT_FILE} is trusted until it changes.")
+    for name, key, text, _ in files:
+        trusted.trust(context.home, key, text)
+        out(f"{name} is trusted until it changes.")
     return 0
 
 
@@ -108,6 +117,8 @@ def _examine(context: CliContext) -> Iterator[Finding]:
     grants = ", ".join(config.settings.private_web)
     private = f"refused, except {grants}" if grants else "refused"
     yield Finding("network", "note" if grants else "ok", f"private addresses are {private}")
+    for warning in config.warnings:
+        yield Finding("project", "note", warning)
     if config.untrusted:
         asks = count(len(config.untrusted), "setting")
         yield Finding("project", "note", f"{asks} in {PROJECT_FILE} wait for `flux trust`")
