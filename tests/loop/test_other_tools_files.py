@@ -63,7 +63,7 @@ def test_the_model_sees_descriptions_and_loads_a_skill_however_long(project):
     body = "Step.\n" * 20_000 + "The end."
     project.write(".claude/skills/ship/SKILL.md", f"---\ndescription: Use for: ships\n---\n{body}")
     project.write(".claude/skills/wipe/SKILL.md", "---\ndisable-model-invocation: true\n---\nWipe")
-    loads = reply(call("read_skill", name="ship"), call("read_skill", name="wipe"))
+    loads = reply(call("read_skill", skill="ship"), call("read_skill", skill="wipe"))
     with StandIn("openai", [loads, "Done"]) as api:
         project.env |= api.env
         outcome = asyncio.run(project.host().run_turn("Go", model=api.model))
@@ -86,7 +86,7 @@ def test_a_users_skill_gives_its_own_files_and_no_others(project):
         (folder / name).write_text(f"text of {name}")
     (folder / "link").symlink_to("../../private")
     files = "form.md", ".env", "../../private", "link", str(project.home / "private")
-    reads = reply(*(call("read_skill", name="mine", file=file) for file in files))
+    reads = reply(*(call("read_skill", skill="mine", file=file) for file in files))
     outcome = project.turn(reads, "Done", user_files=lambda glob: user_files(project.home, glob))
     steps = [step for step in project.records(outcome.session, Finished) if step.op == "read_skill"]
     assert len(steps) == len(files)
@@ -114,8 +114,7 @@ def test_servers_count_while_that_very_text_is_trusted(project):
 
 
 def test_variables_are_filled_in_when_a_server_starts(project):
-    bare = tracker_module.__file__.replace("tracker.py", "bare_mcp.py")
-    launch = ["-c", 'exec "$PROGRAM" -S "$0"', "${NO_SUCH:-" + bare + "}"]
+    launch = ["-c", 'exec "$PROGRAM" "$0"', "${NO_SUCH:-" + tracker_module.__file__ + "}"]
     with serving(tracker(project.root), TOKEN) as url:
         project.env |= {"PASS": TOKEN, "AT": url, "PY": sys.executable}
         text = servers(

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from flux.envelope.operation import Operation
+from flux.loop.mcp_names import plugin_name
 from flux.loop.names import TASK
-from flux.settings.mcp_json import plugin_name
 
 _OTHER_NAMES = {
     "Read": ("read", "read_many"),

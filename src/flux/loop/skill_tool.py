@@ -13,7 +13,7 @@ READ_SKILL = Operation(
     name="read_skill",
     description="Load a skill's instructions, or another of its files.",
     schema=parameters(
-        name=typed("string", "The skill.", maxLength=200),
+        skill=typed("string", "Its name.", maxLength=200),
         file=optional("string", "A path in its folder.", maxLength=1000),
     ),
     effects=frozenset(),

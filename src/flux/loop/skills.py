@@ -56,7 +56,7 @@ def framed(name: str, file: str, body: str) -> str:
 
 async def load_skill(call: Call) -> str:
     """Performs `read_skill`."""
-    name, other = call.arguments["name"], normpath(call.arguments.get("file") or _FILE)
+    name, other = call.arguments["skill"], normpath(call.arguments.get("file") or _FILE)
     file = await _file_of(call, name)
     fields, body = await read_instructions(call, file)
     if other != _FILE:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from flux.exceptions import ConfigurationError, UserError
+from flux.loop.mcp_names import plugin_name
 from flux.models.credentials import url_problem
 from flux.regexes import lazy_regex
 from flux.settings.config_file import Plugin, oauth_url_problem
@@ -93,11 +94,6 @@ class _Server(Struct):
     url: str = ""
     headers: dict[str, str] = {}
     disabled: bool = False
-
-
-def plugin_name(server: str) -> str:
-    """The prefix keeps a server such as `git` apart from built-in names and the user's plugins."""
-    return ("mcp_" + re.sub("[^a-z0-9]+", "_", server.lower()).strip("_"))[:32]
 
 
 def read_mcp_file(workspace: Path) -> McpFile:
