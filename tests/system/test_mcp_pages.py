@@ -25,7 +25,7 @@ def test_an_empty_cursor_is_followed_unless_it_starts_over(pages):
 
     async def main():
         served = Served("pages", on_list_tools=list_tools)
-        server = Server(lambda _: InMemoryTransport(served), 20, lambda cause, _: cause)
+        server = Server("pages", lambda _: InMemoryTransport(served), 20, lambda cause, _: cause)
         try:
             return [tool.name for tool in await server.tools()]
         finally:

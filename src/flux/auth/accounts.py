@@ -49,7 +49,7 @@ class Accounts:
         self.reload()
 
     def reload(self) -> bool:
-        """Read the keyring again, and return whether it has changed."""
+        """Read the keyring again, and return whether a model's credential has changed."""
         before = self._stored
         self._stored = self._keyring.read() if self._keyring else Stored()
         for name, key in self._stored.keys.items():
@@ -57,7 +57,11 @@ class Accounts:
         for prefix, login in self._stored.logins.items():
             for name, token in login.secrets(prefix):
                 self._register(name, token)
-        return self._stored != before
+        for records in self._stored.plugins.values():
+            for record in records.values():
+                for name, token in record.secrets():
+                    self._register(name, token)
+        return (self._stored.keys, self._stored.logins) != (before.keys, before.logins)
 
     def model(self, name: str, transport: Transport) -> Model:
         keys = {

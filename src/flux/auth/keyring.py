@@ -7,8 +7,9 @@ after taking it.
 import asyncio
 import fcntl
 import os
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from shlex import quote
 
@@ -17,9 +18,11 @@ from msgspec import Struct
 
 from flux.exceptions import ConfigurationError
 from flux.settings.file_io import read_text, replace_text
+from flux.values import Json
 
 _LOCK_SECONDS = 60
 _POLL_SECONDS = 0.02
+_SECRET_FIELDS = ("access_token", "refresh_token", "id_token", "client_secret")
 
 
 class TokenEndpoint(Struct, frozen=True):
@@ -47,11 +50,43 @@ class Login(Struct, frozen=True):
             yield f"{prefix.upper()}_REFRESH_TOKEN", self.refresh_token
 
 
+class PluginRecord(Struct, frozen=True):
+    """A value of the `mcp` package's OAuth client: tokens, a registration or a login under way."""
+
+    json: str
+    expires_at: float | None = None
+
+    def __repr__(self) -> str:
+        return "PluginRecord()"
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+    def secrets(self) -> Iterator[tuple[str, str]]:
+        with suppress(msgspec.DecodeError):  # The package ignores a damaged value too.
+            yield from _secrets_in(msgspec.json.decode(self.json))
+
+
+def _secrets_in(value: Json) -> Iterator[tuple[str, str]]:
+    for field, inner in value.items() if isinstance(value, dict) else ():
+        if isinstance(inner, str) and field.endswith(_SECRET_FIELDS):
+            yield f"PLUGIN_{field.upper()}", inner
+        yield from _secrets_in(inner)
+
+
+def plugin_key(name: str, url: str) -> str:
+    """A login is for one name at one URL, so a plugin that takes the name does not inherit it."""
+    return f"{name} {url}"
+
+
 class Stored(Struct):
     keys: dict[str, str] = {}
     """By the variable that each stands in for."""
     logins: dict[str, Login] = {}
     """By prefix."""
+    plugins: dict[str, dict[str, PluginRecord]] = {}
+    """By `plugin_key`, and then by the package's key."""
 
 
 class Keyring:
@@ -96,6 +131,11 @@ class Keyring:
     async def forget_key(self, name: str) -> bool:
         async with self.editing() as stored:
             return stored.keys.pop(name, None) is not None
+
+    async def forget_plugin(self, name: str, url: str) -> None:
+        if (key := plugin_key(name, url)) in self.read().plugins:
+            async with self.editing() as stored:
+                stored.plugins.pop(key, None)
 
     def _open_lock(self) -> int:
         lock = self.file.with_suffix(".lock")

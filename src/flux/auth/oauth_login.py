@@ -33,7 +33,7 @@ class LoginAttempt:
     async def listen(self, show: Callable[[str], None]) -> str:
         """Show the URL once loopback is listening, and return the address that comes back."""
 
-        def on_listening(port: int) -> None:
+        async def on_listening(port: int) -> None:
             self._flow = CodeFlow(_REDIRECT_URI.format(port))
             show(self.url)
 

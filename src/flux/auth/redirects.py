@@ -1,7 +1,7 @@
 """The loopback listener that receives a browser's redirect at the end of a sign-in."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from http import HTTPStatus
 from urllib.parse import parse_qsl
@@ -14,7 +14,7 @@ _WAIT_MINUTES = 10
 
 
 async def receive_redirect(
-    port: int, on_listening: Callable[[int], None], is_expected: Callable[[str], bool]
+    port: int, on_listening: Callable[[int], Awaitable[None]], is_expected: Callable[[str], bool]
 ) -> str:
     """The first expected address that is requested. Port 0 takes any free port."""
     arrived: asyncio.Queue[str] = asyncio.Queue()
@@ -35,7 +35,7 @@ async def receive_redirect(
     except OSError:
         raise UserError(f"cannot listen on port {port}; free it, or use --no-browser") from None
     with closing(server):
-        on_listening(server.sockets[0].getsockname()[1])
+        await on_listening(server.sockets[0].getsockname()[1])
         try:
             return await asyncio.wait_for(arrived.get(), _WAIT_MINUTES * 60)
         except TimeoutError:

@@ -26,7 +26,7 @@ def login(no_browser: bool) -> None:
     verifier, origin = new_verifier(), link().origin
     start = f"{origin}/api/signin?challenge={challenge_of(verifier)}&port="
 
-    def show(port: int) -> None:
+    async def show(port: int) -> None:
         err(f"Sign in here. With no browser on this machine, use --no-browser.\n{start}{port}")
         open_browser(f"{start}{port}")
 

@@ -11,11 +11,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from typing import Any, TypeAlias
 
 from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 from msgspec import Struct
 
 from flux import __version__
 from flux.exceptions import Interrupted, RunError, UserError
+from flux.integrations.mcp import LoginRequired
+from flux.integrations.mcp.oauth import describe
 from flux.integrations.mcp.transports import Remarks, Streams
 from flux.media import File, check_files, from_base64
 from flux.values import Json, Object
@@ -88,9 +91,9 @@ class Server:
     """An MCP server. `explain` makes a message of a failure's cause and its last output."""
 
     def __init__(
-        self, connect: Connect, timeout: float, explain: Callable[[str, Remarks], str]
+        self, name: str, connect: Connect, timeout: float, explain: Callable[[str, Remarks], str]
     ) -> None:
-        self._connect, self._timeout, self._explain = connect, timeout, explain
+        self._name, self._connect, self._timeout, self._explain = name, connect, timeout, explain
         self._connections: list[_Connection] = []
 
     async def tools(self) -> list[Tool]:
@@ -151,7 +154,11 @@ class Server:
         except Exception as error:
             answered = type(error) is MCPError
             connection.is_retired |= not (is_call and answered)
-            cause, kind = self._cause(error), RunError
+            first = _first_of(error)
+            cause, kind = self._cause(first), RunError
+            if isinstance(first, AuthorizationRequiredError) and not is_call:
+                kind = LoginRequired
+            # A refused login too, since the refusal may be of a response that was being resumed.
             if is_call and not answered:
                 cause, kind = f"{cause}; the call may have taken effect", Interrupted
             raise kind(self._explain(cause, connection.remarks)) from error
@@ -162,8 +169,8 @@ class Server:
 
     def _cause(self, error: BaseException) -> str:
         match error:
-            case BaseExceptionGroup():
-                return self._cause(error.exceptions[0])
+            case OAuthError():
+                return describe(error, self._name)
             case TimeoutError():
                 return f"no answer within {self._timeout:g} s (timeout_secs)"
             case ConnectionClosedError():
@@ -171,6 +178,10 @@ class Server:
             case MCPError() | RunError() | OSError():
                 return str(error)
         return f"its answer is not valid MCP ({type(error).__name__})"
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _take_file(block: types.ContentBlock, files: list[File]) -> bool:

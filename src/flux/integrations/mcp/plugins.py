@@ -19,6 +19,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flux.auth.keyring import Keyring
 from flux.built_in import WITH_SHELL
 from flux.envelope.operation import Call, Operation, ValueWithNote
 from flux.envelope.validation import check_schema
@@ -36,6 +37,7 @@ from flux.values import Json, Object, digest, excerpt, to_json, to_text
 
 if TYPE_CHECKING:
     from flux.integrations.mcp.client import Result, Server, Tool
+    from flux.integrations.mcp.oauth import PluginLogin
     from flux.integrations.mcp.transports import Remarks
 
 _LONGEST_NAME = 128
@@ -123,6 +125,19 @@ class Plugins:
         listing = self._accept(await self._server(name).tools())
         self._store(name, listing)
         return listing
+
+    def login(self, name: str) -> PluginLogin | None:
+        """None for a command, a URL with a token of its own, or a server given in code."""
+        config, plugin = self._config, self._config.plugins[name].expanded(self._environ)
+        has_token = plugin.token_variable or "authorization" in plugin.extras
+        if not plugin.url or has_token or config.home is None:
+            return None
+        with from_extra("mcp", f"the plugin {name}", "the mcp package"):
+            from flux.integrations.mcp.oauth import KeyringStore, PluginLogin
+
+        store = KeyringStore(Keyring(config.home), name, plugin.url, self._secrets)
+        grants = config.settings.private_web
+        return PluginLogin(name, plugin.url, store, self._environ, grants, self._line)
 
     def forget(self, name: str) -> None:
         if file := self._file(name):
@@ -212,13 +227,16 @@ class Plugins:
             environ = self._environ
             plugin = self._config.plugins[name].expanded(environ)
             if plugin.url:
-                connect = partial(over_http, plugin.url, self._token(name), plugin.extras, environ)
+                auth = login.auth if (login := self.login(name)) else None
+                token = self._token(name)
+                connect = partial(over_http, plugin.url, token, plugin.extras, auth, environ)
             else:
                 root, sandbox = self._workspace, None
                 if self._config.settings.always_sandbox:
                     sandbox = ServerSandbox(self._config, root, self._hidden, environ)
                 connect = partial(over_stdio, plugin, self._folder(name), root, environ, sandbox)
-            self._servers[name] = Server(connect, plugin.timeout_secs, partial(self._explain, name))
+            explain = partial(self._explain, name)
+            self._servers[name] = Server(name, connect, plugin.timeout_secs, explain)
         return self._servers[name]
 
     def _folder(self, name: str) -> str:

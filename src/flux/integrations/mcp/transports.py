@@ -8,8 +8,8 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from io import FileIO
 from typing import Any, TypeAlias, cast
 
@@ -23,7 +23,6 @@ from mcp.types import jsonrpc_message_adapter
 from flux import __version__
 from flux.exceptions import RunError
 from flux.integrations.mcp.confinement import ServerSandbox
-from flux.net.network import Network
 from flux.net.proxies import configured_network
 from flux.net.transport import HttpResponse
 from flux.net.urls import parse_url
@@ -38,6 +37,7 @@ _TOO_LARGE = "it sent a message of more than 16 MiB"
 _KEPT_BYTES = 16 * 1024
 _GRACE_SECONDS = 1
 _FLUSH_SECONDS = 2
+_USER_AGENT = {"user-agent": f"flux/{__version__}"}
 
 Streams: TypeAlias = tuple[Any, Any]
 """Messages in and messages out. The library keeps their types private."""
@@ -193,16 +193,19 @@ async def over_http(
     url: str,
     token: str | None,
     extras: Mapping[str, str],
+    auth: httpx2.Auth | None,
     environ: Mapping[str, str],
     remarks: Remarks,
 ) -> AsyncIterator[Streams]:
-    headers = {"user-agent": f"flux/{__version__}", **extras}
+    headers = {**_USER_AGENT, **extras}
     if token:
         headers["authorization"] = f"Bearer {token}"
     async with (
-        aclosing(configured_network(environ)) as network,
         httpx2.AsyncClient(
-            transport=_Guarded(network, url, remarks), headers=headers, trust_env=False
+            transport=_GuardedMcp(environ, url, remarks),
+            headers=headers,
+            auth=auth,
+            trust_env=False,
         ) as client,
         streamable_http_client(
             url, http_client=client, max_sse_event_size=LARGEST, keep_open_on_network_error=True
@@ -214,6 +217,12 @@ async def over_http(
                 yield streams
             finally:
                 await _flush(outgoing, rest)
+
+
+def oauth_client(url: str, environ: Mapping[str, str], grants: Sequence[str]) -> httpx2.AsyncClient:
+    """A client for the addresses that the server at `url` names for its login."""
+    transport = _Guarded(environ, url, grants)
+    return httpx2.AsyncClient(transport=transport, headers=_USER_AGENT, trust_env=False)
 
 
 async def _flush(outgoing: Any, incoming: Any) -> None:
@@ -231,29 +240,57 @@ async def _flush(outgoing: Any, incoming: Any) -> None:
 class _Guarded(httpx2.AsyncBaseTransport):
     """An HTTP transport behind the guard. The configured URL grants only its own origin."""
 
-    def __init__(self, network: Network, url: str, remarks: Remarks) -> None:
-        self._network, self._origin, self._remarks = network, parse_url(url).origin, remarks
+    def __init__(self, environ: Mapping[str, str], url: str, grants: Sequence[str] = ()) -> None:
+        self._network, self._grants = configured_network(environ), grants
+        self._origin = parse_url(url).origin
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, held = str(request.url), AsyncExitStack()
         try:
-            if parse_url(url).origin != self._origin:
-                raise RunError(f"it redirects to {url}; if that is right, configure that URL")
-            response = await held.enter_async_context(
-                self._network.request(
-                    request.method, url, request.headers, await request.aread(), allow_private=True
-                )
-            )
-            if request.method == "POST" and response.status >= 500:
-                await held.aclose()  # The library would make it look like the server's own answer.
-                raise RunError(f"HTTP {response.status}")
+            return await self._send(request)
         except RunError as error:
             raise httpx2.TransportError(str(error)) from None
-        if request.method == "POST":
-            self._remarks.tail = b"HTTP %d" % response.status if response.status >= 400 else b""
+
+    async def aclose(self) -> None:
+        await self._network.aclose()
+
+    def _is_own(self, request: httpx2.Request) -> bool:
+        return parse_url(str(request.url)).origin == self._origin
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        held = AsyncExitStack()
+        response = await held.enter_async_context(
+            self._network.request(
+                request.method,
+                str(request.url),
+                request.headers,
+                await request.aread(),
+                allow_private=self._is_own(request),
+                grants=self._grants,
+            )
+        )
         headers = httpx2.Headers(response.headers)
         headers.pop("content-encoding", None)  # The network has decoded the body.
         return httpx2.Response(response.status, headers=headers, stream=_Body(response, held))
+
+
+class _GuardedMcp(_Guarded):
+    """The transport of MCP's own messages, which go to no other origin."""
+
+    def __init__(self, environ: Mapping[str, str], url: str, remarks: Remarks) -> None:
+        super().__init__(environ, url)
+        self._remarks = remarks
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        if not self._is_own(request):
+            raise RunError(f"it redirects to {request.url}; if that is right, configure that URL")
+        response = await super()._send(request)
+        if request.method == "POST":
+            if (status := response.status_code) >= 500:
+                # The library would make it look like the server's own answer.
+                await response.aclose()
+                raise RunError(f"HTTP {status}")
+            self._remarks.tail = b"HTTP %d" % status if status >= 400 else b""
+        return response
 
 
 class _Body(httpx2.AsyncByteStream):

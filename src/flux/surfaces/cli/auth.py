@@ -52,7 +52,7 @@ def login(context: CliContext, provider: str, no_browser: bool) -> None:
         out(f"Logged in to {provider}.")
     elif variable := vendor.key_variable:
         _check_owner(provider, variable)
-        key = _read(f"API key for {provider}")
+        key = read_hidden(f"API key for {provider}")
         check_key(key, "the key")
         asyncio.run(keyring.store_key(variable, key))
         out(f"The key for {provider} is stored in {keyring.file}.")
@@ -125,7 +125,7 @@ def _no_client(provider: str, vendor: Vendor, context: CliContext) -> str:
     )
 
 
-def _read(what: str) -> str:
+def read_hidden(what: str) -> str:
     if sys.stdin and sys.stdin.isatty():
         return str(click.prompt(what, hide_input=True, err=True)).strip()
     line = sys.stdin.buffer.readline(_LONGEST_INPUT + 1) if sys.stdin else b""
@@ -144,16 +144,20 @@ async def _log_in(keyring: Keyring, provider: str, client: OAuthClient, no_brows
         tokens.client_secret(client.client_secret_variable)
         attempt = await begin(client, os.environ)
         if no_browser:
-            err(f"Log in here. The last page will not load; paste its address.\n{attempt.url}")
-            address = _read("address of the last page")
+            show_consent_page(attempt.url)
+            address = read_hidden("address of the last page")
         else:
-            address = await attempt.listen(_open_consent_page)
+            address = await attempt.listen(open_consent_page)
         login = await attempt.finish(address, tokens)
     async with keyring.editing() as stored:
         stored.logins[provider] = login
 
 
-def _open_consent_page(url: str) -> None:
+def show_consent_page(url: str) -> None:
+    err(f"Log in here. The last page will not load; paste its address.\n{url}")
+
+
+def open_consent_page(url: str) -> None:
     err(f"Log in here. With no browser on this machine, use --no-browser.\n{url}")
     open_browser(url)
 

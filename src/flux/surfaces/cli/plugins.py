@@ -3,19 +3,26 @@
 import asyncio
 import os
 from contextlib import aclosing, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 from msgspec.structs import replace
 
 from flux.auth.accounts import Accounts
+from flux.auth.keyring import Keyring
 from flux.exceptions import ConfigurationError, UserError
+from flux.integrations.mcp import LoginRequired
 from flux.integrations.mcp.plugins import Listing, Plugins
 from flux.present.terminal import err, one_line, out, out_json, out_table
 from flux.settings.config import PROJECT_FILE, Config, default_config
 from flux.settings.config_file import ConfigFile, Plugin, read_config, save_plugin
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import count, suggestion
+
+if TYPE_CHECKING:
+    from flux.integrations.mcp.oauth import PluginLogin
 
 
 def plugins_of(context: CliContext, config: Config) -> Plugins:
@@ -64,7 +71,12 @@ def add(
         raise UserError(f"{PROJECT_FILE} has a plugin called {name}; choose another name")
     tokens = (*config.key_variables, *filter(None, [new.token_variable]))
     alone = replace(config, plugins={name: new}, key_variables=tokens)
-    _refresh(plugins_of(context, alone), name)
+    plugins = plugins_of(context, alone)
+    try:
+        _refresh(plugins, name)
+    except LoginRequired:
+        asyncio.run(_login_of(plugins, name).check_offered())
+        out(f"{name}: added, and needs a login; run `flux plugin login {name}`")
     save_plugin(context.home, name, new)
     old = config.plugins.get(name, new)
     if (old.server, old.variables, old.workspace) != (new.server, new.variables, new.workspace):
@@ -79,6 +91,38 @@ def refresh(context: CliContext, name: str) -> None:
     config = context.config()
     _check_known(name, config.plugins, "no plugin")
     _refresh(plugins_of(context, config), name)
+
+
+@plugin.command()
+@click.argument("name")
+@click.option("--scope", multiple=True, metavar="SCOPE", help="Ask for this scope as well.")
+@click.option("--no-browser", is_flag=True, help="Log in elsewhere, and paste the address back.")
+@context_options
+def login(context: CliContext, name: str, scope: tuple[str, ...], no_browser: bool) -> None:
+    """Log in to a remote server with OAuth."""
+    from flux.surfaces.cli.auth import open_consent_page, read_hidden, show_consent_page
+
+    config = context.config()
+    _check_known(name, config.plugins, "no plugin")
+    plugins = plugins_of(context, config)
+    show = show_consent_page if no_browser else open_consent_page
+    paste = partial(read_hidden, "address of the last page") if no_browser else None
+    scopes = " ".join(scope).split()
+    asyncio.run(_login_of(plugins, name).log_in(scopes, show, paste))
+    out(f"Logged in to {name}.")
+    if not (plugins.listing(name) or Listing()).tools:  # A later login accepts no changed tool.
+        _refresh(plugins, name)
+
+
+@plugin.command()
+@click.argument("name")
+@context_options
+def logout(context: CliContext, name: str) -> None:
+    """Delete a server's OAuth tokens, and ask their issuer to revoke them."""
+    config = context.config()
+    _check_known(name, config.plugins, "no plugin")
+    is_revoked = asyncio.run(_login_of(plugins_of(context, config), name).log_out())
+    out(f"Logged out of {name}. {'Its tokens are' if is_revoked else 'No token was'} revoked.")
 
 
 @plugin.command("list")
@@ -127,6 +171,15 @@ def _anchored(argument: str) -> str:
 def _forget(context: CliContext, name: str, old: Plugin) -> None:
     config = replace(default_config(), plugins={name: old}, home=context.home)
     plugins_of(context, config).forget(name)
+    asyncio.run(Keyring(context.home).forget_plugin(name, old.url))
+
+
+def _login_of(plugins: Plugins, name: str) -> "PluginLogin":
+    if found := plugins.login(name):
+        return found
+    raise UserError(
+        f"the plugin {name} has no login: OAuth is for a url without a token of its own"
+    )
 
 
 def _check_known(name: str, known: dict[str, Plugin], words: str) -> None:
