@@ -94,7 +94,7 @@ def test_a_refusal_is_explained_and_an_approved_edit_can_be_seen_and_undone(proj
     assert talk(project, session=view.chat.session).texts(Notice) == view.texts(Notice)[:1]
 
 
-def test_cancelling_ends_the_command_drops_the_queue_and_keeps_the_session(project):
+def test_cancelling_ends_the_command_gives_back_the_queue_and_keeps_the_session(project):
     slow = call("proc.run", program=sys.executable, args=["-c", "import time; time.sleep(60)"])
 
     def interrupt(chat, entry):
@@ -107,13 +107,14 @@ def test_cancelling_ends_the_command_drops_the_queue_and_keeps_the_session(proje
 
     assert view.shown(Step)[-1].state == "failed"
     assert view.texts(Said) == ["Go", "Again"]
+    assert "Not sent: Never sent" in view.texts(Notice)
     assert ("Never sent",) in [status.queued for status in view.statuses]
     assert [i.status for i in project.store.runs(view.chat.session)] == ["cancelled", "done"]
 
 
-def test_input_during_a_turn_waits_for_it(project):
+def test_input_during_the_last_reply_starts_the_next_turn(project):
     def type_ahead(chat, entry):
-        if entry == Said("One"):
+        if isinstance(entry, Reply) and entry.is_done and entry.text == "First.":
             chat.submit("Two")
 
     view = talk(project, "One", watch=type_ahead, model=project.script("First.", "Second."))

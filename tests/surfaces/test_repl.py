@@ -32,7 +32,7 @@ def start(project, *args, columns=80, **environ):
 
 def test_keys_typed_ahead_answer_no_approval(project):
     write = reply(call("write", path="a.txt", content="new\n"))
-    child = start(project, "-m", project.script(INTENT, write, "Left it.", "Yes?"), NO_COLOR="1")
+    child = start(project, "-m", project.script(INTENT, write, "Left it."), NO_COLOR="1")
     child.send("Go\ry\ry")
     child.expect_exact("Approve?")
     assert "+new" in child.before and not re.search(r"\x1b\[[0-9;]*3[0-9]m", child.before)
@@ -41,7 +41,7 @@ def test_keys_typed_ahead_answer_no_approval(project):
     child.send("/model\r")
     child.expect_exact("must wait")
     child.send("n too soon\r")
-    child.expect_exact("Yes?")
+    child.expect_exact("Left it.")
     child.expect_exact("The model is")
     child.send("\x15\x04")
     child.expect(r"flux --session (\w+)")

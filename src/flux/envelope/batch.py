@@ -18,6 +18,7 @@ from flux.envelope.dispatcher import Dispatcher
 from flux.envelope.gate import Gate
 from flux.envelope.operation import Call, Operation
 from flux.envelope.site import CallSite
+from flux.envelope.steering import STEERED, Steering
 from flux.exceptions import Denied, Divergence, RunError
 from flux.journal.journal import Journal
 from flux.journal.records import (
@@ -60,9 +61,10 @@ class Batches:
         gate: Gate,
         approvals: Approvals,
         dispatcher: Dispatcher,
+        steering: Steering,
     ) -> None:
         self._journal, self._secrets, self._gate = journal, secrets, gate
-        self._approvals, self._dispatcher = approvals, dispatcher
+        self._approvals, self._dispatcher, self._steering = approvals, dispatcher, steering
         self._operations: dict[str, Mapping[str, Operation]] = {}
         """The operations that were in scope where each batch was frozen, by its step."""
         self._spent = {cast(Spent, each).batch for each in journal.filtered(_spends_a_batch)}
@@ -112,6 +114,8 @@ class Batches:
             refusal = stop or action.refusal
             if after_exit and not refusal and not self._has_run(here):
                 refusal = after_exit
+            if not refusal and self._steering.stops(action.use) and not self._has_run(here):
+                refusal = stop = STEERED
             report = await self._run_action(here, action, grant, refusal)
             reports.append({"op": action.op} | report)
             if report["status"] != "done" and stop is None and not frozen.independent:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from flux.envelope.operation import Operation
     from flux.envelope.settings import Settings
     from flux.envelope.site import CallSite
+    from flux.envelope.steering import Steering
     from flux.journal.journal import Journal
     from flux.models.base import Model
     from flux.secrets.registry import Secrets
@@ -91,6 +92,8 @@ class RunServices(Protocol):
     def dispatcher(self) -> Dispatcher: ...
     @property
     def batches(self) -> Batches: ...
+    @property
+    def steering(self) -> Steering: ...
 
     def model(self, name: str | None = None) -> Model:
         """The named model, or the run's. Raises `ConfigurationError` without one, or its key."""

@@ -70,6 +70,30 @@ async def fork(host: Host, parent: RunInfo, change: Change) -> Fork:
     return Fork(host.resume(info, model=model), left_behind)
 
 
+def fork_before(host: Host, parent: RunInfo) -> str:
+    """A new session with the runs before this one. An empty run in its place names the parent."""
+    store, session = host.store, new_session()
+    opened = r.Opened(
+        "session",
+        "session.flux",
+        "flow session\n",
+        "session",
+        {},
+        host.caller,
+        host.workspace,
+        "{}",
+        remote=store.opened(parent.session, parent.run).remote,
+        model=last_model(store.records(parent.session, parent.run)),
+        forked_from=r.Origin(parent.session, parent.run, None),
+    )
+    earlier = [store.records(parent.session, run) for run in range(1, parent.run)]
+    with store.atomically():
+        for records in earlier:
+            _copy(host, session, _ended(records))
+        _copy(host, session, [opened, r.Closed("done")])
+    return session
+
+
 def _served(
     opened: r.Opened, records: Sequence[r.Record], change: Change
 ) -> tuple[str | None, list[r.StepRecord]]:

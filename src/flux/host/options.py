@@ -11,6 +11,7 @@ from flux.envelope.approval import Approver
 from flux.envelope.modes import Mode
 from flux.envelope.services import Event
 from flux.envelope.settings import Settings
+from flux.envelope.steering import Person
 from flux.host.catalogue import Catalogue
 from flux.journal.records import RequestKey
 from flux.media import File
@@ -59,6 +60,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     settings: Settings
     listener: Callable[[Event], None]
     approver: Approver | None = None
+    person: Person | None = None
+    """Who can steer a turn, and is asked whether it may go past `max_model_calls`."""
     assume_yes: bool = False
     mode: Mode | None = None
     """With None, a new run takes the configured mode, and a resumed run the one that it had."""

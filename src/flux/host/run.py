@@ -21,6 +21,7 @@ from flux.envelope.recording import recorded_run
 from flux.envelope.rules import Rule
 from flux.envelope.services import Event
 from flux.envelope.site import CallSite, Stopwatch
+from flux.envelope.steering import Steering
 from flux.exceptions import Denied, FluxError, RunError, Suspended
 from flux.fairness import give_way
 from flux.host.answers import Answer
@@ -126,7 +127,10 @@ class Run:
             adopt=self._save_rules,
         )
         self.dispatcher = Dispatcher(journal, self.secrets, self.system, self.gate, self.approvals)
-        self.batches = Batches(journal, self.secrets, self.gate, self.approvals, self.dispatcher)
+        self.steering = Steering(journal, self.secrets, options.person)
+        self.batches = Batches(
+            journal, self.secrets, self.gate, self.approvals, self.dispatcher, self.steering
+        )
 
     @property
     def mode(self) -> Mode:

@@ -16,6 +16,7 @@ from flux.exceptions import RunError
 from flux.interpreter.decisions import decide
 from flux.journal.records import Decided, Finished, Told
 from flux.loop.history import Conversation, History
+from flux.loop.plan import checklist
 from flux.loop.resources import shipped
 from flux.loop.truncation import fitted
 from flux.loop.window import look_up_window, refusal_key, window_at
@@ -132,6 +133,8 @@ def _after(history: History, thread: str, plan: Object, summary: str) -> list[Ob
     task = conversation.task
     if task and not any(message.role == "user" and message.content == task for message in kept):
         text += f"\n\n[The latest request was:]\n\n{_ends_of(task, plan['window'] // 8)}"
+    if conversation.plan:
+        text += f"\n\n[Your plan stands at:]\n\n{checklist(conversation.plan)}"
     kept = [replace(message, reasoning=attachments_of(message)) for message in kept]
     system = [each for each in conversation.messages[: plan["old"]] if each.role == "system"]
     messages = to_builtins([*system, Message("user", text), *kept])

@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec import convert
 
 from flux.envelope.modes import Mode, mode_set_by
+from flux.envelope.steering import is_steering
 from flux.journal.journal import Journal
 from flux.journal.records import (
     DECLARE,
@@ -33,14 +34,14 @@ from flux.journal.records import (
     Withdrawn,
 )
 from flux.journal.session_cache import folded
-from flux.loop.names import FILTERED, SEGMENT, TASK
+from flux.loop.names import FILTERED, PLAN, SEGMENT, TASK
 from flux.loop.user_notes import COMMAND_FILE, checks_note, command_note
 from flux.media import File, files_in
 from flux.models.base import Message, Reasoning, ToolCall
 from flux.models.context_window import tokens_of
 from flux.models.errors import TOO_MANY_TOOLS
 from flux.ops.ai.model_call import ModelReply
-from flux.values import Object, to_text
+from flux.values import Json, Object, to_text
 
 _REQUESTS = {SEGMENT: "goal", TASK: "task"}
 """The argument with which each of these opens a thread."""
@@ -59,6 +60,8 @@ class Conversation:
         self.messages: list[Message] = []
         self.task = task
         """The request that it is working on, which a summary must not lose."""
+        self.plan: Json = None
+        """The steps of the model's latest plan, which a summary must not lose either."""
         self._measured = self._tokens = self._longest = 0
         self._ids: set[str] = set()
         self.counted = 0, 0
@@ -228,10 +231,14 @@ class HistoryState:
                 self.windows[model, thread] = window
             case Told(thread=thread):
                 if record.replaces:
-                    self.threads[thread] = Conversation(self.threads[thread].task)
+                    old = self.threads[thread]
+                    self.threads[thread] = Conversation(old.task)
+                    self.threads[thread].plan = old.plan
                     self._told_mode = self._told_mode if thread else None
                 conversation = self.threads[thread]
                 conversation.extend(record.messages)
+                if is_steering(record):
+                    conversation.task += f"\n\n{record.messages[0]['content']}"
                 if record.step.endswith(f"/{FILTERED}"):  # What the filter took out stays out.
                     asked = [each.content for each in conversation.messages if each.role == "user"]
                     conversation.task = asked[-1] or "" if asked else ""
@@ -280,6 +287,8 @@ class HistoryState:
                 first = conversation.reply(ModelReply.from_json(finished.value))
                 for index in range(first, len(conversation.messages)):
                     self._results[ToolUse(finished.step, index - first)] = conversation, index
+        elif finished.op == PLAN and not finished.error and finished.use in self._results:
+            self._results[finished.use][0].plan = finished.value
         elif finished.op == DECLARE and isinstance(finished.value, dict):
             self.tools |= dict.fromkeys(finished.value.get("tools", ()))
         if finished.use:

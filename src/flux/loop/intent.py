@@ -15,6 +15,7 @@ from flux.envelope.site import CallSite
 from flux.exceptions import RunError
 from flux.journal.records import DECLARE, Finished
 from flux.loop.history import History
+from flux.loop.plan import UPDATE_PLAN
 from flux.loop.skill_tool import READ_SKILL
 from flux.loop.state import LoopState
 from flux.loop.tools import ASK_USER, on_offer, shown_name
@@ -25,7 +26,7 @@ from flux.values import Object
 
 _CODING = frozenset({"workspace.write", "process", "git"})
 """Capabilities that come together. Work that needs one soon needs the others, and adding them one
-by one would miss the cache three times."""
+by one would miss the cache three times. The tool for a plan comes with them."""
 _ROOMY_WINDOW = 32_000
 """In tokens. In a smaller window, room matters more than the cache."""
 
@@ -46,7 +47,7 @@ def opening_offer(
     ]
     held = {read.GROUP, *(site.operations[name].group for name in kept if name not in OWN_TOOLS)}
     granted = [operation for operation in available if everything or operation.group in held]
-    own = [name for name in OWN_TOOLS if not (everything and name == DECLARE)]
+    own = [name for name in OWN_TOOLS if name != (DECLARE if everything else UPDATE_PLAN.name)]
     own.remove(READ_SKILL.name)  # The system prompt adds it, with the list of skills.
     return {
         "capabilities": _groups(granted),
@@ -115,14 +116,16 @@ def _is_named(operation: Operation, names: Collection[str]) -> bool:
 async def _declare(call: Call) -> Object:
     wanted, available = call.arguments.get("capabilities", []), await on_offer(call)
     groups = _groups(operation for operation in available if _is_named(operation, wanted))
+    own = []
     if _CODING.intersection(groups) and window_at(call.run, call.site) >= _ROOMY_WINDOW:
+        own = [UPDATE_PLAN.name]
         groups = _groups(op for op in available if op.group in groups or op.group in _CODING)
     unknown = [name for name in wanted if not any(_is_named(op, [name]) for op in available)]
     intent = {
         "summary": call.arguments["summary"],
         "capabilities": groups,
         "unavailable": unknown,
-        "tools": [operation.name for operation in available if operation.group in groups],
+        "tools": [operation.name for operation in available if operation.group in groups] + own,
     }
     return intent | {"available": _groups(available)} if unknown or not groups else intent
 
@@ -153,5 +156,7 @@ DECLARE_INTENT = Operation(
     view=_describe,
 )
 
-OWN_TOOLS = {tool.name: tool for tool in (READ_RESULT, READ_SKILL, DECLARE_INTENT, ASK_USER)}
+OWN_TOOLS = {
+    tool.name: tool for tool in (READ_RESULT, READ_SKILL, DECLARE_INTENT, ASK_USER, UPDATE_PLAN)
+}
 """The tools that belong to the loop itself, and to no capability."""

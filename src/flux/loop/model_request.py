@@ -37,6 +37,7 @@ async def request_reply(run: RunServices, site: CallSite, state: LoopState) -> M
     bare = ModelRequest([], site.profile.system_prompt, tools)
     window, problem, is_crowded = 0, None, False
     if run.journal.find(Finished, here.step) is None:
+        run.steering.deliver(site, thread)
         conversation = history.thread(thread)
         overhead = tokens_in(bare.system_prompt) + tools_size
         await look_up_window(run, site, overhead + conversation.size()[0])

@@ -4,3 +4,5 @@ TASK = "task"
 SEGMENT = "ai_segment"
 FILTERED = "filtered"
 """The step at which a handoff's filter replaces the conversation."""
+
+PLAN = "plan.update"

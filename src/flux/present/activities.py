@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from msgspec import Struct
 
 from flux.envelope.services import Event, OutputTail, Retrying, TextDelta
+from flux.envelope.steering import is_steering
 from flux.journal import records as r
 from flux.present.subagents import SubAgent, SubAgents, ancestors
 from flux.values import Json, Object, to_text
@@ -131,6 +132,12 @@ class Reviewed(AtStep, frozen=True):
     receipt: r.Receipt
 
 
+class Steered(AtStep, frozen=True):
+    """A message that the user sent during the turn has joined the session's conversation."""
+
+    text: str
+
+
 class Compacted(AtStep, frozen=True):
     """These messages now stand for a conversation's earlier ones."""
 
@@ -150,6 +157,7 @@ Activity: TypeAlias = (
     | Request
     | Answer
     | Reviewed
+    | Steered
     | Compacted
     | Ended
 )
@@ -198,6 +206,8 @@ class Activities:
                 return Answer(step, agent, to_text(event.value))
             case r.Receipt(how="yes" | "person"):
                 return Reviewed(step, agent, event)
+            case r.Told(thread="") if is_steering(event):
+                return Steered(step, agent, event.messages[0]["content"])
             case r.Told(replaces=True):
                 return Compacted(step, agent, event.messages, not event.thread)
         return None

@@ -133,7 +133,7 @@ async def test_a_small_screen_shows_the_action_the_choices_and_the_warning(proje
 
 @on_a_loop
 async def test_keys_typed_ahead_go_to_the_message_and_answer_nothing(project):
-    async with using(project, INTENT, WRITE, "Done.") as person:
+    async with using(project, INTENT, WRITE, WRITE, "Done.") as person:
         early = events.Key("y", "y")
         person.types("go", "enter")
         await person.sees("y  Yes")
@@ -141,12 +141,15 @@ async def test_keys_typed_ahead_go_to_the_message_and_answer_nothing(project):
         person.types("a")
         await person.sees("send or erase your message")
         person.types("y", "enter")
-        await person.sees("queued: yay")
+        await person.sees("did not approve")
         await person.sees("y  Yes")
-        assert not project.records(person.chat.session, Receipt)
+        assert [it.approved for it in project.records(person.chat.session, Receipt)] == [False]
 
+        person.chat.submit("/model later")
         person.types("", "enter", "ctrl+c")
         await person.sees("Cancelled.")
+        await person.sees("/model later")
+        assert not person.chat.status.queued
         assert "y  Yes" not in person.screen
     assert project.files() == {}
 
@@ -269,9 +272,10 @@ async def test_a_message_withdraws_the_offer_and_no_line_of_it_is_lost(project):
     async with using(project, "One.", "Two.", offers_auto=True) as person:
         await person.sees("y  Yes")
         person.types("yes, go", "enter", "y", "enter")
-        await person.sees("Two.")
+        await person.sees("One.")
+        await person.sees("\u276f y ")
         assert "ask mode · " in person.screen and "y  Yes" not in person.screen
-        assert prompts(project, person) == ["yes, go", "y"]
+        assert person.chat.history.read() == ["yes, go", "y"]
 
 
 def test_the_terminal_is_restored_when_the_process_is_told_to_end(project):

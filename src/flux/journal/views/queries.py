@@ -153,8 +153,10 @@ def undone(runs: Iterable[Sequence[Record]]) -> dict[int, dict[str, FileChange]]
     paths: dict[int, dict[str, FileChange]] = {}
     for records in runs:
         if isinstance(opened := records[0], Opened) and opened.mode == "undo":
+            first = opened.inputs["run"]
             for change in (c for r in records if isinstance(r, Started) for c in r.changes):
-                paths.setdefault(opened.inputs["run"], {})[change.path] = change
+                for run in range(first, (opened.inputs.get("last") or first) + 1):
+                    paths.setdefault(run, {})[change.path] = change
     return paths
 
 

@@ -182,12 +182,17 @@ def _out_of_calls(run: RunServices, made: int) -> str:
     )
 
 
+async def _ask_for_more_calls(call: Call, made: int, limit: int) -> None:
+    if not await call.run.steering.allows_more_calls(call.site, made, limit):
+        raise LimitReached(_out_of_calls(call.run, made))
+
+
 async def _call_model(call: Call, request: ModelRequest) -> Object:
     run, profile, client = call.run, call.site.profile, client_at(call.site)
     opened, tally = run.journal.opened, run.journal.view(_Tally)
     name = client.name if client else profile.model or tally.model
-    if opened.max_model_calls is not None and tally.in_run >= opened.max_model_calls:
-        raise LimitReached(_out_of_calls(run, tally.in_run))
+    if (limit := opened.max_model_calls) is not None and tally.in_run >= limit:
+        await _ask_for_more_calls(call, tally.in_run, limit)
     if opened.max_cost is not None:
         _check_cost(run, tally, name, opened.max_cost)
     tally.in_run += 1

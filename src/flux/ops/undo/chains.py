@@ -5,7 +5,7 @@ command's change spans the time from its snapshot to its record, and includes th
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,6 +81,18 @@ def chains(records: Sequence[Record]) -> dict[str, list[Link]]:
         if link.index > copied:
             links[link.change.path].append(link)
     return {path: sorted(chain, key=lambda link: link.index) for path, chain in links.items()}
+
+
+def chains_across(runs: Iterable[Sequence[Record]]) -> dict[str, list[Link]]:
+    """The changes of runs that followed each other, with positions as if they were one run."""
+    joined: dict[str, list[Link]] = {}
+    offset = 0
+    for records in runs:
+        for path, links in chains(records).items():
+            moved = (replace(it, index=it.index + offset, began=it.began + offset) for it in links)
+            joined.setdefault(path, []).extend(moved)
+        offset += len(records)
+    return joined
 
 
 def _links_of_commands(records: Sequence[Record]) -> Iterator[Link]:

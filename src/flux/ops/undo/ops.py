@@ -31,29 +31,41 @@ _VERBS = {"restore": "restored", "truncate": "restored", "delete": "removed"}
 
 
 async def _undo(call: Call) -> str:
-    run, number = call.run, call.arguments["run"]
+    run, first = call.run, call.arguments["run"]
+    numbers = range(first, (call.arguments.get("last") or first) + 1)
     if run.journal.opened.mode != "undo":
         raise Denied("only `flux undo` can undo a run")
     site = call.site.with_operations({**run.catalogue, **_REVERSALS})
-    plan, done, refused = await _undo_once(run, site, number)
+    if "last" in call.arguments:
+        _check_no_conflict(await _plan(run, site.at("plan"), numbers))
+    plan, done, refused = await _undo_once(run, site, numbers)
     # By now a link has made way for its folder, and a locked folder has its mode back.
-    if done and any(
-        why == BEHIND_A_LINK or "permission" in why.lower() for why in refused.values()
-    ):
-        again, more, refused = await _undo_once(run, site.at("again"), number)
+    if done and any(map(_may_clear, refused.values())):
+        again, more, refused = await _undo_once(run, site.at("again"), numbers)
         plan, done = replace(again, unchanged=plan.unchanged), done + more
-    text = _report(number, plan, done, refused)
+    text = _report(numbers, plan, done, refused)
     if refused:
         raise Denied(text)
     return text
 
 
+def _may_clear(why: str) -> bool:
+    """Whether restoring the other files may remove this reason to leave one alone."""
+    return why == BEHIND_A_LINK or "permission" in why.lower()
+
+
+def _check_no_conflict(plan: Plan) -> None:
+    if not all(map(_may_clear, plan.refused.values())):
+        lines = [f"{path}: {why}" for path, why in plan.refused.items()]
+        raise Denied(_printable(["no file was restored, since these cannot be:", *lines]))
+
+
 async def _undo_once(
-    run: RunServices, site: CallSite, number: int
+    run: RunServices, site: CallSite, numbers: range
 ) -> tuple[Plan, list[Reversal], dict[str, str]]:
     """The plan, the reversals that were done, and why each other file was left alone."""
-    plan = await _plan(run, site.at("plan"), number)
-    reports = await _execute(run, site, plan, number) if plan.reversals else []
+    plan = await _plan(run, site.at("plan"), numbers)
+    reports = await _execute(run, site, plan, numbers) if plan.reversals else []
     done, refused = [], dict(plan.refused)
     for reversal, report in zip(plan.reversals, reports, strict=True):
         if report["status"] == "done":
@@ -63,12 +75,13 @@ async def _undo_once(
     return plan, done, refused
 
 
-async def _plan(run: RunServices, site: CallSite, number: int) -> Plan:
+async def _plan(run: RunServices, site: CallSite, numbers: range) -> Plan:
     """Recorded, since it depends on the files as they were found."""
     decided = run.journal.find(Decided, site.step)
     if decided is None:
-        await _record_interrupted(run, number)
-        plan = await Planner(run, site, number).plan()
+        for number in numbers:
+            await _record_interrupted(run, number)
+        plan = await Planner(run, site, numbers).plan()
         decided = Decided(site.step, run.secrets.redact(msgspec.to_builtins(plan)))
         run.journal.append(decided)
     return msgspec.convert(decided.value, Plan)
@@ -85,16 +98,16 @@ async def _record_interrupted(run: RunServices, number: int) -> None:
             lease.release()
 
 
-async def _execute(run: RunServices, site: CallSite, plan: Plan, number: int) -> list[Object]:
+async def _execute(run: RunServices, site: CallSite, plan: Plan, numbers: range) -> list[Object]:
     proposals = [Proposal(reversal.op, reversal.input) for reversal in plan.reversals]
     batch = await run.batches.freeze(site.at("batch"), proposals)
     _check_found(run.journal, batch["id"], plan)
     receipt = await run.batches.approve(site.at("approve_batch"), batch)
     if receipt["approved"] and not run.journal.starts:
         why = "it was undone, and cannot go on from the restored files"
-        cancel_unfinished(
-            run.journal.store, run.journal.session, number, run.journal.opened.caller, why
-        )
+        journal = run.journal
+        for number in numbers:
+            cancel_unfinished(journal.store, journal.session, number, journal.opened.caller, why)
     report = await run.batches.execute(site.at("execute_batch"), batch, receipt)
     return list(report["actions"])
 
@@ -113,8 +126,9 @@ def _check_found(journal: Journal, step: str, plan: Plan) -> None:
                 raise Denied(f"'{change.path}' changed as the undo was prepared; run it again")
 
 
-def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
-    name = f"run {number}" + f" ({plan.prompt})" * bool(plan.prompt)
+def _report(numbers: range, plan: Plan, done: list[Reversal], refused: dict[str, str]) -> str:
+    name = f"run {numbers[0]}" + f" ({plan.prompt})" * bool(plan.prompt)
+    name += " and what followed" * (len(numbers) > 1)
     if refused:
         heading = f"{name} is not fully undone: {count(len(refused), 'file')} left alone"
     else:
@@ -125,8 +139,12 @@ def _report(number: int, plan: Plan, done: list[Reversal], refused: dict[str, st
         *(f"refused {path}: {why}" for path, why in refused.items()),
         *(f"cannot be undone: {effect}" for effect in plan.lasting),
     ]
-    # A file's name may hold anything, and this is printed as it is.
-    return "\n  ".join(line if line.isprintable() else ascii(line) for line in [heading, *lines])
+    return _printable([heading, *lines])
+
+
+def _printable(lines: list[str]) -> str:
+    """A file's name may hold anything, and the report is printed as it is."""
+    return "\n  ".join(line if line.isprintable() else ascii(line) for line in lines)
 
 
 def _first(lines: list[str], most: int | None) -> list[str]:
@@ -210,7 +228,7 @@ OPERATIONS = (
     Operation(
         name="undo_run",
         description="Restore the files that a run changed. Only `flux undo` can call it.",
-        schema=parameters(run=_RUN),
+        schema=parameters(run=_RUN, last=optional("integer", "The last, if there are several.")),
         returns="string",
         effects=frozenset(),
         container=True,

@@ -30,7 +30,7 @@ from flux.journal.views.queries import undone
 from flux.lang.check import load
 from flux.lang.effects import HARMLESS
 from flux.lang.entries import flows_of
-from flux.ops.undo.chains import RESTORE_PATH, Walk, Walker, chains
+from flux.ops.undo.chains import RESTORE_PATH, Walk, Walker, chains_across
 from flux.system.restoring import NOT_EMPTY
 from flux.values import Object, excerpt, without_nulls
 
@@ -65,9 +65,12 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(self, run: RunServices, site: CallSite, number: int) -> None:
-        self._run, self._site, self._number = run, site, number
-        self._records = run.journal.other_runs()[number]
+    def __init__(self, run: RunServices, site: CallSite, numbers: range) -> None:
+        self._run, self._site, self._number = run, site, numbers[0]
+        self._runs = {number: run.journal.records_of(number) for number in numbers}
+        self._records = [record for records in self._runs.values() for record in records]
+        self._places = [(n, i) for n, records in self._runs.items() for i in range(len(records))]
+        """The run of each of those records, and its position there."""
         self._walks: dict[str, Walk] = {}
         self._refused: dict[str, str] = {}
         self._of_any_kind: set[str] = set()
@@ -76,7 +79,9 @@ class Planner:
 
     async def plan(self) -> Plan:
         restored = undone(self._run.journal.other_runs().values()).get(self._number, {})
-        for path, links in chains(self._records).items():
+        if len(self._runs) > 1:  # Any earlier undo is among them, and is traced like the rest.
+            restored = {}
+        for path, links in chains_across(self._runs.values()).items():
             if any(link.of_any_kind for link in links):
                 self._of_any_kind.add(path)
             try:
@@ -97,7 +102,10 @@ class Planner:
         reversals = self._without_data_loss(runnable)
         if len(reversals) < len(runnable):  # A folder may no longer be emptied.
             reversals = await self._runnable(reversals)
-        lasting = _irreversible_effects(self._run, self._records) + self._folders_left
+        lasting = [
+            it for each in self._runs.values() for it in _irreversible_effects(self._run, each)
+        ]
+        lasting += self._folders_left
         opened = self._records[0]
         assert isinstance(opened, Opened)
         prompt = excerpt(opened.title, 80) if opened.mode == "turn" else ""
@@ -138,7 +146,8 @@ class Planner:
             return Reversal(RESTORE_PATH if is_any else "delete", {"path": path}, found)
         if was.link is None:
             return Reversal("truncate", {"path": path, "length": was.length}, found)
-        saved = {"path": path, "run": self._number, "record": was.link.index}
+        number, index = self._places[was.link.index]
+        saved = {"path": path, "run": number, "record": index}
         given = without_nulls({"length": was.length, "mode": was.mode})
         return Reversal(RESTORE_PATH if is_any else "restore", saved | given, found)
 

@@ -24,6 +24,8 @@ def decision(text: str, offers_always: bool) -> Decision | None:
             return Decision("always")
         case "n" | "no":
             return Decision("no", *reason)
+        case first if reason and first not in ("y", "yes", "a", "always"):
+            return Decision("no", text)  # A sentence is a message for the model.
     return None
 
 

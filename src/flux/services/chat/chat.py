@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from flux.envelope.approval import Request, Review
 from flux.envelope.services import Event
+from flux.envelope.steering import STEERED
 from flux.exceptions import FluxError, UserError
 from flux.host import cancel as cancelling
 from flux.host.answers import Answer, Resolution, Value, runs_of
@@ -21,10 +21,10 @@ from flux.host.kinds import AgentRun, Undo, kind_of
 from flux.host.models import last_model
 from flux.host.options import MAX_MODEL_CALLS, RunOptions
 from flux.host.preview import check_skills, unread_notes
-from flux.host.run import LOOP_FILE, Run
+from flux.host.run import LOOP_FILE, Outcome, Run
 from flux.journal.cancel import is_cancelled
 from flux.journal.journal import unanswered
-from flux.journal.records import ENDED, Asked, Doubt, Opened, Question
+from flux.journal.records import DURING, ENDED, Asked, Doubt, Opened, Question
 from flux.journal.store import RunInfo
 from flux.journal.views.queries import current
 from flux.lang.entries import entry_of
@@ -35,12 +35,13 @@ from flux.services.chat import commands, prompts
 from flux.services.chat.completion import Completer
 from flux.services.chat.history import History
 from flux.services.chat.images import Images
+from flux.services.chat.inbox import ONLY_LOOK, Inbox
 from flux.services.chat.modes import Modes
 from flux.services.chat.status import SessionStatus
 from flux.services.chat.transcript import Transcript, notice, said
 from flux.services.chat.view import Notice, Status, View
 from flux.settings.file_io import LARGEST
-from flux.values import count, well_formed
+from flux.values import well_formed
 
 _NO_MODEL = (
     f"No model is chosen. Choose one with /model, as in `/model sonnet` or `/model openai/{GPT}`;"
@@ -48,7 +49,6 @@ _NO_MODEL = (
 )
 _MUST_WAIT = "That command must wait until the turn ends. The request is still open."
 _SECONDS_TO_PARK = 2
-_ONLY_LOOK = ("/diff", "/evidence", "/help", "/sessions", "/usage")
 
 
 class Options(Struct, frozen=True):
@@ -88,7 +88,15 @@ class Chat:
         self.history, self.completer = History(options.home), Completer(host)
         self.images = Images()
         self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
-        self._queue: deque[str] = deque()
+        self._inbox = Inbox(self.choose, self._on_read)
+        self._queue = self._inbox.queue
+        self._unsent: list[str] = []
+        """What was queued when the job under way was cancelled."""
+        self.edit_prompt: Callable[[str], None] = self._show_unsent
+        """Gives text back to the person. A view with an input box puts its own function here."""
+        self._run: Run | None = None
+        self._request: Request | None = None
+        """The one that the person is being asked to approve."""
         self._woken = asyncio.Event()
         self._job: asyncio.Task[None] | None = None
         self._asking = prompts.Asking()
@@ -104,6 +112,7 @@ class Chat:
             self.host.options,
             agent=self.agent,
             approver=self,
+            person=self._inbox,
             mode=self.modes.current,
             effort=self.options.effort,
             max_model_calls=self.options.max_model_calls,
@@ -125,6 +134,7 @@ class Chat:
             is_busy=self._job is not None,
             queued=tuple(escape_control(one_line(text, 200)) for text in self._queue),
             mode=self.modes.label,
+            plan=self._transcript.plan,
         )
 
     async def check_skills(self) -> None:
@@ -156,28 +166,31 @@ class Chat:
             logging.getLogger("flux").removeHandler(warnings)
 
     def submit(self, text: str) -> None:
-        """A prompt or a slash command, shown as `Said` when its turn comes. It may be queued."""
+        """A prompt or a slash command, shown as `Said` when it is taken. A prompt steers a turn."""
         text = well_formed(text).strip()
         word = text.partition(" ")[0]
         self._withdraw_offer()  # At once, since the next line of a paste could be a "y".
         if text == "/quit":
             self.quit()
-        elif (self._job and word == "/mode") or (self._asking.is_open and word in _ONLY_LOOK):
+        elif (self._job and word == "/mode") or (self._asking.is_open and word in ONLY_LOOK):
             self._look = asyncio.create_task(self._aside(text))
         elif text:
             if self._asking.is_open and commands.is_command(text):
                 self.view.show(notice(_MUST_WAIT, "warning"))
             self._queue.append(text)
             self._woken.set()
+            if self._request and self._is_overtaken(self._request):
+                self._asking.withdraw()
             if self._job:
                 self._show_status()
 
     def cancel(self) -> None:
-        """Cancel what is under way and drop what is queued. The session stays."""
-        if self._queue:
-            self.view.show(notice(f"Dropped {count(len(self._queue), 'queued message')}."))
-            self._queue.clear()
-        if self._job and not self._job.cancelling():
+        """Cancel what is under way and give back what is queued. The session stays."""
+        self._unsent += self._queue
+        self._queue.clear()
+        if not self._job:
+            self._give_back()
+        elif not self._job.cancelling():
             self._job.cancel()
 
     def quit(self) -> None:
@@ -191,14 +204,19 @@ class Chat:
     async def review(self, request: Request) -> Review | None:
         agent = self._transcript.agent_at(request.step)
         proposal = prompts.proposal_of(request, agent, self.host.settings)
+        decision, self._request = None, request
         try:
-            decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
+            if not self._is_overtaken(request):
+                decision = await self._asking.answer(partial(self.view.ask_approval, proposal))
         except asyncio.CancelledError:
             if self._job and not self._job.cancelling():  # As when the command that asked ends.
                 self.view.show(notice(WITHDRAWN, "warning"))
             raise
+        finally:
+            self._request = None
         if decision is None:
-            return None
+            is_overtaken = self._is_overtaken(request)
+            return Review(False, self.host.caller, STEERED.message) if is_overtaken else None
         reason = well_formed(decision.reason).strip() or None
         return Review(
             decision.choice != "no", self.host.caller, reason, decision.choice == "always"
@@ -247,11 +265,12 @@ class Chat:
         cancel = partial(cancelling.cancel, self.host, options=self.run_options)
         return await cancelling.after_clean_up(start, cancel)
 
-    async def run_to_end(self, run: Run) -> None:
+    async def run_to_end(self, run: Run) -> Outcome:
         """Run it to its end, putting to the person whatever it parks on."""
         store, session, number = self.host.store, run.journal.session, run.journal.run
         try:
             while True:
+                self._run = run
                 self.modes.follow(run)
                 outcome = await run.execute()
                 pending = unanswered(run.journal.records) if outcome.pending else []
@@ -265,6 +284,7 @@ class Chat:
                 await cancelling.cancel(self.host, session, number, why, self.run_options)
             raise
         finally:
+            self._run = None
             for entry in self._transcript.loose_ends():
                 self.view.show(entry)
         if outcome.pending and not self._is_quitting:
@@ -273,6 +293,32 @@ class Chat:
             self.view.show(notice(outcome.error, "error"))
         elif isinstance(outcome.result, str) and isinstance(run.kind, Undo):
             self.view.show(notice(outcome.result))
+        return outcome
+
+    def _is_overtaken(self, request: Request) -> bool:
+        """Whether a message has come that the model must read before these calls can start."""
+        if not self._run or f"/{DURING}/" in request.step:
+            return False
+        return any(self._run.steering.stops(action.use) for action in request.actions)
+
+    def _on_read(self, messages: Sequence[str]) -> None:
+        for text in messages:
+            self._remember(self.host.secrets.redact(text))
+        self._show_status()
+
+    def _remember(self, redacted: str) -> None:
+        try:
+            self.history.add(redacted)
+        except UserError as error:
+            self._show_error(error)
+
+    def _give_back(self) -> None:
+        if self._unsent:
+            text, self._unsent = "\n".join(self._unsent), []
+            self.edit_prompt(text)
+
+    def _show_unsent(self, text: str) -> None:
+        self.view.show(notice(f"Not sent: {self.host.secrets.redact(text)}"))
 
     def _resume_run(
         self, info: RunInfo, answer: Answer | None = None, step: str | None = None
@@ -331,6 +377,7 @@ class Chat:
             self.view.show(notice("Cancelled.", "warning"))
         finally:
             self._job = None
+        self._give_back()
         self.completer.forget()
         self._show_status()
 
@@ -363,10 +410,7 @@ class Chat:
         await self.host.prepare()  # First, since it learns the secrets to redact.
         redacted = self.host.secrets.redact(text)
         self.view.show(said(redacted))
-        try:
-            self.history.add(redacted)
-        except UserError as error:
-            self._show_error(error)
+        self._remember(redacted)
         if commands.is_command(text):
             await commands.carry_out(self, text)
         else:
@@ -392,9 +436,10 @@ class Chat:
             await self.run_to_end(run)
 
     def _observe(self, session: str, run: int, event: Event) -> None:
+        plan = self._transcript.plan
         for entry in self._transcript.entries(run, event):
             self.view.show(entry)
-        if self._status.take(event):
+        if self._status.take(event) or plan != self._transcript.plan:
             self._show_status()
 
     def _show_error(self, error: FluxError) -> None:

@@ -161,6 +161,12 @@ async def _undo(chat: Chat, number: str) -> None:
     )
 
 
+async def _rewind(chat: Chat, number: str) -> None:
+    from flux.services.chat.rewind import rewind
+
+    await rewind(chat, number)
+
+
 async def _compact(chat: Chat, _: str) -> None:
     if chat.session is None:
         chat.view.show(notice("Nothing to compact."))
@@ -207,6 +213,7 @@ COMMANDS = {
     "/usage": Command(_usage, "Show this session's tokens and cost"),
     "/diff": Command(_diff, "Show what this session has changed"),
     "/undo": Command(_undo, "Restore the files of the last turn that changed any", "[RUN]"),
+    "/rewind": Command(_rewind, "Take the conversation and files back to before a turn", "[TURN]"),
     "/compact": Command(_compact, "Put a summary in place of the conversation so far"),
     "/clear": Command(_clear, "Start a new session"),
     "/quit": Command(_quit, "Leave; the session is kept"),

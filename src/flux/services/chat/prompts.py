@@ -34,8 +34,13 @@ class Asking:
     def __init__(self) -> None:
         self._open: asyncio.Task[Any] | None = None
         self._has_left = False
+        self._one_at_a_time = asyncio.Lock()
 
     async def answer(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        async with self._one_at_a_time:
+            return await self._answer(ask)
+
+    async def _answer(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
         if self._has_left:
             return None
         self._open = asked = asyncio.create_task(ask())
@@ -53,6 +58,10 @@ class Asking:
     def give_up(self) -> bool:
         """Answer None from now on. Tells whether anything was being asked."""
         self._has_left = True
+        return self.withdraw()
+
+    def withdraw(self) -> bool:
+        """Answer None to what is being asked. Tells whether anything was."""
         return self._open is not None and self._open.cancel()
 
 

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from flux.envelope.services import Event
 from flux.journal import records as r
 from flux.journal.journal import unanswered
+from flux.loop.names import PLAN
+from flux.loop.plan import checklist
 from flux.loop.user_notes import COMMAND_FILE
 from flux.present import activities as a
 from flux.present import summaries
 from flux.present.subagents import SubAgent
 from flux.present.terminal import escape_control, one_line
-from flux.services.chat.view import Entry, Notice, Reply, Said, Step
+from flux.services.chat.view import Entry, Notice, PlanStep, Reply, Said, Step
 from flux.values import Object, excerpt, to_text
 
 _LONGEST_SAID = 2000
@@ -39,6 +41,7 @@ class Transcript:
         self._activities = a.Activities()
         self._command_runs: set[int] = set()
         """The runs that are a `!command`, whose output is shown unfolded."""
+        self.plan: tuple[PlanStep, ...] = ()
 
     def stored_entries(self, run: int, records: Sequence[r.Record]) -> Iterator[Entry]:
         """A recorded run, with the words that the person gave it and how it ended."""
@@ -89,6 +92,13 @@ class Transcript:
                 text = _markdown(reply.text) if reply and activity.speaker != "internal" else ""
                 if self._open.pop(key, None) or text.strip():
                     yield Reply(key, text, True, agent)
+            case a.Steered():
+                yield said(activity.text)
+            case a.ToolEnded(record=r.Finished(error=None, value=steps)) if activity.op == PLAN:
+                self.plan = tuple(
+                    PlanStep(escape_control(it["step"]), it["status"]) for it in steps
+                )
+                yield notice(f"Plan\n{checklist(steps)}" if steps else "The plan is cleared.")
             case a.IntentDeclared():
                 summary = escape_control(one_line(activity.summary, _LONGEST_SUBJECT))
                 granted = escape_control(", ".join(activity.capabilities))

@@ -89,6 +89,11 @@ class Decision(Struct, frozen=True):
     reason: str = ""
 
 
+class PlanStep(Struct, frozen=True):
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
 class Status(Struct, frozen=True):
     """The status line. A part is empty while there is nothing to say."""
 
@@ -99,6 +104,8 @@ class Status(Struct, frozen=True):
     queued: tuple[str, ...] = ()
     mode: str = ""
     """What runs unasked. It comes first, so that a narrow screen keeps it."""
+    plan: tuple[PlanStep, ...] = ()
+    """The model's latest. Each change is also shown as a `Notice`."""
 
     def __str__(self) -> str:
         return " · ".join(filter(None, (self.mode, self.model, self.context, self.cost)))

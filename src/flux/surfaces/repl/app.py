@@ -119,6 +119,7 @@ class Repl:
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3
         self._app.key_processor.before_key_press += self._note_key
+        chat.edit_prompt = self._edit
 
     async def run(self) -> None:
         app, workspace = self._app, escape_control(self._chat.host.workspace)
@@ -238,6 +239,11 @@ class Repl:
             self._busy_since += time.monotonic() - since
             self._buffer.reset(draft)
             self._app.invalidate()
+
+    def _edit(self, text: str) -> None:
+        lines = [self._pastes.stand_in(text), self._buffer.text]
+        self._buffer.document = Document("\n".join(filter(None, lines)))
+        self._app.invalidate()
 
     def _note_key(self, sender: object) -> None:
         self._last_key = time.monotonic()

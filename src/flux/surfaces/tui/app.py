@@ -39,6 +39,7 @@ class Tui(App[None], inherit_bindings=False):
         self._chat, self._status, self._busy_since = chat, chat.status, monotonic()
         self._transcript = Transcript()
         self._prompt = Prompt(self._take, chat.history.read, chat.images)
+        chat.edit_prompt = self._prompt.put_back
         self._choices, self._completions = Choices(self._prompt), Completions(self._prompt)
         self._activity, self._standing = Static(id="activity"), Static(id="status")
 

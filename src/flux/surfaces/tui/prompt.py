@@ -42,6 +42,11 @@ class Prompt(TextArea):
         self.load_text("")
         return text
 
+    def put_back(self, text: str) -> None:
+        """Put text before the draft, to be edited."""
+        self.load_text("\n".join(filter(None, [self._pastes.stand_in(text), self.text])))
+        self.move_cursor(self.document.end)
+
     def complete(self, text: str, replaces: int) -> None:
         row, column = self.cursor_location
         self.replace(text, (row, column - replaces), (row, column), maintain_selection_offset=False)
