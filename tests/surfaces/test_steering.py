@@ -6,6 +6,7 @@ import sys
 from flux.host.replay import replay
 from flux.journal.records import Told
 from flux.loop.history import HistoryState
+from flux.media import File
 from flux.services.chat.view import Decision, Notice, PlanStep, Reply, Said, Step
 from tests.support.project import INTENT, call, reply
 from tests.surfaces.test_chat import YES, talk, write
@@ -13,7 +14,7 @@ from tests.surfaces.test_chat import YES, talk, write
 WAIT = "Wait, do not touch b.txt"
 
 
-def conversation(project, session):
+def messages(project, session):
     """The session's messages, once each of its runs has been replayed."""
     state, secrets = HistoryState(), project.host().secrets
     for info in project.store.runs(session):
@@ -21,7 +22,11 @@ def conversation(project, session):
         asyncio.run(replay(session, records, secrets))
         for record in records:
             state.take(record)
-    return [(each.role, each.content) for each in state.threads[""].messages]
+    return state.threads[""].messages
+
+
+def conversation(project, session):
+    return [(each.role, each.content) for each in messages(project, session)]
 
 
 def on(kind, holds, *lines):
@@ -48,10 +53,13 @@ def test_a_message_during_a_model_call_sends_its_batch_back_unasked(project):
 
 def test_a_message_at_an_approval_withdraws_it(project):
     model = project.script(INTENT, write("b.txt", "b"), "Left alone.")
-    view = talk(project, "Go", answers=[lambda chat: chat.submit(WAIT)], model=model)
+    image = File(b"\x89PNG\r\n\x1a\n" + bytes(30), name="shot.png")
+    answers = [lambda chat: chat.submit(f"{WAIT} {chat.images.attach(image)}")]
+    view = talk(project, "Go", answers=answers, model=model)
 
     assert project.files() == {}
-    assert conversation(project, view.chat.session)[-2][1] == WAIT
+    message = messages(project, view.chat.session)[-2]
+    assert message.content.startswith(WAIT) and message.parts == [image]
 
 
 def test_a_message_during_a_batch_stops_the_rest_of_it(project):

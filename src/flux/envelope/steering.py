@@ -11,6 +11,7 @@ from typing import Protocol
 from flux.envelope.site import CallSite
 from flux.journal.journal import Journal
 from flux.journal.records import Decided, Failure, Finished, Record, Told, ToolUse
+from flux.media import File, to_recorded
 from flux.secrets.registry import Secrets
 from flux.values import Object
 
@@ -26,6 +27,8 @@ class Person(Protocol):
 
     def unread(self) -> Sequence[str]:
         """The messages that the turn's own conversation has not had, oldest first."""
+
+    def attached_to(self, message: str) -> list[File]: ...
 
     def mark_read(self, messages: Sequence[str]) -> None: ...
 
@@ -64,6 +67,8 @@ class Steering:
         opening = _TO_A_SUB_AGENT if thread else ""
         for text in texts:
             message: Object = {"role": "user", "content": opening + self._secrets.redact(text)}
+            if files := self._person.attached_to(text):
+                message["parts"] = to_recorded(files)
             step = site.step_of(f"{_STEP}{len(self._journal.records)}")
             self._journal.append(Told(step, thread, [message]), sync=True)
         if thread:

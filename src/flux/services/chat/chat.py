@@ -88,7 +88,7 @@ class Chat:
         self.history, self.completer = History(options.home), Completer(host)
         self.images = Images()
         self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
-        self._inbox = Inbox(self.choose, self._on_read)
+        self._inbox = Inbox(self.images, self.choose, self._on_read)
         self._queue = self._inbox.queue
         self._unsent: list[str] = []
         """What was queued when the job under way was cancelled."""

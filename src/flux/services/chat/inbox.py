@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
+from flux.media import File
 from flux.services.chat.answers import yes_or_no
 from flux.services.chat.commands import is_command
+from flux.services.chat.images import Images
 from flux.settings.file_io import LARGEST
 from flux.values import count
 
@@ -18,21 +20,25 @@ class Inbox:
 
     def __init__(
         self,
+        images: Images,
         choose: Callable[[str, tuple[str, ...]], Awaitable[str | None]],
         on_read: Callable[[Sequence[str]], None],
     ) -> None:
         self.queue: deque[str] = deque()
-        self._choose, self._on_read = choose, on_read
+        self._images, self._choose, self._on_read = images, choose, on_read
 
     def unread(self) -> list[str]:
         """A message behind a command such as `/clear` is meant for after it, and so waits."""
         messages = []
         for text in self.queue:
-            if not (is_command(text) or text.startswith("!") or len(text.encode()) > LARGEST):
+            if not (is_command(text) or len(text.encode()) > LARGEST):
                 messages.append(text)
             elif text.partition(" ")[0] not in ONLY_LOOK:
                 break
         return messages
+
+    def attached_to(self, message: str) -> list[File]:
+        return self._images.named_in(message)
 
     def mark_read(self, messages: Sequence[str]) -> None:
         for text in messages:
