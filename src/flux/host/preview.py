@@ -27,7 +27,7 @@ async def preview(host: Host, skills: Sequence[str]) -> Object:
         instructions = await instructions_for(call.run, call.site)
         return {"instructions": instructions, "skills": await list_skills(call)}
 
-    return dict(await _run_unrecorded(host, skills, look))
+    return dict(await run_unrecorded(host, skills, look))
 
 
 def unread_notes(host: Host) -> str:
@@ -43,12 +43,14 @@ async def check_skills(host: Host, skills: Sequence[str]) -> None:
         for name in skills:
             await skill_text(call, name)
 
-    await _run_unrecorded(host, skills, read)
+    await run_unrecorded(host, skills, read)
 
 
-async def _run_unrecorded(
+async def run_unrecorded(
     host: Host, skills: Sequence[str], perform: Callable[[Call], Awaitable[Json]]
 ) -> Json:
+    """What `perform` gives as the only step of a turn. Raises `UserError` if it fails."""
+
     async def attempt(call: Call) -> Object:
         try:
             return {"value": await perform(call)}

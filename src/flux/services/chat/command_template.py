@@ -1,4 +1,4 @@
-"""A command's body with its arguments filled in. An argument is text, and never starts a command."""
+"""A command's body with its arguments filled in. An argument is text, and never runs."""
 
 import re
 import shlex

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from flux.services.chat.chat import Chat
 
 _MOST_SESSIONS = 20
+_PROMPTS = ("/init", "/review")
+"""The built-in commands that are only prompts. A user's file may replace these, and no others."""
 
 
 class Command(Struct, frozen=True):
@@ -42,7 +44,7 @@ class Command(Struct, frozen=True):
 
 def is_command(text: str) -> bool:
     """A prompt may well start with a path, such as /etc/hosts."""
-    return session_commands.is_command_line(text) or re.match(r"/\w*(\s|\Z)", text) is not None
+    return session_commands.is_command_line(text) or bool(re.match(r"/[\w:-]*(\s|\Z)", text))
 
 
 async def carry_out(chat: Chat, text: str) -> None:
@@ -51,8 +53,13 @@ async def carry_out(chat: Chat, text: str) -> None:
         return
     name = text.split(maxsplit=1)[0]
     argument = text.removeprefix(name).strip()
+    if not chat.agent and (name not in COMMANDS or name in _PROMPTS):
+        from flux.services.chat.custom_commands import run_custom
+
+        if await run_custom(chat, name[1:], argument):
+            return
     if name not in COMMANDS:
-        hint = suggestion(name, COMMANDS) or "; /help lists them"
+        hint = suggestion(name, await available(chat.host, chat.agent)) or "; /help lists them"
         raise UserError(f"no command '{one_line(name, 40)}'{hint}")
     if argument and not COMMANDS[name].argument:
         raise UserError(f"{name} takes no argument")
@@ -61,12 +68,22 @@ async def carry_out(chat: Chat, text: str) -> None:
     await COMMANDS[name].perform(chat, argument)
 
 
+async def available(host: Host, agent: str | None = None) -> dict[str, tuple[str, str]]:
+    """What each command does and what argument it takes, the user's own among them."""
+    from flux.services.chat.custom_commands import custom_commands
+
+    built_in = {name: (each.about, each.argument) for name, each in COMMANDS.items()}
+    custom = {} if agent else await custom_commands(host)
+    return built_in | {k: v for k, v in custom.items() if k not in COMMANDS or k in _PROMPTS}
+
+
 def sessions_here(host: Host) -> list[Object]:
     return session_rows(host.store, workspace=host.workspace)[:_MOST_SESSIONS]
 
 
 async def _help(chat: Chat, _: str) -> None:
-    rows = ((f"{name} {each.argument}".strip(), each.about) for name, each in COMMANDS.items())
+    listed = (await available(chat.host, chat.agent)).items()
+    rows = ((f"{name} {argument}".strip(), about) for name, (about, argument) in listed)
     _tabulate(chat, ("COMMAND", "WHAT IT DOES"), rows, "")
 
 

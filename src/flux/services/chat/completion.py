@@ -9,23 +9,23 @@ from flux.host.options import EFFORTS
 from flux.models.catalog import ALIASES
 from flux.present.modes import ABOUT_MODES
 from flux.present.terminal import escape_control, one_line
-from flux.services.chat.commands import COMMANDS, sessions_here
+from flux.services.chat.commands import available, sessions_here
 from flux.services.chat.view import Completion
 
 _MOST = 30
 _MENTION = re.compile(r"(?:^|\s)@(\S*)\Z")
 _LONGEST_PATH = 1000
-_ABOUT = {name: command.about for name, command in COMMANDS.items()}
 
 
 class Completer:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._files: list[str] | None = None
+        self._commands: dict[str, str] | None = None
 
     def forget(self) -> None:
         """The workspace may have changed."""
-        self._files = None
+        self._files = self._commands = None
 
     async def complete(self, text: str) -> list[Completion]:
         """`text` is all that comes before the cursor."""
@@ -33,7 +33,7 @@ class Completer:
             if mention := _MENTION.search(text[-_LONGEST_PATH:]):
                 return await self._files_like(mention[1])
             command, space, word = text.rpartition(" ")
-            known = self._arguments(command) if space else _ABOUT if word else {}
+            known = self._arguments(command) if space else await self._commands_like(word)
         except FluxError:
             return []
         if not space and word in known:  # Or Enter would turn /mode into /model.
@@ -43,6 +43,14 @@ class Completer:
             for name, about in known.items()
             if name.startswith(word) and name != word
         ]
+
+    async def _commands_like(self, word: str) -> dict[str, str]:
+        if not word.startswith("/"):
+            return {}
+        if self._commands is None:
+            listed = await available(self._host)
+            self._commands = {name: about for name, (about, _) in listed.items()}
+        return self._commands
 
     def _arguments(self, command: str) -> dict[str, str]:
         if command == "/model":

@@ -52,7 +52,9 @@ async def run_custom(chat: Chat, name: str, arguments: str) -> bool:
 async def _run(chat: Chat, name: str, lines: Sequence[str]) -> list[Object]:
     """Run the lines as one flow of the session. It gives no results if one is refused."""
     host, numbers = chat.host, range(len(lines))
-    calls = (f"  r{n} = proc.run(program: calls[{n}].program, args: calls[{n}].args)" for n in numbers)
+    calls = (
+        f"  r{n} = proc.run(program: calls[{n}].program, args: calls[{n}].args)" for n in numbers
+    )
     source = "\n".join(
         [
             f"flow command_{re.sub('[^A-Za-z0-9]', '_', name)}(calls: List)",
