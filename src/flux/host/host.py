@@ -386,12 +386,12 @@ class Host:
         flow = entry_of(program, None, ("agent_loop",))
         return self.start(kind, program, flow, inputs, options, session)
 
-    def start_session(self, options: RunOptions | None = None) -> str:
+    def start_session(self, options: RunOptions | None = None, session: str | None = None) -> str:
         """A session with no turn yet. Its first run does nothing but say whose it is."""
         program = _empty_flow()
         flow = entry_of(program, None, ("flow",))
         with ExitStack() as owning, self.store.atomically():  # Both records take one sync.
-            journal = self.start(NewSession(), program, flow, {}, options).journal
+            journal = self.start(NewSession(), program, flow, {}, options, session).journal
             owning.callback(journal.release)
             journal.append(Closed("done"))
         return journal.session

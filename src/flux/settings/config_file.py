@@ -158,8 +158,13 @@ class Plugin(Struct, omit_defaults=True):
 
     @property
     def extras(self) -> dict[str, str]:
-        """Variables for its command or headers for its URL. Only `.mcp.json` gives any."""
+        """Variables for its command or headers for its URL. A config file gives none."""
         return {}
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its list of tools is kept between processes. An editor's is not."""
+        return True
 
     def expanded(self, environ: Mapping[str, str]) -> "Plugin":
         """The server as it is started. Raises `ConfigurationError` if a variable is missing."""

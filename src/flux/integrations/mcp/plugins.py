@@ -194,7 +194,7 @@ class Plugins:
         # Asked each time, since a server need not announce a change.
         now = [digest(each) for each in await server.tools() if each.name == tool.name]
         if now != [tool.digest]:
-            fix = f"run `flux plugin refresh {name}`" if self._config.home else "start a new host"
+            fix = f"run `flux plugin refresh {name}`" if self._file(name) else "start a new host"
             raise InvalidValue(
                 f"{call.operation.name} was not called: the server has"
                 f" {'changed' if now else 'withdrawn'} it. To accept that, {fix}"
@@ -293,6 +293,8 @@ class Plugins:
 
     def _file(self, name: str) -> Path | None:
         config, plugin = self._config, self._config.plugins[name]
+        if not plugin.is_stored:
+            return None
         # The same words in two projects' files may well mean two programs.
         folder = self._workspace if name in config.project_plugins else None
         key = digest(

@@ -62,6 +62,8 @@ class Options(Struct, frozen=True):
     max_model_calls: int = MAX_MODEL_CALLS
     offers_auto: bool = False
     """Whether to offer `auto` mode, if this workspace has not had the offer."""
+    finishes_turn: bool = True
+    """Whether resuming a session goes on with its unfinished turn."""
 
 
 class _Notices(logging.Handler):
@@ -257,7 +259,10 @@ class Chat:
             for entry in self._transcript.stored_entries(info.run, recorded):
                 self.view.show(entry)
         self._show_status()
-        if at.status not in ENDED:
+        if at.status not in ENDED and not self.options.finishes_turn:
+            how = f"A new message withdraws it, and `flux resume {session}` goes on with it."
+            self.view.show(notice(f"The last turn is unfinished. {how}", "warning"))
+        elif at.status not in ENDED:
             await self.run_to_end(self._resume_run(at))
 
     async def after_clean_up(self, start: Callable[[], Run]) -> Run:

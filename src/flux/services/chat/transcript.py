@@ -139,7 +139,9 @@ def _role(agent: SubAgent | None) -> str | None:
 def _step(key: str, call: a.ToolCall) -> Step:
     op, subject = one_line(call.op, 80), one_line(_subject(call.input), _LONGEST_SUBJECT)
     agent = _role(call.agent)
-    return Step(key, escape_control(op), escape_control(subject), "running", agent=agent)
+    return Step(
+        key, escape_control(op), escape_control(subject), "running", agent=agent, input=call.input
+    )
 
 
 def _ended(step: Step, call: a.ToolEnded) -> Step:

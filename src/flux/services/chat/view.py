@@ -8,6 +8,7 @@ from typing import Literal, Protocol, TypeAlias
 from msgspec import Struct
 
 from flux.envelope.recovery import Settled
+from flux.values import Object
 
 
 class Said(Struct, frozen=True):
@@ -38,6 +39,8 @@ class Step(Struct, frozen=True):
     """A few words. `output` is there to unfold."""
     output: str = ""
     agent: str | None = None
+    input: Object = {}
+    """The call's arguments, which are redacted but not escaped."""
 
 
 class Notice(Struct, frozen=True):

@@ -44,6 +44,7 @@ _COMMANDS = {
     "app": "apps.app",
     "worker": "service.worker",
     "lsp": "lsp.lsp",
+    "acp": "acp.acp",
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -28,6 +28,7 @@ from flux.settings.config import (
     os_user,
     unmatched_limits,
 )
+from flux.settings.config_file import Plugin
 from flux.settings.permissions import check_rule
 from flux.system.local import LocalSystem
 from flux.values import Json
@@ -76,6 +77,8 @@ class CliContext:
         self.caller = caller or os_user()
         self.checks_seals = True
         """False for a command that reports on the seals itself. Set it before using `store`."""
+        self.given_plugins: Mapping[str, Plugin] = {}
+        """Those that an editor gave, besides the configured ones."""
         try:
             self.workspace = Path.cwd()
             str(self.workspace).encode()
@@ -103,6 +106,7 @@ class CliContext:
 
     def config(self, allow: tuple[str, ...] = ()) -> Config:
         config = load_config(self.home, self.workspace)
+        config = replace(config, plugins={**self.given_plugins, **config.plugins})
         extra = [
             parse_rule(text, "allow", "--allow", workspace=str(self.workspace)) for text in allow
         ]

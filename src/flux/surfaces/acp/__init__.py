@@ -1,0 +1,1 @@
+"""The coding agent in an editor, over the Agent Client Protocol."""
