@@ -2,7 +2,7 @@
 
 import sys
 
-from flux.services.chat.view import Notice, Step
+from flux.services.chat.view import Step
 from flux.surfaces.repl import drawing as repl
 from flux.surfaces.tui import drawing as tui
 from tests.loop.test_context import commit
@@ -38,18 +38,15 @@ def test_a_running_command_shows_its_last_lines_and_no_part_of_a_secret(project)
     assert "key [redacted:API_KEY]" in tui.draw(whole, 80, False)[-1].text
 
 
-def test_a_subfolder_names_the_root_whose_notes_are_not_read(project):
+def test_a_subfolder_names_the_root_and_gets_its_notes(project):
     root = project.root
     project.write("AGENTS.md", "use tabs")
     commit(root, "Begin")
-    note = f"a subfolder of the repository at {root}. The notes there"
     assert "a subfolder" not in project.flux("context").stdout
-    assert "a subfolder" not in "".join(talk(project, model="mock").texts(Notice))
 
     project.root = root / "pkg" / "new"
     project.root.mkdir(parents=True)
-    done = project.flux("context")
-    assert note in done.stdout and note in done.stderr
-    assert "use tabs" not in done.stdout
-    assert "<git_log>\nno commit has touched this folder\n" in done.stdout
-    assert note in talk(project, model="mock").texts(Notice)[0]
+    told = project.flux("context").stdout
+    assert f"the repository at {root}. You can read and search all of it, from `../..`." in told
+    assert '<file path="../../AGENTS.md">\nuse tabs\n' in told
+    assert "<git_log>\nno commit has touched this folder\n" in told

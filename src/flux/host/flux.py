@@ -61,6 +61,8 @@ class Flux:
     """A host for a program: it runs flows and turns in one workspace, and reads no config file.
 
     `store` is a folder for SQLite, a PostgreSQL URL, a store, or None for memory.
+    `read_repository` lets it read the repository above the workspace, and `add_dirs` are more
+    folders to work in.
     """
 
     _clean_ups: frozenset[asyncio.Task[None]] = frozenset()
@@ -85,6 +87,8 @@ class Flux:
         assume_yes: bool = False,
         mode: Mode | None = None,
         operations: Sequence[Operation] = (),
+        read_repository: bool = False,
+        add_dirs: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
         self._host = Host(
             workspace,
@@ -101,6 +105,8 @@ class Flux:
             assume_yes=assume_yes,
             mode=mode,
             operations=operations,
+            read_repository=read_repository,
+            add_dirs=add_dirs,
         )
 
     @classmethod

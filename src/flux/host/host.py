@@ -65,6 +65,7 @@ from flux.settings.config_file import save_rules
 from flux.settings.permissions import given_rules
 from flux.system.base import System
 from flux.system.local import LocalSystem
+from flux.system.outer_folders import outer_folders
 from flux.values import Object
 
 if TYPE_CHECKING:
@@ -104,6 +105,8 @@ class Host:
         remote: Remote | None = None,
         user_files: UserFiles | None = None,
         known_secrets: Secrets | None = None,
+        read_repository: bool = False,
+        add_dirs: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
         root = _real(workspace)
         if system is None and not os.path.isdir(root):
@@ -120,11 +123,18 @@ class Host:
         self._store = _open_store(store)
         self._home = config.home or flux_home(environ)
         hidden = place_undo_secrets(self.store, self._home)
-        self.system = system or LocalSystem(Path(root), hidden, environ)
+        if system and add_dirs:
+            raise UserError("folders can be added only to a workspace on this machine")
+        self.outer = outer_folders(root, environ, read_repository and not system, add_dirs)
+        self.system = system or LocalSystem(Path(root), hidden, environ, outer=self.outer)
         self._widest_mode: Mode = "auto"
         self.workspace, self.remote, self.environ = root, remote, environ
         self.user_files = user_files or files_in(config.home)
         self._policy, self._save_rules = config.policy.adding(rules), save_rules
+        if config.home and (self.outer.repository or self.outer.added):
+            from flux.settings.outer_rules import narrowed_by_outer
+
+            self._policy = narrowed_by_outer(self._policy, config.home, Path(root), self.outer)
         self._models = Models(config, environ)
         self.secrets = self._models.secrets if known_secrets is None else known_secrets
         with_rules = replace(config, policy=self._policy)
@@ -460,6 +470,8 @@ class Host:
             withdrew=withdrawn,
             approval_ms=options.approval_ms,
             request=options.request,
+            reads_repository=self.outer.repository is not None,
+            added_folders=self.outer.added,
         )
         opened = kind.record(opened, options)
         lease = self.store.begin(session or new_session(), opened)

@@ -9,12 +9,10 @@ from flux.exceptions import RunError, UserError
 from flux.host.host import Host
 from flux.host.kinds import Turn
 from flux.lang.entries import entry_of
-from flux.loop.prompt_reads import subfolder_note
 from flux.loop.skills import list_skills, skill_text
 from flux.loop.stages import internal_step
 from flux.loop.system_prompt import instructions_for
 from flux.settings.config import Config
-from flux.system.workspace import work_tree_of
 from flux.values import Json, Object
 
 _STAGE = "context.preview"
@@ -28,12 +26,6 @@ async def preview(host: Host, skills: Sequence[str]) -> Object:
         return {"instructions": instructions, "skills": await list_skills(call)}
 
     return dict(await run_unrecorded(host, skills, look))
-
-
-def unread_notes(host: Host) -> str:
-    """A warning if the workspace is on this machine and below its repository's root."""
-    root = None if host.remote else work_tree_of(host.workspace)
-    return subfolder_note(root) if root and root != host.workspace else ""
 
 
 async def check_skills(host: Host, skills: Sequence[str]) -> None:

@@ -293,6 +293,10 @@ class Opened(Stamped, frozen=True, tag="run.start"):
     strict_fields: bool = False
     """Whether reading a missing field is an error. In a run that 0.1.0 began, it gives null."""
     request: RequestKey | None = None
+    reads_repository: bool = False
+    """Whether it may read the repository above its workspace."""
+    added_folders: tuple[str, ...] = ()
+    """Those that it works in besides the workspace."""
 
     @property
     def title(self) -> str:

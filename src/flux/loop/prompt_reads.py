@@ -33,6 +33,8 @@ async def is_present(call: Call, path: str) -> bool:
     """A link that leads out of reach is, so that it can be named as left out."""
     system = call.run.system
     try:
+        if path.startswith(("../", "/")):
+            path = (await system.resolve(path, follow=False))[-1]
         return await system.exists(path)
     except SymlinkInPath:
         try:
@@ -48,17 +50,11 @@ async def quote(call: Call, file: str) -> str:
     if file.startswith(HOME):
         path = file.removeprefix(HOME)
         try:
-            text = call.run.user_files(escape(path))[path]()
+            if (reader := call.run.user_files(escape(path)).get(path)) is None:
+                raise RunError("there is no such file")
+            text = reader()
         except UserError as error:
             raise RunError(str(error)) from None
     else:
         text = await read.text_of(await permitted(call, "read", path=file), file)
     return str(call.run.secrets.redact(text)).removeprefix("\ufeff").replace("\r\n", "\n")
-
-
-def subfolder_note(root: str) -> str:
-    """What the model and the person are both told when the workspace is below that root."""
-    return (
-        f"The workspace is a subfolder of the repository at {root}. The notes there, such as"
-        " AGENTS.md, are outside the workspace and are not read from here."
-    )

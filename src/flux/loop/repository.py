@@ -3,10 +3,11 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from posixpath import relpath
 
 from flux.envelope.operation import Call
 from flux.exceptions import LimitReached, RunError
-from flux.loop.prompt_reads import permitted, subfolder_note
+from flux.loop.prompt_reads import permitted
 from flux.ops.git import read
 from flux.ops.git.client import Git
 from flux.values import count, well_formed
@@ -40,8 +41,14 @@ async def describe_repository(call: Call, workspace: str) -> str:
 
 async def _place(call: Call, workspace: str) -> str:
     git = await Git.open(await permitted(call, "git_status"))
-    below = git.prefix.rstrip("/")
-    return subfolder_note(workspace.removesuffix(f"/{below}") or "/") if below else ""
+    if not (below := git.prefix.rstrip("/")):
+        return ""
+    top = workspace.removesuffix(f"/{below}") or "/"
+    if (await call.run.system.describe()).repository:
+        rest = f"You can read and search all of it, from `{relpath(top, workspace)}`."
+    else:
+        rest = "The rest of it, with its notes such as AGENTS.md, is not read from here."
+    return f"The workspace is a subfolder of the repository at {top}. {rest}"
 
 
 async def _status(call: Call) -> str:

@@ -11,6 +11,7 @@ from flux.exceptions import Denied, RunError
 from flux.journal.records import Failure
 from flux.loop.agents import passes_review
 from flux.loop.calls import proposals_of, run_call, run_reads_first, run_until_one_asks
+from flux.loop.folder_notes import tell_folder_notes
 from flux.loop.model_request import may_try_again, request_reply
 from flux.loop.repeats import check_repeats
 from flux.loop.state import Answer, Batch, Continue, Failed, LoopState, Question, RoundOutcome
@@ -25,6 +26,7 @@ async def run_round(run: RunServices, site: CallSite, state: LoopState) -> Round
     state = replace(state, round=state.round + 1)
     try:
         check_repeats(run, site, state.thread)
+        await tell_folder_notes(run, site, state.thread)
         reply = await request_reply(run, site, state)
     except Denied:
         raise

@@ -8,6 +8,7 @@ that a turn starts with.
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from posixpath import relpath
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from flux.journal.records import DECLARE, Finished, Record
 from flux.loop.arguments import flat_schema
 from flux.loop.history import History
 from flux.loop.intent import opening_offer
-from flux.loop.prompt_reads import HOME, is_present, quote
+from flux.loop.notes import opening_notes
 from flux.loop.resources import shipped
 from flux.loop.roles import describe_roles
 from flux.loop.skill_tool import READ_SKILL
@@ -31,9 +32,6 @@ from flux.system.base import Machine
 from flux.values import Object
 
 _STEP = ":context"
-_USERS_NOTES = "AGENTS.md"
-_PROJECTS_NOTES = ("AGENTS.md", "CLAUDE.md", ".flux/context.md")
-_LONGEST = 32_000
 _MOST_SIGNATURES = 20
 
 
@@ -54,6 +52,13 @@ async def project_notes(run: RunServices, site: CallSite) -> str:
     return str((await _served(run, site))["notes"])
 
 
+def recorded_notes(run: RunServices) -> str | None:
+    """The notes in a coding agent's system prompt. None in any other run, or before it has one."""
+    gathered = run.journal.find(Finished, _STEP) if _is_turn(run) else None
+    context = gathered.value if gathered else None
+    return str(context["notes"]) if context and "workspace" in context else None
+
+
 async def _served(run: RunServices, site: CallSite) -> Object:
     """A turn has one context. In a flow, whose arms may race to it, each site has its own."""
     here = replace(site, step=_STEP, use=None) if _is_turn(run) else site.at(_STEP)
@@ -67,7 +72,7 @@ def _is_turn(run: RunServices) -> bool:
 
 async def _gather(call: Call) -> Object:
     if not _is_turn(call.run):
-        return {"notes": await _notes(call)}
+        return {"notes": await _notes(call, await call.run.system.describe())}
     if call.site.profile.instructions is not None:
         available = await on_offer(call)
         agent, offer = _app_agent(call, available), opening_offer(call, available)
@@ -93,9 +98,11 @@ async def _gather(call: Call) -> Object:
         "enabled": enabled,
         "agent": await _agent(call, machine, available),
         "repository": repository,
-        "notes": await _notes(call),
+        "notes": await _notes(call, machine),
         "skills": "\n".join(filter(None, [listing, _section("skills", skills)])),
-        "conditions": _conditions(_modes(call), _confinement(call, machine)),
+        "conditions": _conditions(
+            _modes(call), _confinement(call, machine), *_added_folders(machine)
+        ),
         "offer": offer,
     }
 
@@ -187,22 +194,13 @@ async def _repository(call: Call, workspace: str) -> str:
     return shipped("prompts/repository.md").format(state=await describe_repository(call, workspace))
 
 
-async def _notes(call: Call) -> str:
-    files = [HOME + path for path in call.run.user_files(_USERS_NOTES)]
-    files += [path for path in _PROJECTS_NOTES if await is_present(call, path)]
-    notes, seen = [], {""}
-    for file in files:
-        try:
-            text = (await quote(call, file)).strip()
-        except RunError as error:
-            notes.append(f"[{file} is left out: {error}]")
-            continue
-        if text not in seen:
-            seen.add(text)
-            if len(text) > _LONGEST:
-                text = f"{text[:_LONGEST]}\n[Cut here, at {_LONGEST:,} characters.]"
-            notes.append(f'<file path="{file}">\n{text}\n</file>')
-    return _section("notes", notes)
+async def _notes(call: Call, machine: Machine) -> str:
+    return _section("notes", await opening_notes(call, machine))
+
+
+def _added_folders(machine: Machine) -> list[str]:
+    names = ", ".join(f"`{relpath(folder, machine.workspace)}`" for folder in machine.added)
+    return [f"You can also work in {names}, as in the workspace."] if names else []
 
 
 async def _skill(call: Call, name: str, *, is_new: bool) -> str:

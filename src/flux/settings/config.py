@@ -97,10 +97,10 @@ def load_config(home: Path, workspace: Path) -> Config:
     # Whatever widens is read from `granting`, and whatever narrows from both files.
     granting = (user, project) if trusted else (user,)
     rules = [
-        *_rules(user.permissions, str(home / "config.toml"), workspace),
+        *rules_in(user.permissions, str(home / "config.toml"), workspace),
         *(
             rule
-            for rule in _rules(project.permissions, PROJECT_FILE, workspace)
+            for rule in rules_in(project.permissions, PROJECT_FILE, workspace)
             if trusted or rule.decision != "allow"
         ),
         *_rules_from_above(home, workspace),
@@ -140,7 +140,9 @@ async def remote_policy(policy: Policy, system: System, root: str) -> Policy:
     origin = f"the remote {PROJECT_FILE}"
     project = parse_config(data.decode("utf-8-sig", errors="replace"), origin)
     theirs = (
-        rule for rule in _rules(project.permissions, origin, Path(root)) if rule.decision != "allow"
+        rule
+        for rule in rules_in(project.permissions, origin, Path(root))
+        if rule.decision != "allow"
     )
     secret_files = (
         *(rule.at(root) for rule in policy.secret_files),
@@ -152,7 +154,7 @@ async def remote_policy(policy: Policy, system: System, root: str) -> Policy:
 
 def widenings(project: ConfigFile, workspace: Path) -> list[str]:
     """All in a project's file that would let more happen, in words."""
-    rules = _rules(project.permissions, PROJECT_FILE, workspace)
+    rules = rules_in(project.permissions, PROJECT_FILE, workspace)
     switches = {
         f"use the model {project.model}": project.model,
         "start in auto mode": project.permission_mode == "auto",
@@ -250,12 +252,12 @@ def _rules_from_above(home: Path, workspace: Path) -> Iterator[Rule]:
     """The projects around the workspace, in its repository, only narrow."""
     for folder in folders_above(workspace):
         project, _ = read_project(home, folder)
-        for rule in _rules(project.permissions, str(folder / PROJECT_FILE), folder):
+        for rule in rules_in(project.permissions, str(folder / PROJECT_FILE), folder):
             if rule.decision != "allow":
                 yield from seen_from(workspace, rule)
 
 
-def _rules(permissions: Permissions, origin: str, workspace: Path) -> Iterator[Rule]:
+def rules_in(permissions: Permissions, origin: str, workspace: Path) -> Iterator[Rule]:
     groups: list[tuple[str | None, Lists]] = [(None, permissions), *permissions.callers.items()]
     groups += [
         (None, lists)

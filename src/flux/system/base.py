@@ -186,6 +186,10 @@ class Machine(Struct, frozen=True):
     confines: bool = False
     """Whether it runs every command in its sandbox, even when that is not asked for."""
     in_repository: bool = False
+    repository: str | None = None
+    """The top of the repository above the workspace, if that may be read."""
+    added: tuple[str, ...] = ()
+    """The folders that may be read and written besides the workspace."""
 
 
 Settlement: TypeAlias = Literal["applied", "untouched", "unknown"]

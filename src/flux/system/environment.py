@@ -85,6 +85,11 @@ def path_outside(root: str, environ: Mapping[str, str]) -> list[str]:
     return [folder for folder in own_path(environ) if is_outside(folder, root)]
 
 
+def without_programs_of(root: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """The environment for work in another folder, with none of this workspace's folders on PATH."""
+    return {**environ, "PATH": os.pathsep.join(path_outside(root, environ))}
+
+
 def is_outside(path: str, root: str) -> bool:
     """Whether a path is absolute and neither ends in the workspace nor passes through it."""
     steps = (Path(path), *Path(path).parents)

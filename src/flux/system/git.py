@@ -103,16 +103,18 @@ def git_profile(
     held: ExitStack | None = None,
     *,
     is_limited: bool = False,
+    others: Sequence[str] = (),
 ) -> Profile:
     """The profile of one git command. If it is sandboxed, `held` must outlast its process.
 
-    `is_limited` says that rules on paths bind whatever program git runs.
+    `is_limited` says that rules on paths bind whatever program git runs. `others` are the folders
+    besides `root` that the agent can write.
     """
     path = os.pathsep.join(path_outside(root, environ))
     env = _UNATTENDED | _passed(_PASSED[mode], environ) | {"PATH": path}
     if mode == "read":
         env |= _READING
-    repository = Repository.find(root, env | _as_variables(_ALWAYS))
+    repository = Repository.find(root, env | _as_variables(_ALWAYS), others)
     overrides = _ALWAYS | (_no_programs(repository) if mode == "read" else {})
     if repository is None:
         return Profile(env | _as_variables(overrides))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import posixpath
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -35,15 +36,16 @@ from flux.system.commands import Command, Exit, Watch
 from flux.system.dry_run import Simulation
 from flux.system.files import Missing, NotAFile, NotAFolder, copy_of, count_lines, hash_span
 from flux.system.locks import retry_while_busy
+from flux.system.outer_folders import NO_OUTER_FOLDERS, OuterFolders
 from flux.system.path_patterns import PathPattern
 from flux.system.restoring import copy_any
 from flux.system.secret_search import SecretSearch
-from flux.system.workspace import Workspace, work_tree_of
+from flux.system.workspace import Workspace, is_outer, work_tree_of
 
 if TYPE_CHECKING:
     from flux.net.network import Network
+    from flux.system.folder_snapshots import FolderSnapshots
     from flux.system.processes import Processes
-    from flux.system.snapshots import Snapshots
 
 
 class LocalSystem:
@@ -58,9 +60,10 @@ class LocalSystem:
         hidden: Sequence[Path] = (),
         environ: Mapping[str, str] = os.environ,
         network: Network | None = None,
+        outer: OuterFolders = NO_OUTER_FOLDERS,
     ) -> None:
-        self._workspace, self._hidden, self._environ = Workspace(root, hidden), hidden, environ
-        self._network = network
+        self._workspace = Workspace(root, hidden, outer)
+        self._hidden, self._environ, self._network = hidden, environ, network
         self._secret_search = lru_cache(maxsize=4)(partial(SecretSearch, self._workspace))
 
     @cached_property
@@ -70,12 +73,12 @@ class LocalSystem:
         return Processes(self._workspace, self._hidden, self._environ, self._network)
 
     @cached_property
-    def _snapshots(self) -> Snapshots:
+    def _snapshots(self) -> FolderSnapshots:
+        from flux.system.folder_snapshots import FolderSnapshots
         from flux.system.snapshot_pack import FOLDER
-        from flux.system.snapshots import Snapshots
 
         folder = self._hidden[0] / FOLDER if self._hidden else None
-        return Snapshots(self._workspace, folder)
+        return FolderSnapshots(self._workspace, folder)
 
     async def describe(self) -> Machine:
         system = os.uname()
@@ -86,6 +89,8 @@ class LocalSystem:
             hostname=system.nodename,
             cpus=os.cpu_count() or 1,
             in_repository=work_tree_of(self._workspace.root) is not None,
+            repository=self._workspace.outer.repository,
+            added=self._workspace.outer.added,
         )
 
     async def resolve(
@@ -132,9 +137,16 @@ class LocalSystem:
             return False
 
     async def glob(self, path: str, pattern: str | None, *, ignored: bool = False) -> list[str]:
+        from flux.system.environment import without_programs_of
         from flux.system.walking import glob
 
-        return await asyncio.to_thread(glob, self._workspace, path, pattern, ignored, self._environ)
+        workspace, root = self._workspace, self._workspace.root
+        if not is_outer(path):
+            return await asyncio.to_thread(glob, workspace, path, pattern, ignored, self._environ)
+        outer, start = workspace.holding(path)
+        environ = without_programs_of(root, self._environ)
+        found = await asyncio.to_thread(glob, outer, start, pattern, ignored, environ)
+        return sorted(posixpath.relpath(outer.absolute(file), root) for file in found)
 
     async def grep(
         self,

@@ -26,8 +26,12 @@ class PathPattern(Struct, frozen=True):
     allows: bool = False
     workspace: str = ""
     """The workspace's absolute path."""
+    start: str = ""
+    """The added folder that the paths given to `covers` start from, if not the workspace."""
 
     def covers(self, path: str) -> bool:
+        if self.start:
+            path = posixpath.relpath(f"{self.start}/{path}", self.workspace)
         return matcher(self)(path)
 
     @property
@@ -71,12 +75,28 @@ class PathPattern(Struct, frozen=True):
 def matcher(pattern: PathPattern) -> Callable[[str], bool]:
     """The pattern's test of a path. Raises `InvalidValue` if the pattern is malformed."""
     glob, workspace = pattern.glob, pattern.workspace
+    if glob.startswith("../") and workspace:
+        return _outer_matcher(pattern)
     if glob.startswith(f"{workspace}/"):
         return _relative_matcher(glob.removeprefix(workspace), pattern.allows)
     covers = _relative_matcher(glob, pattern.allows)
     if pattern.allows or not glob.startswith("/"):
         return covers
     return lambda path: covers(path) or covers(posixpath.normpath(f"{workspace}/{path}").strip("/"))
+
+
+def _outer_matcher(pattern: PathPattern) -> Callable[[str], bool]:
+    """For a glob that starts with `../`, and so at a folder above the workspace."""
+    glob, folder = pattern.glob, pattern.workspace
+    while glob.startswith("../"):
+        glob, folder = glob.removeprefix("../"), posixpath.dirname(folder)
+    covers, prefix = _relative_matcher(f"/{glob}", pattern.allows), folder.rstrip("/") + "/"
+
+    def covers_from_above(path: str) -> bool:
+        absolute = posixpath.normpath(f"{pattern.workspace}/{path}")
+        return absolute.startswith(prefix) and covers(absolute.removeprefix(prefix))
+
+    return covers_from_above
 
 
 def _relative_matcher(glob: str, allows: bool) -> Callable[[str], bool]:

@@ -23,13 +23,15 @@ from flux.system.environment import (
     find_outside,
     find_program,
     validate_command,
+    within,
+    without_programs_of,
 )
 from flux.system.git_dir import git_dir_profile
 from flux.system.host_access import HostAccess
 from flux.system.process_tree import Launch, ProcessTree
 from flux.system.sandbox import Bubblewrap, Shared, explain_exec_error
 from flux.system.sandbox_sessions import SandboxSessions
-from flux.system.workspace import Workspace
+from flux.system.workspace import Workspace, work_tree_of
 from flux.values import excerpt
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class Processes:
         network: Network | None = None,
     ) -> None:
         self._workspace, self._environ = workspace, environ
-        self._bubblewrap = Bubblewrap(workspace.root, hidden, environ)
+        self._bubblewrap = Bubblewrap(workspace.root, hidden, environ, workspace.outer)
         home = hidden[0] if hidden else None
         self._sessions = SandboxSessions(workspace.root, home, environ, self._bubblewrap, network)
         self._access: dict[str, HostAccess] = {}
@@ -123,7 +125,9 @@ class Processes:
         if command.sandbox and (problem := await self.sandbox_problem()):
             raise Denied(f"{excerpt(command.argv[0])} must run in the sandbox, but {problem}")
         with self._workspace.folder(command.cwd):
-            cwd = str(Path(self._workspace.root, command.cwd))
+            cwd = os.path.normpath(self._workspace.absolute(command.cwd))
+        if command.git != "read":
+            self._workspace.check_worked_in(command.cwd)
         try:
             with ExitStack() as held:
                 profile = self._profile(command, held)
@@ -155,8 +159,33 @@ class Processes:
 
         confined = held if command.sandbox else None
         is_limited = command.sandbox is not None and command.sandbox.paths.names_paths
-        root = self._workspace.root
-        return git_profile(root, command.git, self._environ, confined, is_limited=is_limited)
+        folders = (self._workspace.root, *self._workspace.outer.added)
+        root, environ = self._git_root(command.cwd), self._environ
+        if root != folders[0]:
+            environ = without_programs_of(folders[0], environ)
+        return git_profile(
+            root, command.git, environ, confined, is_limited=is_limited, others=folders
+        )
+
+    def _git_root(self, cwd: str) -> str:
+        """The workspace or the added folder whose repository git is to use in `cwd`.
+
+        No other will do, since a command could have made its `.git`.
+        """
+        folder, root = os.path.normpath(self._workspace.absolute(cwd)), self._workspace.root
+        if folder == root:
+            return root
+        added, top = self._workspace.outer.added, work_tree_of(folder)
+        is_beneath = any(folder != it and within(folder, it) for it in (root, *added))
+        if not is_beneath or within(root, folder) or (top == folder and folder in added):
+            if top == work_tree_of(root):
+                return root
+            if folder in added:
+                return folder
+        raise Denied(
+            f"git does not run in '{cwd}': leave `repo` out, or if that is another repository, have"
+            " the user add it with --add-dir"
+        )
 
     def _program(self, command: Command, cwd: str, path: str) -> str:
         if command.git is None:

@@ -27,6 +27,6 @@ def write_protection(path: str) -> str | None:
     names = fold(posixpath.normpath(path)).split("/")
     if ".git" in names:
         return GIT_REASON
-    if names[:2] == [".flux", "config.toml"]:
+    if (names[-2:] if names[0] == ".." else names[:2]) == [".flux", "config.toml"]:
         return CONFIG_REASON
     return None

@@ -5,7 +5,7 @@ Finding this out runs no program that the repository names.
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -34,8 +34,12 @@ class Setting(Struct, frozen=True):
 class Repository:
     """A git repository: its folders and its settings."""
 
-    def __init__(self, root: str, top: str, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, root: str, top: str, env: Mapping[str, str], others: Sequence[str] = ()
+    ) -> None:
+        """`others` are the folders besides `root` that the agent can write."""
         self.root, self.top, self._env = root, top, env
+        self._writable = (root, *others)
         self.home = env.get("HOME") or os.path.expanduser("~")
         marker = f"{top}/.git"
         self.folder, self.common = git_folders(top)
@@ -43,9 +47,11 @@ class Repository:
         self.settings = list(self._settings())
 
     @classmethod
-    def find(cls, root: str, env: Mapping[str, str]) -> "Repository | None":
+    def find(
+        cls, root: str, env: Mapping[str, str], others: Sequence[str] = ()
+    ) -> "Repository | None":
         top = work_tree_of(root)
-        return cls(root, top, env) if top else None
+        return cls(root, top, env, others) if top else None
 
     def get(self, key: str) -> Setting | None:
         return next((setting for setting in reversed(self.settings) if setting.key == key), None)
@@ -62,21 +68,29 @@ class Repository:
         reached, ahead, links = "/", path.split("/"), 0
         while ahead and links <= MAX_LINKS:
             here = os.path.normpath(os.path.join(reached, ahead.pop(0)))
-            if here != self.root and self._in_workspace(here):
+            if self._in_workspace(here):
                 return True
             if os.path.islink(here):
                 target, links = os.readlink(here), links + 1
                 reached, ahead = "/" if target[0] == "/" else reached, target.split("/") + ahead
             else:
                 reached = here
-        return bool(ahead) or reached == self.root
+        return bool(ahead) or any(
+            within(reached, it) for it in self._writable if not self._in_git(reached)
+        )
 
     def has_submodules(self) -> bool:
         entries = self._git("ls-files", "--stage", "-z", ":/")
         return any(entry.startswith("160000 ") for entry in entries)
 
     def _in_workspace(self, path: str) -> bool:
-        return within(path, self.root) and not within(path, f"{self.root}/.git")
+        """Whether it is beneath a writable folder. The way to such a folder cannot be changed."""
+        is_beneath = any(within(path, folder) for folder in self._writable)
+        is_fixed = any(within(folder, path) for folder in self._writable)
+        return is_beneath and not is_fixed and not self._in_git(path)
+
+    def _in_git(self, path: str) -> bool:
+        return within(path, f"{self.root}/.git") or within(path, f"{self.top}/.git")
 
     def _check_owner(self, marker: str) -> None:
         """Anyone can write a `.git` file, and so borrow the history of another work tree."""

@@ -1,7 +1,7 @@
 """Puts a command's `PathLimits` into the sandbox's mount table."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from flux.exceptions import Denied
@@ -24,10 +24,11 @@ def apply_limits(
     limits: PathLimits,
     profile: Profile,
     environ: Mapping[str, str],
+    added: Sequence[str] = (),
 ) -> None:
-    """Hide or freeze what the limits cover under `top`, and wherever else a pattern names."""
+    """Hide or freeze what the limits cover under `top` and `added`, and where a pattern names."""
     named = filter(None, (pattern.place_outside() for pattern in limits.patterns()))
-    places = {top, *(place for place in named if mounts.shows(os.path.realpath(place)))}
+    places = {top, *added, *(place for place in named if mounts.shows(os.path.realpath(place)))}
     outermost = [at for at in places if not any(at != up and within(at, up) for up in places)]
     found = _search(root, limits).find(sorted(outermost))
     covered = [path for path, limit in found.items() if limit == "hidden"]
@@ -41,7 +42,8 @@ def apply_limits(
         ):
             found[path] = "read"
     if any(rule.pattern.covers_everything for rule in (*limits.unwritable, *limits.unreadable)):
-        mounts.freeze(root)
+        for folder in (root, *added):
+            mounts.freeze(folder)
     for path, limit in found.items():
         real = os.path.realpath(path)
         # Flux's own call of git needs its folder, which its profile guards.

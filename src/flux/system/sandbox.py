@@ -20,6 +20,7 @@ from msgspec import Struct
 from flux.exceptions import Denied
 from flux.system.commands import Sandbox
 from flux.system.environment import Profile, find_outside
+from flux.system.outer_folders import NO_OUTER_FOLDERS, OuterFolders
 from flux.system.process_tree import Launch
 from flux.system.sandbox_mounts import mount_arguments
 
@@ -48,8 +49,14 @@ _ALONE = Shared()
 class Bubblewrap:
     """Finds and tests `bwrap`, and builds its command lines."""
 
-    def __init__(self, root: str, hidden: Sequence[Path], environ: Mapping[str, str]) -> None:
-        self._root, self._hidden, self._environ = root, hidden, environ
+    def __init__(
+        self,
+        root: str,
+        hidden: Sequence[Path],
+        environ: Mapping[str, str],
+        outer: OuterFolders = NO_OUTER_FOLDERS,
+    ) -> None:
+        self._root, self._hidden, self._environ, self._outer = root, hidden, environ, outer
         self._program = self._nsenter = ""
 
     @property
@@ -92,7 +99,14 @@ class Bubblewrap:
     ) -> Launch:
         """How to start `argv` confined. Call `problem` first. `held` must outlast the process."""
         mounts = mount_arguments(
-            self._root, self._hidden, self._environ, sandbox, profile, held, shared.binds
+            self._root,
+            self._hidden,
+            self._environ,
+            sandbox,
+            profile,
+            held,
+            shared.binds,
+            self._outer,
         )
         mounts = _with_fixed_mount_points(mounts, shared)
         network = ["--share-net"] if sandbox.network or profile.network or shared.enter else []

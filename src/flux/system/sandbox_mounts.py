@@ -22,6 +22,7 @@ from flux.system.environment import (
     within,
 )
 from flux.system.mounts import Mounts
+from flux.system.outer_folders import NO_OUTER_FOLDERS, OuterFolders
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
@@ -51,6 +52,7 @@ def mount_arguments(
     profile: Profile,
     held: ExitStack,
     binds: Sequence[tuple[str, str]] = (),
+    outer: OuterFolders = NO_OUTER_FOLDERS,
 ) -> list[str]:
     """Bubblewrap's arguments for the mounts. Each step here overrides those before it.
 
@@ -66,20 +68,24 @@ def mount_arguments(
     for source, target in binds:
         mounts.lend(source, target)
     mounts.put(top, "read")
-    mounts.put(root, "write")
+    worked_in = (root, *outer.added)
+    for folder in worked_in:
+        mounts.put(folder, "write")
     writable = [] if limits.read_only else list(_writable(sandbox, root, homes))
     for folder in writable:
         mounts.put(folder, "write")
     for home in homes:
         _hide_dotfiles(mounts, os.path.realpath(home))
-    _uncover_toolchains(mounts, [root, *writable], homes, environ)
+    _uncover_toolchains(mounts, [*worked_in, *writable], homes, environ)
     for secret in (path for pattern in _SYSTEM_SECRETS for path in glob(pattern)):
         mounts.hide(secret)
     for socket in _listening_sockets():
         mounts.hide(socket)
-    if limits.read_only:
-        mounts.freeze(root)
-    _protect_project(mounts, root)
+    for folder in worked_in:
+        if limits.read_only:
+            mounts.freeze(folder)
+        _protect_project(mounts, folder)
+    _protect_outer(mounts, root, outer)
     _apply(mounts, profile)
     if sandbox.network or profile.network:
         mounts.uncover("/etc/resolv.conf")
@@ -88,7 +94,7 @@ def mount_arguments(
     if limits.names_paths and (profile.hazard or not profile.needs_history):
         from flux.system.rule_mounts import apply_limits
 
-        apply_limits(mounts, root, top, limits, profile, environ)
+        apply_limits(mounts, root, top, limits, profile, environ, outer.added)
     for state in map(os.path.abspath, hidden):
         mounts.reserve(state)
         mounts.hide(state)
@@ -173,6 +179,16 @@ def _protect_project(mounts: Mounts, root: str) -> None:
             target = os.fsdecode(file.readline(4096).partition(b"\0")[0].rstrip())
         if target.startswith("gitdir: "):
             mounts.freeze(os.path.join(root, target.removeprefix("gitdir: ")))
+
+
+def _protect_outer(mounts: Mounts, root: str, outer: OuterFolders) -> None:
+    """The projects between an added folder and the workspace, and the programs on PATH."""
+    for folder in map(str, Path(root).parents if outer.added else ()):
+        if any(folder != added and within(folder, added) for added in outer.added):
+            _protect_project(mounts, folder)
+    for programs in outer.programs:
+        mounts.reserve(programs)
+        mounts.freeze(programs)
 
 
 def _adopt_ssh_config(mounts: Mounts, homes: Sequence[str]) -> None:

@@ -77,7 +77,7 @@ class SecretSearch:
 
     def _paths(self, quick: bool, stop: threading.Event) -> tuple[list[str], bool]:
         """Absolute paths, the nearest first, and whether they are all."""
-        starts = list(self._root_and_above())
+        starts = list(dict.fromkeys([*self._root_and_above(), *self._workspace.outer.added]))
         pending, paths, test_keys, entries = deque(starts), [], [], 0
         visited: dict[str, _Listing] = {}
         while pending and not stop.is_set():

@@ -1,4 +1,6 @@
-"""The workspace's path guard: nothing outside the root, or in a hidden folder, is opened.
+"""The workspace's path guard: nothing outside its folders, or in a hidden one, is opened.
+
+A path has one resolved name, which is relative to the root: in an outer folder it starts with `..`.
 
 `resolve` follows links by name and opens no file. All else descends from the root one open folder
 at a time and follows no link, so a link that is swapped in between the two is refused.
@@ -8,7 +10,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +20,7 @@ from flux.regexes import lazy_regex
 from flux.system.base import SymlinkInPath
 from flux.system.drafts import DRAFT_FOLDER
 from flux.system.files import Entry, NotAFolder, read_whole, translate_os_errors
+from flux.system.outer_folders import NO_OUTER_FOLDERS, OuterFolders
 from flux.system.protected_paths import CONFIG_REASON, GIT_REASON, fold, write_protection
 from flux.values import excerpt
 
@@ -31,8 +34,11 @@ _DRAFT = lazy_regex(f"/{DRAFT_FOLDER.pattern}/")
 class Workspace:
     """A root folder, and the only way to open the paths under it."""
 
-    def __init__(self, root: Path, hidden: Sequence[Path]) -> None:
-        self.root = os.path.realpath(root)
+    def __init__(
+        self, root: Path, hidden: Sequence[Path], outer: OuterFolders = NO_OUTER_FOLDERS
+    ) -> None:
+        self.root, self.outer, self._hidden_folders = os.path.realpath(root), outer, hidden
+        self._outer_roots = sorted(filter(None, (outer.repository, *outer.added)), key=len)
         self.cleaned_folders: set[str] = set()
         """The folders that have been cleared of abandoned drafts."""
         self._prefix = _as_prefix(self.root)
@@ -56,13 +62,43 @@ class Workspace:
         return (*names, real)
 
     def hides(self, path: str) -> bool:
-        folded = fold(f"{self._prefix}{path}/")
+        folded = fold(f"{self.absolute(path)}/")
         return folded.startswith(self._hidden) or _DRAFT.search(folded) is not None
+
+    def absolute(self, path: str) -> str:
+        """The absolute name of a resolved path."""
+        return posixpath.normpath(self._prefix + path) if is_outer(path) else self._prefix + path
+
+    def holding(self, path: str) -> tuple["Workspace", str]:
+        """The outer folder that holds such a path, as a workspace, and the path's name there."""
+        self.check(path)
+        root, names = self._start(path)
+        return Workspace(Path(root), self._hidden_folders), "/".join(names)
+
+    def writable_parts(self) -> Iterator["Workspace"]:
+        """The root, and then the added folders as workspaces. No two of them share a file."""
+        yield self
+        for folder in self.outer.added:
+            others = (other for other in (self.root, *self.outer.added) if other != folder)
+            if _first_holding(others, folder) is None:
+                yield Workspace(Path(folder), [*self._hidden_folders, Path(self.root)])
+
+    def check_worked_in(self, path: str) -> None:
+        """Refuse a resolved path that may only be read."""
+        if is_outer(path) and _first_holding(self.outer.added, self.absolute(path)) is None:
+            raise Denied(
+                f"'{path}' is outside the workspace, and can only be read; the user can add its"
+                " folder with --add-dir"
+            )
 
     def check(self, path: str) -> None:
         """Refuse a path that `resolve` could not have returned."""
         _check_spelling(path)
-        if path != "." and not {"", ".", ".."}.isdisjoint(path.split("/")):
+        if is_outer(path):
+            is_resolved = self._relative(self.absolute(path)) == path
+        else:
+            is_resolved = path == "." or {"", ".", ".."}.isdisjoint(path.split("/"))
+        if not is_resolved:
             raise Denied(f"'{path}' is not a resolved path inside the workspace")
         if self.hides(path):
             raise _hidden(path)
@@ -88,6 +124,7 @@ class Workspace:
 
     def check_writable(self, path: str) -> None:
         self.check(path)
+        self.check_worked_in(path)
         if reason := write_protection(path) or self._protection_elsewhere(path):
             raise Denied(f"'{path}' cannot be written: {reason}")
 
@@ -96,9 +133,9 @@ class Workspace:
         """The entry of `path` in its open folder. An `OSError` in the body becomes a `RunError`."""
         self.check(path)
         self._check_stored_spelling(path)
-        *folders, name = path.split("/")
+        root, (*folders, name) = self._start(path)
         with translate_os_errors(path):
-            folder = self._descend(folders, path, make_folders)
+            folder = self._descend(root, folders, path, make_folders)
             try:
                 yield Entry(folder, name, path, self.root)
             finally:
@@ -109,7 +146,7 @@ class Workspace:
         self.check(path)
         self._check_stored_spelling(path)
         with translate_os_errors(path):
-            folder = self._descend(path.split("/"), path, make=False)
+            folder = self._descend(*self._start(path), path, make=False)
             try:
                 yield folder
             finally:
@@ -124,6 +161,14 @@ class Workspace:
         with self.entry(path) as entry, entry.open() as file:
             return read_whole(file, path)
 
+    def _start(self, path: str) -> tuple[str, list[str]]:
+        """The folder from which a checked path is opened, and the steps from there."""
+        if not is_outer(path):
+            return self.root, path.split("/")
+        root = _first_holding(self._outer_roots, absolute := self.absolute(path))
+        assert root is not None
+        return root, posixpath.relpath(absolute, root).split("/")
+
     def _check_stored_spelling(self, path: str) -> None:
         """Refuse another spelling of a name on disk, which like a link must be resolved first."""
         if not _has_other_spellings(path):
@@ -134,9 +179,9 @@ class Workspace:
                 raise SymlinkInPath(f"'{path}' is on disk under another Unicode spelling")
             folder = posixpath.join(folder, name)
 
-    def _descend(self, names: list[str], path: str, make: bool) -> int:
+    def _descend(self, root: str, names: list[str], path: str, make: bool) -> int:
         """The last of those folders, opened. The caller closes it."""
-        folder = os.open(self.root, _FOLDER)
+        folder = os.open(root, _FOLDER)
         try:
             for depth, name in enumerate(names, 1):
                 if make:
@@ -179,11 +224,14 @@ class Workspace:
     def _relative(self, absolute: str) -> str | None:
         if absolute == self.root:
             return "."
-        return absolute[len(self._prefix) :] if absolute.startswith(self._prefix) else None
+        if absolute.startswith(self._prefix):
+            return absolute[len(self._prefix) :]
+        is_reached = _first_holding(self._outer_roots, absolute) is not None
+        return posixpath.relpath(absolute, self.root) if is_reached else None
 
     def _protection_elsewhere(self, path: str) -> str | None:
         """Why `path` cannot be written, if it is where a protected name really leads."""
-        written = fold(f"{self._prefix}{path}/")
+        written = fold(f"{self.absolute(path)}/")
         for reason, protected in self._protected_paths(path):
             if written.startswith(fold(_as_prefix(os.path.realpath(protected)))):
                 return reason
@@ -191,6 +239,8 @@ class Workspace:
 
     def _protected_paths(self, path: str) -> Iterator[tuple[str, str]]:
         yield CONFIG_REASON, f"{self._prefix}.flux/config.toml"
+        yield from ((CONFIG_REASON, f"{added}/.flux/config.toml") for added in self.outer.added)
+        yield from (("it is on PATH", programs) for programs in self.outer.programs)
         folder = ""
         for name in path.split("/"):
             git = f"{self._prefix}{folder}.git"
@@ -216,6 +266,15 @@ def work_tree_of(root: str) -> str | None:
             return None
         root = posixpath.dirname(root)
     return root
+
+
+def is_outer(path: str) -> bool:
+    """Whether a resolved path lies outside the workspace's root."""
+    return path.startswith("../") or path == ".."
+
+
+def _first_holding(folders: Iterable[str], absolute: str) -> str | None:
+    return next((each for each in folders if f"{absolute}/".startswith(_as_prefix(each))), None)
 
 
 def is_utf8(name: str) -> bool:

@@ -4,6 +4,7 @@ A change runs hooks and filters, so the gate confines it wherever it would confi
 """
 
 from collections.abc import Sequence
+from posixpath import relpath
 
 from flux.envelope.confinement import UNCONFINED, is_confined
 from flux.envelope.operation import Aborted, Call
@@ -14,6 +15,7 @@ from flux.ops.process.outputs import printed, shortened, streams
 from flux.ops.process.sandboxing import with_limits
 from flux.system.commands import Command, Exit, Killed, Sandbox
 from flux.system.git import HAZARD, Mode
+from flux.system.workspace import is_outer
 
 _READ_SECS = 120
 _CHANGE_SECS = 600
@@ -36,17 +38,42 @@ class Git:
         self._sandbox = settings.sandbox if confined else None
         self._read_sandbox: Sandbox | None = None
         self._always_confined = False
+        self.folder = "."
+        """Where git runs, from the workspace. The names that git gives start there."""
         self.prefix = ""
-        """The path from the top of the work tree to the workspace."""
+        """The path from the top of the work tree to that folder."""
 
     @classmethod
     async def open(cls, call: Call) -> "Git":
         git = cls(call)
+        if repo := call.arguments.get("repo"):
+            git.folder = (await call.run.system.resolve(repo))[-1]
         if not call.operation.is_read:
             git._always_confined = (await call.run.system.describe()).confines
         await git._locate()
         await git._register_new_secrets()
         return git
+
+    async def path_of(self, name: str) -> str | None:
+        """The workspace's name for a file that git has named, if operations may access it."""
+        try:
+            resolve = self._run.system.resolve
+            real = (await resolve(f"{self.folder}/{name}", follow=False))[-1]
+        except Denied:
+            return None
+        return name if self.folder == "." else real
+
+    async def name_of(self, path: str) -> str:
+        """Git's name for a resolved path."""
+        if self.folder != ".":
+            root = (await self._run.system.describe()).workspace
+            name = relpath(f"{root}/{path}", f"{root}/{self.folder}")
+        else:
+            name = path
+        if is_outer(name):
+            where = "the workspace" if self.folder == "." else f"'{self.folder}'"
+            raise Denied(f"'{path}' is outside {where}; give a folder that holds it as `repo`")
+        return name
 
     @property
     def confined(self) -> bool:
@@ -75,7 +102,7 @@ class Git:
 
     async def setting(self, key: str, *options: str, mode: Mode = "read") -> str:
         arguments = ("config", *options, "--default", "", "--get", key)
-        command = Command(("git", *arguments), timeout=_READ_SECS, git=mode)
+        command = Command(("git", *arguments), self.folder, timeout=_READ_SECS, git=mode)
         return self._stdout(self._checked(arguments, await self._run.system.run(command)))
 
     async def require_trust(self, mode: Mode, need: str, fix: str) -> None:
@@ -96,6 +123,7 @@ class Git:
         await self._check_process_denial(arguments[0], mode)
         command = Command(
             ("git", *arguments),
+            self.folder,
             inherit=self._run.settings.inherit,
             stdin=stdin,
             timeout=_CHANGE_SECS,
@@ -150,7 +178,13 @@ class Git:
 
     async def _read(self, arguments: Sequence[str]) -> Exit:
         return await self._run.system.run(
-            Command(("git", *arguments), timeout=_READ_SECS, sandbox=self._read_sandbox, git="read")
+            Command(
+                ("git", *arguments),
+                self.folder,
+                timeout=_READ_SECS,
+                sandbox=self._read_sandbox,
+                git="read",
+            )
         )
 
     def _checked(self, arguments: Sequence[str], exit: Exit, where: str = "") -> Exit:

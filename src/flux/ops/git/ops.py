@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from flux.envelope.operation import Call, Operation, optional, parameters, typed
-from flux.ops.files.read import PATH, reads_path
+from flux.journal.records import Subject
+from flux.ops.files.read import PATH
 from flux.ops.process.ops import UNCONFINED
 from flux.ops.process.outputs import shortened
 from flux.values import Json, Object
 
 _PATHS = typed("array", "Files or folders, not patterns.", items=PATH, minItems=1, maxItems=1000)
+_REPO = typed("string", "Another folder to run in.", minLength=1)
 
 
 async def _read(verb: str, call: Call) -> str:
@@ -30,8 +32,13 @@ async def _check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
     await check(verb, call, earlier)
 
 
+def _diffed(arguments: Object) -> list[Subject]:
+    return [Subject("read", arguments.get("path") or arguments.get("repo", "."))]
+
+
 def _operation(verb: str, description: str, schema: Object, **fields: Json) -> Operation:
     perform = partial(_read if fields["effects"] == {"read"} else _write, verb)
+    schema = schema | {"properties": schema["properties"] | {"repo": _REPO}}
     named: Object = {"name": f"git_{verb}", "description": description, "schema": schema}
     if fields["effects"] != {"read"}:
         named["check"] = partial(_check, verb)
@@ -57,7 +64,7 @@ OPERATIONS = (
             path=optional("string", "Only this file or folder.", minLength=1),
             staged=optional("boolean", "Show what the next commit will hold."),
         ),
-        subjects=reads_path,
+        subjects=_diffed,
     ),
     _reader(
         "log",

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from flux.envelope.operation import Call
 from flux.envelope.secret_files import register_file, register_paths
-from flux.exceptions import Denied
 from flux.ops.git.client import Git, literal
 from flux.values import count
 
@@ -35,7 +34,8 @@ async def log(call: Call) -> str:
 
 
 async def diff(call: Call) -> str:
-    git, path = await Git.open(call), call.path()
+    git = await Git.open(call)
+    path = await git.name_of(call.path()) if "path" in call.arguments else "."
     staged = ["--cached"] if call.arguments.get("staged") else []
     command = (*PLAIN_DIFF, "--relative", "--find-renames", *staged)
     # All of the workspace is listed, since a file under `path` may have come from elsewhere.
@@ -44,11 +44,15 @@ async def diff(call: Call) -> str:
         for names in _changes(await git.query(*command, "--numstat", "-z"))
         if path == "." or any(f"{name}/".startswith(f"{path}/") for name in names)
     ]
-    names = [name for change in changes for name in change if await is_reachable(call, name)]
-    allowed = set(call.run.gate.readable(call, names))
-    withheld = [change for change in changes if not allowed.issuperset(change)]
-    for change in filter(allowed.issuperset, changes):
-        if any(call.run.gate.policy.is_secret_file(name) for name in change):
+    names = {await git.path_of(name): name for change in changes for name in change}
+    readable = call.run.gate.readable(call, list(filter(None, names)))
+    allowed = {names[each]: each for each in readable}
+    withheld = [change for change in changes if not allowed.keys() >= set(change)]
+    for change in (change for change in changes if allowed.keys() >= set(change)):
+        if any(call.run.gate.policy.is_secret_file(allowed[name]) for name in change):
+            await register_paths(
+                call.run.system, call.run.secrets, map(allowed.__getitem__, change)
+            )
             await _register_secrets(call, git, change)
     parts = []
     if len(withheld) < len(changes):
@@ -60,18 +64,8 @@ async def diff(call: Call) -> str:
     return "\n".join(filter(None, parts)) or "no changes"
 
 
-async def is_reachable(call: Call, path: str) -> bool:
-    """Whether operations may access a file that git has named."""
-    try:
-        await call.run.system.resolve(path, follow=False)
-    except Denied:
-        return False
-    return True
-
-
 async def _register_secrets(call: Call, git: Git, names: Sequence[str]) -> None:
     """From every version that a patch can quote."""
-    await register_paths(call.run.system, call.run.secrets, names)
     for name in names:
         for version in _VERSIONS:
             register_file(call.run.secrets, name, await git.blob(f"{version}:./{name}"))

@@ -7,7 +7,7 @@ from flux.envelope.operation import Call
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.ops.git.client import Git, literal
-from flux.ops.git.read import PLAIN_DIFF, is_reachable
+from flux.ops.git.read import PLAIN_DIFF
 from flux.system.git import is_on
 from flux.values import count, excerpt
 
@@ -21,7 +21,7 @@ async def check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
     git = await Git.open(call)
     match verb:
         case "stage" if not earlier:
-            await _to_stage(call, git, await _pathspecs(call))
+            await _to_stage(call, git, await _pathspecs(call, git))
         case "commit":
             await _check_signing(git)
         case "checkout":
@@ -35,7 +35,8 @@ async def check(verb: str, call: Call, earlier: Sequence[Call]) -> None:
 
 
 async def stage(call: Call) -> str:
-    git, paths = await Git.open(call), await _pathspecs(call)
+    git = await Git.open(call)
+    paths = await _pathspecs(call, git)
     names = await _to_stage(call, git, paths)
     output = await git.change("add", *_PATHS_ON_STDIN, stdin=_joined(paths))
     return f"staged {count(len(names), 'file')}\n{output}".strip()
@@ -50,12 +51,13 @@ async def _to_stage(call: Call, git: Git, paths: Sequence[str]) -> list[str]:
                 f"'{name}' is a repository of its own, whose settings git would run once it is"
                 " staged; stage the other paths by name"
             )
-        await _refuse_denied(call, "read", name)
+        await _refuse_denied(call, git, "read", name)
     return names
 
 
 async def unstage(call: Call) -> str:
-    git, paths = await Git.open(call), await _pathspecs(call)
+    git = await Git.open(call)
+    paths = await _pathspecs(call, git)
     names = await git.query(*PLAIN_DIFF, "--cached", "--name-only", "-z", "--", *paths)
     output = await git.change("reset", "--quiet", *_PATHS_ON_STDIN, stdin=_joined(paths))
     return f"unstaged {count(len(names), 'file')}\n{output}".strip()
@@ -141,20 +143,20 @@ async def _delete(git: Git, name: str) -> str:
     return deleted
 
 
-async def _pathspecs(call: Call) -> list[str]:
-    resolve = call.run.system.resolve
-    return [literal((await resolve(path, follow=False))[-1]) for path in call.arguments["paths"]]
+async def _pathspecs(call: Call, git: Git) -> list[str]:
+    paths = [await call.run.system.resolve(path, follow=False) for path in call.arguments["paths"]]
+    return [literal(await git.name_of(names[-1])) for names in paths]
 
 
 def _joined(paths: Iterable[str]) -> bytes:
     return "\0".join(paths).encode()
 
 
-async def _refuse_denied(call: Call, kind: Literal["read", "write"], name: str) -> None:
+async def _refuse_denied(call: Call, git: Git, kind: Literal["read", "write"], name: str) -> None:
     refusal = f"{call.operation.name} would {kind} '{name}'"
-    if not await is_reachable(call, name):
+    if (path := await git.path_of(name)) is None:
         raise Denied(f"{refusal}, which operations cannot reach")
-    verdict = call.run.gate.decide(call.operation, [Subject(kind, name)])
+    verdict = call.run.gate.decide(call.operation, [Subject(kind, path)])
     if verdict.decision == "deny":
         raise Denied(f"{refusal}, which is denied ({verdict.rule})")
     # A default gives way to the rule that allowed this call, and a configured `ask` does not.
@@ -174,7 +176,7 @@ async def _check_switch(call: Call, git: Git, target: str) -> None:
     for name in names:
         if not name.startswith(git.prefix):
             raise Denied("git_checkout would change files outside the workspace")
-        await _refuse_denied(call, "write", name.removeprefix(git.prefix))
+        await _refuse_denied(call, git, "write", name.removeprefix(git.prefix))
 
 
 async def _branch_name(git: Git, name: str) -> str:

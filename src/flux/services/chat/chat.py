@@ -20,7 +20,7 @@ from flux.host.host import Host
 from flux.host.kinds import AgentRun, Undo, kind_of
 from flux.host.models import last_model
 from flux.host.options import MAX_MODEL_CALLS, RunOptions
-from flux.host.preview import check_skills, unread_notes
+from flux.host.preview import check_skills
 from flux.host.run import LOOP_FILE, Outcome, Run
 from flux.journal.cancel import is_cancelled
 from flux.journal.journal import unanswered
@@ -401,8 +401,6 @@ class Chat:
         if self.options.session:
             await self.host.prepare()
             await self.resume(self.options.session)
-        if not self.agent and (warning := unread_notes(self.host)):
-            self.view.show(notice(warning, "warning"))
         await self.modes.warn()
         if self.model:
             self.usable(self.model)

@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from flux.host.host import Host
-from flux.host.preview import preview, unread_notes
+from flux.host.preview import preview
 from flux.present.terminal import err, one_line, out_json, out_result
 from flux.surfaces.cli.options import CliContext, context_options, json_flag
 from flux.values import Object
@@ -36,8 +36,8 @@ def context(cli: CliContext, skills: tuple[str, ...], as_json: bool) -> None:
 
 async def _look(cli: CliContext, skills: tuple[str, ...]) -> Object:
     store, config, caller = cli.store, cli.config(), cli.caller
-    async with Host.configured(cli.workspace, store=store, config=config, caller=caller) as host:
+    async with Host.configured(
+        cli.workspace, store=store, config=config, caller=caller, read_repository=True
+    ) as host:
         await host.prepare()
-        if warning := unread_notes(host):
-            err(warning, "yellow")
         return await preview(host, skills)

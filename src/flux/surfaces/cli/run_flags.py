@@ -90,6 +90,8 @@ class RunFlags(Struct):
     sandbox_network: bool
     remote: str | None
     remote_ca: str | None
+    add_dirs: tuple[Path, ...] = ()
+    reads_repository: bool = True
     as_json: bool = False
     as_jsonl: bool = False
     show_loop: bool = False
@@ -102,6 +104,9 @@ class RunFlags(Struct):
     def use_remote_of(self, info: RunInfo) -> None:
         """Go on where that run's effects landed, unless --remote names another system."""
         opened = self.context.store.opened(info.session, info.run)
+        # One that has become a link would add a folder that nobody chose.
+        kept = (it for it in map(Path, opened.added_folders) if it.is_dir() and it.resolve() == it)
+        self.add_dirs = (*kept, *self.add_dirs)
         if opened.remote and not self.remote:
             self.remote, self.remote_ca = opened.remote.url, self.remote_ca or opened.remote.ca
 
@@ -115,6 +120,7 @@ class RunFlags(Struct):
         if not self.context.workspace.is_dir():
             hint = "; name another with --workspace" if can_move else ""
             raise UserError(f"its workspace {info.workspace} is gone{hint}")
+        self.reads_repository = self.context.store.opened(info.session, info.run).reads_repository
         self.use_remote_of(info)
 
     def run(self, start: Start) -> int:
@@ -166,6 +172,8 @@ class RunFlags(Struct):
             assume_yes=self.yes,
             mode=self.mode,
             listener=listener,
+            read_repository=self.reads_repository and is_attended and not self.agent,
+            add_dirs=self.add_dirs,
         )
 
     def _remote_system(self) -> System | None:
@@ -300,6 +308,7 @@ def host_options(handler: Handler) -> Handler:
     @allow_flag
     @click.option("--no-sandbox", is_flag=True, help="Run commands unconfined under --yes.")
     @click.option("--sandbox-network", is_flag=True, help="Give the sandbox the network.")
+    @click.option("--add-dir", "add_dirs", type=_FOLDER, multiple=True, help="Work here too.")
     @click.option("--remote", metavar="URL", help="Have effects land on a `flux system serve`.")
     @click.option("--remote-ca", type=_FILE, help="The certificates that vouch for it.")
     @context_options
