@@ -24,9 +24,12 @@ class Editor:
 
     def __init__(self):
         self.updates, self.requests, self.answers = [], [], []
+        self.command_started = asyncio.Event()
 
     async def session_update(self, session_id, update, **_):
         self.updates.append(update)
+        if isinstance(update, schema.ToolCallStart) and update.title == "proc.run sleep 600":
+            self.command_started.set()
 
     async def request_permission(self, session_id, tool_call, options, **_):
         self.requests.append(tool_call)
@@ -87,6 +90,7 @@ def diffs(*calls):
 def test_an_edit_is_refused_cancelled_and_approved_and_the_session_is_loaded(project):
     old, new = "-- a/x\n\n", "++ b/y\n\n"  # In a diff these look like a file's header.
     project.write("a.txt", old)
+    project.write(".claude/commands/tidy.md", "Tidy $ARGUMENTS")
     replies = INTENT, write("bad"), "Not done.", write("worse"), write(new), "It is done."
     unasked = reply(call("edit", path="a.txt", old_string="y", new_string="z"))
 
@@ -120,7 +124,7 @@ def test_an_edit_is_refused_cancelled_and_approved_and_the_session_is_loaded(pro
             assert editor.text("user_message_chunk") == "OneTwoThreeFour"
             assert ("a.txt", old, new) in diffs(*editor.of("tool_call_update"))
             names = {c.name for c in editor.of("available_commands_update")[0].available_commands}
-            assert "undo" in names and "quit" not in names
+            assert {"undo", "tidy"} <= names and "quit" not in names
             await editor.say(session, "/undo", answers=["allow_once"])
             assert project.read("a.txt") == new
 
@@ -137,13 +141,16 @@ def test_an_edit_is_refused_cancelled_and_approved_and_the_session_is_loaded(pro
 def test_sessions_keep_to_their_folders_and_only_an_offered_answer_approves(project):
     (other := project.folder / "other").mkdir()
     question = reply(call("ask_user", question="Which name?"))
+    plan = reply(call("plan.update", steps=[{"step": "Name it", "status": "in_progress"}]))
+    slow = reply(call("proc.run", program="sleep", args=["600"]))
+    replies = INTENT, write("1"), write("2"), plan, question, "Fine.", slow
     link = schema.ResourceContentBlock(name="a b.txt", uri=(project.root / "a b.txt").as_uri())
 
     async def unknown(session):
         return {"outcome": "selected", "optionId": "sure"}
 
     async def main():
-        async with editing(project, INTENT, write("1"), write("2"), question, "Fine.") as editor:
+        async with editing(project, *replies) as editor:
             first, second = await editor.new(project.root), await editor.new(other)
             image = schema.ImageContentBlock(data=PNG, mime_type="image/png")
             await editor.say(first, "See", link, image, answers=[unknown])
@@ -157,9 +164,16 @@ def test_sessions_keep_to_their_folders_and_only_an_offered_answer_approves(proj
 
             assert await editor.say(second, "Go", answers=["allow_always"]) == "end_turn"
             assert editor.text().endswith("Which name?")
+            assert [entry.content for entry in editor.of("plan")[-1].entries] == ["Name it"]
             await editor.say(second, "Ada")
             assert editor.text() == "Fine." and len(project.store.runs(second)) == 2
             assert ((other / "a.txt").read_text(), project.files()) == ("2", {})
+
+            turn = asyncio.create_task(editor.say(second, "Wait", answers=["allow_once"]))
+            await editor.command_started.wait()
+            await editor.agent.cancel(session_id=second)
+            assert await turn == "cancelled"
+            assert editor.of("tool_call_update")[-1].status == "failed"
 
     asyncio.run(main())
 

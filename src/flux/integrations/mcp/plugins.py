@@ -163,11 +163,9 @@ class Plugins:
             problem = str(error)
         if problem:
             self._reported.add(name)
-            _log.warning(
-                "warning: %s. Going on without it; to try again: flux plugin refresh %s",
-                problem,
-                name,
-            )
+            is_stored = self._config.plugins[name].is_stored
+            how = f"flux plugin refresh {name}" if is_stored else "open a new session"
+            _log.warning("warning: %s. Going on without it; to try again: %s", problem, how)
 
     def _operations_of(self, listings: Mapping[str, Listing]) -> dict[str, Operation]:
         return {

@@ -151,7 +151,11 @@ class EditorAgent:
         for plugin in plugins.values():
             plugin.register_secrets(chat.host.secrets)
         self._sessions[id] = session = Session(self._client, id, chat)
-        await session.open()
+        try:
+            await session.open()
+        except BaseException:
+            await self.close_session(id)
+            raise
         for warning in left_out:
             session.view.show(notice(chat.host.secrets.redact(warning), "warning"))
         return session

@@ -9,7 +9,7 @@ from acp import schema
 from flux.exceptions import RunError, UserError
 from flux.present.modes import ABOUT_MODES
 from flux.services.chat.chat import Chat
-from flux.services.chat.commands import COMMANDS
+from flux.services.chat.commands import available
 from flux.surfaces.acp.prompt import message_of
 from flux.surfaces.acp.view import EditorView
 
@@ -34,17 +34,18 @@ class Session:
 
     async def open(self) -> None:
         """Wait until the chat has begun, and has shown a loaded session's history."""
+        self.view.take_warnings()
         await self._wait()
         self.view.is_replaying = False
         commands = [
             schema.AvailableCommand.model_validate(
                 {
                     "name": name.removeprefix("/"),
-                    "description": command.about,
-                    "input": {"hint": command.argument} if command.argument else None,
+                    "description": about,
+                    "input": {"hint": argument} if argument else None,
                 }
             )
-            for name, command in COMMANDS.items()
+            for name, (about, argument) in (await available(self.chat.host)).items()
             if name not in _LEAVE_THE_SESSION
         ]
         self.view.send(schema.AvailableCommandsUpdate(available_commands=commands))

@@ -55,11 +55,15 @@ class EditorView:
         self._calls: set[str] = set()
         self._has_text = False
         """Whether the last update was text, which further text must be set apart from."""
-        self._mode = chat.modes.current
+        self._mode, self._plan = chat.modes.current, chat.status.plan
+
+    def take_warnings(self) -> None:
+        """Show what the current task logs in this session, and in no other."""
+        _running.set(self)
 
     async def run(self) -> None:
         """Run the chat until it quits."""
-        _running.set(self)
+        self.take_warnings()
         try:
             await self._chat.run(self)
         finally:
@@ -125,6 +129,13 @@ class EditorView:
         if self._mode != (mode := self._chat.modes.current):
             self._mode = mode
             self._updates.put_nowait(schema.CurrentModeUpdate(current_mode_id=mode))
+        if self._plan != status.plan:
+            self._plan = status.plan
+            entries = [
+                schema.PlanEntry(content=each.step, status=each.status, priority="medium")
+                for each in status.plan
+            ]
+            self._updates.put_nowait(schema.AgentPlanUpdate(entries=entries))
         if not (status.is_busy or status.queued):
             self.is_waiting.set()
 
