@@ -36,6 +36,12 @@ def test_a_value_that_is_not_yaml_is_text_and_the_other_keys_keep_their_meaning(
     assert (role.description, role.tools) == (read, ["Read", "Grep"])
 
 
+def test_another_tools_key_is_no_misspelling_and_ours_may_be_joined_in_any_way():
+    head = "description: a\nallowed-tools: Read\nmode: subagent\ndisallowed-tools: Bash"
+    role = Role("a.md", f"---\n{head}\n---\nGo")
+    assert (role.tools, role.disallowed_tools) == (None, ["Bash"])
+
+
 def offered(project, head):
     project.write(
         ".claude/agents/team/t.md", f"---\nname: tidy\ndescription: a: b\n{head}\n---\nGo"

@@ -19,6 +19,8 @@ Fields = TypeVar("Fields", bound=msgspec.Struct)
 
 _LONGEST = 16_000
 _NEAR = 0.8
+_OF_OTHER_TOOLS = ("allowed-tools", "allowed_tools", "allowedtools", "arguments", "mode")
+"""Keys that look like misspellings of ours, and are not."""
 _KEY = re.compile(r"^([\w-]+)\s*:\s*")
 
 
@@ -26,8 +28,10 @@ def read_front_matter(text: str, file: str, fields: type[Fields]) -> tuple[Field
     """The fields, and the body that follows them. A key with no value counts as absent."""
     head, body = _split(_lines(text), file)
     known = {field.encode_name.lower(): field for field in msgspec.structs.fields(fields)}
+    spellings = {_bare(key): key for key in known}
     given, strangers = {}, {}
     for line, key, value in _entries(head, file):
+        key = spellings.get(_bare(key), key)
         if key not in known:
             strangers[key] = line
         elif key in given:
@@ -36,7 +40,7 @@ def read_front_matter(text: str, file: str, fields: type[Fields]) -> tuple[Field
             given[key] = _converted(value, known[key], f"{file}:{line}")
     absent = [key for key in known if key not in given]
     for key, line in strangers.items():
-        if hint := suggestion(key, absent, _NEAR):
+        if key not in _OF_OTHER_TOOLS and (hint := suggestion(key, absent, _NEAR)):
             raise InvalidValue(f"{file}:{line}: unknown key '{key}'{hint}")
     if missing := [key for key in absent if known[key].required]:
         raise InvalidValue(f"{file}:1: it needs `{missing[0]}:` at its top, between two --- lines")
@@ -47,6 +51,10 @@ def line_of(text: str, key: str) -> int:
     """Where a key of the front matter is, for an error that is found in its value later."""
     keys = (_KEY.match(line) for line in _lines(text))
     return next((n for n, found in enumerate(keys, 1) if found and found[1].lower() == key), 1)
+
+
+def _bare(key: str) -> str:
+    return key.replace("-", "").replace("_", "")
 
 
 def _lines(text: str) -> list[str]:
