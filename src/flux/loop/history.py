@@ -168,7 +168,7 @@ class HistoryState:
         self._result_hashes: dict[int, int] = {}
         self.most_equal_results = 0
         """How often the commonest tool result of this run has come."""
-        self._is_undo, self._undo_note = False, ""
+        self._is_undo, self._prompt_notes = False, ""
         self._command: str | None = None
         """The line, if the current run is a `!command`."""
         self._agent_inputs: Object | None = None
@@ -213,9 +213,9 @@ class HistoryState:
             case Resumed():
                 self.model = record.model or self.model
             case Closed(status="done" | "denied") if self._is_undo:
-                self._undo_note += _UNDONE.format(record.result or record.error)
+                self._prompt_notes += _UNDONE.format(record.result or record.error)
             case Closed(status="done" | "failed" | "cancelled") if self._command:
-                self._undo_note += command_note(self._command, record)
+                self._prompt_notes += command_note(self._command, record)
             case Frozen() if self._agent_inputs:
                 for use in (it.use for it in record.actions if it.use and not it.refusal):
                     self._answer(use, WAITING, is_error=False)
@@ -259,7 +259,7 @@ class HistoryState:
             if "unscreened" not in opened.inputs:
                 self._take_input(opened.inputs)
         elif opened.mode == "turn":
-            prompt, self._undo_note = self._undo_note + opened.inputs["input"], ""
+            prompt, self._prompt_notes = self._prompt_notes + opened.inputs["input"], ""
             prompt += checks_note(opened)
             self.first_mode = self.first_mode or self._mode
             note = self._mode_note()
