@@ -104,3 +104,20 @@ def test_a_reply_reads_the_same_however_it_was_streamed():
         printed += streamed.take_due(40)
     assert printed == whole.take_due(40)
     assert "  One <T> two." in printed
+
+
+def test_a_sentence_at_an_approval_refuses_and_rewind_offers_the_prompt_again(project):
+    write = reply(call("write", path="a.txt", content="new\n"))
+    child = start(project, "-m", project.script(INTENT, write, "Left it."), NO_COLOR="1")
+    child.send("Go\r")
+    child.expect_exact("Approve?")
+    child.send("wait, not that file\r")
+    child.expect_exact("Left it.")
+    child.send("/rewind 1\r")
+    child.expect_exact("Rewound.")
+    child.send(" on\r")
+    child.expect_exact("Approve?")
+    child.send("/quit\r")
+    child.expect(r"flux --session (\w+)")
+    assert child.wait() == 0
+    assert project.records(child.match[1], Opened)[-1].title == "Go on"
