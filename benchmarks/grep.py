@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measuring import MEGABYTE, Bench, Sample, expect, medians
-from benchmarks.report import Row, Target
+from benchmarks.report import Row, Target, toward
 
 CORPUS_BYTES = 100 * MEGABYTE
 MOST_MATCHES = 10_000
@@ -28,17 +28,22 @@ class Line(NamedTuple):
 def measure(bench: Bench) -> list[Row]:
     files = _copy_standard_library(bench.workspace)
     pattern, expected = _choose_pattern(bench.workspace, files)
-    ours, theirs = medians(
-        partial(_flux, bench, pattern, expected),
-        partial(_ripgrep, bench, pattern, expected),
-        rounds=5,
-    )
     work = f"`grep` of 100 MB ({len(files):,} files, {len(expected):,} matches)"
-    row = partial(Row, unit="ms", peer="`rg -n`", theirs=theirs["wall_ms"], target=Target(1000))
-    return [
-        row(f"{work}, the step", ours=ours["step_ms"]),
-        row("The same, as a whole process", ours=ours["wall_ms"]),
+    ours, theirs = _compare(bench, pattern, expected)
+    row = partial(Row, unit="ms", peer="`rg -n`", theirs=theirs["wall_ms"])
+    rows = [
+        row(f"{work}, the step", ours=ours["step_ms"], target=toward(2)),
+        row("The same, as a whole process", ours=ours["wall_ms"], target=Target(1000)),
     ]
+    (bench.workspace / "rare.py").write_text("def find_the_needle(): ...\n")
+    ours, theirs = _compare(bench, r"def find_the_\w+", [Line("rare.py", 1)])
+    row = partial(row, theirs=theirs["wall_ms"], target=toward(2))
+    return [*rows, row("The step, for a name that occurs once", ours=ours["step_ms"])]
+
+
+def _compare(bench: Bench, pattern: str, expected: list[Line]) -> list[Sample]:
+    searches = (partial(search, bench, pattern, expected) for search in (_flux, _ripgrep))
+    return list(medians(*searches, rounds=5))
 
 
 def _copy_standard_library(workspace: Path) -> list[str]:

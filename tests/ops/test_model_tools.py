@@ -14,6 +14,7 @@ from flux.ops.views import result_id
 from flux.system import searching
 from flux.system.commands import Output
 from flux.system.local import LocalSystem
+from flux.system.prefilter import Candidate
 from flux.system.workspace import Workspace
 from tests.support.project import call, reply
 from tests.support.sandbox import needs_sandbox
@@ -72,7 +73,17 @@ def test_context_shows_no_line_of_a_secret(project):
 
 @pytest.mark.parametrize("pattern", ["^a b$", "^$", "", "é", r"b\z", "absent"])
 def test_ruling_files_out_changes_no_result(tmp_path, monkeypatch, pattern):
-    texts = ["", "a b", "a b\r\n", "\ufeffa b\n", "a\0\0b\n", "a", " b\n\n", "é\n", "c\n"]
+    texts = [
+        "",
+        "a b",
+        "a b\r\n",
+        "\ufeffa b\n",
+        "a\0\0b\n",
+        "a",
+        " b\n\n",
+        "é\n",
+        "c\n\na b\nc\na b",
+    ]
     contents = [text.encode(codec) for text in texts for codec in ("utf-8", "utf-16", "utf-16-le")]
     for number, content in enumerate([*contents, *[b"c" * 600_000 + b"\na b"] * 3]):
         (tmp_path / str(number)).write_bytes(content)
@@ -84,7 +95,9 @@ def test_ruling_files_out_changes_no_result(tmp_path, monkeypatch, pattern):
         return searching.grep(Workspace(tmp_path, ()), paths, pattern, literal=False, limit=None)
 
     filtered = search()
-    monkeypatch.setattr(searching, "candidates", lambda _, paths, find: (it for it in paths))
+    monkeypatch.setattr(
+        searching, "candidates", lambda _, paths, find: (Candidate(it) for it in paths)
+    )
     assert filtered == search()
 
 

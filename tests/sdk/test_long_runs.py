@@ -20,6 +20,7 @@ from flux import (
     tool,
 )
 from flux.exceptions import ProviderError
+from flux.ops.process.outputs import shortened
 from flux.testing import ScriptedApprover, ScriptedModel, call
 
 TOO_LONG = ProviderError("vendor", "prompt is too long")
@@ -84,6 +85,13 @@ def test_a_large_result_is_cut_and_only_then_is_read_result_offered():
     assert len(second.messages[-1].content) <= 60_000
     assert third.messages[-1].content.startswith("needle")
     assert result.messages[2].content == HUGE
+
+
+def test_read_result_is_offered_for_output_that_came_cut():
+    cut = tool("log", effects=["read"])(lambda: shortened("x" * 30_000))
+    model = ScriptedModel([call("log"), "done"])
+    run(Agent("a", model=model, tools=[cut]))
+    assert names(model.requests[-1]) == ["log", "read_result"]
 
 
 def test_an_agent_with_its_own_read_result_keeps_it():

@@ -167,3 +167,10 @@ def test_a_bad_pattern_is_invalid_and_quiet(grep, capfd, pattern):
     with pytest.raises(InvalidValue, match="not a valid RE2 pattern"):
         grep([], pattern)
     assert capfd.readouterr().err == ""
+
+
+def test_grep_can_stop_at_the_first_match_of_each_file(system, put):
+    put("plain", b"a\nb\nb\n")
+    put("marked", b"\xef\xbb\xbfb\nb\n")
+    found = run(system.grep(["plain", "marked"], "b", literal=True, limit=None, first_only=True))
+    assert found.lines == [Match("plain", 2, "b"), Match("marked", 1, "b")]

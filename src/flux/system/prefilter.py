@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate, groupby
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from flux.exceptions import RunError
 from flux.system.files import CHUNK_BYTES, read_if_small
@@ -26,11 +26,21 @@ _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 _THREADS = min(4, os.cpu_count() or 1)
 
 
+class Candidate(NamedTuple):
+    """A file that may have a match."""
+
+    path: str
+    text: bytes | None = None
+    """Its content with LF line ends, if it is small and plain text. Otherwise it is yet to read."""
+    start: int = 0
+    """Where the first line of `text` that may match begins."""
+
+
 def candidates(
     workspace: Workspace, paths: Sequence[str], find: Finder
-) -> Generator[str, None, None]:
-    """The paths that may have a match, in order."""
-    pending: deque[Future[list[str]]] = deque()
+) -> Generator[Candidate, None, None]:
+    """Those files that may have a match, in order."""
+    pending: deque[Future[list[Candidate]]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for batch in _batches(workspace, paths):
             pending.append(pool.submit(_candidates_in, batch, find))
@@ -60,11 +70,17 @@ def _batches(workspace: Workspace, paths: Sequence[str]) -> Iterator[_Batch]:
     yield batch
 
 
-def _candidates_in(batch: _Batch, find: Finder) -> list[str]:
+def _candidates_in(batch: _Batch, find: Finder) -> list[Candidate]:
     texts = [data or b"" for _, data in batch]
     joined, ends = b"\n".join(texts), list(accumulate(len(text) + 1 for text in texts))
-    matched, position = set(), 0
+    starts: dict[int, int] = {}
+    position = 0
     while position < len(joined) and (found := find(joined, position)) is not None:
-        matched.add(index := bisect_right(ends, found))
-        position = ends[index]
-    return [path for index, (path, data) in enumerate(batch) if data is None or index in matched]
+        index = bisect_right(ends, found)
+        position, text = ends[index], texts[index]
+        starts[index] = text.rfind(b"\n", 0, found - (position - len(text) - 1)) + 1
+    return [
+        Candidate(path, data, starts.get(index, 0))
+        for index, (path, data) in enumerate(batch)
+        if data is None or index in starts
+    ]

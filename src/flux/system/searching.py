@@ -4,21 +4,20 @@ A block is never split into lines. The search runs over its bytes, and after a m
 the next line, which is ten times as fast.
 """
 
-import posixpath
 import re
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from io import TextIOWrapper
-from itertools import groupby, islice
+from itertools import islice
 from typing import BinaryIO
 
 from flux.exceptions import RunError
 from flux.regexes import bad_pattern, re2_options
 from flux.system.base import Match, Matches, SymlinkInPath
 from flux.system.encodings import encoding_of
-from flux.system.files import CHUNK_BYTES, Entry
-from flux.system.prefilter import Finder, candidates
+from flux.system.files import CHUNK_BYTES
+from flux.system.prefilter import Candidate, Finder, candidates
 from flux.system.workspace import Workspace
 from flux.values import MAX_VALUE_BYTES
 
@@ -58,28 +57,26 @@ def grep(
 
 def _search_files(
     workspace: Workspace,
-    paths: Iterable[str],
+    files: Iterable[Candidate],
     find: Finder,
     skipped: dict[str, str],
     per_file: int | None,
 ) -> Generator[Match, None, None]:
-    for parent, group in groupby(paths, posixpath.dirname):
-        siblings = list(group)
+    for path, text, start in files:
+        if text is not None:
+            line = 1 + text.count(b"\n", 0, start)
+            yield from islice(_search_block(text[start:], path, line, find), per_file)
+            continue
         try:
-            with workspace.folder(parent or ".") as folder:
-                for path in siblings:
-                    try:
-                        with (
-                            Entry(folder, posixpath.basename(path), path).open() as file,
-                            closing(_search_file(file, path, find, skipped)) as matches,
-                        ):
-                            yield from islice(matches, per_file)
-                    except SymlinkInPath:
-                        skipped[path] = _LINK
-                    except (RunError, OSError):
-                        skipped[path] = _UNREADABLE
-        except RunError:
-            skipped |= dict.fromkeys(siblings, _UNREADABLE)
+            with (
+                workspace.open(path) as file,
+                closing(_search_file(file, path, find, skipped)) as matches,
+            ):
+                yield from islice(matches, per_file)
+        except SymlinkInPath:
+            skipped[path] = _LINK
+        except (RunError, OSError):
+            skipped[path] = _UNREADABLE
 
 
 def _search_file(
