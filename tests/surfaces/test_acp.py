@@ -38,8 +38,9 @@ class Editor:
         chosen = next(option for option in options if option.kind == answer)
         return {"outcome": {"outcome": "selected", "optionId": chosen.option_id}}
 
-    async def new(self, folder, *servers):
-        return (await self.agent.new_session(cwd=str(folder), mcp_servers=[*servers])).session_id
+    async def new(self, folder, *servers, **more):
+        made = await self.agent.new_session(cwd=str(folder), mcp_servers=[*servers], **more)
+        return made.session_id
 
     async def say(self, session, text, *blocks, answers=()):
         self.updates, self.answers = [], list(answers)
@@ -151,12 +152,13 @@ def test_sessions_keep_to_their_folders_and_only_an_offered_answer_approves(proj
 
     async def main():
         async with editing(project, *replies) as editor:
-            first, second = await editor.new(project.root), await editor.new(other)
+            first = await editor.new(project.root, additional_directories=[str(other)])
+            second = await editor.new(other)
             image = schema.ImageContentBlock(data=PNG, mime_type="image/png")
             await editor.say(first, "See", link, image, answers=[unknown])
             _, opened = project.records(first, Opened)
             assert opened.inputs["input"] == "See a b.txt [image 1: pasted]"
-            assert len(opened.inputs["parts"]) == 1
+            assert (len(opened.inputs["parts"]), opened.added_folders) == (1, (str(other),))
             with pytest.raises(acp.RequestError, match="only typed text"):
                 await editor.say(first, "!cat", link)
             await editor.agent.load_session(cwd=str(project.root), session_id=first)

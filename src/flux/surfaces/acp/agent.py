@@ -28,8 +28,8 @@ from flux.settings.config_file import Plugin
 from flux.surfaces.acp.mcp_servers import plugins_of
 from flux.surfaces.acp.session import Session
 
-MakeHost: TypeAlias = Callable[[Path, Mapping[str, Plugin]], Host]
-"""Gives a host for a workspace, with these plugins besides the configured ones."""
+MakeHost: TypeAlias = Callable[[Path, list[Path], Mapping[str, Plugin]], Host]
+"""Gives a host for a workspace, with these folders and plugins besides the usual ones."""
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 
@@ -66,7 +66,9 @@ class EditorAgent:
             prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
             mcp_capabilities=schema.McpCapabilities(http=True),
             session_capabilities=schema.SessionCapabilities(
-                list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
+                additional_directories=schema.SessionAdditionalDirectoriesCapabilities(),
+                list=schema.SessionListCapabilities(),
+                close=schema.SessionCloseCapabilities(),
             ),
         )
         return schema.InitializeResponse(
@@ -77,18 +79,29 @@ class EditorAgent:
         )
 
     async def new_session(
-        self, cwd: str, mcp_servers: Sequence[object] | None = None, **_: Any
+        self,
+        cwd: str,
+        mcp_servers: Sequence[object] | None = None,
+        additional_directories: Sequence[str] | None = None,
+        **_: Any,
     ) -> schema.NewSessionResponse:
         id = new_session()
         with _as_request_error():
-            session = await self._open(id, _workspace(cwd), mcp_servers, self._options)
+            session = await self._open(
+                id, _folder(cwd), additional_directories, mcp_servers, self._options
+            )
         return schema.NewSessionResponse(session_id=id, modes=session.modes)
 
     async def load_session(
-        self, cwd: str, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
+        self,
+        cwd: str,
+        session_id: str,
+        mcp_servers: Sequence[object] | None = None,
+        additional_directories: Sequence[str] | None = None,
+        **_: Any,
     ) -> schema.LoadSessionResponse:
         with _as_request_error():
-            workspace = _workspace(cwd)
+            workspace = _folder(cwd)
             runs = self._store.runs(session_id) if session_id else []
             if not (runs := [info for info in runs if info.session == session_id]):
                 raise RequestError.session_not_found(session_id)
@@ -97,7 +110,9 @@ class EditorAgent:
             if session_id in self._sessions:
                 await self.close_session(session_id)
             options = replace(self._options, session=session_id, finishes_turn=False)
-            session = await self._open(session_id, workspace, mcp_servers, options)
+            session = await self._open(
+                session_id, workspace, additional_directories, mcp_servers, options
+            )
             await session.view.flush()
             if session.chat.session != session_id:
                 await self.close_session(session_id)
@@ -144,10 +159,15 @@ class EditorAgent:
         await asyncio.gather(*map(self.close_session, self._sessions))
 
     async def _open(
-        self, id: str, workspace: Path, servers: Sequence[object] | None, options: Options
+        self,
+        id: str,
+        workspace: Path,
+        added: Sequence[str] | None,
+        servers: Sequence[object] | None,
+        options: Options,
     ) -> Session:
         plugins, left_out = plugins_of(servers or ())
-        chat = Chat(self._make_host(workspace, plugins), options)
+        chat = Chat(self._make_host(workspace, [*map(_folder, added or ())], plugins), options)
         for plugin in plugins.values():
             plugin.register_secrets(chat.host.secrets)
         self._sessions[id] = session = Session(self._client, id, chat)
@@ -166,10 +186,10 @@ class EditorAgent:
         return self._sessions[id]
 
 
-def _workspace(cwd: str) -> Path:
-    if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-        raise UserError(f"cwd must be the absolute path of a folder, and is '{cwd}'")
-    return Path(os.path.realpath(cwd))
+def _folder(path: str) -> Path:
+    if not (os.path.isabs(path) and os.path.isdir(path)):
+        raise UserError(f"'{path}' is not the absolute path of a folder")
+    return Path(os.path.realpath(path))
 
 
 @contextmanager

@@ -35,9 +35,9 @@ def acp(flags: RunFlags, **options: Any) -> None:
 
     store = flags.context.store  # Opened first, so that the copies of the context share it.
 
-    def make_host(workspace: Path, plugins: Mapping[str, Plugin]) -> Host:
+    def make_host(workspace: Path, added: list[Path], plugins: Mapping[str, Plugin]) -> Host:
         context = copy(flags.context)
         context.workspace, context.given_plugins = workspace, plugins
-        return replace(flags, context=context).host()
+        return replace(flags, context=context, add_dirs=(*flags.add_dirs, *added)).host()
 
     asyncio.run(serve(make_host, store, Options(flags.context.home, flags.model, **options)))
