@@ -9,10 +9,12 @@ import pytest
 from flux.host.entrypoints import user_files
 from flux.journal.records import Finished
 from flux.loop.roles import Role
+from flux.services.chat.custom_commands import custom_commands
 from flux.settings.config import load_config
 from flux.settings.trust import trust
+from tests.loop.test_context import commit, host_of, prompt
 from tests.support import tracker as tracker_module
-from tests.support.project import call, reply
+from tests.support.project import call, finish, reply
 from tests.support.providers import StandIn
 from tests.support.tracker import serving, tracker
 
@@ -97,6 +99,25 @@ def test_a_users_skill_gives_its_own_files_and_no_others(project):
     steps = [step for step in project.records(outcome.session, Finished) if step.op == "read_skill"]
     assert len(steps) == len(files)
     assert [step.value for step in steps if not step.error] == ["text of form.md"]
+
+
+def test_the_files_at_a_repositorys_top_are_found_from_a_package(project):
+    for folder, said in (("", "far"), ("pkg/", "near")):
+        project.write(f"{folder}.claude/skills/both/SKILL.md", f"---\ndescription: {said}\n---\nGo")
+    project.write(".claude/skills/top/SKILL.md", "---\ndescription: Above\n---\nGo")
+    project.write(".claude/agents/tidy.md", "---\ndescription: Tidies\n---\nGo")
+    project.write(".claude/commands/git/ship.md", "Ship it")
+    commit(project.root, "Begin")
+    project.root /= "pkg"
+    told = prompt(project, read_repository=True)
+    assert "- `both`: near\n- `top`: Above" in told
+    assert "- `tidy`: Tidies" in told
+    assert "Above" not in prompt(project)
+    host = host_of(project, read_repository=True)
+    run = host.start_flow(host.load(DELEGATE, "f.flux"), {}, model=project.script("Did"))
+    assert finish(run).result == "Did"
+    listed = asyncio.run(custom_commands(host_of(project, read_repository=True)))
+    assert listed["/git:ship"] == ("Ship it", "")
 
 
 def servers(project, **entries):

@@ -4,7 +4,7 @@ from posixpath import basename
 
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
-from flux.loop.project_files import files_under
+from flux.loop.project_files import files_under, project_folders
 from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.loop.skills import framed, read_instructions, skill_files
 from flux.values import Object
@@ -60,7 +60,7 @@ async def _files(call: Call, wanted: str | None = None) -> dict[str, str]:
     users = call.run.user_files("commands/**/*.md")
     files = skills | {_name(path.removeprefix("commands/")): HOME + path for path in users}
     files |= {name: file for name, file in skills.items() if not file.startswith(HOME)}
-    for folder in reversed(_FOLDERS):
+    for folder in await project_folders(call, _FOLDERS):
         paths = await files_under(call, folder, "*.md")
         files |= {_name(path): f"{folder}/{path}" for path in paths}
     return {name: file for name, file in files.items() if basename(file) != "README.md"}

@@ -1,7 +1,18 @@
 """Lists the folders in which a project keeps its roles, skills and commands."""
 
+from collections.abc import Sequence
+from posixpath import relpath
+
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
+
+
+async def project_folders(call: Call, names: Sequence[str]) -> list[str]:
+    """Those folders at each level, from the repository's top to the workspace. The last wins."""
+    machine = await call.run.system.describe()
+    below = relpath(machine.workspace, machine.repository or machine.workspace)
+    levels = range(0 if below == "." else below.count("/") + 1, -1, -1)
+    return ["../" * depth + name for depth in levels for name in reversed(names)]
 
 
 async def files_under(call: Call, folder: str, pattern: str) -> list[str]:

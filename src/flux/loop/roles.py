@@ -16,7 +16,7 @@ from flux.envelope.operation import Call, Operation
 from flux.exceptions import InvalidValue, RunError
 from flux.journal.records import Subject
 from flux.loop.front_matter import line_of, read_front_matter
-from flux.loop.project_files import files_under
+from flux.loop.project_files import files_under, project_folders
 from flux.loop.prompt_reads import HOME, quote
 from flux.loop.resources import shipped
 from flux.loop.stages import internal_step
@@ -46,7 +46,7 @@ class Role:
             raise InvalidValue(f"{file}:1: a role has {_LONGEST:,} characters at most")
         fields, self.instructions = read_front_matter(source, file, Fields)
         self._file, self._source = file, source
-        self.is_the_projects = file.startswith(_FOLDERS)
+        self.is_the_projects = _is_the_projects(file)
         self.name = fields.name
         self.description, self.effort = " ".join(fields.description.split()), fields.effort
         self.model = None if fields.model.lower() in ("inherit", "") else fields.model
@@ -54,6 +54,10 @@ class Role:
 
     def where(self, key: str) -> str:
         return f"{self._file}:{line_of(self._source, key)}"
+
+
+def _is_the_projects(file: str) -> bool:
+    return not file.startswith((HOME, _SHIPPED_IN))
 
 
 def _words(value: str | list[str] | None) -> list[str] | None:
@@ -96,7 +100,7 @@ async def _files(call: Call) -> dict[str, str]:
     """The file of each role, by name."""
     files = [f"{_SHIPPED_IN}/{name}.md" for name in _SHIPPED]
     files += [HOME + path for path in call.run.user_files("agents/*.md")]
-    for folder in reversed(_FOLDERS):
+    for folder in await project_folders(call, _FOLDERS):
         found = await files_under(call, folder, "*.md")
         files += [f"{folder}/{path}" for path in found if basename(path) != "README.md"]
     return {basename(file).removesuffix(".md"): file for file in files}
@@ -112,7 +116,7 @@ async def _find(call: Call) -> Object:
     if (file := files.get(name) or await _file_named(call, name, files)) is None:
         hint = suggestion(name, files) or f"; the roles are {', '.join(sorted(files))}"
         raise InvalidValue(f"there is no role '{name}'{hint}")
-    source = None if file.startswith(_FOLDERS) else await _source(call, file)
+    source = None if _is_the_projects(file) else await _source(call, file)
     return {"file": file, "source": source}
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from flux.envelope.operation import Call
 from flux.exceptions import Denied, InvalidValue, RunError
 from flux.loop.front_matter import read_front_matter
-from flux.loop.project_files import files_under
+from flux.loop.project_files import files_under, project_folders
 from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.values import Object, suggestion
 
@@ -117,7 +117,7 @@ def _parsed(file: str, text: str) -> tuple[Fields, str]:
 async def skill_files(call: Call, wanted: str | None = None) -> dict[str, str]:
     """By name. A walk passes over a folder that is a link, so the `wanted` one is tried as well."""
     files = {path.split("/")[1]: HOME + path for path in call.run.user_files(f"skills/*/{_FILE}")}
-    for folder in reversed(_FOLDERS):
+    for folder in await project_folders(call, _FOLDERS):
         names = [path.split("/")[-2] for path in await files_under(call, folder, f"/*/{_FILE}")]
         if wanted and wanted not in names and await _is_linked(call, folder, wanted):
             names.append(wanted)
