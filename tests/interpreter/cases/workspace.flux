@@ -5,7 +5,7 @@ flow read-many
   read_many(["a.txt", "docs/b.md"])  #=> "==> a.txt <==\none\ntwo\n\n==> docs/b.md <==\n# B\n"
 
 flow read-a-folder
-  read("docs")  #! folder
+  read("docs")  #=> "b.md\n"
 
 flow read-a-binary-file
   write(path: "x.bin", content: "a\u0000b")
