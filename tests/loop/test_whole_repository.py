@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from flux.exceptions import UserError
 from flux.host.answers import answer_of
 from flux.journal.records import Opened
 from flux.testing import ScriptedModel, call
@@ -93,6 +94,9 @@ def test_an_added_folder_is_written_under_its_rules_and_kept_for_resume_and_undo
     assert [write(path).status for path in ("../other/b/c", "x.lock")] == ["done", "done"]
     for path in ("b/x.lock", ".git/config", ".flux/config.toml", "bin/git", "../beside"):
         assert write(f"../other/{path}").status == "denied"
+    (other / "bin").symlink_to("/usr/bin")
+    with pytest.raises(UserError, match="PATH goes through its link"):
+        write("a")
 
 
 @needs_sandbox

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -38,6 +39,11 @@ def outer_folders(
     for folder in added:
         if not os.path.isdir(folder):
             raise UserError(f"cannot add {folder}: it is not a folder")
+        if link := _link_in(folder, own_path(environ)):
+            raise UserError(
+                f"cannot add {folder}: PATH goes through its link {link}, which the agent could"
+                " replace; put the link's target on PATH instead"
+            )
     top = project_top(root, environ) if read_repository else root
     programs = (
         path
@@ -45,3 +51,10 @@ def outer_folders(
         if any(within(path, folder) for folder in added) and not within(path, root)
     )
     return OuterFolders(None if top == root else top, added, tuple(programs))
+
+
+def _link_in(folder: str, paths: Iterable[str]) -> Path | None:
+    """A symbolic link in that folder through which one of the paths goes."""
+    steps = (step for path in map(Path, paths) for step in (path, *path.parents))
+    links = (step for step in steps if os.path.islink(step))
+    return next((link for link in links if link.parent.resolve().is_relative_to(folder)), None)

@@ -31,6 +31,7 @@ from flux.settings.config import (
 from flux.settings.config_file import Plugin
 from flux.settings.permissions import check_rule
 from flux.system.local import LocalSystem
+from flux.system.outer_folders import outer_folders
 from flux.values import Json
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ class CliContext:
         return self.store
 
     def system(self) -> LocalSystem:
-        return LocalSystem(self.workspace, hidden=place_undo_secrets(self.store, self.home))
+        outer = outer_folders(str(self.workspace), os.environ, read_repository=True, add_dirs=())
+        return LocalSystem(self.workspace, place_undo_secrets(self.store, self.home), outer=outer)
 
     def session(self, name: str) -> list[RunInfo]:
         return find_session(self.existing_store, name, str(self.workspace))
