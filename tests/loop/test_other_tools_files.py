@@ -11,6 +11,7 @@ from flux.journal.records import Finished
 from flux.loop.roles import Role
 from flux.services.chat.custom_commands import custom_commands
 from flux.settings.config import load_config
+from flux.settings.mcp_json import read_mcp_file
 from flux.settings.trust import trust
 from tests.loop.test_context import commit, host_of, prompt
 from tests.support import tracker as tracker_module
@@ -156,3 +157,9 @@ def test_variables_are_filled_in_when_a_server_starts(project):
     assert "mcp_local." in listed.stdout
     assert "needs the variable NO_SUCH" in listed.stderr
     assert "PASS" in load_config(project.home, project.root).key_variables
+
+
+def test_a_folder_or_a_user_in_mcp_json_is_not_taken_for_a_secret(project):
+    env = {"KEY_FILE": "${DATA}/key.json", "AUTHOR": "${USER}", "API_KEY": "${MINE}"}
+    project.write(".mcp.json", json.dumps({"mcpServers": {"a": {"command": "a", "env": env}}}))
+    assert read_mcp_file(project.root).plugins["mcp_a"].credentials == ["MINE"]

@@ -7,7 +7,8 @@ import pytest
 
 from flux.exceptions import UserError
 from flux.host.answers import answer_of
-from flux.journal.records import Opened
+from flux.host.fork import fork_before
+from flux.journal.records import Opened, Told
 from flux.testing import ScriptedModel, call
 from tests.loop.test_context import commit, host_of, prompt
 from tests.support.project import finish
@@ -170,3 +171,21 @@ def test_a_folders_notes_follow_its_first_file_once_and_are_replayed(project):
     assert last.messages[: len(second.messages)] == second.messages
     assert len({request.system_prompt for request in model.requests}) == 1
     assert sum("rule" in (message.content or "") for message in last.messages) == 1
+
+
+def test_a_rewound_session_keeps_its_outer_folders(project, top, other):
+    host = host_of(project, read_repository=True, add_dirs=[other])
+    [turn] = project.store.runs(finish(host.start_turn("Go", model=project.script("Hi"))).session)
+    [opened] = project.records(fork_before(host, turn), Opened)
+    assert (opened.reads_repository, opened.added_folders) == (True, (str(other),))
+
+
+def test_a_folder_named_like_the_flux_home_imports_nothing_from_there(project):
+    project.home.mkdir(exist_ok=True)
+    (project.home / "diary.md").write_text("The user's")
+    project.write("$FLUX_HOME/AGENTS.md", "@diary.md")
+    project.write("$FLUX_HOME/diary.md", "The project's")
+    model = ScriptedModel([call("read", path="./$FLUX_HOME/AGENTS.md"), "Done."])
+    outcome = finish(host_of(project, model=model).start_turn("Go"))
+    notes = project.records(outcome.session, Told)[-1].messages[0]["content"]
+    assert "The project's" in notes and "The user's" not in notes

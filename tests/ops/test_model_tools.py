@@ -52,6 +52,13 @@ def test_a_model_sees_an_image_and_a_flow_is_refused(project):
     assert "is a binary file" in run(project, "read", path="shot.png").error
 
 
+def test_an_image_that_holds_a_secret_is_not_shown(project):
+    project.write(".env", "API_KEY=swordfish-0123456789\n")
+    (project.root / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0swordfish-0123456789\0")
+    [seen] = steps(project, call("read", path="shot.png"))
+    assert "holds a secret" in seen.error.message and not seen.parts
+
+
 def test_grep_gives_context_either_case_or_only_files(project):
     project.write("a", "1\nx.\\E\nX.\\e\n4\n5\n")
     project.write("b", "xy\n")

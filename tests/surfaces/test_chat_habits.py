@@ -4,11 +4,13 @@ import asyncio
 
 import pytest
 
+from flux.host.user_command import start_user_command
 from flux.journal.records import Opened
 from flux.services.chat.chat import Chat, Options
 from flux.services.chat.images import Images
 from flux.services.chat.view import Notice, Said, Table
 from flux.testing import ScriptedModel
+from tests.support.project import finish
 from tests.surfaces.test_chat import YES, Recorder, talk
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -29,6 +31,15 @@ def test_a_users_command_runs_unasked_reaches_the_model_and_is_undone(project):
 def test_a_deny_rule_holds_for_a_users_command(project, line):
     view = talk(project, line, host=project.host(deny=["proc.run(touch)"]), model="mock")
     assert "is denied" in view.texts(Notice)[-1]
+    assert project.files() == {}
+
+
+def test_a_deny_rule_holds_for_a_users_command_that_is_resumed(project):
+    host = project.host(deny=["proc.run(touch)"], allow=["proc.run"])
+    journal = start_user_command(host, "true; touch a", None, host.options).journal
+    journal.release()
+    [info] = project.store.runs(journal.session)
+    assert finish(host.resume(info)).status == "denied"
     assert project.files() == {}
 
 
@@ -69,9 +80,12 @@ def test_a_dropped_image_goes_only_with_the_message_that_has_its_label(project):
 
 
 def test_the_clipboards_image_is_attached(project, monkeypatch):
-    project.write("xclip", "#!/bin/sh\nprintf '\\211PNG\\r\\n\\032\\n'").chmod(0o755)
-    monkeypatch.setenv("PATH", str(project.root))
-    images = Images()
+    reader = project.folder / "xclip"
+    reader.write_text("#!/bin/sh\nprintf '\\211PNG\\r\\n\\032\\n'")
+    reader.chmod(0o755)
+    project.write("xclip", "#!/bin/sh\nexit 1").chmod(0o755)  # The workspace's is never run.
+    monkeypatch.setenv("PATH", f"{project.root}:{project.folder}")
+    images = Images(str(project.root))
     assert [file.data for file in images.named_in(images.attach_clipboard())] == [PNG]
 
 

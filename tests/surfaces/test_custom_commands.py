@@ -67,6 +67,15 @@ def test_a_command_that_is_refused_or_denied_runs_nothing_and_sends_no_prompt(pr
     assert not {"a", "b"} & set(project.files())
 
 
+def test_a_deny_rule_holds_for_the_lines_of_a_command_that_parked(project):
+    project.configure('permissions.deny = ["proc.run(touch b)"]')
+    project.write(".flux/commands/a.md", "!`touch a` !`true && touch b`")
+    view = talk(project, "/a", answers=[lambda chat: chat.quit()], model="mock")
+    again = talk(project, answers=[YES, YES], session=view.chat.session, model="mock")
+    assert "is denied" in again.texts(Notice)[-1]
+    assert {"a", "b"} & set(project.files()) == {"a"}
+
+
 def test_a_skill_is_loaded_by_hand_and_only_a_built_in_prompt_can_be_replaced(project):
     project.write(".claude/skills/ship/SKILL.md", "---\ndisable-model-invocation: true\n---\nShip")
     project.write(".claude/commands/review.md", "My review")

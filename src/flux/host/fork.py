@@ -85,6 +85,8 @@ def fork_before(host: Host, parent: RunInfo) -> str:
         remote=store.opened(parent.session, parent.run).remote,
         model=last_model(store.records(parent.session, parent.run)),
         forked_from=r.Origin(parent.session, parent.run, None),
+        reads_repository=host.outer.repository is not None,
+        added_folders=host.outer.added,
     )
     earlier = [store.records(parent.session, run) for run in range(1, parent.run)]
     with store.atomically():

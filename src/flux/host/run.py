@@ -50,6 +50,7 @@ from flux.journal.task_group import Group
 from flux.journal.views import queries
 from flux.lang import tree
 from flux.lang.limits import size_of
+from flux.loop.user_notes import COMMAND_FILE, COMMAND_FILE_LINES
 from flux.values import Json, Object
 
 if TYPE_CHECKING:
@@ -110,6 +111,10 @@ class Run:
         self.journal, self.system, self.secrets = journal, host.system, host.secrets
         self.registry = RunRegistry(self, host.catalogue_of(options))
         self.catalogue, self.settings = self.registry.operations, options.settings
+        if journal.opened.file in (COMMAND_FILE, COMMAND_FILE_LINES):
+            from flux.ops.process.user_command import RUN_LINE
+
+            self.catalogue[RUN_LINE.name] = RUN_LINE  # Here, so that a resumed run has it too.
         self._site = kind.site(program, journal.opened)
         for name, operation in kind.operations(self, self._site).items():
             self.catalogue.setdefault(name, operation)

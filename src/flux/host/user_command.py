@@ -9,7 +9,7 @@ from flux.host.options import RunOptions
 from flux.host.run import Run
 from flux.journal.records import DURING
 from flux.loop.user_notes import COMMAND_FILE
-from flux.ops.process.user_command import RUN_LINE, arguments_for
+from flux.ops.process.user_command import arguments_for
 
 _SOURCE = (
     "flow command(command: String, program: String, args: List)\n  return proc.run(program, args)\n"
@@ -29,11 +29,7 @@ class _TypedByUser(Struct, frozen=True):
 
 
 def start_user_command(host: Host, line: str, session: str | None, options: RunOptions) -> Run:
-    options = replace(
-        options,
-        approver=_TypedByUser(options.caller, options.approver),
-        catalogue=host.catalogue.with_operations({RUN_LINE.name: RUN_LINE}),
-    )
+    options = replace(options, approver=_TypedByUser(options.caller, options.approver))
     inputs = {"command": line, **arguments_for(line)}
     program = host.load(_SOURCE, COMMAND_FILE)
     return host.start_flow(program, inputs, options=options, session=session)

@@ -77,6 +77,8 @@ class _Notes:
             if self._imports > _MOST_IMPORTS:
                 break
             path = posixpath.normpath(posixpath.join(posixpath.dirname(file), written))
+            if path.startswith(HOME) and not file.startswith(HOME):
+                path = f"./{path}"  # A folder of the project that is named like the Flux home.
             if written.startswith("~") or (file.startswith(HOME) and not path.startswith(HOME)):
                 self.parts.append(f"[{written} is left out: it is out of these notes' reach]")
             elif is_whole_line or await self._exists(path):  # In a sentence, it may be a person.

@@ -5,6 +5,8 @@ from flux.values import Object, to_json
 
 COMMAND_FILE = "<user command>"
 """The file name of a run that is a `!command`."""
+COMMAND_FILE_LINES = "<command file>"
+"""The file name of a run of the shell lines in a command file."""
 
 _LONGEST_OUTPUT = 8000
 

@@ -21,6 +21,9 @@ from flux.values import excerpt
 MCP_FILE = ".mcp.json"
 _VARIABLE = lazy_regex(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _CREDENTIAL = lazy_regex(r"(?i)key|token|secret|passw|auth|cookie")
+_FOLDER_VARIABLE = lazy_regex(r"^\$\{[^}]*\}/")
+"""As in `"KEY_FILE": "${DATA}/key.json"`, where the variable is no secret."""
+_NEVER_SECRET = ("HOME", "PATH", "PWD", "USER")
 
 
 class JsonPlugin(Plugin):
@@ -40,7 +43,9 @@ class JsonPlugin(Plugin):
     @property
     def credentials(self) -> list[str]:
         """The variables that fill a header or a variable whose name suggests a secret."""
-        return _variables_in(text for key, text in self.values.items() if _CREDENTIAL.search(key))
+        texts = (text for key, text in self.values.items() if _CREDENTIAL.search(key))
+        names = _variables_in(_FOLDER_VARIABLE.sub("", text) for text in texts)
+        return [name for name in names if name not in _NEVER_SECRET]
 
     @property
     def extras(self) -> dict[str, str]:

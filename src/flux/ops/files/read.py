@@ -85,7 +85,7 @@ async def _read(call: Call) -> str | ValueWithNote:
         data, text = await _load(call, call.arguments["path"])
     except _NotText as error:
         if call.site.use and any(re.match(start, error.data) for start in MEDIA_TYPES.values()):
-            return _as_media(call.arguments["path"], error.data)
+            return _as_media(call, error.data)
         raise RunError(str(error)) from None
     except RunError as error:
         if str(error) != str(NotAFile(call.path(), "a folder")):  # It may be a remote system's.
@@ -111,7 +111,10 @@ def _wanted_lines(call: Call, text: str) -> tuple[str, bool]:
     return "".join(wanted), len(wanted) == len(every)
 
 
-def _as_media(path: str, data: bytes) -> ValueWithNote:
+def _as_media(call: Call, data: bytes) -> ValueWithNote:
+    path, as_text = call.arguments["path"], data.decode(errors="replace")
+    if call.run.secrets.redact(as_text) != as_text:
+        raise RunError(f"{path} is not shown: it holds a secret, which cannot be masked in it")
     try:
         file = File(data, name=basename(path))
     except UserError as error:

@@ -198,7 +198,7 @@ class Git:
         return exit
 
     def _output(self, exit: Exit) -> str:
-        return shortened(printed(exit, self._run.secrets)).rstrip()
+        return shortened(printed(exit, self._run.secrets), is_recorded=False).rstrip()
 
     def _stdout(self, exit: Exit) -> str:
         return str(streams(exit, self._run.secrets)["stdout"]).removesuffix("\n")

@@ -88,7 +88,7 @@ class Chat:
         self.chosen_model = options.model
         self._last_model: str | None = None
         self.history, self.completer = History(options.home), Completer(host)
-        self.images = Images()
+        self.images = Images(host.workspace)
         self._status, self._transcript = SessionStatus(host.settings, host.model), Transcript()
         self._inbox = Inbox(self.images, self.choose, self._on_read)
         self._queue = self._inbox.queue

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from flux.host.host import Host
 from flux.host.preview import run_unrecorded
 from flux.journal.records import Closed
 from flux.loop.command_files import attachments, list_commands, read_command
+from flux.loop.user_notes import COMMAND_FILE_LINES
 from flux.ops.process import outputs
-from flux.ops.process.user_command import RUN_LINE, arguments_for
+from flux.ops.process.user_command import arguments_for
 from flux.present.terminal import escape_control, one_line
 from flux.services.chat.command_template import Template
 from flux.values import Object
@@ -63,11 +62,9 @@ async def _run(chat: Chat, name: str, lines: Sequence[str]) -> list[Object]:
         ]
     )
     run = host.start_flow(
-        host.load(source, f"{name}.md"),
+        host.load(source, COMMAND_FILE_LINES),
         {"calls": [arguments_for(line) for line in lines]},
-        options=replace(
-            chat.run_options, catalogue=host.catalogue.with_operations({RUN_LINE.name: RUN_LINE})
-        ),
+        options=chat.run_options,
         session=chat.session,
     )
     chat.session = run.journal.session

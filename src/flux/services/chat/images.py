@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from urllib.parse import unquote, urlsplit
 
 from flux.exceptions import UserError
@@ -20,7 +19,8 @@ _SECONDS_FOR_CLIPBOARD = 2
 
 
 class Images:
-    def __init__(self) -> None:
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
         self._files: dict[str, File] = {}
 
     def attach(self, file: File, source: str | None = None) -> str:
@@ -46,7 +46,14 @@ class Images:
         """Gives the label. Raises `UserError` if the clipboard gives no image."""
         import subprocess
 
-        readers = [argv for argv in _CLIPBOARD_READERS if shutil.which(argv[0])]
+        from flux.system.environment import find_outside
+
+        # It runs unconfined, so it must not be a program that the agent could have written.
+        readers = [
+            (program, *args)
+            for name, *args in _CLIPBOARD_READERS
+            if (program := find_outside(name, self._workspace, os.environ))
+        ]
         if not readers:
             raise UserError("pasting an image needs wl-paste, xclip or pngpaste; or paste its path")
         for argv in readers:
