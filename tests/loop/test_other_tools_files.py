@@ -68,6 +68,14 @@ def test_disallowed_tools_are_not_offered(project):
     assert not tools & {"write", "edit", "append", "proc_run"}
 
 
+def test_another_tools_names_may_be_in_any_case_and_are_no_misspellings(project, caplog):
+    assert "proc_run" not in offered(project, "disallowedTools: bash")
+    tools = offered(project, "tools: bash, read, TodoWrite")
+    assert {"proc_run", "read"} <= tools
+    assert "read_many" not in tools
+    assert caplog.messages[-1].endswith('no such tool: "TodoWrite"')
+
+
 def test_the_model_sees_descriptions_and_loads_a_skill_however_long(project):
     body = "Step.\n" * 20_000 + "The end."
     project.write(".claude/skills/ship/SKILL.md", f"---\ndescription: Use for: ships\n---\n{body}")
@@ -117,6 +125,11 @@ def test_the_files_at_a_repositorys_top_are_found_from_a_package(project):
     host = host_of(project, read_repository=True)
     run = host.start_flow(host.load(DELEGATE, "f.flux"), {}, model=project.script("Did"))
     assert finish(run).result == "Did"
+    with StandIn("openai", ["Done"]) as api:
+        project.env |= api.env
+        host = host_of(project, read_repository=True)
+        finish(host.start_flow(host.load(DELEGATE, "f.flux"), {}, model=api.model))
+    assert "search with `..` as the `path`" in api.requests[0]["messages"][0]["content"]
     listed = asyncio.run(custom_commands(host_of(project, read_repository=True)))
     assert listed["/git:ship"] == ("Ship it", "")
 

@@ -133,6 +133,11 @@ def test_rewind_undoes_the_later_turns_under_one_approval_and_forks(project):
     assert project.files() == {} and conversation(project, again.chat.session) == []
 
 
+def test_rewind_lists_a_prompt_of_several_lines_as_its_words(project):
+    view = talk(project, "Fix\n\n  it", "/rewind", answers=["1"], model=project.script("Done"))
+    assert view.asked[0][1] == ("Fix it",)
+
+
 def test_rewind_changes_no_file_if_one_has_been_edited_since(project):
     session = three_turns(project)
     project.write("a.txt", "mine")

@@ -45,7 +45,10 @@ async def _place(call: Call, workspace: str) -> str:
         return ""
     top = workspace.removesuffix(f"/{below}") or "/"
     if (await call.run.system.describe()).repository:
-        rest = f"You can read and search all of it, from `{relpath(top, workspace)}`."
+        rest = (
+            f"You can read and search all of it, from `{relpath(top, workspace)}`."
+            " Give that as a search's `path`, since a pattern cannot go up."
+        )
     else:
         rest = "The rest of it, with its notes such as AGENTS.md, is not read from here."
     return f"The workspace is a subfolder of the repository at {top}. {rest}"

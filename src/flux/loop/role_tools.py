@@ -20,6 +20,7 @@ _OTHER_NAMES = {
     "Task": (TASK,),
     "Agent": (TASK,),
 }
+_SPELLINGS = {name.lower(): name for name in _OTHER_NAMES}
 _CHANGES_FILES = ("Write", "Edit", "MultiEdit")
 
 
@@ -30,7 +31,7 @@ def allowed_tools(
 
     `Bash(git diff:*)` names none, since all of `Bash` would be more than its author meant.
     """
-    matches = {entry: _matching(tools, entry) for entry in _entries(words)}
+    matches = {entry: _matching(tools, _spelled(tools, entry)) for entry in _entries(words)}
     named = {name for names in matches.values() for name in names}
     lacking = [entry for entry, names in matches.items() if not names]
     return [tool for tool in tools if tool.name in named], lacking
@@ -38,7 +39,7 @@ def allowed_tools(
 
 def disallowed_tools(tools: Sequence[Operation], words: Sequence[str]) -> set[str]:
     """The names that are ruled out. `Bash(rm:*)` rules out all of `Bash`."""
-    entries = [entry.partition("(")[0] for entry in _entries(words)]
+    entries = [_spelled(tools, entry.partition("(")[0]) for entry in _entries(words)]
     if any(entry in _CHANGES_FILES for entry in entries):  # Flux has more ways to change a file.
         entries.append("workspace.write")
     return {name for entry in entries for name in _matching(tools, entry)}
@@ -46,6 +47,12 @@ def disallowed_tools(tools: Sequence[Operation], words: Sequence[str]) -> set[st
 
 def _entries(words: Sequence[str]) -> list[str]:
     return re.findall(r"[^\s(]+(?:\([^)]*\)?)?", " ".join(words))
+
+
+def _spelled(tools: Sequence[Operation], entry: str) -> str:
+    """Another tool's name may be in any letter case, unless that makes it one of ours."""
+    is_ours = any(entry in (tool.name, tool.group) for tool in tools)
+    return entry if is_ours else _SPELLINGS.get(entry.lower(), entry)
 
 
 def _matching(tools: Sequence[Operation], entry: str) -> list[str]:

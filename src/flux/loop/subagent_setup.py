@@ -16,7 +16,7 @@ from flux.loop.names import TASK
 from flux.loop.resources import shipped
 from flux.loop.role_tools import allowed_tools, disallowed_tools
 from flux.loop.roles import Role, describe_roles, load_role, reading_step, role_step
-from flux.loop.system_prompt import project_notes
+from flux.loop.system_prompt import describe_place, project_notes
 from flux.loop.tools import on_offer
 from flux.models.catalog import ALIASES, MOCK, canonical_name
 from flux.models.prices import full_name
@@ -24,6 +24,8 @@ from flux.ops.files.read import text_of
 from flux.values import Object, excerpt, suggestion
 
 _log = logging.getLogger("flux")
+_MISSPELLING = 0.75
+"""How like one of ours a tool's name must be for a hint. `TodoWrite` does not mean `write`."""
 
 
 async def spawn(call: Call, name: str) -> tuple[CallSite, list[str]]:
@@ -35,7 +37,8 @@ async def spawn(call: Call, name: str) -> tuple[CallSite, list[str]]:
     notes = await project_notes(run, site)
     if role.tools is not None or role.disallowed_tools:
         site = site.narrowed(offer["tools"])
-    parts = [shipped("prompts/subagent.md"), role.instructions, offer["roles"], notes]
+    place = offer.get("place")  # Runs of 0.1.0 recorded none.
+    parts = [shipped("prompts/subagent.md"), role.instructions, place, offer["roles"], notes]
     instructions = "\n\n".join(part.strip() for part in parts if part)
     effort = role.effort or site.profile.effort
     site = site.with_profile(model=model, effort=effort, stage=TASK, system_prompt=instructions)
@@ -52,13 +55,15 @@ async def _tools(role: Role, call: Call) -> Object:
         where, warned = role.where("tools"), call.run.journal.view(_warned)
         if lacking and where not in warned:
             warned.add(where)
-            hint = suggestion(lacking[0], [tool.name for tool in tools]) if not lacking[1:] else ""
+            known = [tool.name for tool in tools]
+            hint = "" if lacking[1:] else suggestion(lacking[0], known, _MISSPELLING)
             names = ", ".join(map(excerpt, lacking))
             _log.warning(
                 "warning: %s: left out, as Flux has no such tool: %s%s", where, names, hint
             )
     roles = f"The roles for `task`:\n\n{await describe_roles(call)}" if TASK in offered else ""
-    return {"tools": offered, "roles": roles}
+    place = describe_place(await call.run.system.describe())
+    return {"tools": offered, "roles": roles, "place": place}
 
 
 def _warned(journal: Journal) -> set[str]:

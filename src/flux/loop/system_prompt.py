@@ -198,6 +198,15 @@ async def _notes(call: Call, machine: Machine) -> str:
     return _section("notes", await opening_notes(call, machine))
 
 
+def describe_place(machine: Machine) -> str:
+    """The folders that a sub-agent can reach. It is empty if there is only the workspace."""
+    facts = _added_folders(machine)
+    if machine.repository:
+        top = relpath(machine.repository, machine.workspace)
+        facts.append(f"You can read all of its repository: search with `{top}` as the `path`.")
+    return " ".join([f"The workspace is {machine.workspace}.", *facts]) if facts else ""
+
+
 def _added_folders(machine: Machine) -> list[str]:
     names = ", ".join(f"`{relpath(folder, machine.workspace)}`" for folder in machine.added)
     return [f"You can also work in {names}, as in the workspace."] if names else []

@@ -53,7 +53,7 @@ async def rewind(chat: Chat, number: str) -> None:
 async def _chosen(
     chat: Chat, turns: list[tuple[RunInfo, Opened]], number: str
 ) -> tuple[RunInfo, Opened] | None:
-    labels = [escape_control(one_line(opened.title, 70)) for _, opened in turns]
+    labels = [escape_control(one_line(" ".join(opened.title.split()), 70)) for _, opened in turns]
     options = tuple(
         f"{label} (turn {n})" if labels.count(label) > 1 else label
         for n, label in enumerate(labels, 1)
