@@ -154,6 +154,13 @@ def test_servers_count_while_that_very_text_is_trusted(project):
     assert ".mcp.json is left out" in load_config(project.home, project.root).warnings[0]
 
 
+def test_a_token_that_is_written_in_the_file_is_masked(project):
+    headers = {"Authorization": "Bearer w81kq0zmx72lpa"}
+    servers(project, wiki={"type": "http", "url": "https://wiki.example/mcp", "headers": headers})
+    project.flux("trust", "--yes")
+    assert "w81kq0" not in host_of(project).secrets.redact(project.read(".mcp.json"))
+
+
 def test_variables_are_filled_in_when_a_server_starts(project):
     launch = ["-c", 'exec "$PROGRAM" "$0"', "${NO_SUCH:-" + tracker_module.__file__ + "}"]
     with serving(tracker(project.root), TOKEN) as url:

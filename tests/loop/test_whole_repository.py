@@ -70,6 +70,19 @@ def test_the_rest_is_read_under_every_rule_and_never_written(project, top):
     assert "a/lib/a.py" in patch and "left out 2 files" in patch
 
 
+def test_the_users_restrictions_hold_from_the_top_too(project, top):
+    project.configure('secret_files = ["lib/a.py"]\n[permissions]\ndeny = ["read(conf/**)"]')
+    found = [
+        run(project, f'read("{path}")', read_repository=True).status
+        for path in ("../conf/prod.yml", "../lib/a.py", "c.py")
+    ]
+    assert found == ["denied", "awaiting_approval", "done"]
+
+
+def test_a_pattern_that_goes_up_is_an_error_and_not_an_empty_list(project, top):
+    assert "give that folder as `path`" in run(project, 'glob("../*/a.py")').error
+
+
 def test_only_the_command_line_is_widened_and_never_to_a_home_folder(project, top):
     assert "outside the workspace" in run(project, 'read("../lib/a.py")').error
     flow = project.flow_file('flow f\n  return read("../lib/a.py")')

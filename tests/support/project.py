@@ -82,9 +82,10 @@ class Project:
         return (self.root / path).read_bytes().decode()
 
     def files(self):
-        found = (file for file in self.root.rglob("*") if file.is_file())
+        # Unlike `rglob`, `walk` passes over a folder that a running flow has just removed.
+        found = (Path(at, name) for at, _, names in os.walk(self.root) for name in names)
         contents = {}
-        for file in found:
+        for file in filter(Path.is_file, found):
             with suppress(FileNotFoundError):  # A running flow has renamed its temporary file.
                 contents[str(file.relative_to(self.root))] = file.read_bytes()
         return contents

@@ -22,6 +22,8 @@ def call(op: str, input: Object) -> str:
 def result(finished: r.Finished) -> str:
     if finished.error:
         return one_line(f"{finished.error.kind}: {finished.error.message}".split("\n")[0], 300)
+    if finished.value is None and finished.note:  # As for an image, which is no value.
+        return finished.note
     return _value(finished.value) + (f" ({finished.note})" if finished.note else "")
 
 

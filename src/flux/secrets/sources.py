@@ -9,6 +9,7 @@ from posixpath import basename
 from typing import NamedTuple
 
 from flux.exceptions import LimitReached
+from flux.models.credentials import SHORTEST_SECRET
 from flux.regexes import lazy_regex
 from flux.secrets.credentials import credentials_in
 from flux.secrets.registry import Secrets
@@ -52,6 +53,14 @@ def register_environment(secrets: Secrets, environ: Mapping[str, str]) -> None:
     """Any variable may reach an error's message, through a tool or a plugin that reads it."""
     for name, value in environ.items():
         _register(secrets, _Setting(name, value), in_secret_file=False)
+
+
+def register_headers(secrets: Secrets, headers: Mapping[str, str]) -> None:
+    """The values of those whose names suggest a credential, without a scheme such as Bearer."""
+    for name, value in headers.items():
+        token = value.rpartition(" ")[2]
+        if re.search("(?i)auth|key|token|secret|cookie", name) and len(token) >= SHORTEST_SECRET:
+            secrets.register(name, token)
 
 
 def _register(secrets: Secrets, setting: _Setting, *, in_secret_file: bool) -> None:

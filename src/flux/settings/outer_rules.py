@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flux.envelope.policy import Policy
 from flux.envelope.rules import Rule, parse_rule
 from flux.settings.config import PROJECT_FILE, read_project, rules_in
+from flux.settings.config_file import read_config
 from flux.settings.enclosing import folders_above
 from flux.system.outer_folders import OuterFolders
 
@@ -31,6 +32,15 @@ def narrowed_by_outer(policy: Policy, home: Path, workspace: Path, outer: OuterF
         if folder not in above:  # Those are in the policy already.
             for rule in rules_in(project.permissions, origin, folder):
                 rules += _within(folder, workspace, rule)
+    # The user's own restrictions hold in each of them as they would if Flux were started there.
+    user = read_config(file := home / "config.toml")[0]
+    for folder in map(Path, filter(None, (outer.repository, *outer.added))):
+        for rule in rules_in(user.permissions, str(file), folder):
+            if not (rule.pattern or "").startswith("../"):
+                rules += _within(folder, workspace, rule)
+        for pattern in filter(lambda it: "/" in it.rstrip("/"), user.secret_files or ()):
+            text = f"read({_anchored(pattern, folder, workspace)})"
+            secret_files.append(parse_rule(text, "ask", "secret_files", workspace=str(workspace)))
     return replace(policy.adding(rules), secret_files=tuple(secret_files))
 
 

@@ -30,6 +30,7 @@ from flux.lang.grammar.statements import KEYWORDS
 from flux.media import to_recorded
 from flux.models.credentials import SHORTEST_SECRET
 from flux.secrets.registry import Secrets
+from flux.secrets.sources import register_environment, register_headers
 from flux.settings.config import Config
 from flux.settings.config_file import Plugin
 from flux.settings.file_io import replace_text
@@ -83,8 +84,9 @@ class Plugins:
         self._reported: set[str] = set()
         self._given: dict[str, Plugins] = {}
         """The servers that programs gave in code, by a digest of their settings."""
-        for name in config.plugins:
+        for name, plugin in config.plugins.items():
             _check_name(name)
+            _register_values(secrets, plugin)
 
     def operations(self) -> dict[str, Operation]:
         """Those of the stored lists. It starts nothing, and gives the same until a list changes."""
@@ -224,6 +226,7 @@ class Plugins:
 
             environ = self._environ
             plugin = self._config.plugins[name].expanded(environ)
+            _register_values(self._secrets, plugin)
             if plugin.url:
                 auth = login.auth if (login := self.login(name)) else None
                 token = self._token(name)
@@ -322,3 +325,11 @@ def _problem(tool: Tool) -> str | None:
     except InvalidValue as error:
         return str(error)
     return None if tool.schema.get("type") == "object" else "its schema is not that of an object"
+
+
+def _register_values(secrets: Secrets, plugin: Plugin) -> None:
+    """The credentials among the variables or headers that a server is given."""
+    values = {name: value for name, value in plugin.extras.items() if "${" not in value}
+    register_environment(secrets, values)
+    if plugin.url:
+        register_headers(secrets, values)

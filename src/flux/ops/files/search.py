@@ -7,7 +7,7 @@ from posixpath import join, normpath
 
 from flux.envelope.operation import Call, ValueWithNote
 from flux.envelope.secret_files import register_changed, register_paths
-from flux.exceptions import RunError
+from flux.exceptions import InvalidValue, RunError
 from flux.system.base import Match
 from flux.system.encodings import encoding_of
 from flux.values import Json, Object, count, lines
@@ -17,6 +17,8 @@ _MOST_NAMED = 5
 
 async def _find(call: Call, pattern: str | None) -> tuple[list[str], list[str]]:
     """The files under the call's path that it may read, and a note if there are others."""
+    if pattern and ".." in pattern.split("/"):
+        raise InvalidValue("a pattern cannot go up with '..': give that folder as `path`")
     paths = await call.run.system.glob(call.path(), pattern)
     allowed = call.run.gate.readable(call, paths)
     left_out = len(paths) - len(allowed)

@@ -168,8 +168,6 @@ class EditorAgent:
     ) -> Session:
         plugins, left_out = plugins_of(servers or ())
         chat = Chat(self._make_host(workspace, [*map(_folder, added or ())], plugins), options)
-        for plugin in plugins.values():
-            plugin.register_secrets(chat.host.secrets)
         self._sessions[id] = session = Session(self._client, id, chat)
         try:
             await session.open()

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from acp import schema
 from msgspec import field
 
-from flux.models.credentials import SHORTEST_SECRET
-from flux.secrets.registry import Secrets
-from flux.secrets.sources import register_environment
 from flux.settings.config_file import Plugin, oauth_url_problem
 
 _LONGEST_NAME = 32
@@ -30,14 +27,6 @@ class EditorPlugin(Plugin):
     @property
     def is_stored(self) -> bool:
         return False
-
-    def register_secrets(self, secrets: Secrets) -> None:
-        register_environment(secrets, self.values)
-        for name, value in self.values.items():
-            token = value.rpartition(" ")[2]  # Without a scheme, such as Bearer.
-            is_credential = self.url and re.search("auth|key|token|secret|cookie", name)
-            if is_credential and len(token) >= SHORTEST_SECRET:
-                secrets.register(name, token)
 
 
 def plugins_of(servers: Sequence[object]) -> tuple[dict[str, EditorPlugin], list[str]]:
