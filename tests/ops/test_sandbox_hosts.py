@@ -96,6 +96,23 @@ def test_in_auto_a_server_in_the_sandbox_is_queried_unasked(project):
     assert project.run(source, approver=ScriptedApprover([])).result == "served"
 
 
+def test_a_server_in_the_sandbox_is_sent_no_secret(project):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # Held, so that nothing on the machine listens there.
+        port = closed.getsockname()[1]
+        project.env["KEY"] = "k81mzq02lwp7"
+        project.configure('[private_net]\nweb = ["127.0.0.1"]\n[web.secrets]\nKEY = ["127.0.0.1"]')
+        python, url = os.path.realpath(sys.executable), f"http://127.0.0.1:{port}/"
+        args = json.dumps(["-m", "http.server", "-b", "127.0.0.1", str(port)])
+        source = f"""
+            flow main
+              proc.start(program: "{python}", args: {args}, wait_for_port: {port})
+              assert http.request(url: "{url}").status == 200, "it is served"
+              return http.request(url: "{url}", headers: {{key: {{"$secret": "KEY"}}}}).status
+        """
+        assert "connection refused" in project.run(source, assume_yes=True).error
+
+
 def test_a_deny_rule_on_localhost_covers_its_address(project, run, internet):
     project.configure(
         '[sandbox]\nhosts = ["127.0.0.1"]\n[permissions]\ndeny = ["web.fetch(localhost)"]'

@@ -48,16 +48,11 @@ async def _send(call: Call, request: Request, deadline: float) -> Fetched:
     async def attempt() -> Fetched:
         left = max(0, deadline - time.monotonic())
         grants = grants_for(call, request.url)
+        # A secret is meant for the machine's own server, and any command can start the sandbox's.
+        session = "" if request.secrets else call.run.journal.session
+        url, headers = str(request.url), request.headers
         return await call.run.system.fetch(
-            Fetch(
-                request.method,
-                str(request.url),
-                request.headers,
-                request.body,
-                left,
-                grants,
-                call.run.journal.session,
-            )
+            Fetch(request.method, url, headers, request.body, left, grants, session)
         )
 
     response = await attempt()
