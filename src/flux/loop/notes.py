@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
+from flux.loop.project_files import at_each_level
 from flux.loop.prompt_reads import HOME, is_present, quote
 from flux.regexes import lazy_regex
 from flux.system.base import Machine
@@ -26,10 +27,8 @@ _IMPORT = lazy_regex(r"(?<!\S)@([\w./~+-]*\w)")
 async def opening_notes(call: Call, machine: Machine) -> list[str]:
     """The user's notes, and then the project's from the repository's top down."""
     files = [HOME + path for path in call.run.user_files(_USERS_NOTES)]
-    below = posixpath.relpath(machine.workspace, machine.repository or machine.workspace)
-    for depth in range(0 if below == "." else below.count("/") + 1, -1, -1):
-        paths = ("../" * depth + name for name in _PROJECTS_NOTES)
-        files += [path for path in paths if await is_present(call, path)]
+    paths = at_each_level(machine, _PROJECTS_NOTES)
+    files += [path for path in paths if await is_present(call, path)]
     return await quote_notes(call, files)
 
 

@@ -5,14 +5,19 @@ from posixpath import relpath
 
 from flux.envelope.operation import Call
 from flux.exceptions import RunError
+from flux.system.base import Machine
+
+
+def at_each_level(machine: Machine, names: Sequence[str]) -> list[str]:
+    """The paths of those names in each folder from the repository's top to the workspace."""
+    below = relpath(machine.workspace, machine.repository or machine.workspace)
+    levels = range(0 if below == "." else below.count("/") + 1, -1, -1)
+    return ["../" * depth + name for depth in levels for name in names]
 
 
 async def project_folders(call: Call, names: Sequence[str]) -> list[str]:
     """Those folders at each level, from the repository's top to the workspace. The last wins."""
-    machine = await call.run.system.describe()
-    below = relpath(machine.workspace, machine.repository or machine.workspace)
-    levels = range(0 if below == "." else below.count("/") + 1, -1, -1)
-    return ["../" * depth + name for depth in levels for name in reversed(names)]
+    return at_each_level(await call.run.system.describe(), names[::-1])
 
 
 async def files_under(call: Call, folder: str, pattern: str) -> list[str]:
